@@ -1,0 +1,1 @@
+"""Decodes recordings, finds speech and cuts at pauses."""

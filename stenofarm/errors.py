@@ -1,0 +1,10 @@
+"""Failures that trying again cannot mend."""
+
+
+class PermanentError(Exception):
+    """Carries a stable `code` for programs, and a `message` with the cause and the way out."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message

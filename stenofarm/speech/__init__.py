@@ -1,0 +1,1 @@
+"""Model families, and the back ends that do their arithmetic."""

@@ -1,0 +1,77 @@
+"""The seam between a model family and the hardware that runs it.
+
+A family speaks in token ids and knows nothing of kernels or devices. A back end opens chunks of
+audio, then scores, generates or aligns on them. Every call takes a batch, blocks until all of it is
+done, and may be made from several threads at once. Log-probabilities are the model's own: taken
+over the whole vocabulary, before any token is suppressed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, Literal, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+FinishReason = Literal["stop", "length"]
+
+# A back end's own handle on an opened chunk. Dropping it frees what the back end holds for it.
+Clip = TypeVar("Clip")
+
+
+@dataclass(frozen=True)
+class ScoreRequest(Generic[Clip]):
+    """Asks how likely each of `candidates` is to follow `prompt`."""
+
+    clip: Clip
+    prompt: Sequence[int]
+    candidates: Sequence[int]
+
+
+@dataclass(frozen=True)
+class GenerateRequest(Generic[Clip]):
+    """Asks for the greedy continuation of `prompt`, which includes any forced prefix."""
+
+    clip: Clip
+    prompt: Sequence[int]
+    max_tokens: int
+    stop_tokens: Sequence[int]
+    suppress: Sequence[int] = ()
+    suppress_first: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Generation:
+    """`tokens` ends with the stop token if there was one; `logprobs` has one value for each."""
+
+    tokens: Sequence[int]
+    logprobs: Sequence[float]
+    finish_reason: FinishReason
+
+
+@dataclass(frozen=True)
+class AlignRequest(Generic[Clip]):
+    """Asks where `heads`, as (layer, head), look in the audio while `tokens` are forced."""
+
+    clip: Clip
+    tokens: Sequence[int]
+    heads: Sequence[tuple[int, int]]
+
+
+class Backend(Protocol[Clip]):
+    def open(self, chunks: Sequence[Floats]) -> list[Clip]:
+        """Take chunks of 16 kHz mono audio in [-1, 1], each of at most 30 s."""
+
+    def score(self, requests: Sequence[ScoreRequest[Clip]]) -> list[Floats]:
+        """Give each request's log-probabilities, in the order of its candidates."""
+
+    def generate(self, requests: Sequence[GenerateRequest[Clip]]) -> list[Generation]:
+        """Decode until a stop token, the budget or the end of the model's context."""
+
+    def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
+        """Give each request's cross-attention as [head, token, frame].
+
+        Row `i` is the attention while `tokens[i]` is the input. Frames are 20 ms, and only the
+        ceil(samples / 320) that hold audio take part in the softmax.
+        """

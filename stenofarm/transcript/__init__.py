@@ -1,0 +1,1 @@
+"""What a job produces: value types, stitching and export formats."""
