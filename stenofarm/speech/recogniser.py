@@ -1,0 +1,26 @@
+"""What a worker asks of a model, whatever its family and back end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from stenofarm.speech.backend import Floats
+from stenofarm.transcript.chunks import ChunkResult
+
+
+@dataclass(frozen=True)
+class RecognitionOptions:
+    """`language` is a canonical code, or None to have it detected in each chunk."""
+
+    language: str | None = None
+
+
+class Recogniser(Protocol):
+    def transcribe(
+        self, chunks: Sequence[Floats], options: RecognitionOptions
+    ) -> list[ChunkResult]:
+        """Give a result for each chunk of 16 kHz mono audio in [-1, 1], of at most 30 s.
+
+        May be called from several threads at once. No result depends on the other chunks. Raises
+        `PermanentError` (`unknown_language`) for a language that the checkpoint lacks.
+        """

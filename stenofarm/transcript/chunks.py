@@ -1,0 +1,44 @@
+"""What a worker makes of one chunk. Times are samples from the start of that chunk.
+
+These are stored as JSON and read by later releases: a new field needs a default, and no field
+changes its name or meaning.
+"""
+
+from pydantic import BaseModel, ConfigDict
+
+from stenofarm.timebase import Span
+
+
+class ChunkWord(BaseModel):
+    """`text` includes its punctuation, and begins with a space if one comes before it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    text: str
+    start: int
+    end: int
+    # The sum over the word's tokens, so that any run of words has an exact mean.
+    logprob: float
+    token_count: int = 1
+
+    def shifted(self, samples: int) -> "ChunkWord":
+        return self.at(self.start + samples, self.end + samples)
+
+    def at(self, start: int, end: int) -> "ChunkWord":
+        return self.model_copy(update={"start": start, "end": end})
+
+
+class ChunkResult(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    words: list[ChunkWord]
+    # The language that the words were decoded in, and the likeliest few that were heard.
+    language: str
+    language_probabilities: dict[str, float]
+    no_speech_prob: float
+    # Speech for which no trustworthy words could be had.
+    unreliable: list[Span] = []
+
+
+def mean_logprob(words: list[ChunkWord]) -> float:
+    return sum(word.logprob for word in words) / sum(word.token_count for word in words)

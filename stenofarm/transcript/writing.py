@@ -1,0 +1,60 @@
+"""What stitching, timing and subtitles need to know about the world's scripts."""
+
+import re
+import unicodedata
+
+# Scripts that put no spaces between words: Thai and Lao, Tibetan, Myanmar, Khmer, CJK
+# punctuation and kana, Han, and full-width forms.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u31f0-\u31ff"
+    "\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"
+)
+_CLOSERS = "\"')]}»«”“’›」』）】》〉 "
+_SENTENCE_MARKS = tuple(".!?…。！？｡؟۔।॥։።။។")
+_CLAUSE_MARKS = tuple(",;:—–，、；：،؛")
+
+
+def is_unspaced(character: str) -> bool:
+    return _UNSPACED.match(character) is not None
+
+
+def has_sentence_mark(word: str) -> bool:
+    return word.rstrip(_CLOSERS).endswith(_SENTENCE_MARKS)
+
+
+def has_clause_mark(word: str) -> bool:
+    return word.rstrip(_CLOSERS).endswith(_CLAUSE_MARKS)
+
+
+def bare(word: str) -> str:
+    """Give a word without case or punctuation, for comparing two hearings of it."""
+    return "".join(c for c in word.casefold() if unicodedata.category(c)[0] in "LMN")
+
+
+def spaced_after(before: str, word: str) -> str:
+    """Give `word` the leading space that it needs after text that was decoded apart from it."""
+    word = word.lstrip()
+    return word if is_unspaced(before[-1:]) and is_unspaced(word[:1]) else f" {word}"
+
+
+def starts_word(before: str, piece: str) -> bool:
+    """Say whether `piece` begins a new word. In unspaced scripts every letter does."""
+    if piece[0].isspace():
+        return True
+    category = unicodedata.category(piece[0])
+    if category in ("Ps", "Pi"):
+        return is_unspaced(piece[0]) or is_unspaced(before[-1:])
+    if category[0] not in "LN" or category == "Lm":
+        return False
+    return is_unspaced(piece[0]) or is_unspaced(before[-1:])
+
+
+def display_width(text: str) -> int:
+    """Give the columns that `text` fills: two for a wide character, none for an accent."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        2 if unicodedata.east_asian_width(c) in "WF" else 1
+        for c in text
+        if unicodedata.category(c) not in ("Mn", "Me", "Cf")
+    )
