@@ -1,0 +1,10 @@
+"""Mono audio at 16 kHz: 16-bit integers where it is stored, floats where it is computed on."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pcm = NDArray[np.int16]
+
+
+def to_floats(samples: Pcm) -> NDArray[np.float32]:
+    return samples.astype(np.float32) / np.float32(32768)

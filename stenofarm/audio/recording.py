@@ -1,0 +1,95 @@
+"""A media file, read once from start to end as chunks of speech."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import Self
+
+import av
+import numpy as np
+
+from stenofarm.audio.container import choose_track, open_container
+from stenofarm.audio.cutting import Chunk, cut
+from stenofarm.audio.decoding import TrackDecoder
+from stenofarm.audio.pcm import Pcm, to_floats
+from stenofarm.audio.voice import BLOCK, Flags, SpeechDetector
+from stenofarm.errors import PermanentError
+from stenofarm.timebase import Span
+
+__all__ = ["Chunk", "Recording"]
+
+
+class Recording:
+    """Opening raises `PermanentError` with the code `empty_file`, `not_media` or `no_audio`."""
+
+    def __init__(self, path: Path) -> None:
+        with ExitStack() as resources:
+            # Opened by descriptor, so that FFmpeg sees no name and judges by content alone.
+            file = resources.enter_context(os.fdopen(os.open(path, os.O_RDONLY), "rb"))
+            container = resources.enter_context(open_container(file))
+            self._decoder = TrackDecoder(container, choose_track(container))
+            self._samples = _started(iter(self._decoder))
+            self._resources = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def estimated_length(self) -> int | None:
+        """The samples that the container declares, which may be wrong."""
+        return self._decoder.estimated_length
+
+    @property
+    def length(self) -> int:
+        """The samples decoded so far: all of them once `chunks` has ended."""
+        return self._decoder.length
+
+    @property
+    def damaged(self) -> list[Span]:
+        """What could not be decoded so far, and was replaced by silence."""
+        return self._decoder.damaged
+
+    def chunks(self, on_progress: Callable[[int], None] | None = None) -> Iterator[Chunk]:
+        """Give the speech in order. Neighbours overlap where no pause could be found.
+
+        `on_progress` gets the samples decoded so far, for every two seconds or so of audio, and
+        may raise to abort.
+        """
+        return cut(self._flagged_blocks(on_progress))
+
+    def _flagged_blocks(
+        self, on_progress: Callable[[int], None] | None
+    ) -> Iterator[tuple[Pcm, Flags]]:
+        detector = SpeechDetector()
+        for block in _in_blocks(self._samples):
+            if on_progress:
+                on_progress(self.length)
+            yield block, detector.listen(to_floats(block))
+
+
+def _started(samples: Iterator[Pcm]) -> Iterator[Pcm]:
+    """Decode the first samples now: a header can promise audio that the file does not hold."""
+    try:
+        return chain([next(samples)], samples)
+    except (StopIteration, av.FFmpegError) as error:
+        raise PermanentError(
+            "no_audio",
+            "The file's audio track is empty, or none of it can be decoded. Check that the file "
+            "plays and is not encrypted, and send it again.",
+        ) from error
+
+
+def _in_blocks(pieces: Iterator[Pcm]) -> Iterator[Pcm]:
+    pending: Pcm = np.zeros(0, np.int16)
+    for piece in pieces:
+        pending = np.concatenate([pending, piece])
+        while len(pending) >= BLOCK:
+            yield pending[:BLOCK]
+            pending = pending[BLOCK:]
+    if len(pending):
+        yield pending
