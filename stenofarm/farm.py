@@ -1,0 +1,35 @@
+"""What every part of a farm is connected to."""
+
+from stenofarm.catalog import canonical_model
+from stenofarm.models import fleet, schema, tenants
+from stenofarm.models.database import Database
+from stenofarm.outbound import AddressGuard
+from stenofarm.settings import Settings
+from stenofarm.storage import Storage
+
+
+class Farm:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.require("database_url"))
+        self.storage = Storage(settings)
+        self.guard = AddressGuard(settings.allow_hosts)
+
+    def set_up(self) -> None:
+        """Create or upgrade whatever the farm stores. It is safe to repeat."""
+        settings = self.settings
+        if schema.current_revision(self.database) < schema.REVISION:
+            schema.upgrade(self.database)
+        self.storage.create_bucket()
+        with self.database.transaction() as session:
+            tenants.ensure_tenant(session, tenants.DEFAULT_TENANT, settings.webhook_secret)
+            if settings.api_key:
+                tenants.add_key(session, tenants.DEFAULT_TENANT, settings.api_key)
+            if settings.model:
+                fleet.set_default_model(session, canonical_model(settings.model))
+
+
+def join_farm(settings: Settings) -> Farm:
+    farm = Farm(settings)
+    schema.require_current(farm.database)
+    return farm

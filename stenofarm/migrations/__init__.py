@@ -1,0 +1,1 @@
+"""Alembic migrations. `stenofarm migrate` and `stenofarm up` apply them."""

@@ -1,0 +1,6 @@
+"""Runs migrations on the connection that `models.schema.upgrade` hands over."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

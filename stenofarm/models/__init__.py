@@ -1,0 +1,1 @@
+"""The tables, and the guarded changes of state on them. All SQL is here."""

@@ -1,0 +1,48 @@
+"""The model workers that are alive, and the model that the farm serves by default."""
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
+from stenofarm.models.tables import FarmSetting, Worker
+
+CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
+FORGET_DEAD_AFTER_SECONDS = 3600
+
+
+def default_model(session: Session) -> str:
+    setting = session.get(FarmSetting, "default_model")
+    return setting.value if setting else CPU_DEFAULT_MODEL
+
+
+def set_default_model(session: Session, model: str) -> None:
+    session.merge(FarmSetting(name="default_model", value=model))
+
+
+def report(session: Session, worker_id: str, lease_seconds: float, **facts: object) -> None:
+    values = {**facts, "seen_at": func.now(), "expires_at": from_now(lease_seconds)}
+    fresh = insert(Worker).values(id=worker_id, **values)
+    session.execute(fresh.on_conflict_do_update(index_elements=[Worker.id], set_=values))
+
+
+def announce(session: Session) -> None:
+    """Tell dispatchers that the fleet has changed."""
+    notify(session, TASKS_CHANNEL)
+
+
+def leave(session: Session, worker_id: str) -> None:
+    session.execute(delete(Worker).where(Worker.id == worker_id))
+
+
+def find(session: Session, worker_id: str) -> Worker | None:
+    return session.get(Worker, worker_id)
+
+
+def alive(session: Session) -> list[Worker]:
+    query = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
+    return list(session.scalars(query.order_by(Worker.model, Worker.id)))
+
+
+def forget_dead(session: Session) -> None:
+    session.execute(delete(Worker).where(Worker.expires_at < from_now(-FORGET_DEAD_AFTER_SECONDS)))

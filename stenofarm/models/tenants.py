@@ -1,0 +1,62 @@
+"""Tenants and their keys."""
+
+import base64
+import hashlib
+import secrets
+
+from sqlalchemy import func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from stenofarm.models.ids import new_id
+from stenofarm.models.tables import ApiKey, Tenant
+
+# The operator's own tenant.
+DEFAULT_TENANT = "default"
+
+
+def new_key() -> str:
+    return f"sf_{secrets.token_hex(24)}"
+
+
+def new_webhook_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
+
+
+def _digest(key: str) -> str:
+    # Keys are long and random, so a fast hash is enough.
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def ensure_tenant(session: Session, name: str, webhook_secret: str | None = None) -> Tenant:
+    fresh = insert(Tenant).values(name=name, webhook_secret=new_webhook_secret())
+    session.execute(fresh.on_conflict_do_nothing())
+    tenant = session.get_one(Tenant, name)
+    tenant.webhook_secret = webhook_secret or tenant.webhook_secret
+    return tenant
+
+
+def add_key(session: Session, tenant: str, key: str) -> ApiKey:
+    """A key that is known already stays as it is, revoked or not."""
+    fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=_digest(key))
+    session.execute(fresh.on_conflict_do_nothing())
+    return session.scalars(select(ApiKey).where(ApiKey.sha256 == _digest(key))).one()
+
+
+def list_keys(session: Session) -> list[ApiKey]:
+    return list(session.scalars(select(ApiKey).order_by(ApiKey.tenant, ApiKey.id)))
+
+
+def revoke_key(session: Session, key_id: str) -> bool:
+    revoke = (
+        update(ApiKey)
+        .where(ApiKey.id == key_id)
+        .values(revoked_at=func.coalesce(ApiKey.revoked_at, func.now()))
+    )
+    return session.scalar(revoke.returning(ApiKey.id)) is not None
+
+
+def tenant_of(session: Session, key: str) -> str | None:
+    return session.scalar(
+        select(ApiKey.tenant).where(ApiKey.sha256 == _digest(key), ApiKey.revoked_at.is_(None))
+    )

@@ -1,0 +1,46 @@
+"""Rows as users see them."""
+
+from collections.abc import Sequence
+
+from stenofarm import schemas
+from stenofarm.models.tables import Job, Worker
+from stenofarm.timebase import to_seconds
+from stenofarm.transcript.types import Notice
+
+
+def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
+    error = Notice(code=job.error_code, message=job.error_message or "") if job.error_code else None
+    return schemas.Job(
+        id=job.id,
+        status=job.status,
+        progress=round(job.progress, 4),
+        message=_waiting_for(job, workers),
+        error=error,
+        model=job.model,
+        options=job.options,
+        metadata=job.user_metadata,
+        webhook_url=job.webhook_url,
+        audio_url=job.audio_url,
+        filename=job.filename,
+        audio_bytes=job.audio_bytes,
+        audio_sha256=job.audio_sha256,
+        duration=None if job.length is None else to_seconds(job.length),
+        language=job.language,
+        language_probability=job.language_probability,
+        created_at=job.created_at,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
+    )
+
+
+def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
+    serving = [worker for worker in workers if worker.model == job.model]
+    if job.status not in schemas.ACTIVE or any(worker.state == "ready" for worker in serving):
+        return None
+    if serving:
+        return f"Waiting for a worker that is starting: {serving[0].detail}"
+    return f"Waiting for a worker that serves {job.model}."
+
+
+def worker_view(worker: Worker) -> schemas.Worker:
+    return schemas.Worker.model_validate(worker, from_attributes=True)

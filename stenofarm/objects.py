@@ -1,0 +1,50 @@
+"""Where a job's objects lie in the store, and how results are written there.
+
+The store cannot fence a write, so a key that two runs might fill differently holds the task's
+token, and only the key that Postgres records counts.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from pydantic import TypeAdapter
+
+from stenofarm.storage import Storage
+from stenofarm.timebase import Span
+from stenofarm.transcript.chunks import ChunkResult
+
+Results = list[tuple[Span, ChunkResult]]
+_RESULTS = TypeAdapter(Results)
+
+
+def job_prefix(job_id: str) -> str:
+    return f"jobs/{job_id}/"
+
+
+def audio_key(job_id: str, token: str = "upload") -> str:
+    return f"{job_prefix(job_id)}audio/{token}"
+
+
+def chunks_prefix(job_id: str) -> str:
+    return f"{job_prefix(job_id)}chunks/"
+
+
+def chunks_key(job_id: str, first_chunk: int) -> str:
+    """16 kHz mono little-endian 16-bit PCM: the chunks of one task, end to end."""
+    return f"{chunks_prefix(job_id)}{first_chunk:06}.pcm"
+
+
+def results_key(job_id: str, first_chunk: int, token: str) -> str:
+    return f"{job_prefix(job_id)}results/{first_chunk:06}-{token}.json"
+
+
+def transcript_key(job_id: str, token: str) -> str:
+    return f"{job_prefix(job_id)}transcripts/{token}.json"
+
+
+def write_results(storage: Storage, key: str, results: Results) -> None:
+    storage.put(key, _RESULTS.dump_json(results))
+
+
+def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, ChunkResult]]:
+    for key in keys:
+        yield from _RESULTS.validate_json(storage.get(key))

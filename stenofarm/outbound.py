@@ -1,0 +1,114 @@
+"""Requests to addresses that users name: audio URLs and webhooks.
+
+The guard judges the addresses that a name resolves to, and the socket connects to one of those
+very addresses. So neither a redirect nor a name that changes its answer gets round it.
+"""
+
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ssl import SSLContext
+from typing import Any
+
+import httpcore2
+import httpx2
+
+from stenofarm.errors import PermanentError
+
+Address = IPv4Address | IPv6Address
+
+USER_AGENT = "Mozilla/5.0 (compatible; stenofarm)"
+_NAT64 = IPv6Network("64:ff9b::/96")
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+
+
+def _unwrap(address: Address) -> Address:
+    """Give the IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def is_public(address: Address) -> bool:
+    address = _unwrap(address)
+    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
+        return False
+    return address.is_global and not address.is_multicast
+
+
+class AddressGuard:
+    def __init__(self, allowed: Sequence[str]) -> None:
+        self._names: set[str] = set()
+        self._networks: list[IPv4Network | IPv6Network] = []
+        for entry in allowed:
+            try:
+                self._networks.append(ip_network(entry, strict=False))
+            except ValueError:
+                self._names.add(entry.lower().rstrip("."))
+
+    def admits(self, host: str, address: Address) -> bool:
+        return (
+            is_public(address)
+            or host.lower().rstrip(".") in self._names
+            or any(_unwrap(address) in network for network in self._networks)
+        )
+
+    def resolve(self, host: str) -> list[str]:
+        """Give the host's addresses that may be reached, or refuse if it has none."""
+        answers = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
+        addresses = [str(answer[4][0]) for answer in answers]
+        admitted = [address for address in addresses if self.admits(host, ip_address(address))]
+        if not admitted:
+            raise PermanentError(
+                "address_refused",
+                f"{host} is a private address. To let the farm reach it, the operator adds it to "
+                "STENOFARM_ALLOW_HOSTS.",
+            )
+        return admitted
+
+    def check(self, url: str) -> None:
+        """Refuse early what a connection would refuse. A name that is unknown now may pass."""
+        with suppress(socket.gaierror):
+            self.resolve(httpx2.URL(url).raw_host.decode())
+
+    def client(self, timeout_seconds: float) -> httpx2.Client:
+        transport = httpx2.HTTPTransport(verify=_tls())
+        # The transport takes no network back end, but its pool does.
+        transport._pool = httpcore2.ConnectionPool(_tls(), network_backend=_GuardedBackend(self))
+        return httpx2.Client(
+            transport=transport,
+            trust_env=False,
+            timeout=timeout_seconds,
+            headers={"User-Agent": USER_AGENT},
+        )
+
+
+@cache
+def _tls() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+class _GuardedBackend(httpcore2.SyncBackend):
+    def __init__(self, guard: AddressGuard) -> None:
+        self._guard = guard
+
+    def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: Iterable[Any] | None = None,
+    ) -> httpcore2.NetworkStream:
+        try:
+            *others, last = self._guard.resolve(host)
+        except socket.gaierror as error:
+            raise httpcore2.ConnectError(error.strerror) from error
+        for address in others:
+            with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
+                return super().connect_tcp(address, port, timeout, local_address, socket_options)
+        return super().connect_tcp(last, port, timeout, local_address, socket_options)

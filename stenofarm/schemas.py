@@ -1,0 +1,59 @@
+"""What the API says about jobs and workers. The client reads the same types."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from stenofarm.transcript.types import Notice
+
+JobStatus = Literal["queued", "processing", "completed", "failed", "cancelled"]
+WorkerState = Literal["loading", "ready", "refused"]
+
+ACTIVE: tuple[JobStatus, ...] = ("queued", "processing")
+
+
+class Job(BaseModel):
+    id: str
+    status: JobStatus
+    progress: float = Field(description="From 0 to 1. It never falls.")
+    message: str | None = Field(description="What the job is waiting for, if anything.")
+    error: Notice | None
+    model: str
+    options: dict[str, Any]
+    metadata: dict[str, Any] | None
+    webhook_url: str | None
+    audio_url: str | None
+    filename: str | None
+    audio_bytes: int | None
+    audio_sha256: str | None
+    duration: float | None = Field(description="Seconds, once the whole recording is decoded.")
+    language: str | None
+    language_probability: float | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ACTIVE
+
+
+class JobPage(BaseModel):
+    jobs: list[Job]
+    next_cursor: str | None
+
+
+class Worker(BaseModel):
+    id: str
+    model: str
+    accelerator: str
+    state: WorkerState
+    detail: str | None
+    started_at: datetime
+    seen_at: datetime
+
+
+class Fleet(BaseModel):
+    default_model: str
+    workers: list[Worker]

@@ -1,0 +1,86 @@
+"""Every `STENOFARM_*` variable. docs/settings.md says what each is for."""
+
+import base64
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from stenofarm.errors import PermanentError
+
+PREFIX = "STENOFARM_"
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _check_webhook_secret(secret: str) -> str:
+    if not base64.b64decode(secret.removeprefix("whsec_"), validate=True):
+        raise ValueError("it must be whsec_ followed by base64")
+    return secret
+
+
+Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
+
+    url: str | None = None
+    api_key: str | None = None
+    webhook_secret: Annotated[str, AfterValidator(_check_webhook_secret)] | None = None
+    model: str | None = None
+
+    database_url: str | None = None
+    broker_url: str | None = None
+    s3_url: str | None = None
+    s3_bucket: str = "stenofarm"
+    s3_region: str = "us-east-1"
+    s3_access_key: str | None = None
+    s3_secret_key: str | None = None
+
+    source_s3_url: str | None = None
+    source_s3_region: str | None = None
+    source_s3_access_key: str | None = None
+    source_s3_secret_key: str | None = None
+    source_buckets: Words = []
+    allow_hosts: Words = []
+
+    max_upload_bytes: PositiveInt = 20 * 2**30
+    worker_wait_seconds: PositiveFloat = 3600
+    lease_seconds: PositiveFloat = 15
+    task_timeout_seconds: PositiveFloat = 1800
+    webhook_retry_seconds: Delays = [2, 5, 15, 60, 300, 1800, 7200, 18000, 36000, 86400]
+
+    cache_dir: Path | None = None
+
+    def require(self, name: str) -> str:
+        value: str | None = getattr(self, name)
+        if value is None:
+            raise PermanentError(
+                "bad_setting",
+                f"{variable(name)} is not set. To use a farm that `stenofarm up` runs, load its "
+                "settings with: set -a; . DATA/env; set +a",
+            )
+        return value
+
+
+def variable(name: str) -> str:
+    return PREFIX + name.upper()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = (f"{variable(str(fault['loc'][0]))}: {fault['msg']}." for fault in error.errors())
+        raise PermanentError("bad_setting", " ".join(faults)) from None

@@ -1,0 +1,37 @@
+"""Which bucket URLs a tenant may name."""
+
+import re
+
+from stenofarm.errors import PermanentError
+from stenofarm.models.tenants import DEFAULT_TENANT
+from stenofarm.settings import Settings
+
+# The key is taken as written, as the AWS command line takes it.
+_BUCKET_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/(.+)")
+
+
+def is_bucket_url(url: str) -> bool:
+    return url.lower().startswith("s3://")
+
+
+def bucket_and_key(url: str) -> tuple[str, str]:
+    match = _BUCKET_URL.fullmatch(url)
+    # A proxy before the store might resolve `..` into another bucket.
+    if match is None or ".." in match[2].split("/"):
+        raise PermanentError("invalid_option", "audio_url: write it as s3://bucket/key.")
+    return match[1], match[2]
+
+
+def check_bucket(settings: Settings, tenant: str, url: str) -> None:
+    bucket, _ = bucket_and_key(url)
+    if bucket == settings.s3_bucket:
+        raise PermanentError(
+            "bucket_refused",
+            f"{bucket} is the farm's own bucket. Put the recording in another, or upload it.",
+        )
+    if tenant != DEFAULT_TENANT and f"{tenant}:{bucket}" not in settings.source_buckets:
+        raise PermanentError(
+            "bucket_refused",
+            f"This key may not read the bucket {bucket}. To allow it, the operator adds "
+            f"{tenant}:{bucket} to STENOFARM_SOURCE_BUCKETS.",
+        )

@@ -1,0 +1,32 @@
+"""The reduce stage: stitch the chunks' results into the transcript, and complete the job."""
+
+from stenofarm import objects
+from stenofarm.farm import Farm
+from stenofarm.models import chunks, jobs, tasks
+from stenofarm.timebase import Span
+from stenofarm.transcript.stitch import stitch
+from stenofarm.workers.leases import Lease
+
+
+def reduce(farm: Farm, lease: Lease) -> None:
+    claim = lease.claim
+    with farm.database.transaction() as session:
+        job, _ = tasks.hold(session, claim)
+        jobs.start(session, job.id)
+        keys = chunks.result_keys(session, job.id)
+    transcript = stitch(
+        objects.read_results(farm.storage, keys),
+        length=job.length or 0,
+        damaged=[Span(*span) for span in job.damaged],
+        model=job.model,
+        word_timestamps=job.options["word_timestamps"],
+    )
+    key = objects.transcript_key(job.id, claim.token)
+    farm.storage.put(key, transcript.model_dump_json().encode())
+    with farm.database.transaction() as session:
+        job, task = tasks.hold(session, claim)
+        task.state = "done"
+        job.transcript_key = key
+        job.language = transcript.language
+        job.language_probability = transcript.language_probability
+        jobs.complete(session, job)

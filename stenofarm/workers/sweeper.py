@@ -1,0 +1,73 @@
+"""Finds work that has stalled: lost messages, dead workers, and models that no one serves."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from stenofarm.errors import PermanentError
+from stenofarm.farm import Farm
+from stenofarm.models import dispatch, failures, fleet, jobs, tasks
+from stenofarm.models.tasks import LeaseLostError
+from stenofarm.workers.broker import Queue
+
+logger = logging.getLogger(__name__)
+
+BATCH = 100
+# Time for a message to get from the dispatcher to the broker, or from there to a claim.
+LOST_AFTER_SECONDS = 3
+
+
+class Sweeper:
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._connected_at = time.monotonic()
+        self._unserved_since: dict[str, float] = {}
+
+    def sweep(self, depths: Mapping[Queue, int]) -> None:
+        self._recall_messages(depths)
+        # After an outage of the database, live workers first get the chance to renew.
+        if time.monotonic() - self._connected_at > self._farm.settings.lease_seconds / 2:
+            self._take_back_expired()
+        self._fail_unserved()
+
+    def _recall_messages(self, depths: Mapping[Queue, int]) -> None:
+        """No worker has tried these tasks, so they lose no attempt."""
+        with self._farm.database.transaction() as session:
+            dispatch.recall_from_other_queues(session, [queue.name for queue in depths])
+            for queue, depth in depths.items():
+                if lost := dispatch.recall_lost(session, queue.name, depth, LOST_AFTER_SECONDS):
+                    logger.warning("%d message(s) were lost from %s", lost, queue.name)
+            fleet.forget_dead(session)
+
+    def _take_back_expired(self) -> None:
+        with self._farm.database.transaction() as session:
+            claims = tasks.expired(session, BATCH)
+        for claim in claims:
+            with suppress(LeaseLostError), self._farm.database.transaction() as session:
+                job, task = tasks.hold(session, claim)
+                if tasks.still_expired(session, task):
+                    logger.warning("%s: %s lost its %s task", job.id, task.worker, task.kind)
+                    failures.record(session, job, task, "Its worker died or stopped answering.")
+
+    def _fail_unserved(self) -> None:
+        wait, now = self._farm.settings.worker_wait_seconds, time.monotonic()
+        with self._farm.database.transaction() as session:
+            served = {worker.model for worker in fleet.alive(session)}
+            self._unserved_since = {
+                model: self._unserved_since.get(model, now)
+                for model in dispatch.waiting_models(session)
+                if model not in served
+            }
+            for model, since in self._unserved_since.items():
+                if now - since >= wait:
+                    for job in dispatch.lock_waiting_jobs(session, model, wait, BATCH):
+                        jobs.fail(session, job, _no_worker(model, wait))
+
+
+def _no_worker(model: str, wait: float) -> PermanentError:
+    return PermanentError(
+        "no_worker",
+        f"No worker served {model} for {wait:g} s (STENOFARM_WORKER_WAIT_SECONDS). Start one "
+        "with `stenofarm worker --model` and that name, or choose a model from GET /v1/workers.",
+    )
