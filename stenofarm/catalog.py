@@ -35,7 +35,7 @@ _WHISPER_LANGUAGES = """
 """
 LANGUAGES: dict[str, str] = dict(entry.split(":") for entry in _WHISPER_LANGUAGES.split())
 
-_LANGUAGE_CODES = {
+LANGUAGE_CODES = {
     **{code: code for code in LANGUAGES},
     **{name: code for code, name in LANGUAGES.items()},
     # Usual codes and names that Whisper spells otherwise.
@@ -68,7 +68,7 @@ def canonical_language(model: str, language: str) -> str:
     What a checkpoint outside `MODELS` knows is found only when a worker loads it.
     """
     spelling = re.sub(r"[\s_]+", "-", language.strip().lower())
-    code = _LANGUAGE_CODES.get(spelling) or _LANGUAGE_CODES.get(spelling.partition("-")[0])
+    code = LANGUAGE_CODES.get(spelling) or LANGUAGE_CODES.get(spelling.partition("-")[0])
     if code is None:
         close = get_close_matches(spelling, LANGUAGES.values(), n=1, cutoff=0.75)
         hint = f" Did you mean {close[0].title()}?" if close else ""

@@ -19,8 +19,8 @@ _MAX_CHUNK = _whole_frames(30)
 # An earlier cut wastes more of the encoder's window than an overlap does.
 _EARLIEST_CUT = _whole_frames(15)
 _OVERLAP = _whole_frames(4)
-# Shorter pauses go to the model, which hears words that the detector misses.
-_SKIPPED_PAUSE = _whole_frames(4)
+# Shorter pauses go to the model: they cost it nothing, and it hears words that the detector misses.
+_SKIPPED_PAUSE = _whole_frames(8)
 _MARGIN = _whole_frames(0.5)
 # A shorter dip may be the closure of a consonant.
 _MIN_PAUSE = _whole_frames(0.1)

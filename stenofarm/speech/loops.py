@@ -1,0 +1,26 @@
+"""Spots a decoder that has begun to repeat itself."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from stenofarm.audio.voice import runs
+from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.writing import bare
+
+# People do repeat themselves, but seldom both this often and at this length.
+_MIN_REPEATS = 4
+_MIN_LOOP_WORDS = 16
+
+
+def find_loop(words: Sequence[ChunkWord]) -> int | None:
+    """Give the index of the word at which a looping phrase first comes round again."""
+    numbers: dict[str, int] = {}
+    text = np.array([numbers.setdefault(bare(word.text), len(numbers)) for word in words])
+    starts = [
+        run.start + period
+        for period in range(1, len(words) // _MIN_REPEATS + 1)
+        for run in runs(text[period:] == text[:-period])
+        if run.length + period >= max(_MIN_REPEATS * period, _MIN_LOOP_WORDS)
+    ]
+    return min(starts, default=None)

@@ -1,0 +1,81 @@
+"""Times words from where a decoder looked in the audio while it wrote them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.loudness import silences
+from stenofarm.speech.warping import warp
+from stenofarm.timebase import Span, to_samples
+
+_FRAME = to_samples(0.02)
+# Punctuation takes a little time from its neighbours even where nobody pauses.
+_CLOSED_GAP = to_samples(0.3)
+# A frame that gets less attention than this from all tokens is a pause or was skipped. Scaled up
+# like the others, its noise would drag words away from their sound.
+_FAINT_ATTENTION = 0.003
+# A silence further than this from any junction is part of a word.
+_MAX_SNAP = to_samples(0.1)
+_MAX_GROWTH = to_samples(0.5)
+_MIN_WORD = to_samples(0.02)
+# Warping must give every frame to some token, even frames of music or of speech that the model
+# skipped. A word keeps no more than it could have taken to say.
+_MAX_WORD_FRAMES = 50
+_MAX_FRAMES_PER_TOKEN = 20
+
+
+def time_words(
+    attention: Floats, words: Sequence[range], samples: Floats, *, offset: int
+) -> list[Span]:
+    """Take attention as [head, row, frame] and each word's rows, and give each word's samples.
+
+    The spans are in order, inside the chunk, and not empty if the chunk has room for them.
+    """
+    if not words:
+        return []
+    norms = np.sqrt(np.einsum("hrf,hrf->hf", attention, attention))
+    similarity = np.einsum("hrf,hf->rf", attention, 1 / (norms + _FAINT_ATTENTION))
+    edges = warp(similarity).tolist()
+    frames = [_attended(attention, rows, edges[rows.start], edges[rows.stop]) for rows in words]
+    # Junction `i` is the time between word `i - 1` and word `i`, and the ends of the chunk count.
+    junctions = np.array([0, *(edge for span in frames for edge in span), 0]).reshape(-1, 2)
+    junctions = junctions * _FRAME + offset
+    junctions[0, 0], junctions[-1, 1] = 0, len(samples)
+    junctions = junctions.clip(0, len(samples))
+    for junction in junctions[1:-1]:
+        if junction[1] - junction[0] < _CLOSED_GAP:
+            junction[:] = junction.sum() // 2
+    _snap(junctions, silences(samples))
+    return [Span(start, end) for start, end in junctions.ravel()[1:-1].reshape(-1, 2).tolist()]
+
+
+def _attended(attention: Floats, rows: range, first: int, last: int) -> tuple[int, int]:
+    longest = _MAX_WORD_FRAMES + _MAX_FRAMES_PER_TOKEN * len(rows)
+    if last - first <= longest:
+        return first, last
+    weight = attention[:, rows.start : rows.stop, first:last].sum(axis=(0, 1))
+    width = longest // 2
+    first += int(np.convolve(weight, np.ones(width), "valid").argmax())
+    return first, first + width
+
+
+def _snap(junctions: NDArray[np.int64], quiet: list[Span]) -> None:
+    """Lay each silence between the two words that meet nearest to it."""
+    pauses: dict[int, Span] = {}
+    for silence in quiet:
+        distance = np.maximum(junctions[:, 0] - silence.end, silence.start - junctions[:, 1])
+        index = int(distance.argmin())
+        if distance[index] <= _MAX_SNAP:
+            pauses[index] = Span(pauses.get(index, silence).start, silence.end)
+    for index, pause in pauses.items():
+        start, end = junctions[index]
+        # A silence far inside a long gap says nothing of where the words beside it end.
+        if index and junctions[index - 1, 1] + _MIN_WORD <= pause.start <= start + _MAX_GROWTH:
+            start = pause.start
+        is_last = index + 1 == len(junctions)
+        if not is_last and end - _MAX_GROWTH <= pause.end <= junctions[index + 1, 0] - _MIN_WORD:
+            end = pause.end
+        if start <= end:
+            junctions[index] = start, end

@@ -1,0 +1,107 @@
+"""Everything that the family reads from a checkpoint, apart from its weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from stenofarm.catalog import LANGUAGE_CODES
+from stenofarm.speech import checkpoint
+from stenofarm.speech.whisper.heads import TimingHeads, choose_heads
+from stenofarm.speech.whisper.vocabulary import Vocabulary
+
+# English-only checkpoints have the language tokens too, but a vocabulary smaller by one.
+_MULTILINGUAL_VOCABULARY = 51865
+
+
+class _Config(BaseModel):
+    """What is used of config.json, with generation_config.json laid over it."""
+
+    vocab_size: PositiveInt
+    decoder_layers: PositiveInt
+    decoder_attention_heads: PositiveInt
+    max_target_positions: PositiveInt = 448
+    is_multilingual: bool | None = None
+    language: str | None = None
+    suppress_tokens: list[int] = []
+    begin_suppress_tokens: list[int] = []
+    alignment_heads: list[tuple[int, int]] = []
+
+
+@dataclass(frozen=True)
+class WhisperSettings:
+    name: str
+    vocabulary: Vocabulary
+    context: int
+    start: int
+    end: int
+    transcribe: int
+    no_timestamps: int
+    no_speech: int
+    # Empty for an English-only checkpoint, whose prompt names no language or task.
+    language_tokens: dict[str, int]
+    # Fine-tuning for one language spoils detection, so such a checkpoint's own choice stands.
+    tuned_language: str | None
+    suppress: tuple[int, ...]
+    suppress_first: tuple[int, ...]
+    timing: TimingHeads
+
+    @classmethod
+    def read(cls, folder: Path, name: str) -> Self:
+        config = _read_config(folder, name)
+        vocabulary = Vocabulary(folder)
+
+        def control(*spellings: str) -> int:
+            for spelling in spellings:
+                if vocabulary.controls.get(spelling, config.vocab_size) < config.vocab_size:
+                    return vocabulary.controls[spelling]
+            raise checkpoint.bad_checkpoint(name, f"its vocabulary lacks <|{spellings[0]}|>")
+
+        def in_vocabulary(tokens: list[int]) -> tuple[int, ...]:
+            return tuple(sorted({token for token in tokens if 0 <= token < config.vocab_size}))
+
+        multilingual = config.is_multilingual
+        if multilingual is None:
+            multilingual = config.vocab_size >= _MULTILINGUAL_VOCABULARY
+        languages = {
+            LANGUAGE_CODES[spelling]: control(spelling)
+            for spelling in sorted(vocabulary.controls)
+            if multilingual and spelling in LANGUAGE_CODES
+        }
+        tuned = LANGUAGE_CODES.get((config.language or "").strip("<|>").lower())
+        end = control("endoftext")
+        # All that follows the end token is a control or a timestamp, named by the tokenizer or not.
+        not_text = range(end + 1, config.vocab_size)
+        return cls(
+            name=name,
+            vocabulary=vocabulary,
+            context=config.max_target_positions,
+            start=control("startoftranscript"),
+            end=end,
+            transcribe=control("transcribe"),
+            no_timestamps=control("notimestamps"),
+            no_speech=control("nospeech", "nocaptions"),
+            language_tokens=languages,
+            tuned_language=tuned if tuned in languages else None,
+            suppress=in_vocabulary([*config.suppress_tokens, *not_text]),
+            suppress_first=in_vocabulary(config.begin_suppress_tokens),
+            timing=choose_heads(
+                name, config.alignment_heads, config.decoder_layers, config.decoder_attention_heads
+            ),
+        )
+
+
+def _read_config(folder: Path, name: str) -> _Config:
+    paths = [folder / checkpoint.CONFIG, folder / checkpoint.GENERATION_CONFIG]
+    settings = {
+        key: value
+        for path in filter(Path.is_file, paths)
+        for key, value in checkpoint.read_settings(path).items()
+        if value is not None
+    }
+    try:
+        return _Config.model_validate(settings)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise checkpoint.bad_checkpoint(name, f"its config has no valid {key}") from error

@@ -1,0 +1,100 @@
+"""Real whisper-tiny, with faults planted in what it generates."""
+
+from itertools import pairwise
+
+import pytest
+
+from stenofarm.audio.pcm import to_floats
+from stenofarm.speech.backend import Generation
+from stenofarm.speech.backends.rust import RustBackend
+from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.speech.loops import find_loop
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.whisper.family import Whisper
+from stenofarm.speech.whisper.settings import WhisperSettings
+from stenofarm.timebase import to_seconds
+from stenofarm.transcript.chunks import ChunkWord
+from tests import media
+
+FULL_STOP = 13
+
+
+class FaultyBackend(RustBackend):
+    """Applies `fault` to the generations of its first `faulty_calls` calls."""
+
+    def generate(self, requests):
+        generations = super().generate(requests)
+        self.faulty_calls -= 1
+        if self.faulty_calls < 0:
+            return generations
+        faults = map(self.fault, (list(each.tokens) for each in generations), requests)
+        return [Generation(tokens, [-0.1] * len(tokens), reason) for tokens, reason in faults]
+
+
+def loops_to_the_budget(tokens, request):
+    return (tokens[:2] * request.max_tokens)[: request.max_tokens], "length"
+
+
+def loops_and_stops(tokens, request):
+    return [*tokens[:3] * 10, tokens[-1]], "stop"
+
+
+def runs_out(tokens, request):
+    return tokens[:-4], "length"
+
+
+def skipping(sentence):
+    def skip(tokens, request):
+        edges = [0, *(i + 1 for i, token in enumerate(tokens) if token == FULL_STOP)]
+        return tokens[: edges[sentence]] + tokens[edges[sentence + 1] :], "stop"
+
+    return skip
+
+
+def says_nothing(tokens, request):
+    return tokens[-1:], "stop"
+
+
+@pytest.fixture(scope="module")
+def transcribe(tiny_folder):
+    backend = FaultyBackend(tiny_folder)
+    recogniser = GuardedRecogniser(Whisper(backend, WhisperSettings.read(tiny_folder, "tiny")))
+
+    def transcribe(fault, calls):
+        backend.fault, backend.faulty_calls = fault, calls
+        return recogniser.transcribe([to_floats(media.speech())], RecognitionOptions("en"))[0]
+
+    return transcribe
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [loops_to_the_budget, loops_and_stops, runs_out, says_nothing, *map(skipping, range(3))],
+)
+def test_a_second_attempt_recovers_every_word(transcribe, fault):
+    result = transcribe(fault, calls=1)
+    assert media.plain_words("".join(word.text for word in result.words)) == media.SAMPLE_WORDS
+    assert all(a.end <= b.start for a, b in pairwise(result.words))
+    assert result.unreliable == []
+
+
+@pytest.mark.parametrize("fault", [loops_to_the_budget, says_nothing])
+def test_what_keeps_failing_is_unreliable(transcribe, fault):
+    result = transcribe(fault, calls=100)
+    assert len(result.words) <= 8
+    assert to_seconds(sum(span.length for span in result.unreliable)) > 4
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("well " + "I mean, " * 8, 3),
+        ("no " * 16, 1),
+        ("no no no no no I said no", None),
+        ("we shall fight them on the beaches " * 3, None),
+        ("", None),
+    ],
+)
+def test_a_loop_is_told_from_real_repetition(text, start):
+    words = [ChunkWord(text=word, start=0, end=1, logprob=0) for word in text.split()]
+    assert find_loop(words) == start
