@@ -1,0 +1,250 @@
+//! Unmasked attention of one head over a fixed set of keys and values, all in int8.
+//!
+//! Three things keep eight bits enough. Keys lose their mean, which no softmax can see. Values lose
+//! theirs, which is added back in `f32`. And probabilities have a scale for each panel of 64 keys,
+//! so that one dominant key does not round the rest of the row to zero.
+
+use std::f32::consts::LOG2_E;
+
+use crate::math::{coarse_exp2, exponentiate};
+use crate::quantize::{INT8_MAX, MIN_RANGE, Panels};
+use crate::simd::{LANES, Line, Vector, for_tile_height, vectorized};
+use crate::{Kernels, PANEL_COLUMNS, QuantizedRows, TILE_ROWS};
+
+/// One head's keys and values, packed for any number of queries.
+pub struct AttentionMemory {
+    kernels: Kernels,
+    count: usize,
+    keys: Panels,
+    /// For each 64 channels, a block for each panel of keys.
+    values: Vec<Line>,
+    value_scales: Vec<f32>,
+    value_mean: Vec<f32>,
+}
+
+impl AttentionMemory {
+    /// Takes one or more keys and as many values, all of one width.
+    pub fn new(kernels: Kernels, keys: &[&[f32]], values: &[&[f32]]) -> Self {
+        assert!(keys.len() == values.len() && keys[0].len() == values[0].len());
+        let value_mean = mean(kernels, values);
+        let (packed_values, value_scales) = pack_values(kernels, values, &value_mean);
+        Self {
+            kernels,
+            count: keys.len(),
+            keys: pack_keys(kernels, keys),
+            values: packed_values,
+            value_scales,
+            value_mean,
+        }
+    }
+
+    /// Writes `softmax(query * keys^T / sqrt(width)) * values` for each query.
+    pub fn attend(&self, queries: &[&[f32]], out: &mut [&mut [f32]]) {
+        assert_eq!(queries.len(), out.len());
+        attend(self.kernels, self, &self.quantize(queries), out);
+    }
+
+    /// Writes each query's softmax over the first keys, as many as the rows of `out` are wide.
+    pub fn probabilities(&self, queries: &[&[f32]], out: &mut [&mut [f32]]) {
+        assert!(queries.len() == out.len() && out.iter().all(|row| row.len() <= self.count));
+        probabilities(self.kernels, self, &self.quantize(queries), out);
+    }
+
+    /// The scales give scores in powers of two.
+    fn quantize(&self, queries: &[&[f32]]) -> QuantizedRows {
+        let mut queries = QuantizedRows::new(self.kernels, queries);
+        assert_eq!(queries.width, self.keys.width);
+        let factor = LOG2_E / (queries.width as f32).sqrt();
+        queries.scales.iter_mut().for_each(|scale| *scale *= factor);
+        queries
+    }
+}
+
+vectorized! {
+    fn mean<V>(rows: &[&[f32]]) -> Vec<f32> {
+        let mut mean = vec![0.0; rows[0].len()];
+        for row in rows {
+            for (total, value) in mean.iter_mut().zip(*row) {
+                *total += value;
+            }
+        }
+        for start in (0..mean.len()).step_by(LANES) {
+            let share = V::splat(1.0 / rows.len() as f32);
+            (V::load_at(&mean, start) * share).store_at(&mut mean, start);
+        }
+        mean
+    }
+}
+
+fn pack_keys(kernels: Kernels, keys: &[&[f32]]) -> Panels {
+    let mean = mean(kernels, keys);
+    let mut panels = Panels::with_capacity(mean.len(), keys.len());
+    let mut centred = Vec::new();
+    for keys in keys.chunks(PANEL_COLUMNS) {
+        centred.clear();
+        for key in keys {
+            centred.extend(key.iter().zip(&mean).map(|(value, mean)| value - mean));
+        }
+        panels.push(kernels, &centred.chunks(mean.len()).collect::<Vec<_>>());
+    }
+    panels
+}
+
+vectorized! {
+    /// Gives the blocks, and a scale for each channel.
+    fn pack_values<V>(values: &[&[f32]], mean: &[f32]) -> (Vec<Line>, Vec<f32>) {
+        let panels = values.len().div_ceil(PANEL_COLUMNS);
+        let groups = mean.len().div_ceil(PANEL_COLUMNS);
+        let mut lines = Vec::with_capacity(groups * panels * PANEL_COLUMNS);
+        let mut scales = vec![0.0; mean.len()];
+        for channel in (0..mean.len()).step_by(PANEL_COLUMNS) {
+            let mut centre = [V::splat(0.0); 4];
+            for c in 0..4 {
+                centre[c] = V::load_at(mean, channel + c * LANES);
+            }
+            let mut range = [V::splat(MIN_RANGE); 4];
+            for value in values {
+                for c in 0..4 {
+                    let centred = V::load_at(value, channel + c * LANES) - centre[c];
+                    range[c] = range[c].max(centred.abs());
+                }
+            }
+            let mut factor = range;
+            for c in 0..4 {
+                factor[c] = V::load(&range[c].to_array().map(|range| INT8_MAX / range));
+                (range[c] * V::splat(1.0 / INT8_MAX)).store_at(&mut scales, channel + c * LANES);
+            }
+            for values in values.chunks(PANEL_COLUMNS) {
+                for line in 0..PANEL_COLUMNS {
+                    let (q, c) = (line / 4, line % 4);
+                    // Quad `q` of a line of probabilities holds keys q, q + 16, q + 32 and q + 48.
+                    let mut quad = [V::splat(0.0); 4];
+                    for k in 0..4 {
+                        if let Some(value) = values.get(q + k * LANES) {
+                            let centred = V::load_at(value, channel + c * LANES) - centre[c];
+                            quad[k] = centred * factor[c];
+                        }
+                    }
+                    lines.push(V::interleave_bytes(quad));
+                }
+            }
+        }
+        (lines, scales)
+    }
+}
+
+/// The softmax of a tile of queries, before it is normalised.
+struct Softmax<V> {
+    /// `[panel][row]`: probabilities as bytes, relative to the greatest in their panel.
+    bytes: Vec<[Line; TILE_ROWS]>,
+    /// `[panel][row]`: the same unrounded, and summed down to one vector.
+    sums: Vec<[V; TILE_ROWS]>,
+    /// `[row][panel]`: first the greatest score, then the weight of the panel's bytes.
+    weights: [Vec<f32>; TILE_ROWS],
+    /// Minus infinity for the padding in the last panel, and otherwise zero.
+    padding: [[f32; LANES]; 4],
+}
+
+vectorized! {
+    fn attend<V>(memory: &AttentionMemory, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
+        let panels = memory.keys.count();
+        let mut softmax = Softmax {
+            bytes: vec![[Line::ZERO; TILE_ROWS]; panels],
+            sums: vec![[V::splat(0.0); TILE_ROWS]; panels],
+            weights: std::array::from_fn(|_| vec![0.0; panels]),
+            padding: [[f32::NEG_INFINITY; LANES]; 4],
+        };
+        softmax.padding.as_flattened_mut()[..memory.count - (panels - 1) * PANEL_COLUMNS].fill(0.0);
+        for (index, out) in out.chunks_mut(TILE_ROWS).enumerate() {
+            let first = index * TILE_ROWS;
+            for_tile_height!(out.len(), score_tile::<V>(memory, queries, first, &mut softmax));
+            for_tile_height!(out.len(), mix_values::<V>(memory, &mut softmax, out));
+        }
+    }
+}
+
+#[inline(always)]
+fn score_tile<V: Vector, const ROWS: usize>(
+    memory: &AttentionMemory,
+    queries: &QuantizedRows,
+    first: usize,
+    softmax: &mut Softmax<V>,
+) {
+    let log2_largest_byte = V::splat(f32::from(V::UNSIGNED_MAX).log2());
+    let panels = memory.keys.count();
+    for panel in 0..panels {
+        let (keys, key_scales) = memory.keys.get(panel);
+        let padding = if panel + 1 == panels { &softmax.padding } else { &[[0.0; LANES]; 4] };
+        let products = queries.times::<V, ROWS>(first, keys);
+        for r in 0..ROWS {
+            let mut x = products[r];
+            for c in 0..4 {
+                x[c] = x[c].mul_add(V::load(&key_scales[c]), V::load(&padding[c]));
+            }
+            let scale = V::splat(queries.scales[first + r]);
+            let peak = x[0].max(x[1]).max(x[2].max(x[3])).peak();
+            for c in 0..4 {
+                x[c] = coarse_exp2((x[c] - peak).mul_add(scale, log2_largest_byte));
+            }
+            softmax.bytes[panel][r] = V::interleave_bytes(x);
+            softmax.sums[panel][r] = (x[0] + x[1]) + (x[2] + x[3]);
+            softmax.weights[r][panel] = (peak * scale).first();
+        }
+    }
+}
+
+#[inline(always)]
+fn mix_values<V: Vector, const ROWS: usize>(
+    memory: &AttentionMemory,
+    softmax: &mut Softmax<V>,
+    out: &mut [&mut [f32]],
+) {
+    let mut normalizers = [0.0; ROWS];
+    for r in 0..ROWS {
+        exponentiate::<V>(&mut softmax.weights[r]);
+        let mut total = V::splat(0.0);
+        for (sums, &weight) in softmax.sums.iter().zip(&softmax.weights[r]) {
+            total = sums[r].mul_add(V::splat(weight), total);
+        }
+        normalizers[r] = 1.0 / total.total().first();
+    }
+    let blocks = memory.values.as_chunks::<PANEL_COLUMNS>().0;
+    for (group, blocks) in blocks.chunks(memory.keys.count()).enumerate() {
+        let mut totals = [[V::splat(0.0); 4]; ROWS];
+        for (panel, block) in blocks.iter().enumerate() {
+            let products = V::tile::<ROWS, false>(&softmax.bytes[panel][..ROWS], &[0; ROWS], block);
+            for r in 0..ROWS {
+                let weight = V::splat(softmax.weights[r][panel]);
+                for c in 0..4 {
+                    totals[r][c] = products[r][c].mul_add(weight, totals[r][c]);
+                }
+            }
+        }
+        for c in 0..4 {
+            let channel = group * PANEL_COLUMNS + c * LANES;
+            let scale = V::load_at(&memory.value_scales, channel);
+            let mean = V::load_at(&memory.value_mean, channel);
+            for r in 0..ROWS {
+                let mixed = totals[r][c].mul_add(scale * V::splat(normalizers[r]), mean);
+                mixed.store_at(out[r], channel);
+            }
+        }
+    }
+}
+
+vectorized! {
+    fn probabilities<V>(memory: &AttentionMemory, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
+        for (r, row) in out.iter_mut().enumerate() {
+            for (panel, scores) in row.chunks_mut(PANEL_COLUMNS).enumerate() {
+                let (keys, key_scales) = memory.keys.get(panel);
+                let [products] = queries.times::<V, 1>(r, keys);
+                for c in 0..4 {
+                    let scale = V::load(&key_scales[c]) * V::splat(queries.scales[r]);
+                    (products[c] * scale).store_at(scores, c * LANES);
+                }
+            }
+            let normalizer = 1.0 / exponentiate::<V>(row);
+            row.iter_mut().for_each(|weight| *weight *= normalizer);
+        }
+    }
+}

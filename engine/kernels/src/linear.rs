@@ -1,0 +1,107 @@
+//! Products with a weight matrix that is quantised and packed once.
+
+use crate::math::gelu;
+use crate::quantize::Panels;
+use crate::simd::{LANES, Vector, for_tile_height, vectorized};
+use crate::{Kernels, PANEL_COLUMNS, QuantizedRows, TILE_ROWS};
+
+/// What becomes of a product while it is still in registers.
+#[derive(Clone, Copy, Debug)]
+pub enum Epilogue {
+    Store,
+    Gelu,
+    /// Adds to what the output holds.
+    Accumulate,
+}
+
+/// `rows * weights^T + bias`, in int8 with a scale for each row and each output.
+pub struct Linear {
+    kernels: Kernels,
+    panels: Panels,
+    bias: Vec<f32>,
+}
+
+impl Linear {
+    /// Takes one row of `weights`, and one `bias`, for each output.
+    pub fn new(kernels: Kernels, weights: &[&[f32]], bias: &[f32]) -> Self {
+        assert_eq!(weights.len(), bias.len());
+        let mut panels = Panels::with_capacity(weights[0].len(), weights.len());
+        for columns in weights.chunks(PANEL_COLUMNS) {
+            panels.push(kernels, columns);
+        }
+        Self { kernels, panels, bias: bias.to_vec() }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.bias.len()
+    }
+
+    /// Computes as many outputs as the rows of `out` are wide, from `first_output`, which is a
+    /// multiple of [`PANEL_COLUMNS`].
+    ///
+    /// Each panel meets every row before the next is read, so the rows should fit in the L2 cache.
+    pub fn apply(
+        &self,
+        rows: &QuantizedRows,
+        first_output: usize,
+        epilogue: Epilogue,
+        out: &mut [&mut [f32]],
+    ) {
+        assert!(rows.width == self.panels.width && rows.count() == out.len());
+        assert!(first_output.is_multiple_of(PANEL_COLUMNS));
+        assert!(first_output + out[0].len() <= self.outputs());
+        multiply(self.kernels, self, rows, first_output, epilogue, out);
+    }
+}
+
+vectorized! {
+    fn multiply<V>(
+        linear: &Linear,
+        rows: &QuantizedRows,
+        first_output: usize,
+        epilogue: Epilogue,
+        out: &mut [&mut [f32]],
+    ) {
+        for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
+            let output = first_output + column;
+            for (index, out) in out.chunks_mut(TILE_ROWS).enumerate() {
+                let row = index * TILE_ROWS;
+                for_tile_height!(
+                    out.len(),
+                    multiply_tile::<V>(linear, output, rows, row, epilogue, out, column)
+                );
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn multiply_tile<V: Vector, const ROWS: usize>(
+    linear: &Linear,
+    output: usize,
+    rows: &QuantizedRows,
+    row: usize,
+    epilogue: Epilogue,
+    out: &mut [&mut [f32]],
+    column: usize,
+) {
+    let (panel, scales) = linear.panels.get(output / PANEL_COLUMNS);
+    let products = rows.times::<V, ROWS>(row, panel);
+    let mut bias = [V::splat(0.0); 4];
+    for c in 0..4 {
+        bias[c] = V::load_at(&linear.bias, output + c * LANES);
+    }
+    for r in 0..ROWS {
+        let row_scale = V::splat(rows.scales[row + r]);
+        for c in 0..4 {
+            let start = column + c * LANES;
+            let value = products[r][c].mul_add(row_scale * V::load(&scales[c]), bias[c]);
+            let value = match epilogue {
+                Epilogue::Store => value,
+                Epilogue::Gelu => gelu(value),
+                Epilogue::Accumulate => value + V::load_at(out[r], start),
+            };
+            value.store_at(out[r], start);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Rows of `f32` to rows of int8, with one scale each.
+//!
+//! Transformers have a few channels hundreds of times larger than the rest, and a scale that fits
+//! those rounds the rest to zero. So each row is first turned by a fixed rotation (a Hadamard
+//! transform with scrambled signs) that spreads every channel over its neighbours. Both sides of a
+//! product are turned alike, which leaves the product as it was and needs no calibration.
+
+use crate::Kernels;
+use crate::simd::{LANES, LINE, Line, PANEL_COLUMNS, Vector, vectorized};
+
+pub(crate) const INT8_MAX: f32 = 127.0;
+/// The least range given to a scale, so that a row of zeros divides safely.
+pub(crate) const MIN_RANGE: f32 = 1e-12;
+
+/// Arbitrary signs. Without them, the mean of a row would gather in one channel.
+const SIGNS: [[f32; LANES]; 8] = {
+    let bits: u128 = 0x243F_6A88_85A3_08D3_1319_8A2E_0370_7344;
+    let mut signs = [[1.0; LANES]; 8];
+    let mut i = 0;
+    while i < 128 {
+        if bits >> i & 1 == 1 {
+            signs[i / LANES][i % LANES] = -1.0;
+        }
+        i += 1;
+    }
+    signs
+};
+
+/// The left side of a product, ready for any [`Linear`](crate::Linear) of the same width.
+pub struct QuantizedRows {
+    pub(crate) width: usize,
+    lines: Vec<Line>,
+    pub(crate) scales: Vec<f32>,
+    sums: Vec<i32>,
+}
+
+impl QuantizedRows {
+    /// Quantises one or more rows of equal width.
+    pub fn new(kernels: Kernels, rows: &[&[f32]]) -> Self {
+        quantize(kernels, rows)
+    }
+
+    pub fn count(&self) -> usize {
+        self.scales.len()
+    }
+
+    fn depth(&self) -> usize {
+        self.width.div_ceil(LINE)
+    }
+
+    /// The unscaled products of `ROWS` rows, from `first`, with one of [`Panels`].
+    #[inline(always)]
+    pub(crate) fn times<V: Vector, const ROWS: usize>(
+        &self,
+        first: usize,
+        panel: &[Line],
+    ) -> [[V; 4]; ROWS] {
+        let lines = &self.lines[first * self.depth()..][..ROWS * self.depth()];
+        let sums = self.sums[first..].first_chunk().expect("a sum for each row");
+        V::tile::<ROWS, true>(lines, sums, panel)
+    }
+}
+
+/// The right side of a product: each given row is one column of a panel.
+pub(crate) struct Panels {
+    pub width: usize,
+    lines: Vec<Line>,
+    scales: Vec<[[f32; LANES]; 4]>,
+}
+
+impl Panels {
+    pub fn with_capacity(width: usize, columns: usize) -> Self {
+        let panels = columns.div_ceil(PANEL_COLUMNS);
+        Self {
+            width,
+            lines: Vec::with_capacity(panels * PANEL_COLUMNS * width.div_ceil(LINE)),
+            scales: Vec::with_capacity(panels),
+        }
+    }
+
+    /// Adds a panel. Columns that are not given are zero.
+    pub fn push(&mut self, kernels: Kernels, columns: &[&[f32]]) {
+        let columns = QuantizedRows::new(kernels, columns);
+        assert!(columns.width == self.width && columns.count() <= PANEL_COLUMNS);
+        transpose_into(kernels, &columns, &mut self.lines);
+        let mut scales = [[0.0; LANES]; 4];
+        scales.as_flattened_mut()[..columns.count()].copy_from_slice(&columns.scales);
+        self.scales.push(scales);
+    }
+
+    pub fn count(&self) -> usize {
+        self.scales.len()
+    }
+
+    #[inline(always)]
+    pub fn get(&self, panel: usize) -> (&[Line], &[[f32; LANES]; 4]) {
+        let length = PANEL_COLUMNS * self.width.div_ceil(LINE);
+        (&self.lines[panel * length..][..length], &self.scales[panel])
+    }
+}
+
+vectorized! {
+    fn transpose_into<V>(columns: &QuantizedRows, lines: &mut Vec<Line>) {
+        let (start, depth) = (lines.len(), columns.depth());
+        lines.resize(start + depth * PANEL_COLUMNS, Line::ZERO);
+        let offset = u32::from_ne_bytes([V::WEIGHT_OFFSET; 4]);
+        for (d, block) in lines[start..].as_chunks_mut::<PANEL_COLUMNS>().0.iter_mut().enumerate() {
+            for c in 0..columns.count().min(PANEL_COLUMNS) {
+                for (q, quad) in columns.lines[c * depth + d].0.iter().enumerate() {
+                    // Adding 128 to a byte flips its top bit, so four are offset at once.
+                    let bytes = u32::from_ne_bytes(quad.map(i8::cast_unsigned)) ^ offset;
+                    block[4 * q + c / LANES].0[c % LANES] = bytes.to_ne_bytes().map(u8::cast_signed);
+                }
+            }
+        }
+    }
+}
+
+vectorized! {
+    fn quantize<V>(rows: &[&[f32]]) -> QuantizedRows {
+        let width = rows[0].len();
+        let depth = width.div_ceil(LINE);
+        let mut quantized = QuantizedRows {
+            width,
+            lines: Vec::with_capacity(rows.len() * depth),
+            scales: Vec::with_capacity(rows.len()),
+            sums: Vec::with_capacity(rows.len()),
+        };
+        let mut turned = vec![V::splat(0.0); 4 * depth];
+        for row in rows {
+            assert_eq!(row.len(), width);
+            let (range, gain) = if depth.is_multiple_of(2) {
+                rotate::<V, 8>(row, &mut turned)
+            } else {
+                rotate::<V, 4>(row, &mut turned)
+            };
+            let factor = V::splat(INT8_MAX / range);
+            let mut sum = V::splat(0.0);
+            for mut vectors in turned.as_chunks::<4>().0.iter().copied() {
+                for vector in &mut vectors {
+                    *vector = (*vector * factor).round();
+                }
+                sum = sum + ((vectors[0] + vectors[1]) + (vectors[2] + vectors[3]));
+                quantized.lines.push(V::interleave_bytes(vectors));
+            }
+            quantized.scales.push(range / (INT8_MAX * gain));
+            quantized.sums.push(sum.total().first() as i32);
+        }
+        quantized
+    }
+}
+
+/// Turns `row` in groups of `N` vectors. Gives the largest magnitude, and how much longer the
+/// row has become.
+#[inline(always)]
+fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
+    let mut range = V::splat(MIN_RANGE);
+    let whole = row.as_chunks::<LANES>().0.as_chunks::<N>().0;
+    let mut last = [[0.0; LANES]; N];
+    let tail = &row[whole.len() * N * LANES..];
+    if !tail.is_empty() {
+        last.as_flattened_mut()[..tail.len()].copy_from_slice(tail);
+    }
+    for (index, group) in turned.as_chunks_mut::<N>().0.iter_mut().enumerate() {
+        let values = whole.get(index).unwrap_or(&last);
+        let mut x = [V::splat(0.0); N];
+        for i in 0..N {
+            x[i] = V::load(&values[i]) * V::load(&SIGNS[i]);
+            x[i] = mix_lanes::<V, 2>(mix_lanes::<V, 1>(x[i]));
+            x[i] = mix_lanes::<V, 8>(mix_lanes::<V, 4>(x[i]));
+        }
+        for distance in [1, 2, 4] {
+            for i in 0..N {
+                if i & distance != 0 {
+                    (x[i ^ distance], x[i]) = (x[i ^ distance] + x[i], x[i ^ distance] - x[i]);
+                }
+            }
+        }
+        let mut largest = x[0].abs();
+        for i in 1..N {
+            largest = largest.max(x[i].abs());
+        }
+        range = range.max(largest);
+        *group = x;
+    }
+    (range.peak().first(), ((N * LANES) as f32).sqrt())
+}
+
+/// Replaces each pair of lanes `DISTANCE` apart by their sum and difference.
+#[inline(always)]
+fn mix_lanes<V: Vector, const DISTANCE: usize>(x: V) -> V {
+    let mut signs = [1.0; LANES];
+    for i in 0..LANES {
+        if i & DISTANCE != 0 {
+            signs[i] = -1.0;
+        }
+    }
+    x.mul_add(V::load(&signs), x.swap_lanes::<DISTANCE>())
+}

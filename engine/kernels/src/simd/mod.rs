@@ -1,0 +1,16 @@
+//! The instruction sets, and the one way into them. All of the engine's `unsafe` is in this module.
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+mod dispatch;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+pub(crate) mod portable;
+mod vector;
+
+pub(crate) use dispatch::{InstructionSet, for_tile_height, vectorized};
+pub use dispatch::{Kernels, UnavailableKernels};
+pub(crate) use vector::{LANES, LINE, Line, Vector};
+pub use vector::{PANEL_COLUMNS, TILE_ROWS};

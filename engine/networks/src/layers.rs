@@ -1,0 +1,176 @@
+//! Loads layers from a checkpoint, and runs them on matrices.
+
+use rayon::prelude::*;
+use stenofarm_kernels::{Epilogue, Kernels, LayerNorm, Linear, PANEL_COLUMNS, QuantizedRows};
+
+use crate::checkpoint::Checkpoint;
+use crate::{Matrix, Result};
+
+const NORM_EPSILON: f32 = 1e-5;
+/// More tasks than threads, so that one slow thread holds the others up less.
+const TASKS_PER_THREAD: usize = 2;
+
+/// A linear layer before it is quantised.
+pub(crate) struct Weights {
+    /// `[output][input]`.
+    pub matrix: Matrix,
+    pub bias: Vec<f32>,
+}
+
+impl Weights {
+    /// One layer that gives the outputs of all `parts` for one of `heads`, side by side.
+    pub fn pack_head(kernels: Kernels, parts: &[&Self], head: usize, heads: usize) -> Linear {
+        let (mut rows, mut bias) = (Vec::new(), Vec::new());
+        for part in parts {
+            let width = part.bias.len() / heads;
+            let outputs = head * width..(head + 1) * width;
+            rows.extend(outputs.clone().map(|output| part.matrix.row(output)));
+            bias.extend_from_slice(&part.bias[outputs]);
+        }
+        Linear::new(kernels, &rows, &bias)
+    }
+
+    /// One layer that gives the outputs of all `parts`, side by side.
+    pub fn pack(kernels: Kernels, parts: &[&Self]) -> Linear {
+        Self::pack_head(kernels, parts, 0, 1)
+    }
+}
+
+/// The tensors of a checkpoint whose names share a prefix.
+pub(crate) struct Scope<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub kernels: Kernels,
+    pub prefix: String,
+}
+
+impl Scope<'_> {
+    pub fn within(&self, name: &str) -> Self {
+        Self { prefix: format!("{}{name}.", self.prefix), ..*self }
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.checkpoint.contains(&format!("{}{name}", self.prefix))
+    }
+
+    pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        self.checkpoint.read(&format!("{}{name}", self.prefix), shape)
+    }
+
+    pub fn matrix(&self, name: &str, height: usize, width: usize) -> Result<Matrix> {
+        Ok(Matrix::new(self.tensor(&format!("{name}.weight"), &[height, width])?, width))
+    }
+
+    pub fn unbiased(&self, name: &str, outputs: usize, inputs: usize) -> Result<Weights> {
+        Ok(Weights { matrix: self.matrix(name, outputs, inputs)?, bias: vec![0.0; outputs] })
+    }
+
+    pub fn weights(&self, name: &str, outputs: usize, inputs: usize) -> Result<Weights> {
+        let matrix = self.matrix(name, outputs, inputs)?;
+        Ok(Weights { matrix, bias: self.tensor(&format!("{name}.bias"), &[outputs])? })
+    }
+
+    pub fn linear(&self, name: &str, outputs: usize, inputs: usize) -> Result<Linear> {
+        Ok(Weights::pack(self.kernels, &[&self.weights(name, outputs, inputs)?]))
+    }
+
+    pub fn norm(&self, name: &str, width: usize) -> Result<Norm> {
+        let gain = self.tensor(&format!("{name}.weight"), &[width])?;
+        let bias = self.tensor(&format!("{name}.bias"), &[width])?;
+        let norm = LayerNorm::new(self.kernels, gain, bias, NORM_EPSILON);
+        Ok(Norm { kernels: self.kernels, norm })
+    }
+
+    /// Loads `layers.0` and on, in parallel, and refuses a checkpoint that has more than `count`.
+    /// Every layer has a tensor named `marker`.
+    pub fn layers<T: Send>(
+        &self,
+        count: usize,
+        marker: &str,
+        load: impl Fn(&Self) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let surplus = format!("layers.{count}.{marker}");
+        if self.contains(&surplus) {
+            let problem = format!("tensor {}{surplus} is beyond config.json's layers", self.prefix);
+            return Err(self.checkpoint.fault(problem));
+        }
+        let layer = |index| load(&self.within(&format!("layers.{index}")));
+        (0..count).into_par_iter().map(layer).collect()
+    }
+}
+
+/// A layer normalisation whose result goes on to a product.
+pub(crate) struct Norm {
+    kernels: Kernels,
+    norm: LayerNorm,
+}
+
+impl Norm {
+    pub fn apply(&self, input: &Matrix) -> QuantizedRows {
+        let mut normed = Matrix::zeros(input.height(), input.width());
+        for (row, out) in input.rows().into_iter().zip(normed.rows_mut()) {
+            self.norm.apply(row, out);
+        }
+        QuantizedRows::new(self.kernels, &normed.rows())
+    }
+}
+
+/// Who computes a product.
+#[derive(Clone, Copy)]
+pub(crate) enum Threads {
+    /// The calling thread, while the others have rows of their own.
+    One,
+    /// The whole pool, dividing the weights. This suits few rows, when reading weights is the cost.
+    All,
+}
+
+impl Threads {
+    pub fn apply(
+        self,
+        linear: &Linear,
+        rows: &QuantizedRows,
+        epilogue: Epilogue,
+        out: &mut Matrix,
+    ) {
+        let threads = rayon::current_num_threads();
+        if matches!(self, Self::One) || threads == 1 {
+            return linear.apply(rows, 0, epilogue, &mut out.rows_mut());
+        }
+        let width = out.width().div_ceil(threads * TASKS_PER_THREAD);
+        let width = width.next_multiple_of(PANEL_COLUMNS);
+        out.strips_mut(width).into_par_iter().enumerate().for_each(|(index, mut strip)| {
+            linear.apply(rows, index * width, epilogue, &mut strip);
+        });
+    }
+
+    pub fn project(self, linear: &Linear, rows: &QuantizedRows, epilogue: Epilogue) -> Matrix {
+        let mut out = Matrix::zeros(rows.count(), linear.outputs());
+        self.apply(linear, rows, epilogue, &mut out);
+        out
+    }
+}
+
+/// The second half of a pre-norm transformer layer, with GELU.
+pub(crate) struct FeedForward {
+    norm: Norm,
+    expand: Linear,
+    contract: Linear,
+}
+
+impl FeedForward {
+    /// A tensor that every layer with a feed-forward has.
+    pub const MARKER: &str = "fc1.weight";
+
+    pub fn load(layer: &Scope, width: usize, inner: usize) -> Result<Self> {
+        Ok(Self {
+            norm: layer.norm("final_layer_norm", width)?,
+            expand: layer.linear("fc1", inner, width)?,
+            contract: layer.linear("fc2", width, inner)?,
+        })
+    }
+
+    pub fn add_to(&self, hidden: &mut Matrix, threads: Threads) {
+        let inner = threads.project(&self.expand, &self.norm.apply(hidden), Epilogue::Gelu);
+        let inner = QuantizedRows::new(self.norm.kernels, &inner.rows());
+        threads.apply(&self.contract, &inner, Epilogue::Accumulate, hidden);
+    }
+}

@@ -1,0 +1,67 @@
+//! A dense matrix, and the lists of row slices in which the kernels take it.
+
+use std::ops::Range;
+
+/// Row-major, and at least one column wide.
+#[derive(Clone)]
+pub struct Matrix {
+    values: Vec<f32>,
+    width: usize,
+}
+
+impl Matrix {
+    pub(crate) fn new(values: Vec<f32>, width: usize) -> Self {
+        assert!(width > 0 && values.len().is_multiple_of(width));
+        Self { values, width }
+    }
+
+    pub(crate) fn zeros(height: usize, width: usize) -> Self {
+        Self::new(vec![0.0; height * width], width)
+    }
+
+    pub fn height(&self) -> usize {
+        self.values.len() / self.width
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    pub fn into_values(self) -> Vec<f32> {
+        self.values
+    }
+
+    pub(crate) fn row(&self, index: usize) -> &[f32] {
+        self.span(index..index + 1)
+    }
+
+    /// Consecutive rows, as one slice.
+    pub(crate) fn span(&self, rows: Range<usize>) -> &[f32] {
+        &self.values[rows.start * self.width..rows.end * self.width]
+    }
+
+    pub(crate) fn rows(&self) -> Vec<&[f32]> {
+        self.values.chunks(self.width).collect()
+    }
+
+    pub(crate) fn rows_mut(&mut self) -> Vec<&mut [f32]> {
+        self.values.chunks_mut(self.width).collect()
+    }
+
+    /// The rows of the `index`th strip of `width` columns.
+    pub(crate) fn strip(&self, index: usize, width: usize) -> Vec<&[f32]> {
+        self.values.chunks(self.width).map(|row| &row[index * width..][..width]).collect()
+    }
+
+    /// The rows of every strip of `width` columns. The last strip may be narrower.
+    pub(crate) fn strips_mut(&mut self, width: usize) -> Vec<Vec<&mut [f32]>> {
+        let (count, height) = (self.width.div_ceil(width), self.height());
+        let mut strips: Vec<_> = (0..count).map(|_| Vec::with_capacity(height)).collect();
+        for row in self.values.chunks_mut(self.width) {
+            for (strip, part) in strips.iter_mut().zip(row.chunks_mut(width)) {
+                strip.push(part);
+            }
+        }
+        strips
+    }
+}

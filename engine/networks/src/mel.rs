@@ -1,0 +1,116 @@
+//! The log-mel spectrogram that Whisper defined.
+
+use std::f64::consts::TAU;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use realfft::{RealFftPlanner, RealToComplex};
+
+use crate::Matrix;
+
+pub(crate) const SAMPLE_RATE: usize = 16_000;
+pub(crate) const HOP: usize = 160;
+const WINDOW: usize = 400;
+const MIN_POWER: f32 = 1e-10;
+/// How far below the loudest value, in powers of ten, the rest are cut off.
+const DYNAMIC_RANGE: f32 = 8.0;
+const FRAMES_PER_TASK: usize = 100;
+
+// Slaney's scale is linear up to a knee, and logarithmic above it.
+const KNEE_HZ: f64 = 1000.0;
+const KNEE_MEL: f64 = 15.0;
+/// 27 mels for each factor of 6.4.
+const MELS_PER_LOG_HZ: f64 = 27.0 / 1.856_297_990_365_626_3;
+
+/// A triangle over consecutive frequency bins.
+struct Filter {
+    first_bin: usize,
+    weights: Vec<f32>,
+}
+
+pub(crate) struct LogMel {
+    fft: Arc<dyn RealToComplex<f32>>,
+    window: Vec<f32>,
+    filters: Vec<Filter>,
+}
+
+impl LogMel {
+    pub fn new(bands: usize) -> Self {
+        let hann = |i| (0.5 - 0.5 * (TAU * i as f64 / WINDOW as f64).cos()) as f32;
+        Self {
+            fft: RealFftPlanner::new().plan_fft_forward(WINDOW),
+            window: (0..WINDOW).map(hann).collect(),
+            filters: (0..bands).map(|band| Filter::new(band, bands)).collect(),
+        }
+    }
+
+    /// Gives `[frame][band]` for `audio` followed by silence up to `frames`.
+    pub fn compute(&self, audio: &[f32], frames: usize) -> Matrix {
+        let bands = self.filters.len();
+        let signal = centred(audio, frames * HOP);
+        let mut values = vec![0.0; frames * bands];
+        values.par_chunks_mut(FRAMES_PER_TASK * bands).enumerate().for_each(|(task, out)| {
+            self.log_powers(&signal[task * FRAMES_PER_TASK * HOP..], out);
+        });
+        let floor = values.iter().copied().fold(f32::MIN, f32::max) - DYNAMIC_RANGE;
+        values.iter_mut().for_each(|value| *value = (value.max(floor) + 4.0) / 4.0);
+        Matrix::new(values, bands)
+    }
+
+    fn log_powers(&self, signal: &[f32], out: &mut [f32]) {
+        let mut frame = self.fft.make_input_vec();
+        let mut spectrum = self.fft.make_output_vec();
+        let mut scratch = self.fft.make_scratch_vec();
+        for (index, bands) in out.chunks_mut(self.filters.len()).enumerate() {
+            let samples = signal[index * HOP..].iter().zip(&self.window);
+            for (windowed, (sample, weight)) in frame.iter_mut().zip(samples) {
+                *windowed = sample * weight;
+            }
+            let done = self.fft.process_with_scratch(&mut frame, &mut spectrum, &mut scratch);
+            done.expect("the buffers were made by the plan");
+            for (band, filter) in bands.iter_mut().zip(&self.filters) {
+                let bins = spectrum[filter.first_bin..].iter().zip(&filter.weights);
+                let power: f32 = bins.map(|(bin, weight)| bin.norm_sqr() * weight).sum();
+                *band = power.max(MIN_POWER).log10();
+            }
+        }
+    }
+}
+
+/// Pads `audio` with silence to `length`, then reflects half a window at each end.
+fn centred(audio: &[f32], length: usize) -> Vec<f32> {
+    let margin = WINDOW / 2;
+    let mut signal = vec![0.0; length + 2 * margin];
+    signal[margin..][..audio.len()].copy_from_slice(audio);
+    let last = margin + length - 1;
+    for i in 1..=margin {
+        signal[margin - i] = signal[margin + i];
+        signal[last + i] = signal[last - i];
+    }
+    signal
+}
+
+impl Filter {
+    fn new(band: usize, bands: usize) -> Self {
+        let nyquist = SAMPLE_RATE as f64 / 2.0;
+        let top = KNEE_MEL + (nyquist / KNEE_HZ).ln() * MELS_PER_LOG_HZ;
+        let [low, centre, high] =
+            [0, 1, 2].map(|corner| hertz(top * (band + corner) as f64 / (bands + 1) as f64));
+        let spacing = SAMPLE_RATE as f64 / WINDOW as f64;
+        let first_bin = (low / spacing).ceil() as usize;
+        let weight = |bin| {
+            let at = bin as f64 * spacing;
+            let height = ((at - low) / (centre - low)).min((high - at) / (high - centre));
+            (height * 2.0 / (high - low)) as f32
+        };
+        Self { first_bin, weights: (first_bin..=(high / spacing) as usize).map(weight).collect() }
+    }
+}
+
+fn hertz(mel: f64) -> f64 {
+    if mel < KNEE_MEL {
+        mel * KNEE_HZ / KNEE_MEL
+    } else {
+        KNEE_HZ * ((mel - KNEE_MEL) / MELS_PER_LOG_HZ).exp()
+    }
+}

@@ -1,0 +1,1 @@
+"""Implementations of `stenofarm.speech.backend.Backend`, one for each kind of hardware."""
