@@ -73,7 +73,7 @@ def _reporting_to(on_bytes: Callable[[int], None]) -> type[tqdm]:
 
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **{**options, "disable": True})
+            super().__init__(*args, **{**options, "disable": True})  # type: ignore[no-untyped-call]
             self._bytes: int = options.get("initial", 0)
 
         def update(self, n: float | None = 1) -> None:
