@@ -8,6 +8,8 @@ mod dispatch;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 pub(crate) use dispatch::{InstructionSet, for_tile_height, vectorized};

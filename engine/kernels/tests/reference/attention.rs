@@ -1,0 +1,124 @@
+use fastrand::Rng;
+use stenofarm_kernels::{AttentionMemory, CausalCache, Kernels};
+
+use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
+
+/// Queries, keys and width.
+const SHAPES: [(usize, usize, usize); 8] = [
+    (1, 1, 64),
+    (2, 17, 8),
+    (3, 63, 64),
+    (4, 64, 33),
+    (5, 65, 64),
+    (6, 256, 128),
+    (7, 257, 80),
+    (13, 700, 64),
+];
+/// Makes a few keys matter much more than the rest, as in a real model.
+const SHARPNESS: f32 = 6.0;
+/// For values in [-1, 1].
+const INT8_TOLERANCE: f64 = 0.035;
+
+fn softmax(query: &[f32], keys: &[Vec<f32>]) -> Vec<f64> {
+    let weight = |key: &Vec<f32>| (dot(query, key) / (query.len() as f64).sqrt()).exp();
+    let total: f64 = keys.iter().map(weight).sum();
+    keys.iter().map(|key| weight(key) / total).collect()
+}
+
+fn attention(query: &[f32], keys: &[Vec<f32>], values: &[Vec<f32>]) -> Vec<f64> {
+    let weights = softmax(query, keys);
+    let mix = |c: usize| weights.iter().zip(values).map(|(w, row)| w * f64::from(row[c])).sum();
+    (0..query.len()).map(mix).collect()
+}
+
+fn problem(seed: u64, (queries, keys, width): (usize, usize, usize)) -> [Rows; 3] {
+    let rng = &mut Rng::with_seed(seed);
+    let mut rows = [queries, keys, keys].map(|height| random_rows(rng, height, width));
+    rows[0].iter_mut().flatten().for_each(|x| *x *= SHARPNESS);
+    rows
+}
+
+fn attend(memory: &AttentionMemory, queries: &[Vec<f32>]) -> Rows {
+    let mut out = queries.to_vec();
+    memory.attend(&views(queries), &mut views_mut(&mut out));
+    out
+}
+
+fn check_attention([queries, keys, values]: &[Rows; 3]) {
+    for kernels in Kernels::available() {
+        let memory = AttentionMemory::new(kernels, &views(keys), &views(values));
+        for (query, actual) in queries.iter().zip(attend(&memory, queries)) {
+            let expected = attention(query, keys, values);
+            assert_close(&actual, &expected, INT8_TOLERANCE, (kernels, keys.len()));
+        }
+    }
+}
+
+#[test]
+fn attention_matches_the_reference() {
+    SHAPES.into_iter().for_each(|shape| check_attention(&problem(1, shape)));
+}
+
+#[test]
+fn large_offsets_in_keys_and_values_cost_no_accuracy() {
+    let mut rows = problem(2, (3, 100, 64));
+    rows[1..].iter_mut().flatten().for_each(|row| row[7] += 200.0);
+    check_attention(&rows);
+}
+
+#[test]
+fn one_dominant_key_does_not_hide_the_rest() {
+    // The first key has 600 times the weight of each other one, so over a quarter of the total.
+    let (mut keys, mut values) = (vec![vec![0.0; 64]; 1500], vec![vec![0.0; 64]; 1500]);
+    keys[0].fill(600_f32.ln() / 8.0);
+    values[512..1024].iter_mut().for_each(|row| row.fill(1.0));
+    values[1024..].iter_mut().for_each(|row| row.fill(0.5));
+    check_attention(&[vec![vec![1.0; 64]], keys, values]);
+}
+
+#[test]
+fn a_query_gives_the_same_bits_alone_and_among_others() {
+    let [queries, keys, values] = problem(3, (11, 300, 64));
+    for kernels in Kernels::available() {
+        let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values));
+        let whole = attend(&memory, &queries);
+        for height in 1..=5 {
+            let parts: Rows = queries.chunks(height).flat_map(|q| attend(&memory, q)).collect();
+            assert_eq!(parts, whole, "{kernels:?}");
+        }
+    }
+}
+
+#[test]
+fn probabilities_cover_only_the_keys_asked_for() {
+    for shape in SHAPES {
+        let [queries, keys, values] = problem(4, shape);
+        let count = (2 * keys.len()).div_ceil(3);
+        for kernels in Kernels::available() {
+            let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values));
+            let mut out = vec![vec![0.0; count]; queries.len()];
+            memory.probabilities(&views(&queries), &mut views_mut(&mut out));
+            for (query, actual) in queries.iter().zip(&out) {
+                assert_close(actual, &softmax(query, &keys[..count]), 0.02, (kernels, shape));
+            }
+        }
+    }
+}
+
+#[test]
+fn causal_attention_matches_the_reference_at_every_length() {
+    let rng = &mut Rng::with_seed(5);
+    for width in [1, 7, 64, 70] {
+        let (keys, values) = (random_rows(rng, 35, width), random_rows(rng, 35, width));
+        for kernels in Kernels::available() {
+            let (mut cache, mut out) = (CausalCache::new(kernels, width), vec![0.0; width]);
+            for last in 0..keys.len() {
+                let query = random_row(rng, width);
+                cache.push(&keys[last], &values[last]);
+                cache.attend(&query, &mut out);
+                let expected = attention(&query, &keys[..=last], &values[..=last]);
+                assert_close(&out, &expected, 1e-5, (kernels, width, last));
+            }
+        }
+    }
+}

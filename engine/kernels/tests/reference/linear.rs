@@ -1,0 +1,113 @@
+use fastrand::Rng;
+use stenofarm_kernels::{Epilogue, Kernels, Linear, PANEL_COLUMNS, QuantizedRows};
+
+use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
+
+/// Rows, inputs and outputs, on both sides of every tile, line and panel boundary.
+const SHAPES: [(usize, usize, usize); 8] = [
+    (1, 1, 1),
+    (2, 15, 17),
+    (3, 63, 64),
+    (4, 64, 63),
+    (5, 65, 65),
+    (6, 128, 130),
+    (7, 240, 15),
+    (13, 387, 129),
+];
+/// The rounding error of a product, times the root of the width, over the lengths of its sides.
+/// One standard deviation is about 0.01.
+const TOLERANCE: f64 = 0.06;
+
+fn product(kernels: Kernels, linear: &Linear, rows: &[Vec<f32>], epilogue: Epilogue) -> Rows {
+    let mut out = vec![vec![1.0; linear.outputs()]; rows.len()];
+    linear.apply(&QuantizedRows::new(kernels, &views(rows)), 0, epilogue, &mut views_mut(&mut out));
+    out
+}
+
+fn check_product(rows: &Rows, weights: &Rows, bias: &[f32]) {
+    let longest = weights.iter().map(|row| dot(row, row)).fold(0.0, f64::max);
+    for kernels in Kernels::available() {
+        let linear = Linear::new(kernels, &views(weights), bias);
+        for (row, actual) in rows.iter().zip(product(kernels, &linear, rows, Epilogue::Store)) {
+            let exact = |(weights, &bias): (&Vec<f32>, &f32)| dot(row, weights) + f64::from(bias);
+            let expected: Vec<_> = weights.iter().zip(bias).map(exact).collect();
+            let tolerance = TOLERANCE * (dot(row, row) * longest / row.len() as f64).sqrt();
+            assert_close(&actual, &expected, tolerance + 1e-6, (kernels, row.len()));
+        }
+    }
+}
+
+#[test]
+fn products_match_the_reference() {
+    let rng = &mut Rng::with_seed(1);
+    for (height, inputs, outputs) in SHAPES {
+        let (rows, weights) = (random_rows(rng, height, inputs), random_rows(rng, outputs, inputs));
+        check_product(&rows, &weights, &random_row(rng, outputs));
+    }
+}
+
+#[test]
+fn a_row_of_zeros_gives_the_bias() {
+    let rng = &mut Rng::with_seed(2);
+    check_product(&vec![vec![0.0; 70]], &random_rows(rng, 9, 70), &random_row(rng, 9));
+}
+
+#[test]
+fn an_outlier_does_not_round_the_other_channels_to_zero() {
+    let rng = &mut Rng::with_seed(3);
+    let (mut rows, mut weights) = (random_rows(rng, 1, 768), random_rows(rng, 200, 768));
+    // Scaled to fit this, every other channel would be under half a step.
+    rows[0][5] = 300.0;
+    weights.iter_mut().for_each(|row| row[5] = 0.0);
+    for kernels in Kernels::available() {
+        let linear = Linear::new(kernels, &views(&weights), &[0.0; 200]);
+        let out = product(kernels, &linear, &rows, Epilogue::Store);
+        let (mut signal, mut noise) = (0.0, 0.0);
+        for (weights, &actual) in weights.iter().zip(&out[0]) {
+            let exact = dot(&rows[0], weights);
+            signal += exact.powi(2);
+            noise += (f64::from(actual) - exact).powi(2);
+        }
+        assert!(noise < signal / 25.0, "{kernels:?}: noise {noise}, signal {signal}");
+    }
+}
+
+/// `x` times the integral of the normal density up to `x`, by the midpoint rule.
+fn gelu(x: f64) -> f64 {
+    const STEPS: usize = 1000;
+    let step = x.clamp(-9.0, 9.0) / STEPS as f64;
+    let heights = (0..STEPS).map(|i| (-0.5 * ((i as f64 + 0.5) * step).powi(2)).exp());
+    x * (0.5 + heights.sum::<f64>() * step / std::f64::consts::TAU.sqrt())
+}
+
+#[test]
+fn epilogues_act_on_the_stored_product() {
+    let rng = &mut Rng::with_seed(4);
+    let (rows, weights) = (random_rows(rng, 7, 100), random_rows(rng, 83, 100));
+    let bias = random_row(rng, 83);
+    for kernels in Kernels::available() {
+        let linear = Linear::new(kernels, &views(&weights), &bias);
+        let run = |epilogue| product(kernels, &linear, &rows, epilogue).concat();
+        let stored = run(Epilogue::Store).into_iter().map(f64::from);
+        let added: Vec<_> = stored.clone().map(|x| x + 1.0).collect();
+        assert_close(&run(Epilogue::Accumulate), &added, 2e-6, kernels);
+        assert_close(&run(Epilogue::Gelu), &stored.map(gelu).collect::<Vec<_>>(), 3e-6, kernels);
+    }
+}
+
+#[test]
+fn dividing_rows_or_columns_changes_no_bit() {
+    let rng = &mut Rng::with_seed(5);
+    let (rows, weights) = (random_rows(rng, 11, 200), random_rows(rng, 150, 200));
+    let bias = random_row(rng, 150);
+    for kernels in Kernels::available() {
+        let linear = Linear::new(kernels, &views(&weights), &bias);
+        for (row, whole) in rows.iter().zip(product(kernels, &linear, &rows, Epilogue::Gelu)) {
+            let (row, mut parts) = (QuantizedRows::new(kernels, &[row]), vec![0.0; 150]);
+            for (index, part) in parts.chunks_mut(PANEL_COLUMNS).enumerate() {
+                linear.apply(&row, index * PANEL_COLUMNS, Epilogue::Gelu, &mut [part]);
+            }
+            assert_eq!(parts, whole, "{kernels:?}");
+        }
+    }
+}

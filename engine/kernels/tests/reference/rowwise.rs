@@ -1,0 +1,54 @@
+use fastrand::Rng;
+use stenofarm_kernels::{Kernels, LayerNorm, argmax, log_sum_exp};
+
+use crate::{assert_close, random_row};
+
+const WIDTHS: [usize; 6] = [1, 15, 16, 17, 384, 1003];
+
+#[test]
+fn layer_norm_matches_the_reference() {
+    const EPSILON: f32 = 1e-5;
+    let rng = &mut Rng::with_seed(1);
+    for width in WIDTHS {
+        let [mut row, gain, bias] = [(); 3].map(|()| random_row(rng, width));
+        row.iter_mut().for_each(|x| *x += 10.0);
+        let exact = row.iter().map(|&x| f64::from(x));
+        let mean = exact.clone().sum::<f64>() / width as f64;
+        let variance = exact.clone().map(|x| (x - mean).powi(2)).sum::<f64>() / width as f64;
+        let normed = exact.map(|x| (x - mean) / (variance + f64::from(EPSILON)).sqrt());
+        let affine = |(i, x): (usize, f64)| x * f64::from(gain[i]) + f64::from(bias[i]);
+        let expected: Vec<_> = normed.enumerate().map(affine).collect();
+        for kernels in Kernels::available() {
+            let mut out = vec![0.0; width];
+            LayerNorm::new(kernels, gain.clone(), bias.clone(), EPSILON).apply(&row, &mut out);
+            assert_close(&out, &expected, 2e-5, (kernels, width));
+        }
+    }
+}
+
+#[test]
+fn log_sum_exp_matches_the_reference_where_a_plain_sum_would_overflow() {
+    let rng = &mut Rng::with_seed(2);
+    for width in WIDTHS {
+        let logits: Vec<_> = random_row(rng, width).iter().map(|x| 120.0 * x).collect();
+        let expected = logits.iter().map(|&x| f64::from(x).exp()).sum::<f64>().ln();
+        for kernels in Kernels::available() {
+            assert_close(&[log_sum_exp(kernels, &logits)], &[expected], 2e-5, (kernels, width));
+        }
+    }
+}
+
+#[test]
+fn argmax_gives_the_first_greatest_finite_logit() {
+    for kernels in Kernels::available() {
+        for width in WIDTHS {
+            let mut logits = vec![f32::NEG_INFINITY; width];
+            assert_eq!(argmax(kernels, &logits), None);
+            logits[width - 1] = -3.0;
+            assert_eq!(argmax(kernels, &logits), Some(width - 1));
+            logits[width / 2] = -3.0;
+            assert_eq!(argmax(kernels, &logits), Some(width / 2));
+            assert_eq!(argmax(kernels, &vec![f32::NAN; width]), None);
+        }
+    }
+}
