@@ -15,6 +15,10 @@ class Farm:
         self.storage = Storage(settings)
         self.guard = AddressGuard(settings.allow_hosts)
 
+    def close(self) -> None:
+        self.database.engine.dispose()
+        self.storage.client.close()
+
     def set_up(self) -> None:
         """Create or upgrade whatever the farm stores. It is safe to repeat."""
         settings = self.settings

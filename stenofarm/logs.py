@@ -6,7 +6,7 @@ import logging
 _TALKATIVE = ("httpx2", "httpcore2", "botocore", "celery", "alembic", "huggingface_hub")
 
 
-def configure() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s")
+def configure(level: int = logging.INFO) -> None:
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s %(message)s")
     for name in _TALKATIVE:
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -17,6 +17,13 @@ _STORE = (
     botocore.exceptions.HTTPClientError,
     botocore.exceptions.IncompleteReadError,
 )
+_SETTINGS = {
+    "the database": "STENOFARM_DATABASE_URL",
+    "the broker": "STENOFARM_BROKER_URL",
+    "the object store": "the STENOFARM_S3_* settings",
+}
+# The classes that `outage` may recognise in a request to the API.
+OUTAGE_TYPES = (*_DATABASE, *_STORE, botocore.exceptions.ClientError)
 
 
 def outage(error: BaseException) -> str | None:
@@ -32,3 +39,18 @@ def outage(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "scratch space"
     return None
+
+
+def explain(error: BaseException) -> str | None:
+    """One line for an operator, unless `error` looks like a bug."""
+    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+    missing = outage(error)
+    if isinstance(error, psycopg.ProgrammingError) or isinstance(
+        getattr(error, "orig", None), psycopg.ProgrammingError
+    ):
+        missing = "the database"
+    if isinstance(error, botocore.exceptions.ClientError | botocore.exceptions.BotoCoreError):
+        missing = "the object store"
+    if missing in _SETTINGS:
+        return f"Cannot use {missing}: {cause}. Check {_SETTINGS[missing]}."
+    return f"{cause}." if isinstance(error, OSError) else None

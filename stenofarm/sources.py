@@ -1,4 +1,4 @@
-"""Which bucket URLs a tenant may name."""
+"""Which recordings a tenant may submit: from which buckets, and of what size."""
 
 import re
 
@@ -34,4 +34,13 @@ def check_bucket(settings: Settings, tenant: str, url: str) -> None:
             "bucket_refused",
             f"This key may not read the bucket {bucket}. To allow it, the operator adds "
             f"{tenant}:{bucket} to STENOFARM_SOURCE_BUCKETS.",
+        )
+
+
+def check_size(settings: Settings, size: int) -> None:
+    if size > settings.max_upload_bytes:
+        raise PermanentError(
+            "too_large",
+            f"The recording is over {settings.max_upload_bytes} bytes. Compress or split it, or "
+            "have the operator raise STENOFARM_MAX_UPLOAD_BYTES.",
         )

@@ -80,7 +80,9 @@ def busy_models(session: Session) -> set[str]:
     return {*session.scalars(under_way), *waiting_models(session)}
 
 
-def lock_waiting_jobs(session: Session, model: str, min_age_seconds: float, limit: int) -> list[Job]:
+def lock_waiting_jobs(
+    session: Session, model: str, min_age_seconds: float, limit: int
+) -> list[Job]:
     waiting = select(Task.job_id).where(
         _in_state("ready"), Task.kind == "transcribe", Task.model == model
     )

@@ -1,5 +1,8 @@
 """The model workers that are alive, and the model that the farm serves by default."""
 
+import os
+import socket
+
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
@@ -9,6 +12,11 @@ from stenofarm.models.tables import FarmSetting, Worker
 
 CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
 FORGET_DEAD_AFTER_SECONDS = 3600
+
+
+def worker_id(pid: int | None = None) -> str:
+    """The name of this process, or of another on this machine."""
+    return f"{socket.gethostname()}:{pid or os.getpid()}"
 
 
 def default_model(session: Session) -> str:

@@ -21,7 +21,7 @@ ERASE_AGAIN_AFTER_SECONDS = 60
 def create(session: Session, *, tenant: str, idempotency_key: str | None, **columns: object) -> Job:
     """Give the new job, or the one that already has this idempotency key."""
     fresh = insert(Job).values(tenant=tenant, idempotency_key=idempotency_key, **columns)
-    job = session.scalar(fresh.on_conflict_do_nothing().returning(Job))
+    job: Job | None = session.scalar(fresh.on_conflict_do_nothing().returning(Job))
     if job is None:
         same_key = select(Job).where(Job.tenant == tenant, Job.idempotency_key == idempotency_key)
         return session.scalars(same_key).one()
@@ -29,7 +29,9 @@ def create(session: Session, *, tenant: str, idempotency_key: str | None, **colu
     return job
 
 
-def find(session: Session, job_id: str, tenant: str | None = None, lock: bool = False) -> Job | None:
+def find(
+    session: Session, job_id: str, tenant: str | None = None, lock: bool = False
+) -> Job | None:
     query = select(Job).where(Job.id == job_id, Job.deleted_at.is_(None))
     if tenant is not None:
         query = query.where(Job.tenant == tenant)

@@ -5,7 +5,6 @@ SIGTERM drains: running tasks finish. SIGINT hands them back and exits at once.
 
 import os
 import signal
-import socket
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,15 +12,12 @@ from contextlib import suppress
 from celery.worker import WorkController, state
 
 from stenofarm.farm import Farm
+from stenofarm.models.fleet import worker_id
 from stenofarm.workers.broker import Queue, celery_app, task_name
 from stenofarm.workers.leases import LeaseKeeper
 from stenofarm.workers.runner import Runner, Stage
 
 HAND_BACK_SECONDS = 3
-
-
-def worker_id(pid: int | None = None) -> str:
-    return f"{socket.gethostname()}:{pid or os.getpid()}"
 
 
 def consume(

@@ -9,22 +9,17 @@ from botocore.exceptions import BotoCoreError, ClientError
 from stenofarm import storage
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.sources import bucket_and_key, is_bucket_url
+from stenofarm.sources import bucket_and_key, check_size, is_bucket_url
 
 TIMEOUT_SECONDS = 30
 _WAY_OUT = "Check the URL and submit it again, or upload the file."
 
 
 def fetch(farm: Farm, url: str) -> Iterator[bytes]:
-    limit, size = farm.settings.max_upload_bytes, 0
+    size = 0
     for block in _from_bucket(farm, url) if is_bucket_url(url) else _from_web(farm, url):
         size += len(block)
-        if size > limit:
-            raise PermanentError(
-                "too_large",
-                f"The recording is over {limit} bytes. Compress or split it, or have the "
-                "operator raise STENOFARM_MAX_UPLOAD_BYTES.",
-            )
+        check_size(farm.settings, size)
         yield block
 
 

@@ -8,10 +8,11 @@ from functools import partial
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet
+from stenofarm.models.fleet import worker_id
 from stenofarm.schemas import WorkerState
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.workers.broker import Queue
-from stenofarm.workers.consumer import consume, worker_id
+from stenofarm.workers.consumer import consume
 from stenofarm.workers.leases import LeaseKeeper
 from stenofarm.workers.transcribe import transcribe
 

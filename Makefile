@@ -1,0 +1,54 @@
+PYTHON ?= python3
+
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+INSTALL := .venv/bin/python -m pip install --quiet --disable-pip-version-check
+CARGO := env cargo
+ENGINE := --manifest-path engine/Cargo.toml
+ENGINE_SOURCES := $(shell find engine -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
+
+.PHONY: build demo test test-full lint benchmark wheel
+.NOTPARALLEL:
+
+build: .venv/.built
+
+demo: build
+	env -u STENOFARM_URL stenofarm transcribe stenofarm/speech/sample.wav --model whisper-base --format words
+
+test: build .venv/.group-test
+	$(CARGO) test --quiet $(ENGINE) --workspace --exclude stenofarm-python
+	.venv/bin/pytest -q
+
+# CI has run `make test` by then, and skips it with `make -o test test-full`.
+test-full: test .venv/.group-full
+	.venv/bin/pytest -q tests/full
+
+lint: build .venv/.group-lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	$(CARGO) fmt $(ENGINE) --all --check
+	$(CARGO) clippy --quiet $(ENGINE) --workspace --all-targets -- -D warnings
+
+benchmark: build .venv/.group-benchmark
+	.venv/bin/python -m benchmarks.farm $(ARGS)
+
+wheel: .venv/.ready
+	.venv/bin/maturin build --release --out dist
+
+.venv/.ready: constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) -c constraints.txt pip maturin py-rattler
+	.venv/bin/python scripts/toolchain.py .tools
+	@touch $@
+
+.venv/.built: .venv/.ready pyproject.toml $(ENGINE_SOURCES)
+	@echo "Building the engine and installing the package. The first time takes a few minutes."
+	$(INSTALL) -c constraints.txt --no-build-isolation --editable .
+	@touch $@
+
+.venv/.group-%: .venv/.ready pyproject.toml
+	$(INSTALL) -c constraints.txt --group $*
+	@touch $@

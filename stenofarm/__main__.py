@@ -1,0 +1,3 @@
+from stenofarm.cli.main import main
+
+main()

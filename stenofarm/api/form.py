@@ -1,0 +1,116 @@
+"""Reads a multipart form as it arrives, and passes its file straight on."""
+
+from collections.abc import Callable
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from stenofarm.errors import PermanentError
+
+FILE_FIELD = "file"
+MAX_FIELDS_BYTES = 2**20
+MAX_FILENAME_LENGTH = 255
+
+
+class FormReader:
+    """`on_file` gets the fields seen before the file, and gives the function to write it with."""
+
+    def __init__(
+        self, boundary: bytes, on_file: Callable[[dict[str, str]], Callable[[bytes], None]]
+    ) -> None:
+        self.fields: dict[str, str] = {}
+        self.filename: str | None = None
+        self.has_file = False
+        self._on_file = on_file
+        self._held_bytes = 0
+        self._complete = False
+        self._header_name, self._header_value = b"", b""
+        self._begin_part()
+        try:
+            self._parser = MultipartParser(
+                boundary,
+                {
+                    "on_part_begin": self._begin_part,
+                    "on_header_field": self._add_to_header_name,
+                    "on_header_value": self._add_to_header_value,
+                    "on_header_end": self._end_header,
+                    "on_headers_finished": self._begin_content,
+                    "on_part_data": self._add_content,
+                    "on_part_end": self._end_part,
+                    "on_end": self._end,
+                },
+            )
+        except FormParserError as error:
+            raise _malformed(str(error)) from error
+
+    def feed(self, data: bytes) -> None:
+        try:
+            self._parser.write(data)
+        except FormParserError as error:
+            raise _malformed(str(error)) from error
+
+    def finish(self) -> None:
+        if not self._complete:
+            raise _malformed("it ends before its closing boundary")
+
+    def _begin_part(self) -> None:
+        self._disposition: dict[bytes, bytes] = {}
+        self._value = bytearray()
+        self._write_file: Callable[[bytes], None] | None = None
+
+    def _add_to_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name += self._hold(data[start:end])
+
+    def _add_to_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header_value += self._hold(data[start:end])
+
+    def _end_header(self) -> None:
+        if self._header_name.lower() == b"content-disposition":
+            _, self._disposition = parse_options_header(self._header_value)
+        self._header_name, self._header_value = b"", b""
+
+    def _begin_content(self) -> None:
+        self._name = self._disposition.get(b"name", b"").decode(errors="replace")
+        filename = self._disposition.get(b"filename")
+        if self._name in self.fields or (self._name == FILE_FIELD and self.has_file):
+            raise PermanentError("invalid_option", f"{self._name}: give it once for each job.")
+        if self._name == FILE_FIELD:
+            self.has_file = True
+            if filename:
+                text = filename.decode(errors="replace").replace("\0", "")
+                self.filename = text[-MAX_FILENAME_LENGTH:]
+            self._write_file = self._on_file(self.fields)
+        elif filename and self._name != "metadata":
+            message = f"Send the recording in the field {FILE_FIELD!r}, not in {self._name!r}."
+            raise PermanentError("unknown_option", message)
+
+    def _add_content(self, data: bytes, start: int, end: int) -> None:
+        if self._write_file:
+            self._write_file(data[start:end])
+        else:
+            self._value += self._hold(data[start:end])
+
+    def _end_part(self) -> None:
+        if self._write_file is None:
+            try:
+                self.fields[self._name] = self._value.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise PermanentError("invalid_option", f"{self._name}: send it as UTF-8.") from None
+
+    def _end(self) -> None:
+        self._complete = True
+
+    def _hold(self, data: bytes) -> bytes:
+        self._held_bytes += len(data)
+        if self._held_bytes > MAX_FIELDS_BYTES:
+            message = f"The options are over {MAX_FIELDS_BYTES} bytes. Only `file` may be large."
+            raise PermanentError("too_large", message)
+        return data
+
+
+def _malformed(cause: str) -> PermanentError:
+    return PermanentError(
+        "malformed_request",
+        f"The multipart form cannot be read: {cause.rstrip('.')}. Let your HTTP client write the "
+        "form and its Content-Type, as `curl -F file=@PATH` does.",
+    )

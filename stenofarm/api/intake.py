@@ -1,0 +1,121 @@
+"""POST /v1/jobs."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+from python_multipart.multipart import parse_options_header
+from starlette.concurrency import run_in_threadpool
+
+from stenofarm import objects, schemas
+from stenofarm.api.access import Tenant, TheFarm
+from stenofarm.api.admission import Admission
+from stenofarm.api.form import FILE_FIELD, MAX_FIELDS_BYTES, FormReader
+from stenofarm.api.options import JobRequest, parse_request
+from stenofarm.errors import PermanentError
+from stenofarm.sources import check_size
+from stenofarm.storage import Upload
+
+router = APIRouter()
+
+_HOW_TO_SEND = (
+    'Send a multipart form with the field `file` (curl -F file=@PATH), or JSON with "audio_url" '
+    "and Content-Type: application/json."
+)
+
+
+def _documented_bodies() -> dict[str, Any]:
+    options = JobRequest.model_json_schema()
+    file = {FILE_FIELD: {"type": "string", "format": "binary"}}
+    form = {**options, "properties": {**file, **options["properties"]}}
+    content = {"application/json": {"schema": options}, "multipart/form-data": {"schema": form}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+@router.post("/v1/jobs", status_code=202, openapi_extra=_documented_bodies())
+async def submit(
+    request: Request,
+    response: Response,
+    farm: TheFarm,
+    tenant: Tenant,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> schemas.Job:
+    for name in request.query_params:
+        raise PermanentError("unknown_option", f"Give {name!r} in the body, not in the URL.")
+    admission = Admission(farm, tenant, idempotency_key or None)
+    media_type, parameters = parse_options_header(request.headers.get("content-type"))
+    if media_type.lower() == b"multipart/form-data":
+        job = await _submit_form(admission, request, parameters.get(b"boundary", b""))
+    elif media_type.lower() == b"application/json":
+        job = await run_in_threadpool(_submit_url, admission, await _read_json(request))
+    else:
+        raise PermanentError("unsupported_media_type", _HOW_TO_SEND)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+async def _read_json(request: Request) -> dict[str, Any]:
+    body = bytearray()
+    async for block in request.stream():
+        body += block
+        if len(body) > MAX_FIELDS_BYTES:
+            message = f"The JSON is over {MAX_FIELDS_BYTES} bytes. {_HOW_TO_SEND}"
+            raise PermanentError("too_large", message)
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        message = f"The body is not JSON: {error}. {_HOW_TO_SEND}"
+        raise PermanentError("malformed_request", message) from None
+    if not isinstance(fields, dict):
+        raise PermanentError("malformed_request", f"The JSON is not an object. {_HOW_TO_SEND}")
+    return fields
+
+
+def _submit_url(admission: Admission, fields: dict[str, Any]) -> schemas.Job:
+    request = parse_request(fields)
+    if request.audio_url is None:
+        raise PermanentError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
+    return admission.record(request, admission.resolve(request))
+
+
+async def _submit_form(admission: Admission, http: Request, boundary: bytes) -> schemas.Job:
+    farm = admission.farm
+    check_size(farm.settings, int(http.headers.get("content-length", 0)) - MAX_FIELDS_BYTES)
+    upload = Upload(farm.storage, objects.audio_key(admission.job_id))
+
+    def write(data: bytes) -> None:
+        check_size(farm.settings, upload.size + len(data))
+        upload.write(data)
+
+    def begin_file(fields_so_far: dict[str, str]) -> Callable[[bytes], None]:
+        # So that a mistake costs no upload. The model may still follow, and with it the languages.
+        admission.resolve(parse_request(fields_so_far).model_copy(update={"language": None}))
+        return write
+
+    form = FormReader(boundary, begin_file)
+    try:
+        async for block in http.stream():
+            await run_in_threadpool(form.feed, block)
+        form.finish()
+        if not form.has_file:
+            return await run_in_threadpool(_submit_url, admission, form.fields)
+        request = parse_request(form.fields)
+        _require_one_recording(request, form, upload)
+        resolved = await run_in_threadpool(admission.resolve, request)
+        await run_in_threadpool(upload.finish)
+    except Exception:
+        with suppress(Exception):
+            await run_in_threadpool(upload.discard)
+        raise
+    # The audio stays if this fails: a commit that reports an error may still have happened.
+    return await run_in_threadpool(admission.record, request, resolved, upload, form.filename)
+
+
+def _require_one_recording(request: JobRequest, form: FormReader, upload: Upload) -> None:
+    if request.audio_url:
+        raise PermanentError("invalid_option", "Give a file or an audio_url, not both.")
+    if upload.size == 0:
+        message = f"{form.filename or 'The file'} is empty (0 bytes). Check it, and send it again."
+        raise PermanentError("empty_file", message)

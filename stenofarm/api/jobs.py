@@ -1,0 +1,85 @@
+"""Following, listing, cancelling and deleting jobs."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from starlette.concurrency import run_in_threadpool
+
+from stenofarm import objects, schemas
+from stenofarm.api.access import Tenant, TheFarm, own_job
+from stenofarm.api.endings import Endings
+from stenofarm.errors import PermanentError
+from stenofarm.models import fleet, ids, jobs
+from stenofarm.models.views import job_view
+
+router = APIRouter(prefix="/v1/jobs")
+
+MAX_WAIT_SECONDS = 3600
+MAX_PAGE = 1000
+# A notification is lost if it is sent while the API reconnects.
+LOOK_AGAIN_SECONDS = 2
+
+
+@router.get("")
+def list_jobs(
+    farm: TheFarm,
+    tenant: Tenant,
+    status: schemas.JobStatus | None = None,
+    cursor: Annotated[str | None, Query(pattern=ids.PATTERN)] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
+) -> schemas.JobPage:
+    with farm.database.transaction() as session:
+        found = jobs.newest_first(session, tenant, status, cursor, limit + 1)
+        workers = fleet.alive(session)
+    return schemas.JobPage(
+        jobs=[job_view(job, workers) for job in found[:limit]],
+        next_cursor=found[limit - 1].id if len(found) > limit else None,
+    )
+
+
+@router.get("/{job_id}")
+async def get_job(
+    request: Request,
+    farm: TheFarm,
+    tenant: Tenant,
+    job_id: str,
+    wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
+) -> schemas.Job:
+    def look() -> schemas.Job:
+        with farm.database.transaction() as session:
+            return job_view(own_job(session, tenant, job_id), fleet.alive(session))
+
+    endings: Endings = request.app.state.endings
+    deadline = time.monotonic() + min(wait, MAX_WAIT_SECONDS)
+    with endings.watch(job_id) as ended:
+        while True:
+            ended.clear()
+            job = await run_in_threadpool(look)
+            left = deadline - time.monotonic()
+            if job.ended or left <= 0 or await request.is_disconnected():
+                return job
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), min(left, LOOK_AGAIN_SECONDS))
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
+    with farm.database.transaction() as session:
+        job = own_job(session, tenant, job_id, lock=True)
+        jobs.cancel(session, job)
+    if job.status != "cancelled":
+        message = f"The job has already {job.status}. To erase it, send DELETE /v1/jobs/{job.id}."
+        raise PermanentError("job_ended", message)
+    return job_view(job)
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(farm: TheFarm, tenant: Tenant, job_id: str) -> None:
+    with farm.database.transaction() as session:
+        jobs.mark_deleted(session, own_job(session, tenant, job_id, lock=True))
+    # A cleanup task repeats this, so the job is erased even if the store is away now.
+    with suppress(Exception):
+        farm.storage.delete_under(objects.job_prefix(job_id))

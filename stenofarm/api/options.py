@@ -1,0 +1,113 @@
+"""The options of a new job, from JSON or from form fields."""
+
+import json
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+import httpx2
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+
+from stenofarm.api.problems import describe
+from stenofarm.errors import PermanentError
+from stenofarm.sources import is_bucket_url
+
+MAX_METADATA_BYTES = 16 * 2**10
+MAX_URL_LENGTH = 8192
+MAX_PORT = 65535
+
+# Options of later releases, each with the one value that asks for nothing new, if it has one.
+_NOT_IMPLEMENTED: dict[str, object] = {
+    "task": "transcribe",
+    "punctuate": True,
+    "itn": False,
+    "channels": "mix",
+    "diarize": False,
+    **dict.fromkeys(("languages", "prompt", "hotwords", "audio_track", "script", "logits_filters")),
+    **dict.fromkeys(("accelerator", "priority", "upload_id")),
+}
+
+
+def _web_url(url: str) -> str:
+    try:
+        parsed = httpx2.URL(url)
+        parsed.raw_host.decode().encode("idna")
+    except (httpx2.InvalidURL, UnicodeError) as error:
+        raise ValueError(f"this is not a URL ({error})") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError("give a whole URL that begins with http:// or https://")
+    if not 0 <= (parsed.port or 0) <= MAX_PORT:
+        raise ValueError(f"{parsed.port} is not a port")
+    return url
+
+
+def _source_url(url: str) -> str:
+    return url if is_bucket_url(url) and url.isprintable() else _web_url(url)
+
+
+def _from_json_text(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
+    text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
+    if len(text.encode()) > MAX_METADATA_BYTES:
+        raise ValueError(f"keep it within {MAX_METADATA_BYTES} bytes")
+    if "\\u0000" in text.replace("\\\\", ""):
+        raise ValueError("remove the NUL character from it")
+    # Nested too deeply, it could be stored but never written out again.
+    TypeAdapter(list[Any]).dump_json([[[[[metadata]]]]])
+    return metadata
+
+
+_Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(str.strip)]
+_Name = Annotated[str, Field(max_length=1024)]
+
+
+class JobRequest(BaseModel):
+    audio_url: Annotated[_Url, AfterValidator(_source_url)] | None = Field(
+        None, description="An http(s) or s3 URL. Give this or a file."
+    )
+    model: _Name | None = Field(None, description="The farm's default model, if left out.")
+    language: _Name | None = Field(None, description="Detected, if left out or `auto`.")
+    word_timestamps: bool = True
+    webhook_url: Annotated[_Url, AfterValidator(_web_url)] | None = None
+    metadata: (
+        Annotated[dict[str, Any], BeforeValidator(_from_json_text), AfterValidator(_storable)]
+        | None
+    ) = Field(None, description="A JSON object that comes back with the job.")
+
+
+def parse_request(fields: Mapping[str, object]) -> JobRequest:
+    for name in fields:
+        _require_known(name)
+    # Forms and generated clients send the options that were left blank.
+    given = {name: value for name, value in fields.items() if value not in (None, "", [])}
+    for name in given.keys() & _NOT_IMPLEMENTED.keys():
+        _require_neutral(name, given.pop(name))
+    try:
+        return JobRequest.model_validate(given)
+    except ValidationError as error:
+        raise PermanentError("invalid_option", describe(error.errors())) from None
+    except RecursionError:
+        raise PermanentError("invalid_option", "metadata: it is nested too deeply.") from None
+
+
+def _require_known(name: str) -> None:
+    known = JobRequest.model_fields
+    if name not in known and name not in _NOT_IMPLEMENTED:
+        close = get_close_matches(name, known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(known)}."
+        raise PermanentError("unknown_option", f"There is no option {name[:100]!r}. {hint}")
+
+
+def _require_neutral(name: str, value: object) -> None:
+    neutral = _NOT_IMPLEMENTED[name]
+    try:
+        if TypeAdapter(type(neutral)).validate_python(value) == neutral:
+            return
+    except ValidationError:
+        pass
+    raise PermanentError(
+        "unsupported_option", f"This release does not implement {name} as given. Leave it out."
+    )

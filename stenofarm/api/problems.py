@@ -1,0 +1,89 @@
+"""Every error as an RFC 9457 problem document with a stable `code`."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from stenofarm.errors import PermanentError
+from stenofarm.outages import OUTAGE_TYPES, outage
+
+logger = logging.getLogger(__name__)
+
+RETRY_AFTER_SECONDS = 3
+# Any other code is a request that was understood and refused: 422.
+_STATUSES = {
+    "malformed_request": HTTPStatus.BAD_REQUEST,
+    "unauthorized": HTTPStatus.UNAUTHORIZED,
+    "not_found": HTTPStatus.NOT_FOUND,
+    "idempotency_conflict": HTTPStatus.CONFLICT,
+    "job_ended": HTTPStatus.CONFLICT,
+    "no_transcript": HTTPStatus.CONFLICT,
+    "not_ready": HTTPStatus.CONFLICT,
+    "too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    "unsupported_media_type": HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
+}
+
+
+def problem(
+    status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    # A message may quote a request that was not valid Unicode.
+    detail = detail.encode(errors="replace").decode()
+    body = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": int(status),
+        "code": code,
+        "detail": detail,
+    }
+    return JSONResponse(body, status, headers, "application/problem+json")
+
+
+def describe(faults: Iterable[Mapping[str, Any]], skip: int = 0) -> str:
+    """Pydantic's errors as sentences, each beginning with the name of its field."""
+    return " ".join(
+        f"{'.'.join(map(str, fault['loc'][skip:]))}: "
+        f"{fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+        for fault in faults
+    )
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(PermanentError)
+    def refused(_: Request, error: PermanentError) -> JSONResponse:
+        status = _STATUSES.get(error.code, HTTPStatus.UNPROCESSABLE_ENTITY)
+        challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
+        return problem(status, error.code, error.message, challenge)
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        return problem(422, "invalid_parameter", describe(error.errors(), skip=1))
+
+    @app.exception_handler(HTTPException)
+    def unrouted(_: Request, error: HTTPException) -> JSONResponse:
+        code = HTTPStatus(error.status_code).name.lower()
+        detail = f"{error.detail}. GET /openapi.json lists the routes."
+        return problem(error.status_code, code, detail, error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    def abandoned(_: Request, __: ClientDisconnect) -> JSONResponse:
+        return problem(400, "malformed_request", "The request ended before its body did.")
+
+    def failed(_: Request, error: Exception) -> JSONResponse:
+        if missing := outage(error):
+            logger.warning("A request could not reach %s", missing)
+            detail = f"The farm cannot reach {missing}. Try again shortly."
+            return problem(503, "unavailable", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+        logger.error("A request failed", exc_info=error)
+        return problem(500, "internal_error", "The farm failed. Its log has the details.")
+
+    # Starlette drops the connection after the handler for `Exception`, so outages have their own.
+    for kind in (*OUTAGE_TYPES, Exception):
+        app.add_exception_handler(kind, failed)

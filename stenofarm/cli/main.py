@@ -1,0 +1,47 @@
+"""Assembles the commands, and turns their failures into one line each."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from stenofarm.cli import jobs, keys, parts, transcribe, up
+from stenofarm.client import StenofarmError
+from stenofarm.errors import PermanentError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(up.up)
+app.command()(transcribe.transcribe)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(keys.app, name="keys")
+for part in (parts.migrate, parts.api, parts.dispatcher, parts.worker):
+    app.command(rich_help_panel="The parts of a deployment")(part)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stenofarm {version('stenofarm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """A self-hosted transcription farm: recordings in, timed words out."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="stenofarm")
+    except (PermanentError, StenofarmError) as error:
+        sys.exit(f"stenofarm: {error.message}")
+    except Exception as error:
+        from stenofarm.outages import explain
+
+        if (cause := explain(error)) is None:
+            raise
+        sys.exit(f"stenofarm: {cause}")

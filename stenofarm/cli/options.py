@@ -1,0 +1,47 @@
+"""Options that several commands take."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from stenofarm.settings import Settings
+
+DEFAULT_PORT = 8300
+
+
+class Format(StrEnum):
+    txt = "txt"
+    json = "json"
+    srt = "srt"
+    vtt = "vtt"
+    words = "words"
+
+
+def _folder_or_name(model: str | None) -> str | None:
+    """Workers have other working directories, so a folder is named by its whole path."""
+    from stenofarm.catalog import MODELS
+
+    if model and model not in MODELS and Path(model).expanduser().is_dir():
+        return str(Path(model).expanduser().absolute())
+    return model
+
+
+Model = Annotated[
+    str | None,
+    typer.Option(
+        callback=_folder_or_name,
+        help="A name such as whisper-small, or a checkpoint's hub name or folder.",
+    ),
+]
+Language = Annotated[str | None, typer.Option(help="A code such as en. Detected, if left out.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port. 0 picks a free one.")]
+
+
+def settings_with(model: str | None) -> "Settings":
+    from stenofarm.settings import load_settings
+
+    settings = load_settings()
+    return settings.model_copy(update={"model": model or _folder_or_name(settings.model)})

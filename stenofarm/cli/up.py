@@ -1,0 +1,50 @@
+"""`stenofarm up`."""
+
+import logging
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stenofarm.cli.options import DEFAULT_PORT, Model, Port, settings_with
+from stenofarm.cli.progress import metering, say
+
+
+def up(
+    data: Annotated[
+        Path | None, typer.Option(help="The folder for jobs, recordings, keys and logs.")
+    ] = None,
+    port: Port = DEFAULT_PORT,
+    model: Model = None,
+    workers: Annotated[
+        int, typer.Option(min=0, help="Workers for the default model. They share the cores.")
+    ] = 1,
+    quiet: Annotated[bool, typer.Option(help="Print only start-up progress and faults.")] = False,
+) -> None:
+    """Run the whole farm on this machine, until Ctrl-C."""
+    from stenofarm import logs
+    from stenofarm.local import places
+    from stenofarm.local.up import run_farm
+
+    logs.configure(logging.WARNING if quiet else logging.INFO)
+    with metering() as meter:
+
+        def announce(url: str, env_file: Path) -> None:
+            meter.clear()
+            if not quiet:
+                say(
+                    f"The farm is ready at {url}. Its logs are in {env_file.parent / 'logs'}.\n"
+                    "In another shell:\n\n"
+                    f"  set -a; . {shlex.quote(str(env_file))}; set +a\n"
+                    "  stenofarm transcribe RECORDING\n"
+                )
+
+        run_farm(
+            settings_with(model),
+            data or places.default_data_dir(),
+            port,
+            workers,
+            lambda status: meter.show("Starting the farm", status),
+            announce,
+        )

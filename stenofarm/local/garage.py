@@ -1,0 +1,97 @@
+"""Garage, the local farm's S3-compatible store."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from stenofarm.errors import PermanentError
+from stenofarm.local.children import Child
+from stenofarm.local.home import LOOPBACK, Home, write_private
+
+REGION = "us-east-1"
+_CONFIG = """\
+metadata_dir = "meta"
+data_dir = "data"
+db_engine = "sqlite"
+metadata_fsync = true
+data_fsync = true
+compression_level = "none"
+replication_factor = 1
+rpc_bind_addr = "{host}:{rpc_port}"
+rpc_public_addr = "{host}:{rpc_port}"
+rpc_secret = "{rpc_secret}"
+
+[s3_api]
+s3_region = "{region}"
+api_bind_addr = "{host}:{port}"
+"""
+_ENVIRONMENT = {"PATH": os.defpath, "GARAGE_CONFIG_FILE": "garage.toml", "RUST_LOG": "warn"}
+
+
+class Garage:
+    setting = "s3_url"
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def settings(self) -> dict[str, str]:
+        identity = self._home.identity
+        return {
+            self.setting: f"http://{LOOPBACK}:{identity.ports.get('garage')}",
+            "s3_region": REGION,
+            "s3_access_key": identity.s3_access_key,
+            "s3_secret_key": identity.s3_secret_key,
+        }
+
+    def start(self, programs: Path) -> Child:
+        home, folder = self._home, self._home.folder("garage")
+        config = _CONFIG.format(
+            host=LOOPBACK,
+            port=home.port("garage"),
+            rpc_port=home.port("garage_rpc"),
+            rpc_secret=home.identity.s3_rpc_secret,
+            region=REGION,
+        )
+        write_private(folder / "garage.toml", config)
+        return Child(
+            "Garage",
+            [programs / "garage", "server"],
+            home.log("garage"),
+            _ENVIRONMENT,
+            signal.SIGTERM,
+            {"cwd": folder},
+        ).start()
+
+    def wait_ready(self, programs: Path, child: Child) -> None:
+        child.wait_until(lambda: self._run(programs, "status").returncode == 0)
+        marker = self._home.folder("garage") / "configured"
+        if not marker.exists():
+            self._configure(programs)
+            marker.touch()
+
+    def _configure(self, programs: Path) -> None:
+        """An interrupted first start may have taken some steps, so only the last one counts."""
+        identity = self._home.identity
+        node = self._run(programs, "node", "id", "-q").stdout.partition("@")[0]
+        key = identity.s3_access_key
+        steps = (
+            # With one node, the capacity is a weight and not a limit.
+            ("layout", "assign", "-z", "local", "-c", "1T", node),
+            ("layout", "apply", "--version", "1"),
+            ("key", "import", "--yes", "-n", "stenofarm", key, identity.s3_secret_key),
+            ("key", "allow", "--create-bucket", key),
+        )
+        outcomes = [self._run(programs, *step) for step in steps]
+        if outcomes[-1].returncode:
+            errors = "".join(outcome.stderr for outcome in outcomes if outcome.returncode)
+            raise PermanentError("start_failed", f"Could not set up Garage: {errors}")
+
+    def _run(self, programs: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [programs / "garage", *arguments],
+            cwd=self._home.folder("garage"),
+            env=_ENVIRONMENT,
+            capture_output=True,
+            text=True,
+        )

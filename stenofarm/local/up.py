@@ -1,0 +1,127 @@
+"""`stenofarm up`: the whole farm on this machine, until a signal stops it."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+
+from stenofarm.catalog import canonical_model
+from stenofarm.errors import PermanentError
+from stenofarm.farm import Farm
+from stenofarm.local import coordination
+from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command, stop_all
+from stenofarm.local.home import LOOPBACK, Home, occupy
+from stenofarm.local.pool import WorkerPool
+from stenofarm.local.services import run_services
+from stenofarm.local.stopping import StopRequested, stop_on_signal
+from stenofarm.models.fleet import CPU_DEFAULT_MODEL
+from stenofarm.outages import outage
+from stenofarm.settings import Settings, variable
+
+logger = logging.getLogger(__name__)
+
+# What a client or a worker needs in order to join.
+SHARED_SETTINGS = (
+    "url",
+    "api_key",
+    "webhook_secret",
+    "database_url",
+    "broker_url",
+    "s3_url",
+    "s3_bucket",
+    "s3_region",
+    "s3_access_key",
+    "s3_secret_key",
+)
+
+
+def run_farm(
+    settings: Settings,
+    data: Path,
+    port: int,
+    workers: int,
+    on_status: Callable[[str], None],
+    on_ready: Callable[[str, Path], None],
+) -> None:
+    model = canonical_model(settings.model or CPU_DEFAULT_MODEL)
+    with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
+        home = stack.enter_context(occupy(data))
+        # We hold the port, so that requests queue instead of failing while the API restarts.
+        listener = stack.enter_context(_listen(port))
+        services = stack.enter_context(run_services(home, settings))
+        settings = settings.model_copy(
+            update={
+                **services.settings,
+                "url": f"http://{LOOPBACK}:{listener.getsockname()[1]}",
+                "api_key": settings.api_key or home.identity.api_key,
+                "webhook_secret": settings.webhook_secret or home.identity.webhook_secret,
+                "model": model,
+            }
+        )
+        farm = stack.enter_context(_set_up(settings))
+        shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
+        env = {**os.environ, **shared}
+        pool = WorkerPool(farm, home, env)
+        parts: list[Child] = []
+        stack.callback(lambda: stop_all([*parts, *pool.children]))
+
+        pool.start(model, workers)
+        parts.extend(_start_parts(home, env, listener))
+        parts[0].wait_until(lambda: _answers(f"{settings.url}/readyz"))
+        while status := pool.still_starting():
+            on_status(status)
+            time.sleep(POLL_SECONDS)
+        home.write_env(shared)
+        on_ready(settings.require("url"), home.env_file)
+        _supervise([*services.children, *parts], pool)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port), backlog=1024)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        message = f"Cannot listen on port {port}: {cause}. Give another --port, or 0 for any."
+        raise PermanentError("port_unavailable", message) from error
+
+
+@contextmanager
+def _set_up(settings: Settings) -> Iterator[Farm]:
+    farm = Farm(settings)
+    try:
+        farm.set_up()
+        yield farm
+    finally:
+        farm.close()
+
+
+def _start_parts(home: Home, env: dict[str, str], listener: socket.socket) -> Iterator[Child]:
+    api = stenofarm_command("api", "--fd", str(listener.fileno()))
+    options = {"pass_fds": [listener.fileno()]}
+    yield Child("api", api, home.log("api"), env, popen_options=options).start()
+    for name, command in coordination.COMMANDS.items():
+        yield Child(name, command, home.log(name), env).start()
+
+
+def _answers(url: str) -> bool:
+    try:
+        return httpx2.get(url, timeout=1, trust_env=False).is_success
+    except httpx2.HTTPError:
+        return False
+
+
+def _supervise(children: Sequence[Child], pool: WorkerPool) -> None:
+    while True:
+        for child in children:
+            child.keep_running()
+        try:
+            pool.tend()
+        except Exception as error:
+            if not outage(error):
+                logger.exception("Could not tend the workers")
+        time.sleep(coordination.TEND_SECONDS)
