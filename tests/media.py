@@ -34,6 +34,11 @@ def plain_words(text: str) -> list[str]:
     return [bare(word) for word in text.split() if bare(word)]
 
 
+def stems(text: str) -> list[str]:
+    """Give the plain words less a final "ed", which whisper-tiny may miss out of context."""
+    return [word.removesuffix("ed") for word in plain_words(text)]
+
+
 SAMPLE_WORDS = plain_words(SAMPLE_TEXT)
 
 

@@ -15,6 +15,7 @@ from stenofarm.speech.family import Attempt, Family
 from stenofarm.speech.loops import find_loop
 from stenofarm.speech.loudness import quietest_point
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.skips import rejoin_openers
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord, mean_logprob
 from stenofarm.transcript.spans import complement, union
@@ -101,8 +102,10 @@ class GuardedRecogniser:
 
         if words and (is_doubtful or part.is_hole) and mean_logprob(words) < _DOUBTFUL_LOGPROB:
             words = []
-        _insert(draft, words)
         holes = self._holes(part, words)
+        if (rejoined := rejoin_openers(words, holes)) != words:
+            words, holes = rejoined, self._holes(part, rejoined)
+        _insert(draft, words)
         if not retries or (part.is_hole and not words):
             draft.unreliable += holes
             return []
@@ -126,8 +129,8 @@ class GuardedRecogniser:
 
 
 def _halves(part: _Part) -> list[Span]:
-    third = part.span.length // 3
-    middle = part.span.start + third + quietest_point(part.samples[third : 2 * third])
+    quarter = part.span.length // 4
+    middle = part.span.start + quarter + quietest_point(part.samples[quarter:-quarter])
     return [Span(part.span.start, middle), Span(middle, part.span.end)]
 
 

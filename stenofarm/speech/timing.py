@@ -9,6 +9,7 @@ from stenofarm.speech.backend import Floats
 from stenofarm.speech.loudness import silences
 from stenofarm.speech.warping import warp
 from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.spans import complement
 
 _FRAME = to_samples(0.02)
 # Punctuation takes a little time from its neighbours even where nobody pauses.
@@ -24,6 +25,8 @@ _MIN_WORD = to_samples(0.02)
 # skipped. A word keeps no more than it could have taken to say.
 _MAX_WORD_FRAMES = 50
 _MAX_FRAMES_PER_TOKEN = 20
+# No consonant is silent for this long, so a word lies wholly on one side of such a pause.
+_MIN_PAUSE = to_samples(0.3)
 
 
 def time_words(
@@ -38,7 +41,12 @@ def time_words(
     norms = np.sqrt(np.einsum("hrf,hrf->hf", attention, attention))
     similarity = np.einsum("hrf,hf->rf", attention, 1 / (norms + _FAINT_ATTENTION))
     edges = warp(similarity).tolist()
-    frames = [_attended(attention, rows, edges[rows.start], edges[rows.stop]) for rows in words]
+    quiet = silences(samples)
+    pauses = [Span(s.start // _FRAME, s.end // _FRAME) for s in quiet if s.length >= _MIN_PAUSE]
+    frames = [
+        _attended(attention[:, r.start : r.stop], Span(edges[r.start], edges[r.stop]), pauses)
+        for r in words
+    ]
     # Junction `i` is the time between word `i - 1` and word `i`, and the ends of the chunk count.
     junctions = np.array([0, *(edge for span in frames for edge in span), 0]).reshape(-1, 2)
     junctions = junctions * _FRAME + offset
@@ -47,17 +55,20 @@ def time_words(
     for junction in junctions[1:-1]:
         if junction[1] - junction[0] < _CLOSED_GAP:
             junction[:] = junction.sum() // 2
-    _snap(junctions, silences(samples))
+    _snap(junctions, quiet)
     return [Span(start, end) for start, end in junctions.ravel()[1:-1].reshape(-1, 2).tolist()]
 
 
-def _attended(attention: Floats, rows: range, first: int, last: int) -> tuple[int, int]:
-    longest = _MAX_WORD_FRAMES + _MAX_FRAMES_PER_TOKEN * len(rows)
-    if last - first <= longest:
-        return first, last
-    weight = attention[:, rows.start : rows.stop, first:last].sum(axis=(0, 1))
+def _attended(attention: Floats, given: Span, pauses: list[Span]) -> tuple[int, int]:
+    """Take one word's rows and the frames that warping gave it, and give those that it fills."""
+    if inside := [p for p in pauses if given.start < p.start and p.end < given.end]:
+        given = max(complement(inside, given), key=lambda side: side.length)
+    longest = _MAX_WORD_FRAMES + _MAX_FRAMES_PER_TOKEN * attention.shape[1]
+    if given.length <= longest:
+        return given.start, given.end
     width = longest // 2
-    first += int(np.convolve(weight, np.ones(width), "valid").argmax())
+    weight = attention[..., given.start : given.end].sum(axis=(0, 1))
+    first = given.start + int(np.convolve(weight, np.ones(width), "valid").argmax())
     return first, first + width
 
 

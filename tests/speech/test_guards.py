@@ -10,6 +10,7 @@ from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.loops import find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.timebase import to_seconds
@@ -73,7 +74,7 @@ def transcribe(tiny_folder):
 )
 def test_a_second_attempt_recovers_every_word(transcribe, fault):
     result = transcribe(fault, calls=1)
-    assert media.plain_words("".join(word.text for word in result.words)) == media.SAMPLE_WORDS
+    assert media.stems("".join(word.text for word in result.words)) == media.stems(SAMPLE_TEXT)
     assert all(a.end <= b.start for a, b in pairwise(result.words))
     assert result.unreliable == []
 

@@ -59,3 +59,12 @@ def test_any_attention_gives_ordered_times_inside_the_chunk(seed):
     edges = [0, *(edge for span in spans for edge in (span.start, span.end)), len(samples)]
     assert len(spans) == count
     assert edges == sorted(edges)
+
+
+def test_no_word_spans_a_pause():
+    sound = media.noise(0.5, level=5000)
+    samples = to_floats(media.join(sound, sound, media.silence(0.4), sound))
+    attention = attention_on(2, (0, 0.02), (0.02, 0.6), (1.4, 1.8), (1.88, 1.9))[..., :95]
+    attention[0, 2, 30:70] = 0.01
+    spans = time_words(attention, [range(1, 2), range(2, 3)], samples, offset=0)
+    assert to_seconds(spans[1].start) == pytest.approx(1.4, abs=0.02)

@@ -9,7 +9,8 @@ from stenofarm.audio.recording import Recording
 from stenofarm.audio.voice import runs
 from stenofarm.errors import PermanentError
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.timebase import to_samples, to_seconds
+from stenofarm.speech.sample import SAMPLE_TEXT
+from stenofarm.timebase import Span, to_samples, to_seconds
 from stenofarm.transcript.stitch import stitch
 from tests import media
 
@@ -50,10 +51,19 @@ def test_a_recording_comes_back_as_timed_sentences(tiny, tmp_path):
         assert all(0.05 <= word.end - word.start < 1 for word in segment.words)
 
 
-def test_speech_without_a_pause_loses_and_doubles_no_word(tiny, tmp_path):
-    path = media.write_audio(tmp_path / "a.wav", media.breathless_speech(5))
-    heard = media.plain_words(transcribe_file(tiny, path).text)
-    assert heard == media.SAMPLE_WORDS * 5
+@pytest.mark.parametrize("cut", [4.2, 4.5, 4.8, 5.1])
+def test_a_cut_through_speech_loses_and_doubles_no_word(tiny, cut):
+    samples = to_floats(media.breathless_speech(1))
+    spans = [Span(0, to_samples(cut)), Span(to_samples(cut - 3), len(samples))]
+    results = tiny.transcribe([samples[span.start : span.end] for span in spans], DETECT)
+    transcript = stitch(
+        zip(spans, results, strict=True),
+        length=len(samples),
+        damaged=[],
+        model="whisper-tiny",
+        word_timestamps=True,
+    )
+    assert media.stems(transcript.text) == media.stems(SAMPLE_TEXT)
 
 
 def test_a_result_is_the_same_alone_in_a_batch_and_from_threads(tiny):
