@@ -1,0 +1,159 @@
+"""Real farms for tests, and a web server that plays the rest of the world."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx2
+import psutil
+
+from stenofarm.client import Client
+from stenofarm.farm import Farm
+from stenofarm.local.children import dying_with_parent, stenofarm_command
+from stenofarm.settings import PREFIX, Settings, variable
+
+PATIENCE_SECONDS = 180
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def environment(base=None, **settings):
+    return {**os.environ, **(base or {}), **{variable(k): str(v) for k, v in settings.items()}}
+
+
+def run(*arguments, env=None, **options):
+    command = stenofarm_command(*map(str, arguments))
+    return subprocess.run(command, env=env, capture_output=True, text=True, **options)
+
+
+@contextmanager
+def process(command, env, **options):
+    child = subprocess.Popen(
+        command, env=env, preexec_fn=dying_with_parent(signal.SIGINT), **options
+    )
+    try:
+        yield child
+    finally:
+        child.send_signal(signal.SIGCONT)
+        child.send_signal(signal.SIGINT)
+        child.wait(PATIENCE_SECONDS)
+
+
+def is_gone(child: psutil.Process):
+    try:
+        return not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class RunningFarm:
+    def __init__(self, up: subprocess.Popen, data: Path, base_env):
+        self.up, self.data = up, data
+        self.variables = dict(
+            line.split("=", 1) for line in (data / "env").read_text().splitlines()
+        )
+        self.env = {**base_env, **self.variables}
+        self.settings = Settings(
+            **{name.removeprefix(PREFIX).lower(): value for name, value in self.variables.items()}
+        )
+        self.inside = Farm(self.settings)
+        self.client = Client(self.settings.url, self.settings.api_key)
+        self.http = self.http_as(self.settings.api_key)
+
+    def http_as(self, key):
+        return httpx2.Client(
+            base_url=self.settings.url,
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=PATIENCE_SECONDS,
+            trust_env=False,
+        )
+
+    def upload(self, content: bytes, name="talk.wav", headers=None, **fields):
+        files = {"file": (name, content)}
+        return self.http.post("/v1/jobs", data=fields, files=files, headers=headers)
+
+    def objects(self, prefix="jobs/"):
+        storage = self.inside.storage
+        listing = storage.client.list_objects_v2(Bucket=storage.bucket, Prefix=prefix)
+        return [item["Key"] for item in listing.get("Contents", [])]
+
+    def descendants(self):
+        return psutil.Process(self.up.pid).children(recursive=True)
+
+    def child(self, *words):
+        """The supervised process whose command has these words."""
+        children = psutil.Process(self.up.pid).children()
+        return next(c for c in children if all(word in " ".join(c.cmdline()) for word in words))
+
+    def close(self):
+        self.http.close()
+        self.client.close()
+        self.inside.close()
+
+
+@contextmanager
+def running_farm(data: Path, *options, **settings):
+    env = environment(**settings)
+    command = stenofarm_command("up", "--data", str(data), "--port", "0", *options)
+    # A farm that was killed leaves its file behind.
+    (data / "env").unlink(missing_ok=True)
+    with process(command, env) as up:
+        wait_for(lambda: (data / "env").exists() or up.poll() is not None)
+        assert up.poll() is None, "the farm did not start"
+        farm = RunningFarm(up, data, env)
+        try:
+            yield farm
+        finally:
+            farm.close()
+
+
+class World:
+    """Serves `pages`, follows `redirects`, and records posts after refusing `refusals` of them."""
+
+    def __init__(self):
+        self.pages, self.redirects, self.gets, self.posts, self.refusals = {}, {}, [], [], 0
+        world = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                world.gets.append(self.path)
+                if self.path in world.redirects:
+                    self.answer(302, Location=world.redirects[self.path])
+                elif self.path in world.pages:
+                    self.answer(200, world.pages[self.path])
+                else:
+                    self.answer(404)
+
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                world.posts.append((dict(self.headers), body))
+                self.answer(500 if len(world.posts) <= world.refusals else 204)
+
+            def answer(self, status, body=b"", **headers):
+                self.send_response(status)
+                for name, value in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_):
+                pass
+
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()
