@@ -27,6 +27,8 @@ _MAX_WORD_FRAMES = 50
 _MAX_FRAMES_PER_TOKEN = 20
 # No consonant is silent for this long, so a word lies wholly on one side of such a pause.
 _MIN_PAUSE = to_samples(0.3)
+# A side shorter than this is the edge of a neighbour, however much attention it draws.
+_MIN_SIDE_FRAMES = 5
 
 
 def time_words(
@@ -61,14 +63,18 @@ def time_words(
 
 def _attended(attention: Floats, given: Span, pauses: list[Span]) -> tuple[int, int]:
     """Take one word's rows and the frames that warping gave it, and give those that it fills."""
+    weight = attention.sum(axis=(0, 1))
     if inside := [p for p in pauses if given.start < p.start and p.end < given.end]:
-        given = max(complement(inside, given), key=lambda side: side.length)
+        given = max(
+            complement(inside, given),
+            key=lambda side: (side.length >= _MIN_SIDE_FRAMES, weight[side.start : side.end].sum()),
+        )
     longest = _MAX_WORD_FRAMES + _MAX_FRAMES_PER_TOKEN * attention.shape[1]
     if given.length <= longest:
         return given.start, given.end
     width = longest // 2
-    weight = attention[..., given.start : given.end].sum(axis=(0, 1))
-    first = given.start + int(np.convolve(weight, np.ones(width), "valid").argmax())
+    sums = np.convolve(weight[given.start : given.end], np.ones(width), "valid")
+    first = given.start + int(sums.argmax())
     return first, first + width
 
 
