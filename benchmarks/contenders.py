@@ -1,0 +1,88 @@
+"""The programs that are compared. Each runs in processes of its own, and stays loaded."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from benchmarks.corpus import TimedWord
+from stenofarm.catalog import MODELS
+from stenofarm.client import Client
+from stenofarm.local.throwaway import throwaway_farm
+
+PEER_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Heard:
+    text: str
+    language: str | None
+    words: list[TimedWord]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    transcribe: Callable[[Path], Heard]
+    # The process that holds the model.
+    pid: int
+
+    def peak_megabytes(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+@contextmanager
+def farm(model: str, language: str | None) -> Iterator[Contender]:
+    with throwaway_farm(model) as (url, key), Client(url, key) as client:
+
+        def transcribe(path: Path) -> Heard:
+            result = client.result(client.submit(path, language=language).id)
+            words = [(w.word, w.start, w.end) for part in result.segments for w in part.words]
+            return Heard(result.text, result.language, words)
+
+        (worker,) = client.fleet().workers
+        yield Contender("stenofarm", transcribe, int(worker.id.rpartition(":")[2]))
+
+
+@contextmanager
+def faster_whisper(model: str, language: str | None, scratch: Path) -> Iterator[Contender]:
+    converted, fresh = scratch / "ctranslate2", multiprocessing.get_context("spawn")
+    # The conversion loads torch, which must not count towards the peer's memory.
+    with ProcessPoolExecutor(1, fresh) as process:
+        process.submit(_convert, MODELS.get(model, model), converted).result()
+    with ProcessPoolExecutor(1, fresh) as process:
+        yield Contender(
+            "faster-whisper",
+            lambda path: process.submit(_run_peer, converted, path, language).result(),
+            process.submit(os.getpid).result(),
+        )
+
+
+def _convert(checkpoint: str, folder: Path) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    files = ["tokenizer.json", "preprocessor_config.json"]
+    TransformersConverter(checkpoint, copy_files=files).convert(str(folder), quantization="int8")
+
+
+@cache
+def _peer(folder: Path) -> Any:
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    cores = len(os.sched_getaffinity(0))
+    model = WhisperModel(str(folder), "cpu", compute_type="int8", cpu_threads=cores)
+    return BatchedInferencePipeline(model)
+
+
+def _run_peer(folder: Path, path: Path, language: str | None) -> Heard:
+    segments, info = _peer(folder).transcribe(
+        str(path), language=language, batch_size=PEER_BATCH, beam_size=1, word_timestamps=True
+    )
+    words = [(w.word, w.start, w.end) for segment in segments for w in segment.words]
+    return Heard("".join(word for word, *_ in words), info.language, words)

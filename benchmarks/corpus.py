@@ -1,0 +1,59 @@
+"""The recording to measure on, with what is known to be said in it."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import av
+import numpy as np
+from faster_whisper.audio import decode_audio
+from numpy.typing import NDArray
+
+from stenofarm.timebase import SAMPLE_RATE
+
+TimedWord = tuple[str, float, float]
+
+MP3_BITS_PER_SECOND = 64_000
+
+
+@dataclass
+class Corpus:
+    path: Path
+    seconds: float
+    text: str | None = None
+    words: list[TimedWord] = field(default_factory=list)
+
+
+def load(source: Path, scratch: Path) -> Corpus:
+    """A recording, with its text in a .txt file beside it if there is one, or a manifest.
+
+    Each line of a .jsonl manifest has `audio` (a path relative to it), `text` and perhaps `words`
+    ([word, start, end], ...). Its clips are joined into one MP3.
+    """
+    if source.suffix != ".jsonl":
+        reference = source.with_suffix(".txt")
+        text = reference.read_text("utf-8-sig") if reference.exists() else None
+        return Corpus(source, len(decode_audio(str(source))) / SAMPLE_RATE, text)
+    entries = [json.loads(line) for line in source.read_bytes().splitlines() if line.strip()]
+    corpus = Corpus(scratch / "joined.mp3", 0.0, " ".join(entry["text"] for entry in entries))
+    clips = [decode_audio(str(source.parent / entry["audio"])) for entry in entries]
+    for entry, clip in zip(entries, clips, strict=True):
+        offset = corpus.seconds
+        corpus.words += [(w, start + offset, end + offset) for w, start, end, *_ in _words(entry)]
+        corpus.seconds += len(clip) / SAMPLE_RATE
+    _write_mp3(corpus.path, np.concatenate(clips))
+    return corpus
+
+
+def _words(entry: dict[str, object]) -> list[TimedWord]:
+    words = entry.get("words")
+    return words if isinstance(words, list) else []
+
+
+def _write_mp3(path: Path, samples: NDArray[np.float32]) -> None:
+    with av.open(str(path), "w") as container:
+        track = container.add_stream("libmp3lame", SAMPLE_RATE, layout="mono")
+        track.bit_rate = MP3_BITS_PER_SECOND
+        frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
+        frame.sample_rate = SAMPLE_RATE
+        container.mux([*track.encode(frame), *track.encode(None)])
