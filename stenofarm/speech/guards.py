@@ -30,6 +30,8 @@ _HOLE_MARGIN = to_samples(0.3)
 # OpenAI's thresholds for calling a window silent, and a decoding a failure.
 _DOUBTFUL_NO_SPEECH_PROB = 0.6
 _DOUBTFUL_LOGPROB = -1.0
+# Some checkpoints never call a window silent, and write "Thank you for watching" instead.
+_MAX_STOCK_PHRASE_WORDS = 8
 
 
 @dataclass
@@ -85,7 +87,8 @@ class GuardedRecogniser:
         loop = find_loop(words)
         has_derailed = loop is not None or attempt.finish_reason == "length"
         is_doubtful = result.no_speech_prob > _DOUBTFUL_NO_SPEECH_PROB
-        if (has_derailed or is_doubtful) and not self._speech_in(draft, part.span):
+        is_sparse = len(words) <= _MAX_STOCK_PHRASE_WORDS
+        if (has_derailed or is_doubtful or is_sparse) and not self._speech_in(draft, part.span):
             return []
 
         retries = part.attempts_left - 1

@@ -7,13 +7,14 @@ import pytest
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.backends.rust import RustBackend
+from stenofarm.speech.family import Attempt
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.loops import find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.timebase import to_seconds
-from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from tests import media
 
 FULL_STOP = 13
@@ -86,6 +87,20 @@ def test_what_keeps_failing_is_unreliable(transcribe, fault):
     result = transcribe(fault, calls=100)
     assert len(result.words) <= 8
     assert to_seconds(sum(span.length for span in result.unreliable)) > 4
+
+
+def test_a_confident_phrase_over_silence_is_dropped():
+    class Confident:
+        def attempt(self, requests):
+            word = ChunkWord(text=" you", start=0, end=4000, logprob=-0.1)
+            result = ChunkResult(
+                words=[word], language="en", language_probabilities={"en": 1}, no_speech_prob=0
+            )
+            return [Attempt(result, "stop")] * len(requests)
+
+    chunk = to_floats(media.silence(5))
+    [result] = GuardedRecogniser(Confident()).transcribe([chunk], RecognitionOptions())
+    assert (result.words, result.unreliable) == ([], [])
 
 
 @pytest.mark.parametrize(
