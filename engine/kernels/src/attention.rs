@@ -1,8 +1,9 @@
 //! Unmasked attention of one head over a fixed set of keys and values, all in int8.
 //!
 //! Three things keep eight bits enough. Keys lose their mean, which no softmax can see. Values lose
-//! theirs, which is added back in `f32`. And probabilities have a scale for each panel of 64 keys,
-//! so that one dominant key does not round the rest of the row to zero.
+//! theirs, which is added back in `f32`. And probabilities have a scale for each span of 256 keys,
+//! so that one dominant key does not round the rest of the row to zero. A key that is rounded to
+//! zero within its span still counts, as if it held the mean value.
 
 use std::f32::consts::LOG2_E;
 
@@ -10,6 +11,9 @@ use crate::math::{coarse_exp2, exponentiate};
 use crate::quantize::{INT8_MAX, MIN_RANGE, Panels};
 use crate::simd::{LANES, Line, Vector, for_tile_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, QuantizedRows, TILE_ROWS};
+
+/// Panels of keys whose probabilities share a scale. More are faster, and fewer more exact.
+const SPAN_PANELS: usize = 4;
 
 /// One head's keys and values, packed for any number of queries.
 pub struct AttentionMemory {
@@ -135,11 +139,13 @@ vectorized! {
 
 /// The softmax of a tile of queries, before it is normalised.
 struct Softmax<V> {
-    /// `[panel][row]`: probabilities as bytes, relative to the greatest in their panel.
-    bytes: Vec<[Line; TILE_ROWS]>,
-    /// `[panel][row]`: the same unrounded, and summed down to one vector.
+    /// `[row][panel]`: the scores of the span in hand, without the query's scale.
+    scores: [[[V; 4]; SPAN_PANELS]; TILE_ROWS],
+    /// `[span][row][panel]`: probabilities as bytes, relative to the greatest in their span.
+    bytes: Vec<Line>,
+    /// `[span][row]`: the same unrounded, and summed down to one vector.
     sums: Vec<[V; TILE_ROWS]>,
-    /// `[row][panel]`: first the greatest score, then the weight of the panel's bytes.
+    /// `[row][span]`: first the greatest score, then the weight of the span's bytes.
     weights: [Vec<f32>; TILE_ROWS],
     /// Minus infinity for the padding in the last panel, and otherwise zero.
     padding: [[f32; LANES]; 4],
@@ -148,10 +154,12 @@ struct Softmax<V> {
 vectorized! {
     fn attend<V>(memory: &AttentionMemory, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
         let panels = memory.keys.count();
+        let spans = panels.div_ceil(SPAN_PANELS);
         let mut softmax = Softmax {
-            bytes: vec![[Line::ZERO; TILE_ROWS]; panels],
-            sums: vec![[V::splat(0.0); TILE_ROWS]; panels],
-            weights: std::array::from_fn(|_| vec![0.0; panels]),
+            scores: [[[V::splat(0.0); 4]; SPAN_PANELS]; TILE_ROWS],
+            bytes: vec![Line::ZERO; panels * out.len().min(TILE_ROWS)],
+            sums: vec![[V::splat(0.0); TILE_ROWS]; spans],
+            weights: std::array::from_fn(|_| vec![0.0; spans]),
             padding: [[f32::NEG_INFINITY; LANES]; 4],
         };
         softmax.padding.as_flattened_mut()[..memory.count - (panels - 1) * PANEL_COLUMNS].fill(0.0);
@@ -170,25 +178,41 @@ fn score_tile<V: Vector, const ROWS: usize>(
     first: usize,
     softmax: &mut Softmax<V>,
 ) {
-    let log2_largest_byte = V::splat(f32::from(V::UNSIGNED_MAX).log2());
+    // One short of the largest byte, so that the exponential's error cannot overflow it.
+    let log2_top = V::splat(f32::from(V::UNSIGNED_MAX - 1).log2());
     let panels = memory.keys.count();
-    for panel in 0..panels {
-        let (keys, key_scales) = memory.keys.get(panel);
-        let padding = if panel + 1 == panels { &softmax.padding } else { &[[0.0; LANES]; 4] };
-        let products = queries.times::<V, ROWS>(first, keys);
-        for r in 0..ROWS {
-            let mut x = products[r];
-            for c in 0..4 {
-                x[c] = x[c].mul_add(V::load(&key_scales[c]), V::load(&padding[c]));
+    for (span, bytes) in softmax.bytes[..ROWS * panels].chunks_mut(ROWS * SPAN_PANELS).enumerate() {
+        let length = bytes.len() / ROWS;
+        let mut peaks = [V::splat(f32::NEG_INFINITY); ROWS];
+        for p in 0..length {
+            let panel = span * SPAN_PANELS + p;
+            let (keys, key_scales) = memory.keys.get(panel);
+            let padding = if panel + 1 == panels { &softmax.padding } else { &[[0.0; LANES]; 4] };
+            let products = queries.times::<V, ROWS>(first, keys);
+            for r in 0..ROWS {
+                let mut x = products[r];
+                for c in 0..4 {
+                    x[c] = x[c].mul_add(V::load(&key_scales[c]), V::load(&padding[c]));
+                }
+                peaks[r] = peaks[r].max(x[0].max(x[1]).max(x[2].max(x[3])));
+                softmax.scores[r][p] = x;
             }
+        }
+        for peak in &mut peaks {
+            *peak = peak.peak();
+        }
+        for (r, bytes) in bytes.chunks_exact_mut(length).enumerate() {
             let scale = V::splat(queries.scales[first + r]);
-            let peak = x[0].max(x[1]).max(x[2].max(x[3])).peak();
-            for c in 0..4 {
-                x[c] = coarse_exp2((x[c] - peak).mul_add(scale, log2_largest_byte));
+            let mut sum = V::splat(0.0);
+            for (line, mut x) in bytes.iter_mut().zip(softmax.scores[r].iter().copied()) {
+                for c in 0..4 {
+                    x[c] = coarse_exp2((x[c] - peaks[r]).mul_add(scale, log2_top));
+                }
+                *line = V::interleave_bytes(x);
+                sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
             }
-            softmax.bytes[panel][r] = V::interleave_bytes(x);
-            softmax.sums[panel][r] = (x[0] + x[1]) + (x[2] + x[3]);
-            softmax.weights[r][panel] = (peak * scale).first();
+            softmax.sums[span][r] = sum;
+            softmax.weights[r][span] = (peaks[r] * scale).first();
         }
     }
 }
@@ -208,13 +232,16 @@ fn mix_values<V: Vector, const ROWS: usize>(
         }
         normalizers[r] = 1.0 / total.total().first();
     }
-    let blocks = memory.values.as_chunks::<PANEL_COLUMNS>().0;
-    for (group, blocks) in blocks.chunks(memory.keys.count()).enumerate() {
+    let panels = memory.keys.count();
+    for (group, values) in memory.values.chunks(panels * PANEL_COLUMNS).enumerate() {
         let mut totals = [[V::splat(0.0); 4]; ROWS];
-        for (panel, block) in blocks.iter().enumerate() {
-            let products = V::tile::<ROWS, false>(&softmax.bytes[panel][..ROWS], &[0; ROWS], block);
+        let bytes = softmax.bytes[..ROWS * panels].chunks(ROWS * SPAN_PANELS);
+        for (span, (bytes, values)) in
+            bytes.zip(values.chunks(SPAN_PANELS * PANEL_COLUMNS)).enumerate()
+        {
+            let products = V::tile::<ROWS, false>(bytes, &[0; ROWS], values);
             for r in 0..ROWS {
-                let weight = V::splat(softmax.weights[r][panel]);
+                let weight = V::splat(softmax.weights[r][span]);
                 for c in 0..4 {
                     totals[r][c] = products[r][c].mul_add(weight, totals[r][c]);
                 }

@@ -7,8 +7,8 @@ use crate::simd::{LANES, Vector};
 const MIN_EXPONENT: f32 = -64.0;
 /// 2^x on [-0.5, 0.5], to a relative error of 8e-8.
 const EXP2: [f32; 6] = [0.0013276488, 0.009675547, 0.055507135, 0.2402212, 0.69314694, 1.0000001];
-/// The same to 8e-5, for results that will be rounded to a byte.
-const COARSE_EXP2: [f32; 4] = [0.05517177, 0.24261157, 0.693261, 0.99992806];
+/// The same to 2e-3, for results that will be rounded to a byte.
+const COARSE_EXP2: [f32; 3] = [0.2384294, 0.7034501, 1.0004432];
 /// log2 of the normal distribution's upper tail, from zero to `NORMAL_TAIL_END`.
 const LOG2_NORMAL_TAIL: [f32; 6] =
     [-0.00047874392, 0.0071262857, -0.051943254, -0.45984986, -1.1508633, -1.0000246];

@@ -122,12 +122,12 @@ vectorized! {
         let depth = width.div_ceil(LINE);
         let mut quantized = QuantizedRows {
             width,
-            lines: Vec::with_capacity(rows.len() * depth),
+            lines: vec![Line::ZERO; rows.len() * depth],
             scales: Vec::with_capacity(rows.len()),
             sums: Vec::with_capacity(rows.len()),
         };
         let mut turned = vec![V::splat(0.0); 4 * depth];
-        for row in rows {
+        for (row, lines) in rows.iter().zip(quantized.lines.chunks_exact_mut(depth)) {
             assert_eq!(row.len(), width);
             let (range, gain) = if depth.is_multiple_of(2) {
                 rotate::<V, 8>(row, &mut turned)
@@ -136,12 +136,13 @@ vectorized! {
             };
             let factor = V::splat(INT8_MAX / range);
             let mut sum = V::splat(0.0);
-            for mut vectors in turned.as_chunks::<4>().0.iter().copied() {
-                for vector in &mut vectors {
-                    *vector = (*vector * factor).round();
+            for (line, group) in lines.iter_mut().zip(turned.as_chunks::<4>().0) {
+                let mut x = [factor; 4];
+                for i in 0..4 {
+                    x[i] = (group[i] * factor).round();
                 }
-                sum = sum + ((vectors[0] + vectors[1]) + (vectors[2] + vectors[3]));
-                quantized.lines.push(V::interleave_bytes(vectors));
+                sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
+                *line = V::interleave_bytes(x);
             }
             quantized.scales.push(range / (INT8_MAX * gain));
             quantized.sums.push(sum.total().first() as i32);
@@ -156,26 +157,23 @@ vectorized! {
 fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
     let mut range = V::splat(MIN_RANGE);
     let whole = row.as_chunks::<LANES>().0.as_chunks::<N>().0;
-    let mut last = [[0.0; LANES]; N];
-    let tail = &row[whole.len() * N * LANES..];
-    if !tail.is_empty() {
-        last.as_flattened_mut()[..tail.len()].copy_from_slice(tail);
-    }
+    let mut last;
     for (index, group) in turned.as_chunks_mut::<N>().0.iter_mut().enumerate() {
-        let values = whole.get(index).unwrap_or(&last);
+        let values = if let Some(values) = whole.get(index) {
+            values
+        } else {
+            let tail = &row[index * N * LANES..];
+            last = [[0.0; LANES]; N];
+            last.as_flattened_mut()[..tail.len()].copy_from_slice(tail);
+            &last
+        };
         let mut x = [V::splat(0.0); N];
         for i in 0..N {
             x[i] = V::load(&values[i]) * V::load(&SIGNS[i]);
             x[i] = mix_lanes::<V, 2>(mix_lanes::<V, 1>(x[i]));
             x[i] = mix_lanes::<V, 8>(mix_lanes::<V, 4>(x[i]));
         }
-        for distance in [1, 2, 4] {
-            for i in 0..N {
-                if i & distance != 0 {
-                    (x[i ^ distance], x[i]) = (x[i ^ distance] + x[i], x[i ^ distance] - x[i]);
-                }
-            }
-        }
+        let x = mix_vectors::<V, N, 4>(mix_vectors::<V, N, 2>(mix_vectors::<V, N, 1>(x)));
         let mut largest = x[0].abs();
         for i in 1..N {
             largest = largest.max(x[i].abs());
@@ -196,4 +194,15 @@ fn mix_lanes<V: Vector, const DISTANCE: usize>(x: V) -> V {
         }
     }
     x.mul_add(V::load(&signs), x.swap_lanes::<DISTANCE>())
+}
+
+/// The same for whole vectors.
+#[inline(always)]
+fn mix_vectors<V: Vector, const N: usize, const DISTANCE: usize>(mut x: [V; N]) -> [V; N] {
+    for i in 0..N {
+        if i & DISTANCE != 0 {
+            (x[i - DISTANCE], x[i]) = (x[i - DISTANCE] + x[i], x[i - DISTANCE] - x[i]);
+        }
+    }
+    x
 }

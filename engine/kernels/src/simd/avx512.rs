@@ -58,6 +58,11 @@ unsafe impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    fn abs(self) -> Self {
+        Self(unsafe { _mm512_abs_ps(self.0) })
+    }
+
+    #[inline(always)]
     fn round(self) -> Self {
         Self(unsafe { _mm512_roundscale_ps::<_MM_FROUND_NO_EXC>(self.0) })
     }

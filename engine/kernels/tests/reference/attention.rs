@@ -67,12 +67,12 @@ fn large_offsets_in_keys_and_values_cost_no_accuracy() {
 }
 
 #[test]
-fn one_dominant_key_does_not_hide_the_rest() {
-    // The first key has 600 times the weight of each other one, so over a quarter of the total.
-    let (mut keys, mut values) = (vec![vec![0.0; 64]; 1500], vec![vec![0.0; 64]; 1500]);
+fn one_dominant_key_does_not_hide_the_keys_of_other_spans() {
+    // Beside the first key, each of the last 600 is under half a step. Together they equal it.
+    let (mut keys, mut values) = (vec![vec![-1.0; 64]; 1500], vec![vec![0.0; 64]; 1500]);
     keys[0].fill(600_f32.ln() / 8.0);
-    values[512..1024].iter_mut().for_each(|row| row.fill(1.0));
-    values[1024..].iter_mut().for_each(|row| row.fill(0.5));
+    keys[900..].iter_mut().for_each(|row| row.fill(0.0));
+    values[900..].iter_mut().for_each(|row| row.fill(1.0));
     check_attention(&[vec![vec![1.0; 64]], keys, values]);
 }
 

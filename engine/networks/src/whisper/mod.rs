@@ -9,14 +9,14 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use rayon::prelude::*;
-use stenofarm_kernels::{Kernels, log_sum_exp};
+use stenofarm_kernels::Kernels;
 
 use self::config::Config;
 use self::decoder::{AudioMemory, Decoder};
 use self::encoder::{Encoder, STRIDE};
 use crate::checkpoint::Checkpoint;
 use crate::error::require;
-use crate::generate::{Decode, Feed, Generator, Job, MAX_BATCH, check_tokens};
+use crate::generate::{Decode, Feed, Generator, Job, MAX_BATCH, check_tokens, log_normalizer};
 use crate::layers::Scope;
 use crate::mel::{HOP, LogMel, SAMPLE_RATE};
 use crate::pool::Pool;
@@ -121,7 +121,11 @@ impl Whisper {
             self.check_prompt(&request.clip, &request.prompt)?;
             check_tokens("candidates", &request.candidates, self.config.vocab_size)?;
         }
-        self.pool.run(|| Ok(requests.chunks(MAX_BATCH).flat_map(|b| self.score_batch(b)).collect()))
+        let mut scores = Vec::with_capacity(requests.len());
+        for batch in requests.chunks(MAX_BATCH) {
+            scores.extend(self.pool.run(|| self.score_batch(batch))?);
+        }
+        Ok(scores)
     }
 
     /// Continues each prompt greedily, in one batch with whatever other threads are generating.
@@ -160,15 +164,19 @@ impl Whisper {
         self.mel.compute(audio, self.config.max_source_positions * STRIDE)
     }
 
-    fn score_batch(&self, requests: &[ScoreRequest]) -> Vec<Vec<f32>> {
+    fn score_batch(&self, requests: &[ScoreRequest]) -> Result<Vec<Vec<f32>>> {
         let mut states: Vec<_> =
             requests.iter().map(|r| self.decoder.begin(&r.clip.audio)).collect();
         let feeds = states.iter_mut().zip(requests);
         let mut feeds: Vec<_> = feeds.map(|(state, r)| Feed { state, tokens: &r.prompt }).collect();
         let logits = self.decoder.next_logits(&mut feeds);
         let pick = |(request, logits): (&ScoreRequest, &[f32])| {
-            let normalizer = log_sum_exp(self.kernels, logits);
-            request.candidates.iter().map(|&token| logits[token as usize] - normalizer).collect()
+            let normalizer = log_normalizer(self.kernels, logits)?;
+            Ok(request
+                .candidates
+                .iter()
+                .map(|&token| logits[token as usize] - normalizer)
+                .collect())
         };
         requests.iter().zip(logits.rows()).map(pick).collect()
     }

@@ -68,13 +68,22 @@ pub(crate) fn check_tokens(field: &str, tokens: &[Token], vocabulary: usize) -> 
     Ok(())
 }
 
+/// What to subtract from `logits` to get log-probabilities.
+pub(crate) fn log_normalizer(kernels: Kernels, logits: &[f32]) -> Result<f32> {
+    Some(log_sum_exp(kernels, logits)).filter(|sum| sum.is_finite()).ok_or_else(overflow)
+}
+
+fn overflow() -> Error {
+    Error::Internal("the logits are not finite; the model's weights may be damaged".to_owned())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FinishReason {
     Stop,
     Length,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Generation {
     /// Ends with the stop token, if there was one.
     pub tokens: Vec<Token>,
@@ -104,18 +113,15 @@ impl<State> Slot<State> {
         Feed { state: &mut self.job.state, tokens: unread }
     }
 
-    fn choose(&mut self, kernels: Kernels, logits: &mut [f32]) {
-        let normalizer = log_sum_exp(kernels, logits);
+    fn choose(&mut self, kernels: Kernels, logits: &mut [f32]) -> Result<()> {
+        let normalizer = log_normalizer(kernels, logits)?;
         for token in self.job.rules.suppressed(self.tokens.len()) {
             logits[token] = f32::NEG_INFINITY;
         }
-        match argmax(kernels, logits) {
-            Some(token) => {
-                self.tokens.push(token as Token);
-                self.logprobs.push(logits[token] - normalizer);
-            }
-            None => self.failure = Some(Error::Internal("the logits are not finite".to_owned())),
-        }
+        let token = argmax(kernels, logits).ok_or_else(overflow)?;
+        self.tokens.push(token as Token);
+        self.logprobs.push(logits[token] - normalizer);
+        Ok(())
     }
 
     fn stopped(&self) -> bool {
@@ -153,14 +159,20 @@ impl<D: Decode> Generator<D> {
 
     /// Blocks until all of `jobs` are done.
     pub fn run(&self, jobs: Vec<Job<D::State>>) -> Result<Vec<Generation>> {
+        self.submit(jobs).collect()
+    }
+
+    /// Queues `jobs` at once. The iterator waits for each answer in turn.
+    fn submit(&self, jobs: Vec<Job<D::State>>) -> impl Iterator<Item = Result<Generation>> {
         let slot = |job| {
             let (reply, answer) = channel();
             (Slot { job, tokens: Vec::new(), logprobs: Vec::new(), failure: None, reply }, answer)
         };
         let (slots, answers): (Vec<_>, Vec<_>) = jobs.into_iter().map(slot).unzip();
-        let lost = || Error::Internal("the decoder failed".to_owned());
-        self.arrivals.send(slots).map_err(|_| lost())?;
-        answers.iter().map(|answer| answer.recv().map_err(|_| lost())?).collect()
+        // Slots that cannot be delivered are dropped, which closes their replies.
+        let _ = self.arrivals.send(slots);
+        let lost = |_| Error::Internal("the decoder failed".to_owned());
+        answers.into_iter().map(move |answer| answer.recv().map_err(lost)?)
     }
 }
 
@@ -191,6 +203,11 @@ fn serve<D: Decode>(
 
 fn step<D: Decode>(decoder: &D, kernels: Kernels, batch: &mut [Slot<D::State>]) -> Result<()> {
     let mut logits = decoder.next_logits(&mut batch.iter_mut().map(Slot::feed).collect::<Vec<_>>());
-    batch.par_iter_mut().zip(logits.rows_mut()).for_each(|(slot, row)| slot.choose(kernels, row));
+    batch.par_iter_mut().zip(logits.rows_mut()).for_each(|(slot, row)| {
+        slot.failure = slot.choose(kernels, row).err();
+    });
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,91 @@
+//! The batch, on a decoder that counts upwards and takes a step only when the test lets it.
+
+use std::sync::Mutex;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use super::*;
+
+const VOCABULARY: usize = 100;
+/// A prompt that ends in this gets logits that are not numbers.
+const DAMAGED: Token = 90;
+/// A prompt that ends in this makes the decoder panic.
+const FATAL: Token = 91;
+
+/// Reports each step's batch size as it begins, then again as it ends.
+struct Counter(Mutex<SyncSender<usize>>);
+
+impl Decode for Counter {
+    type State = ();
+
+    fn next_logits(&self, feeds: &mut [Feed<()>]) -> Matrix {
+        for _ in 0..2 {
+            // Once the test stops listening, steps run freely.
+            let _ = self.0.lock().unwrap().send(feeds.len());
+        }
+        let mut logits = Matrix::zeros(feeds.len(), VOCABULARY);
+        for (feed, row) in feeds.iter().zip(logits.rows_mut()) {
+            match *feed.tokens.last().unwrap() {
+                DAMAGED => row.fill(f32::NAN),
+                FATAL => panic!("planted"),
+                last => row[last as usize + 1] = 1.0,
+            }
+        }
+        logits
+    }
+}
+
+fn start() -> (Generator<Counter>, Receiver<usize>) {
+    let (report, sizes) = sync_channel(0);
+    let (decoder, pool) = (Counter(Mutex::new(report)), Pool::new(None).unwrap());
+    (Generator::start(Arc::new(decoder), Kernels::fastest(), Arc::new(pool)).unwrap(), sizes)
+}
+
+fn job(first: Token, max_tokens: usize) -> Job<()> {
+    let rules = GenerationRules {
+        max_tokens,
+        stop_tokens: vec![],
+        suppress: vec![],
+        suppress_first: vec![],
+    };
+    Job { state: (), prompt: vec![first], rules }
+}
+
+fn tokens(answers: impl Iterator<Item = Result<Generation>>) -> Vec<Vec<Token>> {
+    answers.map(|answer| answer.unwrap().tokens).collect()
+}
+
+#[test]
+fn a_later_call_joins_the_running_batch() {
+    let (generator, sizes) = start();
+    let early = generator.submit(vec![job(0, 4)]);
+    assert_eq!(sizes.recv(), Ok(1));
+    let late = generator.submit(vec![job(10, 1), job(20, 2)]);
+    assert_eq!(sizes.iter().take(7).collect::<Vec<_>>(), [1, 3, 3, 2, 2, 1, 1]);
+    assert_eq!(tokens(early), [[1, 2, 3, 4]]);
+    assert_eq!(tokens(late), [vec![11], vec![21, 22]]);
+}
+
+#[test]
+fn a_waiting_sequence_takes_the_first_free_slot() {
+    let (generator, sizes) = start();
+    let budget = |index| if index == 0 { 1 } else { 2 };
+    let answers = generator.submit((0..=MAX_BATCH).map(|index| job(0, budget(index))).collect());
+    let steps: Vec<_> = sizes.iter().take(6).step_by(2).collect();
+    assert_eq!(steps, [MAX_BATCH, MAX_BATCH, 1]);
+    assert_eq!(tokens(answers)[MAX_BATCH], [1, 2]);
+}
+
+#[test]
+fn bad_logits_fail_only_their_own_sequence() {
+    let generator = start().0;
+    let mut answers = generator.submit(vec![job(DAMAGED, 2), job(0, 2)]);
+    assert!(answers.next().unwrap().unwrap_err().to_string().contains("not finite"));
+    assert_eq!(tokens(answers), [[1, 2]]);
+}
+
+#[test]
+fn the_batch_outlives_a_panic() {
+    let generator = start().0;
+    assert!(matches!(generator.run(vec![job(FATAL, 2)]), Err(Error::Internal(_))));
+    assert_eq!(tokens(generator.submit(vec![job(0, 2)])), [[1, 2]]);
+}
