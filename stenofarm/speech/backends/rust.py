@@ -35,7 +35,7 @@ class RustBackend:
         self.threads: int = self._model.threads
 
     def open(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
-        arrays = [np.require(chunk, np.float32, "CA") for chunk in chunks]
+        arrays = [np.require(chunk, np.float32, ["C", "A"]) for chunk in chunks]
         if any(array.ndim != 1 for array in arrays):
             raise ValueError("a chunk must be mono: an array of one dimension")
         return self._model.open(arrays)
