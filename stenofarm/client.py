@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -56,7 +57,7 @@ class Client:
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
         self.url = _setting(url, "STENOFARM_URL")
         self._http = httpx2.Client(
-            base_url=self.url,
+            base_url=_base_url(self.url),
             headers={b"Authorization": f"Bearer {_setting(api_key, 'STENOFARM_API_KEY')}".encode()},
             timeout=_TIMEOUT_SECONDS,
             # A proxy from the environment cannot reach our loopback.
@@ -191,12 +192,19 @@ def _setting(given: str | None, variable: str) -> str:
     if not value:
         message = f"{variable} is not set. `stenofarm up` prints how to load a farm's settings."
         raise StenofarmError("bad_setting", message)
-    if variable == "STENOFARM_URL" and not value.lower().startswith(("http://", "https://")):
-        raise StenofarmError("bad_setting", f"Begin {variable} with http:// or https://.")
     return value
 
 
+def _base_url(url: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        if httpx2.URL(url).scheme in ("http", "https"):
+            return httpx2.URL(url)
+    raise StenofarmError("bad_setting", "Write the farm's STENOFARM_URL as http://host:port.")
+
+
 def _path(job_id: str) -> str:
+    if not job_id.strip("."):
+        raise StenofarmError("not_found", "The job's id is empty.")
     return f"/v1/jobs/{quote(job_id, safe='')}"
 
 

@@ -3,6 +3,7 @@
 import base64
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -28,6 +29,17 @@ def _check_webhook_secret(secret: str) -> str:
     return secret
 
 
+def _url_of(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in schemes or not parts.hostname or parts.port == 0:
+            raise ValueError(f"write it as {schemes[0]}://host:port")
+        return url
+
+    return AfterValidator(check)
+
+
+WebUrl = Annotated[str, _url_of("https", "http")]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split)]
 
@@ -41,14 +53,14 @@ class Settings(BaseSettings):
     model: str | None = None
 
     database_url: str | None = None
-    broker_url: str | None = None
-    s3_url: str | None = None
+    broker_url: Annotated[str, _url_of("redis", "rediss")] | None = None
+    s3_url: WebUrl | None = None
     s3_bucket: str = "stenofarm"
     s3_region: str = "us-east-1"
     s3_access_key: str | None = None
     s3_secret_key: str | None = None
 
-    source_s3_url: str | None = None
+    source_s3_url: WebUrl | None = None
     source_s3_region: str | None = None
     source_s3_access_key: str | None = None
     source_s3_secret_key: str | None = None

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Request, Response
 from fastapi.responses import StreamingResponse
 
 from stenofarm.api.access import Tenant, TheFarm, own_job
@@ -19,9 +19,14 @@ router = APIRouter(prefix="/v1/jobs")
 _ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 
 
+@router.head("/{job_id}/audio", include_in_schema=False)
 @router.get("/{job_id}/audio", response_class=StreamingResponse)
 def get_audio(
-    farm: TheFarm, tenant: Tenant, job_id: str, range: Annotated[str, Header()] = ""
+    request: Request,
+    farm: TheFarm,
+    tenant: Tenant,
+    job_id: str,
+    range: Annotated[str, Header()] = "",
 ) -> Response:
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id)
@@ -35,7 +40,7 @@ def get_audio(
             return problem(416, "bad_range", detail, {"Content-Range": f"bytes */{size}"})
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
     headers["Content-Length"] = str(len(part) if part else size)
-    blocks = farm.storage.read(job.audio_key, part)
+    blocks = () if request.method == "HEAD" else farm.storage.read(job.audio_key, part)
     return StreamingResponse(blocks, 206 if part else 200, headers, _media_type(job))
 
 

@@ -20,7 +20,7 @@ class FormReader:
     ) -> None:
         self.fields: dict[str, str] = {}
         self.filename: str | None = None
-        self.has_file = False
+        self.has_file = self.sent_as_file = False
         self._on_file = on_file
         self._held_bytes = 0
         self._complete = False
@@ -75,7 +75,7 @@ class FormReader:
         if self._name in self.fields or (self._name == FILE_FIELD and self.has_file):
             raise PermanentError("invalid_option", f"{self._name}: give it once for each job.")
         if self._name == FILE_FIELD:
-            self.has_file = True
+            self.has_file, self.sent_as_file = True, filename is not None
             if filename:
                 text = filename.decode(errors="replace").replace("\0", "")
                 self.filename = text[-MAX_FILENAME_LENGTH:]

@@ -19,11 +19,13 @@ def list_workers(farm: TheFarm, _: Tenant) -> schemas.Fleet:
         )
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def alive() -> dict[str, str]:
     return {"status": "ok"}
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz")
 def ready(farm: TheFarm) -> dict[str, str]:
     """Intake needs the database and the store. It can do without the broker and the workers."""

@@ -20,6 +20,9 @@ from stenofarm.storage import Upload
 
 router = APIRouter()
 
+# It stands in for a model that has not been named yet, and may know any language.
+_ANY_MODEL = "any/model"
+_MAX_PATH_BYTES = 255
 _HOW_TO_SEND = (
     'Send a multipart form with the field `file` (curl -F file=@PATH), or JSON with "audio_url" '
     "and Content-Type: application/json."
@@ -91,7 +94,8 @@ async def _submit_form(admission: Admission, http: Request, boundary: bytes) -> 
 
     def begin_file(fields_so_far: dict[str, str]) -> Callable[[bytes], None]:
         # So that a mistake costs no upload. The model may still follow, and with it the languages.
-        admission.resolve(parse_request(fields_so_far).model_copy(update={"language": None}))
+        request = parse_request(fields_so_far)
+        admission.resolve(request.model_copy(update={"model": request.model or _ANY_MODEL}))
         return write
 
     form = FormReader(boundary, begin_file)
@@ -116,6 +120,9 @@ async def _submit_form(admission: Admission, http: Request, boundary: bytes) -> 
 def _require_one_recording(request: JobRequest, form: FormReader, upload: Upload) -> None:
     if request.audio_url:
         raise PermanentError("invalid_option", "Give a file or an audio_url, not both.")
+    if not form.sent_as_file and 0 < upload.size <= _MAX_PATH_BYTES:
+        message = "`file` holds a short text, not a file. With curl, write -F file=@PATH."
+        raise PermanentError("no_recording", message)
     if upload.size == 0:
         message = f"{form.filename or 'The file'} is empty (0 bytes). Check it, and send it again."
         raise PermanentError("empty_file", message)

@@ -1,6 +1,9 @@
 """A job's transcript."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel
 
 from stenofarm import objects
 from stenofarm.api.access import Tenant, TheFarm, own_job
@@ -17,25 +20,29 @@ from stenofarm.transcript.types import Notice, Transcript, TranscriptFormat
 router = APIRouter(prefix="/v1/jobs")
 
 
+class View(BaseModel, extra="forbid"):
+    format: TranscriptFormat = "json"
+    partial: bool = False
+
+
 @router.get("/{job_id}/transcript", response_model=Transcript)
 def get_transcript(
     farm: TheFarm,
     tenant: Tenant,
     job_id: str,
-    format: TranscriptFormat = "json",
-    partial: bool = False,
+    view: Annotated[View, Query()],
 ) -> Response:
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id)
     if job.transcript_key:
         transcript = Transcript.model_validate_json(farm.storage.get(job.transcript_key))
-    elif partial:
+    elif view.partial:
         transcript = _so_far(farm, job)
     else:
         raise _absence(job)
     return Response(
-        render(transcript, format),
-        media_type=MEDIA_TYPES[format],
+        render(transcript, view.format),
+        media_type=MEDIA_TYPES[view.format],
         headers={"X-Content-Type-Options": "nosniff"},
     )
 

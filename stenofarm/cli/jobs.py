@@ -1,13 +1,12 @@
 """`stenofarm jobs`."""
 
 from itertools import islice
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stenofarm.cli import output
-from stenofarm.cli.options import Format, Language, Model
+from stenofarm.cli.options import FormatOption, Language, Model
 from stenofarm.cli.progress import metering, printable
 from stenofarm.cli.sources import find_sources
 from stenofarm.client import Client
@@ -64,8 +63,10 @@ def show(job_id: str) -> None:
 @app.command()
 def transcript(
     job_id: str,
-    format: Format | None = None,
-    output_path: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False)] = None,
+    format: FormatOption = None,
+    output_path: Annotated[
+        str | None, typer.Option("--output", "-o", help="A file, instead of stdout.")
+    ] = None,
     partial: Annotated[bool, typer.Option(help="Take what is done so far.")] = False,
 ) -> None:
     """Wait for a job, and print its transcript."""
@@ -77,7 +78,8 @@ def transcript(
                 job_id,
                 on_progress=lambda job: meter.show("Transcribing", job.message or "", job.progress),
             )
-    output.write(result, format or output.format_of(output_path), output_path)
+    path = output.target(output_path)
+    output.write(result, format or output.format_of(path), path)
 
 
 @app.command()

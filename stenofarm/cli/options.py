@@ -33,9 +33,11 @@ Model = Annotated[
     str | None,
     typer.Option(
         callback=_folder_or_name,
-        help="A name such as whisper-small, or a checkpoint's hub name or folder.",
+        help="A name such as whisper-small, or a checkpoint's hub name or folder. "
+        "By default the farm's, which for a new farm is whisper-large-v3-turbo (1.6 GB).",
     ),
 ]
+FormatOption = Annotated[Format | None, typer.Option(help="By default, the suffix of -o, or txt.")]
 Language = Annotated[str | None, typer.Option(help="A code such as en. Detected, if left out.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port. 0 picks a free one.")]
 

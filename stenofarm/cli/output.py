@@ -14,6 +14,11 @@ def suffix(format: Format) -> str:
     return ".tsv" if format is Format.words else f".{format}"
 
 
+def target(option: str | None) -> Path | None:
+    """Where `-o` says to write. None is stdout."""
+    return None if option in (None, "-") else Path(option or "")
+
+
 def format_of(path: Path | None) -> Format:
     named = (format for format in Format if path and path.suffix.lower() == suffix(format))
     return next(named, Format.txt)

@@ -1,11 +1,12 @@
 """From the arguments of `transcribe` to recordings, and to the files that their results go in."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from stenofarm.client import is_url
 from stenofarm.errors import PermanentError
@@ -37,7 +38,8 @@ def find_sources(arguments: Sequence[str]) -> list[Source]:
 def _expand(argument: str) -> Iterator[Source]:
     path = Path(argument)
     if is_url(argument):
-        name = PurePosixPath(unquote(urlsplit(argument).path)).name.strip(".").replace("\0", "")
+        before_query = re.split("[?#]", argument)[0]
+        name = PurePosixPath(unquote(before_query)).name.strip(".").replace("\0", "")
         yield Source(argument, Path(name or "recording"))
     elif path.is_dir():
         files = sorted(file for file in path.rglob("*") if _is_recording(file, path))

@@ -12,10 +12,11 @@ import typer
 
 from stenofarm.catalog import canonical_language, canonical_model
 from stenofarm.cli import output
-from stenofarm.cli.options import Format, Language, Model
+from stenofarm.cli.options import Format, FormatOption, Language, Model
 from stenofarm.cli.progress import Meter, metering, printable, say
 from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
 from stenofarm.client import Client, Job, StenofarmError
+from stenofarm.errors import PermanentError
 from stenofarm.local.stopping import StopRequested, stop_on_signal
 
 # Enough to keep a farm busy, while the first results come early.
@@ -30,17 +31,15 @@ def transcribe(
     ],
     model: Model = None,
     language: Language = None,
-    format: Annotated[
-        Format | None, typer.Option(help="By default, the suffix of -o, or txt.")
-    ] = None,
+    format: FormatOption = None,
     output_path: Annotated[
-        Path | None,
+        str | None,
         typer.Option("--output", "-o", help="A file, or a folder for several recordings."),
     ] = None,
 ) -> None:
     """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run."""
     found = find_sources(sources)
-    format = format or output.format_of(output_path)
+    format = format or output.format_of(output.target(output_path))
     several = len(found) > 1 or Path(sources[0]).is_dir()
     paths = _plan(found, output_path, format, several)
     try:
@@ -53,11 +52,16 @@ def transcribe(
 
 
 def _plan(
-    sources: Sequence[Source], target: Path | None, format: Format, several: bool
+    sources: Sequence[Source], option: str | None, format: Format, several: bool
 ) -> Sequence[Path | None]:
-    if target is None or str(target) == "-":
+    target = output.target(option)
+    if target is None:
         return [None] * len(sources)
-    in_folder = several or target.is_dir()
+    is_folder = target.is_dir() or str(option).endswith("/")
+    if several and not is_folder and target.suffix.lower() in map(output.suffix, Format):
+        message = f"{target} can hold only one transcript. Give -o a folder, and --format."
+        raise PermanentError("bad_output", message)
+    in_folder = several or is_folder
     paths = destinations(sources, target, output.suffix(format)) if in_folder else [target]
     for source, path in zip(sources, paths, strict=True):
         check_destination(path, source)
@@ -92,13 +96,24 @@ class _Run:
 
     def transcribe(self, plan: Sequence[tuple[Source, Path | None]]) -> None:
         in_flight: deque[tuple[Source, Path | None, Job]] = deque()
-        for source, path in plan:
-            with self._surviving(source):
-                in_flight.append((source, path, self._submit(source)))
-            if len(in_flight) >= JOBS_IN_FLIGHT:
-                self._collect(*in_flight.popleft())
-        while in_flight:
-            self._collect(*in_flight.popleft())
+
+        def collect_until(left: int) -> None:
+            while len(in_flight) > left:
+                self._collect(*in_flight[0])
+                in_flight.popleft()
+
+        try:
+            for source, path in plan:
+                with self._surviving(source):
+                    in_flight.append((source, path, self._submit(source)))
+                collect_until(JOBS_IN_FLIGHT - 1)
+            collect_until(0)
+        except StopRequested:
+            self.meter.clear()
+            for source, _, job in in_flight if os.environ.get("STENOFARM_URL") else ():
+                name = printable(str(source.name))
+                say(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
+            raise
 
     def _submit(self, source: Source) -> Job:
         def show(sent: int, size: int) -> None:

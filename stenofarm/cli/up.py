@@ -13,7 +13,11 @@ from stenofarm.cli.progress import metering, say
 
 def up(
     data: Annotated[
-        Path | None, typer.Option(help="The folder for jobs, recordings, keys and logs.")
+        Path | None,
+        typer.Option(
+            help="The folder for jobs, recordings, keys and logs. By default "
+            "~/.local/share/stenofarm, or as root /var/lib/stenofarm."
+        ),
     ] = None,
     port: Port = DEFAULT_PORT,
     model: Model = None,

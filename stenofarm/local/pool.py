@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from stenofarm.errors import PermanentError
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 # Each holds a model in memory.
 MAX_ON_DEMAND = 2
 IDLE_SECONDS = 300
+MAX_LOAD_DEATHS = 3
 JOBS_FAILED_AT_ONCE = 100
 
 
@@ -29,6 +31,7 @@ class WorkerPool:
         self._standing: list[Child] = []
         self._on_demand: dict[str, Child] = {}
         self._last_busy: dict[str, float] = {}
+        self._load_deaths: Counter[str] = Counter()
 
     @property
     def children(self) -> list[Child]:
@@ -47,19 +50,44 @@ class WorkerPool:
             if not running:
                 raise _refusal(row) or child.failure()
             if row is None or row.state != "ready":
-                return (row and row.detail) or f"loading {self._default_model}"
+                detail = row.detail if row and row.state == "loading" else None
+                return detail or f"loading {self._default_model}"
         return None
 
     def tend(self) -> None:
         if not self._standing:
             return
         for model, child in list(self._on_demand.items()):
-            if not child.running and (refusal := _refusal(self._row(child))):
-                self._fail_jobs(model, refusal)
-                del self._on_demand[model]
-        for child in self.children:
+            if not child.running:
+                self._bury(model, child)
+        for child in self._standing:
+            if not child.running:
+                self._forget(child)
             child.keep_running()
         self._follow_demand()
+
+    def _bury(self, model: str, child: Child) -> None:
+        """Demand starts another worker, unless the model's jobs have to fail."""
+        row = self._row(child)
+        refusal = _refusal(row)
+        self._load_deaths[model] = (
+            0 if row and row.state == "ready" else self._load_deaths[model] + 1
+        )
+        if refusal is None and self._load_deaths[model] >= MAX_LOAD_DEATHS:
+            message = (
+                f"Workers died {MAX_LOAD_DEATHS} times while loading {model}. The machine may have "
+                "too little memory for it: choose a smaller model, or see the farm's logs."
+            )
+            refusal = PermanentError("model_unavailable", message)
+        if refusal:
+            self._fail_jobs(model, refusal)
+            del self._load_deaths[model]
+        self._forget(child)
+        del self._on_demand[model]
+
+    def _forget(self, child: Child) -> None:
+        with self._farm.database.transaction() as session:
+            fleet.leave(session, fleet.worker_id(child.process.pid))
 
     def _follow_demand(self) -> None:
         with self._farm.database.transaction() as session:

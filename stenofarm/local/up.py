@@ -53,6 +53,7 @@ def run_farm(
         home = stack.enter_context(occupy(data))
         # We hold the port, so that requests queue instead of failing while the API restarts.
         listener = stack.enter_context(_listen(port))
+        on_status("the database, the broker and the store")
         services = stack.enter_context(run_services(home, settings))
         settings = settings.model_copy(
             update={
@@ -70,6 +71,7 @@ def run_farm(
         parts: list[Child] = []
         stack.callback(lambda: stop_all([*parts, *pool.children]))
 
+        on_status("the API and the workers")
         pool.start(model, workers)
         parts.extend(_start_parts(home, env, listener))
         parts[0].wait_until(lambda: _answers(f"{settings.url}/readyz"))
@@ -78,6 +80,7 @@ def run_farm(
             time.sleep(POLL_SECONDS)
         home.write_env(shared)
         on_ready(settings.require("url"), home.env_file)
+        stack.callback(logger.info, "Stopping the farm")
         _supervise([*services.children, *parts], pool)
 
 

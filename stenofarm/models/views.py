@@ -34,6 +34,8 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
 
 
 def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
+    if job.status == "processing" and job.audio_key is None:
+        return "Downloading the recording."
     serving = [worker for worker in workers if worker.model == job.model]
     if job.status not in schemas.ACTIVE or any(worker.state == "ready" for worker in serving):
         return None

@@ -1,6 +1,8 @@
 """A worker that loads one model and transcribes with it."""
 
 import logging
+import signal
+import sys
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -63,8 +65,12 @@ def run_model_worker(farm: Farm, queue: Queue, load: Loader, slots: int | None) 
     membership = Membership(farm, queue)
     membership.become("loading", f"loading {queue.model}")
     keeper = LeaseKeeper(farm, membership.report)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         recogniser = load(membership.note_download)
+    except (SystemExit, KeyboardInterrupt):
+        membership.leave()
+        raise
     except PermanentError as error:
         membership.become("refused", error.message, error.code)
         raise

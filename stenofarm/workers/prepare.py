@@ -9,7 +9,7 @@ from typing import BinaryIO
 from stenofarm import objects
 from stenofarm.audio.recording import Chunk, Recording
 from stenofarm.farm import Farm
-from stenofarm.models import chunks, tasks
+from stenofarm.models import chunks, jobs, tasks
 from stenofarm.storage import Upload
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
@@ -21,6 +21,8 @@ CHUNKS_PER_TASK = 8
 def prepare(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
+        if job.audio_key is None:
+            jobs.start(session, job.id)
     # Some containers keep their index at the end, so decoding needs a file. This one has no
     # name, and so nothing is left behind by a crash.
     with tempfile.TemporaryFile() as scratch:

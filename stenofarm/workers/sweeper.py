@@ -53,14 +53,17 @@ class Sweeper:
     def _fail_unserved(self) -> None:
         wait, now = self._farm.settings.worker_wait_seconds, time.monotonic()
         with self._farm.database.transaction() as session:
-            served = {worker.model for worker in fleet.alive(session)}
+            workers = fleet.alive(session)
+            served = {worker.model for worker in workers if worker.state == "ready"}
+            # A download may take long, but workers that keep dying in it do not reset the clock.
+            loading = {worker.model for worker in workers} - served
             self._unserved_since = {
                 model: self._unserved_since.get(model, now)
                 for model in dispatch.waiting_models(session)
                 if model not in served
             }
             for model, since in self._unserved_since.items():
-                if now - since >= wait:
+                if now - since >= wait and model not in loading:
                     for job in dispatch.lock_waiting_jobs(session, model, wait, BATCH):
                         jobs.fail(session, job, _no_worker(model, wait))
 

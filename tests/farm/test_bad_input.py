@@ -80,6 +80,7 @@ _CUT_SHORT = b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nRIFF'
         ({"files": {"audio": ("a.wav", b"RIFF")}}, 422, "unknown_option"),
         ({"files": [("file", b"a"), ("file", b"b")]}, 422, "invalid_option"),
         ({"files": {"file": b"a"}, "params": {"language": "de"}}, 422, "unknown_option"),
+        ({"files": {"file": (None, "talk.mp3")}}, 422, "no_recording"),
         ({"json": {}}, 422, "no_recording"),
         ({"json": []}, 400, "malformed_request"),
         ({"content": b'{"model": "\\ud800"}', "headers": _JSON}, 422, "invalid_option"),
@@ -113,6 +114,7 @@ def test_a_key_is_needed(farm, key):
     [
         ("/v1/jobs/%00", 404),
         ("/v1/job", 404),
+        ("/v1/jobs/a/transcript?fromat=srt", 422),
         ("/v1/jobs?cursor=%00", 422),
         ("/v1/jobs/a?wait=nan", 422),
     ],

@@ -44,6 +44,7 @@ def test_mistakes_are_named_before_any_work(tmp_path):
         (["transcribe", "absent.wav"], "absent.wav does not exist"),
         (["transcribe", recording, "-o", recording], "the recording itself"),
         (["transcribe", recording, "--language=Elvish"], "Elvish"),
+        (["transcribe", recording, SAMPLE_PATH, "-o", "both.srt"], "only one transcript"),
         (["jobs", "list"], "STENOFARM_URL"),
         (["worker"], "STENOFARM_DATABASE_URL"),
     ):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from itertools import pairwise
 
 import psutil
@@ -118,6 +119,7 @@ def test_an_idempotency_key_gives_one_job(farm, sample):
 def test_the_recording_comes_back_in_ranges(farm, sample):
     url = f"/v1/jobs/{farm.upload(sample).json()['id']}/audio"
     assert farm.http.get(url).content == sample
+    assert farm.http.head(url).headers["content-length"] == str(len(sample))
     for header, part in (("0-9", slice(10)), ("100-", slice(100, None)), ("-5", slice(-5, None))):
         reply = farm.http.get(url, headers={"Range": f"bytes={header}"})
         assert (reply.status_code, reply.content) == (206, sample[part])
@@ -174,3 +176,14 @@ def test_another_model_gets_a_worker_on_demand(farm):
     fleet = farm.client.fleet()
     assert fleet.default_model == "whisper-tiny"
     assert {worker.model for worker in fleet.workers} == {"whisper-tiny", "whisper-base"}
+
+
+def test_a_model_whose_workers_die_while_loading_fails_its_job(farm):
+    job = farm.client.submit(SAMPLE_PATH, model="/out/of/memory")
+
+    def kill_its_worker():
+        with suppress(StopIteration, psutil.Error):
+            farm.child("--model=/out/of/memory").kill()
+        return farm.client.job(job.id).error
+
+    assert "too little memory" in wait_for(kill_its_worker).message
