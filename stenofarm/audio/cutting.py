@@ -25,8 +25,8 @@ _MARGIN = _whole_frames(0.5)
 # A shorter dip may be the closure of a consonant.
 _MIN_PAUSE = _whole_frames(0.1)
 # Longer pauses tend to end sentences, so up to this length they are worth a shorter chunk.
-_AMPLE_PAUSE = _whole_frames(0.6)
-_PAUSE_WORTH = 10
+_AMPLE_PAUSE = _whole_frames(1)
+_PAUSE_WORTH = 15
 _LOOKAHEAD = _MAX_CHUNK + _SKIPPED_PAUSE
 
 
