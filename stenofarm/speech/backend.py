@@ -4,6 +4,9 @@ A family speaks in token ids and knows nothing of kernels or devices. A back end
 audio, then scores, generates or aligns on them. Every call takes a batch, blocks until all of it is
 done, and may be made from several threads at once. Log-probabilities are the model's own: taken
 over the whole vocabulary, before any token is suppressed.
+
+For a model that reads audio among its tokens, as Qwen3 does, a prompt holds the checkpoint's audio
+token exactly once, and the back end puts the whole clip in its place.
 """
 
 from collections.abc import Sequence
@@ -59,6 +62,14 @@ class AlignRequest(Generic[Clip]):
     heads: Sequence[tuple[int, int]]
 
 
+@dataclass(frozen=True)
+class ClassifyRequest(Generic[Clip]):
+    """Asks a forced aligner for the time at each timestamp token among `tokens`."""
+
+    clip: Clip
+    tokens: Sequence[int]
+
+
 class Backend(Protocol[Clip]):
     def open(self, chunks: Sequence[Floats]) -> list[Clip]:
         """Take chunks of 16 kHz mono audio in [-1, 1], each of at most 30 s."""
@@ -69,9 +80,23 @@ class Backend(Protocol[Clip]):
     def generate(self, requests: Sequence[GenerateRequest[Clip]]) -> list[Generation]:
         """Decode until a stop token, the budget or the end of the model's context."""
 
+
+class AttendingBackend(Backend[Clip], Protocol[Clip]):
+    """A back end for a model with cross-attention."""
+
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
         """Give each request's cross-attention as [head, token, frame].
 
         Row `i` is the attention while `tokens[i]` is the input. Frames are 20 ms, and only the
         ceil(samples / 320) that hold audio take part in the softmax.
         """
+
+
+class Classifier(Protocol[Clip]):
+    """A back end for a forced aligner."""
+
+    def open(self, chunks: Sequence[Floats]) -> list[Clip]:
+        """Take chunks as `Backend.open` does."""
+
+    def classify(self, requests: Sequence[ClassifyRequest[Clip]]) -> list[Floats]:
+        """Give each request's logits as [timestamp token, class]."""

@@ -9,7 +9,7 @@ import numpy as np
 from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import (
     AlignRequest,
-    Backend,
+    AttendingBackend,
     Clip,
     Floats,
     GenerateRequest,
@@ -37,7 +37,7 @@ _SPELLED_OUT_TOKENS_PER_SECOND = 45
 
 
 class Whisper(Generic[Clip]):
-    def __init__(self, backend: Backend[Clip], settings: WhisperSettings) -> None:
+    def __init__(self, backend: AttendingBackend[Clip], settings: WhisperSettings) -> None:
         self._backend = backend
         self._settings = settings
 
