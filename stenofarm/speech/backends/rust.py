@@ -1,44 +1,43 @@
-"""The CPU back end: Whisper on the Rust engine."""
+"""The CPU back ends: Whisper, Qwen3-ASR and the Qwen3 forced aligner on the Rust engine.
+
+For all of them, `threads` defaults to the cores that the process may use, and models with the same
+number of threads share those threads. A call with a bad request raises ValueError and runs none of
+its requests. Load a model after any fork, not before.
+"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from stenofarm import _engine
 from stenofarm.errors import PermanentError
-from stenofarm.speech.backend import AlignRequest, Floats, GenerateRequest, Generation, ScoreRequest
+from stenofarm.speech.backend import (
+    AlignRequest,
+    ClassifyRequest,
+    Floats,
+    GenerateRequest,
+    Generation,
+    ScoreRequest,
+)
 
 _KERNELS_SETTING = "STENOFARM_KERNELS"
 
+_Model = TypeVar("_Model")
+
 
 class RustBackend:
-    """A `Backend` that runs the checkpoint in `folder`.
-
-    `threads` defaults to the cores that the process may use. A call with a bad request raises
-    ValueError and runs none of its requests. Load the model after any fork, not before.
-    """
+    """An `AttendingBackend` that runs the Whisper checkpoint in `folder`."""
 
     def __init__(self, folder: Path, *, threads: int | None = None) -> None:
-        if threads is not None and threads < 1:
-            raise ValueError(f"threads must be at least 1, not {threads}")
-        kernels = os.environ.get(_KERNELS_SETTING, "").strip().lower() or None
-        try:
-            self._model = _engine.Whisper(folder, kernels, threads)
-        except _engine.CheckpointError as error:
-            raise PermanentError("bad_checkpoint", f"Cannot load the model: {error}") from error
-        except _engine.KernelsError as error:
-            message = f"Change or unset {_KERNELS_SETTING}: {error}."
-            raise PermanentError("bad_kernels", message) from error
+        self._model = _load(_engine.Whisper, folder, threads)
         self.kernels: str = self._model.kernels
         self.threads: int = self._model.threads
 
     def open(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
-        arrays = [np.require(chunk, np.float32, ["C", "A"]) for chunk in chunks]
-        if any(array.ndim != 1 for array in arrays):
-            raise ValueError("a chunk must be mono: an array of one dimension")
-        return self._model.open(arrays)
+        return self._model.open([_samples(chunk) for chunk in chunks])
 
     def score(self, requests: Sequence[ScoreRequest[_engine.Clip]]) -> list[Floats]:
         return self._model.score(requests)
@@ -48,3 +47,70 @@ class RustBackend:
 
     def align(self, requests: Sequence[AlignRequest[_engine.Clip]]) -> list[Floats]:
         return self._model.align(requests)
+
+
+class RustQwen3Backend:
+    """A `Backend` that runs the Qwen3-ASR checkpoint in `folder`.
+
+    A clip remembers the prompt that it was read with, so a later prompt that starts the same way
+    costs only its new tokens.
+    """
+
+    def __init__(self, folder: Path, *, threads: int | None = None) -> None:
+        self._model = _load(_engine.Qwen3, folder, threads)
+        self.kernels: str = self._model.kernels
+        self.threads: int = self._model.threads
+
+    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Clip]:
+        return self._model.open([_samples(chunk) for chunk in chunks])
+
+    def score(self, requests: Sequence[ScoreRequest[_engine.Qwen3Clip]]) -> list[Floats]:
+        return self._model.score(requests)
+
+    def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Clip]]) -> list[Generation]:
+        return [Generation(*fields) for fields in self._model.generate(requests)]
+
+    def log_mel(self, audio: Floats) -> Floats:
+        """Give the encoder's input as [frame, band]."""
+        return self._model.log_mel(_samples(audio))
+
+    def audio_rows(self, clip: _engine.Qwen3Clip) -> Floats:
+        """Give what takes the audio token's place, as [audio token, width]."""
+        return clip.rows()
+
+
+class RustAlignerBackend:
+    """A `Classifier` that runs the Qwen3 forced aligner in `folder`."""
+
+    def __init__(self, folder: Path, *, threads: int | None = None) -> None:
+        self._model = _load(_engine.Qwen3Aligner, folder, threads)
+        self.kernels: str = self._model.kernels
+        self.threads: int = self._model.threads
+
+    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Clip]:
+        return self._model.open([_samples(chunk) for chunk in chunks])
+
+    def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Clip]]) -> list[Floats]:
+        return self._model.classify(requests)
+
+
+def _load(
+    model: Callable[[Path, str | None, int | None], _Model], folder: Path, threads: int | None
+) -> _Model:
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads must be at least 1, not {threads}")
+    kernels = os.environ.get(_KERNELS_SETTING, "").strip().lower() or None
+    try:
+        return model(folder, kernels, threads)
+    except _engine.CheckpointError as error:
+        raise PermanentError("bad_checkpoint", f"Cannot load the model: {error}") from error
+    except _engine.KernelsError as error:
+        message = f"Change or unset {_KERNELS_SETTING}: {error}."
+        raise PermanentError("bad_kernels", message) from error
+
+
+def _samples(chunk: Floats) -> Floats:
+    array: Floats = np.require(chunk, np.float32, ["C", "A"])
+    if array.ndim != 1:
+        raise ValueError("a chunk must be mono: an array of one dimension")
+    return array
