@@ -7,15 +7,22 @@ from difflib import get_close_matches
 from stenofarm.errors import PermanentError
 
 MODELS: dict[str, str] = {
-    f"whisper-{size}": f"openai/whisper-{size}"
-    for size in ("tiny", "base", "small", "medium", "large-v3", "large-v3-turbo")
+    **{
+        f"whisper-{size}": f"openai/whisper-{size}"
+        for size in ("tiny", "base", "small", "medium", "large-v3", "large-v3-turbo")
+    },
+    **{f"qwen3-asr-{size}b": f"Qwen/Qwen3-ASR-{size}B" for size in ("0.6", "1.7")},
 }
+QWEN3_ALIGNER = "Qwen/Qwen3-ForcedAligner-0.6B"
+TIMING_MODEL = "whisper-small"
 
-_SHORT_NAMES = {spelling: short for short, hub in MODELS.items() for spelling in (short, hub)}
+_SHORT_NAMES = {
+    spelling.lower(): short for short, hub in MODELS.items() for spelling in (short, hub)
+}
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _MODEL_CHOICES = (
     f"Choose one of {', '.join(MODELS)}, or give the hub name (owner/name) or the absolute "
-    "folder of a Whisper checkpoint."
+    "folder of a Whisper or Qwen3-ASR checkpoint."
 )
 
 _WHISPER_LANGUAGES = """
@@ -42,7 +49,20 @@ LANGUAGE_CODES = {
     **{"burmese": "my", "cmn": "zh", "farsi": "fa", "fil": "tl", "filipino": "tl"},
     **{"haitian": "ht", "iw": "he", "jv": "jw", "mandarin": "zh", "nb": "no"},
 }
-_CANTONESE_MODELS = ("whisper-large-v3", "whisper-large-v3-turbo")
+_CANTONESE_MODELS = (
+    "whisper-large-v3",
+    "whisper-large-v3-turbo",
+    "qwen3-asr-0.6b",
+    "qwen3-asr-1.7b",
+)
+
+_QWEN3_CODES = """
+    ar cs da de el en es fa fi fr hi hu id it ja ko mk ms nl pl pt ro ru sv th tl tr vi yue zh
+"""
+# By code, the name that Qwen3-ASR writes for each of its languages.
+QWEN3_LANGUAGES = {code: LANGUAGES[code].title() for code in _QWEN3_CODES.split()} | {
+    "tl": "Filipino"
+}
 
 
 def canonical_model(name: str) -> str:
@@ -55,8 +75,6 @@ def canonical_model(name: str) -> str:
         return os.path.normpath("/" + name.lstrip("/"))
     if name.lower() in _SHORT_NAMES:
         return _SHORT_NAMES[name.lower()]
-    if name.lower().removeprefix("qwen/").startswith("qwen3-asr"):
-        raise PermanentError("unknown_model", f"Qwen3-ASR is not in this release. {_MODEL_CHOICES}")
     if _HUB_NAME.fullmatch(name):
         return name
     raise PermanentError("unknown_model", f"There is no model {name!r}. {_MODEL_CHOICES}")
@@ -80,7 +98,12 @@ def canonical_language(model: str, language: str) -> str:
     if code == "yue" and model in MODELS and model not in _CANTONESE_MODELS:
         raise PermanentError(
             "unknown_language",
-            f"{model} does not know Cantonese ('yue'). Use the language 'zh', or the model "
-            f"{' or '.join(_CANTONESE_MODELS)}.",
+            f"{model} does not know Cantonese ('yue'). Use the language 'zh', or one of "
+            f"{', '.join(_CANTONESE_MODELS)}.",
+        )
+    if model.startswith("qwen3-asr") and model in MODELS and code not in QWEN3_LANGUAGES:
+        raise PermanentError(
+            "unknown_language",
+            f"{model} does not know {LANGUAGES[code].title()}. Use a Whisper model for it.",
         )
     return code

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -70,6 +70,8 @@ class Client:
         *,
         model: str | None = None,
         language: str | None = None,
+        prompt: str | None = None,
+        hotwords: Sequence[str] | None = None,
         word_timestamps: bool | None = None,
         webhook_url: str | None = None,
         metadata: Mapping[str, Any] | None = None,
@@ -80,6 +82,8 @@ class Client:
         options = {
             "model": model,
             "language": language,
+            "prompt": prompt,
+            "hotwords": hotwords if isinstance(hotwords, str | None) else json.dumps([*hotwords]),
             "word_timestamps": word_timestamps,
             "webhook_url": webhook_url,
             "metadata": None if metadata is None else json.dumps(dict(metadata)),

@@ -14,6 +14,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from stenofarm.catalog import TIMING_MODEL
 from stenofarm.errors import PermanentError
 
 PREFIX = "STENOFARM_"
@@ -51,6 +52,9 @@ class Settings(BaseSettings):
     api_key: str | None = None
     webhook_secret: Annotated[str, AfterValidator(_check_webhook_secret)] | None = None
     model: str | None = None
+    aligner: str | None = None
+    timing_model: str = TIMING_MODEL
+    self_check: bool = True
 
     database_url: str | None = None
     broker_url: Annotated[str, _url_of("redis", "rediss")] | None = None

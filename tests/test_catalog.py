@@ -9,6 +9,7 @@ from stenofarm.errors import PermanentError
     [
         ("whisper-small", "whisper-small"),
         (" Whisper-Small ", "whisper-small"),
+        ("Qwen/Qwen3-ASR-1.7B", "qwen3-asr-1.7b"),
         ("openai/whisper-large-v3", "whisper-large-v3"),
         ("Someone/whisper-small.en", "Someone/whisper-small.en"),
         ("//models/old/../mine/", "/models/mine"),
@@ -27,10 +28,10 @@ def test_an_unknown_model_is_refused_with_the_choices(name):
     assert all(choice in refusal.value.message for choice in MODELS)
 
 
-@pytest.mark.parametrize("name", ["qwen3-asr-0.6b", "Qwen/Qwen3-ASR-1.7B"])
-def test_qwen_is_refused(name):
-    with pytest.raises(PermanentError, match="not in this release"):
-        canonical_model(name)
+def test_qwen_is_refused_a_language_that_it_lacks():
+    assert canonical_language("qwen3-asr-0.6b", "Filipino") == "tl"
+    with pytest.raises(PermanentError, match="Whisper"):
+        canonical_language("qwen3-asr-0.6b", "Welsh")
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,8 @@ class Admission:
             check_bucket(self.farm.settings, self._tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
-        return Resolved(model, {"language": language, "word_timestamps": request.word_timestamps})
+        options = request.model_dump(include={"prompt", "hotwords", "word_timestamps"})
+        return Resolved(model, {"language": language, **options})
 
     def record(
         self,

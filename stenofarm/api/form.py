@@ -8,6 +8,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from stenofarm.errors import PermanentError
 
 FILE_FIELD = "file"
+_TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords")
 MAX_FIELDS_BYTES = 2**20
 MAX_FILENAME_LENGTH = 255
 
@@ -80,7 +81,7 @@ class FormReader:
                 text = filename.decode(errors="replace").replace("\0", "")
                 self.filename = text[-MAX_FILENAME_LENGTH:]
             self._write_file = self._on_file(self.fields)
-        elif filename and self._name != "metadata":
+        elif filename and self._name not in _TEXT_FILE_FIELDS:
             message = f"Send the recording in the field {FILE_FIELD!r}, not in {self._name!r}."
             raise PermanentError("unknown_option", message)
 

@@ -1,7 +1,10 @@
 """The options of a new job, from JSON or from form fields."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any
 
@@ -15,6 +18,10 @@ from stenofarm.sources import is_bucket_url
 MAX_METADATA_BYTES = 16 * 2**10
 MAX_URL_LENGTH = 8192
 MAX_PORT = 65535
+# For the prompt, and for all the hotwords together. Every chunk pays for them.
+MAX_CONTEXT_LENGTH = 2000
+# Not printable, but part of the spelling of Persian and Indic words.
+_JOINERS = "\u200c\u200d"
 
 # Options of later releases, each with the one value that asks for nothing new, if it has one.
 _NOT_IMPLEMENTED: dict[str, object] = {
@@ -23,7 +30,7 @@ _NOT_IMPLEMENTED: dict[str, object] = {
     "itn": False,
     "channels": "mix",
     "diarize": False,
-    **dict.fromkeys(("languages", "prompt", "hotwords", "audio_track", "script", "logits_filters")),
+    **dict.fromkeys(("languages", "audio_track", "script", "logits_filters")),
     **dict.fromkeys(("accelerator", "priority", "upload_id")),
 }
 
@@ -60,6 +67,29 @@ def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
+def _tidy(text: str) -> str:
+    """One line, in the composed form that models were trained on."""
+    visible = "".join(c if c.isprintable() or c in _JOINERS else " " for c in text)
+    return unicodedata.normalize("NFC", " ".join(visible.split()))
+
+
+def _split_terms(value: object) -> object:
+    """A form gives a JSON array, or terms separated by commas or lines."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        if isinstance(terms := json.loads(value), list):
+            return terms
+    return re.split("[,;，、\r\n]", value)
+
+
+def _distinct_terms(terms: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(filter(None, map(_tidy, terms))))
+    if sum(map(len, distinct)) > MAX_CONTEXT_LENGTH:
+        raise ValueError(f"keep them within {MAX_CONTEXT_LENGTH} characters in all")
+    return distinct
+
+
 _Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(str.strip)]
 _Name = Annotated[str, Field(max_length=1024)]
 
@@ -70,6 +100,12 @@ class JobRequest(BaseModel):
     )
     model: _Name | None = Field(None, description="The farm's default model, if left out.")
     language: _Name | None = Field(None, description="Detected, if left out or `auto`.")
+    prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(_tidy)] = Field(
+        "", description="Text in the style and on the subject of the recording."
+    )
+    hotwords: Annotated[
+        list[str], BeforeValidator(_split_terms), AfterValidator(_distinct_terms)
+    ] = Field([], description="Names and terms that the recording may hold.")
     word_timestamps: bool = True
     webhook_url: Annotated[_Url, AfterValidator(_web_url)] | None = None
     metadata: (

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stenofarm.cli import output
-from stenofarm.cli.options import FormatOption, Language, Model
+from stenofarm.cli.options import FormatOption, Hotwords, Language, Model, Prompt
 from stenofarm.cli.progress import metering, printable
 from stenofarm.cli.sources import find_sources
 from stenofarm.client import Client
@@ -20,6 +20,8 @@ def submit(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...")],
     model: Model = None,
     language: Language = None,
+    prompt: Prompt = None,
+    hotwords: Hotwords = None,
     webhook_url: Annotated[str | None, typer.Option(help="Called when a job ends.")] = None,
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
@@ -33,6 +35,8 @@ def submit(
                 source.location,
                 model=model,
                 language=language,
+                prompt=prompt,
+                hotwords=hotwords,
                 webhook_url=webhook_url,
                 on_upload=show,
             )

@@ -24,7 +24,7 @@ def _folder_or_name(model: str | None) -> str | None:
     """Workers have other working directories, so a folder is named by its whole path."""
     from stenofarm.catalog import MODELS
 
-    if model and model not in MODELS and Path(model).expanduser().is_dir():
+    if model and model not in (*MODELS, "whisper", "qwen3") and Path(model).expanduser().is_dir():
         return str(Path(model).expanduser().absolute())
     return model
 
@@ -39,6 +39,8 @@ Model = Annotated[
 ]
 FormatOption = Annotated[Format | None, typer.Option(help="By default, the suffix of -o, or txt.")]
 Language = Annotated[str | None, typer.Option(help="A code such as en. Detected, if left out.")]
+Prompt = Annotated[str | None, typer.Option(help="Text in the style of the recording.")]
+Hotwords = Annotated[str | None, typer.Option(help="Names and terms, separated by commas.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port. 0 picks a free one.")]
 
 
@@ -46,4 +48,8 @@ def settings_with(model: str | None) -> "Settings":
     from stenofarm.settings import load_settings
 
     settings = load_settings()
-    return settings.model_copy(update={"model": model or _folder_or_name(settings.model)})
+    names = {
+        name: _folder_or_name(getattr(settings, name))
+        for name in ("model", "aligner", "timing_model")
+    }
+    return settings.model_copy(update={**names, "model": model or names["model"]})

@@ -82,13 +82,12 @@ def worker(
         return
     from stenofarm.catalog import canonical_model
     from stenofarm.models import fleet
-    from stenofarm.speech.loading import load_recogniser
+    from stenofarm.speech.engines import RustEngine
     from stenofarm.workers.broker import Queue
     from stenofarm.workers.model_worker import run_model_worker
+    from stenofarm.workers.startup import load_proven
 
     with farm.database.transaction() as session:
         model = canonical_model(farm.settings.model or fleet.default_model(session))
-    load = partial(load_recogniser, model, threads=threads)
-    run_model_worker(
-        farm, Queue("transcribe", model, "cpu"), lambda on: load(on_download=on), slots
-    )
+    load = partial(load_proven, farm.settings, model, RustEngine(threads))
+    run_model_worker(farm, Queue("transcribe", model, "cpu"), load, slots)

@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 
 from stenofarm.catalog import canonical_language, canonical_model
 from stenofarm.cli import output
-from stenofarm.cli.options import Format, FormatOption, Language, Model
+from stenofarm.cli.options import Format, FormatOption, Hotwords, Language, Model, Prompt
 from stenofarm.cli.progress import Meter, metering, printable, say
 from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
 from stenofarm.client import Client, Job, StenofarmError
@@ -31,6 +32,8 @@ def transcribe(
     ],
     model: Model = None,
     language: Language = None,
+    prompt: Prompt = None,
+    hotwords: Hotwords = None,
     format: FormatOption = None,
     output_path: Annotated[
         str | None,
@@ -44,7 +47,10 @@ def transcribe(
     paths = _plan(found, output_path, format, several)
     try:
         with stop_on_signal(), _connect(model, language) as client, metering() as meter:
-            run = _Run(client, meter, model, language, format, headings=several)
+            submit = partial(
+                client.submit, model=model, language=language, prompt=prompt, hotwords=hotwords
+            )
+            run = _Run(client, meter, submit, format, headings=several)
             run.transcribe(list(zip(found, paths, strict=True)))
     except StopRequested as request:
         raise typer.Exit(128 + request.signal) from None
@@ -88,8 +94,7 @@ def _connect(model: str | None, language: str | None) -> Iterator[Client]:
 class _Run:
     client: Client
     meter: Meter
-    model: str | None
-    language: str | None
+    submit: Callable[..., Job]
     format: Format
     headings: bool
     failures: int = 0
@@ -119,9 +124,7 @@ class _Run:
         def show(sent: int, size: int) -> None:
             self.meter.show(f"Uploading {source.name}", share=sent / max(size, 1))
 
-        return self.client.submit(
-            source.location, model=self.model, language=self.language, on_upload=show
-        )
+        return self.submit(source.location, on_upload=show)
 
     def _collect(self, source: Source, path: Path | None, submitted: Job) -> None:
         def show(job: Job) -> None:

@@ -27,8 +27,7 @@ def up(
     quiet: Annotated[bool, typer.Option(help="Print only start-up progress and faults.")] = False,
 ) -> None:
     """Run the whole farm on this machine, until Ctrl-C."""
-    from stenofarm import logs
-    from stenofarm.local import places
+    from stenofarm import logs, places
     from stenofarm.local.up import run_farm
 
     logs.configure(logging.WARNING if quiet else logging.INFO)

@@ -11,7 +11,7 @@ from typing import Any
 from stenofarm.errors import PermanentError
 from stenofarm.local.children import Child, dying_with_parent
 from stenofarm.local.home import LOOPBACK, Home
-from stenofarm.local.places import is_root
+from stenofarm.places import is_root
 
 USER = "stenofarm"
 _UNPRIVILEGED_USER = "nobody"

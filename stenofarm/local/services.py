@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stenofarm.local import places, programs
+from stenofarm import places
+from stenofarm.local import programs
 from stenofarm.local.children import Child, stop_all
 from stenofarm.local.garage import Garage
 from stenofarm.local.home import Home

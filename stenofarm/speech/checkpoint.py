@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from stenofarm.errors import PermanentError
 
@@ -11,16 +11,24 @@ CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 # Many fine-tunes have their tokenizer in this older form only.
-TOKENIZER_PARTS = ("vocab.json", "merges.txt", "added_tokens.json")
+VOCAB, MERGES = "vocab.json", "merges.txt"
+ADDED_TOKENS, TOKENIZER_CONFIG = "added_tokens.json", "tokenizer_config.json"
+PROCESSOR_CONFIG = "processor_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
-_OPTIONAL = (GENERATION_CONFIG, "preprocessor_config.json")
+# The last few are read only by vLLM.
+_OPTIONAL = (
+    *(GENERATION_CONFIG, PROCESSOR_CONFIG, TOKENIZER_CONFIG),
+    *("preprocessor_config.json", "chat_template.json", "chat_template.jinja"),
+)
+
+Kind = Literal["whisper", "qwen3", "aligner"]
 
 
 def bad_checkpoint(where: object, problem: str) -> PermanentError:
     return PermanentError(
         "bad_checkpoint",
-        f"{where} is not a usable Whisper checkpoint: {problem}. It needs {CONFIG}, {TOKENIZER} "
+        f"{where} is not a usable checkpoint: {problem}. It needs {CONFIG}, a tokenizer "
         "and safetensors weights, as transformers saves them; pickled, CTranslate2 and GGML "
         "weights cannot be read.",
     )
@@ -28,12 +36,14 @@ def bad_checkpoint(where: object, problem: str) -> PermanentError:
 
 def needed_files(available: Collection[str]) -> list[str]:
     """Give the files to fetch from a repository that has `available`, shards aside."""
-    has_only_parts = TOKENIZER not in available and TOKENIZER_PARTS[0] in available
+    has_only_parts = TOKENIZER not in available and VOCAB in available
+    has_added_list = ADDED_TOKENS in available or TOKENIZER_CONFIG not in available
+    parts = [VOCAB, MERGES, *([ADDED_TOKENS] if has_added_list else [])]
     has_only_shards = WEIGHTS not in available and WEIGHTS_INDEX in available
     return [
         CONFIG,
         *(name for name in _OPTIONAL if name in available),
-        *(TOKENIZER_PARTS if has_only_parts else [TOKENIZER]),
+        *(parts if has_only_parts else [TOKENIZER]),
         WEIGHTS_INDEX if has_only_shards else WEIGHTS,
     ]
 
@@ -63,6 +73,15 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def require_whisper(config: Path, where: object) -> None:
-    if (model_type := read_settings(config).get("model_type")) != "whisper":
-        raise bad_checkpoint(where, f"its model type is {model_type!r}")
+def kind_of(config_file: Path, where: object) -> Kind:
+    config = read_settings(config_file)
+    model_type = config.get("model_type")
+    if model_type == "whisper":
+        return "whisper"
+    if model_type != "qwen3_asr":
+        raise bad_checkpoint(where, f"its model type is {model_type!r}, not Whisper or Qwen3-ASR")
+    # The original layout gives the aligner the same type and architecture as the recogniser.
+    thinker = config.get("thinker_config")
+    has_classes = isinstance(thinker, dict) and thinker.get("classify_num")
+    is_aligner = has_classes or "TokenClassification" in str(config.get("architectures"))
+    return "aligner" if is_aligner else "qwen3"

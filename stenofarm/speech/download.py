@@ -54,7 +54,7 @@ def _download(repository: str, on_download: Callable[[int, int], None]) -> Path:
         raise checkpoint.bad_checkpoint(repository, f"it has no {', '.join(missing)}")
     # Gigabytes of some other kind of model would be fetched for nothing.
     config = fetch(checkpoint.CONFIG)
-    checkpoint.require_whisper(config, repository)
+    checkpoint.kind_of(config, repository)
 
     done, total = 0, sum(sizes[name] for name in names)
 

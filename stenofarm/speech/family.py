@@ -4,9 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stenofarm.speech.backend import FinishReason, Floats
+import numpy as np
+
+from stenofarm.speech.backend import FinishReason, Floats, Generation
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.speech.spelling import SpelledWord
+from stenofarm.timebase import Span
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+
+_REPORTED_LANGUAGES = 5
 
 
 @dataclass(frozen=True)
@@ -18,3 +24,29 @@ class Attempt:
 class Family(Protocol):
     def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
         """Recognise each chunk and time its words."""
+
+
+def likeliest(languages: Sequence[str], logprobs: Floats) -> dict[str, float]:
+    """Give probabilities among the languages alone, highest first."""
+    weights = np.exp(logprobs - logprobs.max())
+    best = np.argsort(-weights, kind="stable")[:_REPORTED_LANGUAGES]
+    return {languages[index]: float(weights[index] / weights.sum()) for index in best}
+
+
+def text_tokens(generation: Generation) -> Sequence[int]:
+    return generation.tokens[:-1] if generation.finish_reason == "stop" else generation.tokens
+
+
+def timed_words(
+    words: Sequence[SpelledWord], spans: Sequence[Span], generation: Generation
+) -> list[ChunkWord]:
+    return [
+        ChunkWord(
+            text=word.text,
+            start=span.start,
+            end=span.end,
+            logprob=sum(generation.logprobs[word.spoken.start : word.spoken.stop]),
+            token_count=len(word.spoken),
+        )
+        for word, span in zip(words, spans, strict=True)
+    ]

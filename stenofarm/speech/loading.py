@@ -1,35 +1,119 @@
 """From a model's name to something that transcribes."""
 
+import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from stenofarm.catalog import MODELS
+from stenofarm.catalog import MODELS, QWEN3_ALIGNER, TIMING_MODEL
 from stenofarm.errors import PermanentError
 from stenofarm.speech import checkpoint
-from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.download import fetch_checkpoint
+from stenofarm.speech.engines import Engine, RustEngine
+from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.speech.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
+from stenofarm.speech.qwen3.family import Qwen3
+from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.recogniser import Recogniser
+from stenofarm.speech.timers import ByLanguage, Retimed, WordTimer
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings
+from stenofarm.speech.whisper.timer import WhisperTimer
+
+logger = logging.getLogger(__name__)
+
+OnDownload = Callable[[int, int], None]
+
+_KINDS: dict[checkpoint.Kind, str] = {
+    "whisper": "a Whisper model",
+    "qwen3": "a Qwen3-ASR model",
+    "aligner": "a forced aligner",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Canonical names. `aligner` is a checkpoint, "whisper", or None for the family's own way."""
+
+    model: str
+    aligner: str | None = None
+    # Times the words of Qwen3-ASR when the aligner does not.
+    timing_model: str = TIMING_MODEL
+
+
+class Loader:
+    """Raises `PermanentError` with the code `model_unavailable` or `bad_checkpoint`."""
+
+    def __init__(
+        self, recipe: Recipe, engine: Engine, on_download: OnDownload | None = None
+    ) -> None:
+        self.recipe, self.engine = recipe, engine
+        # Every checkpoint that has been loaded.
+        self.folders: list[Path] = []
+        self.uses_aligner = False
+        self._on_download = on_download
+
+    def load(self) -> Recogniser:
+        model = self.recipe.model
+        folder, kind = self._locate(model, "whisper", "qwen3")
+        return GuardedRecogniser(
+            self._whisper(folder) if kind == "whisper" else self._qwen3(folder)
+        )
+
+    def _whisper(self, folder: Path) -> Family:
+        settings = WhisperSettings.read(folder, self.recipe.model)
+        family = Whisper(self.engine.whisper(folder), settings)
+        if self.recipe.aligner in (None, "whisper"):
+            return family
+        return Retimed(family, self._aligner(), ALIGNED_LANGUAGES)
+
+    def _qwen3(self, folder: Path) -> Family:
+        tokens = Qwen3Tokens(folder, self.recipe.model)
+        return Qwen3(self.engine.qwen3(folder), tokens, self.qwen3_timer())
+
+    def qwen3_timer(self) -> WordTimer:
+        if self.recipe.aligner != "whisper":
+            try:
+                return ByLanguage(self._aligner(), ALIGNED_LANGUAGES, self._whisper_timer)
+            except PermanentError as error:
+                # An operator who named the aligner wants that one or none.
+                if self.recipe.aligner or error.code != "model_unavailable":
+                    raise
+                logger.warning(
+                    "%s will time the words. %s", self.recipe.timing_model, error.message
+                )
+        return self._whisper_timer()
+
+    def _aligner(self) -> WordTimer:
+        name = self.recipe.aligner or QWEN3_ALIGNER
+        folder, _ = self._locate(name, "aligner")
+        self.uses_aligner = True
+        return ForcedAligner(self.engine.aligner(folder), folder, name)
+
+    def _whisper_timer(self) -> WordTimer:
+        folder, _ = self._locate(self.recipe.timing_model, "whisper")
+        settings = WhisperSettings.read(folder, self.recipe.timing_model)
+        return WhisperTimer(self.engine.whisper(folder), settings)
+
+    def _locate(self, name: str, *wanted: checkpoint.Kind) -> tuple[Path, checkpoint.Kind]:
+        folder = locate_checkpoint(name, self._on_download)
+        kind = checkpoint.kind_of(folder / checkpoint.CONFIG, name)
+        if kind not in wanted:
+            expected = " or ".join(_KINDS[each] for each in wanted)
+            raise PermanentError("bad_checkpoint", f"{name} is {_KINDS[kind]}. Give {expected}.")
+        self.folders.append(folder)
+        return folder, kind
 
 
 def load_recogniser(
-    model: str,
-    *,
-    threads: int | None = None,
-    on_download: Callable[[int, int], None] | None = None,
+    model: str, *, threads: int | None = None, on_download: OnDownload | None = None
 ) -> Recogniser:
-    """Load the canonical `model`. `on_download` gets the bytes done and in all, if any are needed.
-
-    Raises `PermanentError` with the code `model_unavailable` or `bad_checkpoint`.
-    """
-    folder = locate_checkpoint(model, on_download)
-    settings = WhisperSettings.read(folder, model)
-    return GuardedRecogniser(Whisper(RustBackend(folder, threads=threads), settings))
+    """Load the canonical `model` on the CPU. `on_download` gets the bytes done and in all."""
+    return Loader(Recipe(model), RustEngine(threads), on_download).load()
 
 
-def locate_checkpoint(model: str, on_download: Callable[[int, int], None] | None = None) -> Path:
+def locate_checkpoint(model: str, on_download: OnDownload | None = None) -> Path:
     """Give the folder that holds all of the canonical `model`, downloading it if need be."""
     folder = Path(model)
     if not folder.is_absolute():
@@ -37,7 +121,6 @@ def locate_checkpoint(model: str, on_download: Callable[[int, int], None] | None
     try:
         if missing := checkpoint.missing_files(folder):
             raise checkpoint.bad_checkpoint(model, f"it has no {', '.join(missing)}")
-        checkpoint.require_whisper(folder / checkpoint.CONFIG, model)
     except OSError as error:
         raise PermanentError(
             "model_unavailable",

@@ -13,6 +13,9 @@ class RecognitionOptions:
     """`language` is a canonical code, or None to have it detected in each chunk."""
 
     language: str | None = None
+    # Text that the recording may follow on from, and terms that it may hold.
+    prompt: str = ""
+    hotwords: tuple[str, ...] = ()
 
 
 class Recogniser(Protocol):

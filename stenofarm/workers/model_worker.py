@@ -44,6 +44,8 @@ class Membership:
 
     def note_download(self, done: int, total: int) -> None:
         """The next heartbeat carries it."""
+        if self._facts["state"] != "loading":
+            return
         self._facts["detail"] = (
             f"downloading {self._facts['model']}, {done // MEGABYTE} of {total // MEGABYTE} MB"
             if done < total

@@ -22,7 +22,11 @@ def transcribe(recogniser: Recogniser, farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, claim)
         jobs.start(session, job.id)
     batch = chunks.Batch.from_payload(claim.payload)
-    options = RecognitionOptions(language=job.options.get("language"))
+    options = RecognitionOptions(
+        language=job.options.get("language"),
+        prompt=job.options.get("prompt", ""),
+        hotwords=tuple(job.options.get("hotwords", ())),
+    )
     results = recogniser.transcribe(_read(farm.storage, batch), options)
     lease.progress()
     key = objects.results_key(job.id, claim.ordinal, claim.token)

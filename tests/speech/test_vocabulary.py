@@ -1,7 +1,7 @@
 import pytest
 from tokenizers import Tokenizer
 
-from stenofarm.speech.whisper.vocabulary import Vocabulary
+from stenofarm.speech.vocabulary import Vocabulary
 
 
 @pytest.fixture(scope="module")

@@ -86,3 +86,19 @@ def test_a_given_language_is_used_or_refused(tiny):
     with pytest.raises(PermanentError) as refusal:
         tiny.transcribe([chunk], RecognitionOptions("yue"))
     assert refusal.value.code == "unknown_language"
+
+
+def test_hotwords_steer_the_spelling(tiny):
+    options = RecognitionOptions("en", hotwords=("Morning Train",))
+    (result,) = tiny.transcribe([to_floats(media.speech())], options)
+    assert "Morning Train" in "".join(word.text for word in result.words)
+
+
+def test_context_is_only_ever_text_and_has_a_limit(tiny):
+    audio = [to_floats(media.speech())]
+    (result,) = tiny.transcribe(audio, RecognitionOptions("en", prompt="Well, hello. " * 150))
+    assert media.plain_words("".join(word.text for word in result.words)) == media.SAMPLE_WORDS
+    vocabulary = tiny._family._settings.vocabulary
+    assert max(vocabulary.encode("".join(vocabulary.controls))) < min(vocabulary.controls.values())
+    with pytest.raises(PermanentError, match="hotwords"):
+        tiny.transcribe(audio, RecognitionOptions(hotwords=("Zyxw",) * 200))

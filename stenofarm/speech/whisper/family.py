@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Generic
 
-import numpy as np
-
 from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -16,14 +14,12 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
-from stenofarm.speech.family import Attempt
+from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.timing import time_words
 from stenofarm.speech.whisper.settings import WhisperSettings
+from stenofarm.speech.whisper.timer import spans_from_attention
 from stenofarm.timebase import SAMPLE_RATE
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-
-_REPORTED_LANGUAGES = 5
 
 # The budget stops a loop early, and is about twice what fast speech needs.
 _SPARE_TOKENS = 16
@@ -50,14 +46,17 @@ class Whisper(Generic[Clip]):
         candidates = [settings.no_speech, *settings.language_tokens.values()]
         scores = self._backend.score([ScoreRequest(c, [settings.start], candidates) for c in clips])
         heard = [
-            {language: 1.0} if language else self._likeliest_languages(score[1:])
+            {language: 1.0} if language else likeliest(list(settings.language_tokens), score[1:])
             for language, score in zip(given, scores, strict=True)
         ]
         languages = [next(iter(probabilities)) for probabilities in heard]
 
-        asked = list(map(self._generate_request, clips, chunks, languages))
+        contexts = [self._context(options) for _, options in requests]
+        asked = list(map(self._generate_request, clips, chunks, languages, contexts))
         generations = self._backend.generate(asked)
-        attentions = self._backend.align(list(map(self._align_request, asked, generations)))
+        attentions = self._backend.align(
+            list(map(self._align_request, clips, languages, generations))
+        )
         return [
             Attempt(
                 ChunkResult(
@@ -82,18 +81,27 @@ class Whisper(Generic[Clip]):
             )
         return (options.language or settings.tuned_language) if settings.language_tokens else "en"
 
-    def _likeliest_languages(self, logprobs: Floats) -> dict[str, float]:
-        """Give probabilities among the languages alone, highest first."""
-        codes = list(self._settings.language_tokens)
-        weights = np.exp(logprobs - logprobs.max())
-        best = np.argsort(-weights, kind="stable")[:_REPORTED_LANGUAGES]
-        return {codes[index]: float(weights[index] / weights.sum()) for index in best}
+    def _context(self, options: RecognitionOptions) -> list[int]:
+        """Whisper takes context as the text before the chunk, in half of its window at most."""
+        settings, room = self._settings, self._settings.context // 2 - 1
+        prompt, terms = (
+            settings.vocabulary.encode(f" {text}") if text else []
+            for text in (options.prompt, ", ".join(options.hotwords))
+        )
+        if len(terms) > room:
+            raise PermanentError(
+                "invalid_option",
+                f"hotwords: they take {len(terms)} tokens, and {settings.name} has room for "
+                f"{room}. Give fewer.",
+            )
+        tokens = terms + prompt[max(len(terms) + len(prompt) - room, 0) :]
+        return [settings.previous, *tokens] if tokens else []
 
-    def _generate_request(self, clip: Clip, chunk: Floats, language: str) -> GenerateRequest[Clip]:
+    def _generate_request(
+        self, clip: Clip, chunk: Floats, language: str, context: list[int]
+    ) -> GenerateRequest[Clip]:
         settings = self._settings
-        prompt = [settings.start, settings.no_timestamps]
-        if settings.language_tokens:
-            prompt[1:1] = [settings.language_tokens[language], settings.transcribe]
+        prompt = context + settings.task_prompt(language)
         rate = _SPELLED_OUT_TOKENS_PER_SECOND if language in _SPELLED_OUT else _TOKENS_PER_SECOND
         budget = _SPARE_TOKENS + rate * len(chunk) // SAMPLE_RATE
         return GenerateRequest(
@@ -106,34 +114,14 @@ class Whisper(Generic[Clip]):
         )
 
     def _align_request(
-        self, request: GenerateRequest[Clip], generation: Generation
+        self, clip: Clip, language: str, generation: Generation
     ) -> AlignRequest[Clip]:
-        tokens = [*request.prompt, *_text_tokens(generation)]
-        return AlignRequest(request.clip, tokens, self._settings.timing.heads)
+        tokens = [*self._settings.task_prompt(language), *text_tokens(generation)]
+        return AlignRequest(clip, tokens, self._settings.timing.heads)
 
     def _words(self, generation: Generation, attention: Floats, chunk: Floats) -> list[ChunkWord]:
-        tokens = _text_tokens(generation)
+        tokens = text_tokens(generation)
         words = self._settings.vocabulary.words(tokens)
-        # The model looks at a token's sound while predicting it, one step before it is the input.
-        # The row before those and the row after take the audio before and after the words.
-        rows = attention[:, -len(tokens) - 2 :]
-        spans = time_words(
-            rows,
-            [range(word.spoken.start + 1, word.spoken.stop + 1) for word in words],
-            chunk,
-            offset=self._settings.timing.offset,
-        )
-        return [
-            ChunkWord(
-                text=word.text,
-                start=span.start,
-                end=span.end,
-                logprob=sum(generation.logprobs[word.spoken.start : word.spoken.stop]),
-                token_count=len(word.spoken),
-            )
-            for word, span in zip(words, spans, strict=True)
-        ]
-
-
-def _text_tokens(generation: Generation) -> Sequence[int]:
-    return generation.tokens[:-1] if generation.finish_reason == "stop" else generation.tokens
+        places = [word.spoken for word in words]
+        spans = spans_from_attention(attention, len(tokens), places, chunk, self._settings)
+        return timed_words(words, spans, generation)

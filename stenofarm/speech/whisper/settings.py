@@ -8,8 +8,8 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 
 from stenofarm.catalog import LANGUAGE_CODES
 from stenofarm.speech import checkpoint
+from stenofarm.speech.vocabulary import Vocabulary
 from stenofarm.speech.whisper.heads import TimingHeads, choose_heads
-from stenofarm.speech.whisper.vocabulary import Vocabulary
 
 # English-only checkpoints have the language tokens too, but a vocabulary smaller by one.
 _MULTILINGUAL_VOCABULARY = 51865
@@ -35,6 +35,7 @@ class WhisperSettings:
     vocabulary: Vocabulary
     context: int
     start: int
+    previous: int
     end: int
     transcribe: int
     no_timestamps: int
@@ -51,11 +52,16 @@ class WhisperSettings:
     def read(cls, folder: Path, name: str) -> Self:
         config = _read_config(folder, name)
         vocabulary = Vocabulary(folder)
+        controls = {
+            token[2:-2]: id
+            for token, id in vocabulary.controls.items()
+            if token[:2] + token[-2:] == "<||>"
+        }
 
         def control(*spellings: str) -> int:
             for spelling in spellings:
-                if vocabulary.controls.get(spelling, config.vocab_size) < config.vocab_size:
-                    return vocabulary.controls[spelling]
+                if controls.get(spelling, config.vocab_size) < config.vocab_size:
+                    return controls[spelling]
             raise checkpoint.bad_checkpoint(name, f"its vocabulary lacks <|{spellings[0]}|>")
 
         def in_vocabulary(tokens: list[int]) -> tuple[int, ...]:
@@ -66,7 +72,7 @@ class WhisperSettings:
             multilingual = config.vocab_size >= _MULTILINGUAL_VOCABULARY
         languages = {
             LANGUAGE_CODES[spelling]: control(spelling)
-            for spelling in sorted(vocabulary.controls)
+            for spelling in sorted(controls)
             if multilingual and spelling in LANGUAGE_CODES
         }
         tuned = LANGUAGE_CODES.get((config.language or "").strip("<|>").lower())
@@ -78,6 +84,7 @@ class WhisperSettings:
             vocabulary=vocabulary,
             context=config.max_target_positions,
             start=control("startoftranscript"),
+            previous=control("startofprev"),
             end=end,
             transcribe=control("transcribe"),
             no_timestamps=control("notimestamps"),
@@ -90,6 +97,10 @@ class WhisperSettings:
                 name, config.alignment_heads, config.decoder_layers, config.decoder_attention_heads
             ),
         )
+
+    def task_prompt(self, language: str) -> list[int]:
+        named = [self.language_tokens[language], self.transcribe] if self.language_tokens else []
+        return [self.start, *named, self.no_timestamps]
 
 
 def _read_config(folder: Path, name: str) -> _Config:

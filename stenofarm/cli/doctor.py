@@ -1,0 +1,107 @@
+"""`stenofarm doctor`."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import typer
+
+from stenofarm.cli.options import Model, settings_with
+from stenofarm.cli.progress import metering
+from stenofarm.client import Client, StenofarmError
+from stenofarm.errors import PermanentError
+
+if TYPE_CHECKING:
+    from stenofarm.settings import Settings
+
+MEGABYTE = 10**6
+
+
+def doctor(model: Model = None) -> None:
+    """Say what this machine can reach and run, and try a model on the bundled sample."""
+    from stenofarm import logs
+    from stenofarm.outages import explain
+
+    logs.configure()
+    healthy = True
+    for subject, examine in _Examination(settings_with(model)).steps():
+        try:
+            print(f"ok      {subject}: {examine()}", flush=True)
+        except Exception as error:
+            known = isinstance(error, PermanentError | StenofarmError)
+            if not (cause := str(error) if known else explain(error)):
+                raise
+            print(f"FAILED  {subject}: {cause}", flush=True)
+            healthy = False
+    raise typer.Exit(0 if healthy else 1)
+
+
+class _Examination:
+    def __init__(self, settings: "Settings") -> None:
+        self._settings = settings
+        self._farms_model: str | None = None
+
+    def steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
+        """Only the services that the settings name are tried."""
+        settings = self._settings
+        yield "machine", self._machine
+        if settings.url:
+            yield "API", self._api
+        if settings.database_url:
+            yield "database", self._database
+        if settings.broker_url:
+            yield "broker", self._broker
+        if settings.s3_url or settings.s3_access_key:
+            yield "object store", self._store
+        yield "model", self._model
+
+    def _machine(self) -> str:
+        from stenofarm import _engine
+
+        return f"a CPU with these kernels: {', '.join(_engine.available_kernels())}"
+
+    def _api(self) -> str:
+        with Client() as client:
+            fleet = client.fleet()
+        self._farms_model = fleet.default_model
+        return f"{client.url}, with {len(fleet.workers)} model worker(s)"
+
+    def _database(self) -> str:
+        from stenofarm.models import fleet, schema
+        from stenofarm.models.database import Database
+
+        database = Database(self._settings.require("database_url"))
+        schema.require_current(database)
+        with database.transaction() as session:
+            self._farms_model = fleet.default_model(session)
+        return f"at revision {schema.current_revision(database)}"
+
+    def _broker(self) -> str:
+        from stenofarm.workers.broker import Publisher, Queue
+
+        Publisher(self._settings).depths([Queue("prepare")])
+        return "it answers"
+
+    def _store(self) -> str:
+        from stenofarm.storage import Storage
+
+        Storage(self._settings).check()
+        return f"the bucket {self._settings.s3_bucket} is there"
+
+    def _model(self) -> str:
+        from stenofarm.catalog import canonical_model
+        from stenofarm.models.fleet import CPU_DEFAULT_MODEL
+        from stenofarm.speech.engines import RustEngine
+        from stenofarm.speech.loading import Loader
+        from stenofarm.speech.selfcheck import check
+        from stenofarm.workers.startup import recipe_for
+
+        model = canonical_model(self._settings.model or self._farms_model or CPU_DEFAULT_MODEL)
+        with metering() as meter:
+
+            def show(done: int, total: int) -> None:
+                meter.show(f"Downloading {total // MEGABYTE} MB", share=done / max(total, 1))
+
+            meter.show(f"Trying {model}")
+            loader = Loader(recipe_for(self._settings, model), RustEngine(), show)
+            check(loader.load(), loader)
+        return f"{model} gets the sample's words and times right"

@@ -1,0 +1,67 @@
+"""How byte-level tokens make words."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from stenofarm.transcript.writing import bare, starts_word
+
+Decode = Callable[[list[int]], str]
+
+_UNFINISHED = "\ufffd"
+_MAX_CHARACTER_BYTES = 4
+
+
+@dataclass(frozen=True)
+class SpelledWord:
+    """`tokens` are the word's places in the sequence, and `spoken` those less its punctuation."""
+
+    text: str
+    tokens: range
+    spoken: range
+
+
+def spell_words(tokens: Sequence[int], decode: Decode) -> list[SpelledWord]:
+    """Split at spaces, and in unspaced scripts between tokens. Punctuation joins a word."""
+    groups: list[list[tuple[str, range]]] = []
+    has_letters = False
+    for piece, places in _pieces(tokens, decode):
+        if not groups or (has_letters and starts_word(groups[-1][-1][0], piece)):
+            groups.append([])
+            has_letters = False
+        groups[-1].append((piece, places))
+        has_letters = has_letters or bool(bare(piece))
+        # A mark that stands alone closes the word before, as in French: "Quoi ?"
+        if not has_letters and len(groups) > 1 and _closes(groups[-1]):
+            groups[-2:] = [groups[-2] + groups[-1]]
+            has_letters = True
+    if not has_letters and groups:
+        trailing = groups.pop()
+        if groups:
+            groups[-1] += trailing
+    return [_spelled(group) for group in groups]
+
+
+def _pieces(tokens: Sequence[int], decode: Decode) -> Iterator[tuple[str, range]]:
+    """Give the shortest runs of tokens that spell whole characters."""
+    first = 0
+    for last in range(1, len(tokens) + 1):
+        piece = decode(list(tokens[first:last]))
+        may_finish = last < len(tokens) and last - first < 2 * _MAX_CHARACTER_BYTES
+        if piece.endswith(_UNFINISHED) and may_finish:
+            continue
+        if piece := piece.replace(_UNFINISHED, ""):
+            yield piece, range(first, last)
+        first = last
+
+
+def _closes(group: list[tuple[str, range]]) -> bool:
+    return group[-1][0].strip()[:1] in tuple("?!:;,»%")
+
+
+def _spelled(group: list[tuple[str, range]]) -> SpelledWord:
+    spoken = [places for piece, places in group if bare(piece)]
+    return SpelledWord(
+        text="".join(piece for piece, _ in group).rstrip(),
+        tokens=range(group[0][1].start, group[-1][1].stop),
+        spoken=range(spoken[0].start, spoken[-1].stop),
+    )

@@ -1,0 +1,89 @@
+"""Timing words that another model has recognised."""
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.family import Attempt, Family
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.timebase import Span, to_samples
+
+_MIN_WORD = to_samples(0.04)
+
+
+@dataclass(frozen=True, eq=False)
+class Utterance:
+    """`words` are as written, with their punctuation and any space before them."""
+
+    samples: Floats
+    words: Sequence[str]
+    language: str
+
+
+class WordTimer(Protocol):
+    def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
+        """Give each word's samples: in order, inside the chunk, and never of zero length."""
+
+
+def in_order(spans: Sequence[Span], length: int) -> list[Span]:
+    """Move spans as little as need be for each to have a stretch of its own within `length`."""
+    shortest = min(_MIN_WORD, length // max(len(spans), 1))
+    pushed, floor = [], 0
+    for span in spans:
+        start = max(span.start, floor)
+        floor = max(span.end, start + shortest)
+        pushed.append(Span(start, floor))
+    fitted, ceiling = [], length
+    for span in reversed(pushed):
+        end = min(span.end, ceiling)
+        ceiling = min(span.start, end - shortest)
+        fitted.append(Span(ceiling, end))
+    return fitted[::-1]
+
+
+class ByLanguage:
+    """Uses `timer` for its languages. The timer for all others is loaded when first needed."""
+
+    def __init__(
+        self, timer: WordTimer, languages: Collection[str], load_other: Callable[[], WordTimer]
+    ) -> None:
+        self._timer, self._languages = timer, languages
+        self._load_other = load_other
+        self._other: WordTimer | None = None
+        self._loading = threading.Lock()
+
+    def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
+        known = [each for each in utterances if each.language in self._languages]
+        others = [each for each in utterances if each.words and each not in known]
+        spans = dict(zip(known, self._timer.time(known), strict=True))
+        if others:
+            with self._loading:
+                self._other = self._other or self._load_other()
+            spans.update(zip(others, self._other.time(others), strict=True))
+        return [spans.get(each, []) for each in utterances]
+
+
+class Retimed:
+    """A family whose words, in the given languages, take their times from `timer` instead."""
+
+    def __init__(self, family: Family, timer: WordTimer, languages: Collection[str]) -> None:
+        self._family, self._timer, self._languages = family, timer, languages
+
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
+        attempts = self._family.attempt(requests)
+        chosen = {
+            index: Utterance(samples, [word.text for word in result.words], result.language)
+            for index, (samples, _) in enumerate(requests)
+            if (result := attempts[index].result).language in self._languages
+        }
+        for index, spans in zip(chosen, self._timer.time(list(chosen.values())), strict=True):
+            result = attempts[index].result
+            words = [
+                w.at(span.start, span.end) for w, span in zip(result.words, spans, strict=True)
+            ]
+            attempts[index] = replace(
+                attempts[index], result=result.model_copy(update={"words": words})
+            )
+        return attempts

@@ -1,0 +1,121 @@
+"""The Qwen3 family on the real engine, with checkpoints built to say one sentence."""
+
+from itertools import pairwise
+
+import pytest
+
+from stenofarm.errors import PermanentError
+from stenofarm.speech import loading
+from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.loading import Loader, Recipe
+from stenofarm.speech.qwen3.family import Qwen3
+from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
+from tests.qwen3 import write_aligner, write_recogniser
+
+
+@pytest.fixture(scope="module")
+def aligner(tmp_path_factory):
+    return str(write_aligner(tmp_path_factory.mktemp("aligner")))
+
+
+def attempt(folder, aligner, **options):
+    """One attempt, without the guards, which would retry whatever random times leave uncovered."""
+    loader = Loader(Recipe(str(folder), aligner, "whisper-tiny"), RustEngine())
+    family = Qwen3(loader.engine.qwen3(folder), Qwen3Tokens(folder, "it"), loader.qwen3_timer())
+    (outcome,) = family.attempt([(read_sample(), RecognitionOptions(**options))])
+    return outcome, loader
+
+
+@pytest.mark.parametrize("layout", ["original", "hf"])
+@pytest.mark.parametrize(
+    ("language", "code", "says"),
+    [
+        ("English", "en", 'Café "Noël" cost $43,000, isn’t it well-known?'),
+        ("Chinese", "zh", "你好，我用iPhone。"),
+        ("Cantonese", "yue", "佢哋喺度。"),
+        ("Japanese", "ja", "今日はいい天気ですね。"),
+        ("Korean", "ko", "안녕하세요, 여러분!"),
+        ("Filipino", "tl", "Magandang umaga po."),
+        ("Hindi", "hi", "नमस्ते दुनिया।"),
+    ],
+    ids=lambda value: value if value.isascii() and " " not in value else "",
+)
+def test_the_text_survives_with_ordered_times(tmp_path, aligner, layout, language, code, says):
+    folder = write_recogniser(tmp_path, says=says, language=language, layout=layout)
+    outcome, loader = attempt(folder, aligner)
+    result = outcome.result
+    assert "".join(word.text for word in result.words) == says
+    assert (result.language, outcome.finish_reason) == (code, "stop")
+    assert result.language_probabilities[code] > 0.9 > 0.1 > result.no_speech_prob
+    edges = [0, *(edge for w in result.words for edge in (w.start, w.end)), len(read_sample())]
+    assert all(a <= b for a, b in pairwise(edges))
+    assert all(word.start < word.end for word in result.words)
+    assert any("whisper" in str(f) for f in loader.folders) == (code in ("tl", "hi"))
+
+
+def test_no_speech_gives_no_words(tmp_path, aligner):
+    outcome, _ = attempt(write_recogniser(tmp_path, says="", language="None"), aligner)
+    assert outcome.result.words == []
+    assert outcome.result.no_speech_prob > 0.9
+
+
+def test_a_given_language_is_forced_or_refused(tmp_path, aligner):
+    folder = write_recogniser(tmp_path, says="Guten Tag.")
+    result = attempt(folder, aligner, language="de", hotwords=("Tag",))[0].result
+    assert (result.language_probabilities, len(result.words)) == ({"de": 1.0}, 2)
+    with pytest.raises(PermanentError, match="'cy'"):
+        attempt(folder, aligner, language="cy")
+
+
+def test_a_model_that_never_stops_is_stopped_by_the_budget(tmp_path, aligner):
+    outcome, _ = attempt(write_recogniser(tmp_path), aligner, language="en")
+    assert outcome.finish_reason == "length"
+
+
+@pytest.mark.parametrize("layout", ["original", "hf"])
+def test_context_cannot_hold_a_control_token(tmp_path, layout):
+    tokens = Qwen3Tokens(write_recogniser(tmp_path, layout=layout), "it")
+    controls = set(tokens.vocabulary.controls.values())
+    plain, hostile = map(tokens.recognition_prompt, ("", "".join(tokens.vocabulary.controls)))
+    assert len(hostile) > len(plain)
+    assert [id for id in hostile if id in controls] == [id for id in plain if id in controls]
+
+
+def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, monkeypatch, caplog):
+    absent = str(tmp_path / "absent")
+    monkeypatch.setattr(loading, "QWEN3_ALIGNER", absent)
+    folder = write_recogniser(tmp_path / "model", says=SAMPLE_TEXT)
+    assert len(attempt(folder, None)[0].result.words) == len(SAMPLE_TEXT.split())
+    assert "whisper-tiny will time the words" in caplog.text
+    with pytest.raises(PermanentError, match="absent"):
+        attempt(folder, absent)
+
+
+def test_the_aligner_can_time_whispers_text(tiny, aligner):
+    retimed = Loader(Recipe("whisper-tiny", aligner), RustEngine()).load()._family
+    request = [(read_sample(), RecognitionOptions("en"))]
+    own, theirs = (family.attempt(request)[0].result.words for family in (tiny._family, retimed))
+    assert [word.text for word in own] == [word.text for word in theirs]
+    assert [word.start for word in own] != [word.start for word in theirs]
+
+
+def test_a_checkpoint_in_the_wrong_role_is_named(tmp_path, aligner):
+    model = str(write_recogniser(tmp_path))
+    with pytest.raises(PermanentError, match="is a forced aligner"):
+        Loader(Recipe(aligner), RustEngine()).load()
+    with pytest.raises(PermanentError, match="Give a forced aligner"):
+        Loader(Recipe(model, model), RustEngine()).load()
+
+
+@pytest.mark.parametrize("name", ["merges.txt", "tokenizer_config.json", "model.safetensors"])
+def test_a_missing_or_foreign_file_gives_one_message(tmp_path, aligner, tiny_folder, name):
+    folder = write_recogniser(tmp_path)
+    (folder / name).unlink()
+    for _ in ("missing", "foreign"):
+        with pytest.raises(PermanentError) as refusal:
+            Loader(Recipe(str(folder), aligner), RustEngine()).load()
+        assert refusal.value.code == "bad_checkpoint"
+        if not (folder / name).exists():
+            (folder / name).symlink_to(tiny_folder / name)
