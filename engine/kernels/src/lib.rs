@@ -8,18 +8,24 @@
 //! the work is batched or divided, the results are the same to the bit.
 
 mod attention;
+mod blockwise;
 mod causal;
 mod linear;
 mod logits;
 mod math;
+mod narrow;
 mod norm;
+mod paged;
 mod quantize;
 mod simd;
 
 pub use attention::AttentionMemory;
+pub use blockwise::{BlockLinear, BlockRows};
 pub use causal::CausalCache;
 pub use linear::{Epilogue, Linear};
 pub use logits::{argmax, log_sum_exp};
-pub use norm::LayerNorm;
+pub use narrow::NarrowLinear;
+pub use norm::{LayerNorm, RmsNorm};
+pub use paged::PagedCache;
 pub use quantize::QuantizedRows;
 pub use simd::{Kernels, PANEL_COLUMNS, TILE_ROWS, UnavailableKernels};

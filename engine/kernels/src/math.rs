@@ -1,5 +1,7 @@
 //! Elementary functions on vectors. The polynomials are minimax fits, highest power first.
 
+use std::f32::consts::LOG2_E;
+
 use crate::simd::{LANES, Vector};
 
 /// Smaller powers of two are raised to this one: negligible in a sum, yet far from the subnormal
@@ -13,6 +15,8 @@ const COARSE_EXP2: [f32; 3] = [0.2384294, 0.7034501, 1.0004432];
 const LOG2_NORMAL_TAIL: [f32; 6] =
     [-0.00047874392, 0.0071262857, -0.051943254, -0.45984986, -1.1508633, -1.0000246];
 const NORMAL_TAIL_END: f32 = 6.0;
+/// Larger powers of two are lowered to this one, whose inverse is as good as zero.
+const MAX_EXPONENT: f32 = 64.0;
 
 #[inline(always)]
 fn polynomial<V: Vector, const N: usize>(coefficients: [f32; N], x: V) -> V {
@@ -46,6 +50,17 @@ pub(crate) fn coarse_exp2<V: Vector>(x: V) -> V {
 pub(crate) fn gelu<V: Vector>(x: V) -> V {
     let distance = x.abs().min(V::splat(NORMAL_TAIL_END));
     x.max(V::splat(0.0)) - distance * exp2(polynomial(LOG2_NORMAL_TAIL, distance))
+}
+
+/// `x / (1 + e^-x)`.
+#[inline(always)]
+pub(crate) fn silu<V: Vector>(x: V) -> V {
+    let powers = exp2((x * V::splat(-LOG2_E)).min(V::splat(MAX_EXPONENT))).to_array();
+    let mut values = x.to_array();
+    for i in 0..LANES {
+        values[i] /= 1.0 + powers[i];
+    }
+    V::load(&values)
 }
 
 /// The greatest of `values`, in every lane.

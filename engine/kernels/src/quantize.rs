@@ -40,6 +40,14 @@ impl QuantizedRows {
         quantize(kernels, rows)
     }
 
+    /// Adds rows of the same width after these.
+    pub fn append(&mut self, rows: &Self) {
+        assert_eq!(self.width, rows.width);
+        self.lines.extend_from_slice(&rows.lines);
+        self.scales.extend_from_slice(&rows.scales);
+        self.sums.extend_from_slice(&rows.sums);
+    }
+
     pub fn count(&self) -> usize {
         self.scales.len()
     }
@@ -103,15 +111,24 @@ vectorized! {
     fn transpose_into<V>(columns: &QuantizedRows, lines: &mut Vec<Line>) {
         let (start, depth) = (lines.len(), columns.depth());
         lines.resize(start + depth * PANEL_COLUMNS, Line::ZERO);
-        let offset = u32::from_ne_bytes([V::WEIGHT_OFFSET; 4]);
         for (d, block) in lines[start..].as_chunks_mut::<PANEL_COLUMNS>().0.iter_mut().enumerate() {
-            for c in 0..columns.count().min(PANEL_COLUMNS) {
-                for (q, quad) in columns.lines[c * depth + d].0.iter().enumerate() {
-                    // Adding 128 to a byte flips its top bit, so four are offset at once.
-                    let bytes = u32::from_ne_bytes(quad.map(i8::cast_unsigned)) ^ offset;
-                    block[4 * q + c / LANES].0[c % LANES] = bytes.to_ne_bytes().map(u8::cast_signed);
-                }
-            }
+            transpose_block::<V>(columns.lines[d..].iter().step_by(depth), block);
+        }
+    }
+}
+
+/// Lays out one line of each column as a block of a panel.
+#[inline(always)]
+pub(crate) fn transpose_block<'a, V: Vector>(
+    columns: impl Iterator<Item = &'a Line>,
+    block: &mut [Line; PANEL_COLUMNS],
+) {
+    let offset = u32::from_ne_bytes([V::WEIGHT_OFFSET; 4]);
+    for (c, line) in (0..PANEL_COLUMNS).zip(columns) {
+        for (q, quad) in line.0.iter().enumerate() {
+            // Adding 128 to a byte flips its top bit, so four are offset at once.
+            let bytes = u32::from_ne_bytes(quad.map(i8::cast_unsigned)) ^ offset;
+            block[4 * q + c / LANES].0[c % LANES] = bytes.to_ne_bytes().map(u8::cast_signed);
         }
     }
 }
@@ -154,7 +171,7 @@ vectorized! {
 /// Turns `row` in groups of `N` vectors. Gives the largest magnitude, and how much longer the
 /// row has become.
 #[inline(always)]
-fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
+pub(crate) fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
     let mut range = V::splat(MIN_RANGE);
     let whole = row.as_chunks::<LANES>().0.as_chunks::<N>().0;
     let mut last;

@@ -1,9 +1,11 @@
 //! Loads layers from a checkpoint, and runs them on matrices.
 
 use rayon::prelude::*;
-use stenofarm_kernels::{Epilogue, Kernels, LayerNorm, Linear, PANEL_COLUMNS, QuantizedRows};
+use stenofarm_kernels::{
+    Epilogue, Kernels, LayerNorm, Linear, PANEL_COLUMNS, QuantizedRows, RmsNorm,
+};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Stored};
 use crate::{Matrix, Result};
 
 const NORM_EPSILON: f32 = 1e-5;
@@ -60,6 +62,10 @@ impl Scope<'_> {
         Ok(Matrix::new(self.tensor(&format!("{name}.weight"), &[height, width])?, width))
     }
 
+    pub fn stored(&self, name: &str, height: usize, width: usize) -> Result<Stored> {
+        self.checkpoint.read_stored(&format!("{}{name}.weight", self.prefix), height, width)
+    }
+
     pub fn unbiased(&self, name: &str, outputs: usize, inputs: usize) -> Result<Weights> {
         Ok(Weights { matrix: self.matrix(name, outputs, inputs)?, bias: vec![0.0; outputs] })
     }
@@ -73,11 +79,18 @@ impl Scope<'_> {
         Ok(Weights::pack(self.kernels, &[&self.weights(name, outputs, inputs)?]))
     }
 
-    pub fn norm(&self, name: &str, width: usize) -> Result<Norm> {
+    pub fn rms_norm(&self, name: &str, width: usize, epsilon: f32) -> Result<RmsNorm> {
+        Ok(RmsNorm::new(self.kernels, self.tensor(&format!("{name}.weight"), &[width])?, epsilon))
+    }
+
+    pub fn layer_norm(&self, name: &str, width: usize) -> Result<LayerNorm> {
         let gain = self.tensor(&format!("{name}.weight"), &[width])?;
         let bias = self.tensor(&format!("{name}.bias"), &[width])?;
-        let norm = LayerNorm::new(self.kernels, gain, bias, NORM_EPSILON);
-        Ok(Norm { kernels: self.kernels, norm })
+        Ok(LayerNorm::new(self.kernels, gain, bias, NORM_EPSILON))
+    }
+
+    pub fn norm(&self, name: &str, width: usize) -> Result<Norm> {
+        Ok(Norm { kernels: self.kernels, norm: self.layer_norm(name, width)? })
     }
 
     /// Loads `layers.0` and on, in parallel, and refuses a checkpoint that has more than `count`.
@@ -106,10 +119,7 @@ pub(crate) struct Norm {
 
 impl Norm {
     pub fn apply(&self, input: &Matrix) -> QuantizedRows {
-        let mut normed = Matrix::zeros(input.height(), input.width());
-        for (row, out) in input.rows().into_iter().zip(normed.rows_mut()) {
-            self.norm.apply(row, out);
-        }
+        let normed = input.map_rows(|row, out| self.norm.apply(row, out));
         QuantizedRows::new(self.kernels, &normed.rows())
     }
 }
@@ -131,14 +141,19 @@ impl Threads {
         epilogue: Epilogue,
         out: &mut Matrix,
     ) {
+        self.divide(out, |first, strip| linear.apply(rows, first, epilogue, strip));
+    }
+
+    /// Has `fill` compute strips of `out`, given the first column of each.
+    pub fn divide(self, out: &mut Matrix, fill: impl Fn(usize, &mut [&mut [f32]]) + Sync) {
         let threads = rayon::current_num_threads();
         if matches!(self, Self::One) || threads == 1 {
-            return linear.apply(rows, 0, epilogue, &mut out.rows_mut());
+            return fill(0, &mut out.rows_mut());
         }
         let width = out.width().div_ceil(threads * TASKS_PER_THREAD);
         let width = width.next_multiple_of(PANEL_COLUMNS);
         out.strips_mut(width).into_par_iter().enumerate().for_each(|(index, mut strip)| {
-            linear.apply(rows, index * width, epilogue, &mut strip);
+            fill(index * width, &mut strip);
         });
     }
 

@@ -1,7 +1,7 @@
 //! Speech networks on the CPU, run straight from their published checkpoints.
 //!
-//! [`whisper`] is one family. The checkpoint reader, the mel front end, the layers and the batched
-//! decode loop beside it belong to no family.
+//! [`whisper`] and [`qwen3`] are the families. The checkpoint reader, the mel front end, the
+//! layers and the batched decode loop beside them belong to no family.
 
 mod checkpoint;
 mod error;
@@ -10,11 +10,14 @@ mod layers;
 mod matrix;
 mod mel;
 mod pool;
+pub mod qwen3;
+mod requests;
 pub mod whisper;
 
 pub use error::{Error, Result};
 pub use generate::{FinishReason, Generation, GenerationRules};
 pub use matrix::Matrix;
+pub use requests::{GenerateRequest, ScoreRequest};
 
 /// An index into a vocabulary.
 pub type Token = u32;

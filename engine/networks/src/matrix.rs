@@ -48,6 +48,15 @@ impl Matrix {
         self.values.chunks_mut(self.width).collect()
     }
 
+    /// A matrix of the same shape, each of whose rows `fill` writes from this one's.
+    pub(crate) fn map_rows(&self, fill: impl Fn(&[f32], &mut [f32])) -> Self {
+        let mut mapped = Self::zeros(self.height(), self.width);
+        for (row, out) in self.values.chunks(self.width).zip(mapped.values.chunks_mut(self.width)) {
+            fill(row, out);
+        }
+        mapped
+    }
+
     /// The rows of the `index`th strip of `width` columns.
     pub(crate) fn strip(&self, index: usize, width: usize) -> Vec<&[f32]> {
         self.values.chunks(self.width).map(|row| &row[index * width..][..width]).collect()

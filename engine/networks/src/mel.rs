@@ -6,7 +6,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use realfft::{RealFftPlanner, RealToComplex};
 
-use crate::Matrix;
+use crate::error::require;
+use crate::{Matrix, Result};
 
 pub(crate) const SAMPLE_RATE: usize = 16_000;
 pub(crate) const HOP: usize = 160;
@@ -14,6 +15,8 @@ const WINDOW: usize = 400;
 const MIN_POWER: f32 = 1e-10;
 /// How far below the loudest value, in powers of ten, the rest are cut off.
 const DYNAMIC_RANGE: f32 = 8.0;
+/// Lossy codecs overshoot full scale, so only samples that cannot be sound are refused.
+const MAX_AMPLITUDE: f32 = 1e6;
 const FRAMES_PER_TASK: usize = 100;
 
 // Slaney's scale is linear up to a knee, and logarithmic above it.
@@ -44,10 +47,10 @@ impl LogMel {
         }
     }
 
-    /// Gives `[frame][band]` for `audio` followed by silence up to `frames`.
+    /// Gives `[frame][band]` for the first `frames` of `audio`, with silence after it if it is short.
     pub fn compute(&self, audio: &[f32], frames: usize) -> Matrix {
         let bands = self.filters.len();
-        let signal = centred(audio, frames * HOP);
+        let signal = centred(audio, audio.len().max(frames * HOP));
         let mut values = vec![0.0; frames * bands];
         values.par_chunks_mut(FRAMES_PER_TASK * bands).enumerate().for_each(|(task, out)| {
             self.log_powers(&signal[task * FRAMES_PER_TASK * HOP..], out);
@@ -75,6 +78,14 @@ impl LogMel {
             }
         }
     }
+}
+
+pub(crate) fn check_samples(audio: &[f32]) -> Result<()> {
+    require!(
+        audio.iter().all(|sample| sample.abs() <= MAX_AMPLITUDE),
+        "a chunk has samples that are not finite, or are far outside [-1, 1]"
+    );
+    Ok(())
 }
 
 /// Pads `audio` with silence to `length`, then reflects half a window at each end.

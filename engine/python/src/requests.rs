@@ -2,10 +2,14 @@
 
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
-use stenofarm_networks::GenerationRules;
-use stenofarm_networks::whisper::{AlignRequest, Clip, GenerateRequest, ScoreRequest};
+use stenofarm_networks::qwen3::ClassifyRequest;
+use stenofarm_networks::whisper::AlignRequest;
+use stenofarm_networks::{GenerateRequest, GenerationRules, ScoreRequest};
 
-use crate::PyClip;
+/// A family's clip, which Python holds in a class of its own.
+pub trait Handle: Sized {
+    fn read(object: &Bound<PyAny>) -> PyResult<Self>;
+}
 
 pub fn each<T>(
     requests: &Bound<PyAny>,
@@ -14,7 +18,7 @@ pub fn each<T>(
     requests.try_iter()?.map(|request| read(&request?)).collect()
 }
 
-pub fn score(request: &Bound<PyAny>) -> PyResult<ScoreRequest> {
+pub fn score<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<ScoreRequest<Clip>> {
     Ok(ScoreRequest {
         clip: clip(request)?,
         prompt: field(request, "prompt")?,
@@ -22,7 +26,7 @@ pub fn score(request: &Bound<PyAny>) -> PyResult<ScoreRequest> {
     })
 }
 
-pub fn generate(request: &Bound<PyAny>) -> PyResult<GenerateRequest> {
+pub fn generate<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<GenerateRequest<Clip>> {
     let rules = GenerationRules {
         max_tokens: field(request, "max_tokens")?,
         stop_tokens: field(request, "stop_tokens")?,
@@ -42,8 +46,12 @@ pub fn align(request: &Bound<PyAny>) -> PyResult<AlignRequest> {
     })
 }
 
-fn clip(request: &Bound<PyAny>) -> PyResult<Clip> {
-    Ok(request.getattr("clip")?.cast::<PyClip>()?.get().0.clone())
+pub fn classify(request: &Bound<PyAny>) -> PyResult<ClassifyRequest> {
+    Ok(ClassifyRequest { clip: clip(request)?, tokens: field(request, "tokens")? })
+}
+
+fn clip<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<Clip> {
+    Clip::read(&request.getattr("clip")?)
 }
 
 /// A number that is negative or huge is as much a bad value as one just out of range.

@@ -1,4 +1,4 @@
-//! AVX2 with FMA: a vector is two registers.
+//! AVX2 with FMA and F16C: a vector is two registers.
 
 // Every block has the same grounds: the CPU has these instructions (see `Vector`), and the
 // transmuted types are plain bytes of one size.
@@ -7,6 +7,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::Half;
 use super::vector::{LANES, Line, Vector, arithmetic, blocks};
 
 /// How far ahead of its reads a product asks for weights.
@@ -39,6 +40,19 @@ unsafe impl Vector for Avx2 {
     #[inline(always)]
     fn load(values: &[f32; LANES]) -> Self {
         Self(unsafe { transmute::<[f32; LANES], [__m256; 2]>(*values) })
+    }
+
+    #[inline(always)]
+    fn load_halves(halves: &[Half; LANES]) -> Self {
+        unsafe {
+            let [low, high] = transmute::<[Half; LANES], [__m128i; 2]>(*halves);
+            Self([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
+        }
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const i8) {
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::Half;
 use super::vector::{LANES, Line, Vector, arithmetic, blocks};
 
 /// How far ahead of its reads a product asks for weights.
@@ -26,6 +27,7 @@ arithmetic!(
 unsafe impl Vector for Avx512 {
     const WEIGHT_OFFSET: u8 = 128;
     const UNSIGNED_MAX: u8 = 255;
+    const TILE_VECTORS: usize = 4;
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
@@ -35,6 +37,16 @@ unsafe impl Vector for Avx512 {
     #[inline(always)]
     fn load(values: &[f32; LANES]) -> Self {
         Self(unsafe { transmute::<[f32; LANES], __m512>(*values) })
+    }
+
+    #[inline(always)]
+    fn load_halves(halves: &[Half; LANES]) -> Self {
+        Self(unsafe { _mm512_cvtph_ps(transmute::<[Half; LANES], __m256i>(*halves)) })
+    }
+
+    #[inline(always)]
+    fn prefetch(address: *const i8) {
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
     }
 
     #[inline(always)]

@@ -26,7 +26,7 @@ impl Kernels {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            let avx2 = has!("avx2") && has!("fma");
+            let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             if avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512vnni") {
                 sets.push(Self(InstructionSet::Avx512));
             }
@@ -101,7 +101,7 @@ macro_rules! vectorized {
                 generic::<simd::avx512::Avx512>($($arg),*)
             }
             #[cfg(target_arch = "x86_64")]
-            #[target_feature(enable = "avx2,fma")]
+            #[target_feature(enable = "avx2,fma,f16c")]
             fn avx2($($arg: $ty),*) $(-> $out)? {
                 generic::<simd::avx2::Avx2>($($arg),*)
             }

@@ -5,6 +5,7 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 mod dispatch;
+mod half;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 pub(crate) mod portable;
@@ -14,5 +15,6 @@ mod vector;
 
 pub(crate) use dispatch::{InstructionSet, for_tile_height, vectorized};
 pub use dispatch::{Kernels, UnavailableKernels};
+pub(crate) use half::{Half, to_half};
 pub(crate) use vector::{LANES, LINE, Line, Vector};
 pub use vector::{PANEL_COLUMNS, TILE_ROWS};

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, Mul, Sub};
 
+use super::half::{Half, from_half};
+
 pub(crate) const LANES: usize = 16;
 /// Bytes in a [`Line`]. Every quantised row is padded to whole lines.
 pub(crate) const LINE: usize = 64;
@@ -40,6 +42,8 @@ pub(crate) unsafe trait Vector:
     const WEIGHT_OFFSET: u8 = 0;
     /// The largest byte that an unsigned row may hold.
     const UNSIGNED_MAX: u8 = 127;
+    /// How many vectors wide a tile of `f32` sums can be and still fit the registers: 1, 2 or 4.
+    const TILE_VECTORS: usize = 1;
 
     fn splat(value: f32) -> Self;
     fn load(values: &[f32; LANES]) -> Self;
@@ -65,6 +69,16 @@ pub(crate) unsafe trait Vector:
         sums: &[i32; ROWS],
         panel: &[Line],
     ) -> [[Self; 4]; ROWS];
+
+    /// Loads finite `f16` values.
+    #[inline(always)]
+    fn load_halves(halves: &[Half; LANES]) -> Self {
+        from_half(halves)
+    }
+
+    /// A hint that reads nothing, so any address will do.
+    #[inline(always)]
+    fn prefetch(_address: *const i8) {}
 
     /// Loads up to 16 values, and gives `fill` to the lanes past the end.
     #[inline(always)]

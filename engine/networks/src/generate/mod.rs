@@ -69,11 +69,21 @@ pub(crate) fn check_tokens(field: &str, tokens: &[Token], vocabulary: usize) -> 
 }
 
 /// What to subtract from `logits` to get log-probabilities.
-pub(crate) fn log_normalizer(kernels: Kernels, logits: &[f32]) -> Result<f32> {
+fn log_normalizer(kernels: Kernels, logits: &[f32]) -> Result<f32> {
     Some(log_sum_exp(kernels, logits)).filter(|sum| sum.is_finite()).ok_or_else(overflow)
 }
 
-fn overflow() -> Error {
+/// The log-probability of each candidate.
+pub(crate) fn pick_scores(
+    kernels: Kernels,
+    logits: &[f32],
+    candidates: &[Token],
+) -> Result<Vec<f32>> {
+    let normalizer = log_normalizer(kernels, logits)?;
+    Ok(candidates.iter().map(|&token| logits[token as usize] - normalizer).collect())
+}
+
+pub(crate) fn overflow() -> Error {
     Error::Internal("the logits are not finite; the model's weights may be damaged".to_owned())
 }
 

@@ -36,8 +36,8 @@ impl Decode for Counter {
 
 fn start() -> (Generator<Counter>, Receiver<usize>) {
     let (report, sizes) = sync_channel(0);
-    let (decoder, pool) = (Counter(Mutex::new(report)), Pool::new(None).unwrap());
-    (Generator::start(Arc::new(decoder), Kernels::fastest(), Arc::new(pool)).unwrap(), sizes)
+    let (decoder, pool) = (Counter(Mutex::new(report)), Pool::shared(None).unwrap());
+    (Generator::start(Arc::new(decoder), Kernels::fastest(), pool).unwrap(), sizes)
 }
 
 fn job(first: Token, max_tokens: usize) -> Job<()> {

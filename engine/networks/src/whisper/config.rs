@@ -5,11 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::Result;
-use crate::checkpoint::{CONFIG, fault, read_json};
-
-/// Far above any real model, and low enough that no size or int8 sum can overflow.
-const MAX_DIMENSION: usize = 1 << 16;
-const MAX_VOCABULARY: usize = 1 << 24;
+use crate::checkpoint::{CONFIG, MAX_DIMENSION, MAX_VOCABULARY, check_sizes, fault, read_json};
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Config {
@@ -42,7 +38,7 @@ impl Config {
     }
 
     fn check(&self) -> std::result::Result<(), String> {
-        for (name, value, limit) in [
+        check_sizes(&[
             ("d_model", self.width, MAX_DIMENSION),
             ("num_mel_bins", self.num_mel_bins, MAX_DIMENSION),
             ("vocab_size", self.vocab_size, MAX_VOCABULARY),
@@ -52,11 +48,7 @@ impl Config {
             ("encoder_ffn_dim", self.encoder_ffn_dim, MAX_DIMENSION),
             ("decoder_layers", self.decoder_layers, MAX_DIMENSION),
             ("decoder_ffn_dim", self.decoder_ffn_dim, MAX_DIMENSION),
-        ] {
-            if !(1..=limit).contains(&value) {
-                return Err(format!("{name} is {value}, not between 1 and {limit}"));
-            }
-        }
+        ])?;
         for (name, heads) in [
             ("encoder_attention_heads", self.encoder_attention_heads),
             ("decoder_attention_heads", self.decoder_attention_heads),

@@ -16,15 +16,13 @@ use self::decoder::{AudioMemory, Decoder};
 use self::encoder::{Encoder, STRIDE};
 use crate::checkpoint::Checkpoint;
 use crate::error::require;
-use crate::generate::{Decode, Feed, Generator, Job, MAX_BATCH, check_tokens, log_normalizer};
+use crate::generate::{Decode, Feed, Generator, Job, MAX_BATCH, check_tokens, pick_scores};
 use crate::layers::Scope;
-use crate::mel::{HOP, LogMel, SAMPLE_RATE};
+use crate::mel::{HOP, LogMel, SAMPLE_RATE, check_samples};
 use crate::pool::Pool;
-use crate::{Generation, GenerationRules, Matrix, Result, Token};
+use crate::{Generation, Matrix, Result, Token};
 
 const SAMPLES_PER_FRAME: usize = HOP * STRIDE;
-/// Lossy codecs overshoot full scale, so only samples that cannot be sound are refused.
-const MAX_AMPLITUDE: f32 = 1e6;
 
 /// An encoded chunk. Clones share its memory.
 #[derive(Clone)]
@@ -35,17 +33,8 @@ pub struct Clip {
     frames: usize,
 }
 
-pub struct ScoreRequest {
-    pub clip: Clip,
-    pub prompt: Vec<Token>,
-    pub candidates: Vec<Token>,
-}
-
-pub struct GenerateRequest {
-    pub clip: Clip,
-    pub prompt: Vec<Token>,
-    pub rules: GenerationRules,
-}
+pub type ScoreRequest = crate::ScoreRequest<Clip>;
+pub type GenerateRequest = crate::GenerateRequest<Clip>;
 
 pub struct AlignRequest {
     pub clip: Clip,
@@ -80,7 +69,7 @@ impl Whisper {
         // A network saved without its language-model head has no prefix.
         let bare = checkpoint.contains("encoder.conv1.weight");
         let model = scope(if bare { "" } else { "model." });
-        let pool = Arc::new(Pool::new(threads)?);
+        let pool = Pool::shared(threads)?;
         // The decoder goes first: its vocabulary needs the most room to convert.
         let decoder = pool.run(|| Decoder::load(&model.within("decoder"), &scope(""), &config))?;
         let encoder = pool.run(|| Encoder::load(&model.within("encoder"), &config))?;
@@ -171,12 +160,7 @@ impl Whisper {
         let mut feeds: Vec<_> = feeds.map(|(state, r)| Feed { state, tokens: &r.prompt }).collect();
         let logits = self.decoder.next_logits(&mut feeds);
         let pick = |(request, logits): (&ScoreRequest, &[f32])| {
-            let normalizer = log_normalizer(self.kernels, logits)?;
-            Ok(request
-                .candidates
-                .iter()
-                .map(|&token| logits[token as usize] - normalizer)
-                .collect())
+            pick_scores(self.kernels, logits, &request.candidates)
         };
         requests.iter().zip(logits.rows()).map(pick).collect()
     }
@@ -185,11 +169,7 @@ impl Whisper {
         let (samples, limit) = (audio.len(), self.config.max_source_positions * SAMPLES_PER_FRAME);
         let seconds = limit as f32 / SAMPLE_RATE as f32;
         require!(samples <= limit, "a chunk of {samples} samples is over {seconds} s ({limit})");
-        require!(
-            audio.iter().all(|sample| sample.abs() <= MAX_AMPLITUDE),
-            "a chunk has samples that are not finite, or are far outside [-1, 1]"
-        );
-        Ok(())
+        check_samples(audio)
     }
 
     fn check_prompt(&self, clip: &Clip, prompt: &[Token]) -> Result<()> {

@@ -1,0 +1,301 @@
+//! Products in int8 with a scale for each block of 128 inputs, for rows with massive outliers.
+//!
+//! Three things keep a channel that is thousands of times the rest from drowning them:
+//!
+//! - *Balance.* Each input's weights are divided by their mean magnitude, and the input multiplied
+//!   by it. An input is then as large as its effect, so an outlier that the weights ignore is gone.
+//! - *Blocks.* Rotation and scale are per block, so rounding error stays in the outlier's block.
+//! - *Remainders.* Where a block's step is coarse beside the row's typical value, what rounding
+//!   left over is quantised and multiplied too, which gives that block about 16 bits.
+
+use crate::math::{gelu, silu};
+use crate::quantize::{INT8_MAX, MIN_RANGE, rotate, transpose_block};
+use crate::simd::{LANES, LINE, Line, Vector, for_tile_height, vectorized};
+use crate::{Epilogue, Kernels, PANEL_COLUMNS, TILE_ROWS};
+
+const BLOCK: usize = 128;
+const BLOCK_LINES: usize = BLOCK / LINE;
+const BLOCK_VECTORS: usize = BLOCK / LANES;
+/// A block whose range is this many times the row's typical magnitude gets a remainder. Without
+/// one, its rounding error is at most about a tenth of that magnitude.
+const COARSE_RANGE: f32 = 48.0;
+/// Rows that meet a block of weights in turn, while it and their sums are in the L1 cache.
+const GROUP_ROWS: usize = 4 * TILE_ROWS;
+
+/// One rounded block of one row.
+#[derive(Clone, Copy)]
+struct Block {
+    lines: [Line; BLOCK_LINES],
+    scale: f32,
+    sum: i32,
+}
+
+struct Remainder {
+    row: usize,
+    index: usize,
+    block: Block,
+}
+
+/// The left side of a product, for the [`BlockLinear`] that made it.
+pub struct BlockRows {
+    count: usize,
+    /// These three are `[block][row]`.
+    lines: Vec<[Line; BLOCK_LINES]>,
+    scales: Vec<f32>,
+    sums: Vec<i32>,
+    /// In order of row, then of block.
+    remainders: Vec<Remainder>,
+}
+
+/// `rows * weights^T + bias`, or the gated product of two such.
+pub struct BlockLinear {
+    kernels: Kernels,
+    outputs: usize,
+    /// The factor for each input.
+    balance: Vec<f32>,
+    /// Whether panels come in pairs: a gate, and what it lets through.
+    gated: bool,
+    /// These two are `[panel][block]`.
+    lines: Vec<[[Line; PANEL_COLUMNS]; BLOCK_LINES]>,
+    scales: Vec<[[f32; LANES]; 4]>,
+    bias: Vec<f32>,
+}
+
+impl BlockLinear {
+    /// Takes one row of `weights`, and one `bias`, for each output.
+    pub fn new(kernels: Kernels, weights: &[&[f32]], bias: &[f32]) -> Self {
+        assert_eq!(weights.len(), bias.len());
+        Self::pack(kernels, &[weights], bias.to_vec())
+    }
+
+    /// `silu(rows * gate^T) * (rows * up^T)`.
+    pub fn gated(kernels: Kernels, gate: &[&[f32]], up: &[&[f32]]) -> Self {
+        assert_eq!(gate.len(), up.len());
+        Self::pack(kernels, &[gate, up], Vec::new())
+    }
+
+    fn pack(kernels: Kernels, parts: &[&[&[f32]]], bias: Vec<f32>) -> Self {
+        let outputs = parts[0].len();
+        let balance = mean_magnitudes(kernels, &parts.concat());
+        let inverse = |&factor: &f32| if factor.is_normal() { 1.0 / factor } else { 0.0 };
+        let inverse: Vec<_> = balance.iter().map(inverse).collect();
+        let blocks = parts.len() * outputs.div_ceil(PANEL_COLUMNS) * balance.len().div_ceil(BLOCK);
+        let (lines, scales) = (Vec::with_capacity(blocks), Vec::with_capacity(blocks));
+        let gated = parts.len() > 1;
+        let mut linear = Self { kernels, outputs, balance, gated, lines, scales, bias };
+        for first in (0..outputs).step_by(PANEL_COLUMNS) {
+            for part in parts {
+                let columns = &part[first..outputs.min(first + PANEL_COLUMNS)];
+                push_panel(kernels, &mut linear, &quantize(kernels, columns, &inverse, false));
+            }
+        }
+        linear
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    pub fn quantize(&self, rows: &[&[f32]]) -> BlockRows {
+        quantize(self.kernels, rows, &self.balance, true)
+    }
+
+    /// As [`Linear::apply`](crate::Linear::apply), on rows from this layer's [`Self::quantize`].
+    pub fn apply(
+        &self,
+        rows: &BlockRows,
+        first_output: usize,
+        epilogue: Epilogue,
+        out: &mut [&mut [f32]],
+    ) {
+        assert!(rows.count == out.len() && rows.lines.len() == rows.count * self.blocks());
+        assert!(first_output.is_multiple_of(PANEL_COLUMNS));
+        assert!(first_output + out[0].len() <= self.outputs);
+        multiply(self.kernels, self, rows, first_output, epilogue, out);
+    }
+
+    fn blocks(&self) -> usize {
+        self.balance.len().div_ceil(BLOCK)
+    }
+}
+
+vectorized! {
+    fn mean_magnitudes<V>(rows: &[&[f32]]) -> Vec<f32> {
+        let (mut means, share) = (vec![0.0; rows[0].len()], V::splat(1.0 / rows.len() as f32));
+        for row in rows {
+            for (means, values) in means.chunks_mut(LANES).zip(row.chunks(LANES)) {
+                V::load_or(values, 0.0).abs().mul_add(share, V::load_at(means, 0)).store_at(means, 0);
+            }
+        }
+        means
+    }
+}
+
+vectorized! {
+    fn push_panel<V>(linear: &mut BlockLinear, columns: &BlockRows) {
+        let count = columns.count;
+        for (lines, scales) in columns.lines.chunks(count).zip(columns.scales.chunks(count)) {
+            let mut block = [[Line::ZERO; PANEL_COLUMNS]; BLOCK_LINES];
+            for (depth, block) in block.iter_mut().enumerate() {
+                transpose_block::<V>(lines.iter().map(|column| &column[depth]), block);
+            }
+            linear.lines.push(block);
+            let mut padded = [[0.0; LANES]; 4];
+            padded.as_flattened_mut()[..count].copy_from_slice(scales);
+            linear.scales.push(padded);
+        }
+    }
+}
+
+vectorized! {
+    /// Multiplies each row by `factors`, then turns and rounds it.
+    fn quantize<V>(rows: &[&[f32]], factors: &[f32], with_remainders: bool) -> BlockRows {
+        let (count, blocks) = (rows.len(), factors.len().div_ceil(BLOCK));
+        let mut quantized = BlockRows {
+            count,
+            lines: vec![[Line::ZERO; BLOCK_LINES]; blocks * count],
+            scales: vec![0.0; blocks * count],
+            sums: vec![0; blocks * count],
+            remainders: Vec::new(),
+        };
+        let mut balanced = vec![0.0; blocks * BLOCK];
+        for (row, values) in rows.iter().enumerate() {
+            assert_eq!(values.len(), factors.len());
+            for ((balanced, value), factor) in balanced.iter_mut().zip(*values).zip(factors) {
+                *balanced = value * factor;
+            }
+            let coarse = COARSE_RANGE * typical_magnitude(&balanced);
+            for (index, values) in balanced.as_chunks::<BLOCK>().0.iter().enumerate() {
+                let mut turned = [V::splat(0.0); BLOCK_VECTORS];
+                let (range, gain) = rotate::<V, BLOCK_VECTORS>(values, &mut turned);
+                let (block, at) = (round_block(&mut turned, range, gain), index * count + row);
+                quantized.lines[at] = block.lines;
+                (quantized.scales[at], quantized.sums[at]) = (block.scale, block.sum);
+                if with_remainders && range > coarse * gain {
+                    let block = round_block(&mut turned, range / INT8_MAX, gain);
+                    quantized.remainders.push(Remainder { row, index, block });
+                }
+            }
+        }
+        quantized
+    }
+}
+
+/// Roughly the geometric mean of the magnitudes that are not zero, which outliers barely move.
+/// A float's bits are close to its logarithm, so their mean serves.
+#[inline(always)]
+fn typical_magnitude(values: &[f32]) -> f32 {
+    /// Leaves the exponent and four more bits, so that no row's sum overflows.
+    const SHIFT: u32 = 19;
+    let (mut sum, mut count) = (0_u32, 0_u32);
+    for value in values {
+        let logarithm = value.abs().to_bits() >> SHIFT;
+        sum = sum.wrapping_add(logarithm);
+        count = count.wrapping_add(u32::from(logarithm != 0));
+    }
+    f32::from_bits((sum / count.max(1)) << SHIFT).max(MIN_RANGE)
+}
+
+/// Rounds values within `range` that are `gain` times too large, and leaves what was left over.
+#[inline(always)]
+fn round_block<V: Vector>(values: &mut [V; BLOCK_VECTORS], range: f32, gain: f32) -> Block {
+    let step = range * (1.0 / INT8_MAX);
+    let (factor, back) = (V::splat(INT8_MAX / range), V::splat(-step));
+    let (mut lines, mut sum) = ([Line::ZERO; BLOCK_LINES], V::splat(0.0));
+    for (line, group) in lines.iter_mut().zip(values.as_chunks_mut::<4>().0) {
+        let mut x = [factor; 4];
+        for i in 0..4 {
+            x[i] = (group[i] * factor).round();
+            group[i] = x[i].mul_add(back, group[i]);
+        }
+        sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
+        *line = V::interleave_bytes(x);
+    }
+    Block { lines, scale: step * (1.0 / gain), sum: sum.total().first() as i32 }
+}
+
+vectorized! {
+    fn multiply<V>(
+        linear: &BlockLinear,
+        rows: &BlockRows,
+        first_output: usize,
+        epilogue: Epilogue,
+        out: &mut [&mut [f32]],
+    ) {
+        let parts = 1 + usize::from(linear.gated);
+        let mut totals = [[[V::splat(0.0); 4]; GROUP_ROWS]; 2];
+        for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
+            let output = first_output + column;
+            let mut bias = [V::splat(0.0); 4];
+            for c in 0..4 {
+                bias[c] = V::load_at(&linear.bias, output + c * LANES);
+            }
+            for (group, out) in out.chunks_mut(GROUP_ROWS).enumerate() {
+                for part in 0..parts {
+                    let totals = &mut totals[part][..out.len()];
+                    totals.fill(bias);
+                    let panel = output / PANEL_COLUMNS * parts + part;
+                    add_panel(linear, panel, rows, group * GROUP_ROWS, totals);
+                }
+                for (r, out) in out.iter_mut().enumerate() {
+                    for c in 0..4 {
+                        let (start, value) = (column + c * LANES, totals[0][r][c]);
+                        let value = if linear.gated { silu(value) * totals[1][r][c] } else { value };
+                        let value = match epilogue {
+                            Epilogue::Store => value,
+                            Epilogue::Gelu => gelu(value),
+                            Epilogue::Accumulate => value + V::load_at(out, start),
+                        };
+                        value.store_at(out, start);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Adds a panel's products with as many rows, from `first`, as there are `totals`.
+#[inline(always)]
+fn add_panel<V: Vector>(
+    linear: &BlockLinear,
+    panel: usize,
+    rows: &BlockRows,
+    first: usize,
+    totals: &mut [[V; 4]],
+) {
+    let blocks = linear.blocks();
+    for index in 0..blocks {
+        let weights = panel * blocks + index;
+        for (tile, totals) in totals.chunks_mut(TILE_ROWS).enumerate() {
+            let at = index * rows.count + first + tile * TILE_ROWS;
+            let left = (&rows.lines[at..], &rows.scales[at..], &rows.sums[at..]);
+            for_tile_height!(totals.len(), add_tile::<V>(linear, weights, left, totals));
+        }
+    }
+    let skipped = rows.remainders.partition_point(|remainder| remainder.row < first);
+    for Remainder { row, index, block } in &rows.remainders[skipped..] {
+        let Some(totals) = totals.get_mut(row - first..=row - first) else { break };
+        let left = (std::slice::from_ref(&block.lines), &[block.scale][..], &[block.sum][..]);
+        add_tile::<V, 1>(linear, panel * blocks + index, left, totals);
+    }
+}
+
+#[inline(always)]
+fn add_tile<V: Vector, const ROWS: usize>(
+    linear: &BlockLinear,
+    weights: usize,
+    (lines, scales, sums): (&[[Line; BLOCK_LINES]], &[f32], &[i32]),
+    totals: &mut [[V; 4]],
+) {
+    let (scales, totals) = (&scales[..ROWS], &mut totals[..ROWS]);
+    let (panel, weight_scales) = (linear.lines[weights].as_flattened(), &linear.scales[weights]);
+    let sums = sums.first_chunk().expect("a sum for each row");
+    let products = V::tile::<ROWS, true>(lines[..ROWS].as_flattened(), sums, panel);
+    for r in 0..ROWS {
+        let row_scale = V::splat(scales[r]);
+        for c in 0..4 {
+            let product = products[r][c] * V::load(&weight_scales[c]);
+            totals[r][c] = product.mul_add(row_scale, totals[r][c]);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Attention of one head over many keys and values, held as `f16` and computed in `f32`.
+//!
+//! Every value keeps its own exponent, so a huge channel in the keys costs the others nothing.
+
+use std::f32::consts::LOG2_E;
+use std::sync::Arc;
+
+use crate::math::exponentiate;
+use crate::simd::{Half, LANES, Vector, for_tile_height, to_half, vectorized};
+use crate::{Kernels, PANEL_COLUMNS, TILE_ROWS};
+
+const PAGE_TOKENS: usize = PANEL_COLUMNS;
+/// How far ahead of its reads a product asks for strips.
+const PREFETCH_STRIPS: usize = 16;
+
+/// One channel of a page's keys, or 64 channels of one token's value.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Strip([[Half; LANES]; 4]);
+
+/// One head's keys and values, which grow by a token at a time. Clones share pages until they write.
+#[derive(Clone)]
+pub struct PagedCache {
+    kernels: Kernels,
+    width: usize,
+    length: usize,
+    /// Each has keys as `[channel]`, then values as `[channel / 64][token]`.
+    pages: Vec<Arc<[Strip]>>,
+}
+
+impl PagedCache {
+    pub fn new(kernels: Kernels, width: usize) -> Self {
+        Self { kernels, width, length: 0, pages: Vec::new() }
+    }
+
+    /// Forgets all but the first `length` tokens.
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+        self.pages.truncate(self.length.div_ceil(PAGE_TOKENS));
+    }
+
+    /// Magnitudes above `f16`'s 65504 are clamped.
+    pub fn push(&mut self, key: &[f32], value: &[f32]) {
+        assert!(key.len() == self.width && value.len() == self.width);
+        let (page, token) = (self.length / PAGE_TOKENS, self.length % PAGE_TOKENS);
+        if page == self.pages.len() {
+            let strips = self.width + self.width.div_ceil(PANEL_COLUMNS) * PAGE_TOKENS;
+            self.pages.push(std::iter::repeat_n(Strip([[0; LANES]; 4]), strips).collect());
+        }
+        write(self.kernels, Arc::make_mut(&mut self.pages[page]), token, key, value);
+        self.length += 1;
+    }
+
+    /// Writes `softmax(query * keys^T / sqrt(width)) * values` for each query, over as many of the
+    /// first tokens as `visible` gives for it.
+    pub fn attend(&self, queries: &[&[f32]], visible: &[usize], out: &mut [&mut [f32]]) {
+        assert!(queries.len() == out.len() && visible.len() == out.len());
+        assert!(visible.iter().all(|count| (1..=self.length).contains(count)));
+        attend(self.kernels, self, queries, visible, out);
+    }
+}
+
+vectorized! {
+    fn write<V>(page: &mut [Strip], token: usize, key: &[f32], value: &[f32]) {
+        let (keys, values) = page.split_at_mut(key.len());
+        for (index, keys) in keys.chunks_mut(LANES).enumerate() {
+            let halves = to_half(V::load_at(key, index * LANES));
+            for (strip, half) in keys.iter_mut().zip(halves) {
+                strip.0[token / LANES][token % LANES] = half;
+            }
+            let halves = to_half(V::load_at(value, index * LANES));
+            values[index / 4 * PAGE_TOKENS + token].0[index % 4] = halves;
+        }
+    }
+}
+
+vectorized! {
+    fn attend<V>(cache: &PagedCache, queries: &[&[f32]], visible: &[usize], out: &mut [&mut [f32]]) {
+        let mut scores = vec![0.0; out.len().min(TILE_ROWS) * cache.pages.len() * PAGE_TOKENS];
+        let tiles = queries.chunks(TILE_ROWS).zip(visible.chunks(TILE_ROWS));
+        for ((queries, visible), out) in tiles.zip(out.chunks_mut(TILE_ROWS)) {
+            for_tile_height!(out.len(), attend_tile::<V>(cache, queries, visible, &mut scores, out));
+        }
+    }
+}
+
+#[inline(always)]
+fn attend_tile<V: Vector, const ROWS: usize>(
+    cache: &PagedCache,
+    queries: &[&[f32]],
+    visible: &[usize],
+    scores: &mut [f32],
+    out: &mut [&mut [f32]],
+) {
+    let reach = visible.iter().copied().fold(0, usize::max);
+    let pages = &cache.pages[..reach.div_ceil(PAGE_TOKENS)];
+    let stride = pages.len() * PAGE_TOKENS;
+    let scale = V::splat(LOG2_E / (cache.width as f32).sqrt());
+    let queries = *queries.first_chunk::<ROWS>().expect("a query for each row");
+    for (index, page) in pages.iter().enumerate() {
+        let sums = add_products(queries, &page[..cache.width], [[V::splat(0.0); 4]; ROWS]);
+        for r in 0..ROWS {
+            for c in 0..4 {
+                (sums[r][c] * scale).store_at(scores, r * stride + index * PAGE_TOKENS + c * LANES);
+            }
+        }
+    }
+    let mut normalizers = [0.0; ROWS];
+    for r in 0..ROWS {
+        let (seen, unseen) = scores[r * stride..][..reach].split_at_mut(visible[r]);
+        normalizers[r] = 1.0 / exponentiate::<V>(seen);
+        // A weight of zero changes no bit of a sum, so a row does not depend on its tile.
+        unseen.fill(0.0);
+    }
+    for channel in (0..cache.width).step_by(PANEL_COLUMNS) {
+        let mut sums = [[V::splat(0.0); 4]; ROWS];
+        for (index, page) in pages.iter().enumerate() {
+            let first = index * PAGE_TOKENS;
+            let mut weights = [&scores[..0]; ROWS];
+            for r in 0..ROWS {
+                weights[r] = &scores[r * stride + first..];
+            }
+            let values = &page[cache.width + channel..][..PAGE_TOKENS.min(reach - first)];
+            sums = add_products(weights, values, sums);
+        }
+        for r in 0..ROWS {
+            for c in 0..4 {
+                (sums[r][c] * V::splat(normalizers[r])).store_at(out[r], channel + c * LANES);
+            }
+        }
+    }
+}
+
+/// Adds each strip, times the row's factor for it, to each row of `sums`.
+#[inline(always)]
+fn add_products<V: Vector, const ROWS: usize>(
+    mut factors: [&[f32]; ROWS],
+    strips: &[Strip],
+    mut sums: [[V; 4]; ROWS],
+) -> [[V; 4]; ROWS] {
+    for r in 0..ROWS {
+        factors[r] = &factors[r][..strips.len()];
+    }
+    for pass in 0..4 / V::TILE_VECTORS {
+        for k in 0..strips.len() {
+            for c in pass * V::TILE_VECTORS..(pass + 1) * V::TILE_VECTORS {
+                let halves = &strips[k].0[c];
+                if c % 2 == 0 {
+                    V::prefetch(
+                        std::ptr::from_ref(halves).wrapping_add(4 * PREFETCH_STRIPS).cast(),
+                    );
+                }
+                let values = V::load_halves(halves);
+                for r in 0..ROWS {
+                    sums[r][c] = values.mul_add(V::splat(factors[r][k]), sums[r][c]);
+                }
+            }
+        }
+    }
+    sums
+}

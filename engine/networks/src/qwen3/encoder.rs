@@ -1,0 +1,109 @@
+//! From a log-mel to the rows that stand for it among the decoder's tokens.
+//!
+//! Attention never leaves a window of eight seconds, so each window is encoded on its own.
+
+use rayon::prelude::*;
+use stenofarm_kernels::{Epilogue, Kernels, LayerNorm, PagedCache};
+
+use super::config::AudioConfig;
+use super::dense::Dense;
+use super::layout::Layout;
+use super::stem::Stem;
+use crate::layers::Scope;
+use crate::{Matrix, Result};
+
+struct Layer {
+    attention_norm: LayerNorm,
+    /// Queries, keys and values, side by side.
+    attention_in: Dense,
+    attention_out: Dense,
+    feed_forward_norm: LayerNorm,
+    expand: Dense,
+    contract: Dense,
+}
+
+impl Layer {
+    fn load(scope: &Scope, config: &AudioConfig) -> Result<Self> {
+        let (width, inner) = (config.width, config.encoder_ffn_dim);
+        let part = |name| scope.weights(&format!("self_attn.{name}_proj"), width, width);
+        Ok(Self {
+            attention_norm: scope.layer_norm("self_attn_layer_norm", width)?,
+            attention_in: Dense::new(scope.kernels, &[part("q")?, part("k")?, part("v")?]),
+            attention_out: Dense::new(scope.kernels, &[part("out")?]),
+            feed_forward_norm: scope.layer_norm("final_layer_norm", width)?,
+            expand: Dense::biased(scope, "fc1", inner, width)?,
+            contract: Dense::biased(scope, "fc2", width, inner)?,
+        })
+    }
+}
+
+pub(super) struct Encoder {
+    kernels: Kernels,
+    heads: usize,
+    window_frames: usize,
+    stem: Stem,
+    layers: Vec<Layer>,
+    norm: LayerNorm,
+    projector: [Dense; 2],
+}
+
+impl Encoder {
+    pub fn load(root: &Scope, layout: &Layout, config: &AudioConfig) -> Result<Self> {
+        let (scope, width) = (root.within(layout.encoder), config.width);
+        let layer = |scope: &Scope| Layer::load(scope, config);
+        Ok(Self {
+            kernels: scope.kernels,
+            heads: config.encoder_attention_heads,
+            window_frames: config.window_frames(),
+            stem: Stem::load(&scope, config)?,
+            layers: scope.layers(config.encoder_layers, "fc1.weight", layer)?,
+            norm: scope.layer_norm("ln_post", width)?,
+            projector: [
+                Dense::biased(root, layout.projector[0], width, width)?,
+                Dense::biased(root, layout.projector[1], config.output_dim, width)?,
+            ],
+        })
+    }
+
+    /// How many rows so many mel frames become.
+    pub fn row_count(&self, frames: usize) -> usize {
+        self.stem.row_count(frames)
+    }
+
+    pub fn encode(&self, mel: &Matrix) -> Matrix {
+        let windows = mel.span(0..mel.height()).par_chunks(self.window_frames * mel.width());
+        let windows: Vec<_> = windows.with_max_len(1).map(|mel| self.encode_window(mel)).collect();
+        let rows: Vec<_> = windows.iter().flat_map(Matrix::rows).collect();
+        Matrix::new(rows.concat(), windows[0].width())
+    }
+
+    fn encode_window(&self, mel: &[f32]) -> Matrix {
+        let mut hidden = self.stem.embed(mel);
+        for layer in &self.layers {
+            let normed = hidden.map_rows(|row, out| layer.attention_norm.apply(row, out));
+            let attended =
+                self.attend(&layer.attention_in.project(&normed.rows(), Epilogue::Store));
+            layer.attention_out.add_to(&attended.rows(), &mut hidden);
+            let normed = hidden.map_rows(|row, out| layer.feed_forward_norm.apply(row, out));
+            let inner = layer.expand.project(&normed.rows(), Epilogue::Gelu);
+            layer.contract.add_to(&inner.rows(), &mut hidden);
+        }
+        let normed = hidden.map_rows(|row, out| self.norm.apply(row, out));
+        let inner = self.projector[0].project(&normed.rows(), Epilogue::Gelu);
+        self.projector[1].project(&inner.rows(), Epilogue::Store)
+    }
+
+    fn attend(&self, projected: &Matrix) -> Matrix {
+        let (count, width) = (projected.height(), projected.width() / 3);
+        let size = width / self.heads;
+        let mut attended = Matrix::zeros(count, width);
+        attended.strips_mut(size).into_par_iter().enumerate().for_each(|(head, mut out)| {
+            let [queries, keys, values] =
+                [0, 1, 2].map(|part| projected.strip(part * self.heads + head, size));
+            let mut cache = PagedCache::new(self.kernels, size);
+            keys.iter().zip(values).for_each(|(key, value)| cache.push(key, value));
+            cache.attend(&queries, &vec![count; count], &mut out);
+        });
+        attended
+    }
+}
