@@ -54,12 +54,10 @@ class Loader:
         self.uses_aligner = False
         self._on_download = on_download
 
-    def load(self) -> Recogniser:
+    def load(self) -> Family:
         model = self.recipe.model
         folder, kind = self._locate(model, "whisper", "qwen3")
-        return GuardedRecogniser(
-            self._whisper(folder) if kind == "whisper" else self._qwen3(folder)
-        )
+        return self._whisper(folder) if kind == "whisper" else self._qwen3(folder)
 
     def _whisper(self, folder: Path) -> Family:
         settings = WhisperSettings.read(folder, self.recipe.model)
@@ -70,9 +68,9 @@ class Loader:
 
     def _qwen3(self, folder: Path) -> Family:
         tokens = Qwen3Tokens(folder, self.recipe.model)
-        return Qwen3(self.engine.qwen3(folder), tokens, self.qwen3_timer())
+        return Qwen3(self.engine.qwen3(folder), tokens, self._qwen3_timer())
 
-    def qwen3_timer(self) -> WordTimer:
+    def _qwen3_timer(self) -> WordTimer:
         if self.recipe.aligner != "whisper":
             try:
                 return ByLanguage(self._aligner(), ALIGNED_LANGUAGES, self._whisper_timer)
@@ -110,7 +108,7 @@ def load_recogniser(
     model: str, *, threads: int | None = None, on_download: OnDownload | None = None
 ) -> Recogniser:
     """Load the canonical `model` on the CPU. `on_download` gets the bytes done and in all."""
-    return Loader(Recipe(model), RustEngine(threads), on_download).load()
+    return GuardedRecogniser(Loader(Recipe(model), RustEngine(threads), on_download).load())
 
 
 def locate_checkpoint(model: str, on_download: OnDownload | None = None) -> Path:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from stenofarm.errors import PermanentError
 from stenofarm.speech import sample
+from stenofarm.speech.family import Family
 from stenofarm.speech.loading import Loader
-from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
+from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.writing import bare
 
@@ -21,11 +22,12 @@ _QUOTED_CHARACTERS = 160
 _KNOWN_GOOD = ("whisper-large-v3-turbo", "whisper-small")
 
 
-def check(recogniser: Recogniser, loader: Loader) -> None:
+def check(family: Family, loader: Loader) -> None:
     """Raise `PermanentError` (`self_check_failed`) if the words or their times are wrong."""
     model = loader.recipe.model
     try:
-        (result,) = recogniser.transcribe([sample.read_sample()], RecognitionOptions("en"))
+        # One attempt: the guards' retries would turn wrong times into wrong words.
+        result = family.attempt([(sample.read_sample(), RecognitionOptions("en"))])[0].result
     except RuntimeError as error:
         raise _failure(model, f"its engine failed ({error})", _another_model(model)) from error
     expected = [bare(word) for word in sample.SAMPLE_TEXT.split()]
@@ -53,7 +55,7 @@ def check(recogniser: Recogniser, loader: Loader) -> None:
         )
 
 
-def check_once(recogniser: Recogniser, loader: Loader, passes: Path) -> None:
+def check_once(family: Family, loader: Loader, passes: Path) -> None:
     """A pass is remembered in the folder `passes`, for these files, this build and this device."""
     files = [path for folder in loader.folders for path in sorted(folder.iterdir())]
     code = sorted(Path(__file__).parent.rglob("*.py"))
@@ -64,7 +66,7 @@ def check_once(recogniser: Recogniser, loader: Loader, passes: Path) -> None:
     with suppress(OSError):
         if record.exists():
             return
-    check(recogniser, loader)
+    check(family, loader)
     with suppress(OSError):
         passes.mkdir(parents=True, exist_ok=True)
         record.touch()

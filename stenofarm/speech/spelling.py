@@ -1,5 +1,6 @@
 """How byte-level tokens make words."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ Decode = Callable[[list[int]], str]
 
 _UNFINISHED = "\ufffd"
 _MAX_CHARACTER_BYTES = 4
+_SPACES = re.compile(r"[ \t\r\n]+")
+_BEFORE_SPACE = re.compile("(?= )")
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,10 @@ def _pieces(tokens: Sequence[int], decode: Decode) -> Iterator[tuple[str, range]
         may_finish = last < len(tokens) and last - first < 2 * _MAX_CHARACTER_BYTES
         if piece.endswith(_UNFINISHED) and may_finish:
             continue
-        if piece := piece.replace(_UNFINISHED, ""):
-            yield piece, range(first, last)
+        # A token may end in a line break, and a fine-tune's own may hold several words.
+        for part in _BEFORE_SPACE.split(_SPACES.sub(" ", piece.replace(_UNFINISHED, ""))):
+            if part:
+                yield part, range(first, last)
         first = last
 
 

@@ -5,6 +5,7 @@ from stenofarm.catalog import QWEN3_ALIGNER, canonical_model
 from stenofarm.errors import PermanentError
 from stenofarm.settings import Settings, variable
 from stenofarm.speech.engines import Engine
+from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.loading import Loader, OnDownload, Recipe
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.speech.selfcheck import check_once
@@ -30,7 +31,7 @@ def load_proven(
     settings: Settings, model: str, engine: Engine, on_download: OnDownload
 ) -> Recogniser:
     loader = Loader(recipe_for(settings, model), engine, on_download)
-    recogniser = loader.load()
+    family = loader.load()
     if settings.self_check:
-        check_once(recogniser, loader, places.cache_dir(settings) / "checks")
-    return recogniser
+        check_once(family, loader, places.cache_dir(settings) / "checks")
+    return GuardedRecogniser(family)

@@ -8,7 +8,6 @@ from stenofarm.errors import PermanentError
 from stenofarm.speech import loading
 from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.loading import Loader, Recipe
-from stenofarm.speech.qwen3.family import Qwen3
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
@@ -23,8 +22,7 @@ def aligner(tmp_path_factory):
 def attempt(folder, aligner, **options):
     """One attempt, without the guards, which would retry whatever random times leave uncovered."""
     loader = Loader(Recipe(str(folder), aligner, "whisper-tiny"), RustEngine())
-    family = Qwen3(loader.engine.qwen3(folder), Qwen3Tokens(folder, "it"), loader.qwen3_timer())
-    (outcome,) = family.attempt([(read_sample(), RecognitionOptions(**options))])
+    (outcome,) = loader.load().attempt([(read_sample(), RecognitionOptions(**options))])
     return outcome, loader
 
 
@@ -94,7 +92,7 @@ def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, mo
 
 
 def test_the_aligner_can_time_whispers_text(tiny, aligner):
-    retimed = Loader(Recipe("whisper-tiny", aligner), RustEngine()).load()._family
+    retimed = Loader(Recipe("whisper-tiny", aligner), RustEngine()).load()
     request = [(read_sample(), RecognitionOptions("en"))]
     own, theirs = (family.attempt(request)[0].result.words for family in (tiny._family, retimed))
     assert [word.text for word in own] == [word.text for word in theirs]

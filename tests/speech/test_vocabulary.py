@@ -34,6 +34,10 @@ def test_tokens_are_grouped_into_words_with_their_punctuation(words_of, words):
     assert [word.text for word in words_of("".join(words))] == words
 
 
+def test_a_line_break_is_a_space(words_of):
+    assert [word.text for word in words_of(" One.\n\nTwo")] == [" One.", " Two"]
+
+
 def test_punctuation_is_not_part_of_what_is_spoken(words_of):
     [word] = words_of(' "Yes."')
     assert (word.tokens, word.spoken) == (range(3), range(1, 2))

@@ -89,9 +89,9 @@ def test_a_given_language_is_used_or_refused(tiny):
 
 
 def test_hotwords_steer_the_spelling(tiny):
-    options = RecognitionOptions("en", hotwords=("Morning Train",))
+    options = RecognitionOptions("en", hotwords=("mourning train",))
     (result,) = tiny.transcribe([to_floats(media.speech())], options)
-    assert "Morning Train" in "".join(word.text for word in result.words)
+    assert "mourning train" in "".join(word.text for word in result.words)
 
 
 def test_context_is_only_ever_text_and_has_a_limit(tiny):
