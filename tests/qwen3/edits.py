@@ -6,8 +6,10 @@ from tests.qwen3.weights import Values
 
 SHARPNESS, AUDIO_WEIGHT, TOKEN_WEIGHT = 1.5, 3.0, 8.0
 CHANNELS = [5, 70]
+# A channel that is cleared for the first token's use, and the unit that reads it.
+MARK = 9
 # A value that float16 cannot hold, and a factor.
-MASSIVE, LOUD = 1e5, 30.0
+MASSIVE, LOUD = 2e5, 1000.0
 
 
 def lively(name: str, values: Values) -> None:
@@ -25,11 +27,20 @@ def lively(name: str, values: Values) -> None:
 
 
 def massive_first_token(name: str, values: Values) -> None:
-    """The token that opens a prompt fills two channels of the residual beyond float16's range."""
+    """A unit fires on the token that opens a prompt, and writes more than float16 can hold."""
+    first = f"{DECODER}layers.0."
     if name == EMBEDDING:
         vocabulary = build_vocabulary(aligner=False)
-        for token in (TURN_START, AUDIO_START):
-            values[vocabulary[token], CHANNELS] = MASSIVE, -MASSIVE
+        values[:, MARK] = 0
+        values[[vocabulary[TURN_START], vocabulary[AUDIO_START]], MARK] = 1
+    elif name.startswith((f"{ENCODER}proj2", f"{first}self_attn.o_proj")):
+        values[MARK] = 0
+    elif name.startswith((f"{first}mlp.gate_proj", f"{first}mlp.up_proj")):
+        values[MARK] = 0
+        values[MARK, MARK] = MASSIVE**0.5
+    elif name.startswith(f"{first}mlp.down_proj"):
+        values[:, MARK] = 0
+        values[CHANNELS, MARK] = 1, -1
 
 
 def loud_norm_channels(name: str, values: Values) -> None:
@@ -49,6 +60,12 @@ def loud_feed_forward_units(name: str, values: Values) -> None:
         values[:, CHANNELS] /= LOUD
 
 
+def dominant_feed_forward_units(name: str, values: Values) -> None:
+    """Nothing undoes these, so their own precision counts."""
+    if name.endswith("up_proj.weight"):
+        values[CHANNELS] *= LOUD**0.5
+
+
 def loud_key_channels(name: str, values: Values) -> None:
     """These end up in the cache. Both halves of a pair that turns are scaled alike."""
     if name.endswith(("k_norm.weight", "q_norm.weight")):
@@ -56,4 +73,10 @@ def loud_key_channels(name: str, values: Values) -> None:
         values[pair] *= LOUD if name.endswith("k_norm.weight") else 1 / LOUD
 
 
-OUTLIERS = (massive_first_token, loud_norm_channels, loud_feed_forward_units, loud_key_channels)
+OUTLIERS = (
+    massive_first_token,
+    loud_norm_channels,
+    loud_feed_forward_units,
+    dominant_feed_forward_units,
+    loud_key_channels,
+)

@@ -1,10 +1,14 @@
-"""What every back end must do, on real whisper-tiny. A new back end joins `BACKENDS`."""
+"""What every back end must do, on real whisper-tiny and on a made-up Qwen3.
+
+A new back end joins `BACKENDS`, and `ALIGNERS` if it runs the forced aligner.
+"""
 
 import os
 import shutil
-import wave
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,29 +16,115 @@ from tokenizers import Tokenizer
 
 from stenofarm import _engine
 from stenofarm.errors import PermanentError
-from stenofarm.speech.backend import AlignRequest, GenerateRequest, Generation, ScoreRequest
-from stenofarm.speech.backends.rust import RustBackend
-from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from stenofarm.speech.backend import (
+    AlignRequest,
+    ClassifyRequest,
+    GenerateRequest,
+    Generation,
+    ScoreRequest,
+)
+from stenofarm.speech.backends.rust import RustAlignerBackend, RustBackend, RustQwen3Backend
+from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
+from tests.qwen3 import TINY, write_aligner, write_recogniser
+from tests.qwen3.edits import lively
+from tests.qwen3.prompts import alignment_prompt, audio_tokens, recognition_text
 
-BACKENDS = {"rust": RustBackend}
+# What loads a folder, by back end and family.
+BACKENDS = {("rust", "whisper"): RustBackend, ("rust", "qwen3"): RustQwen3Backend}
+ALIGNERS = {"rust": RustAlignerBackend}
 
 RATE, FRAME = 16_000, 320
-VOCABULARY, CONTEXT = 51_865, 448
-END, START, ENGLISH, GERMAN, TRANSCRIBE, NO_TIMESTAMPS = 50257, 50258, 50259, 50261, 50359, 50363
-PROMPT = [START, ENGLISH, TRANSCRIBE, NO_TIMESTAMPS]
-# Two of the checkpoint's published alignment heads.
+# Two of whisper-tiny's published alignment heads.
 HEADS = [(2, 2), (3, 0)]
+# How far a back end may let the rest of a batch move a logit.
+BATCH_NOISE = 0.05
 
 
-@pytest.fixture(scope="module", params=BACKENDS)
-def backend(request, tiny_folder):
-    return BACKENDS[request.param](tiny_folder)
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint, and the tokens with which to ask things of it."""
+
+    folder: Path
+    tokenizer: Tokenizer
+    vocabulary: int
+    # The longest prompt, when the clip is the sample.
+    context: int
+    # What the language follows, and what the transcript follows.
+    asks_language: list[int]
+    prompt: list[int]
+    english: int
+    german: int
+    end: int
+
+    def decode(self, generation):
+        return self.tokenizer.decode(generation.tokens).strip()
+
+
+def whisper(folder):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    start, english, german, transcribe, no_timestamps, end = (
+        50258,
+        50259,
+        50261,
+        50359,
+        50363,
+        50257,
+    )
+    prompt = [start, english, transcribe, no_timestamps]
+    return Model(folder, tokenizer, 51_865, 448, [start], prompt, english, german, end)
+
+
+def qwen3(scratch, **weights):
+    # The original layout, which every back end loads, has no tokenizer in one file.
+    twin = write_recogniser(scratch / "hf", layout="hf", **weights)
+    tokenizer = Tokenizer.from_file(str(twin / "tokenizer.json"))
+    asks = tokenizer.encode(recognition_text() + "language").ids
+    english, german, text, end = tokenizer.encode(" English German<asr_text><|im_end|>").ids
+    folder = write_recogniser(scratch / "original", **weights)
+    context = TINY.context - audio_tokens(len(read_sample())) + 1
+    prompt = [*asks, english, text]
+    return Model(folder, tokenizer, TINY.vocabulary, context, asks, prompt, english, german, end)
+
+
+def only(backend=None, family=None):
+    chosen = [key for key in BACKENDS if backend in (None, key[0]) and family in (None, key[1])]
+    return pytest.mark.parametrize("subject", chosen, indirect=True, ids="-".join)
+
+
+@pytest.fixture(scope="module", params=BACKENDS, ids="-".join)
+def subject(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(request, subject, tmp_path_factory):
+    """Says the sample's text when it hears the sample."""
+    if subject[1] == "whisper":
+        return whisper(request.getfixturevalue("tiny_folder"))
+    return qwen3(tmp_path_factory.mktemp("qwen3"), says=SAMPLE_TEXT)
+
+
+@pytest.fixture(scope="module")
+def listener(subject, model, tmp_path_factory):
+    """Says something else for each chunk, which a Qwen3 that is built to say a text does not."""
+    if subject[1] == "whisper":
+        return model
+    return qwen3(tmp_path_factory.mktemp("qwen3"), edits=[lively])
+
+
+@pytest.fixture(scope="module")
+def load(subject):
+    return cache(BACKENDS[subject])
+
+
+@pytest.fixture(scope="module")
+def backend(load, model):
+    return load(model.folder)
 
 
 @pytest.fixture(scope="module")
 def speech():
-    with wave.open(str(SAMPLE_PATH)) as file:
-        return np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
+    return read_sample()
 
 
 @pytest.fixture(scope="module")
@@ -49,123 +139,201 @@ def clip(backend, speech):
 
 
 @pytest.fixture(scope="module")
-def spoken(backend, clip):
-    return generate(backend, clip)
+def say(backend, model, clip):
+    return lambda **changes: generate(backend, model, clip, **changes)
 
 
 @pytest.fixture(scope="module")
-def decode(tiny_folder):
-    tokenizer = Tokenizer.from_file(str(tiny_folder / "tokenizer.json"))
-    return lambda generation: tokenizer.decode(generation.tokens).strip()
+def spoken(say):
+    return say()
 
 
-def generate(backend, clip, **changes):
-    request = GenerateRequest(clip, PROMPT, max_tokens=60, stop_tokens=[END])
+def generate(backend, model, clip, **changes):
+    request = GenerateRequest(clip, model.prompt, max_tokens=60, stop_tokens=[model.end])
     return backend.generate([replace(request, **changes)])[0]
 
 
-def every_result(backend, chunks):
+def every_result(backend, model, chunks):
     """Give all that the back end says of each chunk, in a form that compares bit for bit."""
-    clips = backend.open(chunks)
-    scores = backend.score([ScoreRequest(clip, [START], range(VOCABULARY)) for clip in clips])
-    generations = backend.generate([GenerateRequest(clip, PROMPT, 40, [END]) for clip in clips])
-    forced = [[*PROMPT, *generation.tokens] for generation in generations]
-    maps = backend.align([AlignRequest(*pair, HEADS) for pair in zip(clips, forced, strict=True)])
-    return [
-        (score.tobytes(), generation, attention.tobytes())
-        for score, generation, attention in zip(scores, generations, maps, strict=True)
-    ]
+    clips, everything = backend.open(chunks), range(model.vocabulary)
+    scores = backend.score([ScoreRequest(c, model.asks_language, everything) for c in clips])
+    said = backend.generate([GenerateRequest(c, model.prompt, 40, [model.end]) for c in clips])
+    columns = [[score.tobytes() for score in scores], said]
+    if hasattr(backend, "align"):
+        forced = [[*model.prompt, *generation.tokens] for generation in said]
+        asked = [AlignRequest(*pair, HEADS) for pair in zip(clips, forced, strict=True)]
+        columns.append([attention.tobytes() for attention in backend.align(asked)])
+    return list(zip(*columns, strict=True))
 
 
 class TestGenerate:
-    def test_says_the_sample_and_stops(self, spoken, decode):
-        assert decode(spoken) == SAMPLE_TEXT
-        assert (spoken.tokens[-1], spoken.finish_reason) == (END, "stop")
+    def test_says_the_sample_and_stops(self, model, spoken):
+        assert model.decode(spoken) == SAMPLE_TEXT
+        assert (spoken.tokens[-1], spoken.finish_reason) == (model.end, "stop")
         assert len(spoken.logprobs) == len(spoken.tokens)
         assert -0.5 < np.mean(spoken.logprobs) <= max(spoken.logprobs) <= 0
 
     @pytest.mark.parametrize("budget", [0, 1, 5])
-    def test_keeps_to_the_budget(self, backend, clip, spoken, budget):
-        cut = generate(backend, clip, max_tokens=budget)
+    def test_keeps_to_the_budget(self, say, spoken, budget):
+        cut = say(max_tokens=budget)
         assert (cut.tokens, cut.finish_reason) == (spoken.tokens[:budget], "length")
 
-    def test_a_stop_on_the_last_token_of_the_budget_is_a_stop(self, backend, clip, spoken):
-        assert generate(backend, clip, max_tokens=len(spoken.tokens)).finish_reason == "stop"
+    def test_a_stop_on_the_last_token_of_the_budget_is_a_stop(self, say, spoken):
+        assert say(max_tokens=len(spoken.tokens)).finish_reason == "stop"
 
     @pytest.mark.parametrize("room", [0, 3])
-    def test_ends_with_the_context(self, backend, clip, spoken, room):
-        prompt = (PROMPT + spoken.tokens[:-1] * CONTEXT)[: CONTEXT - room]
-        cut = generate(backend, clip, prompt=prompt, stop_tokens=[])
+    def test_ends_with_the_context(self, say, model, spoken, room):
+        prompt = (model.prompt + spoken.tokens[:-1] * model.context)[: model.context - room]
+        cut = say(prompt=prompt, stop_tokens=[])
         assert (len(cut.tokens), cut.finish_reason) == (room, "length")
 
-    def test_any_stop_token_ends_it(self, backend, clip, spoken):
-        cut = generate(backend, clip, stop_tokens=[END, spoken.tokens[3]])
+    def test_any_stop_token_ends_it(self, say, model, spoken):
+        cut = say(stop_tokens=[model.end, spoken.tokens[3]])
         assert (cut.tokens, cut.finish_reason) == (spoken.tokens[:4], "stop")
 
-    def test_continues_a_forced_prefix(self, backend, clip, spoken):
-        rest = generate(backend, clip, prompt=PROMPT + spoken.tokens[:7])
-        assert rest.tokens == spoken.tokens[7:]
+    def test_continues_a_forced_prefix(self, say, model, spoken):
+        assert say(prompt=model.prompt + spoken.tokens[:7]).tokens == spoken.tokens[7:]
 
-    def test_never_says_a_suppressed_token(self, backend, clip, spoken):
+    def test_never_says_a_suppressed_token(self, say, spoken):
         banned = spoken.tokens[1:4]
-        assert not set(banned) & set(generate(backend, clip, suppress=banned).tokens)
+        assert not set(banned) & set(say(suppress=banned).tokens)
 
-    def test_suppress_first_holds_for_one_token_only(self, backend, clip, spoken):
-        assert generate(backend, clip, suppress_first=spoken.tokens[1:]).tokens == spoken.tokens
-        other = generate(backend, clip, suppress_first=spoken.tokens[:1])
-        assert other.tokens[0] != spoken.tokens[0]
+    def test_suppress_first_holds_for_one_token_only(self, say, spoken):
+        assert say(suppress_first=spoken.tokens[1:]).tokens == spoken.tokens
+        assert say(suppress_first=spoken.tokens[:1]).tokens[0] != spoken.tokens[0]
 
-    def test_logprobs_are_taken_before_suppression(self, backend, clip, spoken):
-        second_best = generate(backend, clip, suppress=spoken.tokens[:1], max_tokens=1)
-        (scores,) = backend.score([ScoreRequest(clip, PROMPT, second_best.tokens)])
+    def test_logprobs_are_taken_before_suppression(self, backend, model, clip, say, spoken):
+        second_best = say(suppress=spoken.tokens[:1], max_tokens=1)
+        (scores,) = backend.score([ScoreRequest(clip, model.prompt, second_best.tokens)])
         assert second_best.logprobs == pytest.approx(scores.tolist(), abs=1e-3)
 
 
 class TestScore:
-    def test_follows_the_order_of_the_candidates(self, backend, clip):
-        ((german, english),) = backend.score([ScoreRequest(clip, [START], [GERMAN, ENGLISH])])
+    def test_follows_the_order_of_the_candidates(self, backend, model, clip):
+        asked = ScoreRequest(clip, model.asks_language, [model.german, model.english])
+        ((german, english),) = backend.score([asked])
         assert np.exp(german) < 0.01 < 0.9 < np.exp(english)
 
-    def test_sums_to_one_over_the_vocabulary(self, backend, clip):
-        (scores,) = backend.score([ScoreRequest(clip, PROMPT, range(VOCABULARY))])
+    def test_sums_to_one_over_the_vocabulary(self, backend, model, clip):
+        (scores,) = backend.score([ScoreRequest(clip, model.prompt, range(model.vocabulary))])
         assert scores.dtype == np.float32
         assert np.exp(scores).sum() == pytest.approx(1, abs=1e-4)
 
 
+@only(family="whisper")
 class TestAlign:
     @pytest.mark.parametrize("samples", [1, FRAME, FRAME + 1, 30 * RATE])
-    def test_spreads_each_row_over_the_frames_that_hold_audio(self, backend, speech, samples):
+    def test_spreads_each_row_over_the_frames_that_hold_audio(
+        self, backend, model, speech, samples
+    ):
         (clip,) = backend.open([np.resize(speech, samples)])
-        (attention,) = backend.align([AlignRequest(clip, PROMPT, HEADS)])
-        assert attention.shape == (len(HEADS), len(PROMPT), -(-samples // FRAME))
+        (attention,) = backend.align([AlignRequest(clip, model.prompt, HEADS)])
+        assert attention.shape == (len(HEADS), len(model.prompt), -(-samples // FRAME))
         np.testing.assert_allclose(attention.sum(axis=-1), 1, atol=1e-4)
 
-    def test_moves_through_the_audio_with_the_words(self, backend, clip, spoken):
-        (attention,) = backend.align([AlignRequest(clip, PROMPT + spoken.tokens[:-2], HEADS)])
-        frames = attention.mean(axis=0).argmax(axis=-1)[len(PROMPT) :]
+    def test_moves_through_the_audio_with_the_words(self, backend, model, clip, spoken):
+        (attention,) = backend.align([AlignRequest(clip, model.prompt + spoken.tokens[:-2], HEADS)])
+        frames = attention.mean(axis=0).argmax(axis=-1)[len(model.prompt) :]
         assert np.corrcoef(frames, np.arange(len(frames)))[0, 1] > 0.9
 
-    def test_follows_the_order_of_the_heads(self, backend, clip):
-        asked = [AlignRequest(clip, PROMPT, heads) for heads in (HEADS, HEADS[::-1])]
+    def test_follows_the_order_of_the_heads(self, backend, model, clip):
+        asked = [AlignRequest(clip, model.prompt, heads) for heads in (HEADS, HEADS[::-1])]
         forward, backward = backend.align(asked)
         np.testing.assert_allclose(forward, backward[::-1], atol=1e-6)
         assert not np.allclose(forward, backward, atol=1e-3)
 
+    def test_a_chunk_of_no_samples_has_no_frames(self, backend, model):
+        (clip,) = backend.open([np.zeros(0, np.float32)])
+        assert backend.align([AlignRequest(clip, model.prompt, HEADS)])[0].shape == (2, 4, 0)
+
+    def test_an_empty_batch_gives_an_empty_list(self, backend):
+        assert backend.align([]) == []
+
+    @pytest.mark.parametrize("head", [(4, 0), (0, 6), (-1, 0)])
+    def test_an_unknown_head_is_refused(self, backend, model, clip, head):
+        with pytest.raises(ValueError, match="head"):
+            backend.align([AlignRequest(clip, model.prompt, [head])])
+
+
+@only(family="qwen3")
+class TestAudioAmongTheTokens:
+    @pytest.mark.parametrize("times", [0, 2])
+    def test_a_prompt_holds_the_audio_token_once(self, say, model, times):
+        audio = model.tokenizer.token_to_id("<|audio_pad|>")
+        at = model.prompt.index(audio)
+        with pytest.raises(ValueError, match="audio"):
+            say(prompt=[*model.prompt[:at], *[audio] * times, *model.prompt[at + 1 :]])
+
+    def test_the_model_writes_its_own_header(self, say, model, spoken):
+        said = say(prompt=model.asks_language[:-1])
+        assert said.tokens == [*model.prompt[-3:], *spoken.tokens]
+
+
+class TestClassify:
+    WORDS = ("We", "walked", "along")
+
+    @pytest.fixture(scope="class", params=ALIGNERS)
+    @staticmethod
+    def aligner(request, tmp_path_factory):
+        folder = write_aligner(tmp_path_factory.mktemp("aligner"), edits=[lively])
+        return ALIGNERS[request.param](folder)
+
+    def classify(self, aligner, chunks, words=WORDS):
+        tokens = alignment_prompt(words)
+        return aligner.classify([ClassifyRequest(clip, tokens) for clip in aligner.open(chunks)])
+
+    @pytest.mark.parametrize("samples", [0, RATE, 30 * RATE])
+    def test_gives_a_row_of_logits_for_each_timestamp(self, aligner, speech, samples):
+        (logits,) = self.classify(aligner, [np.resize(speech, samples)])
+        assert (logits.shape, logits.dtype) == ((2 * len(self.WORDS), TINY.classes), np.float32)
+        assert logits.min() < 0 < logits.max() < np.inf
+
+    def test_no_words_give_no_rows(self, aligner, speech):
+        assert self.classify(aligner, [speech], [])[0].shape == (0, TINY.classes)
+        assert self.classify(aligner, []) == []
+
+    def test_a_word_is_timed_without_a_look_at_later_ones(self, aligner, speech):
+        (every,) = self.classify(aligner, [speech])
+        (first,) = self.classify(aligner, [speech], self.WORDS[:1])
+        np.testing.assert_allclose(first, every[:2], atol=BATCH_NOISE)
+
+    def test_each_chunk_gets_its_own_answer_in_a_batch_or_a_thread(self, aligner, chunks):
+        alone = [self.classify(aligner, [chunk])[0] for chunk in chunks]
+        with ThreadPoolExecutor(len(chunks)) as pool:
+            threaded = list(pool.map(lambda chunk: self.classify(aligner, [chunk])[0], chunks))
+        np.testing.assert_allclose(threaded, alone, atol=BATCH_NOISE)
+        np.testing.assert_allclose(self.classify(aligner, chunks), alone, atol=BATCH_NOISE)
+        assert not np.allclose(alone[0], alone[1], atol=BATCH_NOISE)
+
+    @pytest.mark.parametrize(
+        ("tokens", "cause"),
+        [
+            (alignment_prompt(WORDS)[2:], "audio"),
+            ([*alignment_prompt(WORDS), TINY.vocabulary], "outside the vocabulary"),
+            (alignment_prompt(WORDS * TINY.context), "context"),
+        ],
+    )
+    def test_bad_tokens_are_refused(self, aligner, speech, tokens, cause):
+        with pytest.raises(ValueError, match=cause):
+            aligner.classify([ClassifyRequest(aligner.open([speech])[0], tokens)])
+
 
 class TestOddRequests:
     def test_empty_batches_give_empty_lists(self, backend):
-        assert backend.open([]) == backend.score([]) == []
-        assert backend.generate([]) == backend.align([]) == []
+        assert backend.open([]) == backend.score([]) == backend.generate([]) == []
 
-    def test_a_chunk_of_no_samples_has_no_frames(self, backend):
+    @only(family="whisper")
+    def test_a_chunk_that_would_be_cut_short_is_refused(self, backend):
+        with pytest.raises(ValueError, match="over 30 s"):
+            backend.open([np.zeros(30 * RATE + 1, np.float32)])
+
+    def test_a_chunk_may_have_no_samples(self, backend, model):
         (clip,) = backend.open([np.zeros(0, np.float32)])
-        assert backend.align([AlignRequest(clip, PROMPT, HEADS)])[0].shape == (2, 4, 0)
-        assert np.isfinite(generate(backend, clip, max_tokens=2).logprobs).all()
+        assert np.isfinite(generate(backend, model, clip, max_tokens=2).logprobs).all()
 
     @pytest.mark.parametrize(
         ("chunk", "cause"),
         [
-            (np.zeros(30 * RATE + 1, np.float32), "over 30 s"),
             (np.zeros((RATE, 2), np.float32), "mono"),
             (np.array([0, np.nan], np.float32), "not finite"),
             (np.array([np.inf], np.float32), "not finite"),
@@ -176,105 +344,119 @@ class TestOddRequests:
             backend.open([chunk])
 
     @pytest.mark.parametrize(
-        ("changes", "cause"),
+        ("field", "value", "cause"),
         [
-            ({"prompt": []}, "empty"),
-            ({"prompt": [VOCABULARY]}, "outside the vocabulary"),
-            ({"prompt": [-1]}, "negative"),
-            ({"prompt": [START] * (CONTEXT + 1)}, "context"),
-            ({"max_tokens": -1}, "max_tokens"),
-            ({"stop_tokens": [VOCABULARY]}, "stop_tokens"),
-            ({"suppress_first": [VOCABULARY]}, "suppress_first"),
-            ({"suppress": range(VOCABULARY)}, "every token"),
+            ("prompt", lambda _: [], "empty|audio token"),
+            ("prompt", lambda model: [*model.prompt, model.vocabulary], "outside the vocabulary"),
+            ("prompt", lambda model: [*model.prompt, -1], "negative"),
+            ("max_tokens", lambda _: -1, "max_tokens"),
+            ("stop_tokens", lambda model: [model.vocabulary], "stop_tokens"),
+            ("suppress_first", lambda model: [model.vocabulary], "suppress_first"),
+            ("suppress", lambda model: range(model.vocabulary), "every token"),
         ],
     )
     def test_a_bad_generation_is_refused_and_harms_no_other(
-        self, backend, clip, spoken, changes, cause
+        self, say, model, spoken, field, value, cause
     ):
         with pytest.raises(ValueError, match=cause):
-            generate(backend, clip, **changes)
-        assert generate(backend, clip, max_tokens=2).tokens == spoken.tokens[:2]
+            say(**{field: value(model)})
+        assert say(max_tokens=2).tokens == spoken.tokens[:2]
 
-    def test_an_unknown_candidate_is_refused(self, backend, clip):
+    def test_a_prompt_one_over_the_context_is_refused(self, say, model):
+        with pytest.raises(ValueError, match="context"):
+            say(prompt=(model.prompt + [model.end] * model.context)[: model.context + 1])
+
+    def test_an_unknown_candidate_is_refused(self, backend, model, clip):
         with pytest.raises(ValueError, match="candidates"):
-            backend.score([ScoreRequest(clip, PROMPT, [VOCABULARY])])
-
-    @pytest.mark.parametrize("head", [(4, 0), (0, 6), (-1, 0)])
-    def test_an_unknown_head_is_refused(self, backend, clip, head):
-        with pytest.raises(ValueError, match="head"):
-            backend.align([AlignRequest(clip, PROMPT, [head])])
+            backend.score([ScoreRequest(clip, model.prompt, [model.vocabulary])])
 
 
-def test_threads_that_call_at_once_each_get_their_own_answer(backend, chunks, decode):
+def test_threads_that_call_at_once_each_get_their_own_answer(load, listener, chunks):
+    backend = load(listener.folder)
     clips = backend.open(chunks[:3])
-    alone = [decode(generate(backend, clip)) for clip in clips]
+
+    def hear(clip):
+        return tuple(generate(backend, listener, clip).tokens)
+
+    alone = [hear(clip) for clip in clips]
     with ThreadPoolExecutor(6) as pool:
-        together = list(pool.map(lambda clip: decode(generate(backend, clip)), clips * 2))
-    assert together == alone * 2
+        assert list(pool.map(hear, clips * 2)) == alone * 2
     assert len(set(alone)) == len(alone)
 
 
-@pytest.mark.parametrize("backend", ["rust"], indirect=True)
+@only(backend="rust")
 class TestRustIsDeterministic:
     @pytest.fixture(scope="class")
     @staticmethod
-    def alone(tiny_folder, chunks):
-        backend = RustBackend(tiny_folder, threads=1)
-        return [every_result(backend, [chunk])[0] for chunk in chunks]
+    def alone(load, listener, chunks):
+        backend = load(listener.folder, threads=1)
+        return [every_result(backend, listener, [chunk])[0] for chunk in chunks]
 
-    def test_in_any_batch(self, backend, chunks, alone):
-        assert every_result(backend, chunks[::-1]) == alone[::-1]
+    def test_in_any_batch(self, load, listener, chunks, alone):
+        assert every_result(load(listener.folder), listener, chunks[::-1]) == alone[::-1]
 
-    def test_among_other_callers(self, backend, chunks, alone):
+    def test_among_other_callers(self, load, listener, chunks, alone):
+        backend = load(listener.folder)
         with ThreadPoolExecutor(len(chunks)) as pool:
-            assert list(pool.map(lambda c: every_result(backend, [c])[0], chunks)) == alone
+            results = pool.map(lambda chunk: every_result(backend, listener, [chunk])[0], chunks)
+        assert list(results) == alone
 
-    def test_at_any_thread_count(self, backend, tiny_folder, chunks, alone):
-        crowded = RustBackend(tiny_folder, threads=backend.threads + 3)
-        assert every_result(crowded, chunks[:2]) == alone[:2]
+    def test_at_any_thread_count(self, load, listener, chunks, alone):
+        crowded = load(listener.folder, threads=load(listener.folder).threads + 3)
+        assert every_result(crowded, listener, chunks[:2]) == alone[:2]
 
-    def test_when_more_wait_than_a_batch_holds(self, backend, clip, spoken):
+    def test_whatever_was_asked_of_the_clip_before(self, load, listener, speech, alone):
+        backend = load(listener.folder)
+        (clip,) = backend.open([speech])
+        _, after_scoring, *_ = alone[0]
+        assert generate(backend, listener, clip, max_tokens=40) == after_scoring
+        generate(backend, listener, clip, prompt=[listener.german, *listener.prompt], max_tokens=3)
+        assert generate(backend, listener, clip, max_tokens=40) == after_scoring
+
+    def test_when_more_wait_than_a_batch_holds(self, backend, model, clip, spoken):
         budgets = range(40)
-        asked = [GenerateRequest(clip, PROMPT, budget % 7, [END]) for budget in budgets]
+        asked = [GenerateRequest(clip, model.prompt, n % 7, [model.end]) for n in budgets]
         assert backend.generate(asked) == [
             Generation(spoken.tokens[: budget % 7], spoken.logprobs[: budget % 7], "length")
             for budget in budgets
         ]
 
 
+@only(backend="rust")
 class TestRustSetUp:
-    @pytest.mark.parametrize("kernels", _engine.available_kernels())
-    def test_each_kernel_set_says_the_sample(
-        self, monkeypatch, tiny_folder, speech, decode, kernels
-    ):
-        monkeypatch.setenv("STENOFARM_KERNELS", kernels)
-        backend = RustBackend(tiny_folder)
-        assert backend.kernels == kernels
-        assert decode(generate(backend, backend.open([speech])[0])) == SAMPLE_TEXT
+    @pytest.fixture
+    def fresh(self, subject, model):
+        return lambda folder=model.folder: BACKENDS[subject](folder)
 
-    def test_unknown_kernels_name_the_setting_and_the_choices(self, monkeypatch, tiny_folder):
+    @pytest.mark.parametrize("kernels", _engine.available_kernels())
+    def test_each_kernel_set_says_the_sample(self, monkeypatch, fresh, model, speech, kernels):
+        monkeypatch.setenv("STENOFARM_KERNELS", kernels)
+        backend = fresh()
+        assert backend.kernels == kernels
+        assert model.decode(generate(backend, model, backend.open([speech])[0])) == SAMPLE_TEXT
+
+    def test_unknown_kernels_name_the_setting_and_the_choices(self, monkeypatch, fresh):
         monkeypatch.setenv("STENOFARM_KERNELS", "mmx")
         with pytest.raises(PermanentError, match=r"STENOFARM_KERNELS.*portable"):
-            RustBackend(tiny_folder)
+            fresh()
 
     @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-    def test_threads_follow_affinity(self, tiny_folder):
+    def test_threads_follow_affinity(self, fresh):
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {min(allowed)})
         try:
-            assert RustBackend(tiny_folder).threads == 1
+            assert fresh().threads == 1
         finally:
             os.sched_setaffinity(0, allowed)
 
-    def test_a_cut_off_download_is_a_bad_checkpoint(self, tiny_folder, tmp_path):
-        shutil.copy(tiny_folder / "config.json", tmp_path)
-        with (tiny_folder / "model.safetensors").open("rb") as weights:
+    def test_a_cut_off_download_is_a_bad_checkpoint(self, fresh, model, tmp_path):
+        shutil.copy(model.folder / "config.json", tmp_path)
+        with (model.folder / "model.safetensors").open("rb") as weights:
             (tmp_path / "model.safetensors").write_bytes(weights.read(100_000))
         with pytest.raises(PermanentError, match=r"model\.safetensors") as raised:
-            RustBackend(tmp_path)
+            fresh(tmp_path)
         assert raised.value.code == "bad_checkpoint"
 
-    def test_another_models_clip_is_refused(self, tiny_folder, speech):
-        (clip,) = RustBackend(tiny_folder).open([speech])
+    def test_another_models_clip_is_refused(self, fresh, model, clip):
         with pytest.raises(ValueError, match="another model"):
-            generate(RustBackend(tiny_folder), clip)
+            generate(fresh(), model, clip)
