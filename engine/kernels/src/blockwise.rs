@@ -8,6 +8,7 @@
 //! - *Remainders.* Where a block's step is coarse beside the row's typical value, what rounding
 //!   left over is quantised and multiplied too, which gives that block about 16 bits.
 
+use crate::buffer::{Buffer, Tenure};
 use crate::math::{gelu, silu};
 use crate::quantize::{INT8_MAX, MIN_RANGE, rotate, transpose_block};
 use crate::simd::{LANES, LINE, Line, Vector, for_tile_height, vectorized};
@@ -19,8 +20,14 @@ const BLOCK_VECTORS: usize = BLOCK / LANES;
 /// A block whose range is this many times the row's typical magnitude gets a remainder. Without
 /// one, its rounding error is at most about a tenth of that magnitude.
 const COARSE_RANGE: f32 = 48.0;
+/// No weight is left larger than this by balancing, lest it drown the others of its block.
+const MAX_BALANCED_WEIGHT: f32 = 64.0;
 /// Rows that meet a block of weights in turn, while it and their sums are in the L1 cache.
 const GROUP_ROWS: usize = 4 * TILE_ROWS;
+
+/// One block of every column of a panel.
+type PanelBlock = [[Line; PANEL_COLUMNS]; BLOCK_LINES];
+type PanelScales = [[f32; LANES]; 4];
 
 /// One rounded block of one row.
 #[derive(Clone, Copy)]
@@ -56,8 +63,8 @@ pub struct BlockLinear {
     /// Whether panels come in pairs: a gate, and what it lets through.
     gated: bool,
     /// These two are `[panel][block]`.
-    lines: Vec<[[Line; PANEL_COLUMNS]; BLOCK_LINES]>,
-    scales: Vec<[[f32; LANES]; 4]>,
+    lines: Buffer<PanelBlock>,
+    scales: Buffer<PanelScales>,
     bias: Vec<f32>,
 }
 
@@ -76,20 +83,21 @@ impl BlockLinear {
 
     fn pack(kernels: Kernels, parts: &[&[&[f32]]], bias: Vec<f32>) -> Self {
         let outputs = parts[0].len();
-        let balance = mean_magnitudes(kernels, &parts.concat());
+        let balance = balance(kernels, &parts.concat());
         let inverse = |&factor: &f32| if factor.is_normal() { 1.0 / factor } else { 0.0 };
         let inverse: Vec<_> = balance.iter().map(inverse).collect();
         let blocks = parts.len() * outputs.div_ceil(PANEL_COLUMNS) * balance.len().div_ceil(BLOCK);
-        let (lines, scales) = (Vec::with_capacity(blocks), Vec::with_capacity(blocks));
-        let gated = parts.len() > 1;
-        let mut linear = Self { kernels, outputs, balance, gated, lines, scales, bias };
+        let (mut lines, mut scales) = (Vec::with_capacity(blocks), Vec::with_capacity(blocks));
         for first in (0..outputs).step_by(PANEL_COLUMNS) {
             for part in parts {
                 let columns = &part[first..outputs.min(first + PANEL_COLUMNS)];
-                push_panel(kernels, &mut linear, &quantize(kernels, columns, &inverse, false));
+                let columns = quantize(kernels, columns, &inverse, false);
+                push_panel(kernels, &columns, &mut lines, &mut scales);
             }
         }
-        linear
+        let (lines, scales) =
+            (Buffer::new(Tenure::Model, &lines), Buffer::new(Tenure::Model, &scales));
+        Self { kernels, outputs, balance, gated: parts.len() > 1, lines, scales, bias }
     }
 
     pub fn outputs(&self) -> usize {
@@ -120,29 +128,37 @@ impl BlockLinear {
 }
 
 vectorized! {
-    fn mean_magnitudes<V>(rows: &[&[f32]]) -> Vec<f32> {
-        let (mut means, share) = (vec![0.0; rows[0].len()], V::splat(1.0 / rows.len() as f32));
-        for row in rows {
-            for (means, values) in means.chunks_mut(LANES).zip(row.chunks(LANES)) {
-                V::load_or(values, 0.0).abs().mul_add(share, V::load_at(means, 0)).store_at(means, 0);
+    fn balance<V>(weights: &[&[f32]]) -> Vec<f32> {
+        let mut factors = vec![0.0; weights[0].len()];
+        let mut sums = vec![V::splat(0.0); factors.len().div_ceil(LANES)];
+        let mut peaks = sums.clone();
+        for row in weights {
+            for ((sum, peak), values) in sums.iter_mut().zip(&mut peaks).zip(row.chunks(LANES)) {
+                let magnitudes = V::load_or(values, 0.0).abs();
+                (*sum, *peak) = (*sum + magnitudes, peak.max(magnitudes));
             }
         }
-        means
+        for (index, (sum, peak)) in sums.into_iter().zip(peaks).enumerate() {
+            let mean = sum * V::splat(1.0 / weights.len() as f32);
+            let least = peak * V::splat(1.0 / MAX_BALANCED_WEIGHT);
+            mean.max(least).store_at(&mut factors, index * LANES);
+        }
+        factors
     }
 }
 
 vectorized! {
-    fn push_panel<V>(linear: &mut BlockLinear, columns: &BlockRows) {
+    fn push_panel<V>(columns: &BlockRows, blocks: &mut Vec<PanelBlock>, steps: &mut Vec<PanelScales>) {
         let count = columns.count;
         for (lines, scales) in columns.lines.chunks(count).zip(columns.scales.chunks(count)) {
             let mut block = [[Line::ZERO; PANEL_COLUMNS]; BLOCK_LINES];
             for (depth, block) in block.iter_mut().enumerate() {
                 transpose_block::<V>(lines.iter().map(|column| &column[depth]), block);
             }
-            linear.lines.push(block);
+            blocks.push(block);
             let mut padded = [[0.0; LANES]; 4];
             padded.as_flattened_mut()[..count].copy_from_slice(scales);
-            linear.scales.push(padded);
+            steps.push(padded);
         }
     }
 }
@@ -263,34 +279,32 @@ fn add_panel<V: Vector>(
     first: usize,
     totals: &mut [[V; 4]],
 ) {
-    let blocks = linear.blocks();
-    for index in 0..blocks {
-        let weights = panel * blocks + index;
+    let blocks = panel * linear.blocks()..(panel + 1) * linear.blocks();
+    let (lines, scales) = (&linear.lines[blocks.clone()], &linear.scales[blocks]);
+    for (index, right) in lines.iter().zip(scales).enumerate() {
         for (tile, totals) in totals.chunks_mut(TILE_ROWS).enumerate() {
             let at = index * rows.count + first + tile * TILE_ROWS;
             let left = (&rows.lines[at..], &rows.scales[at..], &rows.sums[at..]);
-            for_tile_height!(totals.len(), add_tile::<V>(linear, weights, left, totals));
+            for_tile_height!(totals.len(), add_tile::<V>(left, right, totals));
         }
     }
     let skipped = rows.remainders.partition_point(|remainder| remainder.row < first);
     for Remainder { row, index, block } in &rows.remainders[skipped..] {
         let Some(totals) = totals.get_mut(row - first..=row - first) else { break };
         let left = (std::slice::from_ref(&block.lines), &[block.scale][..], &[block.sum][..]);
-        add_tile::<V, 1>(linear, panel * blocks + index, left, totals);
+        add_tile::<V, 1>(left, (&lines[*index], &scales[*index]), totals);
     }
 }
 
 #[inline(always)]
 fn add_tile<V: Vector, const ROWS: usize>(
-    linear: &BlockLinear,
-    weights: usize,
     (lines, scales, sums): (&[[Line; BLOCK_LINES]], &[f32], &[i32]),
+    (panel, weight_scales): (&PanelBlock, &PanelScales),
     totals: &mut [[V; 4]],
 ) {
     let (scales, totals) = (&scales[..ROWS], &mut totals[..ROWS]);
-    let (panel, weight_scales) = (linear.lines[weights].as_flattened(), &linear.scales[weights]);
     let sums = sums.first_chunk().expect("a sum for each row");
-    let products = V::tile::<ROWS, true>(lines[..ROWS].as_flattened(), sums, panel);
+    let products = V::tile::<ROWS, true>(lines[..ROWS].as_flattened(), sums, panel.as_flattened());
     for r in 0..ROWS {
         let row_scale = V::splat(scales[r]);
         for c in 0..4 {

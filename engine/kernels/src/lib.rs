@@ -9,6 +9,7 @@
 
 mod attention;
 mod blockwise;
+mod buffer;
 mod causal;
 mod linear;
 mod logits;
@@ -21,6 +22,7 @@ mod simd;
 
 pub use attention::AttentionMemory;
 pub use blockwise::{BlockLinear, BlockRows};
+pub use buffer::Tenure;
 pub use causal::CausalCache;
 pub use linear::{Epilogue, Linear};
 pub use logits::{argmax, log_sum_exp};

@@ -5,13 +5,14 @@
 use std::f32::consts::LOG2_E;
 use std::sync::Arc;
 
+use crate::buffer::{Buffer, Tenure};
 use crate::math::exponentiate;
-use crate::simd::{Half, LANES, Vector, for_tile_height, to_half, vectorized};
+use crate::simd::{Half, LANES, LINE, Vector, for_tile_height, to_half, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, TILE_ROWS};
 
 const PAGE_TOKENS: usize = PANEL_COLUMNS;
 /// How far ahead of its reads a product asks for strips.
-const PREFETCH_STRIPS: usize = 16;
+const PREFETCH_STRIPS: usize = 32;
 
 /// One channel of a page's keys, or 64 channels of one token's value.
 #[derive(Clone, Copy)]
@@ -22,15 +23,16 @@ struct Strip([[Half; LANES]; 4]);
 #[derive(Clone)]
 pub struct PagedCache {
     kernels: Kernels,
+    tenure: Tenure,
     width: usize,
     length: usize,
     /// Each has keys as `[channel]`, then values as `[channel / 64][token]`.
-    pages: Vec<Arc<[Strip]>>,
+    pages: Vec<Arc<Buffer<Strip>>>,
 }
 
 impl PagedCache {
-    pub fn new(kernels: Kernels, width: usize) -> Self {
-        Self { kernels, width, length: 0, pages: Vec::new() }
+    pub fn new(kernels: Kernels, width: usize, tenure: Tenure) -> Self {
+        Self { kernels, tenure, width, length: 0, pages: Vec::new() }
     }
 
     /// Forgets all but the first `length` tokens.
@@ -45,9 +47,11 @@ impl PagedCache {
         let (page, token) = (self.length / PAGE_TOKENS, self.length % PAGE_TOKENS);
         if page == self.pages.len() {
             let strips = self.width + self.width.div_ceil(PANEL_COLUMNS) * PAGE_TOKENS;
-            self.pages.push(std::iter::repeat_n(Strip([[0; LANES]; 4]), strips).collect());
+            let blank = vec![Strip([[0; LANES]; 4]); strips];
+            self.pages.push(Arc::new(Buffer::new(self.tenure, &blank)));
         }
-        write(self.kernels, Arc::make_mut(&mut self.pages[page]), token, key, value);
+        let page: &mut Buffer<_> = Arc::make_mut(&mut self.pages[page]);
+        write(self.kernels, page, token, key, value);
         self.length += 1;
     }
 
@@ -98,7 +102,8 @@ fn attend_tile<V: Vector, const ROWS: usize>(
     let scale = V::splat(LOG2_E / (cache.width as f32).sqrt());
     let queries = *queries.first_chunk::<ROWS>().expect("a query for each row");
     for (index, page) in pages.iter().enumerate() {
-        let sums = add_products(queries, &page[..cache.width], [[V::splat(0.0); 4]; ROWS]);
+        let next = run_after(pages, index, 0, cache.width);
+        let sums = add_products(queries, &page[..cache.width], next, [[V::splat(0.0); 4]; ROWS]);
         for r in 0..ROWS {
             for c in 0..4 {
                 (sums[r][c] * scale).store_at(scores, r * stride + index * PAGE_TOKENS + c * LANES);
@@ -120,8 +125,10 @@ fn attend_tile<V: Vector, const ROWS: usize>(
             for r in 0..ROWS {
                 weights[r] = &scores[r * stride + first..];
             }
-            let values = &page[cache.width + channel..][..PAGE_TOKENS.min(reach - first)];
-            sums = add_products(weights, values, sums);
+            let start = cache.width + channel;
+            let next = run_after(pages, index, start, start + PAGE_TOKENS);
+            let values = &page[start..][..PAGE_TOKENS.min(reach - first)];
+            sums = add_products(weights, values, next, sums);
         }
         for r in 0..ROWS {
             for c in 0..4 {
@@ -131,11 +138,22 @@ fn attend_tile<V: Vector, const ROWS: usize>(
     }
 }
 
-/// Adds each strip, times the row's factor for it, to each row of `sums`.
+/// Where reading goes on after a page's strips from `start` to `end`: at the same strips of the
+/// next page, or else at the strips that follow them in the first.
+#[inline(always)]
+fn run_after(pages: &[Arc<Buffer<Strip>>], page: usize, start: usize, end: usize) -> *const Strip {
+    match pages.get(page + 1) {
+        Some(next) => next[start..].as_ptr(),
+        None => pages[0][end..].as_ptr(),
+    }
+}
+
+/// Adds each strip, times the row's factor for it, to each row of `sums`. `next` is prefetched.
 #[inline(always)]
 fn add_products<V: Vector, const ROWS: usize>(
     mut factors: [&[f32]; ROWS],
     strips: &[Strip],
+    next: *const Strip,
     mut sums: [[V; 4]; ROWS],
 ) -> [[V; 4]; ROWS] {
     for r in 0..ROWS {
@@ -143,14 +161,17 @@ fn add_products<V: Vector, const ROWS: usize>(
     }
     for pass in 0..4 / V::TILE_VECTORS {
         for k in 0..strips.len() {
+            // Full tiles come many to a call, and find the strips cached.
+            if ROWS < TILE_ROWS && pass == 0 {
+                let ahead = match strips.get(k + PREFETCH_STRIPS) {
+                    Some(strip) => std::ptr::from_ref(strip),
+                    None => next.wrapping_add(k + PREFETCH_STRIPS - strips.len()),
+                };
+                V::prefetch(ahead.cast());
+                V::prefetch(ahead.cast::<i8>().wrapping_add(LINE));
+            }
             for c in pass * V::TILE_VECTORS..(pass + 1) * V::TILE_VECTORS {
-                let halves = &strips[k].0[c];
-                if c % 2 == 0 {
-                    V::prefetch(
-                        std::ptr::from_ref(halves).wrapping_add(4 * PREFETCH_STRIPS).cast(),
-                    );
-                }
-                let values = V::load_halves(halves);
+                let values = V::load_halves(&strips[k].0[c]);
                 for r in 0..ROWS {
                     sums[r][c] = values.mul_add(V::splat(factors[r][k]), sums[r][c]);
                 }

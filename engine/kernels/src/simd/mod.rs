@@ -1,4 +1,4 @@
-//! The instruction sets, and the one way into them. All of the engine's `unsafe` is in this module.
+//! The instruction sets, and the one way into them.
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;

@@ -4,7 +4,7 @@ use stenofarm_kernels::{Epilogue, Kernels, Linear, PANEL_COLUMNS, QuantizedRows}
 use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
 
 /// Rows, inputs and outputs, on both sides of every tile, line and panel boundary.
-const SHAPES: [(usize, usize, usize); 8] = [
+pub const SHAPES: [(usize, usize, usize); 8] = [
     (1, 1, 1),
     (2, 15, 17),
     (3, 63, 64),
@@ -73,7 +73,7 @@ fn an_outlier_does_not_round_the_other_channels_to_zero() {
 }
 
 /// `x` times the integral of the normal density up to `x`, by the midpoint rule.
-fn gelu(x: f64) -> f64 {
+pub fn gelu(x: f64) -> f64 {
     const STEPS: usize = 1000;
     let step = x.clamp(-9.0, 9.0) / STEPS as f64;
     let heights = (0..STEPS).map(|i| (-0.5 * ((i as f64 + 0.5) * step).powi(2)).exp());

@@ -1,7 +1,9 @@
 //! Every kernel set that this CPU can run, against naive arithmetic in `f64`.
 
 mod attention;
+mod blockwise;
 mod linear;
+mod paged;
 mod rowwise;
 
 use fastrand::Rng;

@@ -1,7 +1,7 @@
 use fastrand::Rng;
-use stenofarm_kernels::{Kernels, LayerNorm, argmax, log_sum_exp};
+use stenofarm_kernels::{Kernels, LayerNorm, RmsNorm, argmax, log_sum_exp};
 
-use crate::{assert_close, random_row};
+use crate::{assert_close, dot, random_row};
 
 const WIDTHS: [usize; 6] = [1, 15, 16, 17, 384, 1003];
 
@@ -22,6 +22,25 @@ fn layer_norm_matches_the_reference() {
             let mut out = vec![0.0; width];
             LayerNorm::new(kernels, gain.clone(), bias.clone(), EPSILON).apply(&row, &mut out);
             assert_close(&out, &expected, 2e-5, (kernels, width));
+        }
+    }
+}
+
+#[test]
+fn rms_norm_matches_the_reference_beside_an_outlier() {
+    const EPSILON: f32 = 1e-6;
+    let rng = &mut Rng::with_seed(3);
+    for (width, first) in WIDTHS.into_iter().flat_map(|width| [(width, 0.5), (width, 5000.0)]) {
+        let [mut row, gain] = [(); 2].map(|()| random_row(rng, width));
+        row[0] = first;
+        let size = (dot(&row, &row) / width as f64 + f64::from(EPSILON)).sqrt();
+        for kernels in Kernels::available() {
+            let mut out = vec![0.0; width];
+            RmsNorm::new(kernels, gain.clone(), EPSILON).apply(&row, &mut out);
+            for ((&actual, x), gain) in out.iter().zip(&row).zip(&gain) {
+                let expected = f64::from(x * gain) / size;
+                assert_close(&[actual], &[expected], 1e-5 * expected.abs(), (kernels, width));
+            }
         }
     }
 }

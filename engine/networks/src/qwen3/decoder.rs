@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use stenofarm_kernels::{Epilogue, Kernels, PagedCache, RmsNorm, TILE_ROWS};
+use stenofarm_kernels::{Epilogue, Kernels, PagedCache, RmsNorm, TILE_ROWS, Tenure};
 
 use super::config::{Config, TextConfig};
 use super::dense::Dense;
@@ -139,7 +139,8 @@ impl Decoder {
 
     /// A sequence in which the rows of `audio` replace the tokens from `audio_start` on.
     pub fn begin(&self, audio: &Arc<Matrix>, audio_start: usize) -> Sequence {
-        let layer = vec![PagedCache::new(self.kernels, self.head_size); self.key_heads];
+        let layer =
+            vec![PagedCache::new(self.kernels, self.head_size, Tenure::Sequence); self.key_heads];
         let caches = vec![layer; self.layers.len()];
         Sequence { audio: Arc::clone(audio), audio_start, caches, length: 0 }
     }

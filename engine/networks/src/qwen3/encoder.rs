@@ -3,7 +3,7 @@
 //! Attention never leaves a window of eight seconds, so each window is encoded on its own.
 
 use rayon::prelude::*;
-use stenofarm_kernels::{Epilogue, Kernels, LayerNorm, PagedCache};
+use stenofarm_kernels::{Epilogue, Kernels, LayerNorm, PagedCache, Tenure};
 
 use super::config::AudioConfig;
 use super::dense::Dense;
@@ -100,7 +100,7 @@ impl Encoder {
         attended.strips_mut(size).into_par_iter().enumerate().for_each(|(head, mut out)| {
             let [queries, keys, values] =
                 [0, 1, 2].map(|part| projected.strip(part * self.heads + head, size));
-            let mut cache = PagedCache::new(self.kernels, size);
+            let mut cache = PagedCache::new(self.kernels, size, Tenure::Call);
             keys.iter().zip(values).for_each(|(key, value)| cache.push(key, value));
             cache.attend(&queries, &vec![count; count], &mut out);
         });

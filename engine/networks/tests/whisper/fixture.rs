@@ -1,13 +1,10 @@
-//! A small Whisper of random weights and awkward sizes, written as a checkpoint.
+//! A small Whisper of random weights and awkward sizes.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
 
-use half::{bf16, f16};
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
-use serde_json::{Value, json};
+use serde_json::json;
+
+pub use crate::common::Fixture;
 
 pub const VOCABULARY: usize = 203;
 pub const FRAMES: usize = 107;
@@ -16,12 +13,6 @@ const INNER: usize = 100;
 const BANDS: usize = 128;
 const CONTEXT: usize = 30;
 const LAYERS: usize = 2;
-
-pub struct Fixture {
-    pub config: Value,
-    /// Each with its shape.
-    pub tensors: BTreeMap<String, (Vec<usize>, Vec<f32>)>,
-}
 
 impl Fixture {
     pub fn new() -> Self {
@@ -32,11 +23,11 @@ impl Fixture {
             "decoder_layers": LAYERS, "decoder_attention_heads": 2, "decoder_ffn_dim": INNER,
         });
         let mut fixture = Self { config, tensors: BTreeMap::new() };
-        fixture.add_biased("encoder.conv1", &[WIDTH, BANDS, 3]);
-        fixture.add_biased("encoder.conv2", &[WIDTH, WIDTH, 3]);
-        fixture.add("decoder.embed_tokens.weight", &[VOCABULARY, WIDTH]);
-        fixture.add_stack("encoder", FRAMES, &["self_attn"]);
-        fixture.add_stack("decoder", CONTEXT, &["self_attn", "encoder_attn"]);
+        fixture.add_biased("model.encoder.conv1", &[WIDTH, BANDS, 3]);
+        fixture.add_biased("model.encoder.conv2", &[WIDTH, WIDTH, 3]);
+        fixture.add("model.decoder.embed_tokens.weight", &[VOCABULARY, WIDTH]);
+        fixture.add_stack("model.encoder", FRAMES, &["self_attn"]);
+        fixture.add_stack("model.decoder", CONTEXT, &["self_attn", "encoder_attn"]);
         fixture
     }
 
@@ -55,58 +46,5 @@ impl Fixture {
                 }
             }
         }
-    }
-
-    fn add_biased(&mut self, name: &str, shape: &[usize]) {
-        self.add(&format!("{name}.weight"), shape);
-        self.add(&format!("{name}.bias"), &shape[..1]);
-    }
-
-    /// The values are exact in every type that a checkpoint may use.
-    fn add(&mut self, name: &str, shape: &[usize]) {
-        let mut rng = fastrand::Rng::with_seed(self.tensors.len() as u64);
-        let values = (0..shape.iter().product()).map(|_| f32::from(rng.i8(..)) / 256.0).collect();
-        self.tensors.insert(format!("model.{name}"), (shape.to_vec(), values));
-    }
-
-    pub fn write(&self, name: &str) -> PathBuf {
-        self.write_as(name, Dtype::F32, 1)
-    }
-
-    /// Replaces the temporary folder called `name`.
-    pub fn write_as(&self, name: &str, dtype: Dtype, shards: usize) -> PathBuf {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-        if folder.exists() {
-            fs::remove_dir_all(&folder).unwrap();
-        }
-        fs::create_dir_all(&folder).unwrap();
-        fs::write(folder.join("config.json"), self.config.to_string()).unwrap();
-        let mut weight_map = BTreeMap::new();
-        for shard in 0..shards {
-            let stem = if shards == 1 { "model".to_owned() } else { format!("model-{shard}") };
-            let file = format!("{stem}.safetensors");
-            let tensors = self.tensors.iter().skip(shard).step_by(shards);
-            let encoded: Vec<_> = tensors.clone().map(|(_, t)| encode(&t.1, dtype)).collect();
-            let views = tensors.clone().zip(&encoded).map(|((name, (shape, _)), bytes)| {
-                (name, TensorView::new(dtype, shape.clone(), bytes).unwrap())
-            });
-            fs::write(folder.join(&file), safetensors::serialize(views, None).unwrap()).unwrap();
-            weight_map.extend(tensors.map(|(name, _)| (name, file.clone())));
-        }
-        if shards > 1 {
-            let index = json!({ "weight_map": weight_map }).to_string();
-            fs::write(folder.join("model.safetensors.index.json"), index).unwrap();
-        }
-        folder
-    }
-}
-
-fn encode(values: &[f32], dtype: Dtype) -> Vec<u8> {
-    let values = values.iter().copied();
-    match dtype {
-        Dtype::F16 => values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect(),
-        Dtype::BF16 => values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect(),
-        // Any other type of four bytes.
-        _ => values.flat_map(f32::to_le_bytes).collect(),
     }
 }

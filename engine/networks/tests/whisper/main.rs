@@ -1,6 +1,8 @@
 //! Whisper through its public interface. Parity with the reference is tested from Python.
 
 mod checkpoints;
+#[path = "../common/mod.rs"]
+mod common;
 mod fixture;
 
 use std::num::NonZero;

@@ -1,0 +1,175 @@
+//! Memory for what every decoding step reads from end to end: weights, keys and values.
+//!
+//! On pages of 4 kB such reading waits on address translation, above all in a virtual machine. So
+//! these buffers are cut from slabs for which Linux is asked to use huge pages. A slab goes back to
+//! the system when its last buffer is dropped.
+
+use std::alloc::{Layout, handle_alloc_error};
+use std::cell::RefCell;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
+
+const HUGE_PAGE: usize = 2 << 20;
+const CACHE_LINE: usize = 64;
+
+/// How long a buffer lives. Only buffers of one kind share a slab, so that they leave it together.
+#[derive(Clone, Copy, Debug)]
+pub enum Tenure {
+    /// Too brief to pay for a fresh page: it comes from the heap.
+    Call,
+    Sequence,
+    Model,
+}
+
+/// A mapping, which nothing reads or writes except through its buffers.
+struct Slab {
+    start: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: a slab only unmaps its memory, which any thread may do.
+unsafe impl Send for Slab {}
+// SAFETY: a shared slab does nothing.
+unsafe impl Sync for Slab {}
+
+impl Slab {
+    fn map(bytes: usize) -> Self {
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        // SAFETY: a new mapping, at an address that the system chooses, disturbs no other memory.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0) };
+        let Some(mapped) = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED) else {
+            handle_alloc_error(Layout::array::<u8>(bytes).expect("a size that fits in memory"))
+        };
+        // SAFETY: the range is that mapping. The advice changes no contents, and may be refused.
+        #[cfg(target_os = "linux")]
+        let _ = unsafe { libc::madvise(start, bytes, libc::MADV_HUGEPAGE) };
+        Self { start: mapped, bytes }
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and each buffer in it held an `Arc` of the slab.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes) };
+    }
+}
+
+/// Hands out each byte of a slab once.
+struct Cutter {
+    slab_bytes: usize,
+    slab: Weak<Slab>,
+    used: usize,
+}
+
+thread_local! {
+    static FOR_SEQUENCES: RefCell<Cutter> = const { Cutter::new(2 * HUGE_PAGE) };
+    static FOR_MODELS: RefCell<Cutter> = const { Cutter::new(32 * HUGE_PAGE) };
+}
+
+impl Cutter {
+    const fn new(slab_bytes: usize) -> RefCell<Self> {
+        RefCell::new(Self { slab_bytes, slab: Weak::new(), used: 0 })
+    }
+
+    /// Gives a slab, and the offset in it of `bytes` unused bytes that start a cache line.
+    fn cut(&mut self, bytes: usize) -> (Arc<Slab>, usize) {
+        let bytes = bytes.next_multiple_of(CACHE_LINE);
+        let roomy = self.slab.upgrade().filter(|slab| bytes <= slab.bytes - self.used);
+        let slab = roomy.unwrap_or_else(|| {
+            // One page more, so that the first buffer can start a huge page.
+            let slab = Arc::new(Slab::map(bytes.max(self.slab_bytes) + HUGE_PAGE));
+            self.used = slab.start.addr().get().wrapping_neg() % HUGE_PAGE;
+            self.slab = Arc::downgrade(&slab);
+            slab
+        });
+        self.used += bytes;
+        (slab, self.used - bytes)
+    }
+}
+
+enum Place<T> {
+    Heap(Box<[T]>),
+    /// `length` initialised values, in a part of `slab` that no other buffer has.
+    Slab {
+        slab: Arc<Slab>,
+        offset: usize,
+        length: usize,
+    },
+}
+
+/// A boxed slice, but for where it lies.
+pub(crate) struct Buffer<T> {
+    tenure: Tenure,
+    place: Place<T>,
+}
+
+impl<T: Copy> Buffer<T> {
+    pub fn new(tenure: Tenure, values: &[T]) -> Self {
+        const { assert!(align_of::<T>() <= CACHE_LINE) };
+        let cutter = match tenure {
+            Tenure::Call => return Self { tenure, place: Place::Heap(values.into()) },
+            Tenure::Sequence => &FOR_SEQUENCES,
+            Tenure::Model => &FOR_MODELS,
+        };
+        let (slab, offset) = cutter.with_borrow_mut(|cutter| cutter.cut(size_of_val(values)));
+        // SAFETY: `cut` gave aligned room for all of `values`, which nothing else refers to.
+        unsafe {
+            let start = slab.start.add(offset).cast::<T>().as_ptr();
+            start.copy_from_nonoverlapping(values.as_ptr(), values.len());
+        }
+        Self { tenure, place: Place::Slab { slab, offset, length: values.len() } }
+    }
+}
+
+impl<T: Copy> Clone for Buffer<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.tenure, self)
+    }
+}
+
+impl<T> Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        match &self.place {
+            Place::Heap(values) => values,
+            // SAFETY: see `Place::Slab`. The slab lives as long as `self`.
+            Place::Slab { slab, offset, length } => unsafe {
+                NonNull::slice_from_raw_parts(slab.start.add(*offset).cast(), *length).as_ref()
+            },
+        }
+    }
+}
+
+impl<T> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        match &mut self.place {
+            Place::Heap(values) => values,
+            // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+            Place::Slab { slab, offset, length } => unsafe {
+                NonNull::slice_from_raw_parts(slab.start.add(*offset).cast(), *length).as_mut()
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_do_not_overlap_and_the_last_frees_its_slab() {
+        let lengths = [0, 1, 1000, HUGE_PAGE, 3 * HUGE_PAGE + 1, 7];
+        let buffer = |length| Buffer::new(Tenure::Sequence, &vec![0_u8; length]);
+        let mut buffers = lengths.map(buffer);
+        buffers.iter_mut().zip(1..).for_each(|(buffer, mark)| buffer.fill(mark));
+        for ((buffer, length), mark) in buffers.iter().zip(lengths).zip(1..) {
+            assert!(*buffer.clone() == vec![mark; length]);
+        }
+        drop(buffers);
+        assert_eq!(FOR_SEQUENCES.with_borrow(|cutter| cutter.slab.strong_count()), 0);
+    }
+}
