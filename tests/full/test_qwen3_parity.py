@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import torch
 
 from stenofarm import _engine
 from stenofarm.speech.backend import ClassifyRequest, GenerateRequest, ScoreRequest
@@ -112,6 +113,15 @@ NETWORKS = {
     "recogniser": (write_recogniser, RustQwen3Backend, check_recogniser),
     "aligner": (write_aligner, RustAlignerBackend, check_aligner),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_torch_thread():
+    """At this size more threads only wait for each other, and on a busy machine for long."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(params=NETWORKS)
