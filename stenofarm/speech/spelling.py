@@ -66,7 +66,7 @@ def _closes(group: list[tuple[str, range]]) -> bool:
 def _spelled(group: list[tuple[str, range]]) -> SpelledWord:
     spoken = [places for piece, places in group if bare(piece)]
     return SpelledWord(
-        text="".join(piece for piece, _ in group).rstrip(),
+        text=_SPACES.sub(" ", "".join(piece for piece, _ in group)).rstrip(),
         tokens=range(group[0][1].start, group[-1][1].stop),
         spoken=range(spoken[0].start, spoken[-1].stop),
     )
