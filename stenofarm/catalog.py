@@ -3,6 +3,7 @@
 import os.path
 import re
 from difflib import get_close_matches
+from typing import Literal
 
 from stenofarm.errors import PermanentError
 
@@ -15,6 +16,8 @@ MODELS: dict[str, str] = {
 }
 QWEN3_ALIGNER = "Qwen/Qwen3-ForcedAligner-0.6B"
 TIMING_MODEL = "whisper-small"
+
+Accelerator = Literal["cpu", "nvidia", "amd", "metax", "iluvatar", "mthreads", "ascend"]
 
 _SHORT_NAMES = {
     spelling.lower(): short for short, hub in MODELS.items() for spelling in (short, hub)

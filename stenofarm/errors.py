@@ -1,4 +1,4 @@
-"""Failures that trying again cannot mend."""
+"""Failures that trying again here cannot mend."""
 
 
 class PermanentError(Exception):
@@ -8,3 +8,7 @@ class PermanentError(Exception):
         super().__init__(message)
         self.code = code
         self.message = message
+
+
+class EngineLostError(Exception):
+    """The engine has died or hung. Its worker can do no more, and has to end."""

@@ -2,19 +2,20 @@
 
 import base64
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     PositiveFloat,
     PositiveInt,
     ValidationError,
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from stenofarm.catalog import TIMING_MODEL
+from stenofarm.catalog import TIMING_MODEL, Accelerator
 from stenofarm.errors import PermanentError
 
 PREFIX = "STENOFARM_"
@@ -42,6 +43,7 @@ def _url_of(*schemes: str) -> AfterValidator:
 
 WebUrl = Annotated[str, _url_of("https", "http")]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split)]
 
 
@@ -55,6 +57,15 @@ class Settings(BaseSettings):
     aligner: str | None = None
     timing_model: str = TIMING_MODEL
     self_check: bool = True
+
+    accelerator: Annotated[Accelerator, BeforeValidator(str.lower)] | None = None
+    topology: Literal["isolated", "sharded"] = "isolated"
+    gpu_memory_share: Share | None = None
+    aligner_memory_share: Share | None = None
+    eager: bool = False
+    batch_size: PositiveInt = 128
+    context_length: PositiveInt | None = None
+    engine_timeout_seconds: PositiveFloat = 120
 
     database_url: str | None = None
     broker_url: Annotated[str, _url_of("redis", "rediss")] | None = None

@@ -18,6 +18,12 @@ class Engine(Protocol):
     def identity(self) -> str:
         """Its build and its device, once a network is loaded. Results may change when this does."""
 
+    def check_health(self) -> None:
+        """Raise `EngineLostError` if it has died or hung. Quick, and safe from any thread."""
+
+    def close(self) -> None:
+        """End any process that it started. Quick, and safe from any thread and to repeat."""
+
 
 class RustEngine:
     def __init__(self, threads: int | None = None) -> None:
@@ -40,3 +46,9 @@ class RustEngine:
     def identity(self) -> str:
         built = Path(_engine.__file__).stat()
         return f"rust {self._kernels} {built.st_size} {built.st_mtime_ns}"
+
+    def check_health(self) -> None:
+        """It runs in this process, and so cannot die alone."""
+
+    def close(self) -> None:
+        """It starts no process."""

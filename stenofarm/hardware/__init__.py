@@ -1,0 +1,1 @@
+"""Which accelerators a machine has."""
