@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stenofarm.catalog import MODELS, QWEN3_ALIGNER, TIMING_MODEL
+from stenofarm.catalog import MODELS, QWEN3_ALIGNER, QWEN3_LANGUAGES, TIMING_MODEL
+from stenofarm.choice import Profile
 from stenofarm.errors import PermanentError
 from stenofarm.speech import checkpoint
 from stenofarm.speech.download import fetch_checkpoint
@@ -45,6 +46,9 @@ class Recipe:
 class Loader:
     """Raises `PermanentError` with the code `model_unavailable` or `bad_checkpoint`."""
 
+    # Set by `load`.
+    profile: Profile
+
     def __init__(
         self, recipe: Recipe, engine: Engine, on_download: OnDownload | None = None
     ) -> None:
@@ -61,6 +65,8 @@ class Loader:
 
     def _whisper(self, folder: Path) -> Family:
         settings = WhisperSettings.read(folder, self.recipe.model)
+        spoken = [settings.tuned_language] if settings.tuned_language else settings.language_tokens
+        self.profile = Profile(self.recipe.model, "whisper", frozenset(spoken or ["en"]))
         family = Whisper(self.engine.whisper(folder), settings)
         if self.recipe.aligner in (None, "whisper"):
             return family
@@ -68,6 +74,7 @@ class Loader:
 
     def _qwen3(self, folder: Path) -> Family:
         tokens = Qwen3Tokens(folder, self.recipe.model)
+        self.profile = Profile(self.recipe.model, "qwen3", frozenset(QWEN3_LANGUAGES))
         return Qwen3(self.engine.qwen3(folder), tokens, self._qwen3_timer())
 
     def _qwen3_timer(self) -> WordTimer:
