@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import httpx2
 import huggingface_hub as hub
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.hf_api import RepoFile
@@ -27,12 +26,15 @@ def fetch_checkpoint(repository: str, on_download: Callable[[int, int], None] | 
             f"The hub has no model {repository}, or it is private or gated. Check the name, or "
             "set HF_TOKEN on the workers to a token that may read it.",
         ) from error
-    except (OSError, httpx2.HTTPError) as error:
+    except PermanentError:
+        raise
+    except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise PermanentError(
             "model_unavailable",
             f"{repository} could not be downloaded: {cause}. Check the name, the worker's network "
-            "and its free disk, set HF_ENDPOINT to a mirror, or give the model as a folder.",
+            "and its free disk, set HF_ENDPOINT to a mirror (some need HF_HUB_DISABLE_XET=1), or "
+            "give the model as a folder.",
         ) from error
 
 
@@ -82,5 +84,8 @@ def _reporting_to(on_bytes: Callable[[int], None]) -> type[tqdm]:
 
         def update_transfer(self, n: float | None = 1) -> None:
             """Without this method the hub counts the bytes again, on a second bar."""
+
+        def set_transfer_postfix_str(self, *args: Any, **options: Any) -> None:
+            """A Xet transfer calls this on any bar that has `update_transfer`."""
 
     return Bar

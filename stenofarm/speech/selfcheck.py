@@ -20,6 +20,7 @@ _CLOSE = to_samples(0.25)
 _MIN_CLOSE_SHARE = 0.75
 _QUOTED_CHARACTERS = 160
 _KNOWN_GOOD = ("whisper-large-v3-turbo", "whisper-small")
+_IF_NOT_ENGLISH = "If the checkpoint does not speak English, set STENOFARM_SELF_CHECK=false."
 
 
 def check(family: Family, loader: Loader) -> None:
@@ -35,7 +36,7 @@ def check(family: Family, loader: Loader) -> None:
     if matcher.ratio() < _MIN_LIKENESS:
         heard = "".join(word.text for word in result.words).strip()[:_QUOTED_CHARACTERS]
         fault = f"it wrote {heard!r} for {sample.SAMPLE_TEXT!r}"
-        raise _failure(model, fault, _another_model(model))
+        raise _failure(model, fault, f"{_another_model(model)} {_IF_NOT_ENGLISH}")
     errors = [
         abs(got - to_samples(wanted))
         for first, first_heard, size in matcher.get_matching_blocks()
@@ -49,7 +50,7 @@ def check(family: Family, loader: Loader) -> None:
     close = sum(error <= _CLOSE for error in errors)
     if close < _MIN_CLOSE_SHARE * len(errors):
         fault = f"its words are right, but {len(errors) - close} of {len(errors)} times are not"
-        without_aligner = f"STENOFARM_ALIGNER=whisper stenofarm worker --model {shlex.quote(model)}"
+        without_aligner = _commands(model, "STENOFARM_ALIGNER=whisper ")
         raise _failure(
             model, fault, without_aligner if loader.uses_aligner else _another_model(model)
         )
@@ -73,12 +74,17 @@ def check_once(family: Family, loader: Loader, passes: Path) -> None:
 
 
 def _another_model(model: str) -> str:
-    return f"stenofarm worker --model {next(other for other in _KNOWN_GOOD if other != model)}"
+    return _commands(next(other for other in _KNOWN_GOOD if other != model))
 
 
-def _failure(model: str, fault: str, command: str) -> PermanentError:
-    return PermanentError(
-        "self_check_failed",
-        f"{model} failed its check on the bundled sample: {fault}. Run this instead: `{command}`. "
-        "If the checkpoint does not speak English, set STENOFARM_SELF_CHECK=false.",
+def _commands(model: str, setting: str = "") -> str:
+    """`worker` joins a farm, and whoever ran `up` has none once its worker has refused."""
+    up, worker = (
+        f"`{setting}stenofarm {part} --model {shlex.quote(model)}`" for part in ("up", "worker")
     )
+    return f"Run this instead: {up}, or to join a farm, {worker}."
+
+
+def _failure(model: str, fault: str, advice: str) -> PermanentError:
+    message = f"{model} failed its check on the bundled sample: {fault}. {advice}"
+    return PermanentError("self_check_failed", message)

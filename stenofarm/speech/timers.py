@@ -1,16 +1,23 @@
 """Timing words that another model has recognised."""
 
+import logging
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Attempt, Family
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 
+logger = logging.getLogger(__name__)
+
 _MIN_WORD = to_samples(0.04)
+# A download can take long to fail.
+_RELOAD_SECONDS = 600
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +51,11 @@ def in_order(spans: Sequence[Span], length: int) -> list[Span]:
 
 
 class ByLanguage:
-    """Uses `timer` for its languages. The timer for all others is loaded when first needed."""
+    """Uses `timer` for its languages. The timer for all others is loaded when first needed.
+
+    While that one cannot be had, `timer` stands in: one chunk that is heard as another language
+    should not fail a recording on a machine without a network.
+    """
 
     def __init__(
         self, timer: WordTimer, languages: Collection[str], load_other: Callable[[], WordTimer]
@@ -52,6 +63,7 @@ class ByLanguage:
         self._timer, self._languages = timer, languages
         self._load_other = load_other
         self._other: WordTimer | None = None
+        self._next_load = time.monotonic()
         self._loading = threading.Lock()
 
     def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
@@ -59,10 +71,24 @@ class ByLanguage:
         others = [each for each in utterances if each.words and each not in known]
         spans = dict(zip(known, self._timer.time(known), strict=True))
         if others:
-            with self._loading:
-                self._other = self._other or self._load_other()
-            spans.update(zip(others, self._other.time(others), strict=True))
+            spans.update(zip(others, self._other_timer().time(others), strict=True))
         return [spans.get(each, []) for each in utterances]
+
+    def _other_timer(self) -> WordTimer:
+        with self._loading:
+            if self._other is None and time.monotonic() >= self._next_load:
+                try:
+                    self._other = self._load_other()
+                except PermanentError as error:
+                    if error.code != "model_unavailable":
+                        raise
+                    self._next_load = time.monotonic() + _RELOAD_SECONDS
+                    logger.warning(
+                        "The aligner will time languages that it does not know, perhaps badly, "
+                        "for want of the model in STENOFARM_TIMING_MODEL. %s",
+                        error.message,
+                    )
+            return self._other or self._timer
 
 
 class Retimed:

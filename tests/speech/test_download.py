@@ -4,12 +4,14 @@ import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import huggingface_hub
 import pytest
+from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from stenofarm.errors import PermanentError
-from stenofarm.speech.download import fetch_checkpoint
+from stenofarm.speech.download import _reporting_to, fetch_checkpoint
 
 REPOSITORY = "someone/tuned"
 SHARDS = {"a.safetensors": b"a" * 300_000, "b.safetensors": b"b" * 200_000}
@@ -111,3 +113,27 @@ def test_a_hub_that_is_switched_off_is_unavailable(hub, monkeypatch):
     with pytest.raises(PermanentError, match="could not be downloaded") as refusal:
         fetch_checkpoint(REPOSITORY, None)
     assert refusal.value.code == "model_unavailable"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [RuntimeError("CAS Client Error: 403"), json.JSONDecodeError("Expecting value", "<html>", 0)],
+    ids=["xet", "sign-in page"],
+)
+def test_any_failure_of_the_client_is_one_message(hub, monkeypatch, error):
+    monkeypatch.setattr(huggingface_hub.HfApi, "hf_hub_download", Mock(side_effect=error))
+    with pytest.raises(PermanentError, match=f"could not be downloaded: {str(error)[:15]}"):
+        fetch_checkpoint(REPOSITORY, None)
+
+
+def test_a_xet_transfer_reports_its_bytes_once():
+    """The public hub serves weights this way, and the small hub here cannot."""
+    counts = []
+    rates = {"total_bytes_completion_rate": 1.0, "total_transfer_bytes_completion_rate": 1.0}
+    with XetDownloadProgressReporter(
+        reconstruction_desc="", total=9, log_level=0, tqdm_class=_reporting_to(counts.append)
+    ) as reporter:
+        for done in (4, 9):
+            sizes = {"total_bytes_completed": done, "total_transfer_bytes_completed": done}
+            reporter.update_progress(Mock(total_bytes=9, **sizes, **rates))
+    assert counts == [4, 9]

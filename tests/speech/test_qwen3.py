@@ -1,16 +1,21 @@
 """The Qwen3 family on the real engine, with checkpoints built to say one sentence."""
 
 from itertools import pairwise
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from stenofarm.errors import PermanentError
 from stenofarm.speech import loading
+from stenofarm.speech.backend import Generation
 from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.loading import Loader, Recipe
+from stenofarm.speech.qwen3.family import Qwen3
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
+from stenofarm.timebase import Span
 from tests.qwen3 import write_aligner, write_recogniser
 
 
@@ -57,6 +62,69 @@ def test_no_speech_gives_no_words(tmp_path, aligner):
     outcome, _ = attempt(write_recogniser(tmp_path, says="", language="None"), aligner)
     assert outcome.result.words == []
     assert outcome.result.no_speech_prob > 0.9
+
+
+def test_text_in_no_named_language_is_kept(tmp_path, aligner):
+    outcome, _ = attempt(write_recogniser(tmp_path, says="Yes, please.", language="None"), aligner)
+    assert [word.text for word in outcome.result.words] == ["Yes,", " please."]
+
+
+class Suggestible:
+    """A back end that says one thing when it has context, and another when it has none."""
+
+    def __init__(self, tokens, prompted, unprompted):
+        self._tokens, self._says = tokens, (prompted, unprompted)
+        self.decodes = 0
+
+    def open(self, chunks):
+        return chunks
+
+    def score(self, requests):
+        return [np.full(len(each.candidates), -5, np.float32) for each in requests]
+
+    def generate(self, requests):
+        self.decodes += len(requests)
+        plain = self._tokens.recognition_prompt("")
+        texts = [self._says[each.prompt[: len(plain)] == plain] for each in requests]
+        said = [[*self._tokens.vocabulary.encode(text), 0] for text in texts]
+        return [Generation(tokens, [0.0] * len(tokens), "stop") for tokens in said]
+
+
+class Untimed:
+    def time(self, utterances):
+        return [[Span(0, 1)] * len(each.words) for each in utterances]
+
+
+TERMS = ("Kubernetes", "Zoë", "PostgreSQL", "Valkey", "张珊", "通义千问", "语音识别", "强制对齐")
+LIST = "Kubernetes, Zoë, PostgreSQL, Valkey."
+
+
+@pytest.mark.parametrize(
+    ("prompted", "unprompted", "is_echo", "decodes"),
+    [
+        (LIST, SAMPLE_TEXT, True, 2),
+        (LIST, "", True, 2),
+        (f"{SAMPLE_TEXT} {LIST}", SAMPLE_TEXT, True, 2),
+        ("通义千问，语音识别，强制对齐。", "今天的天气很好，我们出去走走。", True, 2),
+        ("Zoë.", SAMPLE_TEXT, True, 2),
+        ("Zoë.", "", True, 2),
+        (LIST, "Cooper Netties, Zoe, Postgres QL, Val key.", False, 2),
+        ("张珊。", "章山。", False, 2),
+        ("Zoë moved PostgreSQL to Kubernetes.", "", False, 1),
+        ("", "", False, 1),
+    ],
+    ids=lambda value: ascii(value)[:12],
+)
+def test_context_that_was_not_spoken_is_not_written(
+    aligner, prompted, unprompted, is_echo, decodes
+):
+    tokens = Qwen3Tokens(Path(aligner), "it")
+    backend = Suggestible(tokens, prompted, unprompted)
+    requests = [(read_sample(), RecognitionOptions("en", hotwords=each)) for each in ((), TERMS)]
+    attempts = Qwen3(backend, tokens, Untimed()).attempt(requests)
+    texts = ["".join(word.text for word in each.result.words) for each in attempts]
+    assert texts == [unprompted, unprompted if is_echo else prompted]
+    assert backend.decodes == 1 + decodes
 
 
 def test_a_given_language_is_forced_or_refused(tmp_path, aligner):
@@ -115,5 +183,5 @@ def test_a_missing_or_foreign_file_gives_one_message(tmp_path, aligner, tiny_fol
         with pytest.raises(PermanentError) as refusal:
             Loader(Recipe(str(folder), aligner), RustEngine()).load()
         assert refusal.value.code == "bad_checkpoint"
-        if not (folder / name).exists():
-            (folder / name).symlink_to(tiny_folder / name)
+        whispers = tiny_folder / name
+        (folder / name).write_bytes(whispers.read_bytes() if name != "merges.txt" else b"th ey\n")

@@ -22,8 +22,11 @@ def test_wrong_words_are_quoted_with_a_command_that_works(tmp_path):
 
 def test_wrong_times_point_to_whispers_timing_which_passes(tmp_path):
     model = write_recogniser(tmp_path / "model", says=SAMPLE_TEXT)
-    with pytest.raises(PermanentError, match="STENOFARM_ALIGNER=whisper stenofarm worker"):
+    with pytest.raises(PermanentError) as refusal:
         check(model, write_aligner(tmp_path / "aligner"))
+    for part in ("up", "worker"):
+        assert f"`STENOFARM_ALIGNER=whisper stenofarm {part} --model {model}`" in str(refusal.value)
+    assert "English" not in refusal.value.message
     check(model, "whisper")
 
 

@@ -1,14 +1,17 @@
 from itertools import combinations_with_replacement, pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from stenofarm.errors import PermanentError
+from stenofarm.speech import timers
 from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.qwen3.aligner import ForcedAligner, rising_classes
 from stenofarm.speech.qwen3.units import units_of
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import read_sample
-from stenofarm.speech.timers import Utterance, in_order
+from stenofarm.speech.timers import ByLanguage, Utterance, in_order
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.speech.whisper.timer import WhisperTimer
 from stenofarm.timebase import Span
@@ -67,6 +70,23 @@ def test_a_word_spans_its_units_classes(tmp_path):
     (spans,) = timer.time([Utterance(read_sample(), ["你好，", "OK", "吗"], "zh")])
     milliseconds = [(span.start // 16, span.end // 16) for span in spans]
     assert milliseconds == [(80, 400), (640, 800), (800, 840)]
+
+
+class Fixed:
+    def __init__(self, end):
+        self._span = Span(0, end)
+
+    def time(self, utterances):
+        return [[self._span] for _ in utterances]
+
+
+@pytest.mark.parametrize(("wait", "ends"), [(600, [1, 1]), (0, [1, 2])])
+def test_the_aligner_stands_in_until_the_other_timer_can_be_had(monkeypatch, caplog, wait, ends):
+    monkeypatch.setattr(timers, "_RELOAD_SECONDS", wait)
+    load = Mock(side_effect=[PermanentError("model_unavailable", "No network."), Fixed(2)])
+    timer, dutch = ByLanguage(Fixed(1), ["en"], load), Utterance(read_sample(), ["Ja."], "nl")
+    assert [timer.time([dutch])[0][0].end for _ in ends] == ends
+    assert "STENOFARM_TIMING_MODEL. No network." in caplog.text
 
 
 @pytest.fixture(scope="module")

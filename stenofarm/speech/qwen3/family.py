@@ -2,10 +2,12 @@
 
 The model answers `language NAME<asr_text>TRANSCRIPT`, or `language None<asr_text>` for no speech.
 One step scores every name. The header is then forced, so all that is decoded is transcript.
+Text may follow `None` too, when the model cannot name its language.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Generic
 
 from stenofarm.catalog import QWEN3_LANGUAGES
@@ -20,20 +22,46 @@ from stenofarm.speech.backend import (
     ScoreRequest,
 )
 from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
+from stenofarm.speech.qwen3.echoes import is_echo, may_echo
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.spelling import SpelledWord
 from stenofarm.speech.timers import Utterance, WordTimer
 from stenofarm.timebase import SAMPLE_RATE
 from stenofarm.transcript.chunks import ChunkResult
 
 _NO_SPEECH = "None"
-_NOTHING = Generation([], [], "stop")
 # The budget stops a loop early, and is about twice what fast speech needs.
 _SPARE_TOKENS = 32
 _TOKENS_PER_SECOND = 14
 # The vocabulary spells these languages nearly letter by letter.
 _SPELLED_OUT = frozenset({"el", "fa", "hi", "mk", "th"})
 _SPELLED_OUT_TOKENS_PER_SECOND = 36
+
+
+@dataclass(frozen=True)
+class _Question(Generic[Clip]):
+    clip: Clip
+    samples: int
+    context: str
+    language: str | None
+
+
+@dataclass(frozen=True)
+class _Hearing:
+    # Likeliest first.
+    languages: dict[str, float]
+    no_speech_prob: float
+    generation: Generation
+    words: list[SpelledWord]
+
+    @property
+    def language(self) -> str:
+        return next(iter(self.languages))
+
+    @property
+    def text(self) -> str:
+        return "".join(word.text for word in self.words)
 
 
 class Qwen3(Generic[Clip]):
@@ -49,53 +77,71 @@ class Qwen3(Generic[Clip]):
             raise checkpoint.bad_checkpoint(tokens.name, "its tokenizer is not Qwen3's")
 
     def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
-        chunks = [chunk for chunk, _ in requests]
-        given = [self._given_language(options) for _, options in requests]
-        prompts = [self._tokens.recognition_prompt(_context(options)) for _, options in requests]
-        scores, heard, generations = self._recognise(chunks, prompts, given)
-        languages = [next(iter(probabilities)) for probabilities in heard]
-        spelled = [self._tokens.vocabulary.words(text_tokens(each)) for each in generations]
+        hearings = self._recognise(requests)
         spans = self._timer.time(
             [
-                Utterance(chunk, [word.text for word in words], language)
-                for chunk, words, language in zip(chunks, spelled, languages, strict=True)
+                Utterance(chunk, [word.text for word in hearing.words], hearing.language)
+                for (chunk, _), hearing in zip(requests, hearings, strict=True)
             ]
         )
         return [
             Attempt(
                 ChunkResult(
-                    words=timed_words(spelled[i], spans[i], generation),
-                    language=languages[i],
-                    language_probabilities=heard[i],
-                    no_speech_prob=min(math.exp(scores[i][0]), 1.0),
+                    words=timed_words(hearing.words, times, hearing.generation),
+                    language=hearing.language,
+                    language_probabilities=hearing.languages,
+                    no_speech_prob=hearing.no_speech_prob,
                 ),
-                generation.finish_reason,
+                hearing.generation.finish_reason,
             )
-            for i, generation in enumerate(generations)
+            for hearing, times in zip(hearings, spans, strict=True)
         ]
 
-    def _recognise(
-        self, chunks: Sequence[Floats], prompts: Sequence[list[int]], given: Sequence[str | None]
-    ) -> tuple[list[Floats], list[dict[str, float]], list[Generation]]:
+    def _recognise(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[_Hearing]:
         """The clips are large, and are dropped here before the aligner needs the room."""
-        clips = self._backend.open(chunks)
+        given = [self._given_language(options) for _, options in requests]
+        clips = self._backend.open([chunk for chunk, _ in requests])
+        asked = [
+            _Question(clip, len(chunk), _context(options), language)
+            for clip, (chunk, options), language in zip(clips, requests, given, strict=True)
+        ]
+        hearings = self._hear(asked)
+        suspects = [i for i, each in enumerate(asked) if may_echo(hearings[i].text, each.context)]
+        if suspects:
+            again = self._hear([replace(asked[i], context="") for i in suspects])
+            for i, unprompted in zip(suspects, again, strict=True):
+                if is_echo(hearings[i].text, asked[i].context, unprompted.text):
+                    hearings[i] = unprompted
+        return hearings
+
+    def _hear(self, asked: Sequence[_Question[Clip]]) -> list[_Hearing]:
+        prompts = [self._tokens.recognition_prompt(each.context) for each in asked]
         scores = self._backend.score(
             [
-                ScoreRequest(clip, prompt + self._opening, self._name_starts)
-                for clip, prompt in zip(clips, prompts, strict=True)
+                ScoreRequest(each.clip, prompt + self._opening, self._name_starts)
+                for each, prompt in zip(asked, prompts, strict=True)
             ]
         )
         heard = [
-            {language: 1.0} if language else likeliest(list(QWEN3_LANGUAGES), score[1:])
-            for language, score in zip(given, scores, strict=True)
+            {each.language: 1.0} if each.language else likeliest(list(QWEN3_LANGUAGES), score[1:])
+            for each, score in zip(asked, scores, strict=True)
         ]
-        asked = {
-            i: self._generate_request(clips[i], chunks[i], prompts[i], next(iter(heard[i])))
-            for i, score in enumerate(scores)
-            if given[i] or score.argmax() != 0
-        }
-        said = dict(zip(asked, self._backend.generate(list(asked.values())), strict=True))
-        return scores, heard, [said.get(i, _NOTHING) for i in range(len(chunks))]
+        named = [
+            next(iter(languages)) if each.language or score.argmax() != 0 else None
+            for each, score, languages in zip(asked, scores, heard, strict=True)
+        ]
+        generations = self._backend.generate(
+            list(map(self._generate_request, asked, prompts, named))
+        )
+        return [
+            _Hearing(
+                languages,
+                min(math.exp(score[0]), 1.0),
+                generation,
+                self._tokens.vocabulary.words(text_tokens(generation)),
+            )
+            for languages, score, generation in zip(heard, scores, generations, strict=True)
+        ]
 
     def _given_language(self, options: RecognitionOptions) -> str | None:
         if options.language and options.language not in QWEN3_LANGUAGES:
@@ -107,13 +153,13 @@ class Qwen3(Generic[Clip]):
         return options.language
 
     def _generate_request(
-        self, clip: Clip, chunk: Floats, prompt: list[int], language: str
+        self, question: _Question[Clip], prompt: list[int], language: str | None
     ) -> GenerateRequest[Clip]:
         rate = _SPELLED_OUT_TOKENS_PER_SECOND if language in _SPELLED_OUT else _TOKENS_PER_SECOND
         return GenerateRequest(
-            clip,
-            prompt + self._tokens.header(QWEN3_LANGUAGES[language]),
-            max_tokens=_SPARE_TOKENS + rate * len(chunk) // SAMPLE_RATE,
+            question.clip,
+            prompt + self._tokens.header(QWEN3_LANGUAGES[language] if language else _NO_SPEECH),
+            max_tokens=_SPARE_TOKENS + rate * question.samples // SAMPLE_RATE,
             stop_tokens=self._stop,
             suppress=self._suppress,
         )
