@@ -1,7 +1,16 @@
 import os
 
+import pytest
+
+from stenofarm.speech.loading import locate_checkpoint
+
 # Before anything imports boto3, and so that no setting of the developer's reaches a test's farm.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in list(os.environ):
     if name.startswith("STENOFARM_") and name not in ("STENOFARM_CACHE_DIR", "STENOFARM_KERNELS"):
         del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def tiny_folder():
+    return locate_checkpoint("whisper-tiny")

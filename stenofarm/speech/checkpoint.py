@@ -55,6 +55,12 @@ def shard_files(index: Path) -> list[str]:
     return sorted(set(map(str, weight_map.values())))
 
 
+def weight_files(folder: Path) -> list[Path]:
+    if (folder / WEIGHTS).exists():
+        return [folder / WEIGHTS]
+    return [folder / name for name in shard_files(folder / WEIGHTS_INDEX)]
+
+
 def missing_files(folder: Path) -> list[str]:
     available = {path.name for path in folder.iterdir() if path.is_file()}
     needed = needed_files(available)

@@ -1,5 +1,6 @@
 """What runs the networks: one source of back ends for each kind of hardware."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,8 +9,27 @@ from stenofarm.speech.backend import AttendingBackend, Backend, Classifier
 from stenofarm.speech.backends import rust
 
 
+@dataclass(frozen=True)
+class Lineup:
+    """The networks that will share an engine's memory."""
+
+    recogniser: Path
+    aligner: Path | None = None
+    # A name, since it may be fetched only when first needed.
+    timing_model: str | None = None
+
+
 class Engine(Protocol):
+    def check_aligner(self) -> None:
+        """Raise `PermanentError` if it cannot run the forced aligner."""
+
+    def prepare(self, lineup: Lineup) -> None:
+        """Call this before any network is loaded."""
+
     def whisper(self, folder: Path) -> AttendingBackend[Any]: ...
+
+    def timing_whisper(self, folder: Path) -> AttendingBackend[Any]:
+        """Give a Whisper that need not be able to generate."""
 
     def qwen3(self, folder: Path) -> Backend[Any]: ...
 
@@ -30,10 +50,19 @@ class RustEngine:
         self._threads = threads
         self._kernels = ""
 
+    def check_aligner(self) -> None:
+        """Every build runs it."""
+
+    def prepare(self, lineup: Lineup) -> None:
+        """Each network takes memory as it needs it."""
+
     def whisper(self, folder: Path) -> AttendingBackend[Any]:
         backend = rust.RustBackend(folder, threads=self._threads)
         self._kernels = backend.kernels
         return backend
+
+    def timing_whisper(self, folder: Path) -> AttendingBackend[Any]:
+        return self.whisper(folder)
 
     def qwen3(self, folder: Path) -> Backend[Any]:
         backend = rust.RustQwen3Backend(folder, threads=self._threads)

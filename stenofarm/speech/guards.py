@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from stenofarm.audio.voice import SpeechDetector, speech_spans
 from stenofarm.speech.backend import Floats
+from stenofarm.speech.cancellation import raise_if_cancelled
 from stenofarm.speech.family import Attempt, Family
 from stenofarm.speech.loops import find_loop
 from stenofarm.speech.loudness import quietest_point
@@ -71,6 +72,7 @@ class GuardedRecogniser:
         drafts = [_Draft(chunk, options) for chunk in chunks]
         waiting = [_Part(draft, Span(0, len(draft.samples))) for draft in drafts]
         while waiting:
+            raise_if_cancelled()
             batch, waiting = waiting[:_BATCH], waiting[_BATCH:]
             attempts = self._family.attempt([(part.samples, part.draft.options) for part in batch])
             for part, attempt in zip(batch, attempts, strict=True):

@@ -10,7 +10,7 @@ from stenofarm.choice import Profile
 from stenofarm.errors import PermanentError
 from stenofarm.speech import checkpoint
 from stenofarm.speech.download import fetch_checkpoint
-from stenofarm.speech.engines import Engine, RustEngine
+from stenofarm.speech.engines import Engine, Lineup, RustEngine
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
@@ -67,39 +67,45 @@ class Loader:
         settings = WhisperSettings.read(folder, self.recipe.model)
         spoken = [settings.tuned_language] if settings.tuned_language else settings.language_tokens
         self.profile = Profile(self.recipe.model, "whisper", frozenset(spoken or ["en"]))
+        aligner = None if self.recipe.aligner in (None, "whisper") else self._find_aligner()
+        self.engine.prepare(Lineup(folder, aligner))
         family = Whisper(self.engine.whisper(folder), settings)
-        if self.recipe.aligner in (None, "whisper"):
-            return family
-        return Retimed(family, self._aligner(), ALIGNED_LANGUAGES)
+        return Retimed(family, self._aligner(aligner), ALIGNED_LANGUAGES) if aligner else family
 
     def _qwen3(self, folder: Path) -> Family:
         tokens = Qwen3Tokens(folder, self.recipe.model)
         self.profile = Profile(self.recipe.model, "qwen3", frozenset(QWEN3_LANGUAGES))
-        return Qwen3(self.engine.qwen3(folder), tokens, self._qwen3_timer())
+        aligner = None if self.recipe.aligner == "whisper" else self._find_aligner_if_possible()
+        self.engine.prepare(Lineup(folder, aligner, self.recipe.timing_model))
+        backend = self.engine.qwen3(folder)
+        if aligner is None:
+            return Qwen3(backend, tokens, self._whisper_timer())
+        timer = ByLanguage(self._aligner(aligner), ALIGNED_LANGUAGES, self._whisper_timer)
+        return Qwen3(backend, tokens, timer)
 
-    def _qwen3_timer(self) -> WordTimer:
-        if self.recipe.aligner != "whisper":
-            try:
-                return ByLanguage(self._aligner(), ALIGNED_LANGUAGES, self._whisper_timer)
-            except PermanentError as error:
-                # An operator who named the aligner wants that one or none.
-                if self.recipe.aligner or error.code != "model_unavailable":
-                    raise
-                logger.warning(
-                    "%s will time the words. %s", self.recipe.timing_model, error.message
-                )
-        return self._whisper_timer()
+    def _find_aligner_if_possible(self) -> Path | None:
+        try:
+            return self._find_aligner()
+        except PermanentError as error:
+            # An operator who named the aligner wants that one or none.
+            if self.recipe.aligner or error.code not in ("model_unavailable", "vllm_too_old"):
+                raise
+            logger.warning("%s will time the words. %s", self.recipe.timing_model, error.message)
+            return None
 
-    def _aligner(self) -> WordTimer:
-        name = self.recipe.aligner or QWEN3_ALIGNER
-        folder, _ = self._locate(name, "aligner")
+    def _find_aligner(self) -> Path:
+        self.engine.check_aligner()
+        return self._locate(self.recipe.aligner or QWEN3_ALIGNER, "aligner")[0]
+
+    def _aligner(self, folder: Path) -> WordTimer:
         self.uses_aligner = True
+        name = self.recipe.aligner or QWEN3_ALIGNER
         return ForcedAligner(self.engine.aligner(folder), folder, name)
 
     def _whisper_timer(self) -> WordTimer:
         folder, _ = self._locate(self.recipe.timing_model, "whisper")
         settings = WhisperSettings.read(folder, self.recipe.timing_model)
-        return WhisperTimer(self.engine.whisper(folder), settings)
+        return WhisperTimer(self.engine.timing_whisper(folder), settings)
 
     def _locate(self, name: str, *wanted: checkpoint.Kind) -> tuple[Path, checkpoint.Kind]:
         folder = locate_checkpoint(name, self._on_download)

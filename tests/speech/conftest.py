@@ -1,11 +1,6 @@
 import pytest
 
-from stenofarm.speech.loading import load_recogniser, locate_checkpoint
-
-
-@pytest.fixture(scope="session")
-def tiny_folder():
-    return locate_checkpoint("whisper-tiny")
+from stenofarm.speech.loading import load_recogniser
 
 
 @pytest.fixture(scope="session")

@@ -1,169 +1,19 @@
-"""What every back end must do, on real whisper-tiny and on a made-up Qwen3.
+"""What every back end must do, on real whisper-tiny and on a made-up Qwen3."""
 
-A new back end joins `BACKENDS`, and `ALIGNERS` if it runs the forced aligner.
-"""
-
-import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer
 
-from stenofarm import _engine
-from stenofarm.errors import PermanentError
-from stenofarm.speech.backend import (
-    AlignRequest,
-    ClassifyRequest,
-    GenerateRequest,
-    Generation,
-    ScoreRequest,
-)
-from stenofarm.speech.backends.rust import RustAlignerBackend, RustBackend, RustQwen3Backend
-from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
-from tests.qwen3 import TINY, write_aligner, write_recogniser
-from tests.qwen3.edits import lively
-from tests.qwen3.prompts import alignment_prompt, audio_tokens, recognition_text
+from stenofarm.speech.backend import AlignRequest, ClassifyRequest, ScoreRequest
+from stenofarm.speech.sample import SAMPLE_TEXT
+from tests.contract.subjects import HEADS, MARKS, RATE, generate, only
+from tests.qwen3 import TINY
+from tests.qwen3.prompts import alignment_prompt
 
-# What loads a folder, by back end and family.
-BACKENDS = {("rust", "whisper"): RustBackend, ("rust", "qwen3"): RustQwen3Backend}
-ALIGNERS = {"rust": RustAlignerBackend}
-
-RATE, FRAME = 16_000, 320
-# Two of whisper-tiny's published alignment heads.
-HEADS = [(2, 2), (3, 0)]
+FRAME = 320
 # How far a back end may let the rest of a batch move a logit.
 BATCH_NOISE = 0.05
-
-
-@dataclass(frozen=True)
-class Model:
-    """A checkpoint, and the tokens with which to ask things of it."""
-
-    folder: Path
-    tokenizer: Tokenizer
-    vocabulary: int
-    # The longest prompt, when the clip is the sample.
-    context: int
-    # What the language follows, and what the transcript follows.
-    asks_language: list[int]
-    prompt: list[int]
-    english: int
-    german: int
-    end: int
-
-    def decode(self, generation):
-        return self.tokenizer.decode(generation.tokens).strip()
-
-
-def whisper(folder):
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    start, english, german, transcribe, no_timestamps, end = (
-        50258,
-        50259,
-        50261,
-        50359,
-        50363,
-        50257,
-    )
-    prompt = [start, english, transcribe, no_timestamps]
-    return Model(folder, tokenizer, 51_865, 448, [start], prompt, english, german, end)
-
-
-def qwen3(scratch, **weights):
-    # The original layout, which every back end loads, has no tokenizer in one file.
-    twin = write_recogniser(scratch / "hf", layout="hf", **weights)
-    tokenizer = Tokenizer.from_file(str(twin / "tokenizer.json"))
-    asks = tokenizer.encode(recognition_text() + "language").ids
-    english, german, text, end = tokenizer.encode(" English German<asr_text><|im_end|>").ids
-    folder = write_recogniser(scratch / "original", **weights)
-    context = TINY.context - audio_tokens(len(read_sample())) + 1
-    prompt = [*asks, english, text]
-    return Model(folder, tokenizer, TINY.vocabulary, context, asks, prompt, english, german, end)
-
-
-def only(backend=None, family=None):
-    chosen = [key for key in BACKENDS if backend in (None, key[0]) and family in (None, key[1])]
-    return pytest.mark.parametrize("subject", chosen, indirect=True, ids="-".join)
-
-
-@pytest.fixture(scope="module", params=BACKENDS, ids="-".join)
-def subject(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def model(request, subject, tmp_path_factory):
-    """Says the sample's text when it hears the sample."""
-    if subject[1] == "whisper":
-        return whisper(request.getfixturevalue("tiny_folder"))
-    return qwen3(tmp_path_factory.mktemp("qwen3"), says=SAMPLE_TEXT)
-
-
-@pytest.fixture(scope="module")
-def listener(subject, model, tmp_path_factory):
-    """Says something else for each chunk, which a Qwen3 that is built to say a text does not."""
-    if subject[1] == "whisper":
-        return model
-    return qwen3(tmp_path_factory.mktemp("qwen3"), edits=[lively])
-
-
-@pytest.fixture(scope="module")
-def load(subject):
-    return cache(BACKENDS[subject])
-
-
-@pytest.fixture(scope="module")
-def backend(load, model):
-    return load(model.folder)
-
-
-@pytest.fixture(scope="module")
-def speech():
-    return read_sample()
-
-
-@pytest.fixture(scope="module")
-def chunks(speech):
-    """Of different lengths, so that their sequences leave a batch at different steps."""
-    return [speech, speech[: 3 * RATE], speech[3 * RATE :], np.zeros(RATE, np.float32)]
-
-
-@pytest.fixture(scope="module")
-def clip(backend, speech):
-    return backend.open([speech])[0]
-
-
-@pytest.fixture(scope="module")
-def say(backend, model, clip):
-    return lambda **changes: generate(backend, model, clip, **changes)
-
-
-@pytest.fixture(scope="module")
-def spoken(say):
-    return say()
-
-
-def generate(backend, model, clip, **changes):
-    request = GenerateRequest(clip, model.prompt, max_tokens=60, stop_tokens=[model.end])
-    return backend.generate([replace(request, **changes)])[0]
-
-
-def every_result(backend, model, chunks):
-    """Give all that the back end says of each chunk, in a form that compares bit for bit."""
-    clips, everything = backend.open(chunks), range(model.vocabulary)
-    scores = backend.score([ScoreRequest(c, model.asks_language, everything) for c in clips])
-    said = backend.generate([GenerateRequest(c, model.prompt, 40, [model.end]) for c in clips])
-    columns = [[score.tobytes() for score in scores], said]
-    if hasattr(backend, "align"):
-        forced = [[*model.prompt, *generation.tokens] for generation in said]
-        asked = [AlignRequest(*pair, HEADS) for pair in zip(clips, forced, strict=True)]
-        columns.append([attention.tobytes() for attention in backend.align(asked)])
-    return list(zip(*columns, strict=True))
 
 
 class TestGenerate:
@@ -272,11 +122,9 @@ class TestAudioAmongTheTokens:
 class TestClassify:
     WORDS = ("We", "walked", "along")
 
-    @pytest.fixture(scope="class", params=ALIGNERS)
-    @staticmethod
-    def aligner(request, tmp_path_factory):
-        folder = write_aligner(tmp_path_factory.mktemp("aligner"), edits=[lively])
-        return ALIGNERS[request.param](folder)
+    @pytest.fixture(params=[pytest.param(name, marks=marks) for name, marks in MARKS.items()])
+    def aligner(self, request, load, aligner_folder):
+        return load(request.param, "aligner", aligner_folder)
 
     def classify(self, aligner, chunks, words=WORDS):
         tokens = alignment_prompt(words)
@@ -362,6 +210,12 @@ class TestOddRequests:
             say(**{field: value(model)})
         assert say(max_tokens=2).tokens == spoken.tokens[:2]
 
+    def test_lists_of_thousands_of_tokens_are_taken(self, say, model, spoken):
+        """More than 1,024 in one of vLLM's own lists would kill its engine."""
+        others = [token for token in range(model.vocabulary) if token not in spoken.tokens] * 4
+        said = say(max_tokens=3, suppress=others, suppress_first=others, stop_tokens=others)
+        assert said.tokens == spoken.tokens[:3]
+
     def test_a_prompt_one_over_the_context_is_refused(self, say, model):
         with pytest.raises(ValueError, match="context"):
             say(prompt=(model.prompt + [model.end] * model.context)[: model.context + 1])
@@ -371,92 +225,14 @@ class TestOddRequests:
             backend.score([ScoreRequest(clip, model.prompt, [model.vocabulary])])
 
 
-def test_threads_that_call_at_once_each_get_their_own_answer(load, listener, chunks):
-    backend = load(listener.folder)
+def test_threads_that_call_at_once_each_get_their_own_answer(load, subject, listener, chunks):
+    backend = load(*subject, listener.folder)
     clips = backend.open(chunks[:3])
 
     def hear(clip):
-        return tuple(generate(backend, listener, clip).tokens)
+        return tuple(generate(backend, listener, clip, max_tokens=10).tokens)
 
     alone = [hear(clip) for clip in clips]
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(hear, clips * 2)) == alone * 2
     assert len(set(alone)) == len(alone)
-
-
-@only(backend="rust")
-class TestRustIsDeterministic:
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def alone(load, listener, chunks):
-        backend = load(listener.folder, threads=1)
-        return [every_result(backend, listener, [chunk])[0] for chunk in chunks]
-
-    def test_in_any_batch(self, load, listener, chunks, alone):
-        assert every_result(load(listener.folder), listener, chunks[::-1]) == alone[::-1]
-
-    def test_among_other_callers(self, load, listener, chunks, alone):
-        backend = load(listener.folder)
-        with ThreadPoolExecutor(len(chunks)) as pool:
-            results = pool.map(lambda chunk: every_result(backend, listener, [chunk])[0], chunks)
-        assert list(results) == alone
-
-    def test_at_any_thread_count(self, load, listener, chunks, alone):
-        crowded = load(listener.folder, threads=load(listener.folder).threads + 3)
-        assert every_result(crowded, listener, chunks[:2]) == alone[:2]
-
-    def test_whatever_was_asked_of_the_clip_before(self, load, listener, speech, alone):
-        backend = load(listener.folder)
-        (clip,) = backend.open([speech])
-        _, after_scoring, *_ = alone[0]
-        assert generate(backend, listener, clip, max_tokens=40) == after_scoring
-        generate(backend, listener, clip, prompt=[listener.german, *listener.prompt], max_tokens=3)
-        assert generate(backend, listener, clip, max_tokens=40) == after_scoring
-
-    def test_when_more_wait_than_a_batch_holds(self, backend, model, clip, spoken):
-        budgets = range(40)
-        asked = [GenerateRequest(clip, model.prompt, n % 7, [model.end]) for n in budgets]
-        assert backend.generate(asked) == [
-            Generation(spoken.tokens[: budget % 7], spoken.logprobs[: budget % 7], "length")
-            for budget in budgets
-        ]
-
-
-@only(backend="rust")
-class TestRustSetUp:
-    @pytest.fixture
-    def fresh(self, subject, model):
-        return lambda folder=model.folder: BACKENDS[subject](folder)
-
-    @pytest.mark.parametrize("kernels", _engine.available_kernels())
-    def test_each_kernel_set_says_the_sample(self, monkeypatch, fresh, model, speech, kernels):
-        monkeypatch.setenv("STENOFARM_KERNELS", kernels)
-        backend = fresh()
-        assert backend.kernels == kernels
-        assert model.decode(generate(backend, model, backend.open([speech])[0])) == SAMPLE_TEXT
-
-    def test_unknown_kernels_name_the_setting_and_the_choices(self, monkeypatch, fresh):
-        monkeypatch.setenv("STENOFARM_KERNELS", "mmx")
-        with pytest.raises(PermanentError, match=r"STENOFARM_KERNELS.*portable"):
-            fresh()
-
-    @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-    def test_threads_follow_affinity(self, fresh):
-        allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {min(allowed)})
-        try:
-            assert fresh().threads == 1
-        finally:
-            os.sched_setaffinity(0, allowed)
-
-    def test_a_cut_off_download_is_a_bad_checkpoint(self, fresh, model, tmp_path):
-        shutil.copy(model.folder / "config.json", tmp_path)
-        with (model.folder / "model.safetensors").open("rb") as weights:
-            (tmp_path / "model.safetensors").write_bytes(weights.read(100_000))
-        with pytest.raises(PermanentError, match=r"model\.safetensors") as raised:
-            fresh(tmp_path)
-        assert raised.value.code == "bad_checkpoint"
-
-    def test_another_models_clip_is_refused(self, fresh, model, clip):
-        with pytest.raises(ValueError, match="another model"):
-            generate(fresh(), model, clip)

@@ -1,0 +1,65 @@
+"""How vLLM is set up for each network."""
+
+from typing import Any
+
+from stenofarm.speech.backends.vllm.options import VllmOptions
+from stenofarm.speech.backends.vllm.shapes import Shape
+from stenofarm.speech.backends.vllm.support import ARCHITECTURES
+
+# What one step may read. It also bounds the encoder, to 5 chunks of Whisper's or 21 of Qwen3's.
+STEP_TOKENS = 8192
+# Callers that may compute audio features at once.
+FEATURE_THREADS = 4
+# vLLM takes 256 today, and took 128 before.
+MAX_CANDIDATES = 128
+# Tokens between reports from a request. They only show that the engine is alive.
+_REPORT_INTERVAL = 8
+_SUPPRESSION = "stenofarm.speech.backends.vllm.suppression:Suppression"
+
+
+def engine_arguments(
+    shape: Shape, options: VllmOptions, share: float, devices: int
+) -> dict[str, Any]:
+    """Give the arguments of `vllm.AsyncEngineArgs`."""
+    common = {
+        "model": str(shape.folder),
+        # Whisper was trained in float16, and many checkpoints are stored in float32.
+        "dtype": "float16" if shape.kind == "whisper" else "auto",
+        "tensor_parallel_size": devices,
+        "gpu_memory_utilization": share,
+        "enforce_eager": options.eager,
+        "max_model_len": shape.context,
+        "max_num_seqs": options.batch_size,
+        "max_num_batched_tokens": max(STEP_TOKENS, options.batch_size),
+        "limit_mm_per_prompt": {"audio": 1},
+        # A clip keeps its own features. vLLM's cache of them is mirrored in two processes, and
+        # needs every request to arrive, in the order in which it was prepared.
+        "mm_processor_cache_gb": 0,
+        "renderer_num_workers": FEATURE_THREADS,
+        "disable_log_stats": True,
+    }
+    return common | (_pooling(shape) if shape.kind == "aligner" else _generating(shape))
+
+
+def _generating(shape: Shape) -> dict[str, Any]:
+    return {
+        # Decoding then reuses what scoring has read of a chunk. vLLM cannot do so for Whisper.
+        "enable_prefix_caching": shape.kind == "qwen3",
+        "generation_config": "vllm",
+        "logits_processors": [_SUPPRESSION],
+        "logprobs_mode": "raw_logprobs",
+        "max_logprobs": MAX_CANDIDATES,
+        "stream_interval": _REPORT_INTERVAL,
+    }
+
+
+def _pooling(shape: Shape) -> dict[str, Any]:
+    from vllm.config import PoolerConfig
+
+    return {
+        "runner": "pooling",
+        "hf_overrides": {"architectures": [ARCHITECTURES["aligner"]]},
+        "enable_prefix_caching": False,
+        # Only the rows of the timestamp tokens leave the device.
+        "pooler_config": PoolerConfig(tok_pooling_type="STEP", step_tag_id=shape.timestamp_token),
+    }

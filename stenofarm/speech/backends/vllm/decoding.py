@@ -1,0 +1,93 @@
+"""Scoring and generation, from the seam's requests to vLLM's and back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from vllm import SamplingParams
+from vllm.sampling_params import RequestOutputKind
+
+from stenofarm.speech.backend import Floats, GenerateRequest, Generation, ScoreRequest
+from stenofarm.speech.backends.vllm import checks
+from stenofarm.speech.backends.vllm.arguments import MAX_CANDIDATES
+from stenofarm.speech.backends.vllm.rules import Suppressed
+from stenofarm.speech.backends.vllm.server import Server
+from stenofarm.speech.backends.vllm.shapes import Shape
+
+_NO_ROOM = Generation([], [], "length")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Checked, and ready for the engine. `length` counts any tokens that stand for audio."""
+
+    rendered: Mapping[str, Any]
+    length: int
+
+
+def score(
+    server: Server, shape: Shape, requests: Sequence[ScoreRequest[Any]], prompts: Sequence[Prompt]
+) -> list[Floats]:
+    candidates = [checks.tokens("candidates", r.candidates, shape).tolist() for r in requests]
+    asked = []
+    for index, prompt in enumerate(prompts):
+        # vLLM scores only on the way to a token, which needs a place.
+        checks.length("prompt", prompt.length, shape.context - 1)
+        distinct = sorted(set(candidates[index]))
+        for start in range(0, len(distinct), MAX_CANDIDATES):
+            some = distinct[start : start + MAX_CANDIDATES]
+            asked.append((index, (prompt.rendered, _greedy(1, logprob_token_ids=some))))
+    known: list[dict[int, Any]] = [{} for _ in requests]
+    for (index, _), output in zip(asked, server.run([each for _, each in asked]), strict=True):
+        known[index].update(_completion(output).logprobs[0])
+    return [
+        checks.finite(np.array([entries[token].logprob for token in wanted], np.float32))
+        for entries, wanted in zip(known, candidates, strict=True)
+    ]
+
+
+def generate(
+    server: Server,
+    shape: Shape,
+    requests: Sequence[GenerateRequest[Any]],
+    prompts: Sequence[Prompt],
+) -> list[Generation]:
+    asked = {}
+    for index, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
+        stop_tokens = checks.tokens("stop_tokens", request.stop_tokens, shape).tolist()
+        rules = Suppressed.of(request, shape).to_extra_args()
+        if budget := min(checks.budget(request), shape.context - prompt.length):
+            parameters = _greedy(budget, logprobs=0, stop_token_ids=stop_tokens, extra_args=rules)
+            asked[index] = (prompt.rendered, parameters)
+    said = dict(zip(asked, map(_generation, server.run(list(asked.values()))), strict=True))
+    return [said.get(index, _NO_ROOM) for index in range(len(requests))]
+
+
+def _greedy(max_tokens: int, **more: Any) -> SamplingParams:
+    return SamplingParams(
+        temperature=0,
+        max_tokens=max_tokens,
+        # Only the request's own stop tokens end it.
+        ignore_eos=True,
+        detokenize=False,
+        output_kind=RequestOutputKind.CUMULATIVE,
+        **more,
+    )
+
+
+def _completion(output: Any) -> Any:
+    (completion,) = output.outputs
+    if completion.finish_reason not in ("stop", "length"):
+        raise RuntimeError(f"vLLM ended a request with {completion.finish_reason!r}")
+    return completion
+
+
+def _generation(output: Any) -> Generation:
+    completion = _completion(output)
+    tokens = list(completion.token_ids)
+    logprobs = [
+        step[token].logprob for token, step in zip(tokens, completion.logprobs, strict=True)
+    ]
+    checks.finite(np.array(logprobs, np.float32))
+    return Generation(tokens, logprobs, completion.finish_reason)

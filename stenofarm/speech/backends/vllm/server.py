@@ -1,0 +1,129 @@
+"""One vLLM engine, behind calls that block."""
+
+import asyncio
+import multiprocessing
+import threading
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from vllm import AsyncEngineArgs, PoolingParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError
+
+from stenofarm.speech.backends.vllm import logs
+from stenofarm.speech.backends.vllm.arguments import FEATURE_THREADS
+from stenofarm.speech.backends.vllm.failures import failed_start
+from stenofarm.speech.backends.vllm.reaper import Reaper
+from stenofarm.speech.backends.vllm.shapes import Shape
+from stenofarm.speech.backends.vllm.watch import POLL_SECONDS, Watch
+from stenofarm.speech.cancellation import raise_if_cancelled
+
+# A prompt as `Server.render` gives it, and its `SamplingParams` or `PoolingParams`.
+Request = tuple[Mapping[str, Any], Any]
+
+_ENGINE_PROCESS = "EngineCore"
+_SHUTDOWN_SECONDS = 1
+# An engine's process is known only by being new.
+_one_start_at_a_time = threading.Lock()
+
+
+class Server:
+    def __init__(
+        self,
+        shape: Shape,
+        arguments: Mapping[str, Any],
+        loop: asyncio.AbstractEventLoop,
+        timeout_seconds: float,
+    ) -> None:
+        self.watch = Watch(f"vLLM's engine for {shape.folder}", timeout_seconds, self._has_died)
+        self._shape, self._arguments, self._loop = shape, arguments, loop
+        self._llm: Any = None
+        self._rendering = threading.BoundedSemaphore(FEATURE_THREADS)
+        self._reapers: dict[int, Reaper] = {}
+        self._closing = threading.RLock()
+        self._closed = False
+
+    def start(self) -> None:
+        failures: list[str] = []
+
+        def construct() -> None:
+            try:
+                self._llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**self._arguments))
+            except BaseException:
+                failures.append(traceback.format_exc())
+
+        with _one_start_at_a_time, logs.errors_of_children() as logged_errors:
+            earlier = _engine_processes()
+            starter = threading.Thread(target=construct, name="vllm-start", daemon=True)
+            starter.start()
+            while starter.is_alive():
+                starter.join(POLL_SECONDS)
+                self._guard(_engine_processes() - earlier)
+                self.watch.check()
+                raise_if_cancelled()
+            if failures:
+                error = failed_start(self._shape, logged_errors() + failures[0])
+                error.add_note(failures[0])
+                raise error
+
+    def render(self, prompt: Mapping[str, Any]) -> dict[str, Any]:
+        """Compute a prompt's audio features, in the caller's thread and so off the event loop."""
+        raise_if_cancelled()
+        self.watch.check()
+        with self._rendering:
+            rendered: dict[str, Any] = self._llm.renderer.render_cmpl([prompt])[0]
+        # It would date every request from when its clip was opened.
+        rendered.pop("arrival_time", None)
+        return rendered
+
+    def run(self, requests: Sequence[Request]) -> list[Any]:
+        """Give each request's last output."""
+        self.watch.check()
+        return self.watch.wait(
+            [asyncio.run_coroutine_threadsafe(self._run(*each), self._loop) for each in requests]
+        )
+
+    def close(self) -> None:
+        self.watch.lose("has been closed")
+        with self._closing:
+            if self._llm is not None and not self._closed:
+                # This removes its sockets, and keeps it from logging its end as a fault.
+                polite = threading.Thread(target=self._llm.shutdown, daemon=True)
+                polite.start()
+                polite.join(_SHUTDOWN_SECONDS)
+            self._closed = True
+            for reaper in self._reapers.values():
+                reaper.reap()
+
+    def _guard(self, pids: set[int]) -> None:
+        with self._closing:
+            for pid in pids - self._reapers.keys():
+                self._reapers[pid] = Reaper(pid)
+
+    def _has_died(self) -> bool:
+        return self._llm is not None and bool(self._llm.errored)
+
+    async def _run(self, prompt: Mapping[str, Any], parameters: Any) -> Any:
+        name, last = uuid4().hex, None
+        ask = self._llm.encode if isinstance(parameters, PoolingParams) else self._llm.generate
+        try:
+            async for output in ask(prompt, parameters, name):
+                last = output
+                self.watch.note_progress()
+        except asyncio.CancelledError:
+            # vLLM aborts a cancelled request itself, unless it was still being added.
+            with suppress(EngineDeadError):
+                await self._llm.abort(name)
+            raise
+        except EngineDeadError:
+            self.watch.lose("has died; its log says why")
+            self.watch.check()
+        return last
+
+
+def _engine_processes() -> set[int]:
+    children = multiprocessing.active_children()
+    return {child.pid for child in children if child.pid and child.name.startswith(_ENGINE_PROCESS)}

@@ -1,0 +1,133 @@
+"""What sizing and the checks on requests need to know of a checkpoint."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stenofarm.errors import PermanentError
+from stenofarm.speech import checkpoint
+from stenofarm.speech.backends.vllm import options
+
+# Weights and caches are held in 16 bits, however they are stored.
+_VALUE_BYTES = 2
+# Room for a 30 s chunk, the longest prompt and hotwords that a job may have, and the transcript.
+_QWEN3_CONTEXT = 8192
+# Room for a 30 s chunk, and the longest transcript with two timestamps for each of its tokens.
+_ALIGNER_CONTEXT = 4096
+# A 30 s chunk takes 405 tokens before a word is said.
+_MIN_CONTEXT = 512
+_MILLION_PARAMETERS = {
+    "whisper-tiny": 38,
+    "whisper-base": 73,
+    "whisper-small": 242,
+    "whisper-medium": 764,
+    "whisper-large-v3-turbo": 809,
+    "whisper-large-v3": 1544,
+}
+_MAX_HEADER_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    folder: Path
+    kind: checkpoint.Kind
+    vocabulary: int
+    # In tokens, as it will be served.
+    context: int
+    weight_bytes: int
+    # Keys and values, over all layers.
+    cache_bytes_per_token: int
+    layers: int
+    heads: int
+    # Whisper: the positions of cross-attention, which each request caches beside its tokens.
+    audio_positions: int = 0
+    # Qwen3.
+    audio_token: int = 0
+    timestamp_token: int = 0
+    classes: int = 0
+
+
+def read_shape(folder: Path, context_length: int | None = None) -> Shape:
+    kind = checkpoint.kind_of(folder / checkpoint.CONFIG, folder)
+    config = checkpoint.read_settings(folder / checkpoint.CONFIG)
+    try:
+        if kind == "whisper":
+            return _whisper(folder, config)
+        return _qwen3(folder, kind, config, context_length)
+    except (KeyError, TypeError, ValueError) as error:
+        raise checkpoint.bad_checkpoint(folder, f"its config is not valid ({error})") from error
+
+
+def timing_model_bytes(model: str) -> int:
+    """It is fetched only when first needed, so a model of unknown size counts as the largest."""
+    if Path(model).is_absolute() and Path(model).is_dir():
+        return _weight_bytes(Path(model))
+    return _VALUE_BYTES * 10**6 * _MILLION_PARAMETERS.get(model, max(_MILLION_PARAMETERS.values()))
+
+
+def _whisper(folder: Path, config: dict[str, Any]) -> Shape:
+    layers = int(config["decoder_layers"])
+    return Shape(
+        folder,
+        "whisper",
+        vocabulary=int(config["vocab_size"]),
+        context=int(config["max_target_positions"]),
+        weight_bytes=_weight_bytes(folder),
+        cache_bytes_per_token=2 * _VALUE_BYTES * layers * int(config["d_model"]),
+        layers=layers,
+        heads=int(config["decoder_attention_heads"]),
+        audio_positions=int(config["max_source_positions"]),
+    )
+
+
+def _qwen3(
+    folder: Path, kind: checkpoint.Kind, top: dict[str, Any], context_length: int | None
+) -> Shape:
+    is_aligner = kind == "aligner"
+    if is_aligner and "thinker_config" not in top:
+        raise PermanentError(
+            "bad_checkpoint",
+            f"vLLM cannot load {folder}: it reads the forced aligner only in its original layout. "
+            "Give the checkpoint whose name does not end in -hf.",
+        )
+    if context_length is not None and context_length < _MIN_CONTEXT:
+        message = f"Set {options.CONTEXT_LENGTH} to {_MIN_CONTEXT} or more, or a chunk cannot fit."
+        raise PermanentError("bad_setting", message)
+    config = top | {key: value for key, value in top.get("thinker_config", {}).items() if value}
+    text = config["text_config"]
+    layers = int(text["num_hidden_layers"])
+    key_width = int(text["num_key_value_heads"]) * int(text["head_dim"])
+    wanted = _ALIGNER_CONTEXT if is_aligner else context_length or _QWEN3_CONTEXT
+    return Shape(
+        folder,
+        kind,
+        vocabulary=int(text["vocab_size"]),
+        context=min(wanted, int(text["max_position_embeddings"])),
+        weight_bytes=_weight_bytes(folder),
+        cache_bytes_per_token=2 * _VALUE_BYTES * layers * key_width,
+        layers=layers,
+        heads=int(text["num_attention_heads"]),
+        audio_token=int(config["audio_token_id"]),
+        timestamp_token=int(config["timestamp_token_id"]) if is_aligner else 0,
+        classes=int(config["classify_num"]) if is_aligner else 0,
+    )
+
+
+def _weight_bytes(folder: Path) -> int:
+    return _VALUE_BYTES * sum(map(_count_values, checkpoint.weight_files(folder)))
+
+
+def _count_values(path: Path) -> int:
+    """Also finds a cut-off download, in a moment rather than a minute into vLLM's start."""
+    try:
+        with path.open("rb") as file:
+            header = file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES))
+            stored = path.stat().st_size - file.tell()
+        tensors = [entry for name, entry in json.loads(header).items() if name != "__metadata__"]
+        if max(entry["data_offsets"][1] for entry in tensors) > stored:
+            raise checkpoint.bad_checkpoint(path.parent, f"{path.name} is cut off")
+        return sum(math.prod(entry["shape"]) for entry in tensors)
+    except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise checkpoint.bad_checkpoint(path.parent, f"{path.name} cannot be read") from error

@@ -1,0 +1,117 @@
+"""Whether the installed vLLM has what we rely on. Vendors' builds trail upstream's."""
+
+import inspect
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from stenofarm.catalog import Accelerator
+from stenofarm.errors import PermanentError
+from stenofarm.speech.checkpoint import Kind
+
+TESTED_VERSION = "0.35"
+
+_ON_IMAGE = "install stenofarm, without extras, in {}"
+_INSTALL: dict[Accelerator, str] = {
+    "nvidia": "run `make gpu` in a clone, install the wheel with its `gpu` extra, or "
+    + _ON_IMAGE.format("the image vllm/vllm-openai"),
+    "amd": _ON_IMAGE.format("vLLM's ROCm build (the image vllm/vllm-openai-rocm)"),
+    "metax": _ON_IMAGE.format("MetaX's image of vLLM, which has vllm-metax and MACA"),
+    "iluvatar": _ON_IMAGE.format("Iluvatar's image of vLLM, which has its CoreX plugin"),
+    "mthreads": _ON_IMAGE.format("Moore Threads' image of vLLM, which has vllm-musa"),
+    "ascend": _ON_IMAGE.format("Ascend's image of vLLM, which has vllm-ascend and CANN"),
+}
+_OR_CPU = "To use the CPU instead, set STENOFARM_ACCELERATOR=cpu."
+
+ARCHITECTURES: dict[Kind, str] = {
+    "whisper": "WhisperForConditionalGeneration",
+    "qwen3": "Qwen3ASRForConditionalGeneration",
+    "aligner": "Qwen3ASRForcedAlignerForTokenClassification",
+}
+
+# Each is "module:name", with the parameters that it has to take.
+_Features = dict[str, tuple[str, ...]]
+_FOR_ALL: _Features = {
+    "vllm.v1.engine.async_llm:AsyncLLM.from_engine_args": (),
+    "vllm.renderers:BaseRenderer.render_cmpl": (),
+    "vllm.v1.worker.gpu.sample.logits_processor:LogitsProcessor.add_request": ("sampling_params",),
+    "vllm:SamplingParams": ("extra_args", "logprob_token_ids", "output_kind"),
+    "vllm:AsyncEngineArgs": (
+        *("logits_processors", "logprobs_mode", "mm_processor_cache_gb"),
+        *("renderer_num_workers", "stream_interval"),
+    ),
+}
+_FOR_ALIGNER: _Features = {
+    "vllm:AsyncEngineArgs": ("pooler_config", "runner"),
+    "vllm.config:PoolerConfig": ("step_tag_id", "tok_pooling_type"),
+    "vllm:PoolingParams": ("task", "use_activation"),
+}
+
+
+def require_installed(accelerator: Accelerator) -> None:
+    """Quick, since it imports nothing."""
+    if find_spec("vllm") is None:
+        raise _vllm_missing(accelerator, "is not installed")
+
+
+def require_vllm(accelerator: Accelerator) -> None:
+    require_installed(accelerator)
+    try:
+        import_module("vllm")
+        device = import_module("vllm.platforms").current_platform.device_type
+    except Exception as error:  # A build for other hardware fails in many ways.
+        raise _vllm_missing(accelerator, f"cannot be imported ({error})") from error
+    if not device:
+        raise _vllm_missing(accelerator, "is installed, but finds no device that it can use")
+    _refuse(_lacking(_FOR_ALL), accelerator)
+
+
+def require_network(kind: Kind, accelerator: Accelerator) -> None:
+    lacking = _lacking(_FOR_ALIGNER) if kind == "aligner" else []
+    # Vendors add their models through plugins.
+    import_module("vllm.plugins").load_general_plugins()
+    if ARCHITECTURES[kind] not in import_module("vllm").ModelRegistry.get_supported_archs():
+        lacking.append(f"the model {ARCHITECTURES[kind]}")
+    _refuse(lacking, accelerator)
+
+
+def takes(function: Callable[..., Any], parameter: str) -> bool:
+    return parameter in inspect.signature(function).parameters
+
+
+def _lacking(features: _Features) -> list[str]:
+    lacking = []
+    for place, parameters in features.items():
+        module, _, name = place.partition(":")
+        try:
+            found: Any = import_module(module)
+            for attribute in name.split("."):
+                found = getattr(found, attribute)
+        except (ImportError, AttributeError):
+            lacking.append(f"{module}.{name}")
+        else:
+            lacking += [f"{name}({each})" for each in parameters if not takes(found, each)]
+    return lacking
+
+
+def _vllm_missing(accelerator: Accelerator, problem: str) -> PermanentError:
+    return PermanentError(
+        "vllm_missing",
+        f"This machine's accelerator ({accelerator}) needs vLLM, which {problem}. To get it, "
+        f"{_how_to_install(accelerator)}. {_OR_CPU}",
+    )
+
+
+def _refuse(lacking: list[str], accelerator: Accelerator) -> None:
+    if lacking:
+        version = getattr(import_module("vllm"), "__version__", "as installed")
+        raise PermanentError(
+            "vllm_too_old",
+            f"vLLM {version} lacks {', '.join(lacking)}. Version {TESTED_VERSION} has all that "
+            f"is needed: {_how_to_install(accelerator)}. {_OR_CPU}",
+        )
+
+
+def _how_to_install(accelerator: Accelerator) -> str:
+    return _INSTALL.get(accelerator, _INSTALL["nvidia"])

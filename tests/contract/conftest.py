@@ -1,0 +1,110 @@
+from contextlib import closing
+from functools import cache
+
+import numpy as np
+import pytest
+
+from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
+from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
+from tests import vllm_cpu
+from tests.contract.subjects import RATE, generate, qwen3, subjects, whisper
+from tests.qwen3 import write_aligner
+from tests.qwen3.edits import lively
+
+# On a real device, five engines are loaded at once.
+MEMORY_SHARE = 0.15
+
+
+@pytest.fixture(scope="session")
+def start_vllm(tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("plugin")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(scratch)
+        for name, value in vllm_cpu.variables(scratch).items():
+            patch.setenv(name, value)
+        yield lambda **options: VllmEngine(
+            vllm_cpu.HARDWARE, VllmOptions(MEMORY_SHARE, MEMORY_SHARE, eager=True, **options)
+        )
+
+
+@pytest.fixture(scope="session")
+def vllm(start_vllm):
+    with closing(start_vllm()) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def load(request):
+    """Each network is loaded once, since vLLM takes most of a minute to start."""
+
+    @cache
+    def load(backend, network, folder):
+        engine = RustEngine() if backend == "rust" else request.getfixturevalue(backend)
+        return getattr(engine, network)(folder)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def speakers(tiny_folder, tmp_path_factory):
+    """By family, a model that says the sample's text when it hears the sample."""
+    built = qwen3(tmp_path_factory.mktemp("qwen3"), says=SAMPLE_TEXT)
+    return {"whisper": whisper(tiny_folder), "qwen3": built}
+
+
+@pytest.fixture(scope="session")
+def listeners(speakers, tmp_path_factory):
+    """These say something else for each chunk, which a Qwen3 built to say a text does not."""
+    return speakers | {"qwen3": qwen3(tmp_path_factory.mktemp("qwen3"), edits=[lively])}
+
+
+@pytest.fixture(scope="session")
+def aligner_folder(tmp_path_factory):
+    return write_aligner(tmp_path_factory.mktemp("aligner"), edits=[lively])
+
+
+@pytest.fixture(scope="module", params=subjects())
+def subject(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(subject, speakers):
+    return speakers[subject[1]]
+
+
+@pytest.fixture(scope="module")
+def listener(subject, listeners):
+    return listeners[subject[1]]
+
+
+@pytest.fixture(scope="module")
+def backend(load, subject, model):
+    return load(*subject, model.folder)
+
+
+@pytest.fixture(scope="module")
+def speech():
+    return read_sample()
+
+
+@pytest.fixture(scope="module")
+def chunks(speech):
+    """Of different lengths, so that their sequences leave a batch at different steps."""
+    return [speech, speech[: 3 * RATE], speech[3 * RATE :], np.zeros(RATE, np.float32)]
+
+
+@pytest.fixture(scope="module")
+def clip(backend, speech):
+    return backend.open([speech])[0]
+
+
+@pytest.fixture(scope="module")
+def say(backend, model, clip):
+    return lambda **changes: generate(backend, model, clip, **changes)
+
+
+@pytest.fixture(scope="module")
+def spoken(say):
+    return say()

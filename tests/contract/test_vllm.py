@@ -1,0 +1,106 @@
+"""vLLM beside the Rust engine, and what becomes of requests when its engine is harmed."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from stenofarm.errors import EngineLostError
+from stenofarm.speech.backend import AlignRequest, ClassifyRequest, GenerateRequest, ScoreRequest
+from stenofarm.speech.cancellation import cancelled_by
+from stenofarm.speech.sample import SAMPLE_TEXT
+from stenofarm.timebase import to_samples
+from tests.contract.subjects import HEADS, generate
+from tests.qwen3.prompts import alignment_prompt
+from tests.running import is_gone, wait_for
+
+pytestmark = pytest.mark.vllm
+
+BOTH = ("rust", "vllm")
+# The Rust engine rounds to 8 bits, and is held to the same limits against transformers.
+LOGIT_ERROR, TIE, MIN_SAME = 0.12, 0.24, 0.85
+STEPS = 12
+
+
+@pytest.fixture(scope="module")
+def clips(speech):
+    return [np.resize(speech, to_samples(seconds)) for seconds in (0.3, 8.5, 29.3)]
+
+
+def assert_same_choices(chosen, logits):
+    """Random weights leave near ties, which any rounding may break."""
+    shortfall = logits.max(axis=-1) - logits[range(len(chosen)), chosen]
+    assert shortfall.max() < TIE
+    assert (shortfall == 0).mean() >= MIN_SAME
+
+
+def test_both_give_qwen3s_tokens(load, listeners, clips):
+    model = listeners["qwen3"]
+    rust, vllm = (load(name, "qwen3", model.folder) for name in BOTH)
+    said = vllm.generate([GenerateRequest(c, model.prompt, STEPS, []) for c in vllm.open(clips)])
+    assert len({tuple(each.tokens) for each in said}) == len(clips)
+    steps = [
+        ScoreRequest(clip, [*model.prompt, *each.tokens[:step]], range(model.vocabulary))
+        for clip, each in zip(rust.open(clips), said, strict=True)
+        for step in range(STEPS)
+    ]
+    scores, tokens = np.array(rust.score(steps)), np.ravel([each.tokens for each in said])
+    assert_same_choices(tokens, scores)
+    logprobs = np.ravel([each.logprobs for each in said])
+    np.testing.assert_allclose(logprobs, scores[range(len(tokens)), tokens], atol=TIE)
+
+
+def test_both_give_the_aligners_classes(load, aligner_folder, clips):
+    tokens = alignment_prompt(SAMPLE_TEXT.split())
+    rust, vllm = (
+        np.concatenate(aligner.classify([ClassifyRequest(c, tokens) for c in aligner.open(clips)]))
+        for aligner in (load(name, "aligner", aligner_folder) for name in BOTH)
+    )
+    assert (rust - vllm).std(axis=-1).max() < LOGIT_ERROR
+    assert_same_choices(vllm.argmax(axis=-1), rust)
+
+
+def test_both_see_whisper_attend_to_the_same_frames(load, speakers, speech):
+    model = speakers["whisper"]
+    tokens = model.prompt + model.tokenizer.encode(f" {SAMPLE_TEXT}", add_special_tokens=False).ids
+    rust, vllm = (
+        backend.align([AlignRequest(backend.open([speech])[0], tokens, HEADS)])[0]
+        for backend in (load(name, "whisper", model.folder) for name in BOTH)
+    )
+    moved = np.abs(rust - vllm).sum(axis=-1) / 2
+    assert moved.mean() < 0.05
+
+
+class WithdrawnError(Exception):
+    pass
+
+
+def test_a_withdrawn_call_is_aborted_and_a_hung_engine_is_lost(start_vllm, listeners, speech):
+    model, others = listeners["qwen3"], set(psutil.Process().children(recursive=True))
+    with closing(start_vllm(timeout_seconds=10)) as engine:
+        backend = engine.qwen3(model.folder)
+        started = set(psutil.Process().children(recursive=True)) - others
+        (core,) = (each for each in started if "EngineCor" in each.name())
+        (clip,), requests = backend.open([speech]), backend._server._llm.output_processor
+
+        def withdraw_once_it_runs():
+            if requests.has_unfinished_requests():
+                raise WithdrawnError
+
+        with cancelled_by(withdraw_once_it_runs), pytest.raises(WithdrawnError):
+            generate(backend, model, clip, max_tokens=1500, stop_tokens=[])
+        # Left alone, the long request would outlast this one.
+        assert generate(backend, model, clip, max_tokens=3, stop_tokens=[]).tokens
+        assert not requests.has_unfinished_requests()
+
+        core.send_signal(signal.SIGSTOP)
+        with ThreadPoolExecutor(2) as pool:
+            calls = [pool.submit(generate, backend, model, clip) for _ in range(2)]
+        assert all(isinstance(call.exception(), EngineLostError) for call in calls)
+        with pytest.raises(EngineLostError, match="STENOFARM_ENGINE_TIMEOUT_SECONDS"):
+            engine.check_health()
+        family = [core, *core.children(recursive=True)]
+    wait_for(lambda: all(map(is_gone, family)))
