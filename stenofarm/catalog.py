@@ -18,6 +18,9 @@ QWEN3_ALIGNER = "Qwen/Qwen3-ForcedAligner-0.6B"
 TIMING_MODEL = "whisper-small"
 
 Accelerator = Literal["cpu", "nvidia", "amd", "metax", "iluvatar", "mthreads", "ascend"]
+# What a job may ask to run on.
+Pin = Literal[Accelerator, "gpu"]
+UNPINNED = ""
 
 _SHORT_NAMES = {
     spelling.lower(): short for short, hub in MODELS.items() for spelling in (short, hub)
@@ -66,6 +69,10 @@ _QWEN3_CODES = """
 QWEN3_LANGUAGES = {code: LANGUAGES[code].title() for code in _QWEN3_CODES.split()} | {
     "tl": "Filipino"
 }
+
+
+def pins_met_by(accelerator: str) -> tuple[str, ...]:
+    return (UNPINNED, "cpu") if accelerator == "cpu" else (UNPINNED, "gpu", accelerator)
 
 
 def canonical_model(name: str) -> str:

@@ -33,6 +33,10 @@ class Profile:
     languages: frozenset[str]
 
 
+def is_auto(option: str) -> bool:
+    return option.strip().lower() == AUTO
+
+
 def best_for(language: str | None, served: Collection[Profile]) -> Profile | None:
     """Give None if no model knows the language. A recording without speech has no language."""
     ranking = _RANKINGS.get(language, _ELSEWHERE)

@@ -73,6 +73,7 @@ class Client:
         prompt: str | None = None,
         hotwords: Sequence[str] | None = None,
         word_timestamps: bool | None = None,
+        accelerator: str | None = None,
         webhook_url: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
@@ -85,6 +86,7 @@ class Client:
             "prompt": prompt,
             "hotwords": hotwords if isinstance(hotwords, str | None) else json.dumps([*hotwords]),
             "word_timestamps": word_timestamps,
+            "accelerator": accelerator,
             "webhook_url": webhook_url,
             "metadata": None if metadata is None else json.dumps(dict(metadata)),
         }

@@ -19,7 +19,10 @@ class Job(BaseModel):
     progress: float = Field(description="From 0 to 1. It never falls.")
     message: str | None = Field(description="What the job is waiting for, if anything.")
     error: Notice | None
-    model: str
+    model: str = Field(description="`auto` until the farm has chosen one.")
+    accelerators: dict[str, float] = Field(
+        {}, description="The seconds of audio that each kind of worker has transcribed."
+    )
     options: dict[str, Any]
     metadata: dict[str, Any] | None
     webhook_url: str | None
@@ -48,6 +51,9 @@ class Worker(BaseModel):
     id: str
     model: str
     accelerator: str
+    device: str | None = None
+    slots: int = Field(0, description="The tasks that it runs at once.")
+    speed: float | None = Field(None, description="Of its recent tasks, each in times real time.")
     state: WorkerState
     detail: str | None
     started_at: datetime

@@ -61,10 +61,10 @@ class Settings(BaseSettings):
     accelerator: Annotated[Accelerator, BeforeValidator(str.lower)] | None = None
     topology: Literal["isolated", "sharded"] = "isolated"
     gpu_memory_share: Share | None = None
-    aligner_memory_share: Share | None = None
-    eager: bool = False
-    batch_size: PositiveInt = 128
-    context_length: PositiveInt | None = None
+    gpu_aligner_memory_share: Share | None = None
+    gpu_eager: bool = False
+    gpu_batch_size: PositiveInt = 128
+    gpu_context_length: PositiveInt | None = None
     engine_timeout_seconds: PositiveFloat = 120
 
     database_url: str | None = None

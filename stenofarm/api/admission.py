@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from stenofarm import schemas
 from stenofarm.api.options import JobRequest
-from stenofarm.catalog import canonical_language, canonical_model
+from stenofarm.catalog import LANGUAGES, UNPINNED, canonical_language, canonical_model
+from stenofarm.choice import AUTO, Profile, best_for, best_whatever_the_language, is_auto
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs
@@ -15,8 +17,6 @@ from stenofarm.models.tables import Json
 from stenofarm.models.views import job_view
 from stenofarm.sources import check_bucket, is_bucket_url
 from stenofarm.storage import Upload
-
-DETECT_LANGUAGE = "auto"
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,26 @@ class Admission:
     def resolve(self, request: JobRequest) -> Resolved:
         """Refuse now whatever is sure to fail later."""
         with self.farm.database.transaction() as session:
-            model = canonical_model(request.model or fleet.default_model(session))
-        language = None
-        if request.language and request.language.strip().lower() != DETECT_LANGUAGE:
-            language = canonical_language(model, request.language)
+            name = request.model or fleet.default_model(session)
+            model = AUTO if is_auto(name) else canonical_model(name)
+            language = None
+            if request.language and not is_auto(request.language):
+                language = canonical_language(
+                    "The farm" if model == AUTO else model, request.language
+                )
+            if model == AUTO:
+                model = _chosen_now(
+                    fleet.profiles(session, request.accelerator or UNPINNED), language
+                )
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
             check_bucket(self.farm.settings, self._tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
-        options = request.model_dump(include={"prompt", "hotwords", "word_timestamps"})
+        options = request.model_dump(
+            include={"prompt", "hotwords", "word_timestamps", "accelerator"}
+        )
         return Resolved(model, {"language": language, **options})
 
     def record(
@@ -86,3 +95,15 @@ class Admission:
                 "Use a new key for a new job.",
             )
         return view
+
+
+def _chosen_now(served: Collection[Profile], language: str | None) -> str:
+    """Give `auto` if the choice has to wait, for the recording's language or for a worker."""
+    best = best_for(language, served) if language else best_whatever_the_language(served)
+    if language and served and not best:
+        raise PermanentError(
+            "unknown_language",
+            f"No model that is being served knows {LANGUAGES[language].title()}. Name one that "
+            "does, such as whisper-large-v3-turbo, instead of auto.",
+        )
+    return best.model if best else AUTO

@@ -12,6 +12,7 @@ import httpx2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from stenofarm.api.problems import describe
+from stenofarm.catalog import Pin
 from stenofarm.errors import PermanentError
 from stenofarm.sources import is_bucket_url
 
@@ -31,7 +32,7 @@ _NOT_IMPLEMENTED: dict[str, object] = {
     "channels": "mix",
     "diarize": False,
     **dict.fromkeys(("languages", "audio_track", "script", "logits_filters")),
-    **dict.fromkeys(("accelerator", "priority", "upload_id")),
+    **dict.fromkeys(("priority", "upload_id")),
 }
 
 
@@ -54,6 +55,10 @@ def _source_url(url: str) -> str:
 
 def _from_json_text(value: object) -> object:
     return json.loads(value) if isinstance(value, str) else value
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +103,12 @@ class JobRequest(BaseModel):
     audio_url: Annotated[_Url, AfterValidator(_source_url)] | None = Field(
         None, description="An http(s) or s3 URL. Give this or a file."
     )
-    model: _Name | None = Field(None, description="The farm's default model, if left out.")
+    model: _Name | None = Field(
+        None, description="The farm's default, if left out. `auto` chooses by language."
+    )
+    accelerator: Annotated[Pin, BeforeValidator(_folded)] | None = Field(
+        None, description="The only kind of worker that may transcribe it."
+    )
     language: _Name | None = Field(None, description="Detected, if left out or `auto`.")
     prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(_tidy)] = Field(
         "", description="Text in the style and on the subject of the recording."

@@ -1,14 +1,17 @@
 """`stenofarm doctor`."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import typer
 
-from stenofarm.cli.options import Model, settings_with
+from stenofarm.cli.options import Detected, Model, settings_with
 from stenofarm.cli.progress import metering
 from stenofarm.client import Client, StenofarmError
-from stenofarm.errors import PermanentError
+from stenofarm.errors import EngineLostError, PermanentError
+from stenofarm.hardware.detection import describe, detect
 
 if TYPE_CHECKING:
     from stenofarm.settings import Settings
@@ -16,18 +19,18 @@ if TYPE_CHECKING:
 MEGABYTE = 10**6
 
 
-def doctor(model: Model = None) -> None:
+def doctor(model: Model = None, accelerator: Detected = None) -> None:
     """Say what this machine can reach and run, and try a model on the bundled sample."""
     from stenofarm import logs
     from stenofarm.outages import explain
 
     logs.configure()
     healthy = True
-    for subject, examine in _Examination(settings_with(model)).steps():
+    for subject, examine in _Examination(settings_with(model, accelerator=accelerator)).steps():
         try:
             print(f"ok      {subject}: {examine()}", flush=True)
         except Exception as error:
-            known = isinstance(error, PermanentError | StenofarmError)
+            known = isinstance(error, PermanentError | StenofarmError | EngineLostError)
             if not (cause := str(error) if known else explain(error)):
                 raise
             print(f"FAILED  {subject}: {cause}", flush=True)
@@ -38,6 +41,7 @@ def doctor(model: Model = None) -> None:
 class _Examination:
     def __init__(self, settings: "Settings") -> None:
         self._settings = settings
+        self._hardware = detect(settings.accelerator)
         self._farms_model: str | None = None
 
     def steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -57,7 +61,8 @@ class _Examination:
     def _machine(self) -> str:
         from stenofarm import _engine
 
-        return f"a CPU with these kernels: {', '.join(_engine.available_kernels())}"
+        cpu = f"a CPU with these kernels: {', '.join(_engine.available_kernels())}"
+        return cpu if self._hardware.accelerator == "cpu" else f"{describe(self._hardware)}; {cpu}"
 
     def _api(self) -> str:
         with Client() as client:
@@ -89,19 +94,21 @@ class _Examination:
 
     def _model(self) -> str:
         from stenofarm.catalog import canonical_model
-        from stenofarm.models.fleet import CPU_DEFAULT_MODEL
-        from stenofarm.speech.engines import RustEngine
+        from stenofarm.local.placement import roomiest
+        from stenofarm.models.fleet import default_for
         from stenofarm.speech.loading import Loader
         from stenofarm.speech.selfcheck import check
-        from stenofarm.workers.startup import recipe_for
+        from stenofarm.workers.startup import engine_for, recipe_for
 
-        model = canonical_model(self._settings.model or self._farms_model or CPU_DEFAULT_MODEL)
-        with metering() as meter:
+        settings, accelerator = self._settings, self._hardware.accelerator
+        model = canonical_model(settings.model or self._farms_model or default_for(accelerator))
+        hardware = replace(self._hardware, devices=tuple(roomiest(self._hardware, settings)))
+        with metering() as meter, closing(engine_for(settings, hardware)) as engine:
 
             def show(done: int, total: int) -> None:
                 meter.show(f"Downloading {total // MEGABYTE} MB", share=done / max(total, 1))
 
             meter.show(f"Trying {model}")
-            loader = Loader(recipe_for(self._settings, model), RustEngine(), show)
+            loader = Loader(recipe_for(settings, model), engine, show)
             check(loader.load(), loader)
         return f"{model} gets the sample's words and times right"

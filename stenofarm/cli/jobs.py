@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from stenofarm.cli import output
-from stenofarm.cli.options import FormatOption, Hotwords, Language, Model, Prompt
+from stenofarm.cli.options import FormatOption, Hotwords, Language, Model, Pinned, Prompt
 from stenofarm.cli.progress import metering, printable
 from stenofarm.cli.sources import find_sources
 from stenofarm.client import Client
@@ -22,6 +22,7 @@ def submit(
     language: Language = None,
     prompt: Prompt = None,
     hotwords: Hotwords = None,
+    accelerator: Pinned = None,
     webhook_url: Annotated[str | None, typer.Option(help="Called when a job ends.")] = None,
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
@@ -37,6 +38,7 @@ def submit(
                 language=language,
                 prompt=prompt,
                 hotwords=hotwords,
+                accelerator=accelerator,
                 webhook_url=webhook_url,
                 on_upload=show,
             )

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stenofarm.catalog import MODELS, Accelerator, Pin
+from stenofarm.choice import AUTO
+
 if TYPE_CHECKING:
     from stenofarm.settings import Settings
 
@@ -22,9 +25,11 @@ class Format(StrEnum):
 
 def _folder_or_name(model: str | None) -> str | None:
     """Workers have other working directories, so a folder is named by its whole path."""
-    from stenofarm.catalog import MODELS
-
-    if model and model not in (*MODELS, "whisper", "qwen3") and Path(model).expanduser().is_dir():
+    if (
+        model
+        and model not in (*MODELS, AUTO, "whisper", "qwen3")
+        and Path(model).expanduser().is_dir()
+    ):
         return str(Path(model).expanduser().absolute())
     return model
 
@@ -34,17 +39,25 @@ Model = Annotated[
     typer.Option(
         callback=_folder_or_name,
         help="A name such as whisper-small, or a checkpoint's hub name or folder. "
-        "By default the farm's, which for a new farm is whisper-large-v3-turbo (1.6 GB).",
+        "By default the farm's, which for a new farm is whisper-large-v3-turbo (1.6 GB), "
+        "or qwen3-asr-1.7b on a GPU.",
     ),
 ]
 FormatOption = Annotated[Format | None, typer.Option(help="By default, the suffix of -o, or txt.")]
 Language = Annotated[str | None, typer.Option(help="A code such as en. Detected, if left out.")]
 Prompt = Annotated[str | None, typer.Option(help="Text in the style of the recording.")]
 Hotwords = Annotated[str | None, typer.Option(help="Names and terms, separated by commas.")]
+Pinned = Annotated[
+    Pin | None, typer.Option(case_sensitive=False, help="Use only workers of this kind.")
+]
+Detected = Annotated[
+    Accelerator | None, typer.Option(case_sensitive=False, help="Detected, if left out.")
+]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The API's port. 0 picks a free one.")]
 
 
-def settings_with(model: str | None) -> "Settings":
+def settings_with(model: str | None, **options: object) -> "Settings":
+    """An option that was given outranks the setting of its name."""
     from stenofarm.settings import load_settings
 
     settings = load_settings()
@@ -52,4 +65,5 @@ def settings_with(model: str | None) -> "Settings":
         name: _folder_or_name(getattr(settings, name))
         for name in ("model", "aligner", "timing_model")
     }
-    return settings.model_copy(update={**names, "model": model or names["model"]})
+    given = {name: value for name, value in {"model": model, **options}.items() if value}
+    return settings.model_copy(update=names | given)

@@ -2,24 +2,23 @@
 
 import signal
 import threading
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from stenofarm import logs
-from stenofarm.cli.options import DEFAULT_PORT, Model, Port, settings_with
+from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
 from stenofarm.cli.progress import say
 
 if TYPE_CHECKING:
     from stenofarm.farm import Farm
 
 
-def _join(model: str | None = None) -> "Farm":
+def _join(model: str | None = None, **options: object) -> "Farm":
     from stenofarm.farm import join_farm
 
     logs.configure()
-    return join_farm(settings_with(model))
+    return join_farm(settings_with(model, **options))
 
 
 def migrate(model: Model = None) -> None:
@@ -47,14 +46,15 @@ def dispatcher(
     ] = True,
 ) -> None:
     """Hand tasks to workers, and recover those that stall."""
-    from stenofarm.local.coordination import run_coordination
+    from stenofarm.local.children import Child
+    from stenofarm.local.group import COORDINATION, run_group
     from stenofarm.workers.dispatcher import Dispatcher
 
     farm = _join()
     loop = Dispatcher(farm)
     if stages:
         farm.close()
-        run_coordination()
+        run_group([Child(name, command) for name, command in COORDINATION.items()])
         return
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -63,6 +63,11 @@ def dispatcher(
 
 def worker(
     model: Model = None,
+    accelerator: Detected = None,
+    topology: Annotated[
+        Literal["isolated", "sharded"] | None,
+        typer.Option(help="A worker for each GPU (the default), or one over all of them."),
+    ] = None,
     threads: Annotated[
         int | None, typer.Option(min=1, help="By default, every core that the process may use.")
     ] = None,
@@ -73,7 +78,7 @@ def worker(
     ] = "transcribe",
 ) -> None:
     """Transcribe with a model: the farm's default one, unless --model names another."""
-    farm = _join(model)
+    farm = _join(model, accelerator=accelerator, topology=topology)
     farm.settings.require("broker_url")
     if stage != "transcribe":
         from stenofarm.workers.stage_worker import run_stage_worker
@@ -81,13 +86,24 @@ def worker(
         run_stage_worker(farm, stage, slots)
         return
     from stenofarm.catalog import canonical_model
+    from stenofarm.hardware.detection import detect
+    from stenofarm.local import placement
+    from stenofarm.local.group import run_group
     from stenofarm.models import fleet
-    from stenofarm.speech.engines import RustEngine
-    from stenofarm.workers.broker import Queue
-    from stenofarm.workers.model_worker import run_model_worker
-    from stenofarm.workers.startup import load_proven
+    from stenofarm.speech.backends.vllm.support import require_installed
 
     with farm.database.transaction() as session:
         model = canonical_model(farm.settings.model or fleet.default_model(session))
-    load = partial(load_proven, farm.settings, model, RustEngine(threads))
-    run_model_worker(farm, Queue("transcribe", model, "cpu"), load, slots)
+    hardware = detect(farm.settings.accelerator)
+    if hardware.accelerator != "cpu":
+        require_installed(hardware.accelerator)
+    places = placement.places(hardware, farm.settings)
+    if len(places) > 1:
+        farm.close()
+        options = [f"--slots={slots}"] if slots else []
+        run_group([placement.worker(model, hardware, place, *options) for place in places])
+        return
+    from stenofarm.workers.model_worker import run_model_worker
+    from stenofarm.workers.startup import ProvenModel
+
+    run_model_worker(farm, ProvenModel(farm.settings, model, hardware, threads), slots)

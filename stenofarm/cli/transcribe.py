@@ -11,9 +11,10 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.catalog import canonical_language, canonical_model
+from stenofarm.catalog import Pin, canonical_language, canonical_model
+from stenofarm.choice import is_auto
 from stenofarm.cli import output
-from stenofarm.cli.options import Format, FormatOption, Hotwords, Language, Model, Prompt
+from stenofarm.cli.options import Format, FormatOption, Hotwords, Language, Model, Pinned, Prompt
 from stenofarm.cli.progress import Meter, metering, printable, say
 from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
 from stenofarm.client import Client, Job, StenofarmError
@@ -34,6 +35,7 @@ def transcribe(
     language: Language = None,
     prompt: Prompt = None,
     hotwords: Hotwords = None,
+    accelerator: Pinned = None,
     format: FormatOption = None,
     output_path: Annotated[
         str | None,
@@ -46,9 +48,18 @@ def transcribe(
     several = len(found) > 1 or Path(sources[0]).is_dir()
     paths = _plan(found, output_path, format, several)
     try:
-        with stop_on_signal(), _connect(model, language) as client, metering() as meter:
+        with (
+            stop_on_signal(),
+            _connect(model, language, accelerator) as client,
+            metering() as meter,
+        ):
             submit = partial(
-                client.submit, model=model, language=language, prompt=prompt, hotwords=hotwords
+                client.submit,
+                model=model,
+                language=language,
+                prompt=prompt,
+                hotwords=hotwords,
+                accelerator=accelerator,
             )
             run = _Run(client, meter, submit, format, headings=several)
             run.transcribe(list(zip(found, paths, strict=True)))
@@ -75,18 +86,19 @@ def _plan(
 
 
 @contextmanager
-def _connect(model: str | None, language: str | None) -> Iterator[Client]:
+def _connect(model: str | None, language: str | None, pin: Pin | None) -> Iterator[Client]:
     if os.environ.get("STENOFARM_URL"):
         with Client() as client:
             yield client
         return
     from stenofarm.local.throwaway import throwaway_farm
 
+    model = None if model and is_auto(model) else model
     # A typing mistake should not cost the start of a farm.
     canonical = canonical_model(model) if model else "The model"
-    if language and language.lower() != "auto":
+    if language and not is_auto(language):
         canonical_language(canonical, language)
-    with throwaway_farm(model) as (url, key), Client(url, key) as client:
+    with throwaway_farm(model, pin) as (url, key), Client(url, key) as client:
         yield client
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli.options import DEFAULT_PORT, Model, Port, settings_with
+from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
 from stenofarm.cli.progress import metering, say
 
 
@@ -21,8 +21,9 @@ def up(
     ] = None,
     port: Port = DEFAULT_PORT,
     model: Model = None,
+    accelerator: Detected = None,
     workers: Annotated[
-        int, typer.Option(min=0, help="Workers for the default model. They share the cores.")
+        int, typer.Option(min=0, help="CPU workers for the default model, which share the cores.")
     ] = 1,
     quiet: Annotated[bool, typer.Option(help="Print only start-up progress and faults.")] = False,
 ) -> None:
@@ -44,7 +45,7 @@ def up(
                 )
 
         run_farm(
-            settings_with(model),
+            settings_with(model, accelerator=accelerator),
             data or places.default_data_dir(),
             port,
             workers,

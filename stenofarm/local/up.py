@@ -13,13 +13,14 @@ import httpx2
 from stenofarm.catalog import canonical_model
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.local import coordination
+from stenofarm.local import group
 from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command, stop_all
 from stenofarm.local.home import LOOPBACK, Home, occupy
+from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
 from stenofarm.local.services import run_services
 from stenofarm.local.stopping import StopRequested, stop_on_signal
-from stenofarm.models.fleet import CPU_DEFAULT_MODEL
+from stenofarm.models.fleet import default_for
 from stenofarm.outages import outage
 from stenofarm.settings import Settings, variable
 
@@ -48,7 +49,8 @@ def run_farm(
     on_status: Callable[[str], None],
     on_ready: Callable[[str, Path], None],
 ) -> None:
-    model = canonical_model(settings.model or CPU_DEFAULT_MODEL)
+    hardware = usable_hardware(settings)
+    model = canonical_model(settings.model or default_for(hardware.accelerator))
     with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
         home = stack.enter_context(occupy(data))
         # We hold the port, so that requests queue instead of failing while the API restarts.
@@ -67,7 +69,7 @@ def run_farm(
         farm = stack.enter_context(_set_up(settings))
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}
-        pool = WorkerPool(farm, home, env)
+        pool = WorkerPool(farm, home, hardware, env)
         parts: list[Child] = []
         stack.callback(lambda: stop_all([*parts, *pool.children]))
 
@@ -107,7 +109,7 @@ def _start_parts(home: Home, env: dict[str, str], listener: socket.socket) -> It
     api = stenofarm_command("api", "--fd", str(listener.fileno()))
     options = {"pass_fds": [listener.fileno()]}
     yield Child("api", api, home.log("api"), env, popen_options=options).start()
-    for name, command in coordination.COMMANDS.items():
+    for name, command in group.COORDINATION.items():
         yield Child(name, command, home.log(name), env).start()
 
 
@@ -127,4 +129,4 @@ def _supervise(children: Sequence[Child], pool: WorkerPool) -> None:
         except Exception as error:
             if not outage(error):
                 logger.exception("Could not tend the workers")
-        time.sleep(coordination.TEND_SECONDS)
+        time.sleep(group.TEND_SECONDS)

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from sqlalchemy import exists, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.models import jobs, tasks
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 from stenofarm.timebase import Span, to_seconds
 
+# Changing this changes which chunks a rerun of prepare groups together.
+PER_TASK = 8
 # Progress stops here until the transcript is stored.
 TRANSCRIBED_PROGRESS = 0.99
 
@@ -30,6 +33,10 @@ class Batch:
     def samples(self) -> int:
         return sum(span.length for span in self.spans)
 
+    def singles(self) -> list["Batch"]:
+        offsets = accumulate((span.length for span in self.spans), initial=self.offset)
+        return [Batch(self.key, at, [span]) for at, span in zip(offsets, self.spans, strict=False)]
+
     def to_payload(self) -> Json:
         spans = [[span.start, span.end] for span in self.spans]
         return {"key": self.key, "offset": self.offset, "spans": spans}
@@ -45,7 +52,8 @@ def release(session: Session, job: Job, first_chunk: int, batch: Batch, cut_shar
         job_id=job.id,
         kind="transcribe",
         ordinal=first_chunk,
-        model=job.model,
+        model="" if job.model == AUTO else job.model,
+        pin=job.pin,
         payload=batch.to_payload(),
     )
     if session.scalar(fresh.on_conflict_do_nothing().returning(Task.id)) is not None:
@@ -63,30 +71,31 @@ def finish_cutting(
     settle(session, job)
 
 
-def finish_batch(session: Session, job: Job, task: Task, result_key: str) -> None:
+def finish_batch(session: Session, job: Job, task: Task, result_key: str, accelerator: str) -> None:
     task.state, task.result_key = "done", result_key
-    job.samples_transcribed += Batch.from_payload(task.payload).samples
+    samples, before = Batch.from_payload(task.payload).samples, job.samples_by_accelerator
+    job.samples_transcribed += samples
+    job.samples_by_accelerator = {**before, accelerator: before.get(accelerator, 0) + samples}
+    # Its worker has a free slot.
+    notify(session, TASKS_CHANNEL)
     settle(session, job)
 
 
 def split(session: Session, task: Task) -> None:
     """Give each chunk a task of its own, so that one bad chunk cannot take seven with it."""
-    batch = Batch.from_payload(task.payload)
-    first, *others = batch.spans
-    task.payload = Batch(batch.key, batch.offset, [first]).to_payload()
-    offset = batch.offset + first.length
-    for ordinal, span in enumerate(others, task.ordinal + 1):
-        payload = Batch(batch.key, offset, [span]).to_payload()
-        session.add(
-            Task(
-                job_id=task.job_id,
-                kind="transcribe",
-                ordinal=ordinal,
-                model=task.model,
-                payload=payload,
-            )
+    first, *others = Batch.from_payload(task.payload).singles()
+    task.payload = first.to_payload()
+    session.add_all(
+        Task(
+            job_id=task.job_id,
+            kind="transcribe",
+            ordinal=ordinal,
+            model=task.model,
+            pin=task.pin,
+            payload=single.to_payload(),
         )
-        offset += span.length
+        for ordinal, single in enumerate(others, task.ordinal + 1)
+    )
 
 
 def settle(session: Session, job: Job) -> None:

@@ -2,21 +2,29 @@
 
 import os
 import socket
+from collections.abc import Iterable
 
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from stenofarm.catalog import pins_met_by
+from stenofarm.choice import Profile
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import FarmSetting, Worker
 
 CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
+GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"
 FORGET_DEAD_AFTER_SECONDS = 3600
 
 
 def worker_id(pid: int | None = None) -> str:
     """The name of this process, or of another on this machine."""
     return f"{socket.gethostname()}:{pid or os.getpid()}"
+
+
+def default_for(accelerator: str) -> str:
+    return CPU_DEFAULT_MODEL if accelerator == "cpu" else GPU_DEFAULT_MODEL
 
 
 def default_model(session: Session) -> str:
@@ -50,6 +58,19 @@ def find(session: Session, worker_id: str) -> Worker | None:
 def alive(session: Session) -> list[Worker]:
     query = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
     return list(session.scalars(query.order_by(Worker.model, Worker.id)))
+
+
+def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
+    return [w for w in workers if w.model == model and pin in pins_met_by(w.accelerator)]
+
+
+def profiles(session: Session, pin: str) -> set[Profile]:
+    """The models that are loaded on workers which a job with this pin may use."""
+    return {
+        Profile(worker.model, worker.family, frozenset(worker.languages))
+        for worker in alive(session)
+        if worker.family and pin in pins_met_by(worker.accelerator)
+    }
 
 
 def forget_dead(session: Session) -> None:

@@ -18,9 +18,12 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from stenofarm.catalog import UNPINNED
+from stenofarm.choice import FamilyName
 from stenofarm.schemas import JobStatus, WorkerState
 
-TaskKind = Literal["prepare", "transcribe", "reduce", "deliver", "cleanup"]
+TaskKind = Literal["prepare", "identify", "transcribe", "reduce", "deliver", "cleanup"]
+MODEL_KINDS: tuple[TaskKind, ...] = ("identify", "transcribe")
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN: tuple[TaskState, ...] = ("ready", "sent", "running")
 Json = dict[str, Any]
@@ -40,6 +43,7 @@ class Base(DeclarativeBase):
         int: BigInteger,
         datetime: DateTime(timezone=True),
         Json: JSONB(none_as_null=True),
+        FamilyName: Text,
         JobStatus: Text,
         TaskKind: Text,
         TaskState: Text,
@@ -109,6 +113,7 @@ class Job(Base):
     cut_share: Mapped[float] = mapped_column(default=0.0)
     samples_cut: Mapped[int] = mapped_column(default=0)
     samples_transcribed: Mapped[int] = mapped_column(default=0)
+    samples_by_accelerator: Mapped[dict[str, int]] = mapped_column(JSONB, default=dict)
 
     transcript_key: Mapped[str | None]
     language: Mapped[str | None]
@@ -119,6 +124,10 @@ class Job(Base):
     ended_at: Mapped[datetime | None]
     deleted_at: Mapped[datetime | None]
 
+    @property
+    def pin(self) -> str:
+        return self.options.get("accelerator") or UNPINNED
+
 
 class Task(Base):
     """One unit of work: ready, sent under a token, running under a lease, then settled."""
@@ -126,7 +135,14 @@ class Task(Base):
     __tablename__ = "tasks"
     __table_args__ = (
         UniqueConstraint("job_id", "kind", "ordinal"),
-        Index("tasks_ready_idx", "kind", "model", "id", postgresql_where=text("state = 'ready'")),
+        Index(
+            "tasks_ready_idx",
+            "kind",
+            "model",
+            "pin",
+            "id",
+            postgresql_where=text("state = 'ready'"),
+        ),
         Index("tasks_sent_idx", "queue", "sent_at", postgresql_where=text("state = 'sent'")),
         Index("tasks_running_idx", "worker", postgresql_where=text("state = 'running'")),
     )
@@ -136,12 +152,15 @@ class Task(Base):
     kind: Mapped[TaskKind]
     # For `transcribe`, the number of the task's first chunk.
     ordinal: Mapped[int]
-    # Empty unless the task needs a model.
+    # Empty if the task needs no model, or while its job's is not chosen.
     model: Mapped[str] = mapped_column(default="")
+    pin: Mapped[str] = mapped_column(default=UNPINNED)
     payload: Mapped[Json] = mapped_column(default=dict)
 
     state: Mapped[TaskState] = mapped_column(default="ready")
     failures: Mapped[int] = mapped_column(default=0)
+    # Taken from a slow worker that was running it. That happens only once, so that it does end.
+    overtaken: Mapped[bool] = mapped_column(default=False)
     last_error: Mapped[str | None]
     not_before: Mapped[datetime] = mapped_column(server_default=func.now())
     token: Mapped[str | None]
@@ -174,6 +193,13 @@ class Worker(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     model: Mapped[str]
     accelerator: Mapped[str]
+    device: Mapped[str | None]
+    slots: Mapped[int]
+    # Audio seconds for each second that a recent task took.
+    speed: Mapped[float | None]
+    # Known once the model is loaded.
+    family: Mapped[FamilyName | None]
+    languages: Mapped[list[str]] = mapped_column(JSONB, default=list)
     state: Mapped[WorkerState]
     detail: Mapped[str | None]
     error_code: Mapped[str | None]

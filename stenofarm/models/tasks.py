@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
+from stenofarm.catalog import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task, TaskKind
 
@@ -26,7 +27,12 @@ class Claim:
 
 
 def add(
-    session: Session, job: Job, kind: TaskKind, payload: Json | None = None, delay: float = 0
+    session: Session,
+    job: Job,
+    kind: TaskKind,
+    payload: Json | None = None,
+    delay: float = 0,
+    model: str = "",
 ) -> None:
     """Add the locked job's next task of this kind."""
     last = select(func.max(Task.ordinal)).where(Task.job_id == job.id, Task.kind == kind)
@@ -35,6 +41,8 @@ def add(
             job_id=job.id,
             kind=kind,
             ordinal=func.coalesce(last.scalar_subquery(), -1) + 1,
+            model=model,
+            pin=job.pin if model else UNPINNED,
             payload=payload or {},
             not_before=from_now(delay),
         )

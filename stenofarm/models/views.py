@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from stenofarm import schemas
+from stenofarm.choice import AUTO
+from stenofarm.models import fleet
+from stenofarm.models.dispatch import Need
 from stenofarm.models.tables import Job, Worker
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
@@ -17,6 +20,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
         message=_waiting_for(job, workers),
         error=error,
         model=job.model,
+        accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
         options=job.options,
         metadata=job.user_metadata,
         webhook_url=job.webhook_url,
@@ -36,12 +40,14 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
 def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
     if job.status == "processing" and job.audio_key is None:
         return "Downloading the recording."
-    serving = [worker for worker in workers if worker.model == job.model]
+    serving = fleet.serving(workers, job.model, job.pin)
     if job.status not in schemas.ACTIVE or any(worker.state == "ready" for worker in serving):
         return None
+    if job.model == AUTO:
+        return "Choosing a model by the recording's language."
     if serving:
         return f"Waiting for a worker that is starting: {serving[0].detail}"
-    return f"Waiting for a worker that serves {job.model}."
+    return f"Waiting for a worker that serves {Need(job.model, job.pin)}."
 
 
 def worker_view(worker: Worker) -> schemas.Worker:

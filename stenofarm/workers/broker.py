@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import redis
 from celery import Celery
 
-from stenofarm.models.tables import TaskKind
+from stenofarm.catalog import UNPINNED, pins_met_by
+from stenofarm.models.dispatch import Message, Need
+from stenofarm.models.tables import MODEL_KINDS, TaskKind
 from stenofarm.settings import Settings
 
 SOCKET_TIMEOUT_SECONDS = 5
@@ -24,6 +26,17 @@ class Queue:
     @property
     def name(self) -> str:
         return ".".join(part for part in (self.kind, self.model, self.accelerator) if part)
+
+    @property
+    def kinds(self) -> tuple[TaskKind, ...]:
+        """The kinds of task that it carries."""
+        return MODEL_KINDS if self.model else (self.kind,)
+
+    @property
+    def needs(self) -> list[Need]:
+        """The needs that its workers meet."""
+        pins = pins_met_by(self.accelerator) if self.model else [UNPINNED]
+        return [Need(self.model, pin) for pin in pins]
 
 
 def task_name(kind: TaskKind) -> str:
@@ -71,7 +84,8 @@ class Publisher:
             pipeline.llen(queue.name)
         return dict(zip(queues, pipeline.execute(), strict=True))
 
-    def publish(self, queue: Queue, task_id: int, token: str) -> None:
+    def publish(self, queue: Queue, message: Message) -> None:
+        arguments = (message.task_id, message.token)
         self._app.send_task(
-            task_name(queue.kind), (task_id, token), queue=queue.name, ignore_result=True
+            task_name(message.kind), arguments, queue=queue.name, ignore_result=True
         )

@@ -3,18 +3,20 @@
 import logging
 import threading
 import time
+from collections.abc import Mapping, Sequence
 
 from stenofarm.farm import Farm
 from stenofarm.models import dispatch, fleet
+from stenofarm.models.dispatch import Message, UnderWay
 from stenofarm.outages import outage
+from stenofarm.workers import routing
 from stenofarm.workers.broker import Publisher, Queue
+from stenofarm.workers.routing import Lane
 from stenofarm.workers.sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
 
 STAGE_QUEUES = (Queue("prepare"), Queue("reduce"), Queue("deliver"), Queue("cleanup"))
-# The backlog stays in Postgres, where it can be ordered and cannot be lost.
-WINDOW = 4
 SWEEP_SECONDS = 1.0
 
 
@@ -39,33 +41,45 @@ class Dispatcher:
         next_sweep = 0.0
         with self._farm.database.task_changes() as bell:
             while not stop.is_set():
-                depths = self._publisher.depths(self._queues())
+                with self._farm.database.transaction() as session:
+                    tasks = dispatch.under_way(session)
+                    lanes = routing.lanes_of(fleet.alive(session), tasks)
+                depths = self._publisher.depths([*STAGE_QUEUES, *(lane.queue for lane in lanes)])
                 if time.monotonic() >= next_sweep:
                     sweeper.sweep(depths)
                     next_sweep = time.monotonic() + SWEEP_SECONDS
-                self._top_up(depths)
+                self._feed_stages(depths)
+                self._feed_lanes(lanes, tasks)
                 bell.wait(max(next_sweep - time.monotonic(), 0))
 
-    def _queues(self) -> list[Queue]:
-        with self._farm.database.transaction() as session:
-            workers = fleet.alive(session)
-        served = {
-            Queue("transcribe", worker.model, worker.accelerator)
-            for worker in workers
-            if worker.state == "ready"
-        }
-        return [*STAGE_QUEUES, *sorted(served)]
+    def _feed_stages(self, depths: Mapping[Queue, int]) -> None:
+        self._send({queue: routing.WINDOW - depths[queue] for queue in STAGE_QUEUES})
 
-    def _top_up(self, depths: dict[Queue, int]) -> None:
+    def _feed_lanes(self, lanes: Sequence[Lane], tasks: Sequence[UnderWay]) -> None:
+        """Every free slot gets a task before any task is left to wait."""
+        for windows in ([0] * len(lanes), [routing.window(lane, lanes) for lane in lanes]):
+            room = {lane.queue: lane.free + n for lane, n in zip(lanes, windows, strict=True)}
+            sent = self._send(room)
+            for lane in lanes:
+                lane.free -= len(sent.get(lane.queue, ()))
+        for lane in lanes:
+            for task in routing.worth_taking(lane, lanes, tasks):
+                with self._farm.database.transaction() as session:
+                    messages = dispatch.redirect(session, task, lane.queue.name)
+                self._publish({lane.queue: messages})
+
+    def _send(self, room: Mapping[Queue, int]) -> dict[Queue, list[Message]]:
         with self._farm.database.transaction() as session:
-            messages = [
-                (queue, *message)
-                for queue, depth in depths.items()
-                if depth < WINDOW
-                for message in dispatch.mark_sent(
-                    session, queue.kind, queue.model, queue.name, WINDOW - depth
-                )
-            ]
-        # After the commit, or a quick worker could find its token unknown.
-        for queue, task_id, token in messages:
-            self._publisher.publish(queue, task_id, token)
+            sent = {
+                queue: dispatch.mark_sent(session, queue.kinds, queue.needs, queue.name, count)
+                for queue, count in room.items()
+                if count > 0
+            }
+        self._publish(sent)
+        return sent
+
+    def _publish(self, sent: Mapping[Queue, Sequence[Message]]) -> None:
+        """Call this after the commit, or a quick worker could find its token unknown."""
+        for queue, messages in sent.items():
+            for message in messages:
+                self._publisher.publish(queue, message)

@@ -1,20 +1,24 @@
-"""A worker's hold on the tasks that it runs."""
+"""A worker's hold on the tasks that it runs, and how it lets go of them when it has to end."""
 
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
+from stenofarm.errors import EngineLostError
 from stenofarm.farm import Farm
-from stenofarm.models import tasks
+from stenofarm.models import failures, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
 
 logger = logging.getLogger(__name__)
 
 RENEWALS_PER_LEASE = 5
-EXIT_HUNG = 70
+EXIT_BROKEN = 70
+# Whatever is left undone by then, the leases' expiry sees to.
+EXIT_SECONDS = 5
 
 
 class Lease:
@@ -23,20 +27,42 @@ class Lease:
         self.lost = threading.Event()
         self.last_progress = time.monotonic()
 
-    def progress(self) -> None:
-        """Note that the task is getting on, and stop it if it is no longer ours."""
-        self.last_progress = time.monotonic()
+    def check(self) -> None:
+        """Stop the task if it is no longer ours."""
         if self.lost.is_set():
             raise LeaseLostError
+
+    def progress(self) -> None:
+        """Note that the task is getting on, and check it."""
+        self.last_progress = time.monotonic()
+        self.check()
+
+
+class Owner:
+    """What a worker adds to its heartbeat and to its end. One without a model adds nothing."""
+
+    def check_health(self) -> None:
+        """Raise `EngineLostError` if it can do no more."""
+
+    def report(self) -> None:
+        """Tell the farm that it is alive."""
+
+    def leave(self) -> None:
+        """Tell the farm to send it no more."""
+
+    def close(self) -> None:
+        """End the processes that it started."""
 
 
 class LeaseKeeper:
     """Renews this process's leases from one thread."""
 
-    def __init__(self, farm: Farm, on_beat: Callable[[], None] | None = None) -> None:
+    def __init__(self, farm: Farm, owner: Owner | None = None) -> None:
+        self.owner = owner or Owner()
+        self.is_exiting = False
         self._farm = farm
-        self._on_beat = on_beat
         self._leases: set[Lease] = set()
+        self._exit_lock = threading.RLock()
         threading.Thread(target=self._beat_for_ever, name="heartbeat", daemon=True).start()
 
     @contextmanager
@@ -48,18 +74,45 @@ class LeaseKeeper:
         finally:
             self._leases.discard(lease)
 
-    def hand_back(self) -> None:
+    def hand_back_and_exit(self) -> NoReturn:
+        self._exit(0, None)
+
+    def fail_and_exit(self, cause: str) -> NoReturn:
+        """Any of our tasks may have been the cause, so each loses an attempt."""
+        if not self.is_exiting:
+            logger.critical("%s Exiting.", cause)
+        self._exit(EXIT_BROKEN, cause)
+
+    def _exit(self, status: int, cause: str | None) -> NoReturn:
         """Let others take our tasks now, instead of when their leases run out."""
-        for lease in self._leases.copy():
-            with suppress(LeaseLostError), self._farm.database.transaction() as session:
-                tasks.postpone(session, tasks.hold(session, lease.claim)[1])
+        self.is_exiting = True
+        with self._exit_lock:
+            threading.Timer(EXIT_SECONDS, os._exit, [status]).start()
+            with suppress(Exception):
+                self.owner.leave()
+                for lease in self._leases.copy():
+                    self._let_go(lease.claim, cause)
+            with suppress(Exception):
+                self.owner.close()
+            os._exit(status)
+
+    def _let_go(self, claim: Claim, cause: str | None) -> None:
+        with suppress(LeaseLostError), self._farm.database.transaction() as session:
+            job, task = tasks.hold(session, claim)
+            if cause:
+                failures.record(session, job, task, cause)
+            else:
+                tasks.postpone(session, task)
 
     def _beat_for_ever(self) -> None:
         while True:
             time.sleep(self._farm.settings.lease_seconds / RENEWALS_PER_LEASE)
             self._exit_if_hung()
             try:
+                self.owner.check_health()
                 self._beat()
+            except EngineLostError as error:
+                self.fail_and_exit(str(error))
             except Exception as error:
                 logger.warning("Could not renew leases: %s", error)
 
@@ -68,16 +121,10 @@ class LeaseKeeper:
             with self._farm.database.transaction() as session:
                 if not tasks.renew(session, lease.claim, self._farm.settings.lease_seconds):
                     lease.lost.set()
-        if self._on_beat:
-            self._on_beat()
+        self.owner.report()
 
     def _exit_if_hung(self) -> None:
         """A thread cannot be stopped, and renewing its lease would keep the task for ever."""
         deadline = time.monotonic() - self._farm.settings.task_timeout_seconds
-        for lease in self._leases.copy():
-            if lease.last_progress < deadline:
-                logger.critical(
-                    "%s: a task made no progress within STENOFARM_TASK_TIMEOUT_SECONDS. Exiting.",
-                    lease.claim.job_id,
-                )
-                os._exit(EXIT_HUNG)
+        if any(lease.last_progress < deadline for lease in self._leases.copy()):
+            self.fail_and_exit("A task made no progress within STENOFARM_TASK_TIMEOUT_SECONDS.")

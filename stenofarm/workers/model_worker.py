@@ -3,84 +3,51 @@
 import logging
 import signal
 import sys
-import threading
-from collections.abc import Callable
-from functools import partial
+from contextlib import closing
+from math import ceil
 
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import fleet
-from stenofarm.models.fleet import worker_id
-from stenofarm.schemas import WorkerState
-from stenofarm.speech.recogniser import Recogniser
+from stenofarm.models import chunks
+from stenofarm.models.tables import TaskKind
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.consumer import consume
 from stenofarm.workers.leases import LeaseKeeper
-from stenofarm.workers.transcribe import transcribe
+from stenofarm.workers.membership import Membership, ServedModel
+from stenofarm.workers.runner import Stage
+from stenofarm.workers.transcribe import Transcriber
 
 logger = logging.getLogger(__name__)
 
-# While one task fetches audio or times words, the other keeps the engine busy.
-CPU_SLOTS = 2
-MEGABYTE = 10**6
-
-Loader = Callable[[Callable[[int, int], None]], Recogniser]
+# While half of the tasks fetch audio or time words, the other half keep the engine's batch full.
+BATCHES_IN_FLIGHT = 2
 
 
-class Membership:
-    """This worker's row in the fleet."""
+def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
+    accelerator = model.hardware.accelerator
+    batch = chunks.PER_TASK if accelerator == "cpu" else farm.settings.gpu_batch_size
+    slots = slots or BATCHES_IN_FLIGHT * ceil(batch / chunks.PER_TASK)
+    with closing(Membership(farm, model, slots)) as membership:
+        membership.become("loading", f"loading {model.name}")
+        keeper = LeaseKeeper(farm, membership)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        try:
+            recogniser, profile = model.load(membership.note_download)
+        except (SystemExit, KeyboardInterrupt):
+            membership.leave()
+            raise
+        except PermanentError as error:
+            membership.become("refused", error.message, error.code)
+            raise
 
-    def __init__(self, farm: Farm, queue: Queue) -> None:
-        self._farm = farm
-        self._lock = threading.RLock()
-        self._left = False
-        self._facts: dict[str, object] = {"model": queue.model, "accelerator": queue.accelerator}
+        def on_ready() -> None:
+            membership.note_profile(profile)
+            membership.become("ready", None)
+            logger.info("Serving %s on %s", model.name, accelerator)
 
-    def become(self, state: WorkerState, detail: str | None, error_code: str | None = None) -> None:
-        self._facts.update(state=state, detail=detail, error_code=error_code)
-        self.report()
-        with self._farm.database.transaction() as session:
-            fleet.announce(session)
-
-    def note_download(self, done: int, total: int) -> None:
-        """The next heartbeat carries it."""
-        if self._facts["state"] != "loading":
-            return
-        self._facts["detail"] = (
-            f"downloading {self._facts['model']}, {done // MEGABYTE} of {total // MEGABYTE} MB"
-            if done < total
-            else f"loading {self._facts['model']}"
+        work = Transcriber(recogniser, accelerator, membership.note_task)
+        stages: dict[TaskKind, Stage] = {"transcribe": work.transcribe, "identify": work.identify}
+        consume(
+            farm, [Queue("transcribe", model.name, accelerator)], stages, slots, keeper, on_ready
         )
-
-    def report(self) -> None:
-        with self._lock, self._farm.database.transaction() as session:
-            if not self._left:
-                fleet.report(session, worker_id(), self._farm.settings.lease_seconds, **self._facts)
-
-    def leave(self) -> None:
-        with self._lock, self._farm.database.transaction() as session:
-            self._left = True
-            fleet.leave(session, worker_id())
-
-
-def run_model_worker(farm: Farm, queue: Queue, load: Loader, slots: int | None) -> None:
-    membership = Membership(farm, queue)
-    membership.become("loading", f"loading {queue.model}")
-    keeper = LeaseKeeper(farm, membership.report)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    try:
-        recogniser = load(membership.note_download)
-    except (SystemExit, KeyboardInterrupt):
         membership.leave()
-        raise
-    except PermanentError as error:
-        membership.become("refused", error.message, error.code)
-        raise
-
-    def on_ready() -> None:
-        membership.become("ready", None)
-        logger.info("Serving %s on %s", queue.model, queue.accelerator)
-
-    stages = {queue: partial(transcribe, recogniser)}
-    consume(farm, stages, slots or CPU_SLOTS, keeper, on_ready, membership.leave)
-    membership.leave()

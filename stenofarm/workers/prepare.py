@@ -8,14 +8,12 @@ from typing import BinaryIO
 
 from stenofarm import objects
 from stenofarm.audio.recording import Chunk, Recording
+from stenofarm.choice import AUTO
 from stenofarm.farm import Farm
-from stenofarm.models import chunks, jobs, tasks
+from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.storage import Upload
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
-
-# Changing this changes which chunks a rerun of prepare groups together.
-CHUNKS_PER_TASK = 8
 
 
 def prepare(farm: Farm, lease: Lease) -> None:
@@ -57,14 +55,16 @@ def _fetch_and_store(farm: Farm, lease: Lease, url: str, scratch: BinaryIO) -> N
 
 def _cut(farm: Farm, lease: Lease, recording: Recording) -> None:
     stream = recording.chunks(lambda _: lease.progress())
-    for first_chunk in count(step=CHUNKS_PER_TASK):
-        group = list(islice(stream, CHUNKS_PER_TASK))
+    for first_chunk in count(step=chunks.PER_TASK):
+        group = list(islice(stream, chunks.PER_TASK))
         if not group:
             break
         _release(farm, lease, first_chunk, group, recording.estimated_length)
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
         chunks.finish_cutting(session, job, task, recording.length, recording.damaged)
+        if job.model == AUTO:
+            auto.choose_or_listen(session, job)
 
 
 def _release(

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from stenofarm import objects
-from stenofarm.errors import PermanentError
+from stenofarm.errors import EngineLostError, PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
@@ -26,6 +26,8 @@ class Runner:
 
     def run(self, stage: Stage, task_id: int, token: str) -> None:
         farm = self._farm
+        if self._keeper.is_exiting:
+            return
         with farm.database.transaction() as session:
             claim = tasks.claim(
                 session, task_id, token, self._worker_id, farm.settings.lease_seconds
@@ -44,6 +46,8 @@ class Runner:
             stage(self._farm, lease)
         except LeaseLostError:
             raise
+        except EngineLostError as error:
+            self._keeper.fail_and_exit(str(error))
         except Exception as error:
             self._settle(lease.claim, error)
 

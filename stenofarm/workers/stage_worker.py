@@ -4,6 +4,7 @@ Each has a process to itself, so that a decoder crash or a slow receiver disturb
 """
 
 from stenofarm.farm import Farm
+from stenofarm.models.tables import TaskKind
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.consumer import consume
 from stenofarm.workers.leases import LeaseKeeper
@@ -12,21 +13,28 @@ from stenofarm.workers.runner import Stage
 DEFAULT_SLOTS = {"prepare": 4, "reduce": 2, "deliver": 16}
 
 
-def _stages(name: str) -> dict[Queue, Stage]:
+def _stages(name: str) -> dict[TaskKind, Stage]:
     """Imports are local, so that only the prepare worker loads FFmpeg."""
     if name == "prepare":
         from stenofarm.workers.prepare import prepare
 
-        return {Queue("prepare"): prepare}
+        return {"prepare": prepare}
     if name == "reduce":
         from stenofarm.workers.cleanup import cleanup
         from stenofarm.workers.reduce import reduce
 
-        return {Queue("reduce"): reduce, Queue("cleanup"): cleanup}
+        return {"reduce": reduce, "cleanup": cleanup}
     from stenofarm.workers.deliver import deliver
 
-    return {Queue("deliver"): deliver}
+    return {"deliver": deliver}
 
 
 def run_stage_worker(farm: Farm, name: str, slots: int | None) -> None:
-    consume(farm, _stages(name), slots or DEFAULT_SLOTS[name], LeaseKeeper(farm))
+    stages = _stages(name)
+    consume(
+        farm,
+        [Queue(kind) for kind in stages],
+        stages,
+        slots or DEFAULT_SLOTS[name],
+        LeaseKeeper(farm),
+    )

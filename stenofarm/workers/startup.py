@@ -1,10 +1,16 @@
 """Loads a model as the settings say, and proves it."""
 
+import os
+
 from stenofarm import places
 from stenofarm.catalog import QWEN3_ALIGNER, canonical_model
+from stenofarm.choice import Profile
 from stenofarm.errors import PermanentError
+from stenofarm.hardware.detection import only
+from stenofarm.hardware.devices import Hardware
 from stenofarm.settings import Settings, variable
-from stenofarm.speech.engines import Engine
+from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
+from stenofarm.speech.engines import Engine, RustEngine
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.loading import Loader, OnDownload, Recipe
 from stenofarm.speech.recogniser import Recogniser
@@ -27,11 +33,46 @@ def recipe_for(settings: Settings, model: str) -> Recipe:
     return Recipe(model, checkpoint("aligner", "qwen3 or whisper"), timing_model)
 
 
-def load_proven(
-    settings: Settings, model: str, engine: Engine, on_download: OnDownload
-) -> Recogniser:
-    loader = Loader(recipe_for(settings, model), engine, on_download)
-    family = loader.load()
-    if settings.self_check:
-        check_once(family, loader, places.cache_dir(settings) / "checks")
-    return GuardedRecogniser(family)
+def engine_for(settings: Settings, hardware: Hardware, threads: int | None = None) -> Engine:
+    if hardware.accelerator == "cpu":
+        return RustEngine(threads)
+    if hardware.devices:
+        # vLLM reads fewer of a vendor's variables than detection does.
+        os.environ.update(only(hardware, hardware.devices))
+    options = VllmOptions(
+        memory_share=settings.gpu_memory_share,
+        aligner_memory_share=settings.gpu_aligner_memory_share,
+        eager=settings.gpu_eager,
+        batch_size=settings.gpu_batch_size,
+        context_length=settings.gpu_context_length,
+        timeout_seconds=settings.engine_timeout_seconds,
+    )
+    return VllmEngine(hardware, options)
+
+
+class ProvenModel:
+    """A `ServedModel` on the engine that suits the hardware."""
+
+    def __init__(
+        self, settings: Settings, name: str, hardware: Hardware, threads: int | None
+    ) -> None:
+        self.name, self.hardware = name, hardware
+        self._settings, self._threads = settings, threads
+        self._engine: Engine | None = None
+
+    def load(self, on_download: OnDownload) -> tuple[Recogniser, Profile]:
+        settings, recipe = self._settings, recipe_for(self._settings, self.name)
+        self._engine = engine_for(settings, self.hardware, self._threads)
+        loader = Loader(recipe, self._engine, on_download)
+        family = loader.load()
+        if settings.self_check:
+            check_once(family, loader, places.cache_dir(settings) / "checks")
+        return GuardedRecogniser(family), loader.profile
+
+    def check_health(self) -> None:
+        if self._engine:
+            self._engine.check_health()
+
+    def close(self) -> None:
+        if self._engine:
+            self._engine.close()

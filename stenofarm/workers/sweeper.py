@@ -8,6 +8,7 @@ from contextlib import suppress
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import dispatch, failures, fleet, jobs, tasks
+from stenofarm.models.dispatch import Need
 from stenofarm.models.tasks import LeaseLostError
 from stenofarm.workers.broker import Queue
 
@@ -22,7 +23,7 @@ class Sweeper:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._connected_at = time.monotonic()
-        self._unserved_since: dict[str, float] = {}
+        self._unserved_since: dict[Need, float] = {}
 
     def sweep(self, depths: Mapping[Queue, int]) -> None:
         self._recall_messages(depths)
@@ -54,23 +55,24 @@ class Sweeper:
         wait, now = self._farm.settings.worker_wait_seconds, time.monotonic()
         with self._farm.database.transaction() as session:
             workers = fleet.alive(session)
-            served = {worker.model for worker in workers if worker.state == "ready"}
-            # A download may take long, but workers that keep dying in it do not reset the clock.
-            loading = {worker.model for worker in workers} - served
-            self._unserved_since = {
-                model: self._unserved_since.get(model, now)
-                for model in dispatch.waiting_models(session)
-                if model not in served
+            serving = {
+                need: fleet.serving(workers, *need) for need in dispatch.waiting_needs(session)
             }
-            for model, since in self._unserved_since.items():
-                if now - since >= wait and model not in loading:
-                    for job in dispatch.lock_waiting_jobs(session, model, wait, BATCH):
-                        jobs.fail(session, job, _no_worker(model, wait))
+            self._unserved_since = {
+                need: self._unserved_since.get(need, now)
+                for need, able in serving.items()
+                if not any(worker.state == "ready" for worker in able)
+            }
+            for need, since in self._unserved_since.items():
+                # A download may take long, but workers that die in it do not reset the clock.
+                if now - since >= wait and not serving[need]:
+                    for job in dispatch.lock_waiting_jobs(session, need, wait, BATCH):
+                        jobs.fail(session, job, _no_worker(need, wait))
 
 
-def _no_worker(model: str, wait: float) -> PermanentError:
+def _no_worker(need: Need, wait: float) -> PermanentError:
     return PermanentError(
         "no_worker",
-        f"No worker served {model} for {wait:g} s (STENOFARM_WORKER_WAIT_SECONDS). Start one "
-        "with `stenofarm worker --model` and that name, or choose a model from GET /v1/workers.",
+        f"No worker served {need} for {wait:g} s (STENOFARM_WORKER_WAIT_SECONDS). Start one with "
+        "`stenofarm worker --model` and that name, or choose from GET /v1/workers.",
     )

@@ -1,38 +1,76 @@
-"""The transcribe stage: recognise and time the words of one batch of chunks."""
+"""The stages that need a model: transcribing a batch of chunks, and finding a job's language."""
 
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
 from stenofarm import objects
 from stenofarm.farm import Farm
-from stenofarm.models import chunks, jobs, tasks
+from stenofarm.models import auto, chunks, jobs, tasks
+from stenofarm.models.tables import Job
 from stenofarm.speech.backend import Floats
+from stenofarm.speech.cancellation import cancelled_by
 from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
 from stenofarm.storage import Storage
+from stenofarm.timebase import to_seconds
+from stenofarm.transcript.stitch import stitch
 from stenofarm.workers.leases import Lease
 
 SAMPLE_BYTES = 2
 FULL_SCALE = np.float32(32768)
 
 
-def transcribe(recogniser: Recogniser, farm: Farm, lease: Lease) -> None:
-    claim = lease.claim
+@dataclass(frozen=True)
+class Transcriber:
+    recogniser: Recogniser
+    accelerator: str
+    # Gets a task's seconds of audio, and the seconds that it took.
+    on_timed: Callable[[float, float], None]
+
+    def transcribe(self, farm: Farm, lease: Lease) -> None:
+        claim, job = lease.claim, _start(farm, lease)
+        options = RecognitionOptions(
+            language=job.options.get("language"),
+            prompt=job.options.get("prompt", ""),
+            hotwords=tuple(job.options.get("hotwords", ())),
+        )
+        results = self._recognise(farm, lease, [chunks.Batch.from_payload(claim.payload)], options)
+        key = objects.results_key(job.id, claim.ordinal, claim.token)
+        objects.write_results(farm.storage, key, results)
+        with farm.database.transaction() as session:
+            chunks.finish_batch(session, *tasks.hold(session, claim), key, self.accelerator)
+
+    def identify(self, farm: Farm, lease: Lease) -> None:
+        """The sample is transcribed, not just listened to, so that only speech has a vote."""
+        job = _start(farm, lease)
+        sample = [chunks.Batch.from_payload(each) for each in lease.claim.payload["batches"]]
+        results = self._recognise(farm, lease, sample, RecognitionOptions())
+        heard = stitch(
+            results, length=job.length or 0, damaged=[], model=job.model, word_timestamps=False
+        )
+        with farm.database.transaction() as session:
+            auto.finish_listening(session, *tasks.hold(session, lease.claim), heard.language)
+
+    def _recognise(
+        self, farm: Farm, lease: Lease, batches: Sequence[chunks.Batch], options: RecognitionOptions
+    ) -> objects.Results:
+        start = time.perf_counter()
+        audio = [chunk for batch in batches for chunk in _read(farm.storage, batch)]
+        with cancelled_by(lease.check):
+            results = self.recogniser.transcribe(audio, options)
+        self.on_timed(to_seconds(sum(map(len, audio))), time.perf_counter() - start)
+        lease.progress()
+        return list(zip((span for batch in batches for span in batch.spans), results, strict=True))
+
+
+def _start(farm: Farm, lease: Lease) -> Job:
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, claim)
+        job, _ = tasks.hold(session, lease.claim)
         jobs.start(session, job.id)
-    batch = chunks.Batch.from_payload(claim.payload)
-    options = RecognitionOptions(
-        language=job.options.get("language"),
-        prompt=job.options.get("prompt", ""),
-        hotwords=tuple(job.options.get("hotwords", ())),
-    )
-    results = recogniser.transcribe(_read(farm.storage, batch), options)
-    lease.progress()
-    key = objects.results_key(job.id, claim.ordinal, claim.token)
-    objects.write_results(farm.storage, key, list(zip(batch.spans, results, strict=True)))
-    with farm.database.transaction() as session:
-        chunks.finish_batch(session, *tasks.hold(session, claim), key)
+    return job
 
 
 def _read(storage: Storage, batch: chunks.Batch) -> list[Floats]:

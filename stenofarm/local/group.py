@@ -1,13 +1,18 @@
-"""The dispatcher and the stages that need no model, each in a process of its own."""
+"""Several parts of a farm under one command, each in a process of its own."""
 
 import signal
 import time
+from collections.abc import Sequence
 
+from stenofarm.errors import PermanentError
 from stenofarm.local.children import Child, stenofarm_command, stop_all
 from stenofarm.local.stopping import StopRequested, stop_on_signal
 
 TEND_SECONDS = 0.25
-COMMANDS = {
+# How a command exits when it has said why it cannot run.
+EXIT_REFUSED = 1
+# The dispatcher, and the stages that need no model.
+COORDINATION = {
     "dispatcher": stenofarm_command("dispatcher", "--no-stages"),
     **{
         stage: stenofarm_command("worker", "--stage", stage)
@@ -16,16 +21,18 @@ COMMANDS = {
 }
 
 
-def run_coordination() -> None:
-    """SIGTERM lets running tasks finish, as it does for a worker."""
+def run_group(members: Sequence[Child]) -> None:
+    """Start the members, and again when they die. SIGTERM lets running tasks finish."""
     children: list[Child] = []
     with stop_on_signal():
         try:
-            children.extend(Child(name, command).start() for name, command in COMMANDS.items())
-            while True:
+            children.extend(member.start() for member in members)
+            first_runs = [child.process for child in children]
+            while not all(run.poll() == EXIT_REFUSED for run in first_runs):
                 for child in children:
                     child.keep_running()
                 time.sleep(TEND_SECONDS)
+            raise PermanentError("start_failed", "No process could start, for the reasons above.")
         except StopRequested as request:
             if request.signal == signal.SIGTERM:
                 for child in children:

@@ -2,81 +2,14 @@
 
 import json
 import signal
-import sys
-from contextlib import ExitStack
-from pathlib import Path
-from uuid import uuid4
 
-import pytest
 import redis
-from sqlalchemy import select
 
 from stenofarm.models import failures
-from stenofarm.models.tables import Task
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests import media
-from tests.running import process, running_farm, wait_for
-
-# Ten chunks, and so two tasks.
-CHUNKS = 10
-
-
-@pytest.fixture(scope="module")
-def farm(tmp_path_factory):
-    settings = {"lease_seconds": 3, "worker_wait_seconds": 8, "allow_hosts": "127.0.0.1"}
-    with running_farm(tmp_path_factory.mktemp("faults"), "--workers=0", **settings) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def recording(tmp_path_factory):
-    path = tmp_path_factory.mktemp("audio") / "long.flac"
-    return media.write_audio(path, media.speech(CHUNKS, pause=22))
-
-
-class Stage:
-    """Scripted workers for a model that no other test uses."""
-
-    def __init__(self, farm, folder, stack):
-        self.farm, self.folder, self.stack = farm, folder, stack
-        self.model = f"scripted/{uuid4().hex}"
-
-    def worker(self, name, held=False):
-        script = self.folder / name
-        script.mkdir()
-        if not held:
-            (script / "go").touch()
-        program = Path(__file__).with_name("scripted_worker.py")
-        command = [sys.executable, "-P", program, script, self.model, name]
-        child = self.stack.enter_context(process(command, self.farm.env))
-        wait_for(lambda: any(w.id.endswith(f":{child.pid}") for w in self.ready()))
-        return child
-
-    def ready(self):
-        return [worker for worker in self.farm.client.fleet().workers if worker.state == "ready"]
-
-    def submit(self, path, **options):
-        return self.farm.client.submit(path, model=self.model, **options).id
-
-    def wait_until_busy(self, name):
-        wait_for(lambda: list((self.folder / name).glob("started-*")))
-
-    def signal(self, name, cue):
-        (self.folder / name / cue).touch()
-
-    def tasks(self, job_id):
-        query = select(Task).where(Task.job_id == job_id, Task.kind == "transcribe")
-        with self.farm.inside.database.transaction() as session:
-            return list(session.scalars(query.order_by(Task.ordinal)))
-
-    def said(self, job_id):
-        return media.plain_words(self.farm.client.result(job_id).text)
-
-
-@pytest.fixture
-def stage(farm, tmp_path):
-    with ExitStack() as stack:
-        yield Stage(farm, tmp_path, stack)
+from tests.farm.scripted.stage import CHUNKS
+from tests.running import wait_for
 
 
 def test_a_killed_worker_costs_one_task(stage, recording):

@@ -1,0 +1,47 @@
+"""How a job with `model=auto` gets its model. Until then, no worker takes its chunks."""
+
+from collections.abc import Collection
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from stenofarm.choice import Profile, best_for, best_listener, best_whatever_the_language
+from stenofarm.models import fleet, tasks
+from stenofarm.models.chunks import Batch
+from stenofarm.models.database import TASKS_CHANNEL, notify
+from stenofarm.models.tables import Job, Task
+
+# They are spread over the recording, so that an introduction in another language is outvoted.
+SAMPLED_CHUNKS = 5
+
+
+def choose_or_listen(session: Session, job: Job) -> None:
+    """The locked job is wholly cut. Have its language found first, if the choice needs that."""
+    served, language = fleet.profiles(session, job.pin), job.options["language"]
+    sample = _sample(session, job)
+    if language or not sample or not served or best_whatever_the_language(served):
+        _assign(session, job, language, served)
+    else:
+        payload = {"batches": [batch.to_payload() for batch in sample]}
+        tasks.add(session, job, "identify", payload, model=best_listener(served).model)
+
+
+def finish_listening(session: Session, job: Job, task: Task, language: str | None) -> None:
+    task.state = "done"
+    _assign(session, job, language, fleet.profiles(session, job.pin))
+
+
+def _assign(session: Session, job: Job, language: str | None, served: Collection[Profile]) -> None:
+    best = best_for(language, served)
+    job.model = best.model if best else fleet.default_model(session)
+    held = update(Task).where(Task.job_id == job.id, Task.kind == "transcribe")
+    session.execute(held.values(model=job.model))
+    notify(session, TASKS_CHANNEL)
+
+
+def _sample(session: Session, job: Job) -> list[Batch]:
+    query = select(Task.payload).where(Task.job_id == job.id, Task.kind == "transcribe")
+    payloads = session.scalars(query.order_by(Task.ordinal))
+    singles = [single for payload in payloads for single in Batch.from_payload(payload).singles()]
+    count = min(SAMPLED_CHUNKS, len(singles))
+    return [singles[int((n + 0.5) * len(singles) / count)] for n in range(count)]

@@ -1,0 +1,92 @@
+"""Which kind of worker gets a task, and when a task is taken from a slower kind."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from stenofarm.models.chunks import Batch
+from stenofarm.models.dispatch import UnderWay
+from stenofarm.models.tables import Worker
+from stenofarm.timebase import to_seconds
+from stenofarm.workers.broker import Queue
+
+# Messages that may wait on a queue. The backlog stays in Postgres, where it is ordered and safe.
+WINDOW = 4
+# Until a worker has measured its own, in times real time for one task.
+_GUESSED_CPU_SPEED, _GUESSED_GPU_SPEED = 5.0, 50.0
+# Speeds within this ratio count as alike.
+_MUCH = 2.0
+# What it takes to send a task again and fetch its audio.
+_RESTART_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class Lane:
+    """The ready workers of one model on one kind of accelerator, which share a queue."""
+
+    queue: Queue
+    speeds: dict[str, float]
+    # Slots less the tasks sent or running. Below zero, tasks are waiting.
+    free: int
+
+    @property
+    def speed(self) -> float:
+        return fmean(self.speeds.values())
+
+
+def lanes_of(workers: Iterable[Worker], tasks: Sequence[UnderWay]) -> list[Lane]:
+    """Fastest first."""
+    members = defaultdict(list)
+    for worker in workers:
+        if worker.state == "ready":
+            members[Queue("transcribe", worker.model, worker.accelerator)].append(worker)
+    waiting = Counter(task.queue for task in tasks if task.worker is None)
+    running = Counter(task.worker for task in tasks)
+    lanes = [
+        Lane(
+            queue,
+            {worker.id: worker.speed or _guessed_speed(worker) for worker in group},
+            sum(worker.slots - running[worker.id] for worker in group) - waiting[queue.name],
+        )
+        for queue, group in members.items()
+    ]
+    return sorted(lanes, key=lambda lane: -lane.speed)
+
+
+def window(lane: Lane, lanes: Iterable[Lane]) -> int:
+    """No task waits for a lane that is much slower than another of its model."""
+    rivals = (other for other in lanes if other.queue.model == lane.queue.model)
+    return 0 if any(other.speed > _MUCH * lane.speed for other in rivals) else WINDOW
+
+
+def worth_taking(idle: Lane, lanes: Iterable[Lane], tasks: Iterable[UnderWay]) -> list[UnderWay]:
+    """Give the tasks of other lanes that `idle` would finish sooner, those that wait first."""
+    others = {lane.queue.name: lane for lane in lanes if lane is not idle}
+    needs = idle.queue.needs
+    wanted = [
+        task
+        for task in tasks
+        if task.need in needs and task.queue in others
+        if _would_overtake(idle, others[task.queue], task)
+    ]
+    return sorted(wanted, key=lambda task: task.worker is not None)[: max(idle.free, 0)]
+
+
+def _would_overtake(idle: Lane, holder: Lane, task: UnderWay) -> bool:
+    if task.worker is None:
+        return holder.free < 0 and holder.speed < _MUCH * idle.speed
+    if task.overtaken or idle.queue.accelerator == "cpu":
+        return False
+    batches = task.payload.get("batches", [task.payload])
+    audio = to_seconds(sum(Batch.from_payload(batch).samples for batch in batches))
+    afresh = _RESTART_SECONDS + audio / idle.speed
+    expected = audio / holder.speeds.get(task.worker, holder.speed)
+    # A task that is overdue is taken to need as long again as it is late.
+    remaining = abs(expected - task.seconds_running)
+    # Speeds may be guesses, so the holder first gets as long as a fresh start would take.
+    return task.seconds_running > afresh and remaining > afresh
+
+
+def _guessed_speed(worker: Worker) -> float:
+    return _GUESSED_CPU_SPEED if worker.accelerator == "cpu" else _GUESSED_GPU_SPEED

@@ -1,0 +1,43 @@
+"""`model=auto`, with a worker of each family."""
+
+import pytest
+
+from stenofarm.client import StenofarmError
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests.farm.scripted.stage import CHUNKS
+from tests.running import wait_for
+
+MODELS = {"whisper": "whisper-large-v3-turbo", "qwen": "qwen3-asr-1.7b"}
+
+
+@pytest.fixture(autouse=True)
+def no_other_workers(stage):
+    wait_for(lambda: not stage.farm.client.fleet().workers)
+
+
+def test_the_recordings_language_chooses_the_model(farm, stage, recording):
+    stage.worker("whisper", model=MODELS["whisper"])
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3", on="nvidia")
+    for language, winner in {"zh": "qwen", "en": "qwen", "fi": "whisper", "uk": "whisper"}.items():
+        given = farm.client.submit(SAMPLE_PATH, model="auto", language=language)
+        assert given.model == MODELS[winner]
+        (stage.folder / "whisper" / "language").write_text(language)
+        job = stage.submit(recording, model="auto")
+        assert stage.said(job) == [winner] * CHUNKS
+        assert farm.client.job(job).model == farm.client.transcript(job).model == MODELS[winner]
+    assert stage.said(stage.submit(SAMPLE_PATH, model="Auto", accelerator="gpu")) == ["qwen"]
+
+
+def test_a_lone_model_is_chosen_at_once_unless_it_lacks_the_language(farm, stage):
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    assert farm.client.submit(SAMPLE_PATH, model="auto").model == MODELS["qwen"]
+    with pytest.raises(StenofarmError, match="knows Ukrainian"):
+        farm.client.submit(SAMPLE_PATH, model="auto", language="uk")
+
+
+def test_a_job_that_comes_before_any_worker_gets_the_default_model(farm, stage):
+    job = stage.submit(SAMPLE_PATH, model="auto")
+    default = farm.client.fleet().default_model
+    wait_for(lambda: farm.client.job(job).model == default)
+    stage.worker("late", model=default)
+    assert stage.said(job) == ["late"]

@@ -1,0 +1,75 @@
+"""A real worker whose model follows a script, for tests of faults and routing.
+
+Each call makes a file `started-*` in the given folder and waits for the file `go`. If the file
+`crash` exists it then raises. Otherwise each chunk says the worker's name, in the language in the
+file `language`. The file `die` kills its engine, and a call that is cancelled makes `aborted`.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from uuid import uuid4
+
+from stenofarm import logs
+from stenofarm.catalog import LANGUAGES, QWEN3_LANGUAGES
+from stenofarm.choice import Profile
+from stenofarm.errors import EngineLostError
+from stenofarm.farm import join_farm
+from stenofarm.hardware.devices import Hardware
+from stenofarm.models.tasks import LeaseLostError
+from stenofarm.settings import load_settings
+from stenofarm.speech.cancellation import raise_if_cancelled
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.workers.model_worker import run_model_worker
+
+KNOWN = {"whisper": LANGUAGES, "qwen3": QWEN3_LANGUAGES}
+
+
+class Scripted:
+    def __init__(self, folder, model, accelerator, family):
+        self.folder, self.name, self.hardware = folder, model, Hardware(accelerator)
+        self.profile = Profile(model, family, frozenset(KNOWN[family]))
+
+    def load(self, on_download):
+        return self, self.profile
+
+    def check_health(self):
+        if (self.folder / "die").exists():
+            raise EngineLostError("The engine has died, as the script says.")
+
+    def close(self):
+        (self.folder / "closed").touch()
+
+    def transcribe(self, chunks, options):
+        (self.folder / f"started-{uuid4().hex}").touch()
+        self.wait_for_go()
+        if (self.folder / "crash").exists():
+            raise RuntimeError("as the script says")
+        heard = self.folder / "language"
+        language = options.language or (heard.read_text() if heard.exists() else "en")
+        word = ChunkWord(text=f" {self.folder.name}.", start=1600, end=8000, logprob=-0.1)
+        result = ChunkResult(
+            words=[word], language=language, language_probabilities={language: 1}, no_speech_prob=0
+        )
+        return [result] * len(chunks)
+
+    def wait_for_go(self):
+        try:
+            while not (self.folder / "go").exists():
+                # As on the real engines, only a call to a GPU can be withdrawn.
+                if self.hardware.accelerator != "cpu":
+                    raise_if_cancelled()
+                time.sleep(0.02)
+        except LeaseLostError:
+            (self.folder / "aborted").touch()
+            raise
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("model")
+    parser.add_argument("accelerator")
+    parser.add_argument("family")
+    logs.configure()
+    run_model_worker(join_farm(load_settings()), Scripted(**vars(parser.parse_args())), slots=1)
