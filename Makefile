@@ -2,15 +2,20 @@ PYTHON ?= python3
 
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
-INSTALL := .venv/bin/python -m pip install --quiet --disable-pip-version-check
+PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
+# pip takes several minutes longer over vLLM.
+UV := .venv/bin/uv pip install --quiet --system-certs
 CARGO := env cargo
 ENGINE := --manifest-path engine/Cargo.toml
 ENGINE_SOURCES := $(shell find engine -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
-.PHONY: build demo test test-full lint benchmark wheel
+.PHONY: build gpu demo test test-full lint benchmark wheel
 .NOTPARALLEL:
 
 build: .venv/.built
+
+gpu: build
+	$(UV) -c constraints.txt -r pyproject.toml --extra gpu
 
 demo: build
 	env -u STENOFARM_URL stenofarm transcribe stenofarm/speech/sample.wav --model whisper-base --format words
@@ -22,6 +27,7 @@ test: build .venv/.group-test
 # CI has run `make test` by then, and skips it with `make -o test test-full`.
 test-full: test .venv/.group-full
 	.venv/bin/pytest -q tests/full
+	.venv/bin/pytest -q -m vllm tests/contract
 
 lint: build .venv/.group-lint
 	.venv/bin/ruff check .
@@ -40,15 +46,15 @@ wheel: .venv/.ready
 .venv/.ready: constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Name one with: make PYTHON=python3.12")'
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	$(INSTALL) -c constraints.txt pip maturin py-rattler
+	$(PIP) -c constraints.txt pip maturin py-rattler uv
 	.venv/bin/python scripts/toolchain.py .tools
 	@touch $@
 
 .venv/.built: .venv/.ready pyproject.toml $(ENGINE_SOURCES)
 	@echo "Building the engine and installing the package. The first time takes a few minutes."
-	$(INSTALL) -c constraints.txt --no-build-isolation --editable .
+	$(PIP) -c constraints.txt --no-build-isolation --editable .
 	@touch $@
 
 .venv/.group-%: .venv/.ready pyproject.toml
-	$(INSTALL) -c constraints.txt --group $*
+	$(UV) -c constraints.txt --group $*
 	@touch $@

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.corpus import TimedWord
-from stenofarm.catalog import MODELS
+from stenofarm.catalog import MODELS, Accelerator
 from stenofarm.client import Client
 from stenofarm.local.throwaway import throwaway_farm
 
@@ -29,8 +29,8 @@ class Heard:
 class Contender:
     name: str
     transcribe: Callable[[Path], Heard]
-    # The process that holds the model.
-    pid: int
+    # The process that holds the model, unless a device does.
+    pid: int | None = None
 
     def peak_megabytes(self) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
@@ -38,16 +38,18 @@ class Contender:
 
 
 @contextmanager
-def farm(model: str, language: str | None) -> Iterator[Contender]:
-    with throwaway_farm(model) as (url, key), Client(url, key) as client:
+def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator[Contender]:
+    with throwaway_farm(model, accelerator) as (url, key), Client(url, key) as client:
 
         def transcribe(path: Path) -> Heard:
             result = client.result(client.submit(path, language=language).id)
             words = [(w.word, w.start, w.end) for part in result.segments for w in part.words]
             return Heard(result.text, result.language, words)
 
-        (worker,) = client.fleet().workers
-        yield Contender("stenofarm", transcribe, int(worker.id.rpartition(":")[2]))
+        workers = client.fleet().workers
+        print(f"The farm has {len(workers)} worker(s) on {workers[0].device}")
+        pid = int(workers[0].id.rpartition(":")[2]) if accelerator == "cpu" else None
+        yield Contender("stenofarm", transcribe, pid)
 
 
 @contextmanager

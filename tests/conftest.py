@@ -9,6 +9,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in list(os.environ):
     if name.startswith("STENOFARM_") and name not in ("STENOFARM_CACHE_DIR", "STENOFARM_KERNELS"):
         del os.environ[name]
+# Also on a machine with a GPU, unless a test asks for it.
+os.environ["STENOFARM_ACCELERATOR"] = "cpu"
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,11 @@ def engine_for(settings: Settings, hardware: Hardware, threads: int | None = Non
     if hardware.devices:
         # vLLM reads fewer of a vendor's variables than detection does.
         os.environ.update(only(hardware, hardware.devices))
-    options = VllmOptions(
+    return VllmEngine(hardware, vllm_options(settings))
+
+
+def vllm_options(settings: Settings) -> VllmOptions:
+    return VllmOptions(
         memory_share=settings.gpu_memory_share,
         aligner_memory_share=settings.gpu_aligner_memory_share,
         eager=settings.gpu_eager,
@@ -47,7 +51,6 @@ def engine_for(settings: Settings, hardware: Hardware, threads: int | None = Non
         context_length=settings.gpu_context_length,
         timeout_seconds=settings.engine_timeout_seconds,
     )
-    return VllmEngine(hardware, options)
 
 
 class ProvenModel:

@@ -1,0 +1,99 @@
+"""vLLM alone, on the chunks that the farm would cut. It times no words and checks nothing."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import Contender, Heard
+from stenofarm.audio.pcm import to_floats
+from stenofarm.audio.recording import Recording
+from stenofarm.catalog import QWEN3_LANGUAGES, Accelerator, canonical_model
+from stenofarm.hardware.detection import detect, only
+from stenofarm.local.placement import places
+from stenofarm.settings import load_settings
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.backends.vllm import environment
+from stenofarm.speech.backends.vllm.arguments import engine_arguments
+from stenofarm.speech.backends.vllm.shapes import read_shape
+from stenofarm.speech.backends.vllm.sizing import share_memory
+from stenofarm.speech.loading import locate_checkpoint
+from stenofarm.timebase import SAMPLE_RATE
+from stenofarm.workers.startup import vllm_options
+
+# What a chunk of 30 s may take.
+MAX_TOKENS = 440
+# The arguments that only the farm needs.
+_OURS = ("logits_processors", "stream_interval", "renderer_num_workers")
+
+_llm: Any = None
+
+
+@contextmanager
+def bare_vllm(
+    model: str, language: str, accelerator: Accelerator, recording: Path
+) -> Iterator[Contender]:
+    """Call this once the farm has its share of the device."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(_start, model, accelerator, recording).result()
+        yield Contender("bare vLLM", lambda path: process.submit(_run, path, language).result())
+        process.submit(_stop).result()
+
+
+def _start(model: str, accelerator: Accelerator, recording: Path) -> None:
+    global _llm
+    settings, hardware = load_settings(), detect(accelerator)
+    devices, *others = places(hardware, settings)
+    if others:
+        raise SystemExit("Make one device visible, or set STENOFARM_TOPOLOGY=sharded.")
+    os.environ.update(only(hardware, devices))
+    environment.prepare()
+    from vllm import LLM
+
+    options = vllm_options(settings)
+    shape = read_shape(locate_checkpoint(canonical_model(model)), options.context_length)
+    share = share_memory(devices, replace(options, memory_share=None), shape).recogniser
+    arguments = engine_arguments(shape, options, share, max(len(devices), 1))
+    # The same audio comes round again, and nothing may be remembered of it.
+    arguments["enable_prefix_caching"] = False
+    _llm = LLM(**{name: value for name, value in arguments.items() if name not in _OURS})
+    _chunks(recording)
+
+
+def _stop() -> None:
+    _llm.llm_engine.engine_core.shutdown()
+
+
+@cache
+def _chunks(path: Path) -> list[Floats]:
+    """Cached, so that decoding and cutting are not timed."""
+    with Recording(path) as recording:
+        return [to_floats(chunk.samples) for chunk in recording.chunks(lambda _: None)]
+
+
+def _run(path: Path, language: str) -> Heard:
+    from vllm import SamplingParams
+
+    prompts = [_prompt(chunk, language) for chunk in _chunks(path)]
+    said = _llm.generate(
+        prompts, SamplingParams(temperature=0, max_tokens=MAX_TOKENS), use_tqdm=False
+    )
+    return Heard(" ".join(each.outputs[0].text.strip() for each in said), language, [])
+
+
+def _prompt(chunk: Floats, language: str) -> dict[str, Any]:
+    audio = {"multi_modal_data": {"audio": (chunk, SAMPLE_RATE)}}
+    if _llm.model_config.is_encoder_decoder:
+        start = f"<|startoftranscript|><|{language}|><|transcribe|><|notimestamps|>"
+        return {"encoder_prompt": {"prompt": "", **audio}, "decoder_prompt": start}
+    turns = (
+        "<|im_start|>system\n<|im_end|>\n"
+        "<|im_start|>user\n<|audio_start|><|audio_pad|><|audio_end|><|im_end|>\n"
+        f"<|im_start|>assistant\nlanguage {QWEN3_LANGUAGES[language]}<asr_text>"
+    )
+    return {"prompt": turns, **audio}
