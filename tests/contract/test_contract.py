@@ -213,7 +213,7 @@ class TestOddRequests:
     def test_lists_of_thousands_of_tokens_are_taken(self, say, model, spoken):
         """More than 1,024 in one of vLLM's own lists would kill its engine."""
         others = [token for token in range(model.vocabulary) if token not in spoken.tokens] * 4
-        said = say(max_tokens=3, suppress=others, suppress_first=others, stop_tokens=others)
+        said = say(max_tokens=3, suppress=others, suppress_first=others)
         assert said.tokens == spoken.tokens[:3]
 
     def test_a_prompt_one_over_the_context_is_refused(self, say, model):

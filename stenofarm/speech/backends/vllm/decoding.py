@@ -15,6 +15,7 @@ from stenofarm.speech.backends.vllm.rules import Suppressed
 from stenofarm.speech.backends.vllm.server import Server
 from stenofarm.speech.backends.vllm.shapes import Shape
 
+_MAX_STOP_TOKENS = 128
 _NO_ROOM = Generation([], [], "length")
 
 
@@ -56,6 +57,8 @@ def generate(
     asked = {}
     for index, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
         stop_tokens = checks.tokens("stop_tokens", request.stop_tokens, shape).tolist()
+        if len(stop_tokens) > _MAX_STOP_TOKENS:
+            raise ValueError(f"vLLM takes at most {_MAX_STOP_TOKENS} stop_tokens")
         rules = Suppressed.of(request, shape).to_extra_args()
         if budget := min(checks.budget(request), shape.context - prompt.length):
             parameters = _greedy(budget, logprobs=0, stop_token_ids=stop_tokens, extra_args=rules)
