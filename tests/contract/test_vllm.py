@@ -1,5 +1,6 @@
 """vLLM beside the Rust engine, and what becomes of requests when its engine is harmed."""
 
+import logging
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,11 +11,13 @@ import pytest
 
 from stenofarm.errors import EngineLostError
 from stenofarm.speech.backend import AlignRequest, ClassifyRequest, GenerateRequest, ScoreRequest
+from stenofarm.speech.backends.vllm.sizing import ACTIVATION_BYTES
 from stenofarm.speech.cancellation import cancelled_by
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import to_samples
 from tests.contract.subjects import HEADS, generate
 from tests.qwen3.prompts import alignment_prompt
+from tests.qwen3.sizes import RECOGNISER_0_6B
 from tests.running import is_gone, wait_for
 
 pytestmark = pytest.mark.vllm
@@ -72,6 +75,25 @@ def test_both_see_whisper_attend_to_the_same_frames(load, speakers, speech):
     )
     moved = np.abs(rust - vllm).sum(axis=-1) / 2
     assert moved.mean() < 0.05
+
+
+@pytest.mark.parametrize("network", ["qwen3", "aligner"])
+def test_the_published_convolutions_would_fit_an_engines_working_memory(
+    load, listeners, aligner_folder, network
+):
+    folder = aligner_folder if network == "aligner" else listeners["qwen3"].folder
+    config = load("vllm", network, folder)._server._llm.model_config.hf_config.audio_config
+    # The first one halves a second's 128 bands and 100 frames, and gives 16-bit values.
+    output_bytes = config.conv_chunksize * RECOGNISER_0_6B.channels * 64 * 50 * 2
+    # Its output, the activation of that, and a transposed copy for the next.
+    assert 3 * output_bytes < ACTIVATION_BYTES
+
+
+def test_a_device_would_do_no_needless_work(vllm):
+    from vllm import envs
+
+    assert not logging.getLogger("vllm.compilation.cuda_graph").isEnabledFor(logging.DEBUG)
+    assert not envs.VLLM_USE_FLASHINFER_SAMPLER
 
 
 class WithdrawnError(Exception):

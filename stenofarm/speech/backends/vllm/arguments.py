@@ -10,10 +10,11 @@ from stenofarm.speech.backends.vllm.support import ARCHITECTURES
 STEP_TOKENS = 8192
 # Callers that may compute audio features at once.
 FEATURE_THREADS = 4
-# vLLM takes 256 today, and took 128 before.
-MAX_CANDIDATES = 128
 # Tokens between reports from a request. They only show that the engine is alive.
 _REPORT_INTERVAL = 8
+# Seconds of audio that Qwen3's convolutions take at once. Each makes 3 MB, several times over, and
+# the published 500 would take more than all of an engine's working memory.
+_CONVOLVED_SECONDS = 60
 _SUPPRESSION = "stenofarm.speech.backends.vllm.suppression:Suppression"
 
 
@@ -23,6 +24,7 @@ def engine_arguments(
     """Give the arguments of `vllm.AsyncEngineArgs`."""
     common = {
         "model": str(shape.folder),
+        "hf_overrides": _config_overrides(shape),
         # Whisper was trained in float16, and many checkpoints are stored in float32.
         "dtype": "float16" if shape.kind == "whisper" else "auto",
         "tensor_parallel_size": devices,
@@ -41,6 +43,15 @@ def engine_arguments(
     return common | (_pooling(shape) if shape.kind == "aligner" else _generating(shape))
 
 
+def _config_overrides(shape: Shape) -> dict[str, Any]:
+    if shape.kind == "whisper":
+        return {}
+    return {
+        "architectures": [ARCHITECTURES[shape.kind]],
+        "audio_config": {"conv_chunksize": _CONVOLVED_SECONDS},
+    }
+
+
 def _generating(shape: Shape) -> dict[str, Any]:
     return {
         # Decoding then reuses what scoring has read of a chunk. vLLM cannot do so for Whisper.
@@ -48,7 +59,8 @@ def _generating(shape: Shape) -> dict[str, Any]:
         "generation_config": "vllm",
         "logits_processors": [_SUPPRESSION],
         "logprobs_mode": "raw_logprobs",
-        "max_logprobs": MAX_CANDIDATES,
+        # Named tokens do not count. With more, vLLM keeps memory free for a whole prompt's logits.
+        "max_logprobs": 0,
         "stream_interval": _REPORT_INTERVAL,
     }
 
@@ -58,7 +70,6 @@ def _pooling(shape: Shape) -> dict[str, Any]:
 
     return {
         "runner": "pooling",
-        "hf_overrides": {"architectures": [ARCHITECTURES["aligner"]]},
         "enable_prefix_caching": False,
         # Only the rows of the timestamp tokens leave the device.
         "pooler_config": PoolerConfig(tok_pooling_type="STEP", step_tag_id=shape.timestamp_token),

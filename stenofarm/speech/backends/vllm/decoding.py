@@ -10,11 +10,12 @@ from vllm.sampling_params import RequestOutputKind
 
 from stenofarm.speech.backend import Floats, GenerateRequest, Generation, ScoreRequest
 from stenofarm.speech.backends.vllm import checks
-from stenofarm.speech.backends.vllm.arguments import MAX_CANDIDATES
 from stenofarm.speech.backends.vllm.rules import Suppressed
 from stenofarm.speech.backends.vllm.server import Server
 from stenofarm.speech.backends.vllm.shapes import Shape
 
+# vLLM takes 256 today, and took 128 before.
+_MAX_CANDIDATES = 128
 _MAX_STOP_TOKENS = 128
 _NO_ROOM = Generation([], [], "length")
 
@@ -36,8 +37,8 @@ def score(
         # vLLM scores only on the way to a token, which needs a place.
         checks.length("prompt", prompt.length, shape.context - 1)
         distinct = sorted(set(candidates[index]))
-        for start in range(0, len(distinct), MAX_CANDIDATES):
-            some = distinct[start : start + MAX_CANDIDATES]
+        for start in range(0, len(distinct), _MAX_CANDIDATES):
+            some = distinct[start : start + _MAX_CANDIDATES]
             asked.append((index, (prompt.rendered, _greedy(1, logprob_token_ids=some))))
     known: list[dict[int, Any]] = [{} for _ in requests]
     for (index, _), output in zip(asked, server.run([each for _, each in asked]), strict=True):

@@ -11,6 +11,8 @@ _DEFAULTS = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    # Decoding is greedy, yet the warm-up would compile this sampler with whatever nvcc it finds.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     "VLLM_LOGGING_LEVEL": "WARNING",
 }
 _REQUIRED = {

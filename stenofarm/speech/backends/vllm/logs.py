@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# The logger's, not only the handler's: at DEBUG, vLLM checks every graph that it replays.
+LEVEL = os.environ.get("VLLM_LOGGING_LEVEL", "WARNING").upper()
 # When a step fails, this logs the step's requests, with their audio features.
 _REQUEST_DUMPS = "vllm.logging_utils.dump_input"
 _ERRORS_FILE = "_STENOFARM_VLLM_ERRORS"
@@ -15,7 +17,7 @@ _ERRORS_FILE = "_STENOFARM_VLLM_ERRORS"
 
 class Handler(logging.Handler):
     def __init__(self) -> None:
-        super().__init__(os.environ.get("VLLM_LOGGING_LEVEL", "WARNING").upper())
+        super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s %(message)s"))
         self.addFilter(lambda record: record.name != _REQUEST_DUMPS)
         self._errors_file = os.environ.get(_ERRORS_FILE)

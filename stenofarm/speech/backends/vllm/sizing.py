@@ -20,7 +20,7 @@ GIB = 1 << 30
 # Estimates, which have not been measured on a device.
 PROCESS_BYTES = GIB // 2
 TORCH_WORKING_BYTES = GIB // 2
-_ACTIVATION_BYTES = GIB
+ACTIVATION_BYTES = GIB
 _GRAPH_BYTES = GIB // 2
 # A 30 s chunk with its prompt and transcript, and room to stay cached from scoring to decoding.
 _USUAL_TOKENS = 1024
@@ -105,9 +105,7 @@ def _estimated(shape: Shape, options: VllmOptions, devices: int) -> _Need:
         batch = _ALIGNER_STEPS * STEP_TOKENS
     else:
         batch = options.batch_size * (shape.audio_positions + min(shape.context, _USUAL_TOKENS))
-    fixed = (
-        shape.weight_bytes / devices + _ACTIVATION_BYTES + (0 if options.eager else _GRAPH_BYTES)
-    )
+    fixed = shape.weight_bytes / devices + ACTIVATION_BYTES + (0 if options.eager else _GRAPH_BYTES)
     per_token = shape.cache_bytes_per_token / devices
     return _Need(fixed + per_token * longest, fixed + per_token * max(batch, longest))
 
