@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from stenofarm import _engine
+from stenofarm.speech import checkpoint
 from stenofarm.speech.backend import AttendingBackend, Backend, Classifier
 from stenofarm.speech.backends import rust
 
@@ -34,6 +35,9 @@ class Engine(Protocol):
     def qwen3(self, folder: Path) -> Backend[Any]: ...
 
     def aligner(self, folder: Path) -> Classifier[Any]: ...
+
+    def qwen3_context(self, folder: Path) -> int:
+        """The most tokens in a sequence, for a Qwen3-ASR or an aligner that it has loaded."""
 
     def identity(self) -> str:
         """Its build and its device, once a network is loaded. Results may change when this does."""
@@ -71,6 +75,10 @@ class RustEngine:
 
     def aligner(self, folder: Path) -> Classifier[Any]:
         return rust.RustAlignerBackend(folder, threads=self._threads)
+
+    def qwen3_context(self, folder: Path) -> int:
+        config = checkpoint.read_settings(folder / checkpoint.CONFIG)
+        return int(config.get("thinker_config", config)["text_config"]["max_position_embeddings"])
 
     def identity(self) -> str:
         built = Path(_engine.__file__).stat()

@@ -78,10 +78,11 @@ class Loader:
         aligner = None if self.recipe.aligner == "whisper" else self._find_aligner_if_possible()
         self.engine.prepare(Lineup(folder, aligner, self.recipe.timing_model))
         backend = self.engine.qwen3(folder)
+        context_length = self.engine.qwen3_context(folder)
         if aligner is None:
-            return Qwen3(backend, tokens, self._whisper_timer())
+            return Qwen3(backend, tokens, self._whisper_timer(), context_length)
         timer = ByLanguage(self._aligner(aligner), ALIGNED_LANGUAGES, self._whisper_timer)
-        return Qwen3(backend, tokens, timer)
+        return Qwen3(backend, tokens, timer, context_length)
 
     def _find_aligner_if_possible(self) -> Path | None:
         try:
@@ -100,7 +101,8 @@ class Loader:
     def _aligner(self, folder: Path) -> WordTimer:
         self.uses_aligner = True
         name = self.recipe.aligner or QWEN3_ALIGNER
-        return ForcedAligner(self.engine.aligner(folder), folder, name)
+        backend = self.engine.aligner(folder)
+        return ForcedAligner(backend, folder, name, self.engine.qwen3_context(folder))
 
     def _whisper_timer(self) -> WordTimer:
         folder, _ = self._locate(self.recipe.timing_model, "whisper")

@@ -16,7 +16,7 @@ from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
 from stenofarm.timebase import Span
-from tests.qwen3 import write_aligner, write_recogniser
+from tests.qwen3 import TINY, write_aligner, write_recogniser
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_context_that_was_not_spoken_is_not_written(
     tokens = Qwen3Tokens(Path(aligner), "it")
     backend = Suggestible(tokens, prompted, unprompted)
     requests = [(read_sample(), RecognitionOptions("en", hotwords=each)) for each in ((), TERMS)]
-    attempts = Qwen3(backend, tokens, Untimed()).attempt(requests)
+    attempts = Qwen3(backend, tokens, Untimed(), TINY.context).attempt(requests)
     texts = ["".join(word.text for word in each.result.words) for each in attempts]
     assert texts == [unprompted, unprompted if is_echo else prompted]
     assert backend.decodes == 1 + decodes
@@ -133,6 +133,15 @@ def test_a_given_language_is_forced_or_refused(tmp_path, aligner):
     assert (result.language_probabilities, len(result.words)) == ({"de": 1.0}, 2)
     with pytest.raises(PermanentError, match="'cy'"):
         attempt(folder, aligner, language="cy")
+
+
+@pytest.mark.parametrize("option", [{"prompt": "𠀀" * 300}, {"hotwords": ("𠀀" * 300,)}], ids=min)
+def test_context_that_leaves_no_room_for_a_chunk_fails_the_job(tmp_path, aligner, option):
+    folder = write_recogniser(tmp_path, says="Yes.")
+    with pytest.raises(PermanentError, match=r"take 1200 tokens.*room for 11\d\d") as refusal:
+        attempt(folder, aligner, **option)
+    assert refusal.value.code == "invalid_option"
+    assert attempt(folder, aligner, prompt="𠀀" * 275)[0].finish_reason == "stop"
 
 
 def test_a_model_that_never_stops_is_stopped_by_the_budget(tmp_path, aligner):

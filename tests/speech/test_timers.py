@@ -14,8 +14,8 @@ from stenofarm.speech.sample import read_sample
 from stenofarm.speech.timers import ByLanguage, Utterance, in_order
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.speech.whisper.timer import WhisperTimer
-from stenofarm.timebase import Span
-from tests.qwen3 import write_aligner
+from stenofarm.timebase import Span, to_samples
+from tests.qwen3 import TINY, write_aligner
 
 
 def assert_sound(spans, length):
@@ -66,10 +66,20 @@ def test_a_word_spans_its_units_classes(tmp_path):
         def classify(self, requests):
             return [np.eye(5000, dtype=np.float32)[[1, 3, 3, 5, 8, 10, 10, 10]]]
 
-    timer = ForcedAligner(Sure(), write_aligner(tmp_path), "it")
+    timer = ForcedAligner(Sure(), write_aligner(tmp_path), "it", TINY.context)
     (spans,) = timer.time([Utterance(read_sample(), ["你好，", "OK", "吗"], "zh")])
     milliseconds = [(span.start // 16, span.end // 16) for span in spans]
     assert milliseconds == [(80, 400), (640, 800), (800, 840)]
+
+
+@pytest.mark.parametrize("words", [["哈哈哈哈"] * 450, ["哈" * 1800]], ids=len)
+def test_a_loop_beyond_the_aligners_context_is_still_timed(tmp_path, words):
+    engine, folder = RustEngine(), write_aligner(tmp_path)
+    timer = ForcedAligner(engine.aligner(folder), folder, "it", engine.qwen3_context(folder))
+    longest = np.resize(read_sample(), to_samples(30))
+    (spans,) = timer.time([Utterance(longest, words, "zh")])
+    assert len(spans) == len(words)
+    assert_sound(spans, len(longest))
 
 
 class Fixed:

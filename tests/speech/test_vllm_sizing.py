@@ -8,7 +8,7 @@ import pytest
 from stenofarm.errors import PermanentError
 from stenofarm.hardware.devices import Device
 from stenofarm.speech.backends.vllm.options import VllmOptions
-from stenofarm.speech.backends.vllm.shapes import Shape, read_shape
+from stenofarm.speech.backends.vllm.shapes import Shape, read_shape, require_shardable
 from stenofarm.speech.backends.vllm.sizing import GIB, PROCESS_BYTES, share_memory
 from tests.qwen3 import TINY, write_aligner, write_recogniser
 
@@ -44,6 +44,14 @@ def test_sharding_divides_the_weights_and_heeds_the_fullest_device():
     with pytest.raises(PermanentError):
         gibibytes(card(8))
     assert sum(gibibytes(card(24), card(24, 8))) == pytest.approx(7)
+
+
+@pytest.mark.parametrize(("heads", "devices", "fitting"), [(20, 8, 5), (16, 3, 2), (6, 4, 3)])
+def test_heads_that_the_devices_cannot_share_are_refused(heads, devices, fitting):
+    shape = replace(RECOGNISER, heads=heads)
+    with pytest.raises(PermanentError, match=f"`isolated`, or leave {fitting} of them"):
+        require_shardable(shape, devices)
+    require_shardable(shape, fitting)
 
 
 def test_an_override_is_kept_and_the_other_share_gives_way():

@@ -1,5 +1,6 @@
 """Word times from Qwen3-ForcedAligner, which classifies each unit's start and end."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 
 from stenofarm.speech import checkpoint
 from stenofarm.speech.backend import Classifier, ClassifyRequest, Clip, Floats
-from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.speech.qwen3.units import units_of
 from stenofarm.speech.timers import Utterance, in_order
 from stenofarm.timebase import Span, to_samples
@@ -20,9 +21,12 @@ _PUBLISHED_STEP_MILLISECONDS = 80
 
 
 class ForcedAligner(Generic[Clip]):
-    def __init__(self, backend: Classifier[Clip], folder: Path, name: str) -> None:
+    def __init__(
+        self, backend: Classifier[Clip], folder: Path, name: str, context_length: int
+    ) -> None:
         self._backend = backend
         self._tokens = Qwen3Tokens(folder, name)
+        self._room = context_length - len(self._tokens.audio) - MAX_AUDIO_TOKENS
         settings = self._tokens.config
         if (folder / checkpoint.PROCESSOR_CONFIG).is_file():
             settings = checkpoint.read_settings(folder / checkpoint.PROCESSOR_CONFIG) | settings
@@ -32,27 +36,39 @@ class ForcedAligner(Generic[Clip]):
         )
 
     def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
-        units = {
-            each: [units_of(word, each.language) for word in each.words]
-            for each in utterances
-            if each.words
-        }
+        units = {each: fitting for each in utterances if (fitting := self._units_that_fit(each))}
         clips = self._backend.open([each.samples for each in units])
         prompts = [
             self._tokens.alignment_prompt([*chain(*u)], self._timestamp) for u in units.values()
         ]
         answers = self._backend.classify(list(map(ClassifyRequest, clips, prompts)))
-        logits = dict(zip(units, answers, strict=True))
-        return [
-            self._spans(logits[each], units[each], len(each.samples)) if each.words else []
-            for each in utterances
-        ]
+        spans = {
+            each: self._spans(logits, units[each], len(each.samples))
+            for each, logits in zip(units, answers, strict=True)
+        }
+        return [_for_every_word(spans.get(each, []), each) for each in utterances]
+
+    def _units_that_fit(self, utterance: Utterance) -> list[list[str]]:
+        """By word. A decoder that loops can write more than the aligner's context holds."""
+        tokens = self._tokens
+        units = [units_of(word, utterance.language) for word in utterance.words]
+        costs = (
+            len(tokens.alignment_prompt(word, self._timestamp)) - len(tokens.audio)
+            for word in units
+        )
+        return units[: bisect_right(list(accumulate(costs)), self._room)]
 
     def _spans(self, logits: Floats, units: Sequence[Sequence[str]], length: int) -> list[Span]:
         last_class = -(-length // self._step)
         times = [self._step * chosen for chosen in rising_classes(logits[:, : last_class + 1])]
         slots = pairwise(accumulate((2 * len(word) for word in units), initial=0))
-        return in_order([Span(times[first], times[after - 1]) for first, after in slots], length)
+        return [Span(times[first], times[after - 1]) for first, after in slots]
+
+
+def _for_every_word(spans: list[Span], utterance: Utterance) -> list[Span]:
+    length = len(utterance.samples)
+    unplaced = [Span(length, length)] * (len(utterance.words) - len(spans))
+    return in_order(spans + unplaced, length)
 
 
 def rising_classes(logits: Floats) -> list[int]:

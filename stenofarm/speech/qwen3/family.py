@@ -23,7 +23,7 @@ from stenofarm.speech.backend import (
 )
 from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
 from stenofarm.speech.qwen3.echoes import is_echo, may_echo
-from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.spelling import SpelledWord
 from stenofarm.speech.timers import Utterance, WordTimer
@@ -37,6 +37,8 @@ _TOKENS_PER_SECOND = 14
 # The vocabulary spells these languages nearly letter by letter.
 _SPELLED_OUT = frozenset({"el", "fa", "hi", "mk", "th"})
 _SPELLED_OUT_TOKENS_PER_SECOND = 36
+# What a job's prompt and hotwords must leave for the longest chunk and its transcript.
+_CHUNK_TOKENS = MAX_AUDIO_TOKENS + _SPARE_TOKENS + 30 * _TOKENS_PER_SECOND
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,11 @@ class _Hearing:
 
 
 class Qwen3(Generic[Clip]):
-    def __init__(self, backend: Backend[Clip], tokens: Qwen3Tokens, timer: WordTimer) -> None:
+    def __init__(
+        self, backend: Backend[Clip], tokens: Qwen3Tokens, timer: WordTimer, context_length: int
+    ) -> None:
         self._backend, self._tokens, self._timer = backend, tokens, timer
+        self._room = max(context_length - len(tokens.recognition_prompt("")) - _CHUNK_TOKENS, 0)
         self._stop = tokens.controls("<|im_end|>", "<|endoftext|>")
         # The controls, and the unused ids after them, all follow the text tokens.
         self._suppress = [id for id in range(min(self._stop), tokens.size) if id not in self._stop]
@@ -102,7 +107,7 @@ class Qwen3(Generic[Clip]):
         given = [self._given_language(options) for _, options in requests]
         clips = self._backend.open([chunk for chunk, _ in requests])
         asked = [
-            _Question(clip, len(chunk), _context(options), language)
+            _Question(clip, len(chunk), self._context(options), language)
             for clip, (chunk, options), language in zip(clips, requests, given, strict=True)
         ]
         hearings = self._hear(asked)
@@ -152,6 +157,16 @@ class Qwen3(Generic[Clip]):
             )
         return options.language
 
+    def _context(self, options: RecognitionOptions) -> str:
+        context = " ".join(filter(None, (options.prompt, *options.hotwords)))
+        if (length := len(self._tokens.vocabulary.encode(context))) > self._room:
+            raise PermanentError(
+                "invalid_option",
+                f"prompt and hotwords: they take {length} tokens, and {self._tokens.name} has room "
+                f"for {self._room} on this worker. Give fewer.",
+            )
+        return context
+
     def _generate_request(
         self, question: _Question[Clip], prompt: list[int], language: str | None
     ) -> GenerateRequest[Clip]:
@@ -163,7 +178,3 @@ class Qwen3(Generic[Clip]):
             stop_tokens=self._stop,
             suppress=self._suppress,
         )
-
-
-def _context(options: RecognitionOptions) -> str:
-    return " ".join(filter(None, (options.prompt, *options.hotwords)))

@@ -7,6 +7,8 @@ from typing import Any
 from stenofarm.speech import checkpoint
 from stenofarm.speech.vocabulary import Vocabulary
 
+# What takes the audio token's place, for the longest chunk.
+MAX_AUDIO_TOKENS = 390
 # Qwen2's, which the original layout names only by its tokenizer's class.
 _SPLIT_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"

@@ -51,6 +51,8 @@ class VllmEngine:
     def prepare(self, lineup: Lineup) -> None:
         recogniser = self._shape(lineup.recogniser)
         aligner = self._shape(lineup.aligner) if lineup.aligner else None
+        for shape in filter(None, (recogniser, aligner)):
+            shapes.require_shardable(shape, len(self._hardware.devices))
         in_torch = recogniser.weight_bytes if recogniser.kind == "whisper" else 0
         if lineup.timing_model:
             in_torch += shapes.timing_model_bytes(lineup.timing_model)
@@ -83,6 +85,9 @@ class VllmEngine:
 
         shape = self._shape(folder)
         return VllmAligner(shape, self._serve(shape, self._shares.aligner))
+
+    def qwen3_context(self, folder: Path) -> int:
+        return self._shape(folder).context
 
     def identity(self) -> str:
         builds = [f"{name} {_version(name)}" for name in ("vllm", "torch")]

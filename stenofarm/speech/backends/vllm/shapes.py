@@ -12,7 +12,7 @@ from stenofarm.speech.backends.vllm import options
 
 # Weights and caches are held in 16 bits, however they are stored.
 _VALUE_BYTES = 2
-# Room for a 30 s chunk, the longest prompt and hotwords that a job may have, and the transcript.
+# Room for a 30 s chunk, its transcript, and a job's longest prompt and hotwords in a usual script.
 _QWEN3_CONTEXT = 8192
 # Room for a 30 s chunk, and the longest transcript with two timestamps for each of its tokens.
 _ALIGNER_CONTEXT = 4096
@@ -58,6 +58,16 @@ def read_shape(folder: Path, context_length: int | None = None) -> Shape:
         return _qwen3(folder, kind, config, context_length)
     except (KeyError, TypeError, ValueError) as error:
         raise checkpoint.bad_checkpoint(folder, f"its config is not valid ({error})") from error
+
+
+def require_shardable(shape: Shape, devices: int) -> None:
+    if devices and shape.heads % devices:
+        fitting = max(count for count in range(1, devices) if shape.heads % count == 0)
+        raise PermanentError(
+            "bad_setting",
+            f"The {shape.heads} attention heads of {shape.folder} cannot be divided between "
+            f"{devices} devices. Use the topology `isolated`, or leave {fitting} of them visible.",
+        )
 
 
 def timing_model_bytes(model: str) -> int:
