@@ -47,7 +47,8 @@ class UnderWay:
     need: Need
     queue: str
     worker: str | None
-    seconds_running: float
+    # Since it began to run or, until then, since it was sent.
+    age_seconds: float
     overtaken: bool
     payload: Json
 
@@ -109,7 +110,7 @@ def under_way(session: Session) -> list[UnderWay]:
             Need(task.model, task.pin),
             task.queue or "",
             task.worker,
-            (now - task.started_at).total_seconds() if task.worker and task.started_at else 0,
+            (now - ((task.started_at if task.worker else task.sent_at) or now)).total_seconds(),
             task.overtaken,
             task.payload,
         )

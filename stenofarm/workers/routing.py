@@ -19,6 +19,8 @@ _GUESSED_CPU_SPEED, _GUESSED_GPU_SPEED = 5.0, 50.0
 _MUCH = 2.0
 # What it takes to send a task again and fetch its audio.
 _RESTART_SECONDS = 1.0
+# A slot that is really free has taken its message by then.
+_CLAIM_SECONDS = 2.0
 
 
 @dataclass(eq=False)
@@ -75,7 +77,9 @@ def worth_taking(idle: Lane, lanes: Iterable[Lane], tasks: Iterable[UnderWay]) -
 
 def _would_overtake(idle: Lane, holder: Lane, task: UnderWay) -> bool:
     if task.worker is None:
-        return holder.free < 0 and holder.speed < _MUCH * idle.speed
+        # A CPU's slot looks free while it finishes a task that was cancelled or taken from it.
+        is_waiting = holder.free < 0 or task.age_seconds > _CLAIM_SECONDS
+        return is_waiting and holder.speed < _MUCH * idle.speed
     if task.overtaken or idle.queue.accelerator == "cpu":
         return False
     batches = task.payload.get("batches", [task.payload])
@@ -83,9 +87,9 @@ def _would_overtake(idle: Lane, holder: Lane, task: UnderWay) -> bool:
     afresh = _RESTART_SECONDS + audio / idle.speed
     expected = audio / holder.speeds.get(task.worker, holder.speed)
     # A task that is overdue is taken to need as long again as it is late.
-    remaining = abs(expected - task.seconds_running)
+    remaining = abs(expected - task.age_seconds)
     # Speeds may be guesses, so the holder first gets as long as a fresh start would take.
-    return task.seconds_running > afresh and remaining > afresh
+    return task.age_seconds > afresh and remaining > afresh
 
 
 def _guessed_speed(worker: Worker) -> float:

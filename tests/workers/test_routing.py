@@ -54,3 +54,9 @@ def test_a_task_is_taken_once_and_only_into_a_free_slot():
 def test_a_waiting_task_moves_to_an_idle_kind_that_is_about_as_fast(speed, is_taken):
     tasks = [task("nvidia", 1), task("nvidia")]
     assert bool(taken("cpu", [worker("cpu", speed), worker("nvidia", 60)], tasks)) == is_taken
+
+
+@pytest.mark.parametrize(("seconds", "is_taken"), [(0.1, False), (3, True)])
+def test_a_task_that_a_free_slot_does_not_claim_is_taken(seconds, is_taken):
+    sent = replace(task("cpu"), age_seconds=seconds)
+    assert bool(taken("nvidia", [worker("cpu", 4), worker("nvidia", 60)], [sent])) == is_taken

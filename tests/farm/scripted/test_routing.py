@@ -79,6 +79,17 @@ def test_an_idle_gpu_takes_the_tail_from_a_slow_cpu(farm, stage):
     assert stage.said(job) == ["quick"]
 
 
+def test_no_task_waits_behind_one_that_a_cpu_cannot_put_down(farm, stage):
+    stage.worker("slow", held=True)
+    cancelled = stage.submit(SAMPLE_PATH)
+    stage.wait_until_busy("slow")
+    farm.client.cancel(cancelled)
+    job = stage.submit(SAMPLE_PATH)
+    wait_for(lambda: [task.state for task in stage.tasks(job)] == ["sent"])
+    stage.worker("quick", on="nvidia")
+    assert stage.said(job) == ["quick"]
+
+
 def test_a_gpu_leaves_a_task_that_is_pinned_to_the_cpu(stage):
     stage.worker("slow", held=True)
     pinned = stage.submit(SAMPLE_PATH, accelerator="cpu")
