@@ -26,6 +26,13 @@ def choose_or_listen(session: Session, job: Job) -> None:
         tasks.add(session, job, "identify", payload, model=best_listener(served).model)
 
 
+def choose_again(session: Session, job: Job) -> None:
+    """The model that was to find the locked job's language is no longer served."""
+    asked = update(Task).where(Task.job_id == job.id, Task.kind == "identify")
+    session.execute(asked.values(state="cancelled", token=None))
+    choose_or_listen(session, job)
+
+
 def finish_listening(session: Session, job: Job, task: Task, language: str | None) -> None:
     task.state = "done"
     _assign(session, job, language, fleet.profiles(session, job.pin))

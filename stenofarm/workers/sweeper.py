@@ -5,9 +5,10 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import dispatch, failures, fleet, jobs, tasks
+from stenofarm.models import auto, dispatch, failures, fleet, jobs, tasks
 from stenofarm.models.dispatch import Need
 from stenofarm.models.tasks import LeaseLostError
 from stenofarm.workers.broker import Queue
@@ -67,7 +68,10 @@ class Sweeper:
                 # A download may take long, but workers that die in it do not reset the clock.
                 if now - since >= wait and not serving[need]:
                     for job in dispatch.lock_waiting_jobs(session, need, wait, BATCH):
-                        jobs.fail(session, job, _no_worker(need, wait))
+                        if job.model == AUTO and fleet.profiles(session, job.pin):
+                            auto.choose_again(session, job)
+                        else:
+                            jobs.fail(session, job, _no_worker(need, wait))
 
 
 def _no_worker(need: Need, wait: float) -> PermanentError:

@@ -1,5 +1,7 @@
 """`model=auto`, with a worker of each family."""
 
+import signal
+
 import pytest
 
 from stenofarm.client import StenofarmError
@@ -33,6 +35,26 @@ def test_a_lone_model_is_chosen_at_once_unless_it_lacks_the_language(farm, stage
     assert farm.client.submit(SAMPLE_PATH, model="auto").model == MODELS["qwen"]
     with pytest.raises(StenofarmError, match="knows Ukrainian"):
         farm.client.submit(SAMPLE_PATH, model="auto", language="uk")
+
+
+def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, stage):
+    listener = stage.worker("whisper", held=True, model=MODELS["whisper"])
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    job = stage.submit(SAMPLE_PATH, model="auto")
+    stage.wait_until_busy("whisper")
+    listener.send_signal(signal.SIGINT)
+    assert stage.said(job) == ["qwen"]
+
+
+def test_a_job_that_is_cancelled_while_it_is_listened_to_stays_so(farm, stage):
+    stage.worker("whisper", held=True, model=MODELS["whisper"])
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    job = stage.submit(SAMPLE_PATH, model="auto")
+    stage.wait_until_busy("whisper")
+    farm.client.cancel(job)
+    stage.signal("whisper", "go")
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto")) == ["qwen"]
+    assert (farm.client.job(job).status, farm.client.job(job).model) == ("cancelled", "auto")
 
 
 def test_a_job_that_comes_before_any_worker_gets_the_default_model(farm, stage):
