@@ -123,12 +123,21 @@ class WorkerPool:
                 logger.info("Stopping the idle worker for %s on %s", *post)
                 stop_all([self._on_demand.pop(post)])
         for post in wanted[: MAX_ON_DEMAND - len(self._on_demand)]:
+            # Each plans from free memory, and vLLM counts what another takes meanwhile as its own.
+            if post.accelerator != "cpu" and self._is_loading_on(post.accelerator):
+                continue
             logger.info("Starting a worker for %s on %s", *post)
             name = "worker-" + re.sub(r"[^\w-]+", "_", "-".join(post), flags=re.ASCII)[-60:]
             # Free memory has changed since the farm started.
             hardware = detect(post.accelerator)
             place = placement.roomiest(hardware, self._farm.settings)
             self._on_demand[post] = self._spawn(name, post.model, hardware, place)
+
+    def _is_loading_on(self, accelerator: Accelerator) -> bool:
+        posted = [*self._on_demand.items(), *((self._default, child) for child in self._standing)]
+        ours = [child for post, child in posted if post.accelerator == accelerator]
+        rows = [self._row(child) for child in ours if child.running]
+        return any(row is None or row.state == "loading" for row in rows)
 
     def _post_for(self, need: Need) -> Post | None:
         """Give None for a need that only another machine can meet."""
