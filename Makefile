@@ -3,7 +3,7 @@ PYTHON ?= python3
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
-# pip takes several minutes longer over vLLM.
+# For torch and vLLM, over which pip takes minutes longer. It does not read pip's settings.
 UV := .venv/bin/uv pip install --quiet --system-certs
 CARGO := env cargo
 ENGINE := --manifest-path engine/Cargo.toml
@@ -55,6 +55,8 @@ wheel: .venv/.ready
 	$(PIP) -c constraints.txt --no-build-isolation --editable .
 	@touch $@
 
+INSTALL = $(PIP)
+.venv/.group-full .venv/.group-benchmark: INSTALL = $(UV)
 .venv/.group-%: .venv/.ready pyproject.toml
-	$(UV) -c constraints.txt --group $*
+	$(INSTALL) -c constraints.txt --group $*
 	@touch $@
