@@ -39,6 +39,8 @@ def dying_with_parent(death_signal: int) -> Callable[[], None]:
     prctl = libc.prctl if sys.platform == "linux" else lambda *_: 0
 
     def arrange() -> None:
+        # A script's background job ignores SIGINT, and would pass that on.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         prctl(_PR_SET_PDEATHSIG, int(death_signal))
         if os.getppid() != parent:
             os._exit(1)
