@@ -20,8 +20,8 @@ from stenofarm.settings import PREFIX, Settings, variable
 PATIENCE_SECONDS = 180
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_for(condition, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)

@@ -14,6 +14,8 @@ from tests.qwen3.prompts import alignment_prompt
 FRAME = 320
 # How far a back end may let the rest of a batch move a logit.
 BATCH_NOISE = 0.05
+# Without a GPU, each of vLLM's steps takes a second or so.
+FEW_TOKENS = 5
 
 
 class TestGenerate:
@@ -46,11 +48,12 @@ class TestGenerate:
 
     def test_never_says_a_suppressed_token(self, say, spoken):
         banned = spoken.tokens[1:4]
-        assert not set(banned) & set(say(suppress=banned).tokens)
+        assert not set(banned) & set(say(suppress=banned, max_tokens=FEW_TOKENS).tokens)
 
     def test_suppress_first_holds_for_one_token_only(self, say, spoken):
-        assert say(suppress_first=spoken.tokens[1:]).tokens == spoken.tokens
-        assert say(suppress_first=spoken.tokens[:1]).tokens[0] != spoken.tokens[0]
+        said = say(suppress_first=spoken.tokens[1:], max_tokens=FEW_TOKENS)
+        assert said.tokens == spoken.tokens[:FEW_TOKENS]
+        assert say(suppress_first=spoken.tokens[:1], max_tokens=1).tokens[0] != spoken.tokens[0]
 
     def test_logprobs_are_taken_before_suppression(self, backend, model, clip, say, spoken):
         second_best = say(suppress=spoken.tokens[:1], max_tokens=1)
@@ -227,10 +230,10 @@ class TestOddRequests:
 
 def test_threads_that_call_at_once_each_get_their_own_answer(load, subject, listener, chunks):
     backend = load(*subject, listener.folder)
-    clips = backend.open(chunks[:3])
+    clips = backend.open(chunks[1:])
 
     def hear(clip):
-        return tuple(generate(backend, listener, clip, max_tokens=10).tokens)
+        return tuple(generate(backend, listener, clip, max_tokens=FEW_TOKENS).tokens)
 
     alone = [hear(clip) for clip in clips]
     with ThreadPoolExecutor(6) as pool:

@@ -15,8 +15,8 @@ _ON_THE_CPU = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
     "STENOFARM_GPU_EAGER": "true",
-    # Each engine imports thousands of modules, in two processes.
-    "PYTHONDONTWRITEBYTECODE": "",
+    # The model then runs in the engine's own process, as it does on one GPU.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
 }
 
 # A machine with a GPU runs these tests on it.
