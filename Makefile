@@ -2,6 +2,8 @@ PYTHON ?= python3
 
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+# The tests start hundreds of processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 # For torch and vLLM, over which pip takes minutes longer. It does not read pip's settings.
 UV := .venv/bin/uv pip install --quiet --system-certs
@@ -9,7 +11,7 @@ CARGO := env cargo
 ENGINE := --manifest-path engine/Cargo.toml
 ENGINE_SOURCES := $(shell find engine -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
-.PHONY: build gpu demo test test-full lint benchmark wheel
+.PHONY: build gpu demo test test-full test-heavy test-vllm lint benchmark wheel
 .NOTPARALLEL:
 
 build: .venv/.built
@@ -24,9 +26,12 @@ test: build .venv/.group-test
 	$(CARGO) test --quiet $(ENGINE) --workspace --exclude stenofarm-python
 	.venv/bin/pytest -q
 
-# CI has run `make test` by then, and skips it with `make -o test test-full`.
-test-full: test .venv/.group-full
+test-full: test test-heavy test-vllm
+
+test-heavy: build .venv/.group-test .venv/.group-full
 	.venv/bin/pytest -q tests/full
+
+test-vllm: build .venv/.group-test .venv/.group-full
 	.venv/bin/pytest -q -m vllm tests/contract
 
 lint: build .venv/.group-lint
