@@ -79,6 +79,11 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
+def unnested(config: dict[str, Any]) -> dict[str, Any]:
+    """Qwen3's original layout nests most of what the native one keeps at the top."""
+    return config | {key: value for key, value in config.get("thinker_config", {}).items() if value}
+
+
 def kind_of(config_file: Path, where: object) -> Kind:
     config = read_settings(config_file)
     model_type = config.get("model_type")

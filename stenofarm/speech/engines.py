@@ -77,8 +77,8 @@ class RustEngine:
         return rust.RustAlignerBackend(folder, threads=self._threads)
 
     def qwen3_context(self, folder: Path) -> int:
-        config = checkpoint.read_settings(folder / checkpoint.CONFIG)
-        return int(config.get("thinker_config", config)["text_config"]["max_position_embeddings"])
+        config = checkpoint.unnested(checkpoint.read_settings(folder / checkpoint.CONFIG))
+        return int(config["text_config"]["max_position_embeddings"])
 
     def identity(self) -> str:
         built = Path(_engine.__file__).stat()

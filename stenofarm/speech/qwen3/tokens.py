@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from stenofarm.speech import checkpoint
 from stenofarm.speech.vocabulary import Vocabulary
@@ -20,10 +19,7 @@ class Qwen3Tokens:
     def __init__(self, folder: Path, name: str) -> None:
         self.name = name
         self.vocabulary = Vocabulary(folder, _SPLIT_PATTERN)
-        top = checkpoint.read_settings(folder / checkpoint.CONFIG)
-        # The original layout nests most of what the native one keeps at the top.
-        nested = {key: value for key, value in top.get("thinker_config", {}).items() if value}
-        self.config: dict[str, Any] = top | nested
+        self.config = checkpoint.unnested(checkpoint.read_settings(folder / checkpoint.CONFIG))
         try:
             self.size = int(self.config["text_config"]["vocab_size"])
         except (KeyError, TypeError, ValueError):

@@ -105,7 +105,7 @@ def _qwen3(
     if context_length is not None and context_length < _MIN_CONTEXT:
         message = f"Set {options.CONTEXT_LENGTH} to {_MIN_CONTEXT} or more, or a chunk cannot fit."
         raise PermanentError("bad_setting", message)
-    config = top | {key: value for key, value in top.get("thinker_config", {}).items() if value}
+    config = checkpoint.unnested(top)
     text = config["text_config"]
     layers = int(text["num_hidden_layers"])
     key_width = int(text["num_key_value_heads"]) * int(text["head_dim"])
