@@ -28,8 +28,7 @@ def choose_or_listen(session: Session, job: Job) -> None:
 
 def choose_again(session: Session, job: Job) -> None:
     """The model that was to find the locked job's language is no longer served."""
-    asked = update(Task).where(Task.job_id == job.id, Task.kind == "identify")
-    session.execute(asked.values(state="cancelled", token=None))
+    tasks.cancel_open(session, job, "identify")
     choose_or_listen(session, job)
 
 

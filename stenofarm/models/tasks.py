@@ -95,12 +95,11 @@ def postpone(session: Session, task: Task, delay: float = 0) -> None:
     notify(session, TASKS_CHANNEL)
 
 
-def cancel_open(session: Session, job: Job) -> None:
-    session.execute(
-        update(Task)
-        .where(Task.job_id == job.id, Task.state.in_(OPEN))
-        .values(state="cancelled", token=None)
-    )
+def cancel_open(session: Session, job: Job, kind: TaskKind | None = None) -> None:
+    chosen = update(Task).where(Task.job_id == job.id, Task.state.in_(OPEN))
+    if kind:
+        chosen = chosen.where(Task.kind == kind)
+    session.execute(chosen.values(state="cancelled", token=None))
 
 
 def expired(session: Session, limit: int) -> list[Claim]:
