@@ -105,10 +105,12 @@ class Qwen3(Generic[Clip]):
     def _recognise(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[_Hearing]:
         """The clips are large, and are dropped here before the aligner needs the room."""
         given = [self._given_language(options) for _, options in requests]
-        clips = self._backend.open([chunk for chunk, _ in requests])
+        contexts = [self._context(options) for _, options in requests]
+        chunks = [chunk for chunk, _ in requests]
+        clips = self._backend.open(chunks)
         asked = [
-            _Question(clip, len(chunk), self._context(options), language)
-            for clip, (chunk, options), language in zip(clips, requests, given, strict=True)
+            _Question(clip, len(chunk), context, language)
+            for clip, chunk, context, language in zip(clips, chunks, contexts, given, strict=True)
         ]
         hearings = self._hear(asked)
         suspects = [i for i, each in enumerate(asked) if may_echo(hearings[i].text, each.context)]
