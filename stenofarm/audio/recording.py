@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 import av
 import numpy as np
@@ -16,19 +16,25 @@ from stenofarm.audio.decoding import TrackDecoder
 from stenofarm.audio.pcm import Pcm, to_floats
 from stenofarm.audio.voice import BLOCK, Flags, SpeechDetector
 from stenofarm.errors import PermanentError
-from stenofarm.timebase import Span
+from stenofarm.timebase import Span, to_seconds
 
 __all__ = ["Chunk", "Recording"]
 
 
 class Recording:
-    """Opening raises `PermanentError` with the code `empty_file`, `not_media` or `no_audio`."""
+    """Opening raises `PermanentError` with the code `empty_file`, `not_media` or `no_audio`.
 
-    def __init__(self, path: Path) -> None:
+    A `source` that is already open must be seekable, and have no name. One of more than
+    `max_length` samples raises `too_long`, now or while it is read.
+    """
+
+    def __init__(self, source: Path | BinaryIO, max_length: int | None = None) -> None:
+        self._max_length = max_length
         with ExitStack() as resources:
-            # Opened by descriptor, so that FFmpeg sees no name and judges by content alone.
-            file = resources.enter_context(os.fdopen(os.open(path, os.O_RDONLY), "rb"))
-            container = resources.enter_context(open_container(file))
+            if isinstance(source, Path):
+                # Opened by descriptor, so that FFmpeg sees no name and judges by content alone.
+                source = resources.enter_context(os.fdopen(os.open(source, os.O_RDONLY), "rb"))
+            container = resources.enter_context(open_container(source))
             self._decoder = TrackDecoder(container, choose_track(container))
             self._samples = _started(iter(self._decoder))
             self._resources = resources.pop_all()
@@ -67,9 +73,19 @@ class Recording:
     ) -> Iterator[tuple[Pcm, Flags]]:
         detector = SpeechDetector()
         for block in _in_blocks(self._samples):
+            if self._max_length and self.length > self._max_length:
+                raise too_long(self._max_length)
             if on_progress:
                 on_progress(self.length)
             yield block, detector.listen(to_floats(block))
+
+
+def too_long(max_length: int) -> PermanentError:
+    return PermanentError(
+        "too_long",
+        f"The recording is longer than {to_seconds(max_length) / 3600:.4g} hours. Split it, or "
+        "have the operator raise STENOFARM_MAX_DURATION_SECONDS.",
+    )
 
 
 def _started(samples: Iterator[Pcm]) -> Iterator[Pcm]:
