@@ -10,5 +10,17 @@ class PermanentError(Exception):
         self.message = message
 
 
+class LimitError(PermanentError):
+    """A tenant is at one of its limits. The same request may pass after `retry_after` seconds."""
+
+    def __init__(self, code: str, message: str, retry_after: int) -> None:
+        super().__init__(code, message)
+        self.retry_after = retry_after
+
+
+class SourceAwayError(PermanentError):
+    """A recording's host is busy or broke off. It is asked again before the job fails."""
+
+
 class EngineLostError(Exception):
     """The engine has died or hung. Its worker can do no more, and has to end."""

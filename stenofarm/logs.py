@@ -1,12 +1,74 @@
-"""Log lines on stderr."""
+"""Log lines on stderr: JSON for machines, or text for people.
 
+An exception's message may quote a URL, a prompt or a transcript. So a line gives its type and its
+stack, and the message only if the operator asks.
+"""
+
+import json
 import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
 
 # These would repeat every URL, which may hold a secret, or every message.
 _TALKATIVE = ("httpx2", "httpcore2", "botocore", "celery", "alembic", "huggingface_hub")
+_NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
+
+_subject: ContextVar[Mapping[str, object] | None] = ContextVar("subject", default=None)
 
 
-def configure(level: int = logging.INFO) -> None:
-    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(name)s %(message)s")
+@contextmanager
+def about(**fields: object) -> Iterator[None]:
+    """Every line that this thread logs in the block carries these fields."""
+    previous = _subject.set(fields)
+    try:
+        yield
+    finally:
+        _subject.reset(previous)
+
+
+class Formatter(logging.Formatter):
+    """It reads the environment itself, since vLLM's processes make one without any settings."""
+
+    def __init__(self, structured: bool) -> None:
+        super().__init__()
+        usual = "json" if structured and not sys.stderr.isatty() else "text"
+        self._as_json = (os.environ.get("STENOFARM_LOG_FORMAT") or usual).lower() == "json"
+        self._error_messages = os.environ.get("STENOFARM_LOG_ERRORS", "").lower() == "full"
+
+    def format(self, record: logging.LogRecord) -> str:
+        extra = {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
+        fields = {**(_subject.get() or {}), **extra}
+        error = record.exc_info[1] if record.exc_info else None
+        if self._as_json:
+            line = {
+                "time": datetime.fromtimestamp(record.created, UTC).isoformat("T", "milliseconds"),
+                "level": record.levelname.lower(),
+                "logger": record.name,
+                "message": record.getMessage(),
+                **fields,
+                **({"exception": self._describe(error)} if error else {}),
+            }
+            return json.dumps(line, default=str)
+        head = f"{self.formatTime(record)} {record.levelname} {record.name} {record.getMessage()}"
+        text = " ".join([head, *(f"{name}={value}" for name, value in fields.items())])
+        return f"{text}\n{self._describe(error)}" if error else text
+
+    def _describe(self, error: BaseException) -> str:
+        if self._error_messages:
+            return "".join(traceback.format_exception(error)).rstrip()
+        stack = "".join(traceback.format_tb(error.__traceback__))
+        cause = f", from {type(error.__cause__).__name__}" if error.__cause__ else ""
+        return f"{stack}{type(error).__name__}{cause}"
+
+
+def configure(level: int = logging.INFO, *, structured: bool = False) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter(structured))
+    logging.basicConfig(level=level, handlers=[handler])
     for name in _TALKATIVE:
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -28,9 +28,9 @@ def chunks_prefix(job_id: str) -> str:
     return f"{job_prefix(job_id)}chunks/"
 
 
-def chunks_key(job_id: str, first_chunk: int) -> str:
+def chunks_key(job_id: str, first_chunk: int, token: str) -> str:
     """16 kHz mono little-endian 16-bit PCM: the chunks of one task, end to end."""
-    return f"{chunks_prefix(job_id)}{first_chunk:06}.pcm"
+    return f"{chunks_prefix(job_id)}{first_chunk:06}-{token}.pcm"
 
 
 def results_key(job_id: str, first_chunk: int, token: str) -> str:

@@ -4,7 +4,9 @@ The guard judges the addresses that a name resolves to, and the socket connects 
 very addresses. So neither a redirect nor a name that changes its answer gets round it.
 """
 
+import math
 import socket
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -75,10 +77,12 @@ class AddressGuard:
         with suppress(socket.gaierror):
             self.resolve(httpx2.URL(url).raw_host.decode())
 
-    def client(self, timeout_seconds: float) -> httpx2.Client:
+    def client(self, timeout_seconds: float, total_seconds: float = math.inf) -> httpx2.Client:
+        """A host that sends a byte now and then never times out, but does meet `total_seconds`."""
+        backend = _GuardedBackend(self, time.monotonic() + total_seconds)
         transport = httpx2.HTTPTransport(verify=_tls())
         # The transport takes no network back end, but its pool does.
-        transport._pool = httpcore2.ConnectionPool(_tls(), network_backend=_GuardedBackend(self))
+        transport._pool = httpcore2.ConnectionPool(_tls(), network_backend=backend)
         return httpx2.Client(
             transport=transport,
             trust_env=False,
@@ -93,8 +97,8 @@ def _tls() -> SSLContext:
 
 
 class _GuardedBackend(httpcore2.SyncBackend):
-    def __init__(self, guard: AddressGuard) -> None:
-        self._guard = guard
+    def __init__(self, guard: AddressGuard, deadline: float) -> None:
+        self._guard, self._deadline = guard, deadline
 
     def connect_tcp(
         self,
@@ -108,7 +112,49 @@ class _GuardedBackend(httpcore2.SyncBackend):
             *others, last = self._guard.resolve(host)
         except socket.gaierror as error:
             raise httpcore2.ConnectError(error.strerror) from error
+        connect_tcp = super().connect_tcp
+
+        def connect(address: str) -> httpcore2.NetworkStream:
+            left = _time_left(timeout, self._deadline)
+            stream = connect_tcp(address, port, left, local_address, socket_options)
+            return _TimedStream(stream, self._deadline)
+
         for address in others:
             with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
-                return super().connect_tcp(address, port, timeout, local_address, socket_options)
-        return super().connect_tcp(last, port, timeout, local_address, socket_options)
+                return connect(address)
+        return connect(last)
+
+
+def _time_left(timeout: float | None, deadline: float) -> float | None:
+    left = min(deadline - time.monotonic(), timeout or math.inf)
+    if left <= 0:
+        raise httpcore2.ReadTimeout("timed out")
+    return None if left == math.inf else left
+
+
+class _TimedStream(httpcore2.NetworkStream):
+    def __init__(self, stream: httpcore2.NetworkStream, deadline: float) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return self._stream.read(max_bytes, _time_left(timeout, self._deadline))
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self._stream.write(buffer, _time_left(timeout, self._deadline))
+
+    def start_tls(
+        self,
+        ssl_context: SSLContext,
+        server_hostname: str | None = None,
+        timeout: float | None = None,
+    ) -> httpcore2.NetworkStream:
+        left = _time_left(timeout, self._deadline)
+        return _TimedStream(
+            self._stream.start_tls(ssl_context, server_hostname, left), self._deadline
+        )
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._stream.get_extra_info(info)

@@ -1,6 +1,6 @@
-"""What the API says about jobs and workers. The client reads the same types."""
+"""What the API says about jobs, uploads, webhooks, usage and workers. The client reads it."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -45,6 +45,66 @@ class Job(BaseModel):
 class JobPage(BaseModel):
     jobs: list[Job]
     next_cursor: str | None
+
+
+class UploadPart(BaseModel):
+    number: int
+    offset: int
+    size: int
+    url: str = Field(description="PUT exactly these bytes here, with no key, within an hour.")
+
+
+class Upload(BaseModel):
+    id: str
+    size: int
+    expires_at: datetime = Field(description="Each look at the upload moves this on.")
+    missing: list[UploadPart]
+
+
+class WebhookAttempt(BaseModel):
+    at: datetime
+    seconds: float
+    status_code: int | None
+    error: str | None = Field(description="Null if the receiver accepted the event.")
+
+
+class WebhookEvent(BaseModel):
+    id: str = Field(description="The `webhook-id` of each attempt.")
+    type: str
+    created_at: datetime
+    delivered_at: datetime | None
+    next_attempt_at: datetime | None
+    attempts: list[WebhookAttempt]
+
+
+class WebhookLog(BaseModel):
+    events: list[WebhookEvent]
+
+
+class WebhookSecret(BaseModel):
+    secret: str
+    previous_expires_at: datetime = Field(description="Until then, both secrets sign.")
+
+
+class Limits(BaseModel):
+    """Null is no limit."""
+
+    requests_per_minute: int | None
+    queued_jobs: int | None
+
+
+class UsageDay(BaseModel):
+    day: date = Field(description="In UTC.")
+    audio_seconds: float
+    jobs: int = Field(description="Those that completed.")
+
+
+class Usage(BaseModel):
+    tenant: str
+    audio_seconds: float
+    jobs: int
+    days: list[UsageDay]
+    limits: Limits
 
 
 class Worker(BaseModel):

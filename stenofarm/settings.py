@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -19,6 +20,8 @@ from stenofarm.catalog import TIMING_MODEL, Accelerator
 from stenofarm.errors import PermanentError
 
 PREFIX = "STENOFARM_"
+# Much more would not be a date.
+_CENTURY_DAYS = 36500
 
 
 def _split(value: object) -> object:
@@ -70,6 +73,7 @@ class Settings(BaseSettings):
     database_url: str | None = None
     broker_url: Annotated[str, _url_of("redis", "rediss")] | None = None
     s3_url: WebUrl | None = None
+    s3_public_url: WebUrl | None = None
     s3_bucket: str = "stenofarm"
     s3_region: str = "us-east-1"
     s3_access_key: str | None = None
@@ -83,12 +87,22 @@ class Settings(BaseSettings):
     allow_hosts: Words = []
 
     max_upload_bytes: PositiveInt = 20 * 2**30
+    max_duration_seconds: PositiveFloat = 30 * 3600
+    max_download_seconds: PositiveFloat = 3600
+    upload_expiry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * 86400)] = 86400
+    retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
+    tenant_requests_per_minute: NonNegativeInt | None = None
+    tenant_queued_jobs: NonNegativeInt | None = None
+
+    cut_ahead_tasks: PositiveInt = 2000
     worker_wait_seconds: PositiveFloat = 3600
     lease_seconds: PositiveFloat = 15
     task_timeout_seconds: PositiveFloat = 1800
     webhook_retry_seconds: Delays = [2, 5, 15, 60, 300, 1800, 7200, 18000, 36000, 86400]
 
     cache_dir: Path | None = None
+    log_format: Annotated[Literal["json", "text"], BeforeValidator(str.lower)] | None = None
+    log_errors: Annotated[Literal["stack", "full"], BeforeValidator(str.lower)] = "stack"
 
     def require(self, name: str) -> str:
         value: str | None = getattr(self, name)

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import boto3
@@ -44,9 +45,14 @@ def status_of(error: ClientError) -> int:
 class Storage:
     def __init__(self, settings: Settings) -> None:
         self.bucket = settings.s3_bucket
-        self.client = connect(
-            settings.s3_url, settings.s3_region, settings.s3_access_key, settings.s3_secret_key
-        )
+        self._public_url = settings.s3_public_url
+        self._access = (settings.s3_region, settings.s3_access_key, settings.s3_secret_key)
+        self.client = connect(settings.s3_url, *self._access)
+
+    @cached_property
+    def signer(self) -> "S3Client":
+        """For URLs that clients use. The host is part of what is signed."""
+        return connect(self._public_url, *self._access) if self._public_url else self.client
 
     def check(self) -> None:
         self.client.head_bucket(Bucket=self.bucket)
@@ -78,6 +84,25 @@ class Storage:
                 yield from body.iter_chunks(READ_BYTES)
 
         return blocks()
+
+    def size(self, key: str) -> int | None:
+        try:
+            return self.client.head_object(Bucket=self.bucket, Key=key)["ContentLength"]
+        except ClientError as error:
+            if status_of(error) != 404:
+                raise
+            return None
+
+    def erase_under(self, prefix: str) -> None:
+        """Also the parts of objects that were never finished, which no listing of objects shows."""
+        pages = self.client.get_paginator("list_multipart_uploads")
+        for page in pages.paginate(Bucket=self.bucket, Prefix=prefix):
+            for item in page.get("Uploads", ()):
+                with suppress(self.client.exceptions.NoSuchUpload):
+                    self.client.abort_multipart_upload(
+                        Bucket=self.bucket, Key=item["Key"], UploadId=item["UploadId"]
+                    )
+        self.delete_under(prefix)
 
     def delete_under(self, prefix: str) -> None:
         pages = self.client.get_paginator("list_objects_v2")

@@ -2,21 +2,24 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from stenofarm import schemas
+from stenofarm import objects, schemas
+from stenofarm.api.access import Account
 from stenofarm.api.options import JobRequest
 from stenofarm.catalog import LANGUAGES, UNPINNED, canonical_language, canonical_model
 from stenofarm.choice import AUTO, Profile, best_for, best_whatever_the_language, is_auto
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import fleet, jobs
+from stenofarm.models import fleet, jobs, limits, uploads
 from stenofarm.models.ids import new_id
 from stenofarm.models.tables import Json
 from stenofarm.models.views import job_view
 from stenofarm.sources import check_bucket, is_bucket_url
-from stenofarm.storage import Upload
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,24 @@ class Resolved:
     options: Json
 
 
+@dataclass(frozen=True)
+class Audio:
+    """A recording that has been sent to the store, for the job `job_id`."""
+
+    job_id: str
+    filename: str | None
+    size: int
+    # What a repeated request has in common with the first: its digest, if that is known.
+    identity: str
+    measured_sha256: str | None = None
+    declared_sha256: str | None = None
+
+
 class Admission:
-    def __init__(self, farm: Farm, tenant: str, idempotency_key: str | None) -> None:
+    def __init__(self, farm: Farm, caller: Account, idempotency_key: str | None) -> None:
         self.farm = farm
-        self.job_id = new_id("job")
-        self._tenant = tenant
+        self.tenant = caller.tenant
+        self._most_jobs = caller.limits.queued_jobs
         self._idempotency_key = idempotency_key
 
     def resolve(self, request: JobRequest) -> Resolved:
@@ -49,52 +65,88 @@ class Admission:
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
-            check_bucket(self.farm.settings, self._tenant, request.audio_url)
+            check_bucket(self.farm.settings, self.tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
         options = request.model_dump(
-            include={"prompt", "hotwords", "word_timestamps", "accelerator"}
+            include={"prompt", "hotwords", "word_timestamps", "accelerator", "priority"}
         )
         return Resolved(model, {"language": language, **options})
 
+    def check_room(self) -> None:
+        """Refuse before the upload what would be refused after it."""
+        if self._most_jobs is not None:
+            with self.farm.database.transaction() as session:
+                if not jobs.with_key(session, self.tenant, self._idempotency_key):
+                    limits.check_queue(session, self.tenant, self._most_jobs)
+
+    def earlier(self, request: JobRequest, audio: Audio | None = None) -> schemas.Job | None:
+        """Give the job that this request made the first time, if it is a repeat."""
+        with self.farm.database.transaction() as session:
+            job = jobs.with_key(session, self.tenant, self._idempotency_key)
+            if job is None:
+                return None
+            if job.request_sha256 != _digest(request, audio):
+                raise PermanentError(
+                    "idempotency_conflict",
+                    f"This Idempotency-Key belongs to {job.id}, which had other audio or options. "
+                    "Use a new key for a new job.",
+                )
+            return job_view(job, fleet.alive(session))
+
     def record(
-        self,
-        request: JobRequest,
-        resolved: Resolved,
-        upload: Upload | None = None,
-        filename: str | None = None,
+        self, request: JobRequest, resolved: Resolved, audio: Audio | None = None
     ) -> schemas.Job:
         """A repeated request gives the job that it made the first time."""
-        # Defaults are left out, so that an option added by an upgrade does not change the digest.
-        said = [request.model_dump(exclude_defaults=True), upload and upload.sha256]
-        digest = hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
         with self.farm.database.transaction() as session:
             job = jobs.create(
                 session,
-                id=self.job_id,
-                tenant=self._tenant,
+                {"sha256": audio.declared_sha256} if audio and audio.declared_sha256 else None,
+                id=audio.job_id if audio else new_id("job"),
+                tenant=self.tenant,
                 idempotency_key=self._idempotency_key,
-                request_sha256=digest,
+                request_sha256=_digest(request, audio),
                 model=resolved.model,
                 options=resolved.options,
                 user_metadata=request.metadata,
                 webhook_url=request.webhook_url,
                 audio_url=request.audio_url,
-                filename=filename,
-                audio_key=upload and upload.key,
-                audio_bytes=upload and upload.size,
-                audio_sha256=upload and upload.sha256,
+                filename=audio and audio.filename,
+                audio_key=audio and objects.audio_key(audio.job_id),
+                audio_bytes=audio and audio.size,
+                audio_sha256=audio and audio.measured_sha256,
             )
-            view = job_view(job, fleet.alive(session))
-        if upload and job.id != self.job_id:
-            upload.discard()
-        if job.request_sha256 != digest:
-            raise PermanentError(
-                "idempotency_conflict",
-                f"This Idempotency-Key belongs to {job.id}, which had other audio or options. "
-                "Use a new key for a new job.",
-            )
-        return view
+            if job is not None:
+                limits.check_queue(session, self.tenant, self._most_jobs, besides=job.id)
+                if audio and not uploads.keep(session, job.id):
+                    raise upload_expired()
+                view = job_view(job, fleet.alive(session))
+        if job is not None:
+            logger.info("A job was accepted", extra={"job_id": job.id, "tenant": self.tenant})
+            return view
+        if first := self.earlier(request, audio):
+            return first
+        if audio:
+            raise upload_used(audio.job_id)
+        # The job that had the key has just been deleted.
+        return self.record(request, resolved)
+
+
+def upload_expired() -> PermanentError:
+    message = "The upload has expired (STENOFARM_UPLOAD_EXPIRY_SECONDS). Send the recording again."
+    return PermanentError("not_found", message)
+
+
+def upload_used(job_id: str) -> PermanentError:
+    message = f"This upload has become {job_id}. For another job, upload the recording again."
+    return PermanentError("upload_used", message)
+
+
+def _digest(request: JobRequest, audio: Audio | None) -> str:
+    # Defaults are left out, so that an option added by an upgrade does not change the digest.
+    options = request.model_dump(exclude_defaults=True, exclude={"upload_id"})
+    said = json.dumps([options, audio and audio.identity], sort_keys=True)
+    return hashlib.sha256(said.encode()).hexdigest()
 
 
 def _chosen_now(served: Collection[Profile], language: str | None) -> str:

@@ -1,18 +1,34 @@
 """The application, and the server that runs it."""
 
 import asyncio
+import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
 
-from stenofarm.api import audio, health, intake, jobs, problems, results
+from stenofarm.api import (
+    audio,
+    health,
+    intake,
+    jobs,
+    metrics,
+    problems,
+    results,
+    uploads,
+    usage,
+    webhooks,
+)
+from stenofarm.api.bodies import SmallBodies
 from stenofarm.api.endings import Endings
 from stenofarm.farm import Farm
 
-GRACE_SECONDS = 3
+# For the requests in hand. Kubernetes waits 30 s by default.
+DRAIN_SECONDS = 25
+INTERRUPT_SECONDS = 3
 # Longer than clients and load balancers keep an idle connection, so that they close it first.
 KEEP_ALIVE_SECONDS = 75
 
@@ -30,20 +46,29 @@ def create_app(farm: Farm) -> FastAPI:
     app = FastAPI(title="stenofarm", version="1", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.farm, app.state.endings = farm, endings
     problems.install(app)
-    for routes in (intake, jobs, results, audio, health):
+    app.add_middleware(SmallBodies)
+    for routes in (intake, uploads, jobs, results, audio, webhooks, usage, health, metrics):
         app.include_router(routes.router)
     return app
 
 
 def serve(farm: Farm, host: str, port: int, fd: int | None) -> None:
+    app = create_app(farm)
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            app.state.endings.is_closing = True
+            patience = DRAIN_SECONDS if sig == signal.SIGTERM else INTERRUPT_SECONDS
+            config.timeout_graceful_shutdown = patience
+            super().handle_exit(sig, frame)
+
     config = uvicorn.Config(
-        create_app(farm),
+        app,
         host,
         port,
         log_config=None,
         access_log=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=GRACE_SECONDS,
     )
     # Uvicorn's own `fd` option takes the socket for a Unix one, and leaves Nagle's delay on.
-    uvicorn.Server(config).run(None if fd is None else [socket.socket(fileno=fd)])
+    Server(config).run(None if fd is None else [socket.socket(fileno=fd)])

@@ -16,6 +16,8 @@ RECONNECT_SECONDS = 1
 class Endings:
     def __init__(self, database: Database) -> None:
         self._database = database
+        # Set when the server stops, which a long poll must not hold up.
+        self.is_closing = False
         self._waiting: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     async def listen(self) -> None:

@@ -13,6 +13,10 @@ MAX_FIELDS_BYTES = 2**20
 MAX_FILENAME_LENGTH = 255
 
 
+def kept_filename(name: str) -> str:
+    return name.encode(errors="replace").decode().replace("\0", "")[-MAX_FILENAME_LENGTH:]
+
+
 class FormReader:
     """`on_file` gets the fields seen before the file, and gives the function to write it with."""
 
@@ -78,8 +82,7 @@ class FormReader:
         if self._name == FILE_FIELD:
             self.has_file, self.sent_as_file = True, filename is not None
             if filename:
-                text = filename.decode(errors="replace").replace("\0", "")
-                self.filename = text[-MAX_FILENAME_LENGTH:]
+                self.filename = kept_filename(filename.decode(errors="replace"))
             self._write_file = self._on_file(self.fields)
         elif filename and self._name not in _TEXT_FILE_FIELDS:
             message = f"Send the recording in the field {FILE_FIELD!r}, not in {self._name!r}."

@@ -1,4 +1,4 @@
-"""Following, listing, cancelling and deleting jobs."""
+"""Following, listing, cancelling, retrying and deleting jobs."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from fastapi import APIRouter, Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm import objects, schemas
-from stenofarm.api.access import Tenant, TheFarm, own_job
+from stenofarm.api.access import Caller, Tenant, TheFarm, own_job
 from stenofarm.api.endings import Endings
 from stenofarm.errors import PermanentError
-from stenofarm.models import fleet, ids, jobs
+from stenofarm.models import erasure, failures, fleet, ids, jobs, limits
 from stenofarm.models.views import job_view
 
 router = APIRouter(prefix="/v1/jobs")
@@ -30,14 +30,22 @@ def list_jobs(
     status: schemas.JobStatus | None = None,
     cursor: Annotated[str | None, Query(pattern=ids.PATTERN)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
+    idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
 ) -> schemas.JobPage:
     with farm.database.transaction() as session:
-        found = jobs.newest_first(session, tenant, status, cursor, limit + 1)
+        found = jobs.newest_first(
+            session, tenant, status, cursor, limit + 1, _as_header(idempotency_key)
+        )
         workers = fleet.alive(session)
     return schemas.JobPage(
         jobs=[job_view(job, workers) for job in found[:limit]],
         next_cursor=found[limit - 1].id if len(found) > limit else None,
     )
+
+
+def _as_header(text: str | None) -> str | None:
+    """A key is kept as its header was read: each byte is a character."""
+    return text and text.encode().decode("latin-1")
 
 
 @router.get("/{job_id}")
@@ -59,7 +67,7 @@ async def get_job(
             ended.clear()
             job = await run_in_threadpool(look)
             left = deadline - time.monotonic()
-            if job.ended or left <= 0 or await request.is_disconnected():
+            if job.ended or left <= 0 or endings.is_closing or await request.is_disconnected():
                 return job
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), min(left, LOOK_AGAIN_SECONDS))
@@ -76,10 +84,23 @@ def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
     return job_view(job)
 
 
+@router.post("/{job_id}/retry", status_code=202)
+def retry_job(farm: TheFarm, caller: Caller, job_id: str) -> schemas.Job:
+    """Take up a job that failed or was cancelled. What it has done is not done again."""
+    with farm.database.transaction() as session:
+        job = own_job(session, caller.tenant, job_id, lock=True)
+        if job.status == "completed":
+            raise PermanentError("job_ended", "The job has completed, so nothing is left to redo.")
+        if job.status not in schemas.ACTIVE:
+            limits.check_queue(session, caller.tenant, caller.limits.queued_jobs)
+            failures.retry(session, job)
+        return job_view(job, fleet.alive(session))
+
+
 @router.delete("/{job_id}", status_code=204)
 def delete_job(farm: TheFarm, tenant: Tenant, job_id: str) -> None:
     with farm.database.transaction() as session:
-        jobs.mark_deleted(session, own_job(session, tenant, job_id, lock=True))
+        erasure.mark_deleted(session, own_job(session, tenant, job_id, lock=True))
     # A cleanup task repeats this, so the job is erased even if the store is away now.
     with suppress(Exception):
-        farm.storage.delete_under(objects.job_prefix(job_id))
+        farm.storage.erase_under(objects.job_prefix(job_id))

@@ -19,6 +19,7 @@ from stenofarm.sources import is_bucket_url
 MAX_METADATA_BYTES = 16 * 2**10
 MAX_URL_LENGTH = 8192
 MAX_PORT = 65535
+MAX_PRIORITY = 100
 # For the prompt, and for all the hotwords together. Every chunk pays for them.
 MAX_CONTEXT_LENGTH = 2000
 # Not printable, but part of the spelling of Persian and Indic words.
@@ -32,7 +33,6 @@ _NOT_IMPLEMENTED: dict[str, object] = {
     "channels": "mix",
     "diarize": False,
     **dict.fromkeys(("languages", "audio_track", "script", "logits_filters")),
-    **dict.fromkeys(("priority", "upload_id")),
 }
 
 
@@ -101,8 +101,9 @@ _Name = Annotated[str, Field(max_length=1024)]
 
 class JobRequest(BaseModel):
     audio_url: Annotated[_Url, AfterValidator(_source_url)] | None = Field(
-        None, description="An http(s) or s3 URL. Give this or a file."
+        None, description="An http(s) or s3 URL. Give this, an upload_id or a file."
     )
+    upload_id: _Name | None = Field(None, description="Of a whole upload from POST /v1/uploads.")
     model: _Name | None = Field(
         None, description="The farm's default, if left out. `auto` chooses by language."
     )
@@ -117,6 +118,9 @@ class JobRequest(BaseModel):
         list[str], BeforeValidator(_split_terms), AfterValidator(_distinct_terms)
     ] = Field([], description="Names and terms that the recording may hold.")
     word_timestamps: bool = True
+    priority: int = Field(
+        0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first, among your own jobs."
+    )
     webhook_url: Annotated[_Url, AfterValidator(_web_url)] | None = None
     metadata: (
         Annotated[dict[str, Any], BeforeValidator(_from_json_text), AfterValidator(_storable)]

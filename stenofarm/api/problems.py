@@ -1,6 +1,7 @@
 """Every error as an RFC 9457 problem document with a stable `code`."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
@@ -11,7 +12,9 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from stenofarm.errors import PermanentError
+from stenofarm.api.bodies import BodyTooLargeError
+from stenofarm.errors import LimitError, PermanentError
+from stenofarm.models import ids
 from stenofarm.outages import OUTAGE_TYPES, outage
 
 logger = logging.getLogger(__name__)
@@ -26,6 +29,8 @@ _STATUSES = {
     "job_ended": HTTPStatus.CONFLICT,
     "no_transcript": HTTPStatus.CONFLICT,
     "not_ready": HTTPStatus.CONFLICT,
+    "upload_incomplete": HTTPStatus.CONFLICT,
+    "upload_used": HTTPStatus.CONFLICT,
     "too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "unsupported_media_type": HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
 }
@@ -49,7 +54,7 @@ def problem(
 def describe(faults: Iterable[Mapping[str, Any]], skip: int = 0) -> str:
     """Pydantic's errors as sentences, each beginning with the name of its field."""
     return " ".join(
-        f"{'.'.join(map(str, fault['loc'][skip:]))}: "
+        f"{'.'.join(map(str, fault['loc'][skip:] or fault['loc']))}: "
         f"{fault['msg'].removeprefix('Value error, ').rstrip('.')}."
         for fault in faults
     )
@@ -62,6 +67,10 @@ def install(app: FastAPI) -> None:
         challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
         return problem(status, error.code, error.message, challenge)
 
+    @app.exception_handler(LimitError)
+    def limited(_: Request, error: LimitError) -> JSONResponse:
+        return problem(429, error.code, error.message, {"Retry-After": str(error.retry_after)})
+
     @app.exception_handler(RequestValidationError)
     def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
         return problem(422, "invalid_parameter", describe(error.errors(), skip=1))
@@ -72,16 +81,22 @@ def install(app: FastAPI) -> None:
         detail = f"{error.detail}. GET /openapi.json lists the routes."
         return problem(error.status_code, code, detail, error.headers)
 
+    @app.exception_handler(BodyTooLargeError)
+    def oversized(_: Request, error: BodyTooLargeError) -> JSONResponse:
+        return problem(413, "too_large", f"{error.detail} This route takes only a little JSON.")
+
     @app.exception_handler(ClientDisconnect)
     def abandoned(_: Request, __: ClientDisconnect) -> JSONResponse:
         return problem(400, "malformed_request", "The request ended before its body did.")
 
-    def failed(_: Request, error: Exception) -> JSONResponse:
+    def failed(request: Request, error: Exception) -> JSONResponse:
+        job_id = request.path_params.get("job_id", "")
+        subject = {"job_id": job_id} if re.fullmatch(ids.PATTERN, job_id) else {}
         if missing := outage(error):
-            logger.warning("A request could not reach %s", missing)
+            logger.warning("A request could not reach %s", missing, extra=subject)
             detail = f"The farm cannot reach {missing}. Try again shortly."
             return problem(503, "unavailable", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
-        logger.error("A request failed", exc_info=error)
+        logger.error("A request failed", exc_info=error, extra=subject)
         return problem(500, "internal_error", "The farm failed. Its log has the details.")
 
     # Starlette drops the connection after the handler for `Exception`, so outages have their own.

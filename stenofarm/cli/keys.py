@@ -1,33 +1,17 @@
-"""`stenofarm keys`. These are for the operator, and go straight to the database."""
+"""`stenofarm keys`."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from stenofarm.cli.database import transaction
 from stenofarm.cli.progress import say
 from stenofarm.errors import PermanentError
-
-if TYPE_CHECKING:
-    from sqlalchemy.orm import Session
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke tenants' API keys.")
 
 _TENANT_NAME = re.compile(r"\w[\w.@-]{0,63}")
-
-
-@contextmanager
-def _transaction() -> Iterator["Session"]:
-    from stenofarm.models import schema
-    from stenofarm.models.database import Database
-    from stenofarm.settings import load_settings
-
-    database = Database(load_settings().require("database_url"))
-    schema.require_current(database)
-    with database.transaction() as session:
-        yield session
 
 
 @app.command()
@@ -40,7 +24,7 @@ def create(
     if not _TENANT_NAME.fullmatch(tenant):
         raise typer.BadParameter("Use up to 64 letters, digits and _ . @ - for a tenant's name.")
     key = tenants.new_key()
-    with _transaction() as session:
+    with transaction() as session:
         secret = tenants.ensure_tenant(session, tenant).webhook_secret
         key_id = tenants.add_key(session, tenant, key).id
     print(f"STENOFARM_API_KEY={key}\nSTENOFARM_WEBHOOK_SECRET={secret}")
@@ -52,7 +36,7 @@ def list_keys() -> None:
     """List keys by id."""
     from stenofarm.models import tenants
 
-    with _transaction() as session:
+    with transaction() as session:
         for key in tenants.list_keys(session):
             state = "revoked" if key.revoked_at else "active "
             print(f"{key.id}  {state}  {key.created_at.astimezone():%Y-%m-%d}  {key.tenant}")
@@ -63,7 +47,7 @@ def revoke(key_id: str) -> None:
     """Refuse a key from now on. The tenant's jobs stay."""
     from stenofarm.models import tenants
 
-    with _transaction() as session:
+    with transaction() as session:
         if not tenants.revoke_key(session, key_id):
             message = "No key has that id. `stenofarm keys list` shows the ids."
             raise PermanentError("not_found", message)

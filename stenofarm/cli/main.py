@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli import doctor, jobs, keys, parts, transcribe, up
+from stenofarm.cli import doctor, jobs, keys, parts, tenants, transcribe, up
 from stenofarm.client import StenofarmError
 from stenofarm.errors import PermanentError
 
@@ -16,6 +16,7 @@ app.command()(transcribe.transcribe)
 app.command()(doctor.doctor)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(keys.app, name="keys")
+app.add_typer(tenants.app, name="tenants")
 for part in (parts.migrate, parts.api, parts.dispatcher, parts.worker):
     app.command(rich_help_panel="The parts of a deployment")(part)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def _join(model: str | None = None, **options: object) -> "Farm":
     from stenofarm.farm import join_farm
 
-    logs.configure()
+    logs.configure(structured=True)
     return join_farm(settings_with(model, **options))
 
 
@@ -49,6 +49,7 @@ def dispatcher(
     from stenofarm.local.children import Child
     from stenofarm.local.group import COORDINATION, run_group
     from stenofarm.workers.dispatcher import Dispatcher
+    from stenofarm.workers.janitor import tidy_until
 
     farm = _join()
     loop = Dispatcher(farm)
@@ -58,6 +59,7 @@ def dispatcher(
         return
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    threading.Thread(target=tidy_until, args=(farm, stop), daemon=True).start()
     loop.run(stop)
 
 

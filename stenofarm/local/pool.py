@@ -17,8 +17,8 @@ from stenofarm.hardware.devices import Hardware
 from stenofarm.local import placement
 from stenofarm.local.children import Child, stop_all
 from stenofarm.local.home import Home
-from stenofarm.models import dispatch, fleet, jobs
-from stenofarm.models.dispatch import Need
+from stenofarm.models import backlog, dispatch, fleet, jobs
+from stenofarm.models.backlog import Need
 from stenofarm.models.tables import Worker
 
 logger = logging.getLogger(__name__)
@@ -156,11 +156,11 @@ class WorkerPool:
 
     def _fail_jobs(self, post: Post, refusal: PermanentError) -> None:
         with self._farm.database.transaction() as session:
-            needs, workers = dispatch.waiting_needs(session), fleet.alive(session)
+            needs, workers = backlog.needs(session), fleet.alive(session)
         for need in needs:
             while self._post_for(need) == post and not fleet.serving(workers, *need):
                 with self._farm.database.transaction() as session:
-                    waiting = dispatch.lock_waiting_jobs(session, need, 0, JOBS_FAILED_AT_ONCE)
+                    waiting = backlog.lock_jobs(session, need, 0, JOBS_FAILED_AT_ONCE)
                     for job in waiting:
                         jobs.fail(session, job, refusal)
                 if not waiting:

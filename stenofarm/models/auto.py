@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import select, update
+from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from stenofarm.choice import Profile, best_for, best_listener, best_whatever_the_language
-from stenofarm.models import fleet, tasks
+from stenofarm.models import chunks, fleet, tasks
 from stenofarm.models.chunks import Batch
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import Job, Task
@@ -23,7 +23,8 @@ def choose_or_listen(session: Session, job: Job) -> None:
         _assign(session, job, language, served)
     else:
         payload = {"batches": [batch.to_payload() for batch in sample]}
-        tasks.add(session, job, "identify", payload, model=best_listener(served).model)
+        model, samples = best_listener(served).model, sum(batch.samples for batch in sample)
+        tasks.add(session, job, "identify", payload, model=model, samples=samples)
 
 
 def choose_again(session: Session, job: Job) -> None:
@@ -33,7 +34,7 @@ def choose_again(session: Session, job: Job) -> None:
 
 
 def finish_listening(session: Session, job: Job, task: Task, language: str | None) -> None:
-    task.state = "done"
+    tasks.finish(session, task)
     _assign(session, job, language, fleet.profiles(session, job.pin))
 
 
@@ -46,8 +47,6 @@ def _assign(session: Session, job: Job, language: str | None, served: Collection
 
 
 def _sample(session: Session, job: Job) -> list[Batch]:
-    query = select(Task.payload).where(Task.job_id == job.id, Task.kind == "transcribe")
-    payloads = session.scalars(query.order_by(Task.ordinal))
-    singles = [single for payload in payloads for single in Batch.from_payload(payload).singles()]
+    singles = [single for batch in chunks.batches(session, job) for single in batch.singles()]
     count = min(SAMPLED_CHUNKS, len(singles))
     return [singles[int((n + 0.5) * len(singles) / count)] for n in range(count)]

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
-from sqlalchemy import exists, select
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
 from stenofarm.choice import AUTO
@@ -46,54 +45,70 @@ class Batch:
         return cls(payload["key"], payload["offset"], [Span(*span) for span in payload["spans"]])
 
 
-def release(session: Session, job: Job, first_chunk: int, batch: Batch, cut_share: float) -> None:
-    """A rerun of prepare cuts the same batches, and adds none twice."""
-    fresh = insert(Task).values(
+def _transcribe_task(job: Job, ordinal: int, batch: Batch) -> Task:
+    return Task(
         job_id=job.id,
         kind="transcribe",
-        ordinal=first_chunk,
+        ordinal=ordinal,
         model="" if job.model == AUTO else job.model,
         pin=job.pin,
         payload=batch.to_payload(),
+        party=job.tenant,
+        priority=job.priority,
+        samples=batch.samples,
     )
-    if session.scalar(fresh.on_conflict_do_nothing().returning(Task.id)) is not None:
-        job.samples_cut += batch.samples
-        job.cut_share = cut_share
-        notify(session, TASKS_CHANNEL)
+
+
+def batches(session: Session, job: Job) -> list[Batch]:
+    """All that have been released, in order."""
+    query = select(Task.payload).where(Task.job_id == job.id, Task.kind == "transcribe")
+    return [
+        Batch.from_payload(payload) for payload in session.scalars(query.order_by(Task.ordinal))
+    ]
+
+
+def release(session: Session, job: Job, first_chunk: int, batch: Batch, cut_share: float) -> None:
+    session.add(_transcribe_task(job, first_chunk, batch))
+    job.samples_cut += batch.samples
+    job.cut_share = cut_share
+    notify(session, TASKS_CHANNEL)
+
+
+def withdraw(session: Session, job: Job, first_chunk: int) -> None:
+    """Drop the tasks from this chunk on, done or not: prepare now cuts at other samples."""
+    dropped = delete(Task).where(
+        Task.job_id == job.id, Task.kind == "transcribe", Task.ordinal >= first_chunk
+    )
+    for state, payload in session.execute(dropped.returning(Task.state, Task.payload)):
+        samples = Batch.from_payload(payload).samples
+        job.samples_cut -= samples
+        job.samples_transcribed -= samples if state == "done" else 0
 
 
 def finish_cutting(
     session: Session, job: Job, task: Task, length: int, damaged: Sequence[Span]
 ) -> None:
-    task.state = "done"
+    tasks.finish(session, task)
     job.length, job.cut_share = length, 1.0
     job.damaged = [[span.start, span.end] for span in damaged]
     settle(session, job)
 
 
 def finish_batch(session: Session, job: Job, task: Task, result_key: str, accelerator: str) -> None:
-    task.state, task.result_key = "done", result_key
+    task.result_key = result_key
+    tasks.finish(session, task)
     samples, before = Batch.from_payload(task.payload).samples, job.samples_by_accelerator
     job.samples_transcribed += samples
     job.samples_by_accelerator = {**before, accelerator: before.get(accelerator, 0) + samples}
-    # Its worker has a free slot.
-    notify(session, TASKS_CHANNEL)
     settle(session, job)
 
 
-def split(session: Session, task: Task) -> None:
+def split(session: Session, job: Job, task: Task) -> None:
     """Give each chunk a task of its own, so that one bad chunk cannot take seven with it."""
     first, *others = Batch.from_payload(task.payload).singles()
-    task.payload = first.to_payload()
+    task.payload, task.samples = first.to_payload(), first.samples
     session.add_all(
-        Task(
-            job_id=task.job_id,
-            kind="transcribe",
-            ordinal=ordinal,
-            model=task.model,
-            pin=task.pin,
-            payload=single.to_payload(),
-        )
+        _transcribe_task(job, ordinal, single)
         for ordinal, single in enumerate(others, task.ordinal + 1)
     )
 
@@ -111,7 +126,8 @@ def settle(session: Session, job: Job) -> None:
         start = to_seconds(Batch.from_payload(failed[0].payload).spans[0].start)
         message = (
             f"{len(failed)} chunk(s) failed on every attempt, the first at {start} s: "
-            f"{failed[0].last_error} The workers' logs have the details."
+            f"{failed[0].last_error} The workers' logs have the details. "
+            "A retry of the job redoes only these."
         )
         jobs.fail(session, job, PermanentError("chunk_failed", message))
     else:

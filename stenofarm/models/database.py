@@ -7,7 +7,8 @@ from typing import Any
 
 import psycopg
 from sqlalchemy import ColumnElement, create_engine, func, select
-from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.orm import Session as Session
+from sqlalchemy.orm import sessionmaker
 
 TASKS_CHANNEL = "stenofarm_tasks"
 JOBS_CHANNEL = "stenofarm_jobs"
@@ -19,7 +20,9 @@ _NETWORK_LIMITS: dict[str, Any] = {
     "keepalives_count": 3,
 }
 # A frozen process must not keep a job's row locked.
-_SESSION_SETUP = "SET idle_in_transaction_session_timeout = '10s'; SET timezone = 'UTC'"
+_SESSION_SETUP = (
+    "SET idle_in_transaction_session_timeout = '10s'; SET timezone = 'UTC'; SET jit = off"
+)
 
 
 def from_now(seconds: float) -> ColumnElement[datetime]:

@@ -1,35 +1,19 @@
-"""The dispatcher's queries. Each skips locked rows, so that several dispatchers can run."""
+"""Sending tasks, and taking them back. Locked rows are skipped, so that nothing waits for one."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    Select,
-    Text,
-    cast,
-    func,
-    literal_column,
-    select,
-    tuple_,
-    union_all,
-    update,
-)
+from sqlalchemy import Select, Text, Update, any_, bindparam, case, cast, func, select, update
 from sqlalchemy.orm import Session
 
+from stenofarm.models import backlog, counters
+from stenofarm.models.backlog import Need
 from stenofarm.models.database import from_now
-from stenofarm.models.tables import MODEL_KINDS, Job, Json, Task, TaskKind, TaskState
+from stenofarm.models.tables import MODEL_KINDS, Task, TaskKind
+from stenofarm.models.tasks import in_state
 
-
-class Need(NamedTuple):
-    """What a task asks of a worker."""
-
-    model: str
-    pin: str
-
-    def __str__(self) -> str:
-        return f"{self.model} on {self.pin}" if self.pin else self.model
+_DISPATCH_LOCK = 0x4449535041
 
 
 class Message(NamedTuple):
@@ -40,42 +24,54 @@ class Message(NamedTuple):
 
 @dataclass(frozen=True)
 class UnderWay:
-    """A model's task that has been sent. It has a `worker` once it runs."""
+    """A task that has been sent. It has a `worker` once it runs."""
 
     task_id: int
     token: str
+    kind: TaskKind
     need: Need
+    party: str
     queue: str
     worker: str | None
     # Since it began to run or, until then, since it was sent.
     age_seconds: float
     overtaken: bool
-    payload: Json
+    samples: int
 
 
-def _in_state(state: TaskState) -> ColumnElement[bool]:
-    # Spelt out, since a prepared statement cannot use a partial index through a parameter.
-    return Task.state == literal_column(f"'{state}'")
-
-
-def mark_sent(
-    session: Session, kinds: Collection[TaskKind], needs: Collection[Need], queue: str, limit: int
-) -> list[Message]:
-    """Give the oldest due tasks a new token each. The caller commits, then publishes."""
-    # One index probe for each, so that a backlog that this queue may not take costs nothing.
-    heads = union_all(
-        *(
-            select(Task.id)
-            .where(_in_state("ready"), Task.kind == kind, Task.model == model, Task.pin == pin)
-            .where(Task.not_before <= func.now())
-            .order_by(Task.id)
-            .limit(limit)
-            for kind in kinds
-            for model, pin in needs
-        )
+def _sending(chosen: Select[int], **values: object) -> Update:
+    locked = chosen.with_for_update(skip_locked=True).cte()
+    token = cast(func.gen_random_uuid(), Text)
+    return (
+        update(Task)
+        .where(Task.id == locked.c.id)
+        .values(state="sent", token=token, sent_at=func.now(), worker=None, **values)
+        .returning(Task.id, Task.kind, Task.token)
     )
-    due = select(Task.id).where(Task.id.in_(heads), _in_state("ready")).order_by(Task.id)
-    return _send(session, due.limit(limit), queue)
+
+
+# These run many times a second, and building one takes longer than running it.
+_TAKE_TURN = select(func.pg_try_advisory_xact_lock(_DISPATCH_LOCK))
+_MARK_SENT = _sending(
+    select(Task.id).where(Task.id == any_(bindparam("ids")), in_state("ready")),
+    queue=bindparam("to"),
+)
+_SINCE = case((Task.worker.is_(None), Task.sent_at), else_=Task.started_at)
+_UNDER_WAY = select(
+    *(Task.id, Task.token, Task.kind, Task.model, Task.pin, Task.party, Task.queue, Task.worker),
+    *(Task.overtaken, Task.samples, (func.now() - func.coalesce(_SINCE, func.now())).label("age")),
+).where(in_state("sent") | in_state("running"))
+
+
+def take_turn(session: Session) -> bool:
+    """Two dispatchers would both fill the same free slot. The turn ends with the transaction."""
+    return bool(session.connection().scalar(_TAKE_TURN))
+
+
+def mark_sent(session: Session, task_ids: list[int], queue: str) -> list[Message]:
+    """Give each task a new token. The caller commits, then publishes."""
+    rows = session.connection().execute(_MARK_SENT, {"ids": task_ids, "to": queue})
+    return sorted((Message(*row) for row in rows), key=lambda sent: task_ids.index(sent.task_id))
 
 
 def redirect(session: Session, task: UnderWay, queue: str) -> list[Message]:
@@ -83,57 +79,53 @@ def redirect(session: Session, task: UnderWay, queue: str) -> list[Message]:
     unchanged = select(Task.id).where(
         Task.id == task.task_id,
         Task.token == task.token,
-        _in_state("running" if task.worker else "sent"),
+        in_state("running" if task.worker else "sent"),
     )
-    return _send(session, unchanged, queue, overtaken=task.overtaken or bool(task.worker))
-
-
-def _send(session: Session, chosen: Select[int], queue: str, **values: object) -> list[Message]:
-    locked = chosen.with_for_update(skip_locked=True).cte()
-    token = cast(func.gen_random_uuid(), Text)
-    rows = session.execute(
-        update(Task)
-        .where(Task.id == locked.c.id)
-        .values(state="sent", token=token, queue=queue, sent_at=func.now(), worker=None, **values)
-        .returning(Task.id, Task.kind, Task.token),
-        execution_options={"synchronize_session": False},
-    )
-    return sorted(Message(row.id, row.kind, row.token) for row in rows)
+    sending = _sending(unchanged, queue=queue, overtaken=task.overtaken or bool(task.worker))
+    return [Message(*row) for row in session.connection().execute(sending)]
 
 
 def under_way(session: Session) -> list[UnderWay]:
-    query = select(Task, func.now()).where(_in_state("sent") | _in_state("running"))
     return [
         UnderWay(
-            task.id,
-            task.token or "",
-            Need(task.model, task.pin),
-            task.queue or "",
-            task.worker,
-            (now - ((task.started_at if task.worker else task.sent_at) or now)).total_seconds(),
-            task.overtaken,
-            task.payload,
+            row.id,
+            row.token,
+            row.kind,
+            Need(row.model, row.pin),
+            row.party,
+            row.queue,
+            row.worker,
+            row.age.total_seconds(),
+            row.overtaken,
+            row.samples,
         )
-        for task, now in session.execute(query.where(Task.model != "").order_by(Task.id))
+        for row in sorted(session.connection().execute(_UNDER_WAY), key=lambda row: row.id)
     ]
 
 
+def open_needs(session: Session) -> set[Need]:
+    running = {task.need for task in under_way(session) if task.kind in MODEL_KINDS}
+    return running | backlog.needs(session)
+
+
 def _recall(session: Session, chosen: Select[int]) -> int:
-    rows = session.execute(
+    kinds = session.scalars(
         update(Task)
-        .where(Task.id.in_(chosen.where(_in_state("sent")).with_for_update(skip_locked=True)))
+        .where(Task.id.in_(chosen.where(in_state("sent")).with_for_update(skip_locked=True)))
         .values(state="ready", token=None)
-        .returning(Task.id),
+        .returning(Task.kind),
         execution_options={"synchronize_session": False},
-    )
-    return len(rows.all())
+    ).all()
+    for kind in sorted(set(kinds)):
+        counters.add(session, "retries", kind, "lost_message", amount=kinds.count(kind))
+    return len(kinds)
 
 
 def recall_lost(session: Session, queue: str, depth: int, grace_seconds: float) -> int:
     """A queue is first in, first out: only the newest `depth` sent tasks can still be in it."""
     beyond = (
         select(Task.id)
-        .where(_in_state("sent"), Task.queue == queue)
+        .where(in_state("sent"), Task.queue == queue)
         .order_by(Task.sent_at.desc(), Task.id.desc())
         .offset(depth)
     )
@@ -143,37 +135,3 @@ def recall_lost(session: Session, queue: str, depth: int, grace_seconds: float) 
 
 def recall_from_other_queues(session: Session, queues: Collection[str]) -> int:
     return _recall(session, select(Task.id).where(Task.queue.not_in(queues)))
-
-
-def waiting_needs(session: Session) -> set[Need]:
-    """One index probe for each, however long the backlog."""
-    needs = set()
-    for kind in MODEL_KINDS:
-        waiting = (
-            select(Task.model, Task.pin)
-            .where(_in_state("ready"), Task.kind == kind, Task.model > "")
-            .order_by(Task.model, Task.pin)
-            .limit(1)
-        )
-        query = waiting
-        while row := session.execute(query).first():
-            needs.add(Need(*row))
-            query = waiting.where(tuple_(Task.model, Task.pin) > tuple(row))
-    return needs
-
-
-def open_needs(session: Session) -> set[Need]:
-    return {task.need for task in under_way(session)} | waiting_needs(session)
-
-
-def lock_waiting_jobs(
-    session: Session, need: Need, min_age_seconds: float, limit: int
-) -> list[Job]:
-    waiting = select(Task.job_id).where(
-        _in_state("ready"),
-        Task.kind.in_(MODEL_KINDS),
-        Task.model == need.model,
-        Task.pin == need.pin,
-    )
-    query = select(Job).where(Job.id.in_(waiting), Job.created_at <= from_now(-min_age_seconds))
-    return list(session.scalars(query.limit(limit).with_for_update(skip_locked=True)))

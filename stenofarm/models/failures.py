@@ -1,28 +1,35 @@
-"""What becomes of a task that crashed, or whose worker vanished."""
+"""What becomes of a task that crashed or whose worker vanished, and of a job that is retried."""
 
 from sqlalchemy.orm import Session
 
-from stenofarm.errors import PermanentError
-from stenofarm.models import chunks, jobs, tasks
-from stenofarm.models.tables import Job, Task
+from stenofarm.choice import AUTO
+from stenofarm.errors import PermanentError, SourceAwayError
+from stenofarm.models import auto, chunks, counters, jobs, tasks
+from stenofarm.models.tables import WORK_KINDS, Job, Task
 
 MAX_FAILURES = 5
 MAX_DELAY_SECONDS = 300
-# No user waits for these, and dropping one would break a promise.
-_NEVER_GIVEN_UP = ("deliver", "cleanup")
+# For a source that is busy or breaks off. They count as failures, but make no suspect.
+_SOURCE_DELAYS_SECONDS = (1, 5)
 
 
 def record(session: Session, job: Job, task: Task, cause: str) -> None:
     """Try the held task again later, or give up on it."""
+    if task.started_at is None:
+        # It had not begun, so it cannot have been the cause.
+        tasks.postpone(session, task)
+        return
     task.failures += 1
     task.last_error = cause
     if task.kind == "transcribe":
-        chunks.split(session, task)
-    if task.failures < MAX_FAILURES or task.kind in _NEVER_GIVEN_UP:
+        chunks.split(session, job, task)
+    # To give up a delivery or a cleanup would break a promise.
+    if task.failures < MAX_FAILURES or task.kind not in WORK_KINDS:
+        counters.add(session, "retries", task.kind, "crash")
         # The first retry is immediate: most failures are a worker that was killed.
         tasks.postpone(session, task, min(2 ** (task.failures - 1) - 1, MAX_DELAY_SECONDS))
         return
-    task.state = "failed"
+    tasks.finish(session, task, "failed")
     if task.kind == "transcribe":
         chunks.settle(session, job)
     else:
@@ -31,3 +38,30 @@ def record(session: Session, job: Job, task: Task, cause: str) -> None:
             "The workers' logs have the details."
         )
         jobs.fail(session, job, PermanentError(f"{task.kind}_failed", message))
+
+
+def wait_for_service(session: Session, task: Task, delay: float) -> None:
+    """An outage is not the held task's fault, so it costs no attempt."""
+    counters.add(session, "retries", task.kind, "outage")
+    tasks.postpone(session, task, delay)
+
+
+def refuse(session: Session, job: Job, task: Task, error: PermanentError) -> None:
+    """The held task found that its job cannot be done."""
+    if isinstance(error, SourceAwayError) and task.failures < len(_SOURCE_DELAYS_SECONDS):
+        counters.add(session, "retries", task.kind, "source")
+        tasks.postpone(session, task, _SOURCE_DELAYS_SECONDS[task.failures])
+        task.failures += 1
+    else:
+        tasks.finish(session, task, "failed")
+        jobs.fail(session, job, error)
+
+
+def retry(session: Session, job: Job) -> None:
+    """Take up the locked job, which failed or was cancelled, where it stopped."""
+    job.status = "processing" if job.started_at else "queued"
+    job.error_code = job.error_message = job.ended_at = None
+    tasks.reopen(session, job, "prepare", "transcribe")
+    if job.model == AUTO and job.length is not None:
+        auto.choose_or_listen(session, job)
+    chunks.settle(session, job)

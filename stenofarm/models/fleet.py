@@ -1,4 +1,4 @@
-"""The model workers that are alive, and the model that the farm serves by default."""
+"""The workers that are alive, and the model that the farm serves by default."""
 
 import os
 import socket
@@ -11,11 +11,14 @@ from sqlalchemy.orm import Session
 from stenofarm.catalog import pins_met_by
 from stenofarm.choice import Profile
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
-from stenofarm.models.tables import FarmSetting, Worker
+from stenofarm.models.tables import FarmSetting, StageWorker, TaskKind, Worker
 
 CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
 GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"
 FORGET_DEAD_AFTER_SECONDS = 3600
+
+_ALIVE = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
+_ALIVE_IN_STAGES = select(StageWorker).where(StageWorker.expires_at > func.now())
 
 
 def worker_id(pid: int | None = None) -> str:
@@ -42,13 +45,22 @@ def report(session: Session, worker_id: str, lease_seconds: float, **facts: obje
     session.execute(fresh.on_conflict_do_update(index_elements=[Worker.id], set_=values))
 
 
+def report_stage(
+    session: Session, worker_id: str, lease_seconds: float, stage: TaskKind, slots: int
+) -> None:
+    values = {"stage": stage, "slots": slots, "expires_at": from_now(lease_seconds)}
+    fresh = insert(StageWorker).values(id=worker_id, **values)
+    session.execute(fresh.on_conflict_do_update(index_elements=[StageWorker.id], set_=values))
+
+
 def announce(session: Session) -> None:
     """Tell dispatchers that the fleet has changed."""
     notify(session, TASKS_CHANNEL)
 
 
 def leave(session: Session, worker_id: str) -> None:
-    session.execute(delete(Worker).where(Worker.id == worker_id))
+    for table in (Worker, StageWorker):
+        session.execute(delete(table).where(table.id == worker_id))
 
 
 def find(session: Session, worker_id: str) -> Worker | None:
@@ -56,8 +68,11 @@ def find(session: Session, worker_id: str) -> Worker | None:
 
 
 def alive(session: Session) -> list[Worker]:
-    query = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
-    return list(session.scalars(query.order_by(Worker.model, Worker.id)))
+    return sorted(session.scalars(_ALIVE), key=lambda worker: (worker.model, worker.id))
+
+
+def alive_in_stages(session: Session) -> list[StageWorker]:
+    return list(session.scalars(_ALIVE_IN_STAGES))
 
 
 def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
@@ -74,4 +89,6 @@ def profiles(session: Session, pin: str) -> set[Profile]:
 
 
 def forget_dead(session: Session) -> None:
-    session.execute(delete(Worker).where(Worker.expires_at < from_now(-FORGET_DEAD_AFTER_SECONDS)))
+    long_ago = from_now(-FORGET_DEAD_AFTER_SECONDS)
+    for table in (Worker, StageWorker):
+        session.execute(delete(table).where(table.expires_at < long_ago))

@@ -1,32 +1,34 @@
 """How a job begins, is found, and ends."""
 
-import json
+import logging
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from stenofarm.errors import PermanentError
-from stenofarm.models import tasks
+from stenofarm.models import counters, events, tasks, usage
 from stenofarm.models.database import JOBS_CHANNEL, notify
-from stenofarm.models.ids import new_id
-from stenofarm.models.tables import Event, Job, Tenant
-from stenofarm.models.views import job_view
+from stenofarm.models.tables import WORK_KINDS, Job, Json
 from stenofarm.schemas import ACTIVE, JobStatus
 
-# Long enough for a worker that was writing when its job was deleted to have stopped.
-ERASE_AGAIN_AFTER_SECONDS = 60
+logger = logging.getLogger(__name__)
 
 
-def create(session: Session, *, tenant: str, idempotency_key: str | None, **columns: object) -> Job:
-    """Give the new job, or the one that already has this idempotency key."""
-    fresh = insert(Job).values(tenant=tenant, idempotency_key=idempotency_key, **columns)
-    job: Job | None = session.scalar(fresh.on_conflict_do_nothing().returning(Job))
-    if job is None:
-        same_key = select(Job).where(Job.tenant == tenant, Job.idempotency_key == idempotency_key)
-        return session.scalars(same_key).one()
-    tasks.add(session, job, "prepare")
+def create(session: Session, for_prepare: Json | None = None, **columns: object) -> Job | None:
+    """Give nothing if a job has this id already, or this tenant's idempotency key."""
+    fresh = insert(Job).values(**columns).on_conflict_do_nothing()
+    job: Job | None = session.scalar(fresh.returning(Job))
+    if job is not None:
+        tasks.add(session, job, "prepare", for_prepare, model=job.model)
     return job
+
+
+def with_key(session: Session, tenant: str, idempotency_key: str | None) -> Job | None:
+    if idempotency_key is None:
+        return None
+    query = select(Job).where(Job.tenant == tenant, Job.idempotency_key == idempotency_key)
+    return session.scalar(query)
 
 
 def find(
@@ -39,11 +41,18 @@ def find(
 
 
 def newest_first(
-    session: Session, tenant: str, status: JobStatus | None, before: str | None, limit: int
+    session: Session,
+    tenant: str,
+    status: JobStatus | None,
+    before: str | None,
+    limit: int,
+    idempotency_key: str | None,
 ) -> list[Job]:
     query = select(Job).where(Job.tenant == tenant, Job.deleted_at.is_(None))
     if status is not None:
         query = query.where(Job.status == status)
+    if idempotency_key is not None:
+        query = query.where(Job.idempotency_key == idempotency_key)
     if before is not None:
         query = query.where(Job.id < before)
     return list(session.scalars(query.order_by(Job.id.desc()).limit(limit)))
@@ -77,32 +86,10 @@ def cancel(session: Session, job: Job) -> None:
 def _end(session: Session, job: Job, status: JobStatus) -> None:
     """The job is locked. Its end and its webhook are committed together, or neither is."""
     job.status, job.ended_at = status, session.scalar(select(func.now()))
-    tasks.cancel_open(session, job)
+    # The event of an end before a retry is still owed.
+    tasks.cancel_open(session, job, *WORK_KINDS)
     notify(session, JOBS_CHANNEL, job.id)
-    if job.webhook_url is not None:
-        data = job_view(job).model_dump(mode="json")
-        body = {"type": f"job.{status}", "timestamp": data["ended_at"], "data": data}
-        event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body))
-        session.add(event)
-        tasks.add(session, job, "deliver", {"event_id": event.id})
-
-
-def mark_deleted(session: Session, job: Job) -> None:
-    """Hide the locked job and drop what its user wrote. A cleanup task removes the rest."""
-    tasks.cancel_open(session, job)
-    session.execute(delete(Event).where(Event.job_id == job.id))
-    job.status = "cancelled" if job.status in ACTIVE else job.status
-    job.deleted_at = func.now()
-    job.options = {}
-    job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
-    job.idempotency_key = job.error_message = None
-    notify(session, JOBS_CHANNEL, job.id)
-    tasks.add(session, job, "cleanup", {"erase": True}, delay=ERASE_AGAIN_AFTER_SECONDS)
-
-
-def remove(session: Session, job: Job) -> None:
-    session.execute(delete(Job).where(Job.id == job.id))
-
-
-def event_and_secret(session: Session, job: Job, event_id: str) -> tuple[Event, str]:
-    return session.get_one(Event, event_id), session.get_one(Tenant, job.tenant).webhook_secret
+    events.announce_end(session, job)
+    usage.count(session, job)
+    counters.add(session, "jobs_ended", status)
+    logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})

@@ -1,6 +1,6 @@
 """The declared schema. A change here needs a migration."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, ClassVar, Literal
 
 from sqlalchemy import (
@@ -12,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     Text,
     UniqueConstraint,
+    false,
     func,
     text,
 )
@@ -24,6 +25,8 @@ from stenofarm.schemas import JobStatus, WorkerState
 
 TaskKind = Literal["prepare", "identify", "transcribe", "reduce", "deliver", "cleanup"]
 MODEL_KINDS: tuple[TaskKind, ...] = ("identify", "transcribe")
+# What a job needs in order to end. The other kinds come after that.
+WORK_KINDS: tuple[TaskKind, ...] = ("prepare", *MODEL_KINDS, "reduce")
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN: tuple[TaskState, ...] = ("ready", "sent", "running")
 Json = dict[str, Any]
@@ -67,6 +70,40 @@ class Tenant(Base):
     webhook_secret: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(server_default=func.now())
 
+    # After a rotation, the secret before it also signs for a while.
+    previous_secret: Mapped[str | None]
+    previous_secret_until: Mapped[datetime | None]
+    # The digests of secrets that were rotated away, so that an old setting cannot bring one back.
+    retired_secrets: Mapped[list[str]] = mapped_column(JSONB, server_default="[]")
+
+    # Null means the farm's setting, and 0 no limit.
+    requests_per_minute: Mapped[int | None]
+    queued_jobs: Mapped[int | None]
+    # When its requests so far will have been paid off, at its rate.
+    rate_clock: Mapped[datetime | None]
+
+
+class DailyUsage(Base):
+    """What a tenant had transcribed in one day of UTC. It outlasts the jobs."""
+
+    __tablename__ = "daily_usage"
+
+    tenant: Mapped[str] = mapped_column(ForeignKey("tenants.name"), primary_key=True)
+    day: Mapped[date] = mapped_column(primary_key=True)
+    samples: Mapped[int]
+    jobs: Mapped[int]
+
+
+class Counter(Base):
+    """A metric that only grows. It is kept here, so that any API can report the whole farm's."""
+
+    __tablename__ = "counters"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    # The values of its labels, separated by spaces.
+    labels: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[float]
+
 
 class ApiKey(Base):
     __tablename__ = "api_keys"
@@ -84,6 +121,7 @@ class Job(Base):
         UniqueConstraint("tenant", "idempotency_key"),
         Index(None, "tenant", "id"),
         Index(None, "tenant", "status", "id"),
+        Index(None, "ended_at", postgresql_where=text("deleted_at IS NULL")),
     )
 
     # Ids sort by the time of submission.
@@ -114,6 +152,8 @@ class Job(Base):
     samples_cut: Mapped[int] = mapped_column(default=0)
     samples_transcribed: Mapped[int] = mapped_column(default=0)
     samples_by_accelerator: Mapped[dict[str, int]] = mapped_column(JSONB, default=dict)
+    # What is in its tenant's usage already, from an end before a retry.
+    samples_counted: Mapped[int] = mapped_column(server_default="0")
 
     transcript_key: Mapped[str | None]
     language: Mapped[str | None]
@@ -128,6 +168,10 @@ class Job(Base):
     def pin(self) -> str:
         return self.options.get("accelerator") or UNPINNED
 
+    @property
+    def priority(self) -> int:
+        return int(self.options.get("priority", 0))
+
 
 class Task(Base):
     """One unit of work: ready, sent under a token, running under a lease, then settled."""
@@ -140,8 +184,14 @@ class Task(Base):
             "kind",
             "model",
             "pin",
-            "id",
-            postgresql_where=text("state = 'ready'"),
+            "party",
+            text("priority DESC"),
+            "job_id",
+            "ordinal",
+            postgresql_where=text("state = 'ready' AND NOT parked"),
+        ),
+        Index(
+            "tasks_parked_idx", "not_before", postgresql_where=text("state = 'ready' AND parked")
         ),
         Index("tasks_sent_idx", "queue", "sent_at", postgresql_where=text("state = 'sent'")),
         Index("tasks_running_idx", "worker", postgresql_where=text("state = 'running'")),
@@ -152,10 +202,15 @@ class Task(Base):
     kind: Mapped[TaskKind]
     # For `transcribe`, the number of the task's first chunk.
     ordinal: Mapped[int]
-    # Empty if the task needs no model, or while its job's is not chosen.
+    # Empty if the task needs no model, or while its job's is not chosen. `prepare` has its job's.
     model: Mapped[str] = mapped_column(default="")
     pin: Mapped[str] = mapped_column(default=UNPINNED)
     payload: Mapped[Json] = mapped_column(default=dict)
+    # Whose share of the slots it takes: the tenant's name, and for `deliver` also the receiver's.
+    party: Mapped[str] = mapped_column(server_default="")
+    priority: Mapped[int] = mapped_column(server_default="0")
+    # The audio that a model has to hear for it.
+    samples: Mapped[int] = mapped_column(server_default="0")
 
     state: Mapped[TaskState] = mapped_column(default="ready")
     failures: Mapped[int] = mapped_column(default=0)
@@ -163,10 +218,13 @@ class Task(Base):
     overtaken: Mapped[bool] = mapped_column(default=False)
     last_error: Mapped[str | None]
     not_before: Mapped[datetime] = mapped_column(server_default=func.now())
+    # Until `not_before`, so that the dispatcher never has to step over it.
+    parked: Mapped[bool] = mapped_column(server_default=false())
     token: Mapped[str | None]
     queue: Mapped[str | None]
     sent_at: Mapped[datetime | None]
     worker: Mapped[str | None]
+    # Null while a task that has been claimed waits to have its worker to itself.
     started_at: Mapped[datetime | None]
     lease_until: Mapped[datetime | None]
     result_key: Mapped[str | None]
@@ -183,6 +241,61 @@ class Event(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[datetime] = mapped_column(server_default=func.now())
     delivered_at: Mapped[datetime | None]
+
+
+class Delivery(Base):
+    """One attempt to post an event."""
+
+    __tablename__ = "deliveries"
+
+    id: Mapped[int] = mapped_column(Identity(), primary_key=True)
+    event_id: Mapped[str] = mapped_column(ForeignKey("events.id", ondelete="CASCADE"), index=True)
+    at: Mapped[datetime]
+    seconds: Mapped[float]
+    status_code: Mapped[int | None]
+    error: Mapped[str | None]
+
+
+class PartedUpload(Base):
+    """A recording that a client sends straight to the store. It will become the job `job_id`."""
+
+    __tablename__ = "uploads"
+    __table_args__ = (Index(None, "tenant", "sha256"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str] = mapped_column(ForeignKey("tenants.name"))
+    job_id: Mapped[str] = mapped_column(Text(collation="C"), unique=True)
+    filename: Mapped[str | None]
+    size: Mapped[int]
+    # As the client declares it.
+    sha256: Mapped[str | None]
+    part_bytes: Mapped[int]
+    # The store's name for the upload, once the store has been asked for one.
+    multipart_id: Mapped[str | None]
+
+
+class Leftover(Base):
+    """A job's id that may have objects, and has no job: not yet, or no longer.
+
+    Its objects are erased at `erase_at`. Nothing else is ever swept, so a database that was
+    restored from an older backup destroys no newer job's objects.
+    """
+
+    __tablename__ = "leftovers"
+
+    job_id: Mapped[str] = mapped_column(Text(collation="C"), primary_key=True)
+    erase_at: Mapped[datetime] = mapped_column(index=True)
+
+
+class StageWorker(Base):
+    """A worker that needs no model. It is alive until `expires_at`."""
+
+    __tablename__ = "stage_workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    stage: Mapped[TaskKind]
+    slots: Mapped[int]
+    expires_at: Mapped[datetime]
 
 
 class Worker(Base):

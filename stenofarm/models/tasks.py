@@ -3,14 +3,18 @@
 Rows are locked job first, then task. A worker's every write begins with `hold`, the fence.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, case, func, literal_column, select, tuple_, update
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
-from stenofarm.models.tables import OPEN, Job, Json, Task, TaskKind
+from stenofarm.models.tables import OPEN, WORK_KINDS, Job, Json, Task, TaskKind, TaskState
+
+# With so many failures a task runs alone in its worker, so that a crash is surely its own.
+SUSPECT_FAILURES = 3
 
 
 class LeaseLostError(Exception):
@@ -24,6 +28,13 @@ class Claim:
     job_id: str
     ordinal: int
     payload: Json
+    kind: TaskKind
+    is_suspect: bool = False
+
+
+def in_state(state: TaskState) -> ColumnElement[bool]:
+    # Spelt out, since a prepared statement cannot use a partial index through a parameter.
+    return Task.state == literal_column(f"'{state}'")
 
 
 def add(
@@ -33,6 +44,8 @@ def add(
     payload: Json | None = None,
     delay: float = 0,
     model: str = "",
+    party: str = "",
+    samples: int = 0,
 ) -> None:
     """Add the locked job's next task of this kind."""
     last = select(func.max(Task.ordinal)).where(Task.job_id == job.id, Task.kind == kind)
@@ -44,7 +57,11 @@ def add(
             model=model,
             pin=job.pin if model else UNPINNED,
             payload=payload or {},
+            party=party or job.tenant,
+            priority=job.priority,
+            samples=samples,
             not_before=from_now(delay),
+            parked=delay > 0,
         )
     )
     notify(session, TASKS_CHANNEL)
@@ -54,30 +71,41 @@ def claim(
     session: Session, task_id: int, token: str, worker: str, lease_seconds: float
 ) -> Claim | None:
     """Give nothing for a message that is stale, or that has arrived before."""
+    is_suspect = (Task.failures >= SUSPECT_FAILURES) & Task.kind.in_(WORK_KINDS)
     row = session.execute(
         update(Task)
         .where(Task.id == task_id, Task.token == token, Task.state == "sent")
         .values(
             state="running",
             worker=worker,
-            started_at=func.now(),
+            started_at=case((is_suspect, None), else_=func.now()),
             lease_until=from_now(lease_seconds),
         )
-        .returning(Task.job_id, Task.ordinal, Task.payload)
+        .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, is_suspect),
+        execution_options={"synchronize_session": False},
     ).first()
-    # Either way the queue is a message shorter.
-    notify(session, TASKS_CHANNEL)
-    return None if row is None else Claim(task_id, token, row.job_id, row.ordinal, row.payload)
+    return None if row is None else Claim(task_id, token, *row)
 
 
-def renew(session: Session, claim: Claim, lease_seconds: float) -> bool:
-    renewed = session.scalar(
-        update(Task)
-        .where(Task.id == claim.task_id, Task.token == claim.token, Task.state == "running")
-        .values(lease_until=from_now(lease_seconds))
-        .returning(Task.id)
+def begin_alone(session: Session, claim: Claim) -> None:
+    """From now on, a crash of its worker counts against this suspect."""
+    _, task = hold(session, claim)
+    task.started_at = func.now()
+
+
+def renew(session: Session, claims: Collection[Claim], lease_seconds: float) -> set[str]:
+    """Give the tokens that still count."""
+    pairs = [(claim.task_id, claim.token) for claim in claims]
+    ours = select(Task.id, Task.token).where(
+        tuple_(Task.id, Task.token).in_(pairs), Task.state == "running"
     )
-    return renewed is not None
+    # Waiting for one row would hold up the others. A locked one is renewed next time.
+    unlocked = ours.with_only_columns(Task.id).with_for_update(skip_locked=True)
+    session.execute(
+        update(Task).where(Task.id.in_(unlocked)).values(lease_until=from_now(lease_seconds)),
+        execution_options={"synchronize_session": False},
+    )
+    return {row.token for row in session.execute(ours)}
 
 
 def hold(session: Session, claim: Claim) -> tuple[Job, Task]:
@@ -89,23 +117,42 @@ def hold(session: Session, claim: Claim) -> tuple[Job, Task]:
     return job, task
 
 
-def postpone(session: Session, task: Task, delay: float = 0) -> None:
-    """Make a held task ready again. Its token stops counting."""
-    task.state, task.token, task.not_before = "ready", None, from_now(delay)
+def finish(session: Session, task: Task, state: TaskState = "done") -> None:
+    """Settle a held task. Its worker then has a free slot."""
+    task.state = state
     notify(session, TASKS_CHANNEL)
 
 
-def cancel_open(session: Session, job: Job, kind: TaskKind | None = None) -> None:
+def postpone(session: Session, task: Task, delay: float = 0) -> None:
+    """Make a held task ready again. Its token stops counting."""
+    task.state, task.token = "ready", None
+    task.not_before, task.parked = from_now(delay), delay > 0
+    notify(session, TASKS_CHANNEL)
+
+
+def cancel_open(session: Session, job: Job, *kinds: TaskKind) -> None:
+    """Of every kind, if none is named."""
     chosen = update(Task).where(Task.job_id == job.id, Task.state.in_(OPEN))
-    if kind:
-        chosen = chosen.where(Task.kind == kind)
+    if kinds:
+        chosen = chosen.where(Task.kind.in_(kinds))
     session.execute(chosen.values(state="cancelled", token=None))
+    notify(session, TASKS_CHANNEL)
+
+
+def reopen(session: Session, job: Job, *kinds: TaskKind) -> None:
+    """Give the locked job's tasks that failed or were cancelled a fresh start."""
+    stopped = update(Task).where(
+        Task.job_id == job.id, Task.kind.in_(kinds), Task.state.in_(("failed", "cancelled"))
+    )
+    fresh = {"failures": 0, "token": None, "overtaken": False, "parked": False}
+    session.execute(stopped.values(state="ready", not_before=func.now(), **fresh))
+    notify(session, TASKS_CHANNEL)
 
 
 def expired(session: Session, limit: int) -> list[Claim]:
-    query = select(Task).where(Task.state == "running", Task.lease_until < func.now())
+    query = select(Task).where(in_state("running"), Task.lease_until < func.now())
     return [
-        Claim(task.id, task.token or "", task.job_id, task.ordinal, task.payload)
+        Claim(task.id, task.token or "", task.job_id, task.ordinal, task.payload, task.kind)
         for task in session.scalars(query.limit(limit))
     ]
 

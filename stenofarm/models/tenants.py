@@ -3,11 +3,13 @@
 import base64
 import hashlib
 import secrets
+from datetime import datetime
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from stenofarm.models.database import from_now
 from stenofarm.models.ids import new_id
 from stenofarm.models.tables import ApiKey, Tenant
 
@@ -32,8 +34,35 @@ def ensure_tenant(session: Session, name: str, webhook_secret: str | None = None
     fresh = insert(Tenant).values(name=name, webhook_secret=new_webhook_secret())
     session.execute(fresh.on_conflict_do_nothing())
     tenant = session.get_one(Tenant, name)
-    tenant.webhook_secret = webhook_secret or tenant.webhook_secret
+    if webhook_secret and _digest(webhook_secret) not in tenant.retired_secrets:
+        tenant.webhook_secret = webhook_secret
     return tenant
+
+
+def find(session: Session, name: str) -> Tenant | None:
+    return session.get(Tenant, name)
+
+
+def list_tenants(session: Session) -> list[Tenant]:
+    return list(session.scalars(select(Tenant).order_by(Tenant.name)))
+
+
+def rotate_secret(session: Session, name: str, overlap_seconds: float) -> tuple[str, datetime]:
+    """Give the new secret, and the time until which the one before it also signs."""
+    tenant = session.get_one(Tenant, name, with_for_update={"key_share": True})
+    until = session.execute(select(from_now(overlap_seconds))).scalar_one()
+    tenant.retired_secrets = [*tenant.retired_secrets, _digest(tenant.webhook_secret)]
+    tenant.previous_secret, tenant.previous_secret_until = tenant.webhook_secret, until
+    tenant.webhook_secret = new_webhook_secret()
+    return tenant.webhook_secret, until
+
+
+def signing_secrets(session: Session, name: str) -> list[str]:
+    """The newest first."""
+    query = select(Tenant, Tenant.previous_secret_until > func.now()).where(Tenant.name == name)
+    tenant, overlaps = session.execute(query).one()
+    previous = [tenant.previous_secret] if overlaps and tenant.previous_secret else []
+    return [tenant.webhook_secret, *previous]
 
 
 def add_key(session: Session, tenant: str, key: str) -> ApiKey:
@@ -56,7 +85,6 @@ def revoke_key(session: Session, key_id: str) -> bool:
     return session.scalar(revoke.returning(ApiKey.id)) is not None
 
 
-def tenant_of(session: Session, key: str) -> str | None:
-    return session.scalar(
-        select(ApiKey.tenant).where(ApiKey.sha256 == _digest(key), ApiKey.revoked_at.is_(None))
-    )
+def tenant_of(session: Session, key: str) -> Tenant | None:
+    owners = select(Tenant).join(ApiKey)
+    return session.scalar(owners.where(ApiKey.sha256 == _digest(key), ApiKey.revoked_at.is_(None)))

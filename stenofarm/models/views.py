@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stenofarm import schemas
 from stenofarm.choice import AUTO
 from stenofarm.models import fleet
-from stenofarm.models.dispatch import Need
+from stenofarm.models.backlog import Need
 from stenofarm.models.tables import Job, Worker
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice

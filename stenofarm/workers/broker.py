@@ -9,12 +9,17 @@ from dataclasses import dataclass
 import redis
 from celery import Celery
 
-from stenofarm.catalog import UNPINNED, pins_met_by
-from stenofarm.models.dispatch import Message, Need
+from stenofarm.catalog import pins_met_by
+from stenofarm.models.backlog import Need
+from stenofarm.models.dispatch import Message
 from stenofarm.models.tables import MODEL_KINDS, TaskKind
 from stenofarm.settings import Settings
 
 SOCKET_TIMEOUT_SECONDS = 5
+_CARRIED: dict[TaskKind, tuple[TaskKind, ...]] = {
+    "transcribe": MODEL_KINDS,
+    "reduce": ("reduce", "cleanup"),
+}
 
 
 @dataclass(frozen=True, order=True)
@@ -30,13 +35,14 @@ class Queue:
     @property
     def kinds(self) -> tuple[TaskKind, ...]:
         """The kinds of task that it carries."""
-        return MODEL_KINDS if self.model else (self.kind,)
+        return _CARRIED.get(self.kind, (self.kind,))
 
-    @property
-    def needs(self) -> list[Need]:
-        """The needs that its workers meet."""
-        pins = pins_met_by(self.accelerator) if self.model else [UNPINNED]
-        return [Need(self.model, pin) for pin in pins]
+    def takes(self, kind: TaskKind, need: Need) -> bool:
+        if kind not in self.kinds:
+            return False
+        return not self.model or (
+            need.model == self.model and need.pin in pins_met_by(self.accelerator)
+        )
 
 
 def task_name(kind: TaskKind) -> str:

@@ -2,18 +2,19 @@
 
 from stenofarm import objects
 from stenofarm.farm import Farm
-from stenofarm.models import jobs, tasks
+from stenofarm.models import erasure, tasks
 from stenofarm.workers.leases import Lease
 
 
 def cleanup(farm: Farm, lease: Lease) -> None:
     claim = lease.claim
     erase = claim.payload["erase"]
-    prefix = objects.job_prefix if erase else objects.chunks_prefix
-    farm.storage.delete_under(prefix(claim.job_id))
+    if erase:
+        farm.storage.erase_under(objects.job_prefix(claim.job_id))
+    else:
+        farm.storage.delete_under(objects.chunks_prefix(claim.job_id))
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, claim)
+        tasks.finish(session, task)
         if erase:
-            jobs.remove(session, job)
-        else:
-            task.state = "done"
+            erasure.remove(session, job, farm.settings.upload_expiry_seconds)

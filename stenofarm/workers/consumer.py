@@ -5,7 +5,7 @@ SIGTERM drains: running tasks finish. SIGINT hands them back and exits at once.
 
 import signal
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from celery.worker import WorkController, state
 
@@ -19,11 +19,11 @@ from stenofarm.workers.runner import Runner, Stage
 
 def consume(
     farm: Farm,
-    queues: Sequence[Queue],
+    queue: Queue,
     stages: Mapping[TaskKind, Stage],
     slots: int,
     keeper: LeaseKeeper,
-    on_ready: Callable[[], None] = lambda: None,
+    on_ready: Callable[[], None],
 ) -> None:
     app = celery_app(farm.settings)
     app.set_default()
@@ -48,7 +48,7 @@ def consume(
         hostname=worker_id(),
         pool_cls="threads",
         concurrency=slots,
-        queues=[queue.name for queue in queues],
+        queues=[queue.name],
         ready_callback=lambda _: on_ready(),
         without_gossip=True,
         without_mingle=True,

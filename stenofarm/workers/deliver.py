@@ -1,6 +1,8 @@
 """The deliver stage: one attempt to post an event, signed as Standard Webhooks specifies."""
 
 import logging
+import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import httpx2
@@ -8,7 +10,7 @@ from standardwebhooks import Webhook
 
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import jobs, tasks
+from stenofarm.models import events, tasks, tenants
 from stenofarm.models.tables import Event
 from stenofarm.workers.leases import Lease
 
@@ -18,43 +20,42 @@ TIMEOUT_SECONDS = 15
 
 
 def deliver(farm: Farm, lease: Lease) -> None:
-    event_id = lease.claim.payload["event_id"]
-    with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
-        event, secret = jobs.event_and_secret(session, job, event_id)
-    failure = _post(farm, job.webhook_url or "", event, secret)
-    if failure:
-        logger.warning("%s: the webhook failed: %s", job.id, failure)
-    delays = farm.settings.webhook_retry_seconds
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
-        event, _ = jobs.event_and_secret(session, job, event_id)
-        event.attempts += 1
-        task.last_error = failure
-        if failure is None:
-            task.state, event.delivered_at = "done", datetime.now(UTC)
-        elif event.attempts <= len(delays):
-            tasks.postpone(session, task, delays[event.attempts - 1])
-        else:
-            task.state = "failed"
+        event, secrets = events.of_task(session, task), tenants.signing_secrets(session, job.tenant)
+    start = time.monotonic()
+    status, failure = _post(farm, job.webhook_url or "", event, secrets)
+    seconds = round(time.monotonic() - start, 3)
+    if failure:
+        logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
+    with farm.database.transaction() as session:
+        _, task = tasks.hold(session, lease.claim)
+        delays = farm.settings.webhook_retry_seconds
+        events.record_attempt(session, task, seconds, status, failure, delays)
 
 
-def _post(farm: Farm, url: str, event: Event, secret: str) -> str | None:
-    """Give the reason if the receiver did not accept the event."""
+def _post(
+    farm: Farm, url: str, event: Event, secrets: Sequence[str]
+) -> tuple[int | None, str | None]:
+    """Give the receiver's status, and the reason if it did not accept the event."""
     now = datetime.now(UTC)
+    signatures = (Webhook(secret).sign(event.id, now, event.body) for secret in secrets)
     headers = {
         "Content-Type": "application/json",
         "webhook-id": event.id,
         "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(event.id, now, event.body),
+        "webhook-signature": " ".join(signatures),
     }
     try:
         with (
-            farm.guard.client(TIMEOUT_SECONDS) as client,
+            farm.guard.client(TIMEOUT_SECONDS, TIMEOUT_SECONDS) as client,
             client.stream("POST", url, content=event.body, headers=headers) as response,
         ):
-            return None if response.is_success else f"The receiver answered {response.status_code}."
+            status = response.status_code
+            return status, None if response.is_success else f"The receiver answered {status}."
     except PermanentError as refusal:
-        return refusal.message
-    except httpx2.HTTPError as error:
-        return f"The receiver could not be reached ({type(error).__name__})."
+        return None, refusal.message
+    except httpx2.TimeoutException:
+        return None, f"The receiver did not answer within {TIMEOUT_SECONDS} s."
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        return None, f"The receiver could not be reached ({type(error).__name__})."

@@ -1,29 +1,43 @@
-"""Decides when tasks run: keeps a few messages on each queue, and sweeps up after failures."""
+"""Decides when tasks run: sends one for each free slot, and sweeps up after failures.
+
+Nothing waits in the broker, so a newcomer's task has no queue to get through.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from itertools import islice
 
+from stenofarm.choice import AUTO
 from stenofarm.farm import Farm
-from stenofarm.models import dispatch, fleet
+from stenofarm.models import backlog, dispatch, fleet
+from stenofarm.models.backlog import Waiting
+from stenofarm.models.database import Session
 from stenofarm.models.dispatch import Message, UnderWay
 from stenofarm.outages import outage
 from stenofarm.workers import routing
 from stenofarm.workers.broker import Publisher, Queue
 from stenofarm.workers.routing import Lane
+from stenofarm.workers.shares import Shares
 from stenofarm.workers.sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
 
-STAGE_QUEUES = (Queue("prepare"), Queue("reduce"), Queue("deliver"), Queue("cleanup"))
 SWEEP_SECONDS = 1.0
+# The most that one round reads of a line of the backlog, and so sends to a lane.
+MAX_FROM_A_LINE = 8
+
+Sent = list[tuple[Queue, Message]]
 
 
 class Dispatcher:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._publisher = Publisher(farm.settings)
+        self._shares: dict[tuple[str, str], Shares] = {}
+        # Of each line that is cut far enough ahead, the task that makes it so.
+        self._far_ahead: list[Waiting] = []
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -41,45 +55,81 @@ class Dispatcher:
         next_sweep = 0.0
         with self._farm.database.task_changes() as bell:
             while not stop.is_set():
-                with self._farm.database.transaction() as session:
-                    tasks = dispatch.under_way(session)
-                    lanes = routing.lanes_of(fleet.alive(session), tasks)
-                depths = self._publisher.depths([*STAGE_QUEUES, *(lane.queue for lane in lanes)])
                 if time.monotonic() >= next_sweep:
-                    sweeper.sweep(depths)
+                    self.sweep(sweeper)
                     next_sweep = time.monotonic() + SWEEP_SECONDS
-                self._feed_stages(depths)
-                self._feed_lanes(lanes, tasks)
-                bell.wait(max(next_sweep - time.monotonic(), 0))
+                may_be_more = self.send()
+                bell.wait(0 if may_be_more else max(next_sweep - time.monotonic(), 0))
 
-    def _feed_stages(self, depths: Mapping[Queue, int]) -> None:
-        self._send({queue: routing.WINDOW - depths[queue] for queue in STAGE_QUEUES})
-
-    def _feed_lanes(self, lanes: Sequence[Lane], tasks: Sequence[UnderWay]) -> None:
-        """Every free slot gets a task before any task is left to wait."""
-        for windows in ([0] * len(lanes), [routing.window(lane, lanes) for lane in lanes]):
-            room = {lane.queue: lane.free + n for lane, n in zip(lanes, windows, strict=True)}
-            sent = self._send(room)
-            for lane in lanes:
-                lane.free -= len(sent.get(lane.queue, ()))
-        for lane in lanes:
-            for task in routing.worth_taking(lane, lanes, tasks):
-                with self._farm.database.transaction() as session:
-                    messages = dispatch.redirect(session, task, lane.queue.name)
-                self._publish({lane.queue: messages})
-
-    def _send(self, room: Mapping[Queue, int]) -> dict[Queue, list[Message]]:
+    def sweep(self, sweeper: Sweeper) -> None:
         with self._farm.database.transaction() as session:
-            sent = {
-                queue: dispatch.mark_sent(session, queue.kinds, queue.needs, queue.name, count)
-                for queue, count in room.items()
-                if count > 0
-            }
-        self._publish(sent)
+            queues = [lane.queue for lane in self._lanes(session, [])]
+            backlog.unpark_due(session)
+            limit = self._farm.settings.cut_ahead_tasks
+            self._far_ahead = backlog.heads(session, ["transcribe"], 1, skipped=limit)
+        sweeper.sweep(self._publisher.depths(queues))
+
+    def send(self) -> bool:
+        """Fill the free slots. Say whether another round may send more."""
+        with self._farm.database.transaction() as session:
+            if not dispatch.take_turn(session):
+                return False
+            tasks = dispatch.under_way(session)
+            lanes = self._lanes(session, tasks)
+            sent = self._fill(session, [lane for lane in lanes if lane.free > 0], tasks)
+            may_be_more = len(sent) >= MAX_FROM_A_LINE
+            if not may_be_more:
+                sent += self._overtake(session, [lane for lane in lanes if lane.queue.model], tasks)
+        # After the commit, or a quick worker could find its token unknown.
+        for queue, message in sent:
+            self._publisher.publish(queue, message)
+        return may_be_more
+
+    def _lanes(self, session: Session, tasks: Sequence[UnderWay]) -> list[Lane]:
+        stages = routing.stage_lanes_of(fleet.alive_in_stages(session), tasks)
+        return stages + routing.lanes_of(fleet.alive(session), tasks)
+
+    def _fill(self, session: Session, lanes: Sequence[Lane], tasks: Sequence[UnderWay]) -> Sent:
+        kinds = {kind for lane in lanes for kind in lane.queue.kinds}
+        heads = backlog.heads(session, kinds, MAX_FROM_A_LINE) if lanes else []
+        waiting = {task for task in heads if not self._would_cut_too_far_ahead(task)}
+        holding: list[UnderWay | Waiting] = [*tasks]
+        sent: Sent = []
+        for lane in lanes:
+            queue = lane.queue
+            holders = (
+                task.party
+                for task in holding
+                if task.kind in queue.kinds and queue.model in ("", task.need.model)
+            )
+            able = (task for task in waiting if queue.takes(task.kind, task.need))
+            shares = self._shares.setdefault((queue.kind, queue.model), Shares(not queue.model))
+            if chosen := list(islice(shares.choose(able, holders, lane.free), MAX_FROM_A_LINE)):
+                messages = dispatch.mark_sent(session, [t.task_id for t in chosen], queue.name)
+                sent += [(queue, message) for message in messages]
+                lane.free -= len(messages)
+                holding += chosen
+                waiting.difference_update(chosen)
+                if len(chosen) >= MAX_FROM_A_LINE and lane.free > 0 and queue.model:
+                    # It may want more of the same line, before a slower lane gets any.
+                    break
         return sent
 
-    def _publish(self, sent: Mapping[Queue, Sequence[Message]]) -> None:
-        """Call this after the commit, or a quick worker could find its token unknown."""
-        for queue, messages in sent.items():
-            for message in messages:
-                self._publisher.publish(queue, message)
+    def _would_cut_too_far_ahead(self, task: Waiting) -> bool:
+        """Decoded audio takes 115 MB an hour, and prepare is far quicker than any model."""
+        return task.kind == "prepare" and any(
+            last.party == task.party
+            and last.priority >= task.priority
+            # Chunks whose model is not chosen yet may be waiting for this very task.
+            and last.need.model
+            and (last.need == task.need or task.need.model == AUTO)
+            for last in self._far_ahead
+        )
+
+    def _overtake(self, session: Session, lanes: Sequence[Lane], tasks: Sequence[UnderWay]) -> Sent:
+        return [
+            (lane.queue, message)
+            for lane in lanes
+            for task in routing.worth_taking(lane, lanes, tasks)
+            for message in dispatch.redirect(session, task, lane.queue.name)
+        ]

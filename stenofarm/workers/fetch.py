@@ -1,45 +1,80 @@
 """Reads a recording from the URL or bucket that a job names."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing
+from http import HTTPStatus
 
 import httpx2
 from botocore.exceptions import BotoCoreError, ClientError
 
 from stenofarm import storage
-from stenofarm.errors import PermanentError
+from stenofarm.errors import PermanentError, SourceAwayError
 from stenofarm.farm import Farm
+from stenofarm.outages import outage
 from stenofarm.sources import bucket_and_key, check_size, is_bucket_url
 
 TIMEOUT_SECONDS = 30
+MAX_REDIRECTS = 20
 _WAY_OUT = "Check the URL and submit it again, or upload the file."
+# The host is there, and may do better next time.
+_BROKE_OFF = (httpx2.ReadError, httpx2.RemoteProtocolError)
 
 
 def fetch(farm: Farm, url: str) -> Iterator[bytes]:
-    size = 0
-    for block in _from_bucket(farm, url) if is_bucket_url(url) else _from_web(farm, url):
-        size += len(block)
-        check_size(farm.settings, size)
-        yield block
+    limit = farm.settings.max_download_seconds
+    size, deadline = 0, time.monotonic() + limit
+    too_slow = PermanentError(
+        "fetch_failed",
+        f"The download took over {limit:g} s. Upload the file, or have the operator raise "
+        "STENOFARM_MAX_DOWNLOAD_SECONDS.",
+    )
+    try:
+        for block in _from_bucket(farm, url) if is_bucket_url(url) else _from_web(farm, url):
+            size += len(block)
+            check_size(farm.settings, size)
+            if time.monotonic() > deadline:
+                raise too_slow
+            yield block
+    except PermanentError as error:
+        if isinstance(error.__cause__, httpx2.TimeoutException) and time.monotonic() >= deadline:
+            raise too_slow from None
+        raise
 
 
 def _from_web(farm: Farm, url: str) -> Iterator[bytes]:
     try:
         with (
-            farm.guard.client(TIMEOUT_SECONDS) as client,
-            client.stream(
-                "GET", url, headers={"Accept-Encoding": "identity"}, follow_redirects=True
-            ) as response,
+            farm.guard.client(TIMEOUT_SECONDS, farm.settings.max_download_seconds) as client,
+            closing(_follow(client, url)) as response,
         ):
             if not response.is_success:
                 answer = f"{response.status_code} {response.reason_phrase}".strip()
                 message = f"{response.url.host} answered {answer} for the audio URL. {_WAY_OUT}"
-                raise PermanentError("fetch_failed", message)
+                busy = (
+                    response.is_server_error or response.status_code == HTTPStatus.TOO_MANY_REQUESTS
+                )
+                raise (SourceAwayError if busy else PermanentError)("fetch_failed", message)
+            declared = response.headers.get("content-length", "")
+            check_size(farm.settings, int(declared) if declared.isdecimal() else 0)
             yield from response.iter_bytes()
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         cause = str(error).rstrip(".") or type(error).__name__
         message = f"Could not download from {httpx2.URL(url).host}: {cause}. {_WAY_OUT}"
-        raise PermanentError("fetch_failed", message) from error
+        kind = SourceAwayError if isinstance(error, _BROKE_OFF) else PermanentError
+        raise kind("fetch_failed", message) from error
+
+
+def _follow(client: httpx2.Client, url: str) -> httpx2.Response:
+    """httpx2 would read the body of each redirect into memory, however long."""
+    request = client.build_request("GET", url, headers={"Accept-Encoding": "identity"})
+    for _ in range(MAX_REDIRECTS + 1):
+        response = client.send(request, stream=True)
+        if response.next_request is None:
+            return response
+        response.close()
+        request = response.next_request
+    raise httpx2.TooManyRedirects("it redirects without end")
 
 
 def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
@@ -54,15 +89,17 @@ def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
         )
     bucket, key = bucket_and_key(url)
     try:
-        with closing(client.get_object(Bucket=bucket, Key=key)["Body"]) as body:
+        reply = client.get_object(Bucket=bucket, Key=key)
+        with closing(reply["Body"]) as body:
+            check_size(settings, reply["ContentLength"])
             yield from body.iter_chunks(storage.READ_BYTES)
-    except ClientError as error:
-        message = (
-            f"Could not read {url}: {error.response['Error'].get('Code')}. Check the bucket and "
-            "the key, and that the farm's STENOFARM_SOURCE_S3_* credentials may read them."
-        )
-        raise PermanentError("fetch_failed", message) from error
-    except BotoCoreError as error:
-        if client is farm.storage.client:
+    except (ClientError, BotoCoreError) as error:
+        if outage(error) and client is farm.storage.client:
             raise
-        raise PermanentError("fetch_failed", f"Could not read {url}: {error}") from error
+        cause = error.response["Error"].get("Code") if isinstance(error, ClientError) else error
+        message = (
+            f"Could not read {url}: {cause}. Check the bucket and the key, and that the farm's "
+            "STENOFARM_SOURCE_S3_* credentials may read them."
+        )
+        kind = SourceAwayError if outage(error) else PermanentError
+        raise kind("fetch_failed", message) from error

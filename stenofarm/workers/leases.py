@@ -10,7 +10,8 @@ from typing import NoReturn
 
 from stenofarm.errors import EngineLostError
 from stenofarm.farm import Farm
-from stenofarm.models import failures, tasks
+from stenofarm.models import failures, fleet, tasks
+from stenofarm.models.database import Session
 from stenofarm.models.tasks import Claim, LeaseLostError
 
 logger = logging.getLogger(__name__)
@@ -39,16 +40,32 @@ class Lease:
 
 
 class Owner:
-    """What a worker adds to its heartbeat and to its end. One without a model adds nothing."""
+    """A worker's row in the fleet. The dispatcher sends it tasks while that is fresh."""
+
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._lock = threading.RLock()
+        self._left = False
+
+    def write_row(self, session: Session) -> None:
+        raise NotImplementedError
 
     def check_health(self) -> None:
         """Raise `EngineLostError` if it can do no more."""
 
-    def report(self) -> None:
+    def report(self, is_news: bool = False) -> None:
         """Tell the farm that it is alive."""
+        with self._lock, self._farm.database.transaction() as session:
+            if not self._left:
+                self.write_row(session)
+            if is_news:
+                fleet.announce(session)
 
     def leave(self) -> None:
         """Tell the farm to send it no more."""
+        with self._lock, self._farm.database.transaction() as session:
+            self._left = True
+            fleet.leave(session, fleet.worker_id())
 
     def close(self) -> None:
         """End the processes that it started."""
@@ -57,8 +74,8 @@ class Owner:
 class LeaseKeeper:
     """Renews this process's leases from one thread."""
 
-    def __init__(self, farm: Farm, owner: Owner | None = None) -> None:
-        self.owner = owner or Owner()
+    def __init__(self, farm: Farm, owner: Owner) -> None:
+        self.owner = owner
         self.is_exiting = False
         self._farm = farm
         self._leases: set[Lease] = set()
@@ -114,12 +131,15 @@ class LeaseKeeper:
             except EngineLostError as error:
                 self.fail_and_exit(str(error))
             except Exception as error:
-                logger.warning("Could not renew leases: %s", error)
+                logger.warning("Could not renew leases (%s)", type(error).__name__)
 
     def _beat(self) -> None:
-        for lease in self._leases.copy():
+        if leases := self._leases.copy():
+            claims, seconds = [lease.claim for lease in leases], self._farm.settings.lease_seconds
             with self._farm.database.transaction() as session:
-                if not tasks.renew(session, lease.claim, self._farm.settings.lease_seconds):
+                kept = tasks.renew(session, claims, seconds)
+            for lease in leases:
+                if lease.claim.token not in kept:
                     lease.lost.set()
         self.owner.report()
 

@@ -1,6 +1,5 @@
 """A model worker's row in the fleet."""
 
-import threading
 from typing import Protocol
 
 from stenofarm.choice import Profile
@@ -8,6 +7,7 @@ from stenofarm.farm import Farm
 from stenofarm.hardware.detection import describe
 from stenofarm.hardware.devices import Hardware
 from stenofarm.models import fleet
+from stenofarm.models.database import Session
 from stenofarm.models.fleet import worker_id
 from stenofarm.schemas import WorkerState
 from stenofarm.speech.loading import OnDownload
@@ -32,9 +32,8 @@ class ServedModel(Protocol):
 
 class Membership(Owner):
     def __init__(self, farm: Farm, model: ServedModel, slots: int) -> None:
-        self._farm, self._model = farm, model
-        self._lock = threading.RLock()
-        self._left = False
+        super().__init__(farm)
+        self._model = model
         self._audio_seconds = self._task_seconds = 0.0
         self._facts: dict[str, object] = {
             "model": model.name,
@@ -45,9 +44,7 @@ class Membership(Owner):
 
     def become(self, state: WorkerState, detail: str | None, error_code: str | None = None) -> None:
         self._note(state=state, detail=detail, error_code=error_code)
-        self.report()
-        with self._farm.database.transaction() as session:
-            fleet.announce(session)
+        self.report(is_news=True)
 
     def note_download(self, done: int, total: int) -> None:
         if self._facts["state"] != "loading":
@@ -71,15 +68,8 @@ class Membership(Owner):
     def check_health(self) -> None:
         self._model.check_health()
 
-    def report(self) -> None:
-        with self._lock, self._farm.database.transaction() as session:
-            if not self._left:
-                fleet.report(session, worker_id(), self._farm.settings.lease_seconds, **self._facts)
-
-    def leave(self) -> None:
-        with self._lock, self._farm.database.transaction() as session:
-            self._left = True
-            fleet.leave(session, worker_id())
+    def write_row(self, session: Session) -> None:
+        fleet.report(session, worker_id(), self._farm.settings.lease_seconds, **self._facts)
 
     def close(self) -> None:
         self._model.close()

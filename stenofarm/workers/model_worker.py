@@ -47,7 +47,5 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
 
         work = Transcriber(recogniser, accelerator, membership.note_task)
         stages: dict[TaskKind, Stage] = {"transcribe": work.transcribe, "identify": work.identify}
-        consume(
-            farm, [Queue("transcribe", model.name, accelerator)], stages, slots, keeper, on_ready
-        )
+        consume(farm, Queue("transcribe", model.name, accelerator), stages, slots, keeper, on_ready)
         membership.leave()

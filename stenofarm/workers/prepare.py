@@ -1,19 +1,22 @@
 """The prepare stage: fetch the recording, cut it, and release the chunks as they come."""
 
-import tempfile
+import io
 from collections.abc import Sequence
-from itertools import count, islice
-from pathlib import Path
-from typing import BinaryIO
+from contextlib import suppress
+from itertools import islice
 
 from stenofarm import objects
 from stenofarm.audio.recording import Chunk, Recording
 from stenofarm.choice import AUTO
+from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, jobs, tasks
+from stenofarm.models.tables import Job
 from stenofarm.storage import Upload
+from stenofarm.timebase import Span, to_samples
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
+from stenofarm.workers.stored_file import StoredFile
 
 
 def prepare(farm: Farm, lease: Lease) -> None:
@@ -21,61 +24,85 @@ def prepare(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, lease.claim)
         if job.audio_key is None:
             jobs.start(session, job.id)
-    # Some containers keep their index at the end, so decoding needs a file. This one has no
-    # name, and so nothing is left behind by a crash.
-    with tempfile.TemporaryFile() as scratch:
-        if job.audio_key is None:
-            _fetch_and_store(farm, lease, job.audio_url or "", scratch)
-        else:
-            for block in farm.storage.read(job.audio_key):
-                scratch.write(block)
-                lease.progress()
-        scratch.flush()
-        scratch.seek(0)
-        with Recording(Path(f"/dev/fd/{scratch.fileno()}")) as recording:
-            _cut(farm, lease, recording)
-
-
-def _fetch_and_store(farm: Farm, lease: Lease, url: str, scratch: BinaryIO) -> None:
-    """A URL may give other audio next time, so a rerun must read our copy."""
-    upload = Upload(farm.storage, objects.audio_key(lease.claim.job_id, lease.claim.token))
-    try:
-        for block in fetch(farm, url):
-            scratch.write(block)
-            upload.write(block)
-            lease.progress()
-        upload.finish()
-    except Exception:
-        upload.discard()
-        raise
-    with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
-        job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
-
-
-def _cut(farm: Farm, lease: Lease, recording: Recording) -> None:
-    stream = recording.chunks(lambda _: lease.progress())
-    for first_chunk in count(step=chunks.PER_TASK):
-        group = list(islice(stream, chunks.PER_TASK))
-        if not group:
-            break
-        _release(farm, lease, first_chunk, group, recording.estimated_length)
+        released = [span for batch in chunks.batches(session, job) for span in batch.spans]
+    if job.audio_key is None:
+        job = _fetch_and_store(farm, lease, job.audio_url or "")
+    stored = StoredFile(farm.storage, job.audio_key or "", job.audio_bytes or 0)
+    max_length = to_samples(farm.settings.max_duration_seconds)
+    with io.BufferedReader(stored) as file, Recording(file, max_length) as recording:
+        count = _cut(farm, lease, recording, released)
+        # An upload that went straight to the store has not been hashed yet.
+        sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
+        job.audio_sha256 = sha256
+        if count < len(released):
+            chunks.withdraw(session, job, count)
         chunks.finish_cutting(session, job, task, recording.length, recording.damaged)
         if job.model == AUTO:
             auto.choose_or_listen(session, job)
 
 
+def _fetch_and_store(farm: Farm, lease: Lease, url: str) -> Job:
+    """A URL may give other audio next time, so a rerun must read our copy."""
+    upload = Upload(farm.storage, objects.audio_key(lease.claim.job_id, lease.claim.token))
+    try:
+        for block in fetch(farm, url):
+            upload.write(block)
+            lease.progress()
+        upload.finish()
+    except Exception:
+        with suppress(Exception):
+            upload.discard()
+        raise
+    with farm.database.transaction() as session:
+        job, _ = tasks.hold(session, lease.claim)
+        job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
+    return job
+
+
+def _verified(sha256: str, lease: Lease) -> str:
+    if lease.claim.payload.get("sha256") not in (None, sha256):
+        raise PermanentError(
+            "upload_corrupt",
+            "The parts that were uploaded do not have the declared sha256. The file may have "
+            "changed meanwhile: upload it again.",
+        )
+    return sha256
+
+
+def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[Span]) -> int:
+    """Give the number of chunks. What an earlier run `released` stands while this one agrees.
+
+    Another release or another processor may cut at other samples.
+    """
+    stream = recording.chunks(lambda _: lease.progress())
+    count = 0
+    while group := list(islice(stream, chunks.PER_TASK)):
+        before = released[count : count + chunks.PER_TASK]
+        if before != [chunk.span for chunk in group]:
+            _release(farm, lease, count, group, recording.estimated_length, replacing=bool(before))
+            released = []
+        count += len(group)
+    return count
+
+
 def _release(
-    farm: Farm, lease: Lease, first_chunk: int, group: Sequence[Chunk], length: int | None
+    farm: Farm,
+    lease: Lease,
+    first_chunk: int,
+    group: Sequence[Chunk],
+    length: int | None,
+    replacing: bool,
 ) -> None:
-    key = objects.chunks_key(lease.claim.job_id, first_chunk)
-    farm.storage.put(key, b"".join(chunk.samples.astype("<i2").tobytes() for chunk in group))
+    key = objects.chunks_key(lease.claim.job_id, first_chunk, lease.claim.token)
+    farm.storage.put(key, b"".join(chunk.samples.astype("<i2", copy=False).data for chunk in group))
     batch = chunks.Batch(key, 0, [chunk.span for chunk in group])
     # A container that states no length, or too short a one, gives no basis for progress.
     reached = group[-1].span.end
     cut_share = reached / length if length and reached <= length else 0.0
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
+        if replacing:
+            chunks.withdraw(session, job, first_chunk)
         chunks.release(session, job, first_chunk, batch, cut_share)

@@ -25,7 +25,7 @@ def reduce(farm: Farm, lease: Lease) -> None:
     farm.storage.put(key, transcript.model_dump_json().encode())
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, claim)
-        task.state = "done"
+        tasks.finish(session, task)
         job.transcript_key = key
         job.language = transcript.language
         job.language_probability = transcript.language_probability

@@ -1,18 +1,15 @@
 """Which kind of worker gets a task, and when a task is taken from a slower kind."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from stenofarm.models.chunks import Batch
 from stenofarm.models.dispatch import UnderWay
-from stenofarm.models.tables import Worker
+from stenofarm.models.tables import StageWorker, Worker
 from stenofarm.timebase import to_seconds
 from stenofarm.workers.broker import Queue
 
-# Messages that may wait on a queue. The backlog stays in Postgres, where it is ordered and safe.
-WINDOW = 4
 # Until a worker has measured its own, in times real time for one task.
 _GUESSED_CPU_SPEED, _GUESSED_GPU_SPEED = 5.0, 50.0
 # Speeds within this ratio count as alike.
@@ -25,7 +22,7 @@ _CLAIM_SECONDS = 2.0
 
 @dataclass(eq=False)
 class Lane:
-    """The ready workers of one model on one kind of accelerator, which share a queue."""
+    """The ready workers that share a queue: of one stage, or one model on one kind of device."""
 
     queue: Queue
     speeds: dict[str, float]
@@ -39,37 +36,38 @@ class Lane:
 
 def lanes_of(workers: Iterable[Worker], tasks: Sequence[UnderWay]) -> list[Lane]:
     """Fastest first."""
-    members = defaultdict(list)
-    for worker in workers:
-        if worker.state == "ready":
-            members[Queue("transcribe", worker.model, worker.accelerator)].append(worker)
+    members = (
+        (Queue("transcribe", w.model, w.accelerator), w.id, w.slots, w.speed or _guessed_speed(w))
+        for w in workers
+        if w.state == "ready"
+    )
+    return sorted(_lanes(members, tasks), key=lambda lane: -lane.speed)
+
+
+def stage_lanes_of(workers: Iterable[StageWorker], tasks: Sequence[UnderWay]) -> list[Lane]:
+    return _lanes(((Queue(w.stage), w.id, w.slots, 1.0) for w in workers), tasks)
+
+
+def _lanes(
+    members: Iterable[tuple[Queue, str, int, float]], tasks: Sequence[UnderWay]
+) -> list[Lane]:
     waiting = Counter(task.queue for task in tasks if task.worker is None)
     running = Counter(task.worker for task in tasks)
-    lanes = [
-        Lane(
-            queue,
-            {worker.id: worker.speed or _guessed_speed(worker) for worker in group},
-            sum(worker.slots - running[worker.id] for worker in group) - waiting[queue.name],
-        )
-        for queue, group in members.items()
-    ]
-    return sorted(lanes, key=lambda lane: -lane.speed)
-
-
-def window(lane: Lane, lanes: Iterable[Lane]) -> int:
-    """No task waits for a lane that is much slower than another of its model."""
-    rivals = (other for other in lanes if other.queue.model == lane.queue.model)
-    return 0 if any(other.speed > _MUCH * lane.speed for other in rivals) else WINDOW
+    lanes: dict[Queue, Lane] = {}
+    for queue, worker, slots, speed in members:
+        lane = lanes.setdefault(queue, Lane(queue, {}, -waiting[queue.name]))
+        lane.speeds[worker] = speed
+        lane.free += slots - running[worker]
+    return list(lanes.values())
 
 
 def worth_taking(idle: Lane, lanes: Iterable[Lane], tasks: Iterable[UnderWay]) -> list[UnderWay]:
     """Give the tasks of other lanes that `idle` would finish sooner, those that wait first."""
     others = {lane.queue.name: lane for lane in lanes if lane is not idle}
-    needs = idle.queue.needs
     wanted = [
         task
         for task in tasks
-        if task.need in needs and task.queue in others
+        if idle.queue.takes(task.kind, task.need) and task.queue in others
         if _would_overtake(idle, others[task.queue], task)
     ]
     return sorted(wanted, key=lambda task: task.worker is not None)[: max(idle.free, 0)]
@@ -82,8 +80,7 @@ def _would_overtake(idle: Lane, holder: Lane, task: UnderWay) -> bool:
         return is_waiting and holder.speed < _MUCH * idle.speed
     if task.overtaken or idle.queue.accelerator == "cpu":
         return False
-    batches = task.payload.get("batches", [task.payload])
-    audio = to_seconds(sum(Batch.from_payload(batch).samples for batch in batches))
+    audio = to_seconds(task.samples)
     afresh = _RESTART_SECONDS + audio / idle.speed
     expected = audio / holder.speeds.get(task.worker, holder.speed)
     # A task that is overdue is taken to need as long again as it is late.

@@ -1,14 +1,17 @@
 """Runs one message: claims its task, calls the stage, and settles whatever goes wrong."""
 
 import logging
+import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
-from stenofarm import objects
+from stenofarm import logs, objects
 from stenofarm.errors import EngineLostError, PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
 from stenofarm.outages import outage
+from stenofarm.workers.gate import Gate
 from stenofarm.workers.leases import Lease, LeaseKeeper
 
 logger = logging.getLogger(__name__)
@@ -16,6 +19,7 @@ logger = logging.getLogger(__name__)
 Stage = Callable[[Farm, Lease], None]
 
 OUTAGE_DELAY_SECONDS = 3
+RECONNECT_SECONDS = 0.5
 
 
 class Runner:
@@ -23,47 +27,75 @@ class Runner:
         self._farm = farm
         self._worker_id = worker_id
         self._keeper = keeper
+        self._gate = Gate()
 
     def run(self, stage: Stage, task_id: int, token: str) -> None:
-        farm = self._farm
+        try:
+            with self._gate.together():
+                if claim := self._claim(task_id, token):
+                    self._run_claimed(stage, claim)
+        except Exception as error:
+            # The dispatcher sends the task again. Celery would log the error's message.
+            if missing := outage(error):
+                logger.warning("Could not reach %s", missing, extra={"task": task_id})
+            else:
+                logger.exception("Could not run a task", extra={"task": task_id})
+
+    def _claim(self, task_id: int, token: str) -> Claim | None:
         if self._keeper.is_exiting:
-            return
-        with farm.database.transaction() as session:
-            claim = tasks.claim(
-                session, task_id, token, self._worker_id, farm.settings.lease_seconds
-            )
-        if claim is None:
-            return
-        with self._keeper.keeping(claim) as lease:
+            return None
+        seconds = self._farm.settings.lease_seconds
+        with self._farm.database.transaction() as session:
+            return tasks.claim(session, task_id, token, self._worker_id, seconds)
+
+    def _run_claimed(self, stage: Stage, claim: Claim) -> None:
+        subject = logs.about(job_id=claim.job_id, task=claim.task_id, kind=claim.kind)
+        with subject, self._keeper.keeping(claim) as lease:
             try:
                 self._attempt(stage, lease)
             except LeaseLostError:
-                logger.info("%s: task %d is no longer ours", claim.job_id, task_id)
+                logger.info("The task is no longer ours")
                 self._erase_if_deleted(claim)
 
     def _attempt(self, stage: Stage, lease: Lease) -> None:
+        start = time.monotonic()
         try:
-            stage(self._farm, lease)
+            with ExitStack() as solitude:
+                if lease.claim.is_suspect:
+                    solitude.enter_context(self._gate.alone(lease.progress))
+                    with self._farm.database.transaction() as session:
+                        tasks.begin_alone(session, lease.claim)
+                stage(self._farm, lease)
         except LeaseLostError:
             raise
         except EngineLostError as error:
             self._keeper.fail_and_exit(str(error))
         except Exception as error:
-            self._settle(lease.claim, error)
+            self._settle_patiently(lease, error)
+        else:
+            logger.info("The task is done", extra={"seconds": round(time.monotonic() - start, 3)})
+
+    def _settle_patiently(self, lease: Lease, error: Exception) -> None:
+        """If the lease ran out instead, an outage of the database would cost an attempt."""
+        while True:
+            try:
+                return self._settle(lease.claim, error)
+            except Exception as hindrance:
+                if not outage(hindrance):
+                    raise
+            time.sleep(RECONNECT_SECONDS)
 
     def _settle(self, claim: Claim, error: Exception) -> None:
         with self._farm.database.transaction() as session:
             job, task = tasks.hold(session, claim)
             if isinstance(error, PermanentError):
-                logger.info("%s failed: %s", job.id, error.code)
-                task.state = "failed"
-                jobs.fail(session, job, error)
+                logger.info("The task was refused", extra={"code": error.code})
+                failures.refuse(session, job, task, error)
             elif missing := outage(error):
-                # Not the task's fault, so it costs no attempt.
-                logger.warning("%s: %s waits for %s", job.id, task.kind, missing)
-                tasks.postpone(session, task, OUTAGE_DELAY_SECONDS)
+                logger.warning("The task waits for %s", missing)
+                failures.wait_for_service(session, task, OUTAGE_DELAY_SECONDS)
             else:
-                logger.error("%s: %s crashed", job.id, task.kind, exc_info=error)
+                logger.error("The task crashed", exc_info=error)
                 failures.record(session, job, task, f"It raised {type(error).__name__}.")
 
     def _erase_if_deleted(self, claim: Claim) -> None:
@@ -71,4 +103,4 @@ class Runner:
         with self._farm.database.transaction() as session:
             deleted = jobs.find(session, claim.job_id) is None
         if deleted:
-            self._farm.storage.delete_under(objects.job_prefix(claim.job_id))
+            self._farm.storage.erase_under(objects.job_prefix(claim.job_id))

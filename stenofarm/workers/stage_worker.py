@@ -4,13 +4,26 @@ Each has a process to itself, so that a decoder crash or a slow receiver disturb
 """
 
 from stenofarm.farm import Farm
+from stenofarm.models import fleet
+from stenofarm.models.database import Session
 from stenofarm.models.tables import TaskKind
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.consumer import consume
-from stenofarm.workers.leases import LeaseKeeper
+from stenofarm.workers.leases import LeaseKeeper, Owner
 from stenofarm.workers.runner import Stage
 
-DEFAULT_SLOTS = {"prepare": 4, "reduce": 2, "deliver": 16}
+# One tenant, or one webhook receiver, gets up to half of them.
+DEFAULT_SLOTS = {"prepare": 8, "reduce": 4, "deliver": 64}
+
+
+class _StageOwner(Owner):
+    def __init__(self, farm: Farm, stage: TaskKind, slots: int) -> None:
+        super().__init__(farm)
+        self._stage, self._slots = stage, slots
+
+    def write_row(self, session: Session) -> None:
+        seconds = self._farm.settings.lease_seconds
+        fleet.report_stage(session, fleet.worker_id(), seconds, self._stage, self._slots)
 
 
 def _stages(name: str) -> dict[TaskKind, Stage]:
@@ -29,12 +42,9 @@ def _stages(name: str) -> dict[TaskKind, Stage]:
     return {"deliver": deliver}
 
 
-def run_stage_worker(farm: Farm, name: str, slots: int | None) -> None:
-    stages = _stages(name)
-    consume(
-        farm,
-        [Queue(kind) for kind in stages],
-        stages,
-        slots or DEFAULT_SLOTS[name],
-        LeaseKeeper(farm),
-    )
+def run_stage_worker(farm: Farm, name: TaskKind, slots: int | None) -> None:
+    stages, slots = _stages(name), slots or DEFAULT_SLOTS[name]
+    owner = _StageOwner(farm, name, slots)
+    keeper = LeaseKeeper(farm, owner)
+    consume(farm, Queue(name), stages, slots, keeper, lambda: owner.report(is_news=True))
+    owner.leave()

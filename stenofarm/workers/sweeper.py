@@ -8,8 +8,8 @@ from contextlib import suppress
 from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import auto, dispatch, failures, fleet, jobs, tasks
-from stenofarm.models.dispatch import Need
+from stenofarm.models import auto, backlog, dispatch, failures, fleet, jobs, tasks
+from stenofarm.models.backlog import Need
 from stenofarm.models.tasks import LeaseLostError
 from stenofarm.workers.broker import Queue
 
@@ -18,19 +18,25 @@ logger = logging.getLogger(__name__)
 BATCH = 100
 # Time for a message to get from the dispatcher to the broker, or from there to a claim.
 LOST_AFTER_SECONDS = 3
+# Sweeps come more often than this, unless something has stood still.
+STALL_SECONDS = 2
 
 
 class Sweeper:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
-        self._connected_at = time.monotonic()
+        self._watching_since = self._last_sweep = time.monotonic()
         self._unserved_since: dict[Need, float] = {}
 
     def sweep(self, depths: Mapping[Queue, int]) -> None:
         self._recall_messages(depths)
-        # After an outage of the database, live workers first get the chance to renew.
-        if time.monotonic() - self._connected_at > self._farm.settings.lease_seconds / 2:
+        now, grace = time.monotonic(), self._farm.settings.lease_seconds / 2
+        if now - self._last_sweep > max(grace, STALL_SECONDS):
+            self._watching_since = now
+        # After the database was away or stood still, live workers first get the chance to renew.
+        if now - self._watching_since > grace:
             self._take_back_expired()
+        self._last_sweep = time.monotonic()
         self._fail_unserved()
 
     def _recall_messages(self, depths: Mapping[Queue, int]) -> None:
@@ -49,16 +55,15 @@ class Sweeper:
             with suppress(LeaseLostError), self._farm.database.transaction() as session:
                 job, task = tasks.hold(session, claim)
                 if tasks.still_expired(session, task):
-                    logger.warning("%s: %s lost its %s task", job.id, task.worker, task.kind)
+                    subject = {"job_id": job.id, "task": task.id, "kind": task.kind}
+                    logger.warning("%s lost its task", task.worker, extra=subject)
                     failures.record(session, job, task, "Its worker died or stopped answering.")
 
     def _fail_unserved(self) -> None:
         wait, now = self._farm.settings.worker_wait_seconds, time.monotonic()
         with self._farm.database.transaction() as session:
             workers = fleet.alive(session)
-            serving = {
-                need: fleet.serving(workers, *need) for need in dispatch.waiting_needs(session)
-            }
+            serving = {need: fleet.serving(workers, *need) for need in backlog.needs(session)}
             self._unserved_since = {
                 need: self._unserved_since.get(need, now)
                 for need, able in serving.items()
@@ -67,7 +72,7 @@ class Sweeper:
             for need, since in self._unserved_since.items():
                 # A download may take long, but workers that die in it do not reset the clock.
                 if now - since >= wait and not serving[need]:
-                    for job in dispatch.lock_waiting_jobs(session, need, wait, BATCH):
+                    for job in backlog.lock_jobs(session, need, wait, BATCH):
                         if job.model == AUTO and fleet.profiles(session, job.pin):
                             auto.choose_again(session, job)
                         else:

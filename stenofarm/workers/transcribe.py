@@ -20,7 +20,7 @@ from stenofarm.transcript.stitch import stitch
 from stenofarm.workers.leases import Lease
 
 SAMPLE_BYTES = 2
-FULL_SCALE = np.float32(32768)
+SAMPLE_STEP = np.float32(1 / 32768)
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,6 @@ def _start(farm: Farm, lease: Lease) -> Job:
 
 def _read(storage: Storage, batch: chunks.Batch) -> list[Floats]:
     part = range(batch.offset * SAMPLE_BYTES, (batch.offset + batch.samples) * SAMPLE_BYTES)
-    samples = np.frombuffer(storage.get(batch.key, part), "<i2").astype(np.float32) / FULL_SCALE
+    samples = np.frombuffer(storage.get(batch.key, part), "<i2") * SAMPLE_STEP
     ends = list(accumulate(span.length for span in batch.spans))
     return np.split(samples, ends[:-1])

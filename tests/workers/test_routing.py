@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from stenofarm.models.chunks import Batch
-from stenofarm.models.dispatch import Need, UnderWay
+from stenofarm.models.backlog import Need
+from stenofarm.models.dispatch import UnderWay
 from stenofarm.models.tables import Worker
-from stenofarm.timebase import Span, to_samples
-from stenofarm.workers.routing import WINDOW, lanes_of, window, worth_taking
+from stenofarm.timebase import to_samples
+from stenofarm.workers.routing import lanes_of, worth_taking
 
-FOUR_MINUTES = Batch("key", 0, [Span(0, to_samples(240))]).to_payload()
+FOUR_MINUTES = to_samples(240)
 
 
 def worker(kind, speed, slots=1, model="m"):
@@ -20,18 +20,14 @@ def worker(kind, speed, slots=1, model="m"):
 def task(kind, running=None):
     holder = None if running is None else kind
     queue = f"transcribe.m.{kind}"
-    return UnderWay(1, "", Need("m", ""), queue, holder, running or 0, False, FOUR_MINUTES)
+    return UnderWay(
+        1, "", "transcribe", Need("m", ""), "", queue, holder, running or 0, False, FOUR_MINUTES
+    )
 
 
 def taken(by, workers, tasks):
     lanes = lanes_of(workers, tasks)
     return worth_taking(next(each for each in lanes if each.queue.accelerator == by), lanes, tasks)
-
-
-def test_no_task_waits_for_a_much_slower_kind():
-    workers = [worker("cpu", 4), worker("amd", 40), worker("nvidia", 60), worker("cpu", 1, 1, "n")]
-    lanes = lanes_of(workers, [])
-    assert [window(lane, lanes) for lane in lanes] == [WINDOW, WINDOW, 0, WINDOW]
 
 
 @pytest.mark.parametrize(

@@ -50,8 +50,11 @@ def test_sigterm_lets_the_running_task_finish(stage):
 
 def test_a_flushed_broker_loses_nothing(farm, stage, recording):
     stage.worker("only", held=True)
+    # Its slot then looks free, while it takes no message.
+    cancelled = stage.submit(SAMPLE_PATH)
+    stage.wait_until_busy("only")
+    farm.client.cancel(cancelled)
     job = stage.submit(recording)
-    wait_for(lambda: [task.state for task in stage.tasks(job)] == ["running", "sent"])
     with redis.Redis.from_url(farm.settings.broker_url) as broker:
         wait_for(lambda: broker.llen(f"transcribe.{stage.model}.cpu"))
         broker.flushall()

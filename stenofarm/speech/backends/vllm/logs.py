@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from stenofarm.logs import Formatter
+
 # The logger's, not only the handler's: at DEBUG, vLLM checks every graph that it replays.
 LEVEL = os.environ.get("VLLM_LOGGING_LEVEL", "WARNING").upper()
 # When a step fails, this logs the step's requests, with their audio features.
@@ -19,13 +21,14 @@ class Handler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s %(message)s"))
+        self._public = Formatter(structured=True)
         self.addFilter(lambda record: record.name != _REQUEST_DUMPS)
         self._errors_file = os.environ.get(_ERRORS_FILE)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
             line = self.format(record)
-            print(line, file=sys.stderr, flush=True)
+            print(self._public.format(record), file=sys.stderr, flush=True)
         except Exception:
             self.handleError(record)
             return

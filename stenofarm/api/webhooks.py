@@ -1,0 +1,50 @@
+"""A job's delivery log, redelivery, and the secret that signs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, Field
+
+from stenofarm import schemas
+from stenofarm.api.access import Tenant, TheFarm, own_job
+from stenofarm.errors import PermanentError
+from stenofarm.models import events, tenants
+
+router = APIRouter(prefix="/v1")
+
+DAY_SECONDS = 86400
+
+
+class Rotation(BaseModel, extra="forbid"):
+    overlap_seconds: float = Field(
+        DAY_SECONDS, ge=0, le=30 * DAY_SECONDS, description="How long the old secret also signs."
+    )
+
+
+@router.get("/jobs/{job_id}/webhooks")
+def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.WebhookLog:
+    with farm.database.transaction() as session:
+        found = events.of_job(session, own_job(session, tenant, job_id))
+        return schemas.WebhookLog(events=[events.view(session, event) for event in found])
+
+
+@router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
+def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> schemas.WebhookEvent:
+    with farm.database.transaction() as session:
+        job = own_job(session, tenant, job_id, lock=True)
+        for event in events.of_job(session, job):
+            if event.id == event_id:
+                events.redeliver(session, job, event)
+                return events.view(session, event)
+    message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
+    raise PermanentError("not_found", message)
+
+
+@router.post("/webhook-secret/rotate")
+def rotate_secret(
+    farm: TheFarm, tenant: Tenant, rotation: Annotated[Rotation | None, Body()] = None
+) -> schemas.WebhookSecret:
+    overlap = (rotation or Rotation()).overlap_seconds
+    with farm.database.transaction() as session:
+        secret, until = tenants.rotate_secret(session, tenant, overlap)
+    return schemas.WebhookSecret(secret=secret, previous_expires_at=until)

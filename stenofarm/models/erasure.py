@@ -1,0 +1,45 @@
+"""How a job is erased: it is hidden, then its objects go, and then its rows."""
+
+from sqlalchemy import delete, exists, func, select
+from sqlalchemy.orm import Session
+
+from stenofarm.models import tasks, uploads, usage
+from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
+from stenofarm.models.tables import OPEN, Event, Job, Task
+from stenofarm.schemas import ACTIVE
+
+# Long enough for a worker that was writing when its job was deleted to have stopped.
+WRITERS_STOP_SECONDS = 60
+
+
+def mark_deleted(session: Session, job: Job) -> None:
+    """Hide the locked job and drop what its user wrote. A cleanup task removes the rest."""
+    delay = 0 if job.status == "completed" else WRITERS_STOP_SECONDS
+    tasks.cancel_open(session, job)
+    session.execute(delete(Event).where(Event.job_id == job.id))
+    uploads.forget(session, job.id)
+    if job.status in ACTIVE:
+        job.status = "cancelled"
+        usage.count(session, job)
+    job.deleted_at = func.now()
+    job.options = {}
+    job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
+    job.idempotency_key = job.error_message = None
+    notify(session, JOBS_CHANNEL, job.id)
+    tasks.add(session, job, "cleanup", {"erase": True}, delay=delay)
+
+
+def remove(session: Session, job: Job, erase_again_seconds: float) -> None:
+    """A worker that was frozen may still write an object, and die before it can take it back."""
+    uploads.erase_later(session, job.id, erase_again_seconds)
+    session.execute(delete(Job).where(Job.id == job.id))
+
+
+def lock_expired(session: Session, retention_seconds: float, limit: int) -> list[Job]:
+    """A job whose webhook is still owed stays until that is settled."""
+    owed = exists().where(Task.job_id == Job.id, Task.kind == "deliver", Task.state.in_(OPEN))
+    query = select(Job).where(
+        Job.deleted_at.is_(None), Job.ended_at < from_now(-retention_seconds), ~owed
+    )
+    oldest = query.order_by(Job.ended_at).limit(limit)
+    return list(session.scalars(oldest.with_for_update(skip_locked=True, key_share=True)))

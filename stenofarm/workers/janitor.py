@@ -1,0 +1,44 @@
+"""Erases what has had its time: jobs past their retention, and objects that no job owns."""
+
+import logging
+import threading
+
+from stenofarm import objects
+from stenofarm.farm import Farm
+from stenofarm.models import erasure, uploads
+from stenofarm.outages import outage
+
+logger = logging.getLogger(__name__)
+
+ROUND_SECONDS = 2
+BATCH = 50
+DAY_SECONDS = 86400
+
+
+def tidy_until(farm: Farm, stop: threading.Event) -> None:
+    """It waits for the store, and so has a thread of its own beside the dispatcher."""
+    while not stop.wait(ROUND_SECONDS):
+        for chore in (_expire_jobs, _erase_leftovers):
+            try:
+                chore(farm)
+            except Exception as error:
+                if not outage(error):
+                    logger.exception("Could not tidy up")
+
+
+def _expire_jobs(farm: Farm) -> None:
+    if (days := farm.settings.retention_days) is None:
+        return
+    with farm.database.transaction() as session:
+        for job in erasure.lock_expired(session, days * DAY_SECONDS, BATCH):
+            logger.info("The job is past its retention", extra={"job_id": job.id})
+            erasure.mark_deleted(session, job)
+
+
+def _erase_leftovers(farm: Farm) -> None:
+    with farm.database.transaction() as session:
+        due = uploads.due(session, BATCH)
+    for job_id in due:
+        farm.storage.erase_under(objects.job_prefix(job_id))
+        with farm.database.transaction() as session:
+            uploads.erased(session, job_id)
