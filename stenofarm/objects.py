@@ -4,13 +4,17 @@ The store cannot fence a write, so a key that two runs might fill differently ho
 token, and only the key that Postgres records counts.
 """
 
+import logging
 from collections.abc import Iterable, Iterator
 
 from pydantic import TypeAdapter
 
-from stenofarm.storage import Storage
+from stenofarm.storage import Storage, Upload
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.transcript.stored import StoredResult, parse_results
+
+logger = logging.getLogger(__name__)
 
 Results = list[tuple[Span, ChunkResult]]
 _RESULTS = TypeAdapter(Results)
@@ -45,6 +49,22 @@ def write_results(storage: Storage, key: str, results: Results) -> None:
     storage.put(key, _RESULTS.dump_json(results))
 
 
-def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, ChunkResult]]:
+def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
     for key in keys:
-        yield from _RESULTS.validate_json(storage.get(key))
+        yield from parse_results(storage.get(key))
+
+
+def write_transcript(storage: Storage, key: str, blocks: Iterable[bytes]) -> None:
+    """Store all of `blocks` as one object, or leave nothing."""
+    upload = Upload(storage, key)
+    try:
+        for block in blocks:
+            upload.write(block)
+        upload.finish()
+    except Exception:
+        try:
+            upload.discard()
+        except Exception as error:
+            # The first failure is the one that decides what becomes of the task.
+            logger.warning("Could not discard the unfinished %s: %s", key, error)
+        raise

@@ -1,8 +1,11 @@
 """A job's transcript."""
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from stenofarm import objects
@@ -13,9 +16,10 @@ from stenofarm.models import chunks
 from stenofarm.models.tables import Job
 from stenofarm.schemas import ACTIVE
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.formats import MEDIA_TYPES, render
-from stenofarm.transcript.stitch import stitch
-from stenofarm.transcript.types import Notice, Transcript, TranscriptFormat
+from stenofarm.transcript.document import in_blocks, read_segments, write_json
+from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
+from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.types import Notice, Segment, Transcript, TranscriptFormat
 
 router = APIRouter(prefix="/v1/jobs")
 
@@ -35,33 +39,53 @@ def get_transcript(
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id)
     if job.transcript_key:
-        transcript = Transcript.model_validate_json(farm.storage.get(job.transcript_key))
+        blocks = _stored(farm, job, job.transcript_key, view.format)
     elif view.partial:
-        transcript = _so_far(farm, job)
+        blocks = _partial(_so_far(farm, job), view.format)
     else:
         raise _absence(job)
-    return Response(
-        render(transcript, view.format),
+    # Until the first block is in hand, a failure can still set the status. A later one drops the
+    # connection, so that a part is not taken for the whole.
+    first = next(blocks, b"")
+    return StreamingResponse(
+        chain([first], blocks),
         media_type=MEDIA_TYPES[view.format],
         headers={"X-Content-Type-Options": "nosniff"},
     )
 
 
-def _so_far(farm: Farm, job: Job) -> Transcript:
+def _stored(farm: Farm, job: Job, key: str, format: TranscriptFormat) -> Iterator[bytes]:
+    blocks = farm.storage.read(key)
+    if format == "json":
+        return blocks
+    return _as_text(read_segments(blocks), to_seconds(job.length or 0), format)
+
+
+def _partial(stitching: Stitching, format: TranscriptFormat) -> Iterator[bytes]:
+    if format == "json":
+        return in_blocks(write_json(stitching))
+    return _as_text(map(Segment.model_validate, stitching.segments), stitching.duration, format)
+
+
+def _as_text(segments: Iterable[Segment], duration: float, format: TextFormat) -> Iterator[bytes]:
+    return in_blocks(map(str.encode, write_text(segments, duration, format)))
+
+
+def _so_far(farm: Farm, job: Job) -> Stitching:
     with farm.database.transaction() as session:
         keys = chunks.result_keys(session, job.id)
-    results = list(objects.read_results(farm.storage, keys))
-    reached = results[-1][0].end if results else 0
-    transcript = stitch(
-        results,
+    # The last results come first, as they say how far the transcript reaches.
+    last = list(objects.read_results(farm.storage, keys[-1:]))
+    reached = last[-1][0].end if last else 0
+    message = f"This is the first {to_seconds(reached)} s of a job that has not completed."
+    return Stitching(
+        chain(objects.read_results(farm.storage, keys[:-1]), last),
         length=reached,
         damaged=[Span(start, min(end, reached)) for start, end in job.damaged if start < reached],
         model=job.model,
         word_timestamps=job.options["word_timestamps"],
+        notices=[Notice(code="partial", message=message)],
     )
-    message = f"This is the first {to_seconds(reached)} s of a job that has not completed."
-    transcript.warnings.append(Notice(code="partial", message=message))
-    return transcript
 
 
 def _absence(job: Job) -> PermanentError:

@@ -1,11 +1,11 @@
 """Breaks sentences into subtitle cues that can be read at a glance."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
-from stenofarm.transcript.types import Segment, Transcript
+from stenofarm.transcript.types import Segment
 from stenofarm.transcript.writing import display_width, has_clause_mark, starts_word
 
 _LINE_COLUMNS = 42
@@ -33,13 +33,11 @@ class _Piece:
     end: float
 
 
-def make_cues(transcript: Transcript) -> list[Cue]:
-    cues = [cue for segment in transcript.segments for cue in _cues(_pieces(segment))]
-    limits = [*(cue.start for cue in cues), transcript.duration][1:]
-    return [
-        Cue(cue.start, max(cue.end, min(cue.start + _MIN_CUE_SECONDS, limit)), cue.lines)
-        for cue, limit in zip(cues, limits, strict=True)
-    ]
+def make_cues(segments: Iterable[Segment], duration: float) -> Iterator[Cue]:
+    cues = (cue for segment in segments for cue in _cues(_pieces(segment)))
+    for cue, following in pairwise(chain(cues, [Cue(duration, duration, [])])):
+        lingering = min(cue.start + _MIN_CUE_SECONDS, following.start)
+        yield Cue(cue.start, max(cue.end, lingering), cue.lines)
 
 
 def _cues(pieces: Sequence[_Piece]) -> Iterator[Cue]:

@@ -2,10 +2,13 @@
 
 import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 from stenofarm.transcript.cues import Cue, make_cues
-from stenofarm.transcript.types import Transcript, TranscriptFormat
+from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
+
+TextFormat = Literal["txt", "srt", "vtt"]
 
 MEDIA_TYPES: dict[TranscriptFormat, str] = {
     "json": "application/json",
@@ -21,27 +24,35 @@ _SRT_MARKUP = re.compile(r"<[^<>]*>|<(?=[a-zA-Z/])|-->|[{}\\]")
 
 
 def render(transcript: Transcript, format: TranscriptFormat) -> str:
-    return _WRITERS[format](transcript)
+    if format == "json":
+        return transcript.model_dump_json()
+    return "".join(write_text(transcript.segments, transcript.duration, format))
 
 
-def _txt(transcript: Transcript) -> str:
-    return "".join(f"{segment.text}\n" for segment in transcript.segments)
+def write_text(segments: Iterable[Segment], duration: float, format: TextFormat) -> Iterator[str]:
+    """Give a line or a cue at a time."""
+    return _WRITERS[format](segments, duration)
 
 
-def _srt(transcript: Transcript) -> str:
+def _txt(segments: Iterable[Segment], _duration: float) -> Iterator[str]:
+    return (f"{segment.text}\n" for segment in segments)
+
+
+def _srt(segments: Iterable[Segment], duration: float) -> Iterator[str]:
     def defuse(text: str) -> str:
         return _SRT_MARKUP.sub(lambda markup: markup[0].translate(_SRT_LOOKALIKES), text)
 
-    return "".join(
-        f"{number}\n{_cue(cue, ',', defuse)}" for number, cue in enumerate(make_cues(transcript), 1)
-    )
+    for number, cue in enumerate(make_cues(segments, duration), 1):
+        yield f"{number}\n{_cue(cue, ',', defuse)}"
 
 
-def _vtt(transcript: Transcript) -> str:
+def _vtt(segments: Iterable[Segment], duration: float) -> Iterator[str]:
     def escape(text: str) -> str:
         return html.escape(text, quote=False)
 
-    return "WEBVTT\n\n" + "".join(_cue(cue, ".", escape) for cue in make_cues(transcript))
+    yield "WEBVTT\n\n"
+    for cue in make_cues(segments, duration):
+        yield _cue(cue, ".", escape)
 
 
 def _cue(cue: Cue, decimal_mark: str, escape: Callable[[str], str]) -> str:
@@ -56,8 +67,7 @@ def _clock(time: float, decimal_mark: str) -> str:
     return f"{hours:02}:{minutes:02}:{seconds:02}{decimal_mark}{milliseconds:03}"
 
 
-_WRITERS: dict[TranscriptFormat, Callable[[Transcript], str]] = {
-    "json": Transcript.model_dump_json,
+_WRITERS: dict[TextFormat, Callable[[Iterable[Segment], float], Iterator[str]]] = {
     "txt": _txt,
     "srt": _srt,
     "vtt": _vtt,

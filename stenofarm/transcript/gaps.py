@@ -1,9 +1,11 @@
 """Accounts for the time that has no words, and warns where words may be missing."""
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
 
 from stenofarm.timebase import Span, to_samples, to_seconds
-from stenofarm.transcript.spans import complement, difference, union
+from stenofarm.transcript.placed import Chunk, PlacedWord
+from stenofarm.transcript.spans import Runs, complement, difference, uncovered, union
 from stenofarm.transcript.types import Gap, GapReason, Notice
 
 # Anything shorter is a breath between words or sentences.
@@ -14,44 +16,61 @@ _WARNINGS: dict[GapReason, str] = {
 }
 
 
-def find_gaps(
-    *,
-    length: int,
-    words: Sequence[Span],
-    sentences: Sequence[Span],
-    damaged: Sequence[Span],
-    unreliable: Sequence[Span],
-) -> list[Gap]:
-    whole = Span(0, length)
-    undecodable = difference(damaged, [], whole)
-    # Where chunks overlap, one may have heard what the other could not.
-    unheard = difference(unreliable, [*union(words, bridge=_MIN_SILENCE // 2), *damaged], whole)
-    silent = [
-        span
-        for span in complement([*sentences, *undecodable, *unheard], whole)
-        if span.length >= _MIN_SILENCE or not sentences
-    ]
-    by_reason: dict[GapReason, list[Span]] = {
-        "undecodable": undecodable,
-        "unreliable": unheard,
-        "no_speech": silent,
-    }
-    gaps = [
-        Gap(start=to_seconds(span.start), end=to_seconds(span.end), reason=reason)
-        for reason, spans in by_reason.items()
-        for span in spans
-    ]
-    return sorted((gap for gap in gaps if gap.start < gap.end), key=lambda gap: gap.start)
+class Coverage:
+    """Notes where the words lie as they pass, and then says what is left."""
+
+    def __init__(self, length: int, damaged: Sequence[Span]) -> None:
+        self._whole = Span(0, length)
+        self._undecodable = difference(damaged, [], self._whole)
+        self._unreliable: list[Span] = []
+        self._words = Runs(bridge=_MIN_SILENCE // 2)
+        self._sentences = Runs(bridge=_MIN_SILENCE - 1)
+        self._has_words = False
+
+    def noting_failures(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for span, result in chunks:
+            for failed in result.unreliable:
+                self._unreliable.append(Span(span.start + failed.start, span.start + failed.end))
+            yield span, result
+
+    def add_sentence(self, words: Sequence[PlacedWord]) -> None:
+        self._has_words = True
+        self._sentences.add(words[0].start, words[-1].end)
+        for word in words:
+            self._words.add(word.start, word.end)
+
+    def gaps(self) -> Iterator[Gap]:
+        missing = self._missing()
+        silent = (
+            span
+            for span in uncovered(heapq.merge(self._sentences, *missing.values()), self._whole)
+            if span.length >= _MIN_SILENCE or not self._has_words
+        )
+        by_reason = [_gaps(spans, reason) for reason, spans in missing.items()]
+        return heapq.merge(*by_reason, _gaps(silent, "no_speech"), key=lambda gap: gap.start)
+
+    def warnings(self) -> Iterator[Notice]:
+        for reason, spans in self._missing().items():
+            if first := next(_gaps(spans, reason), None):
+                seconds = sum(gap.end - gap.start for gap in _gaps(spans, reason))
+                message = (
+                    f"{seconds:.1f} s {_WARNINGS[reason]}. See the gaps with the reason "
+                    f"'{reason}'; the first is at {first.start:.1f} s."
+                )
+                yield Notice(code=reason, message=message)
+
+    def _missing(self) -> dict[GapReason, list[Span]]:
+        """Give the time in which words may have been lost."""
+        unheard = []
+        if self._unreliable:
+            explained = union([*complement(self._unreliable, self._whole), *self._undecodable])
+            # Where chunks overlap, one may have heard what the other could not.
+            unheard = list(uncovered(heapq.merge(explained, self._words), self._whole))
+        return {"undecodable": self._undecodable, "unreliable": unheard}
 
 
-def warn_of(gaps: Sequence[Gap]) -> list[Notice]:
-    warnings = []
-    for reason, what_happened in _WARNINGS.items():
-        if found := [gap for gap in gaps if gap.reason == reason]:
-            seconds = sum(gap.end - gap.start for gap in found)
-            message = (
-                f"{seconds:.1f} s {what_happened}. See the gaps with the reason '{reason}'; "
-                f"the first is at {found[0].start:.1f} s."
-            )
-            warnings.append(Notice(code=reason, message=message))
-    return warnings
+def _gaps(spans: Iterable[Span], reason: GapReason) -> Iterator[Gap]:
+    for span in spans:
+        start, end = to_seconds(span.start), to_seconds(span.end)
+        if start < end:
+            yield Gap(start=start, end=end, reason=reason)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.writing import bare
 
 _MAX_DISAGREEMENT = to_samples(0.5)
@@ -12,7 +12,7 @@ _DISAGREEMENT_COST = 10
 
 
 def find_seam(
-    earlier: Sequence[ChunkWord], later: Sequence[ChunkWord], overlap: Span
+    earlier: Sequence[PlacedWord], later: Sequence[PlacedWord], overlap: Span
 ) -> tuple[int, int]:
     """Give `(i, j)` such that `earlier[:i]` followed by `later[j:]` says everything once.
 
@@ -42,5 +42,5 @@ def find_seam(
     return kept, sum(_middle(word) < heard_until for word in later)
 
 
-def _middle(word: ChunkWord) -> int:
+def _middle(word: PlacedWord) -> int:
     return (word.start + word.end) // 2

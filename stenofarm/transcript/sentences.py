@@ -1,10 +1,10 @@
 """Groups timed words into sentences."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.writing import has_clause_mark, has_sentence_mark
 
 _LONG_PAUSE = to_samples(2)
@@ -18,24 +18,25 @@ _ABBREVIATION = re.compile(
 )
 
 
-def find_sentences(words: Sequence[ChunkWord], languages: Sequence[str]) -> Iterator[slice]:
-    """Give the slice of `words` that each sentence takes. `languages` has one entry a word."""
-    first = 0
-    for index in range(1, len(words)):
-        if languages[index] != languages[index - 1] or _ends(words[index - 1], words[index]):
-            yield slice(first, index)
-            first = index
-        elif words[index].end - words[first].start > _MAX_SENTENCE:
-            later_half = range(index, (first + index) // 2, -1)
-            split = max(later_half, key=lambda i: _break_merit(words[i - 1], words[i]))
-            yield slice(first, split)
-            first = split
-    if words:
-        yield slice(first, len(words))
+def find_sentences(words: Iterable[PlacedWord]) -> Iterator[list[PlacedWord]]:
+    held: list[PlacedWord] = []
+    for word in words:
+        if held and _ends(held[-1], word):
+            yield held
+            held = []
+        held.append(word)
+        if word.end - held[0].start > _MAX_SENTENCE and len(held) > 1:
+            split = _best_break(held)
+            yield held[:split]
+            held = held[split:]
+    if held:
+        yield held
 
 
-def _ends(word: ChunkWord, following: ChunkWord) -> bool:
+def _ends(word: PlacedWord, following: PlacedWord) -> bool:
     if following.start - word.end >= _LONG_PAUSE:
+        return True
+    if following.source is not word.source and following.source.language != word.source.language:
         return True
     return (
         has_sentence_mark(word.text)
@@ -44,6 +45,12 @@ def _ends(word: ChunkWord, following: ChunkWord) -> bool:
     )
 
 
-def _break_merit(word: ChunkWord, following: ChunkWord) -> int:
+def _best_break(words: list[PlacedWord]) -> int:
+    last = len(words) - 1
+    later_half = range(last, last // 2, -1)
+    return max(later_half, key=lambda i: _break_merit(words[i - 1], words[i]))
+
+
+def _break_merit(word: PlacedWord, following: PlacedWord) -> int:
     is_marked = has_clause_mark(word.text) or has_sentence_mark(word.text)
     return following.start - word.end + _CLAUSE_WORTH * is_marked

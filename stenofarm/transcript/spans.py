@@ -1,6 +1,7 @@
 """Arithmetic on sets of spans."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Iterator
 
 from stenofarm.timebase import Span
 
@@ -18,16 +19,41 @@ def union(spans: Iterable[Span], *, bridge: int = 0) -> list[Span]:
 
 def complement(spans: Iterable[Span], within: Span) -> list[Span]:
     """Give the parts of `within` that no span covers."""
-    uncovered = []
+    return list(uncovered(union(spans), within))
+
+
+def uncovered(spans: Iterable[Span], within: Span) -> Iterator[Span]:
+    """Give the `complement` of spans that come in order and are not empty, holding none."""
     start = within.start
-    for span in [*union(spans), Span(within.end, within.end)]:
+    for span in spans:
         end = min(span.start, within.end)
         if start < end:
-            uncovered.append(Span(start, end))
+            yield Span(start, end)
         start = max(start, span.end)
-    return uncovered
+    if start < within.end:
+        yield Span(start, within.end)
 
 
 def difference(spans: Iterable[Span], removed: Iterable[Span], within: Span) -> list[Span]:
     """Give the parts of `within` that `spans` cover and `removed` do not."""
     return complement([*complement(spans, within), *removed], within)
+
+
+class Runs:
+    """The `union` of spans that come in order and do not overlap, in 16 bytes for each run."""
+
+    def __init__(self, *, bridge: int) -> None:
+        self._bridge = bridge
+        self._edges = array("q")
+
+    def add(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        if self._edges and start - self._edges[-1] <= self._bridge:
+            self._edges[-1] = end
+        else:
+            self._edges.extend((start, end))
+
+    def __iter__(self) -> Iterator[Span]:
+        edges = iter(self._edges)
+        return map(Span, edges, edges)

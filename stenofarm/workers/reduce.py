@@ -1,10 +1,13 @@
 """The reduce stage: stitch the chunks' results into the transcript, and complete the job."""
 
+from collections.abc import Iterable, Iterator
+
 from stenofarm import objects
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, tasks
 from stenofarm.timebase import Span
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.document import in_blocks, write_json
+from stenofarm.transcript.stitch import Stitching
 from stenofarm.workers.leases import Lease
 
 
@@ -14,19 +17,24 @@ def reduce(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, claim)
         jobs.start(session, job.id)
         keys = chunks.result_keys(session, job.id)
-    transcript = stitch(
-        objects.read_results(farm.storage, keys),
+    stitching = Stitching(
+        objects.read_results(farm.storage, _with_progress(lease, keys)),
         length=job.length or 0,
         damaged=[Span(*span) for span in job.damaged],
         model=job.model,
         word_timestamps=job.options["word_timestamps"],
     )
     key = objects.transcript_key(job.id, claim.token)
-    farm.storage.put(key, transcript.model_dump_json().encode())
+    objects.write_transcript(farm.storage, key, in_blocks(write_json(stitching)))
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, claim)
         tasks.finish(session, task)
         job.transcript_key = key
-        job.language = transcript.language
-        job.language_probability = transcript.language_probability
+        job.language, job.language_probability = stitching.language()
         jobs.complete(session, job)
+
+
+def _with_progress(lease: Lease, keys: Iterable[str]) -> Iterator[str]:
+    for key in keys:
+        yield key
+        lease.progress()

@@ -1,0 +1,58 @@
+"""A transcript's JSON, written and read a segment at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import ijson  # type: ignore[import-untyped]
+import msgspec
+from pydantic import BaseModel
+
+from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.types import Segment
+
+BLOCK_BYTES = 2**16
+
+_json = msgspec.json.Encoder(enc_hook=BaseModel.model_dump).encode
+
+
+def write_json(stitching: Stitching) -> Iterator[bytes]:
+    """Give a `Transcript` as JSON. What depends on all the segments comes after them."""
+    yield b'{"duration":%b,"model":%b' % (_json(stitching.duration), _json(stitching.model))
+    yield b',"segments":'
+    yield from _array(stitching.segments)
+    yield b',"text":"'
+    yield from (_json(piece)[1:-1] for piece in stitching.text())
+    yield b'","language":%b,"language_probability":%b' % tuple(map(_json, stitching.language()))
+    yield b',"gaps":'
+    yield from _array(stitching.gaps())
+    yield b',"warnings":%b}' % _json(stitching.warnings())
+
+
+def read_segments(blocks: Iterable[bytes]) -> Iterator[Segment]:
+    """Take a `Transcript` as JSON with its fields in any order. Raise if it is cut short."""
+    # All that is in a block gets parsed at once.
+    small = (
+        block[start : start + BLOCK_BYTES]
+        for block in blocks
+        for start in range(0, len(block), BLOCK_BYTES)
+    )
+    for fields in ijson.items(ijson.from_iter(small), "segments.item", use_float=True):
+        yield Segment.model_validate(fields)
+
+
+def in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Gather small pieces, so that each costs no write of its own."""
+    block = bytearray()
+    for piece in pieces:
+        block += piece
+        if len(block) >= BLOCK_BYTES:
+            yield bytes(block)
+            block.clear()
+    if block:
+        yield bytes(block)
+
+
+def _array(items: Iterable[object]) -> Iterator[bytes]:
+    yield b"["
+    for index, item in enumerate(items):
+        yield b"," + _json(item) if index else _json(item)
+    yield b"]"

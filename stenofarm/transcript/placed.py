@@ -1,0 +1,29 @@
+"""A word as stitching passes it along. Times are samples from the start of the recording."""
+
+import msgspec
+
+from stenofarm.timebase import Span
+from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.transcript.stored import StoredResult
+
+Result = ChunkResult | StoredResult
+Chunk = tuple[Span, Result]
+
+
+# The collector need not watch these, as long as no result refers to one.
+class PlacedWord(msgspec.Struct, gc=False):
+    """A copy of a `ChunkWord`, which the stages of stitching may edit."""
+
+    text: str
+    start: int
+    end: int
+    logprob: float
+    token_count: int
+    source: Result
+
+
+def place(result: Result, offset: int) -> list[PlacedWord]:
+    return [
+        PlacedWord(w.text, offset + w.start, offset + w.end, w.logprob, w.token_count, result)
+        for w in result.words
+    ]

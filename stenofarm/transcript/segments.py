@@ -1,0 +1,48 @@
+"""Gives a sentence the fields of a `Segment`. Building a model for each word would be slow."""
+
+import math
+from typing import Any
+
+from stenofarm.timebase import SAMPLE_RATE, to_seconds
+from stenofarm.transcript.placed import PlacedWord
+
+Fields = dict[str, Any]
+
+DECIMALS = 4
+_SCALE = 10.0**DECIMALS
+_MILLISECOND = SAMPLE_RATE // 1000
+_HALF = _MILLISECOND // 2
+
+
+def segment_fields(words: list[PlacedWord], text: str, with_words: bool) -> Fields:
+    logprob = sum([word.logprob for word in words]) / sum([word.token_count for word in words])
+    no_speech_prob = math.fsum([word.source.no_speech_prob for word in words]) / len(words)
+    return {
+        "start": _seconds(words[0].start),
+        "end": _seconds(words[-1].end),
+        "text": text.strip(),
+        "language": words[0].source.language,
+        "avg_logprob": round(logprob, DECIMALS),
+        "no_speech_prob": round(no_speech_prob, DECIMALS),
+        "channel": None,
+        "speaker": None,
+        "words": [_word_fields(word) for word in words] if with_words else [],
+    }
+
+
+def _word_fields(word: PlacedWord) -> Fields:
+    """`round` with decimals goes through text, and is too slow to call for every word."""
+    confidence = math.exp(word.logprob / word.token_count) if word.logprob < 0 else 1.0
+    return {
+        "word": word.text.strip(),
+        "start": _seconds(word.start),
+        "end": _seconds(word.end),
+        "confidence": round(confidence * _SCALE) / _SCALE,
+    }
+
+
+def _seconds(samples: int) -> float:
+    """Give what `to_seconds` does, and ask it only to settle a tie."""
+    if samples % _MILLISECOND == _HALF:
+        return to_seconds(samples)
+    return (samples + _HALF) // _MILLISECOND / 1000
