@@ -74,7 +74,9 @@ def main() -> None:
             with path.open("wb") as file:
                 file.writelines(islice(cycle(frames), frame_count(hours)))
             say(f"{hours:g} h: starting a farm for {path.stat().st_size / 1e6:.0f} MB of MP3")
-            with running_farm(Path(scratch) / "farm", f"--model={options.model}") as farm:
+            with running_farm(
+                Path(scratch) / "farm", "--quiet", f"--model={options.model}"
+            ) as farm:
                 run = Run(farm.client, Usage(farm.up.pid), f"{hours:g} h")
                 runs[hours] = run.measure(path)
                 # After every run, so that a later failure loses nothing.
