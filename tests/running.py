@@ -8,13 +8,17 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
 
 import httpx2
 import psutil
+from sqlalchemy import text
 
 from stenofarm.client import Client
 from stenofarm.farm import Farm
 from stenofarm.local.children import dying_with_parent, stenofarm_command
+from stenofarm.models import tenants
 from stenofarm.settings import PREFIX, Settings, variable
 
 PATIENCE_SECONDS = 180
@@ -79,6 +83,27 @@ class RunningFarm:
             trust_env=False,
         )
 
+    def tenant(self):
+        """A new tenant, with its `name`, `key`, `secret` and an `http` client."""
+        name, key = f"t{uuid4().hex}", tenants.new_key()
+        with self.inside.database.transaction() as session:
+            secret = tenants.ensure_tenant(session, name).webhook_secret
+            tenants.add_key(session, name, key)
+        client = Client(self.settings.url, key)
+        return SimpleNamespace(
+            name=name, key=key, secret=secret, http=self.http_as(key), client=client
+        )
+
+    def sql(self, statement, **values):
+        with self.inside.database.transaction() as session:
+            result = session.execute(text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def unfinished_objects(self, prefix="jobs/"):
+        storage = self.inside.storage
+        listing = storage.client.list_multipart_uploads(Bucket=storage.bucket, Prefix=prefix)
+        return [item["Key"] for item in listing.get("Uploads", [])]
+
     def upload(self, content: bytes, name="talk.wav", headers=None, **fields):
         files = {"file": (name, content)}
         return self.http.post("/v1/jobs", data=fields, files=files, headers=headers)
@@ -119,16 +144,22 @@ def running_farm(data: Path, *options, **settings):
 
 
 class World:
-    """Serves `pages`, follows `redirects`, and records posts after refusing `refusals` of them."""
+    """Serves `pages`, follows `redirects`, and records posts after refusing `refusals` of them.
+
+    A path in `handlers` is answered by its function, which gets the request's handler.
+    """
 
     def __init__(self):
         self.pages, self.redirects, self.gets, self.posts, self.refusals = {}, {}, [], [], 0
+        self.handlers, self.closed = {}, threading.Event()
         world = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 world.gets.append(self.path)
-                if self.path in world.redirects:
+                if self.path in world.handlers:
+                    world.handlers[self.path](self)
+                elif self.path in world.redirects:
                     self.answer(302, Location=world.redirects[self.path])
                 elif self.path in world.pages:
                     self.answer(200, world.pages[self.path])
@@ -137,6 +168,9 @@ class World:
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
+                if self.path in world.handlers:
+                    world.handlers[self.path](self)
+                    return
                 world.posts.append((dict(self.headers), body))
                 self.answer(500 if len(world.posts) <= world.refusals else 204)
 
@@ -150,10 +184,23 @@ class World:
             def log_message(self, *_):
                 pass
 
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 128
+
+            def handle_error(self, *_):
+                """The farm hangs up on some answers, as it should."""
+
+        self.server = Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
 
+    def drip(self, request, start=b"HTTP/1.1 200 OK\r\nX-Slow: "):
+        """A handler that sends a byte now and then, and never ends."""
+        request.wfile.write(start)
+        while not self.closed.wait(0.1):
+            request.wfile.write(b"z")
+
     def close(self):
+        self.closed.set()
         self.server.shutdown()
         self.server.server_close()

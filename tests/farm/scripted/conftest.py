@@ -5,13 +5,22 @@ from contextlib import ExitStack
 import pytest
 
 from tests import media
-from tests.farm.scripted.stage import CHUNKS, Stage
+from tests.farm.scripted.stage import CHUNKS, CUT_AHEAD, Stage
 from tests.running import running_farm
 
 
 @pytest.fixture(scope="package")
 def farm(tmp_path_factory):
-    settings = {"lease_seconds": 3, "worker_wait_seconds": 8, "allow_hosts": "127.0.0.1"}
+    settings = {
+        "lease_seconds": 3,
+        "worker_wait_seconds": 8,
+        "allow_hosts": "127.0.0.1",
+        "webhook_retry_seconds": "0.1 0.1",
+        "max_download_seconds": 3,
+        "max_duration_seconds": 3600,
+        "retention_days": 30,
+        "cut_ahead_tasks": CUT_AHEAD,
+    }
     with running_farm(tmp_path_factory.mktemp("faults"), "--workers=0", **settings) as running:
         yield running
 
@@ -26,3 +35,12 @@ def recording(tmp_path_factory):
 def stage(farm, tmp_path):
     with ExitStack() as stack:
         yield Stage(farm, tmp_path, stack)
+
+
+@pytest.fixture(scope="package")
+def echo(farm, tmp_path_factory):
+    """A worker that answers at once, for the tests that only need jobs to complete."""
+    with ExitStack() as stack:
+        stage = Stage(farm, tmp_path_factory.mktemp("echo"), stack)
+        stage.worker("echo")
+        yield stage

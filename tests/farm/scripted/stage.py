@@ -1,17 +1,51 @@
 """Starts scripted workers on a real farm, and cues them."""
 
-import sys
-from pathlib import Path
+import multiprocessing
+import os
+import signal
 from uuid import uuid4
 
 from sqlalchemy import select
 
 from stenofarm.models.tables import Task
 from tests import media
-from tests.running import process, wait_for
+from tests.farm.scripted import worker
+from tests.running import PATIENCE_SECONDS, wait_for
 
 # In the `recording` fixture, which so has two tasks.
 CHUNKS = 10
+CUT_AHEAD = 50
+
+
+class Forked:
+    """A worker's process. Forking it from one that has done the imports saves seconds each time."""
+
+    def __init__(self, *arguments):
+        forks = multiprocessing.get_context("forkserver")
+        forks.set_forkserver_preload(
+            [worker.__name__, "celery.worker.consumer", "kombu.transport.redis"]
+        )
+        self._process = forks.Process(target=worker.serve, args=arguments)
+        self._process.start()
+        self.pid, self.kill, self.terminate = (
+            self._process.pid,
+            self._process.kill,
+            self._process.terminate,
+        )
+
+    def send_signal(self, number):
+        if self._process.is_alive():
+            os.kill(self.pid, number)
+
+    def wait(self):
+        self._process.join(PATIENCE_SECONDS)
+        assert not self._process.is_alive()
+        return self._process.exitcode
+
+    def close(self):
+        self.send_signal(signal.SIGCONT)
+        self.send_signal(signal.SIGINT)
+        self.wait()
 
 
 class Stage:
@@ -21,14 +55,13 @@ class Stage:
         self.farm, self.folder, self.stack = farm, folder, stack
         self.model = f"scripted/{uuid4().hex}"
 
-    def worker(self, name, held=False, on="cpu", model=None, family="whisper"):
+    def worker(self, name, held=False, on="cpu", model=None, family="whisper", slots=1):
         script = self.folder / name
         script.mkdir()
         if not held:
             (script / "go").touch()
-        program = Path(__file__).with_name("worker.py")
-        command = [sys.executable, "-P", program, script, model or self.model, on, family]
-        child = self.stack.enter_context(process(command, self.farm.env))
+        child = Forked(self.farm.env, slots, script, model or self.model, on, family)
+        self.stack.callback(child.close)
         wait_for(lambda: any(w.id.endswith(f":{child.pid}") for w in self.ready()))
         return child
 

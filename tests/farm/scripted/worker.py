@@ -3,11 +3,13 @@
 Each call makes a file `started-*` in the given folder and waits for the file `go`. If the file
 `crash` exists it then raises. Otherwise each chunk says the worker's name, in the language in the
 file `language`. The file `die` kills its engine, and a call that is cancelled makes `aborted`.
+A call with the prompt "poison" kills the engine at `go`, and no call beside it returns.
 """
 
-import argparse
+import multiprocessing
+import os
+import threading
 import time
-from pathlib import Path
 from uuid import uuid4
 
 from stenofarm import logs
@@ -29,6 +31,8 @@ class Scripted:
     def __init__(self, folder, model, accelerator, family):
         self.folder, self.name, self.hardware = folder, model, Hardware(accelerator)
         self.profile = Profile(model, family, frozenset(KNOWN[family]))
+        self.healthy = threading.Event()
+        self.healthy.set()
 
     def load(self, on_download):
         return self, self.profile
@@ -42,7 +46,12 @@ class Scripted:
 
     def transcribe(self, chunks, options):
         (self.folder / f"started-{uuid4().hex}").touch()
+        if options.prompt == "poison":
+            self.healthy.clear()
+            self.wait_for_go()
+            raise EngineLostError("The engine has died of poison.")
         self.wait_for_go()
+        self.healthy.wait()
         if (self.folder / "crash").exists():
             raise RuntimeError("as the script says")
         heard = self.folder / "language"
@@ -65,11 +74,13 @@ class Scripted:
             raise
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("model")
-    parser.add_argument("accelerator")
-    parser.add_argument("family")
+def serve(env, slots, *script):
+    os.environ.update(env)
+    threading.Thread(target=_end_with_the_tests, daemon=True).start()
     logs.configure()
-    run_model_worker(join_farm(load_settings()), Scripted(**vars(parser.parse_args())), slots=1)
+    run_model_worker(join_farm(load_settings()), Scripted(*script), slots)
+
+
+def _end_with_the_tests():
+    multiprocessing.parent_process().join()
+    os._exit(1)

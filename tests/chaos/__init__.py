@@ -1,0 +1,1 @@
+"""A farm on real services and weights, harmed at random while it works."""

@@ -1,0 +1,168 @@
+"""Runs jobs through faults, and checks that nothing was lost, changed or left undelivered.
+
+The seed fixes the recordings, the jobs and the order of the faults, but not what they interrupt.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import socket
+import tempfile
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from pathlib import Path
+from random import Random
+from unittest.mock import patch
+
+import psutil
+from standardwebhooks import Webhook
+
+from stenofarm.local.children import Child, stenofarm_command, stop_all
+from tests.chaos.faults import LEASE_SECONDS, Faults, small_disk
+from tests.chaos.work import PATIENCE_SECONDS, Caller, make_recordings
+from tests.running import World, running_farm, wait_for
+
+# No more are submitted while so many are open, so that the faults meet work in every stage.
+MAX_OPEN = 6
+JOBS_PER_RECORDING = 8
+
+
+class Twins:
+    """A second API and a second dispatcher."""
+
+    def __init__(self, farm):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        commands = {"api": [f"--port={port}"], "dispatcher": ["--no-stages"]}
+        self.children = [
+            Child(
+                name,
+                stenofarm_command(name, *options),
+                farm.data / "logs" / f"second-{name}.log",
+                farm.env,
+            ).start()
+            for name, options in commands.items()
+        ]
+
+    def processes(self):
+        """Those that have died are started again."""
+        return [
+            psutil.Process((child if child.running else child.start()).process.pid)
+            for child in self.children
+        ]
+
+    def close(self):
+        stop_all(self.children)
+
+
+def run(folder, jobs, faults, seed, workers=2, longest_fault=12):
+    random = Random(seed)
+    recordings = make_recordings(folder, max(jobs // JOBS_PER_RECORDING, 3), random)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(small_disk(folder / "scratch"))
+        with patch.dict(os.environ, {"TMPDIR": str(scratch)} if scratch else {}):
+            farm = stack.enter_context(_farm(folder / "farm", workers))
+        twins = stack.enter_context(closing(Twins(farm)))
+        world = stack.enter_context(closing(World()))
+        calm = {path: farm.client.submit(path).id for path in recordings}
+        expected = {p: farm.client.result(job).model_dump(mode="json") for p, job in calm.items()}
+        assert all(transcript["segments"] for transcript in expected.values())
+
+        tenant = farm.tenant()
+        caller = Caller([farm.settings.url, twins.url], tenant.key, world)
+        paths = random.sample((recordings * jobs)[:jobs], jobs)
+        plan = Faults(farm, twins, scratch, random, longest_fault).draw(faults)
+        accepted = _disturb(caller, twins, paths, plan)
+        _check(caller, world, tenant, {job: expected[path] for job, path in accepted.items()})
+        open_tasks = "SELECT kind FROM tasks WHERE state IN ('ready', 'sent', 'running')"
+        wait_for(lambda: not farm.sql(open_tasks))
+        print(f"{jobs} jobs came through {Counter(name.split()[0] for name, _ in plan)}")
+        retries = "SELECT labels, value FROM counters WHERE name = 'retries' ORDER BY labels"
+        print("Tasks sent again:", dict(farm.sql(retries)))
+
+
+def _farm(data, workers):
+    return running_farm(
+        data,
+        "--model=whisper-tiny",
+        f"--workers={workers}",
+        lease_seconds=LEASE_SECONDS,
+        allow_hosts="127.0.0.1",
+        self_check="false",
+    )
+
+
+def _open_jobs(caller):
+    listed = caller.get("/v1/jobs?limit=1000")["jobs"]
+    return [job["id"] for job in listed if job["status"] in ("queued", "processing")]
+
+
+def _wait_until_open(caller, twins, most):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while twins.processes() and len(still_open := _open_jobs(caller)) > most:
+        assert time.monotonic() < deadline, f"stuck: {still_open}"
+        time.sleep(0.5)
+
+
+def _disturb(caller, twins, paths, plan):
+    """Each fault strikes while its share of the jobs is being submitted. Give them by id."""
+    accepted, start = {}, time.monotonic()
+    with ThreadPoolExecutor(8) as pool:
+        for turn, (name, strike) in enumerate(plan):
+            numbers = range(len(paths) * turn // len(plan), len(paths) * (turn + 1) // len(plan))
+            sending = {n: pool.submit(caller.submit, n, paths[n]) for n in numbers}
+            print(f"{time.monotonic() - start:4.0f} s, {len(accepted)} jobs: {name}", flush=True)
+            strike()
+            twins.processes()
+            accepted |= {job.result(): paths[n] for n, job in sending.items()}
+            _wait_until_open(caller, twins, MAX_OPEN)
+    _wait_until_open(caller, twins, 0)
+    assert len(accepted) == len(paths)
+    return accepted
+
+
+def _check(caller, world, tenant, expected):
+    listed = caller.get("/v1/jobs?limit=1000")["jobs"]
+    outcomes = {job["id"]: job["error"] or job["status"] for job in listed}
+    assert outcomes == dict.fromkeys(expected, "completed"), outcomes
+    for job, transcript in expected.items():
+        assert caller.get(f"/v1/jobs/{job}/transcript") == transcript, job
+
+    event_ids, receiver = defaultdict(set), Webhook(tenant.secret)
+
+    def all_delivered():
+        for headers, body in world.posts.copy():
+            signed = headers["webhook-id"], int(headers["webhook-timestamp"]), body.decode()
+            assert headers["webhook-signature"] == _signature(receiver, *signed)
+            event_ids[json.loads(body)["data"]["id"]].add(headers["webhook-id"])
+        return event_ids.keys() == expected.keys()
+
+    wait_for(all_delivered)
+    assert {len(ids) for ids in event_ids.values()} == {1}
+    usage = caller.get("/v1/usage")
+    seconds = sum(transcript["duration"] for transcript in expected.values())
+    assert usage["jobs"] == len(expected)
+    assert abs(usage["audio_seconds"] - seconds) < 0.001 * len(expected)
+
+
+def _signature(receiver, event_id, timestamp, body):
+    """`verify` would refuse the events of more than five minutes ago."""
+    return receiver.sign(event_id, datetime.fromtimestamp(timestamp, UTC), body)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=200, help="up to 1000")
+    parser.add_argument("--faults", type=int, default=55)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", STENOFARM_ACCELERATOR="cpu")
+    kept = Path(tempfile.mkdtemp(prefix="stenofarm-chaos-"))
+    print(f"If the run fails, its farm stays in {kept}")
+    run(kept, **vars(options))
+    shutil.rmtree(kept)

@@ -1,0 +1,86 @@
+"""The jobs of a chaos run, sent in each of the three ways by a caller who keeps trying."""
+
+import hashlib
+import time
+
+import httpx2
+
+from stenofarm.timebase import to_samples
+from tests import media
+
+SUFFIXES = (".wav", ".flac", ".mp3", ".m4a")
+# Every so many recordings, one is long enough for two tasks.
+LONG_EVERY, LONG_CHUNKS = 8, 9
+PATIENCE_SECONDS = 300
+
+
+def make_recordings(folder, count, random):
+    """Each chunk is another piece of the sample, so that a chunk out of place shows."""
+    speech = media.speech()
+
+    def chunk():
+        start = to_samples(random.uniform(0, 4))
+        piece = speech[start : start + to_samples(random.uniform(3, 5))]
+        return media.join(piece, media.silence(random.uniform(9, 12)))
+
+    def recording(number):
+        chunks = LONG_CHUNKS if number % LONG_EVERY == 0 else random.choice((1, 1, 2))
+        path = folder / f"{number}{SUFFIXES[number % len(SUFFIXES)]}"
+        return media.write_audio(path, media.join(*(chunk() for _ in range(chunks))))
+
+    return [recording(number) for number in range(count)]
+
+
+class Caller:
+    def __init__(self, urls, key, world):
+        headers = {"Authorization": f"Bearer {key}"}
+        self.apis = [
+            httpx2.Client(base_url=url, headers=headers, timeout=30, trust_env=False)
+            for url in urls
+        ]
+        self.world = world
+
+    def submit(self, number, path):
+        """Give the job's id. It is accepted once this returns."""
+        content = path.read_bytes()
+        options = {"webhook_url": f"{self.world.url}/hook"}
+        headers = {"Idempotency-Key": str(number)}
+
+        def by_form(api):
+            return api.post("/v1/jobs", data=options, files={"file": content}, headers=headers)
+
+        def by_url(api):
+            self.world.pages[f"/{path.name}"] = content
+            body = {"audio_url": f"{self.world.url}/{path.name}", **options}
+            return api.post("/v1/jobs", json=body, headers=headers)
+
+        def by_parts(api):
+            wanted = {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+            upload = api.post("/v1/uploads", json=wanted).raise_for_status().json()
+            for part in upload["missing"]:
+                data = content[part["offset"] : part["offset"] + part["size"]]
+                httpx2.put(part["url"], content=data, trust_env=False).raise_for_status()
+            return api.post(
+                "/v1/jobs", json={"upload_id": upload["id"], **options}, headers=headers
+            )
+
+        return self.persist((by_form, by_url, by_parts)[number % 3], number)["id"]
+
+    def get(self, path):
+        return self.persist(lambda api: api.get(path))
+
+    def persist(self, request, turn=0):
+        """Try the APIs in turn through any outage. A 500 is a fault of the farm's."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return request(self.apis[turn % len(self.apis)]).raise_for_status().json()
+            except httpx2.HTTPError as error:
+                if isinstance(error, httpx2.HTTPStatusError):
+                    reply = error.response
+                    # Two jobs of one recording may meet in one upload.
+                    assert reply.status_code in (404, 409, 503), reply.text
+                if time.monotonic() > deadline:
+                    raise
+            turn += 1
+            time.sleep(0.3)

@@ -1,0 +1,59 @@
+"""schemathesis, with requests made from our own OpenAPI document."""
+
+import os
+
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from stenofarm.speech.sample import SAMPLE_PATH
+
+EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", 15))
+URL_FIELDS = ("audio_url", "webhook_url")
+
+
+def keep_on_this_machine(case, world):
+    """The farm would look up a generated host, and call it."""
+    if isinstance(case.body, dict):
+        for name in case.body.keys() & URL_FIELDS:
+            case.body[name] = f"{world.url}/{case.body[name]}"
+
+
+def test_no_request_gets_a_server_error(farm, echo, world):
+    tenant = farm.tenant()
+    schema = schemathesis.openapi.from_dict(farm.http.get("/openapi.json").json())
+    operations = [result.ok() for result in schema.get_all_operations()]
+    assert len(operations) > 15
+    # Deleting comes last, so that the others meet things that exist.
+    operations.sort(key=lambda operation: operation.method == "delete")
+    job = tenant.client.submit(SAMPLE_PATH, model=echo.model, webhook_url=world.url).id
+    tenant.client.wait(job)
+    real = {
+        "job_id": job,
+        "event_id": tenant.http.get(f"/v1/jobs/{job}/webhooks").json()["events"][0]["id"],
+        "upload_id": tenant.http.post("/v1/uploads", json={"size": 1}).json()["id"],
+    }
+    statuses = set()
+    for operation in operations:
+        cases = [operation.as_strategy(generation_mode=m) for m in schemathesis.GenerationMode]
+
+        @seed(1)
+        @settings(
+            max_examples=EXAMPLES * (5 if operation.body else 1),
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        )
+        @given(st.one_of(cases), st.booleans())
+        def send(case, exists):
+            keep_on_this_machine(case, world)
+            if exists and case.path_parameters:
+                case.path_parameters = {name: real[name] for name in case.path_parameters}
+            reply = case.call(farm.settings.url, headers={"Authorization": f"Bearer {tenant.key}"})
+            assert reply.status_code < 500, case.as_curl_command()
+            statuses.add(reply.status_code)
+
+        send()
+    assert {200, 201, 202, 404, 422} <= statuses
+    farm.sql("DELETE FROM jobs WHERE tenant = :name", name=tenant.name)

@@ -1,0 +1,83 @@
+"""Chunks that kill workers, `retry`, and stages that run again."""
+
+import pytest
+
+from stenofarm.models import failures, tasks
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests.farm.scripted.stage import CHUNKS
+from tests.running import wait_for
+
+
+def test_a_poison_chunk_ends_as_a_failure_and_takes_no_neighbour_with_it(farm, stage):
+    worker = stage.worker("0", held=True, slots=2)
+    poison, innocent = stage.submit(SAMPLE_PATH, prompt="poison"), stage.submit(SAMPLE_PATH)
+    wait_for(lambda: len(list((stage.folder / "0").glob("started-*"))) == 2)
+    # As if they had met in two crashes already.
+    both, before = [poison, innocent], tasks.SUSPECT_FAILURES - 1
+    farm.sql("UPDATE tasks SET failures = :n WHERE job_id = ANY(:jobs)", n=before, jobs=both)
+    stage.signal("0", "go")
+    worker.wait()
+    for name in ("1", "2"):
+        farm.sql("UPDATE tasks SET not_before = now() WHERE job_id = ANY(:jobs)", jobs=both)
+        worker = stage.worker(name, held=True, slots=2)
+        wait_for(lambda: {stage.tasks(job)[0].state for job in both} <= {"running", "done"})
+        stage.signal(name, "go")
+        worker.wait()
+    assert farm.client.wait(poison).error.code == "chunk_failed"
+    assert stage.tasks(poison)[0].failures == failures.MAX_FAILURES
+    stage.worker("last")
+    assert len(stage.said(innocent)) == 1
+    assert stage.tasks(innocent)[0].failures == tasks.SUSPECT_FAILURES
+
+
+def test_retry_redoes_only_what_failed_and_counts_the_audio_once(farm, stage, recording):
+    before = farm.http.get("/v1/usage").json()["audio_seconds"]
+    stage.worker("first", held=True)
+    job = stage.submit(recording)
+    stage.wait_until_busy("first")
+    faulty = stage.worker("faulty", held=True)
+    stage.wait_until_busy("faulty")
+    # Its first chunk then fails for good, and the other gets a task of its own.
+    last = stage.tasks(job)[1].id
+    farm.sql("UPDATE tasks SET failures = :n WHERE id = :id", n=failures.MAX_FAILURES - 1, id=last)
+    stage.signal("faulty", "crash")
+    faulty.terminate()
+    wait_for(lambda: len([w for w in stage.ready() if w.model == stage.model]) == 1)
+    stage.signal("faulty", "go")
+    stage.signal("first", "go")
+    assert farm.client.wait(job).error.code == "chunk_failed"
+    kept = [task.result_key for task in stage.tasks(job)]
+    assert [bool(key) for key in kept] == [True, False, True]
+
+    assert farm.http.post(f"/v1/jobs/{job}/retry").status_code == 202
+    assert stage.said(job) == ["first"] * CHUNKS
+    assert [task.result_key for task in stage.tasks(job)][::2] == kept[::2]
+    used = farm.http.get("/v1/usage").json()["audio_seconds"] - before
+    assert used == pytest.approx(farm.client.job(job).duration, abs=0.002)
+
+
+@pytest.mark.parametrize("shift", [0, 512])
+def test_prepare_run_again_keeps_what_it_agrees_with(farm, stage, recording, shift):
+    stage.worker("only", held=True)
+    job = stage.submit(recording)
+    wait_for(lambda: farm.client.job(job).duration)
+    first, second = stage.tasks(job)
+    farm.client.cancel(job)
+    # As if another release had cut a chunk later, and had been stopped just before its end.
+    farm.sql(
+        """UPDATE tasks SET payload = jsonb_set(payload, '{spans,0}', jsonb_build_array(
+        (payload #>> '{spans,0,0}')::int + :shift, (payload #>> '{spans,0,1}')::int + :shift))
+        WHERE id = :id""",
+        shift=shift,
+        id=second.id,
+    )
+    farm.sql("UPDATE tasks SET state = 'failed' WHERE job_id = :job AND kind = 'prepare'", job=job)
+    farm.sql("UPDATE jobs SET length = NULL WHERE id = :job", job=job)
+    farm.http.post(f"/v1/jobs/{job}/retry")
+    stage.signal("only", "go")
+    assert stage.said(job) == ["only"] * CHUNKS
+    after = stage.tasks(job)
+    assert [task.payload["spans"] for task in after] == [
+        t.payload["spans"] for t in (first, second)
+    ]
+    assert (after[0].id == first.id, after[1].id == second.id) == (True, shift == 0)

@@ -1,0 +1,1 @@
+"""What loads a farm: an instant recogniser, and tables full of jobs."""
