@@ -20,6 +20,14 @@ def up(
         ),
     ] = None,
     port: Port = DEFAULT_PORT,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS",
+            help="Let other machines join, without encryption: an address or a name of this "
+            "machine, or 0.0.0.0 for all. By default only this machine can.",
+        ),
+    ] = None,
     model: Model = None,
     accelerator: Detected = None,
     workers: Annotated[
@@ -43,6 +51,8 @@ def up(
                     f"  set -a; . {shlex.quote(str(env_file))}; set +a\n"
                     "  stenofarm transcribe RECORDING\n"
                 )
+                if listen:
+                    say("On another machine, load a copy of that file and run: stenofarm worker\n")
 
         run_farm(
             settings_with(model, accelerator=accelerator),
@@ -51,4 +61,5 @@ def up(
             workers,
             lambda status: meter.show("Starting the farm", status),
             announce,
+            listen,
         )

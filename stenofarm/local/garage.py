@@ -6,8 +6,9 @@ import subprocess
 from pathlib import Path
 
 from stenofarm.errors import PermanentError
+from stenofarm.local.address import LOOPBACK, with_port
 from stenofarm.local.children import Child
-from stenofarm.local.home import LOOPBACK, Home, write_private
+from stenofarm.local.home import Home, write_private
 
 REGION = "us-east-1"
 _CONFIG = """\
@@ -18,27 +19,28 @@ metadata_fsync = true
 data_fsync = true
 compression_level = "none"
 replication_factor = 1
-rpc_bind_addr = "{host}:{rpc_port}"
-rpc_public_addr = "{host}:{rpc_port}"
+rpc_bind_addr = "{rpc}"
+rpc_public_addr = "{rpc}"
 rpc_secret = "{rpc_secret}"
 
 [s3_api]
 s3_region = "{region}"
-api_bind_addr = "{host}:{port}"
+api_bind_addr = "{api}"
 """
 _ENVIRONMENT = {"PATH": os.defpath, "GARAGE_CONFIG_FILE": "garage.toml", "RUST_LOG": "warn"}
 
 
 class Garage:
+    name = "garage"
     setting = "s3_url"
 
     def __init__(self, home: Home) -> None:
         self._home = home
 
-    def settings(self) -> dict[str, str]:
+    def settings(self, endpoint: str) -> dict[str, str]:
         identity = self._home.identity
         return {
-            self.setting: f"http://{LOOPBACK}:{identity.ports.get('garage')}",
+            self.setting: f"http://{endpoint}",
             "s3_region": REGION,
             "s3_access_key": identity.s3_access_key,
             "s3_secret_key": identity.s3_secret_key,
@@ -47,9 +49,8 @@ class Garage:
     def start(self, programs: Path) -> Child:
         home, folder = self._home, self._home.folder("garage")
         config = _CONFIG.format(
-            host=LOOPBACK,
-            port=home.port("garage"),
-            rpc_port=home.port("garage_rpc"),
+            api=with_port(home.address.bind, home.port(self.name)),
+            rpc=with_port(LOOPBACK.bind, home.port("garage_rpc", LOOPBACK)),
             rpc_secret=home.identity.s3_rpc_secret,
             region=REGION,
         )

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import secrets
-import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from stenofarm.errors import PermanentError
+from stenofarm.local.address import LOOPBACK, Address, with_port
 from stenofarm.models import tenants
-
-LOOPBACK = "127.0.0.1"
 
 
 def _secret(size: int = 32) -> str:
@@ -31,16 +29,22 @@ class Identity(BaseModel):
     s3_secret_key: str = Field(default_factory=_secret)
     s3_rpc_secret: str = Field(default_factory=_secret)
     ports: dict[str, int] = {}
+    # Each `host:port` that a service has had. A shell may still hold any of them.
+    endpoints: dict[str, list[str]] = {}
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, address: Address = LOOPBACK) -> None:
         self.path = path
+        self.address = address
         self.env_file = path / "env"
         self._identity_file = path / "identity.json"
         self.identity = Identity()
         if self._identity_file.exists():
             self.identity = Identity.model_validate_json(self._identity_file.read_bytes())
+        # Folders from before `endpoints` was kept have listened only on loopback.
+        for name, port in self.identity.ports.items():
+            self.identity.endpoints.setdefault(name, [with_port(LOOPBACK.host, port)])
         self._save()
 
     def folder(self, name: str) -> Path:
@@ -50,16 +54,23 @@ class Home:
     def log(self, name: str) -> Path:
         return self.folder("logs") / f"{name}.log"
 
-    def port(self, name: str) -> int:
+    def port(self, name: str, address: Address | None = None) -> int:
         """The port that `name` had last time, unless another program has taken it."""
+        address = address or self.address
         try:
-            probe = socket.create_server((LOOPBACK, self.identity.ports.get(name, 0)))
+            probe = address.listen(self.identity.ports.get(name, 0))
         except OSError:
-            probe = socket.create_server((LOOPBACK, 0))
+            probe = address.listen(0)
         with probe:
-            self.identity.ports[name] = probe.getsockname()[1]
+            self.identity.ports[name] = port = int(probe.getsockname()[1])
+        known = self.identity.endpoints.setdefault(name, [])
+        if (endpoint := with_port(address.host, port)) not in known:
+            known.append(endpoint)
         self._save()
-        return self.identity.ports[name]
+        return port
+
+    def endpoint(self, name: str) -> str:
+        return with_port(self.address.host, self.identity.ports[name])
 
     def write_env(self, variables: Mapping[str, str]) -> None:
         write_private(self.env_file, "".join(f"{k}={v}\n" for k, v in variables.items()))
@@ -79,7 +90,7 @@ def write_private(path: Path, text: str) -> None:
 
 
 @contextmanager
-def occupy(path: Path) -> Iterator[Home]:
+def occupy(path: Path, address: Address = LOOPBACK) -> Iterator[Home]:
     """Hold the folder against a second farm. It has an `env` file only while a farm is ready."""
     path = path.absolute()
     try:
@@ -94,7 +105,7 @@ def occupy(path: Path) -> Iterator[Home]:
         except BlockingIOError:
             message = f"A farm is already running in {path}. Stop it, or give another --data."
             raise PermanentError("already_running", message) from None
-        home = Home(path)
+        home = Home(path, address)
         home.env_file.unlink(missing_ok=True)
         try:
             yield home

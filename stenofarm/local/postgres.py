@@ -10,41 +10,46 @@ from typing import Any
 
 from stenofarm.errors import PermanentError
 from stenofarm.local.children import Child, dying_with_parent
-from stenofarm.local.home import LOOPBACK, Home
+from stenofarm.local.home import Home
 from stenofarm.places import is_root
 
 USER = "stenofarm"
 _UNPRIVILEGED_USER = "nobody"
 _SETTINGS = ("max_connections=300", "shared_buffers=64MB", "unix_socket_directories=", "jit=off")
+# The folder's own rules admit only loopback. These are in force only while the farm is shared.
+_SHARED_RULES_FILE = "pg_hba.shared.conf"
+_SHARED_RULES = f"include pg_hba.conf\nhost all {USER} all scram-sha-256\n"
 
 
 class Postgres:
+    name = "postgres"
     setting = "database_url"
 
     def __init__(self, home: Home) -> None:
         self._home = home
 
-    def settings(self) -> dict[str, str]:
-        identity = self._home.identity
-        address = f"{LOOPBACK}:{identity.ports.get('postgres')}"
-        return {
-            self.setting: f"postgresql://{USER}:{identity.database_password}@{address}/postgres"
-        }
+    def settings(self, endpoint: str) -> dict[str, str]:
+        password = self._home.identity.database_password
+        return {self.setting: f"postgresql://{USER}:{password}@{endpoint}/postgres"}
 
     def start(self, programs: Path) -> Child:
         data = self._home.path / "postgres"
         if not data.exists():
             self._initialise(programs, data)
         location, options = _reach(data)
-        port = str(self._home.port("postgres"))
-        command = [f"{programs}/postgres", "-D", location, "-h", LOOPBACK, "-p", port]
+        address, port = self._home.address, str(self._home.port(self.name))
+        command = [f"{programs}/postgres", "-D", location, "-h", address.bind, "-p", port]
         command += [f"--{setting}" for setting in _SETTINGS]
+        if address.is_shared:
+            (data / _SHARED_RULES_FILE).write_text(_SHARED_RULES)
+            (data / _SHARED_RULES_FILE).chmod(0o644)
+            command.append(f"--hba_file={location}/{_SHARED_RULES_FILE}")
         log = self._home.log("postgres")
         return Child("PostgreSQL", command, log, _environment(), popen_options=options).start()
 
     def wait_ready(self, programs: Path, child: Child) -> None:
-        port = str(self._home.identity.ports["postgres"])
-        probe = [f"{programs}/pg_isready", "-q", "-h", LOOPBACK, "-p", port, "-U", USER]
+        host, port = self._home.address.host, str(self._home.identity.ports[self.name])
+        probe = [f"{programs}/pg_isready", "-q", "-h", host, "-p", port, "-U", USER]
         probe += ["-d", "postgres"]
         child.wait_until(lambda: subprocess.run(probe, env=_environment()).returncode == 0)
 

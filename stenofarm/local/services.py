@@ -24,12 +24,7 @@ class Services:
 @contextmanager
 def run_services(home: Home, settings: Settings) -> Iterator[Services]:
     services = (Garage(home), Valkey(home), Postgres(home))
-    # A shell that has loaded this folder's own `env` still means this folder's services.
-    needed = [
-        service
-        for service in services
-        if getattr(settings, service.setting) in (None, service.settings()[service.setting])
-    ]
+    needed = [service for service in services if _is_ours_to_run(service, home, settings)]
     children: list[Child] = []
     try:
         if needed:
@@ -38,8 +33,14 @@ def run_services(home: Home, settings: Settings) -> Iterator[Services]:
                 children.append(service.start(folder))
             for service, child in zip(needed, children, strict=True):
                 service.wait_ready(folder, child)
-        yield Services(
-            children, {k: v for service in needed for k, v in service.settings().items()}
-        )
+        found = (service.settings(home.endpoint(service.name)) for service in needed)
+        yield Services(children, {k: v for each in found for k, v in each.items()})
     finally:
         stop_all(children)
+
+
+def _is_ours_to_run(service: Garage | Valkey | Postgres, home: Home, settings: Settings) -> bool:
+    """A shell that has loaded any `env` of this folder still means this folder's services."""
+    endpoints = home.identity.endpoints.get(service.name, [])
+    ours = [service.settings(endpoint)[service.setting] for endpoint in endpoints]
+    return getattr(settings, service.setting) in (None, *ours)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx2
 
@@ -14,8 +15,9 @@ from stenofarm.catalog import canonical_model
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.local import group
+from stenofarm.local.address import LOOPBACK, Address, is_loopback, resolve, with_port
 from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command, stop_all
-from stenofarm.local.home import LOOPBACK, Home, occupy
+from stenofarm.local.home import Home, occupy
 from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
 from stenofarm.local.services import run_services
@@ -48,24 +50,28 @@ def run_farm(
     workers: int,
     on_status: Callable[[str], None],
     on_ready: Callable[[str, Path], None],
+    listen: str | None = None,
 ) -> None:
+    address = LOOPBACK if listen is None else resolve(listen)
     hardware = usable_hardware(settings)
     model = canonical_model(settings.model or default_for(hardware.accelerator))
     with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
-        home = stack.enter_context(occupy(data))
+        home = stack.enter_context(occupy(data, address))
         # We hold the port, so that requests queue instead of failing while the API restarts.
-        listener = stack.enter_context(_listen(port))
+        listener = stack.enter_context(_listen(address, port))
         on_status("the database, the broker and the store")
         services = stack.enter_context(run_services(home, settings))
         settings = settings.model_copy(
             update={
                 **services.settings,
-                "url": f"http://{LOOPBACK}:{listener.getsockname()[1]}",
+                "url": f"http://{with_port(address.host, listener.getsockname()[1])}",
                 "api_key": settings.api_key or home.identity.api_key,
                 "webhook_secret": settings.webhook_secret or home.identity.webhook_secret,
                 "model": model,
             }
         )
+        if address.is_shared:
+            _warn_of_sharing(address, settings)
         farm = stack.enter_context(_set_up(settings))
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}
@@ -86,9 +92,20 @@ def run_farm(
         _supervise([*services.children, *parts], pool)
 
 
-def _listen(port: int) -> socket.socket:
+def _warn_of_sharing(address: Address, settings: Settings) -> None:
+    logger.warning(
+        "Other machines can reach the farm at %s. Its traffic is not encrypted, so audio, "
+        "transcripts and keys can be read on the way: use a network that you trust",
+        address.host,
+    )
+    for name in ("database_url", "broker_url", "s3_url"):
+        if is_loopback(urlsplit(settings.require(name)).hostname or "localhost"):
+            logger.warning("Workers on other machines cannot use the given %s", variable(name))
+
+
+def _listen(address: Address, port: int) -> socket.socket:
     try:
-        return socket.create_server((LOOPBACK, port), backlog=1024)
+        return address.listen(port, backlog=1024)
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         message = f"Cannot listen on port {port}: {cause}. Give another --port, or 0 for any."

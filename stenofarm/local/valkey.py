@@ -5,26 +5,25 @@ from pathlib import Path
 import redis
 
 from stenofarm.local.children import Child
-from stenofarm.local.home import LOOPBACK, Home, write_private
+from stenofarm.local.home import Home, write_private
 
 
 class Valkey:
+    name = "valkey"
     setting = "broker_url"
 
     def __init__(self, home: Home) -> None:
         self._home = home
 
-    def settings(self) -> dict[str, str]:
-        identity = self._home.identity
-        address = f"{LOOPBACK}:{identity.ports.get('valkey')}"
-        return {self.setting: f"redis://:{identity.broker_password}@{address}/0"}
+    def settings(self, endpoint: str) -> dict[str, str]:
+        return {self.setting: f"redis://:{self._home.identity.broker_password}@{endpoint}/0"}
 
     def start(self, programs: Path) -> Child:
         home = self._home
         config = home.folder("valkey") / "valkey.conf"
         write_private(
             config,
-            f"bind {LOOPBACK}\nport {home.port('valkey')}\nsave ''\n"
+            f"bind {home.address.bind}\nport {home.port(self.name)}\nsave ''\n"
             f"requirepass {home.identity.broker_password}\nlocale-collate C\n",
         )
         command = [programs / "valkey-server", config]
@@ -35,8 +34,9 @@ class Valkey:
         child.wait_until(self._answers)
 
     def _answers(self) -> bool:
+        url = self.settings(self._home.endpoint(self.name))[self.setting]
         try:
-            with redis.Redis.from_url(self.settings()[self.setting], socket_timeout=1) as client:
+            with redis.Redis.from_url(url, socket_timeout=1) as client:
                 return bool(client.ping())
         except redis.RedisError:
             return False
