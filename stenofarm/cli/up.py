@@ -37,6 +37,7 @@ def up(
 ) -> None:
     """Run the whole farm on this machine, until Ctrl-C."""
     from stenofarm import logs, places
+    from stenofarm.local.address import is_loopback
     from stenofarm.local.up import run_farm
 
     logs.configure(logging.WARNING if quiet else logging.INFO)
@@ -51,7 +52,7 @@ def up(
                     f"  set -a; . {shlex.quote(str(env_file))}; set +a\n"
                     "  stenofarm transcribe RECORDING\n"
                 )
-                if listen:
+                if listen and not is_loopback(listen):
                     say("On another machine, load a copy of that file and run: stenofarm worker\n")
 
         run_farm(

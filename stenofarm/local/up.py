@@ -99,8 +99,10 @@ def _warn_of_sharing(address: Address, settings: Settings) -> None:
         address.host,
     )
     for name in ("database_url", "broker_url", "s3_url"):
-        if is_loopback(urlsplit(settings.require(name)).hostname or "localhost"):
-            logger.warning("Workers on other machines cannot use the given %s", variable(name))
+        # libpq takes more forms of address than URLs have.
+        with suppress(ValueError):
+            if is_loopback(urlsplit(settings.require(name)).hostname or ""):
+                logger.warning("Other machines cannot reach the given %s", variable(name))
 
 
 def _listen(address: Address, port: int) -> socket.socket:

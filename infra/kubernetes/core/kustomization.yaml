@@ -1,0 +1,1 @@
+resources: [migrate.yaml, api.yaml, dispatcher.yaml, stages.yaml]

@@ -1,0 +1,76 @@
+# The workers that need no model.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: stenofarm-prepare
+spec:
+  selector:
+    matchLabels: &prepare {app.kubernetes.io/component: prepare}
+  template:
+    metadata:
+      labels: *prepare
+    spec:
+      terminationGracePeriodSeconds: 900
+      containers:
+        - name: stenofarm
+          image: stenofarm-api
+          args: [worker, --stage, prepare]
+          resources:
+            requests: {cpu: "2", memory: 1Gi}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: stenofarm-prepare
+spec:
+  scaleTargetRef: {name: stenofarm-prepare}
+  minReplicaCount: 1
+  maxReplicaCount: 8
+  triggers:
+    - type: prometheus
+      metadata:
+        # Not the ready tasks, which may be waiting for transcription to catch up.
+        query: >-
+          sum(max by (state) (stenofarm_tasks{kind="prepare",state=~"sent|running"})) or vector(0)
+        # Of a worker's four slots, so that full workers ask for more.
+        threshold: "3"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: stenofarm-reduce
+spec:
+  replicas: 2
+  selector:
+    matchLabels: &reduce {app.kubernetes.io/component: reduce}
+  template:
+    metadata:
+      labels: *reduce
+    spec:
+      terminationGracePeriodSeconds: 300
+      containers:
+        - name: stenofarm
+          image: stenofarm-api
+          args: [worker, --stage, reduce]
+          resources:
+            requests: {cpu: 250m, memory: 512Mi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: stenofarm-deliver
+spec:
+  replicas: 2
+  selector:
+    matchLabels: &deliver {app.kubernetes.io/component: deliver}
+  template:
+    metadata:
+      labels: *deliver
+    spec:
+      terminationGracePeriodSeconds: 120
+      containers:
+        - name: stenofarm
+          image: stenofarm-api
+          args: [worker, --stage, deliver]
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}

@@ -1,0 +1,50 @@
+# The file to edit. It expects the Secret `stenofarm`: see docs/operations.md.
+namespace: stenofarm
+
+resources:
+  - core
+  # Keep the kinds that the cluster has.
+  - workers/cpu
+  - workers/nvidia
+  - workers/amd
+  - workers/metax
+  - workers/iluvatar
+  - workers/mthreads
+  - workers/ascend
+
+# Give each a newName in your registry.
+images:
+  - {name: stenofarm-api, newTag: 0.1.0}
+  - {name: stenofarm-cpu, newTag: 0.1.0}
+  - {name: stenofarm-nvidia, newTag: 0.1.0}
+  - {name: stenofarm-amd, newTag: 0.1.0}
+  - {name: stenofarm-metax, newTag: 0.1.0}
+  - {name: stenofarm-iluvatar, newTag: 0.1.0}
+  - {name: stenofarm-mthreads, newTag: 0.1.0}
+  - {name: stenofarm-ascend, newTag: 0.1.0}
+
+configMapGenerator:
+  - name: stenofarm
+    literals:
+      # Spelt as a job's `model` shows it, since the autoscalers look for it in the metrics.
+      - STENOFARM_MODEL=whisper-large-v3-turbo
+
+patches:
+  - target: {kind: ScaledObject}
+    patch: |
+      - op: add
+        path: /spec/triggers/0/metadata/serverAddress
+        value: http://prometheus.monitoring.svc:9090
+  - target: {kind: Deployment|Job}
+    path: every-pod.yaml
+
+replacements:
+  - source: {kind: ConfigMap, name: stenofarm, fieldPath: data.STENOFARM_MODEL}
+    targets:
+      - select: {kind: ScaledObject, labelSelector: app.kubernetes.io/component=worker}
+        fieldPaths: [spec.triggers.0.metadata.query]
+        options: {delimiter: '"', index: 1}
+
+labels:
+  - pairs: {app.kubernetes.io/name: stenofarm}
+    includeSelectors: true
