@@ -2,11 +2,19 @@
 
 import json
 import re
+from contextlib import closing
 
 import pytest
 import typer.main
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
 
+from stenofarm.api.app import create_app
 from stenofarm.cli.main import app
+from stenofarm.farm import Farm
+from stenofarm.local.home import occupy
+from stenofarm.local.services import run_services
+from stenofarm.models import fleet, schema
 from stenofarm.settings import Settings, variable
 
 
@@ -16,9 +24,22 @@ def text(infra):
     return "".join(path.read_text() for path in files if path.name != ".env")
 
 
-@pytest.fixture
-def source(infra):
-    return "".join(path.read_text() for path in (infra.parent / "stenofarm").rglob("*.py"))
+@pytest.fixture(scope="module")
+def api(tmp_path_factory, manifests):
+    """The real API on a real database, which has heard from one worker. No store is asked."""
+    (given,) = (each["data"] for each in manifests if each["kind"] == "ConfigMap")
+    unused = {"broker_url": "redis://127.0.0.1", "s3_url": "http://127.0.0.1"}
+    unused |= {"s3_access_key": "none", "s3_secret_key": "none"}
+    with (
+        occupy(tmp_path_factory.mktemp("farm")) as home,
+        run_services(home, Settings(**unused)) as services,
+        closing(Farm(Settings(**unused, **services.settings))) as farm,
+    ):
+        schema.upgrade(farm.database)
+        worker = {"model": given["STENOFARM_MODEL"], "accelerator": "cpu", "state": "ready"}
+        with farm.database.transaction() as session:
+            fleet.report(session, "worker", 3600, **worker, slots=1)
+        yield TestClient(create_app(farm))
 
 
 def test_commands_and_flags(infra, services, pods):
@@ -40,7 +61,21 @@ def test_variables(text):
     assert used - set(map(variable, Settings.model_fields)) == set()
 
 
-def test_routes(text, source):
+def test_routes(text, api):
     routes = set(re.findall(r"(?:path: |:8300)(/[a-z]+)\b(?!/)", text))
     assert "/readyz" in routes
-    assert {route for route in routes if f'.get("{route}"' not in source} == set()
+    assert routes <= set(api.get("/openapi.json").json()["paths"])
+
+
+def test_metrics(queries, api):
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+    for query in queries.values():
+        ((name, selector),) = re.findall(r"(stenofarm_\w+)\{(.*?)\}", query)
+        wanted = re.findall(r'(\w+)=~?"(.*?)"', selector)
+        wanted += [(label, ".+") for label in re.search(r"by \((.*?)\)", query)[1].split(", ")]
+        assert any(
+            all(re.fullmatch(pattern, sample.labels.get(label, "")) for label, pattern in wanted)
+            for sample in samples
+            if sample.name == name
+        ), query
