@@ -4,8 +4,8 @@ The store cannot fence a write, so a key that two runs might fill differently ho
 token, and only the key that Postgres records counts.
 """
 
-import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from pydantic import TypeAdapter
 
@@ -13,8 +13,6 @@ from stenofarm.storage import Storage, Upload
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult
 from stenofarm.transcript.stored import StoredResult, parse_results
-
-logger = logging.getLogger(__name__)
 
 Results = list[tuple[Span, ChunkResult]]
 _RESULTS = TypeAdapter(Results)
@@ -54,7 +52,7 @@ def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, 
         yield from parse_results(storage.get(key))
 
 
-def write_transcript(storage: Storage, key: str, blocks: Iterable[bytes]) -> None:
+def write_whole(storage: Storage, key: str, blocks: Iterable[bytes]) -> Upload:
     """Store all of `blocks` as one object, or leave nothing."""
     upload = Upload(storage, key)
     try:
@@ -62,9 +60,8 @@ def write_transcript(storage: Storage, key: str, blocks: Iterable[bytes]) -> Non
             upload.write(block)
         upload.finish()
     except Exception:
-        try:
+        # The first failure is the one that decides what becomes of the task.
+        with suppress(Exception):
             upload.discard()
-        except Exception as error:
-            # The first failure is the one that decides what becomes of the task.
-            logger.warning("Could not discard the unfinished %s: %s", key, error)
         raise
+    return upload

@@ -65,8 +65,8 @@ class Storage:
                 raise
             self.client.create_bucket(Bucket=self.bucket)
 
-    def put(self, key: str, data: bytes) -> None:
-        self.client.put_object(Bucket=self.bucket, Key=key, Body=data)
+    def put(self, key: str, data: bytes | bytearray) -> None:
+        self.client.put_object(Bucket=self.bucket, Key=key, Body=data)  # type: ignore[arg-type]
 
     def get(self, key: str, part: range | None = None) -> bytes:
         return b"".join(self.read(key, part))
@@ -135,14 +135,18 @@ class Upload:
     def write(self, data: bytes) -> None:
         self.size += len(data)
         self._digest.update(data)
-        self._buffer += data
-        # Some stores demand parts of one size.
-        while len(self._buffer) >= PART_BYTES:
-            self._send_part()
+        rest = memoryview(data)
+        while rest:
+            # Some stores demand parts of one size.
+            room = PART_BYTES - len(self._buffer)
+            self._buffer += rest[:room]
+            rest = rest[room:]
+            if len(self._buffer) == PART_BYTES:
+                self._send_part()
 
     def finish(self) -> None:
         if self._upload_id is None:
-            self._storage.put(self.key, bytes(self._buffer))
+            self._storage.put(self.key, self._buffer)
             return
         if self._buffer:
             self._send_part()
@@ -172,7 +176,7 @@ class Upload:
             Key=self.key,
             UploadId=self._upload_id,
             PartNumber=number,
-            Body=self._buffer[:PART_BYTES],  # type: ignore[arg-type]
+            Body=self._buffer,  # type: ignore[arg-type]
         )
         self._parts.append({"PartNumber": number, "ETag": reply["ETag"]})
-        del self._buffer[:PART_BYTES]
+        self._buffer.clear()

@@ -22,6 +22,7 @@ from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
 from stenofarm.local.services import run_services
 from stenofarm.local.stopping import StopRequested, stop_on_signal
+from stenofarm.models import tenants
 from stenofarm.models.fleet import default_for
 from stenofarm.outages import outage
 from stenofarm.settings import Settings, variable
@@ -73,6 +74,10 @@ def run_farm(
         if address.is_shared:
             _warn_of_sharing(address, settings)
         farm = stack.enter_context(_set_up(settings))
+        with farm.database.transaction() as session:
+            # It may have been rotated since the first start.
+            secret = tenants.signing_secrets(session, tenants.DEFAULT_TENANT)[0]
+        settings = settings.model_copy(update={"webhook_secret": secret})
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}
         pool = WorkerPool(farm, home, hardware, env)

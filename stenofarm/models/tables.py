@@ -277,8 +277,8 @@ class PartedUpload(Base):
 class Leftover(Base):
     """A job's id that may have objects, and has no job: not yet, or no longer.
 
-    Its objects are erased at `erase_at`. Nothing else is ever swept, so a database that was
-    restored from an older backup destroys no newer job's objects.
+    Its objects are erased at `erase_at`. Objects that no row names are never swept, so a wrong
+    or restored database does not empty the bucket.
     """
 
     __tablename__ = "leftovers"

@@ -4,9 +4,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from stenofarm.errors import EngineLostError
 from stenofarm.farm import Farm
@@ -15,6 +15,8 @@ from stenofarm.models.database import Session
 from stenofarm.models.tasks import Claim, LeaseLostError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 RENEWALS_PER_LEASE = 5
 EXIT_BROKEN = 70
@@ -37,6 +39,12 @@ class Lease:
         """Note that the task is getting on, and check it."""
         self.last_progress = time.monotonic()
         self.check()
+
+    def following(self, steps: Iterable[T]) -> Iterator[T]:
+        """Each step is progress."""
+        for step in steps:
+            yield step
+            self.progress()
 
 
 class Owner:

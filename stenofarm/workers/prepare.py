@@ -2,8 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice, repeat
 
 from stenofarm import objects
 from stenofarm.audio.recording import Chunk, Recording
@@ -12,11 +11,13 @@ from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.models.tables import Job
-from stenofarm.storage import Upload
 from stenofarm.timebase import Span, to_samples
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
 from stenofarm.workers.stored_file import StoredFile
+
+# From this length, the first chunk leads in a task of its own, so that words come within seconds.
+LONG_RECORDING = to_samples(20 * 60)
 
 
 def prepare(farm: Farm, lease: Lease) -> None:
@@ -24,13 +25,17 @@ def prepare(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, lease.claim)
         if job.audio_key is None:
             jobs.start(session, job.id)
-        released = [span for batch in chunks.batches(session, job) for span in batch.spans]
+        batches = chunks.batches(session, job)
+        released = [span for batch in batches for span in batch.spans]
     if job.audio_key is None:
         job = _fetch_and_store(farm, lease, job.audio_url or "")
     stored = StoredFile(farm.storage, job.audio_key or "", job.audio_bytes or 0)
     max_length = to_samples(farm.settings.max_duration_seconds)
     with io.BufferedReader(stored) as file, Recording(file, max_length) as recording:
-        count = _cut(farm, lease, recording, released)
+        # A rerun groups chunks as the first run did, whichever release made that.
+        is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
+        lead = len(batches[0].spans) == 1 if batches else is_long
+        count = _cut(farm, lease, recording, released, lead)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
     with farm.database.transaction() as session:
@@ -45,16 +50,8 @@ def prepare(farm: Farm, lease: Lease) -> None:
 
 def _fetch_and_store(farm: Farm, lease: Lease, url: str) -> Job:
     """A URL may give other audio next time, so a rerun must read our copy."""
-    upload = Upload(farm.storage, objects.audio_key(lease.claim.job_id, lease.claim.token))
-    try:
-        for block in fetch(farm, url):
-            upload.write(block)
-            lease.progress()
-        upload.finish()
-    except Exception:
-        with suppress(Exception):
-            upload.discard()
-        raise
+    key = objects.audio_key(lease.claim.job_id, lease.claim.token)
+    upload = objects.write_whole(farm.storage, key, lease.following(fetch(farm, url)))
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
@@ -71,15 +68,17 @@ def _verified(sha256: str, lease: Lease) -> str:
     return sha256
 
 
-def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[Span]) -> int:
+def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[Span], lead: bool) -> int:
     """Give the number of chunks. What an earlier run `released` stands while this one agrees.
 
     Another release or another processor may cut at other samples.
     """
     stream = recording.chunks(lambda _: lease.progress())
     count = 0
-    while group := list(islice(stream, chunks.PER_TASK)):
-        before = released[count : count + chunks.PER_TASK]
+    for size in chain([1, chunks.PER_TASK - 1] if lead else [], repeat(chunks.PER_TASK)):
+        if not (group := list(islice(stream, size))):
+            break
+        before = released[count : count + size]
         if before != [chunk.span for chunk in group]:
             _release(farm, lease, count, group, recording.estimated_length, replacing=bool(before))
             released = []

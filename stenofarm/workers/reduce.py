@@ -1,7 +1,5 @@
 """The reduce stage: stitch the chunks' results into the transcript, and complete the job."""
 
-from collections.abc import Iterable, Iterator
-
 from stenofarm import objects
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, tasks
@@ -18,23 +16,17 @@ def reduce(farm: Farm, lease: Lease) -> None:
         jobs.start(session, job.id)
         keys = chunks.result_keys(session, job.id)
     stitching = Stitching(
-        objects.read_results(farm.storage, _with_progress(lease, keys)),
+        objects.read_results(farm.storage, lease.following(keys)),
         length=job.length or 0,
         damaged=[Span(*span) for span in job.damaged],
         model=job.model,
         word_timestamps=job.options["word_timestamps"],
     )
     key = objects.transcript_key(job.id, claim.token)
-    objects.write_transcript(farm.storage, key, in_blocks(write_json(stitching)))
+    objects.write_whole(farm.storage, key, in_blocks(write_json(stitching)))
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, claim)
         tasks.finish(session, task)
         job.transcript_key = key
         job.language, job.language_probability = stitching.language()
         jobs.complete(session, job)
-
-
-def _with_progress(lease: Lease, keys: Iterable[str]) -> Iterator[str]:
-    for key in keys:
-        yield key
-        lease.progress()

@@ -5,8 +5,10 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from stenofarm import migrations
-from stenofarm.models import schema
+from stenofarm.models import backlog, failures, gauges, jobs, schema, usage
+from stenofarm.models.database import Database
 from stenofarm.models.tables import Base
+from stenofarm.models.views import job_view
 
 # Alembic's comparison does not see the conditions of partial indexes, or collations.
 _DEFINITIONS = """
@@ -34,3 +36,32 @@ def test_the_migrations_give_the_declared_schema(farm):
 def test_the_code_names_the_newest_migration(farm):
     newest = max(Path(migrations.__file__).parent.glob("versions/[0-9]*.py")).name[:4]
     assert schema.current_revision(farm.inside.database) == schema.REVISION == newest
+
+
+_FIRST_RELEASES_ROWS = """
+    INSERT INTO tenants (name, webhook_secret) VALUES ('news', 'whsec_c2VjcmV0');
+    INSERT INTO jobs (id, tenant, status, progress, model, options, damaged, cut_share, samples_cut,
+        samples_transcribed, samples_by_accelerator, length, ended_at)
+    VALUES ('job_1', 'news', 'completed', 1, 'm', '{}', '[]', 1, 900, 900, '{}', 16000, now()),
+        ('job_2', 'news', 'cancelled', 0.5, 'm', '{}', '[]', 1, 900, 400, '{}', 32000, now());
+    INSERT INTO tasks (job_id, kind, ordinal, model, pin, payload, state, failures, overtaken)
+    VALUES ('job_2', 'transcribe', 0, 'm', '', '{"key": "k", "offset": 0,
+        "spans": [[0, 200], [700, 1000]]}', 'cancelled', 0, false)
+"""
+
+
+def test_the_first_releases_rows_are_carried_over(farm):
+    with farm.inside.database.engine.connect() as admin:
+        admin.execution_options(isolation_level="AUTOCOMMIT").execute(text("CREATE DATABASE first"))
+    database = Database(f"{farm.settings.database_url.rpartition('/')[0]}/first")
+    schema.upgrade(database, "0001")
+    with database.engine.begin() as connection:
+        connection.exec_driver_sql(_FIRST_RELEASES_ROWS)
+    schema.upgrade(database)
+    with database.transaction() as session:
+        assert [(day.samples, day.jobs) for day in usage.days(session, "news")] == [(16400, 1)]
+        assert job_view(jobs.find(session, "job_1")).duration == 1
+        failures.retry(session, jobs.find(session, "job_2"))
+        assert [task.party for task in backlog.heads(session, ["transcribe"], 8)] == ["news"]
+        assert [group.samples for group in gauges.open_tasks(session)] == [500]
+    database.engine.dispose()

@@ -95,5 +95,5 @@ def test_an_unfinished_transcript_leaves_nothing_in_the_store(farm):
         raise OUTAGE
 
     with pytest.raises(ResponseStreamingError):
-        objects.write_transcript(storage, key, blocks())
+        objects.write_whole(storage, key, blocks())
     assert (uploads(), farm.objects(key)) == ([], [])

@@ -16,6 +16,7 @@ def test_a_farm_stops_whole_and_starts_again_with_its_jobs(tmp_path):
         assert stat.S_IMODE((data / "env").stat().st_mode) == 0o600
         job = farm.client.submit(SAMPLE_PATH)
         transcript, key = farm.client.result(job.id), farm.settings.api_key
+        secret = farm.http.post("/v1/webhook-secret/rotate").json()["secret"]
         second = run("up", "--data", data, "--port", 0)
         assert (second.returncode, "already running" in second.stderr) == (1, True)
         everything = farm.descendants()
@@ -27,7 +28,7 @@ def test_a_farm_stops_whole_and_starts_again_with_its_jobs(tmp_path):
         assert not (data / "env").exists()
 
     with running_farm(data, "--workers=0") as farm:
-        assert farm.settings.api_key == key
+        assert (farm.settings.api_key, farm.settings.webhook_secret) == (key, secret)
         assert farm.client.transcript(job.id) == transcript
         everything = farm.descendants()
         farm.up.send_signal(signal.SIGKILL)

@@ -17,7 +17,7 @@ def farm(tmp_path_factory):
         "allow_hosts": "127.0.0.1",
         "webhook_retry_seconds": "0.1 0.1",
         "max_download_seconds": 3,
-        "max_duration_seconds": 3600,
+        "max_duration_seconds": 1500,
         "retention_days": 30,
         "cut_ahead_tasks": CUT_AHEAD,
     }

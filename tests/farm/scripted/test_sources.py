@@ -38,5 +38,12 @@ def test_redirects_without_end_and_to_other_schemes_fail_the_job(farm, echo, wor
 
 
 def test_a_recording_that_is_too_long_is_refused(farm, echo, tmp_path):
-    path = media.write_audio(tmp_path / "quiet.flac", media.silence(3700), rate=8000)
+    path = media.write_audio(tmp_path / "quiet.flac", media.silence(1510))
     assert "STENOFARM_MAX_DURATION_SECONDS" in outcome(farm, echo, path).error.message
+
+
+def test_a_long_recordings_first_chunk_leads_in_a_task_of_its_own(farm, echo, tmp_path):
+    samples = media.join(media.speech(10, pause=22), media.silence(1000))
+    job = echo.submit(media.write_audio(tmp_path / "long.wav", samples))
+    assert echo.said(job) == ["echo"] * 10
+    assert [len(task.payload["spans"]) for task in echo.tasks(job)] == [1, 7, 2]
