@@ -53,9 +53,7 @@ def cut(blocks: Iterable[tuple[Pcm, Flags]]) -> Iterator[Chunk]:
     offset = 0
     skipping = False
     while True:
-        while len(samples) <= _LOOKAHEAD and (block := next(source, None)) is not None:
-            samples = np.concatenate([samples, block[0]])
-            flags = np.concatenate([flags, block[1]])
+        samples, flags = _topped_up(samples, flags, source)
         speech = speech_spans(flags[: _LOOKAHEAD // FRAME])
         if not speech and len(samples) <= _LOOKAHEAD:
             return
@@ -65,6 +63,18 @@ def cut(blocks: Iterable[tuple[Pcm, Flags]]) -> Iterator[Chunk]:
         samples, flags = samples[step.advance :], flags[-(-step.advance // FRAME) :]
         offset += step.advance
         skipping = step.skipping
+
+
+def _topped_up(
+    samples: Pcm, flags: Flags, source: Iterator[tuple[Pcm, Flags]]
+) -> tuple[Pcm, Flags]:
+    """Add blocks until there is more than the lookahead, or none is left."""
+    blocks, length = [(samples, flags)], len(samples)
+    while length <= _LOOKAHEAD and (block := next(source, None)) is not None:
+        blocks.append(block)
+        length += len(block[0])
+    all_samples, all_flags = zip(*blocks, strict=True)
+    return np.concatenate(all_samples), np.concatenate(all_flags)
 
 
 def _plan(speech: list[Span], available: int, skipping: bool) -> _Step:

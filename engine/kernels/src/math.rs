@@ -52,11 +52,26 @@ pub(crate) fn gelu<V: Vector>(x: V) -> V {
     x.max(V::splat(0.0)) - distance * exp2(polynomial(LOG2_NORMAL_TAIL, distance))
 }
 
-/// `x / (1 + e^-x)`.
 #[inline(always)]
 pub(crate) fn silu<V: Vector>(x: V) -> V {
+    times_sigmoid(x, x)
+}
+
+#[inline(always)]
+pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
+    times_sigmoid(V::splat(1.0), x)
+}
+
+#[inline(always)]
+pub(crate) fn tanh<V: Vector>(x: V) -> V {
+    times_sigmoid(V::splat(2.0), x + x) - V::splat(1.0)
+}
+
+/// `factor / (1 + e^-x)`.
+#[inline(always)]
+fn times_sigmoid<V: Vector>(factor: V, x: V) -> V {
     let powers = exp2((x * V::splat(-LOG2_E)).min(V::splat(MAX_EXPONENT))).to_array();
-    let mut values = x.to_array();
+    let mut values = factor.to_array();
     for i in 0..LANES {
         values[i] /= 1.0 + powers[i];
     }

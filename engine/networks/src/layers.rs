@@ -189,3 +189,12 @@ impl FeedForward {
         threads.apply(&self.contract, &inner, Epilogue::Accumulate, hidden);
     }
 }
+
+/// Reorders each row from `[channel][place]` to `[place][channel]`.
+pub(crate) fn channels_last(weights: &Matrix, places: usize) -> Matrix {
+    let mut values = Vec::with_capacity(weights.height() * weights.width());
+    for row in weights.rows() {
+        (0..places).for_each(|place| values.extend(row[place..].iter().step_by(places)));
+    }
+    Matrix::new(values, weights.width())
+}

@@ -1,7 +1,7 @@
 //! Speech networks on the CPU, run straight from their published checkpoints.
 //!
 //! [`whisper`] and [`qwen3`] are the families. The checkpoint reader, the mel front end, the
-//! layers and the batched decode loop beside them belong to no family.
+//! layers and the batched decode loop beside them belong to no family. [`silero`] finds speech.
 
 mod checkpoint;
 mod error;
@@ -12,6 +12,7 @@ mod mel;
 mod pool;
 pub mod qwen3;
 mod requests;
+pub mod silero;
 pub mod whisper;
 
 pub use error::{Error, Result};

@@ -82,7 +82,8 @@ impl LogMel {
 
 pub(crate) fn check_samples(audio: &[f32]) -> Result<()> {
     require!(
-        audio.iter().all(|sample| sample.abs() <= MAX_AMPLITUDE),
+        // Unlike `all`, a fold does not stop early, and so is vectorised.
+        audio.iter().fold(true, |sound, sample| sound & (sample.abs() <= MAX_AMPLITUDE)),
         "a chunk has samples that are not finite, or are far outside [-1, 1]"
     );
     Ok(())

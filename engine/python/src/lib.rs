@@ -3,6 +3,7 @@
 mod convert;
 mod qwen3;
 mod requests;
+mod silero;
 mod whisper;
 
 use pyo3::prelude::*;
@@ -21,6 +22,7 @@ mod _engine {
         available_kernels,
         convert::{CheckpointError, KernelsError},
         qwen3::{PyQwen3, PyQwen3Aligner, PyQwen3Clip},
+        silero::PySilero,
         whisper::{PyClip, PyWhisper},
     };
 }

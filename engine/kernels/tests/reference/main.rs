@@ -4,6 +4,7 @@ mod attention;
 mod blockwise;
 mod linear;
 mod paged;
+mod recurrent;
 mod rowwise;
 
 use fastrand::Rng;

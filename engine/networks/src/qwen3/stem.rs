@@ -9,7 +9,7 @@ use stenofarm_kernels::{Epilogue, Kernels, Linear, NarrowLinear, QuantizedRows, 
 
 use super::config::AudioConfig;
 use super::dense::Dense;
-use crate::layers::{Scope, Weights};
+use crate::layers::{Scope, Weights, channels_last};
 use crate::{Matrix, Result};
 
 /// Every convolution is 3 by 3, with a stride of 2 and a border of zeros.
@@ -160,15 +160,6 @@ fn load_convolution(scope: &Scope, outputs: usize, channels: usize) -> Result<We
     let stored = scope.tensor("weight", &[outputs, channels, SIDE, SIDE])?;
     let matrix = channels_last(&Matrix::new(stored, channels * TAPS), TAPS);
     Ok(Weights { matrix, bias: scope.tensor("bias", &[outputs])? })
-}
-
-/// Reorders each row from `[channel][place]` to `[place][channel]`.
-fn channels_last(weights: &Matrix, places: usize) -> Matrix {
-    let mut values = Vec::with_capacity(weights.height() * weights.width());
-    for row in weights.rows() {
-        (0..places).for_each(|place| values.extend(row[place..].iter().step_by(places)));
-    }
-    Matrix::new(values, weights.width())
 }
 
 /// For each step, all of its sines and then all of its cosines.
