@@ -27,6 +27,7 @@ ENCODINGS = {
 }
 _PICTURES_PER_SECOND = 5
 _PICTURE_SIDE = 32
+_MP3_FRAME = 576
 
 
 def plain_words(text: str) -> list[str]:
@@ -82,7 +83,7 @@ def write_audio(
     container_format, usual_codec = ENCODINGS[path.suffix]
     with av.open(path, "w", container_format) as container:
         track = container.add_stream(codec or usual_codec, rate=rate, layout=layout)
-        container.mux(_audio_packets(track, samples, 0))
+        container.mux(audio_packets(track, samples, 0))
     return path
 
 
@@ -109,14 +110,28 @@ def write_video(
         if track is not None:
             packets += [
                 packet
-                for packet in _audio_packets(track, samples, to_samples(audio_start))
+                for packet in audio_packets(track, samples, to_samples(audio_start))
                 if packet.size and not lost[0] <= packet.pts * packet.time_base < lost[1]
             ]
         container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
     return path
 
 
-def _audio_packets(track, samples: Pcm, start: int) -> list[av.Packet]:
+def claiming(path: Path, seconds: int) -> Path:
+    """Make the header of a .flac, or of a 16 kHz .mp3, state a length. Zero states none."""
+    data = bytearray(path.read_bytes())
+    if path.suffix == ".flac":
+        # STREAMINFO packs the rate into the top 20 of these bits, and the samples into the last 36.
+        packed = int.from_bytes(data[18:26])
+        data[18:26] = (packed >> 36 << 36 | seconds * (packed >> 44)).to_bytes(8)
+    else:
+        count_at = data.index(b"Info") + 8
+        data[count_at : count_at + 4] = (to_samples(seconds) // _MP3_FRAME).to_bytes(4)
+    path.write_bytes(data)
+    return path
+
+
+def audio_packets(track, samples: Pcm, start: int) -> list[av.Packet]:
     packets = []
     for offset in range(0, len(samples), SAMPLE_RATE):
         block = np.ascontiguousarray(samples[None, offset : offset + SAMPLE_RATE])

@@ -7,4 +7,4 @@ Pcm = NDArray[np.int16]
 
 
 def to_floats(samples: Pcm) -> NDArray[np.float32]:
-    return samples.astype(np.float32) / np.float32(32768)
+    return np.multiply(samples, np.float32(1 / 32768), dtype=np.float32)

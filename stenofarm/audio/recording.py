@@ -1,6 +1,5 @@
 """A media file, read once from start to end as chunks of speech."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -14,7 +13,9 @@ from stenofarm.audio.container import choose_track, open_container
 from stenofarm.audio.cutting import Chunk, cut
 from stenofarm.audio.decoding import TrackDecoder
 from stenofarm.audio.pcm import Pcm, to_floats
-from stenofarm.audio.voice import BLOCK, Flags, SpeechDetector
+from stenofarm.audio.source import Cursor, Source
+from stenofarm.audio.survey import Pace, runs_past
+from stenofarm.audio.voice import BLOCK, SpeechDetector
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import Span, to_seconds
 
@@ -24,19 +25,22 @@ __all__ = ["Chunk", "Recording"]
 class Recording:
     """Opening raises `PermanentError` with the code `empty_file`, `not_media` or `no_audio`.
 
-    A `source` that is already open must be seekable, and have no name. One of more than
-    `max_length` samples raises `too_long`, now or while it is read.
+    A `source` that is already open must be seekable. Whatever its `read` or `seek` raises comes
+    out unchanged, here or from `chunks`. If it has more than `max_length` samples, `chunks` raises
+    `too_long`.
     """
 
     def __init__(self, source: Path | BinaryIO, max_length: int | None = None) -> None:
         self._max_length = max_length
         with ExitStack() as resources:
             if isinstance(source, Path):
-                # Opened by descriptor, so that FFmpeg sees no name and judges by content alone.
-                source = resources.enter_context(os.fdopen(os.open(source, os.O_RDONLY), "rb"))
-            container = resources.enter_context(open_container(source))
-            self._decoder = TrackDecoder(container, choose_track(container))
-            self._samples = _started(iter(self._decoder))
+                source = resources.enter_context(source.open("rb"))
+            self._source = Source(source)
+            self._cursor = Cursor(self._source)
+            with self._source.checked():
+                container = resources.enter_context(open_container(self._cursor))
+                self._decoder = TrackDecoder(container, choose_track(container))
+                self._samples = _started(iter(self._decoder))
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -63,21 +67,44 @@ class Recording:
     def chunks(self, on_progress: Callable[[int], None] | None = None) -> Iterator[Chunk]:
         """Give the speech in order. Neighbours overlap where no pause could be found.
 
-        `on_progress` gets the samples decoded so far, for every two seconds or so of audio, and
-        may raise to abort.
+        `on_progress` gets the samples decoded so far, for every second or so of audio and while a
+        suspect length is checked. It may raise to abort.
         """
-        return cut(self._flagged_blocks(on_progress))
 
-    def _flagged_blocks(
-        self, on_progress: Callable[[int], None] | None
-    ) -> Iterator[tuple[Pcm, Flags]]:
-        detector = SpeechDetector()
-        for block in _in_blocks(self._samples):
-            if self._max_length and self.length > self._max_length:
-                raise too_long(self._max_length)
+        def report() -> None:
             if on_progress:
                 on_progress(self.length)
-            yield block, detector.listen(to_floats(block))
+
+        pieces = self._intact_pieces(report)
+        if self._max_length:
+            pieces = self._limited(pieces, self._max_length, report)
+        detector = SpeechDetector()
+        return cut((block, detector.listen(to_floats(block))) for block in _in_blocks(pieces))
+
+    def _intact_pieces(self, report: Callable[[], None]) -> Iterator[Pcm]:
+        for piece in self._samples:
+            self._source.raise_if_failed()
+            report()
+            yield piece
+        self._source.raise_if_failed()
+
+    def _limited(
+        self, pieces: Iterator[Pcm], max_length: int, report: Callable[[], None]
+    ) -> Iterator[Pcm]:
+        """A header is only ever a reason to survey the file, which is done at most once."""
+        pace = Pace(max_length, self._source.size)
+        is_declared_too_long = (self.estimated_length or 0) > max_length
+        is_surveyed = False
+        for piece in pieces:
+            if max(self.length, self._decoder.dropped) > max_length:
+                raise too_long(max_length)
+            if not is_surveyed and (
+                is_declared_too_long or pace.is_suspect(self.length, self._cursor)
+            ):
+                is_surveyed = True
+                if runs_past(self._source, max_length, report):
+                    raise too_long(max_length)
+            yield piece
 
 
 def too_long(max_length: int) -> PermanentError:

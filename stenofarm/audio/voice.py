@@ -39,7 +39,7 @@ class SpeechDetector:
         flags = []
         for start in range(0, len(samples), BLOCK):
             block = samples[start : start + BLOCK]
-            peak = float(np.abs(block).max())
+            peak = float(max(block.max(), -block.min()))
             if peak == 0:
                 self.reset()
                 flags += [False] * (len(block) // FRAME)

@@ -117,7 +117,7 @@ class GuardedRecogniser:
         return [_Part(draft, hole, retries, is_hole=True) for hole in holes]
 
     def _holes(self, part: _Part, words: list[ChunkWord]) -> list[Span]:
-        """Give the speech that has no words. The detector is slow, so it hears only the gaps."""
+        """Give the speech that has no words. The detector hears only the gaps."""
         holes = []
         for gap in complement((Span(word.start, word.end) for word in words), part.span):
             speech = self._speech_in(part.draft, gap) if gap.length >= _MIN_SKIPPED_SPEECH else []

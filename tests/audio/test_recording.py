@@ -1,11 +1,14 @@
 import random
 import tracemalloc
+import wave
 from itertools import pairwise
 
+import av
 import numpy as np
 import pytest
 
 from stenofarm.audio import container
+from stenofarm.audio.decoding import TrackDecoder
 from stenofarm.audio.recording import Recording
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples, to_seconds
@@ -54,6 +57,18 @@ def test_every_encoding_keeps_the_original_times(tmp_path, name, encoding):
     assert recording.length == pytest.approx(len(original), abs=to_samples(0.05))
     assert recording.estimated_length == pytest.approx(len(original), abs=to_samples(0.1))
     assert recording.damaged == []
+
+
+@pytest.mark.parametrize("channels", [1, 2, 6, 16])
+def test_channels_are_mixed_to_the_level_of_one(tmp_path, channels):
+    tone = (np.sin(np.arange(48000 * 3) / 20) * 30000).astype(np.int16)
+    with wave.open(str(tmp_path / "a.wav"), "w") as file:
+        file.setparams((channels, 2, 48000, 0, "NONE", ""))
+        file.writeframes(tone.repeat(channels).tobytes())
+    with av.open(tmp_path / "a.wav") as opened:
+        mixed = np.concatenate(list(TrackDecoder(opened, opened.streams.audio[0])))
+    assert len(mixed) == to_samples(3)
+    assert np.abs(mixed - tone[::3])[100:-100].max() < 30
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])

@@ -1,0 +1,75 @@
+"""Stands between FFmpeg and a file whose reads may fail, such as one in an object store."""
+
+import errno
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+
+class Source:
+    """Lends a seekable file to any number of cursors, and keeps the first exception that it raises.
+
+    FFmpeg takes a failed read for damage or for the end, and reads on. So a cursor only ever tells
+    it of the end, and nothing that FFmpeg gives may be used before `raise_if_failed` has passed.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.size = self._position = file.seek(0, os.SEEK_END)
+        self._failure: BaseException | None = None
+
+    def read(self, position: int, size: int) -> bytes:
+        # A damaged index can point anywhere, which is no fault of the file object's.
+        if self._failure is not None or position >= self.size:
+            return b""
+        try:
+            if position != self._position:
+                self._file.seek(position)
+            data = self._file.read(size)
+        except BaseException as failure:
+            self._failure = failure
+            return b""
+        self._position = position + len(data)
+        return data
+
+    def raise_if_failed(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """Let the file's failure overrule whatever the block made of it."""
+        try:
+            yield
+        finally:
+            self.raise_if_failed()
+
+
+class Cursor(io.RawIOBase):
+    """A read position of its own. It has no name, so FFmpeg judges by content alone."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._source.read(self._position, size)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Refuse a position that cannot exist as FFmpeg expects: with a negative error number."""
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._source.size}
+        position = origins[whence] + offset
+        if position < 0:
+            return -errno.EINVAL
+        self._position = position
+        return position
