@@ -13,6 +13,12 @@ for name in list(os.environ):
 os.environ["STENOFARM_ACCELERATOR"] = "cpu"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state(tmp_path_factory):
+    """What `transcribe` remembers stays out of the developer's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def tiny_folder():
     return locate_checkpoint("whisper-tiny")

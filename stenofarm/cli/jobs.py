@@ -1,15 +1,19 @@
 """`stenofarm jobs`."""
 
+import functools
+from datetime import datetime
 from itertools import islice
 from typing import Annotated
 
 import typer
 
-from stenofarm.cli import output
-from stenofarm.cli.options import FormatOption, Hotwords, Language, Model, Pinned, Prompt
-from stenofarm.cli.progress import metering, printable
+from stenofarm.cli import output, submitting
+from stenofarm.cli.options import FormatOption, Hotwords, Language, Model, Pinned, Priority, Prompt
+from stenofarm.cli.progress import metering, printable, say
 from stenofarm.cli.sources import find_sources
 from stenofarm.client import Client
+from stenofarm.client.errors import require_completed
+from stenofarm.errors import PermanentError
 from stenofarm.schemas import JobStatus
 
 app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at STENOFARM_URL.")
@@ -23,25 +27,17 @@ def submit(
     prompt: Prompt = None,
     hotwords: Hotwords = None,
     accelerator: Pinned = None,
+    priority: Priority = None,
     webhook_url: Annotated[str | None, typer.Option(help="Called when a job ends.")] = None,
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
+    options = submitting.JobOptions(
+        model, language, prompt, hotwords, accelerator, priority, webhook_url
+    )
     with Client() as client, metering() as meter:
         for source in find_sources(sources):
-
-            def show(sent: int, size: int, stage: str = f"Uploading {source.name}") -> None:
-                meter.show(stage, share=sent / max(size, 1))
-
-            job = client.submit(
-                source.location,
-                model=model,
-                language=language,
-                prompt=prompt,
-                hotwords=hotwords,
-                accelerator=accelerator,
-                webhook_url=webhook_url,
-                on_upload=show,
-            )
+            send = functools.partial(submitting.submit, client, meter, source, options)
+            job = submitting.once_there_is_room(send, meter)
             meter.clear()
             print(job.id, flush=True)
 
@@ -76,16 +72,20 @@ def transcript(
     partial: Annotated[bool, typer.Option(help="Take what is done so far.")] = False,
 ) -> None:
     """Wait for a job, and print its transcript."""
-    with Client() as client, metering() as meter:
-        if partial:
-            result = client.transcript(job_id, partial=True)
-        else:
-            result = client.result(
-                job_id,
-                on_progress=lambda job: meter.show("Transcribing", job.message or "", job.progress),
-            )
     path = output.target(output_path)
-    output.write(result, format or output.format_of(path), path)
+    format = format or output.format_of(path)
+    with Client() as client:
+        if not partial:
+            with metering() as meter:
+                job = client.wait(
+                    job_id,
+                    on_progress=lambda job: meter.show(
+                        "Transcribing", job.message or "", job.progress
+                    ),
+                )
+            require_completed(job)
+        with output.fetched(client, job_id, format, job_id, partial) as text:
+            output.write(text, path)
 
 
 @app.command()
@@ -96,7 +96,61 @@ def cancel(job_id: str) -> None:
 
 
 @app.command()
+def retry(job_id: str) -> None:
+    """Take up a failed or cancelled job again. What it has done is not redone."""
+    with Client() as client, metering() as meter:
+        submitting.once_there_is_room(lambda: client.retry(job_id), meter)
+
+
+@app.command()
 def delete(job_id: str) -> None:
     """Erase a job with its recording and transcript."""
     with Client() as client:
         client.delete(job_id)
+
+
+@app.command()
+def webhooks(job_id: str) -> None:
+    """List a job's webhook events, each with the attempts to deliver it."""
+    with Client() as client:
+        events = client.webhooks(job_id)
+    if not events:
+        say("The job has no webhook events.")
+    for event in events:
+        if event.next_attempt_at:
+            state = f"next attempt {_clock(event.next_attempt_at)}"
+        elif event.delivered_at:
+            state = f"delivered {_clock(event.delivered_at)}"
+        else:
+            state = "not delivered"
+        print(f"{event.id}  {event.type}  {state}")
+        for attempt in event.attempts:
+            outcome = printable(attempt.error or str(attempt.status_code))
+            print(f"  {_clock(attempt.at)}  {attempt.seconds:5.2f} s  {outcome}")
+
+
+@app.command()
+def redeliver(
+    job_id: str,
+    event_id: Annotated[str | None, typer.Argument(help="By default, the job's latest.")] = None,
+) -> None:
+    """Send a webhook event again, and print its id."""
+    with Client() as client:
+        if event_id is None:
+            events = client.webhooks(job_id)
+            if not events:
+                message = "The job has no webhook event. One is made if it ends with a webhook URL."
+                raise PermanentError("not_found", message)
+            event_id = events[-1].id
+        print(client.redeliver(job_id, event_id).id)
+
+
+@app.command()
+def usage() -> None:
+    """Print your jobs and seconds of audio by day, and your limits, as JSON."""
+    with Client() as client:
+        print(client.usage().model_dump_json(indent=2))
+
+
+def _clock(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -50,6 +50,10 @@ Hotwords = Annotated[str | None, typer.Option(help="Names and terms, separated b
 Pinned = Annotated[
     Pin | None, typer.Option(case_sensitive=False, help="Use only workers of this kind.")
 ]
+Priority = Annotated[
+    int | None,
+    typer.Option(min=-100, max=100, help="Among your jobs, the higher go first. By default 0."),
+]
 Detected = Annotated[
     Accelerator | None, typer.Option(case_sensitive=False, help="Detected, if left out.")
 ]

@@ -1,13 +1,22 @@
 """Writes transcripts to stdout or to files."""
 
+import hashlib
+import os
+import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from tempfile import SpooledTemporaryFile
+from typing import IO, cast
 
 from stenofarm.cli.options import Format
 from stenofarm.cli.progress import printable, say
-from stenofarm.transcript.formats import render
-from stenofarm.transcript.types import Transcript, TranscriptFormat
+from stenofarm.cli.reading import members
+from stenofarm.client import Client
+from stenofarm.transcript.types import TranscriptFormat
+
+IN_MEMORY_BYTES = 2**20
 
 
 def suffix(format: Format) -> str:
@@ -24,22 +33,67 @@ def format_of(path: Path | None) -> Format:
     return next(named, Format.txt)
 
 
-def write(transcript: Transcript, format: Format, path: Path | None) -> None:
-    for warning in transcript.warnings:
-        say(f"warning: {printable(warning.message)}")
-    if format is Format.words:
-        text = _words(transcript)
-    else:
-        text = render(transcript, cast(TranscriptFormat, format.value))
-    data = (text + "\n" if format is Format.json else text).encode()
+@contextmanager
+def fetched(
+    client: Client, job_id: str, format: Format, name: str, partial: bool = False
+) -> Iterator[IO[bytes]]:
+    """Give the transcript in `format`, having told its warnings."""
+    with _spool() as whole, _spool() as wanted:
+        # Only the JSON has the warnings.
+        client.download(job_id, "json", whole, partial=partial)
+        has_speech = False
+        for member, value in members(whole):
+            if member == "warnings":
+                say(f"warning: {printable(value['message'])}")
+            elif member == "segments":
+                has_speech = True
+                for word in value["words"] if format is Format.words else ():
+                    line = f"{word['start']:.2f}\t{word['end']:.2f}\t{word['word']}\n"
+                    wanted.write(line.encode())
+        if not has_speech and not partial:
+            say(f"{printable(name)}: no speech was found.")
+        if format is Format.json:
+            whole.seek(0, os.SEEK_END)
+            whole.write(b"\n")
+        elif format is not Format.words:
+            client.download(job_id, cast(TranscriptFormat, format.value), wanted, partial=partial)
+        yield whole if format is Format.json else wanted
+
+
+def write(transcript: IO[bytes], path: Path | None) -> None:
+    transcript.seek(0)
     if path is None:
-        sys.stdout.buffer.write(data)
+        shutil.copyfileobj(transcript, sys.stdout.buffer)
         sys.stdout.buffer.flush()
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _replacing(path) if _can_replace(path) else path.open("wb") as file:
+        shutil.copyfileobj(transcript, file)
 
 
-def _words(transcript: Transcript) -> str:
-    words = (word for segment in transcript.segments for word in segment.words)
-    return "".join(f"{word.start:.2f}\t{word.end:.2f}\t{word.word}\n" for word in words)
+def _spool() -> IO[bytes]:
+    return SpooledTemporaryFile(IN_MEMORY_BYTES)
+
+
+def _can_replace(path: Path) -> bool:
+    """A link, a pipe or a device, such as /dev/stdout, has to stay what it is."""
+    is_special = path.is_symlink() or (path.exists() and not path.is_file())
+    return not is_special and os.access(path.parent, os.W_OK)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """No reader sees half of the file."""
+    # Always the same name, so that the next run takes up what a killed one left.
+    draft = path.with_name(f".stenofarm-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}")
+    draft.unlink(missing_ok=True)
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

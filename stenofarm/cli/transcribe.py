@@ -1,30 +1,37 @@
 """`stenofarm transcribe`."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stenofarm.catalog import Pin, canonical_language, canonical_model
+from stenofarm.catalog import canonical_language, canonical_model
 from stenofarm.choice import is_auto
 from stenofarm.cli import output
-from stenofarm.cli.options import Format, FormatOption, Hotwords, Language, Model, Pinned, Prompt
-from stenofarm.cli.progress import Meter, metering, printable, say
+from stenofarm.cli.batch import Batch, Item
+from stenofarm.cli.ledger import Ledger, digest, identify, open_ledger
+from stenofarm.cli.options import (
+    Format,
+    FormatOption,
+    Hotwords,
+    Language,
+    Model,
+    Pinned,
+    Priority,
+    Prompt,
+    settings_with,
+)
+from stenofarm.cli.progress import metering, printable, say
 from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
-from stenofarm.client import Client, Job, StenofarmError
+from stenofarm.cli.submitting import JobOptions
+from stenofarm.cli.unfinished import Unfinished, state_folder, unfinished
+from stenofarm.client import Client, is_url
 from stenofarm.errors import PermanentError
 from stenofarm.local.stopping import StopRequested, stop_on_signal
-
-# Enough to keep a farm busy, while the first results come early.
-JOBS_IN_FLIGHT = 32
-# No other recording would fare better after one of these.
-_FATAL = ("unreachable", "unauthorized", "unexpected_reply", "unknown_model", "unknown_language")
 
 
 def transcribe(
@@ -36,36 +43,35 @@ def transcribe(
     prompt: Prompt = None,
     hotwords: Hotwords = None,
     accelerator: Pinned = None,
+    priority: Priority = None,
     format: FormatOption = None,
     output_path: Annotated[
         str | None,
         typer.Option("--output", "-o", help="A file, or a folder for several recordings."),
     ] = None,
+    redo: Annotated[
+        bool, typer.Option("--redo", help="Also transcribe what an earlier run has done.")
+    ] = False,
 ) -> None:
-    """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run."""
+    """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run.
+
+    A run of a folder or several recordings does only what earlier runs have left to do.
+    """
     found = find_sources(sources)
     format = format or output.format_of(output.target(output_path))
     several = len(found) > 1 or Path(sources[0]).is_dir()
     paths = _plan(found, output_path, format, several)
+    items = list(map(Item, found, paths))
+    options = JobOptions(model, language, prompt, hotwords, accelerator, priority)
     try:
-        with (
-            stop_on_signal(),
-            _connect(model, language, accelerator) as client,
-            metering() as meter,
-        ):
-            submit = partial(
-                client.submit,
-                model=model,
-                language=language,
-                prompt=prompt,
-                hotwords=hotwords,
-                accelerator=accelerator,
-            )
-            run = _Run(client, meter, submit, format, headings=several)
-            run.transcribe(list(zip(found, paths, strict=True)))
+        with stop_on_signal():
+            if several:
+                failures = _several(sources, items, options, format, redo)
+            else:
+                failures = _one(items[0], options, format)
     except StopRequested as request:
         raise typer.Exit(128 + request.signal) from None
-    raise typer.Exit(1 if run.failures else 0)
+    raise typer.Exit(1 if failures else 0)
 
 
 def _plan(
@@ -85,80 +91,115 @@ def _plan(
     return paths
 
 
+def _one(item: Item, options: JobOptions, format: Format) -> int:
+    with _connect(options) as client, metering() as meter:
+        batch = Batch(client, meter, options, format)
+        try:
+            batch.transcribe([item])
+        except StopRequested:
+            meter.clear()
+            for _, job in batch.in_flight if _farm_url() else ():
+                name = printable(str(item.source.name))
+                say(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
+            raise
+    return batch.failures
+
+
+def _several(
+    arguments: Sequence[str], items: Sequence[Item], options: JobOptions, format: Format, redo: bool
+) -> int:
+    options = replace(options, model=_model_to_be_used(options))
+    named = sorted({each if is_url(each) else os.path.realpath(each) for each in arguments})
+    name = digest(_farm_url(), named, options.of_the_transcript())
+    with (
+        state_folder() as state,
+        open_ledger(state) as ledger,
+        unfinished(state, name, redo) as run,
+    ):
+        items = [replace(item, work=_work(item.source, options, run)) for item in items]
+        if redo:
+            ledger.renew(item.work for item in items)
+        left = _left_to_do(items, ledger, format)
+        if not left:
+            run.keep = False
+            return 0
+        try:
+            with _connect(options, run) as client, metering() as meter:
+                run.keep = True
+                batch = Batch(client, meter, options, format, ledger)
+                batch.transcribe(left)
+                run.keep = batch.unwritten > 0
+        finally:
+            if run.keep:
+                _say_how_to_carry_on(run, redo)
+    return batch.failures
+
+
+def _model_to_be_used(options: JobOptions) -> str:
+    """By name, so that a transcript is not taken for done once the default has changed."""
+    if _farm_url() and options.model:
+        # The farm may know more names than we do.
+        with suppress(PermanentError):
+            return canonical_model(options.model)
+        return options.model
+    if _farm_url():
+        with Client() as client:
+            return client.fleet().default_model
+    from stenofarm.local.throwaway import default_model
+
+    model = _local_model(options) or settings_with(None).model
+    return canonical_model(model or default_model(options.accelerator))
+
+
+def _work(source: Source, options: JobOptions, run: Unfinished) -> str:
+    if isinstance(source.location, Path):
+        # A file that cannot be read fails in its turn.
+        with suppress(OSError):
+            return digest(identify(source.location), options.of_the_transcript())
+    # What a URL holds may have changed by the next run.
+    return digest(str(source.location), run.token())
+
+
+def _left_to_do(items: Sequence[Item], ledger: Ledger, format: Format) -> list[Item]:
+    left = [
+        item
+        for item in items
+        if not (item.destination and ledger.is_written(item.destination, item.work, format))
+    ]
+    if done := len(items) - len(left):
+        say(f"Already written: {done} of {len(items)}. To transcribe them again, add --redo.")
+    return left
+
+
+def _say_how_to_carry_on(run: Unfinished, redo: bool) -> None:
+    if _farm_url():
+        say("The jobs that were submitted stay on the farm.")
+    elif run.farm.exists():
+        say(printable(f"The work so far is kept in {run.path}."))
+    say(f"To carry on, run the same command again{', without --redo' if redo else ''}.")
+
+
 @contextmanager
-def _connect(model: str | None, language: str | None, pin: Pin | None) -> Iterator[Client]:
-    if os.environ.get("STENOFARM_URL"):
+def _connect(options: JobOptions, run: Unfinished | None = None) -> Iterator[Client]:
+    if _farm_url():
         with Client() as client:
             yield client
         return
-    from stenofarm.local.throwaway import throwaway_farm
+    from stenofarm.local.throwaway import farm_in, throwaway_farm
 
-    model = None if model and is_auto(model) else model
+    model, pin = _local_model(options), options.accelerator
     # A typing mistake should not cost the start of a farm.
     canonical = canonical_model(model) if model else "The model"
-    if language and not is_auto(language):
-        canonical_language(canonical, language)
-    with throwaway_farm(model, pin) as (url, key), Client(url, key) as client:
+    if options.language and not is_auto(options.language):
+        canonical_language(canonical, options.language)
+    farm = farm_in(run.farm, model, pin, [run.lock]) if run else throwaway_farm(model, pin)
+    with farm as (url, key), Client(url, key) as client:
         yield client
 
 
-@dataclass
-class _Run:
-    client: Client
-    meter: Meter
-    submit: Callable[..., Job]
-    format: Format
-    headings: bool
-    failures: int = 0
+def _local_model(options: JobOptions) -> str | None:
+    return None if options.model and is_auto(options.model) else options.model
 
-    def transcribe(self, plan: Sequence[tuple[Source, Path | None]]) -> None:
-        in_flight: deque[tuple[Source, Path | None, Job]] = deque()
 
-        def collect_until(left: int) -> None:
-            while len(in_flight) > left:
-                self._collect(*in_flight[0])
-                in_flight.popleft()
-
-        try:
-            for source, path in plan:
-                with self._surviving(source):
-                    in_flight.append((source, path, self._submit(source)))
-                collect_until(JOBS_IN_FLIGHT - 1)
-            collect_until(0)
-        except StopRequested:
-            self.meter.clear()
-            for source, _, job in in_flight if os.environ.get("STENOFARM_URL") else ():
-                name = printable(str(source.name))
-                say(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
-            raise
-
-    def _submit(self, source: Source) -> Job:
-        def show(sent: int, size: int) -> None:
-            self.meter.show(f"Uploading {source.name}", share=sent / max(size, 1))
-
-        return self.submit(source.location, on_upload=show)
-
-    def _collect(self, source: Source, path: Path | None, submitted: Job) -> None:
-        def show(job: Job) -> None:
-            self.meter.show(f"Transcribing {source.name}", job.message or "", job.progress)
-
-        with self._surviving(source):
-            transcript = self.client.result(submitted.id, on_progress=show)
-            self.meter.clear()
-            if not transcript.segments:
-                say(f"{printable(str(source.name))}: no speech was found.")
-            if path is None and self.headings:
-                say(f"== {printable(str(source.name))}")
-            output.write(transcript, self.format, path)
-
-    @contextmanager
-    def _surviving(self, source: Source) -> Iterator[None]:
-        """One bad recording does not stop the others."""
-        try:
-            yield
-        except (StenofarmError, OSError) as error:
-            if isinstance(error, BrokenPipeError) or getattr(error, "code", None) in _FATAL:
-                raise
-            self.meter.clear()
-            self.failures += 1
-            say(printable(f"stenofarm: {source.name}: {error}"))
+def _farm_url() -> str:
+    return os.environ.get("STENOFARM_URL", "")

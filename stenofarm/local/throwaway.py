@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from stenofarm.catalog import Pin, pins_met_by
 from stenofarm.errors import PermanentError
 from stenofarm.hardware.detection import detect
 from stenofarm.local.children import POLL_SECONDS, STOP_SECONDS, Child, stenofarm_command
+from stenofarm.local.placement import usable_hardware
 from stenofarm.settings import load_settings, variable
 
 # Left over from another farm, these would make this one take that farm's work.
@@ -20,31 +21,45 @@ _OTHER_FARM = tuple(map(variable, ("database_", "broker_", "s3_", "api_key", "we
 @contextmanager
 def throwaway_farm(model: str | None, pin: Pin | None = None) -> Iterator[tuple[str, str]]:
     """Give the farm's URL and key. It reports its own progress on our stderr."""
+    with (
+        tempfile.TemporaryDirectory(prefix="stenofarm-") as data,
+        farm_in(Path(data), model, pin) as access,
+    ):
+        yield access
+
+
+@contextmanager
+def farm_in(
+    data: Path, model: str | None, pin: Pin | None, locks: Sequence[int] = ()
+) -> Iterator[tuple[str, str]]:
+    """The same, in a folder that stays. If we are killed, it holds `locks` until it has stopped."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(_OTHER_FARM)}
     if pin:
         env[variable("accelerator")] = _present(pin)
-    with tempfile.TemporaryDirectory(prefix="stenofarm-") as data:
-        options = [
-            "--data",
-            data,
-            "--port",
-            "0",
-            "--quiet",
-            *([f"--model={model}"] if model else []),
-        ]
-        farm = Child("The farm", stenofarm_command("up", *options), env=env).start()
-        try:
-            env_file = Path(data) / "env"
-            while not env_file.exists():
-                if not farm.running:
-                    raise PermanentError("start_failed", "The local farm did not start.")
-                time.sleep(POLL_SECONDS)
-            found = dict(line.split("=", 1) for line in env_file.read_text().splitlines())
-            yield found[variable("url")], found[variable("api_key")]
-        finally:
-            farm.process.terminate()
-            # It stops its parts, then its services.
-            farm.process.wait(3 * STOP_SECONDS)
+    options = [f"--data={data}", "--port=0", "--quiet", *([f"--model={model}"] if model else [])]
+    env_file = data / "env"
+    # A farm that was killed leaves its file behind.
+    env_file.unlink(missing_ok=True)
+    command = stenofarm_command("up", *options)
+    farm = Child("The farm", command, env=env, popen_options={"pass_fds": locks}).start()
+    try:
+        while not env_file.exists():
+            if not farm.running:
+                raise PermanentError("start_failed", "The local farm did not start.")
+            time.sleep(POLL_SECONDS)
+        found = dict(line.split("=", 1) for line in env_file.read_text().splitlines())
+        yield found[variable("url")], found[variable("api_key")]
+    finally:
+        farm.process.terminate()
+        # It stops its parts, then its services.
+        farm.process.wait(3 * STOP_SECONDS)
+
+
+def default_model(pin: Pin | None) -> str:
+    """What a farm here would serve, found without starting one."""
+    from stenofarm.models.fleet import default_for
+
+    return default_for(_present(pin) if pin else usable_hardware(load_settings()).accelerator)
 
 
 def _present(pin: Pin) -> str:

@@ -1,0 +1,54 @@
+"""Submits a recording with its progress shown, waiting if the farm's queue is full."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+from stenofarm.catalog import Pin
+from stenofarm.cli.progress import Meter
+from stenofarm.cli.sources import Source
+from stenofarm.client import Client, Job, StenofarmError
+
+# For a farm that does not say how long to wait.
+QUEUE_FULL_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    model: str | None
+    language: str | None
+    prompt: str | None
+    hotwords: str | None
+    accelerator: Pin | None
+    priority: int | None
+    webhook_url: str | None = None
+
+    def of_the_transcript(self) -> dict[str, str]:
+        """Those that were given and can change what is written."""
+        names = ("model", "language", "prompt", "hotwords", "accelerator")
+        return {name: value for name in names if (value := getattr(self, name))}
+
+
+def submit(
+    client: Client, meter: Meter, source: Source, options: JobOptions, key: str | None = None
+) -> Job:
+    def show(sent: int, size: int) -> None:
+        meter.show(f"Uploading {source.name}", share=sent / max(size, 1))
+
+    return client.submit(source.location, **asdict(options), idempotency_key=key, on_upload=show)
+
+
+def once_there_is_room(
+    ask: Callable[[], Job], meter: Meter, make_room: Callable[[], bool] = lambda: False
+) -> Job:
+    """`make_room` waits for a job of our own to end, and gives False if we have none."""
+    while True:
+        try:
+            return ask()
+        except StenofarmError as error:
+            if error.code != "queue_full":
+                raise
+            pause = error.retry_after or QUEUE_FULL_SECONDS
+        meter.show("Waiting for room: your queue on the farm is full")
+        if not make_room():
+            time.sleep(pause)

@@ -1,0 +1,22 @@
+"""A small typed client for a farm's HTTP API."""
+
+from stenofarm.client.calls import Client
+from stenofarm.client.calls import is_url as is_url
+from stenofarm.client.errors import StenofarmError
+from stenofarm.schemas import Fleet, Job, Usage, WebhookEvent, WebhookSecret
+from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Word
+
+__all__ = [
+    "Client",
+    "Fleet",
+    "Gap",
+    "Job",
+    "Notice",
+    "Segment",
+    "StenofarmError",
+    "Transcript",
+    "Usage",
+    "WebhookEvent",
+    "WebhookSecret",
+    "Word",
+]

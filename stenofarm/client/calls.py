@@ -1,0 +1,216 @@
+"""A method for each thing that a farm can be asked."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import IO, Any, Self
+from urllib.parse import quote
+from uuid import uuid4
+
+from stenofarm.client.connection import OUTAGE_SECONDS, TIMEOUT_SECONDS, Connection
+from stenofarm.client.errors import AWAY, StenofarmError, require_completed
+from stenofarm.client.uploads import Submission, send_file
+from stenofarm.schemas import (
+    Fleet,
+    Job,
+    JobPage,
+    JobStatus,
+    Usage,
+    WebhookEvent,
+    WebhookLog,
+    WebhookSecret,
+)
+from stenofarm.transcript.types import Transcript, TranscriptFormat
+
+_POLL_SECONDS = 30.0
+_PROGRESS_POLL_SECONDS = 0.5
+# A progress bar is not worth a tenant's whole allowance of requests.
+_RATE_LIMITED_POLL_SECONDS = 10.0
+_URL_SCHEMES = ("http://", "https://", "s3://")
+
+
+class Client:
+    """`url` and `api_key` default to STENOFARM_URL and STENOFARM_API_KEY."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
+        self.url = _setting(url, "STENOFARM_URL")
+        self._connection = Connection(self.url, _setting(api_key, "STENOFARM_API_KEY"))
+        self._request = self._connection.request
+        self._finds_by_key = False
+
+    def submit(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        model: str | None = None,
+        language: str | None = None,
+        prompt: str | None = None,
+        hotwords: Sequence[str] | None = None,
+        word_timestamps: bool | None = None,
+        accelerator: str | None = None,
+        priority: int | None = None,
+        webhook_url: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        idempotency_key: str | None = None,
+        on_upload: Callable[[int, int], None] | None = None,
+    ) -> Job:
+        """Send a file, or name an http(s) or s3 URL. `on_upload` gets bytes sent and in all.
+
+        A large file whose upload was interrupted, also in another process, carries on from there.
+        """
+        options = {
+            "model": model,
+            "language": language,
+            "prompt": prompt,
+            "hotwords": hotwords if isinstance(hotwords, str | None) else json.dumps([*hotwords]),
+            "word_timestamps": word_timestamps,
+            "accelerator": accelerator,
+            "priority": priority,
+            "webhook_url": webhook_url,
+            "metadata": None if metadata is None else json.dumps(dict(metadata)),
+        }
+        options = {name: value for name, value in options.items() if value is not None}
+        submission = Submission(self._connection, options, idempotency_key or uuid4().hex)
+        if isinstance(source, str) and is_url(source):
+            return submission.by_reference(audio_url=source)
+        return send_file(submission, Path(source), on_upload)
+
+    def find(self, idempotency_key: str) -> Job | None:
+        """The job that was submitted with this key, if any."""
+        found = self._with_key(idempotency_key) if idempotency_key else []
+        # A farm from before this filter ignores it, and lists other jobs.
+        if found and not self._finds_by_key:
+            if self._with_key(uuid4().hex):
+                message = f"The farm at {self.url} cannot find a job by its key. Upgrade it."
+                raise StenofarmError("old_farm", message)
+            self._finds_by_key = True
+        return found[0] if found else None
+
+    def job(self, job_id: str, *, wait: float = 0) -> Job:
+        """With `wait`, the answer comes when the job ends or after that many seconds."""
+        timeout = TIMEOUT_SECONDS + wait
+        reply = self._request("GET", _path(job_id), params={"wait": wait}, timeout=timeout)
+        return Job.model_validate_json(reply)
+
+    def wait(self, job_id: str, *, on_progress: Callable[[Job], None] | None = None) -> Job:
+        """Give the job once it has ended, however it ended."""
+        last_heard = time.monotonic()
+        while True:
+            poll = _PROGRESS_POLL_SECONDS if on_progress else _POLL_SECONDS
+            if self._connection.was_rate_limited:
+                poll = max(poll, _RATE_LIMITED_POLL_SECONDS)
+            try:
+                job = self.job(job_id, wait=poll)
+            except StenofarmError as error:
+                if error.code not in AWAY or time.monotonic() - last_heard > OUTAGE_SECONDS:
+                    raise
+                time.sleep(_PROGRESS_POLL_SECONDS)
+                continue
+            last_heard = time.monotonic()
+            if on_progress:
+                on_progress(job)
+            if job.ended:
+                return job
+
+    def result(
+        self, job_id: str, *, on_progress: Callable[[Job], None] | None = None
+    ) -> Transcript:
+        """Wait for the transcript. A job that failed or was cancelled raises."""
+        require_completed(self.wait(job_id, on_progress=on_progress))
+        return self.transcript(job_id)
+
+    def transcript(self, job_id: str, *, partial: bool = False) -> Transcript:
+        return Transcript.model_validate_json(self.export(job_id, "json", partial=partial))
+
+    def export(self, job_id: str, format: TranscriptFormat, *, partial: bool = False) -> str:
+        params = {"format": format, "partial": partial}
+        return self._request("GET", f"{_path(job_id)}/transcript", params=params).decode()
+
+    def download(
+        self, job_id: str, format: TranscriptFormat, file: IO[bytes], *, partial: bool = False
+    ) -> None:
+        """As `export`, but into a seekable binary file, without holding it all in memory."""
+        params = {"format": format, "partial": partial}
+        self._connection.download(f"{_path(job_id)}/transcript", file, params=params)
+
+    def jobs(self, *, status: JobStatus | None = None) -> Iterator[Job]:
+        """Newest first. Pages are fetched as they are needed."""
+        params: dict[str, str] = {"status": status} if status else {}
+        while True:
+            reply = self._request("GET", "/v1/jobs", params=params)
+            page = JobPage.model_validate_json(reply)
+            yield from page.jobs
+            if page.next_cursor is None:
+                return
+            params["cursor"] = page.next_cursor
+
+    def cancel(self, job_id: str) -> Job:
+        return Job.model_validate_json(self._request("POST", f"{_path(job_id)}/cancel"))
+
+    def retry(self, job_id: str) -> Job:
+        """Take up a failed or cancelled job again. What it has done is not redone."""
+        return Job.model_validate_json(self._request("POST", f"{_path(job_id)}/retry"))
+
+    def delete(self, job_id: str) -> None:
+        self._request("DELETE", _path(job_id))
+
+    def webhooks(self, job_id: str) -> list[WebhookEvent]:
+        """The job's events, oldest first, each with the attempts to deliver it."""
+        reply = self._request("GET", f"{_path(job_id)}/webhooks")
+        return WebhookLog.model_validate_json(reply).events
+
+    def redeliver(self, job_id: str, event_id: str) -> WebhookEvent:
+        path = f"{_path(job_id)}/webhooks/{_segment(event_id, 'event')}/redeliver"
+        return WebhookEvent.model_validate_json(self._request("POST", path))
+
+    def rotate_webhook_secret(self, *, overlap_seconds: int | None = None) -> WebhookSecret:
+        """The old secret signs too for `overlap_seconds`, by default a day."""
+        body = {} if overlap_seconds is None else {"overlap_seconds": overlap_seconds}
+        reply = self._request("POST", "/v1/webhook-secret/rotate", json=body)
+        return WebhookSecret.model_validate_json(reply)
+
+    def usage(self) -> Usage:
+        return Usage.model_validate_json(self._request("GET", "/v1/usage"))
+
+    def fleet(self) -> Fleet:
+        return Fleet.model_validate_json(self._request("GET", "/v1/workers"))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _with_key(self, key: str) -> list[Job]:
+        reply = self._request("GET", "/v1/jobs", repeat=True, params={"idempotency_key": key})
+        return JobPage.model_validate_json(reply).jobs
+
+
+def is_url(source: str) -> bool:
+    return source.lower().startswith(_URL_SCHEMES)
+
+
+def _setting(given: str | None, variable: str) -> str:
+    value = (given or os.environ.get(variable, "")).strip()
+    if not value:
+        message = f"{variable} is not set. `stenofarm up` prints how to load a farm's settings."
+        raise StenofarmError("bad_setting", message)
+    return value
+
+
+def _path(job_id: str) -> str:
+    return f"/v1/jobs/{_segment(job_id, 'job')}"
+
+
+def _segment(id: str, kind: str) -> str:
+    if not id.strip("."):
+        raise StenofarmError("not_found", f"The {kind}'s id is empty.")
+    return quote(id, safe="")
