@@ -1,5 +1,6 @@
 """A media file, read once from start to end as chunks of speech."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -20,6 +21,10 @@ from stenofarm.errors import PermanentError
 from stenofarm.timebase import Span, to_seconds
 
 __all__ = ["Chunk", "Recording"]
+
+# PyAV lets go of the GIL twice for each packet. Threads that decode at once spend more time
+# handing it to each other than decoding, so they take turns, a second of audio at a time.
+_DECODING = threading.Lock()
 
 
 class Recording:
@@ -82,11 +87,14 @@ class Recording:
         return cut((block, detector.listen(to_floats(block))) for block in _in_blocks(pieces))
 
     def _intact_pieces(self, report: Callable[[], None]) -> Iterator[Pcm]:
-        for piece in self._samples:
+        while True:
+            with _DECODING:
+                piece = next(self._samples, None)
             self._source.raise_if_failed()
+            if piece is None:
+                return
             report()
             yield piece
-        self._source.raise_if_failed()
 
     def _limited(
         self, pieces: Iterator[Pcm], max_length: int, report: Callable[[], None]

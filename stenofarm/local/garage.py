@@ -17,7 +17,8 @@ data_dir = "data"
 db_engine = "sqlite"
 metadata_fsync = true
 data_fsync = true
-compression_level = "none"
+# Garage checks a compressed block by a far cheaper sum, so even this halves the cost of a read.
+compression_level = -99
 replication_factor = 1
 rpc_bind_addr = "{rpc}"
 rpc_public_addr = "{rpc}"
@@ -27,7 +28,11 @@ rpc_secret = "{rpc_secret}"
 s3_region = "{region}"
 api_bind_addr = "{api}"
 """
-_ENVIRONMENT = {"PATH": os.defpath, "GARAGE_CONFIG_FILE": "garage.toml", "RUST_LOG": "warn"}
+_ENVIRONMENT = {
+    "PATH": os.defpath,
+    "GARAGE_CONFIG_FILE": "garage.toml",
+    "RUST_LOG": "warn",
+}
 
 
 class Garage:

@@ -69,12 +69,19 @@ class Transcriber:
 def _start(farm: Farm, lease: Lease) -> Job:
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
-        jobs.start(session, job.id)
+        if job.status == "queued":
+            jobs.start(session, job.id)
     return job
 
 
 def _read(storage: Storage, batch: chunks.Batch) -> list[Floats]:
     part = range(batch.offset * SAMPLE_BYTES, (batch.offset + batch.samples) * SAMPLE_BYTES)
-    samples = np.frombuffer(storage.get(batch.key, part), "<i2") * SAMPLE_STEP
+    samples, filled = np.empty(batch.samples, np.float32), 0
+    for block in storage.read(batch.key, part):
+        pcm = np.frombuffer(block, "<i2")
+        np.multiply(pcm, SAMPLE_STEP, out=samples[filled : filled + len(pcm)])
+        filled += len(pcm)
+    if filled != batch.samples:
+        raise OSError(f"{batch.key} is shorter than its chunks")
     ends = list(accumulate(span.length for span in batch.spans))
     return np.split(samples, ends[:-1])
