@@ -32,6 +32,9 @@ _ENVIRONMENT = {
     "PATH": os.defpath,
     "GARAGE_CONFIG_FILE": "garage.toml",
     "RUST_LOG": "warn",
+    # Or glibc hands each block's buffer back to the kernel, and faults it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(8 * 2**20),
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import bindparam, delete, exists, select
 from sqlalchemy.orm import Session
 
 from stenofarm.choice import AUTO
@@ -18,6 +18,10 @@ from stenofarm.timebase import Span, to_seconds
 PER_TASK = 8
 # Progress stops here until the transcript is stored.
 TRANSCRIBED_PROGRESS = 0.99
+
+_OF_JOB = (Task.job_id == bindparam("job"), Task.kind == "transcribe")
+_ANY_OPEN = select(exists().where(*_OF_JOB, Task.state.in_(OPEN)))
+_FAILED = select(Task).where(*_OF_JOB, Task.state == "failed").order_by(Task.ordinal)
 
 
 @dataclass(frozen=True)
@@ -118,11 +122,9 @@ def settle(session: Session, job: Job) -> None:
     if job.samples_cut:
         share = job.cut_share * job.samples_transcribed / job.samples_cut
         job.progress = max(job.progress, TRANSCRIBED_PROGRESS * share)
-    of_job = (Task.job_id == job.id, Task.kind == "transcribe")
-    if job.length is None or session.scalar(select(exists().where(*of_job, Task.state.in_(OPEN)))):
+    if job.length is None or session.scalar(_ANY_OPEN, {"job": job.id}):
         return
-    failures = select(Task).where(*of_job, Task.state == "failed").order_by(Task.ordinal)
-    if failed := session.scalars(failures).all():
+    if failed := session.scalars(_FAILED, {"job": job.id}).all():
         start = to_seconds(Batch.from_payload(failed[0].payload).spans[0].start)
         message = (
             f"{len(failed)} chunk(s) failed on every attempt, the first at {start} s: "

@@ -31,7 +31,7 @@ def from_now(seconds: float) -> ColumnElement[datetime]:
 
 
 def notify(session: Session, channel: str, payload: str = "") -> None:
-    session.execute(select(func.pg_notify(channel, payload)))
+    session.connection().exec_driver_sql("SELECT pg_notify(%s, %s)", (channel, payload))
 
 
 class Database:

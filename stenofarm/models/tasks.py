@@ -5,8 +5,20 @@ Rows are locked job first, then task. A worker's every write begins with `hold`,
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import timedelta
 
-from sqlalchemy import ColumnElement, case, func, literal_column, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Interval,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+    update,
+)
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog import UNPINNED
@@ -67,23 +79,32 @@ def add(
     notify(session, TASKS_CHANNEL)
 
 
+# These run for every task, and building one takes longer than running it.
+_IS_SUSPECT = (Task.failures >= SUSPECT_FAILURES) & or_(*(Task.kind == k for k in WORK_KINDS))
+_CLAIM = (
+    update(Task)
+    .where(
+        Task.id == bindparam("task"), Task.token == bindparam("sent_under"), Task.state == "sent"
+    )
+    .values(
+        state="running",
+        worker=bindparam("claimant"),
+        started_at=case((_IS_SUSPECT, None), else_=func.now()),
+        lease_until=func.now() + bindparam("lease", type_=Interval),
+    )
+    .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, _IS_SUSPECT)
+)
+_LOCK_JOB = select(Job).where(Job.id == bindparam("id")).with_for_update(key_share=True)
+_LOCK_TASK = select(Task).where(Task.id == bindparam("id")).with_for_update()
+
+
 def claim(
     session: Session, task_id: int, token: str, worker: str, lease_seconds: float
 ) -> Claim | None:
     """Give nothing for a message that is stale, or that has arrived before."""
-    is_suspect = (Task.failures >= SUSPECT_FAILURES) & Task.kind.in_(WORK_KINDS)
-    row = session.execute(
-        update(Task)
-        .where(Task.id == task_id, Task.token == token, Task.state == "sent")
-        .values(
-            state="running",
-            worker=worker,
-            started_at=case((is_suspect, None), else_=func.now()),
-            lease_until=from_now(lease_seconds),
-        )
-        .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, is_suspect),
-        execution_options={"synchronize_session": False},
-    ).first()
+    lease = timedelta(seconds=lease_seconds)
+    values = {"task": task_id, "sent_under": token, "claimant": worker, "lease": lease}
+    row = session.connection().execute(_CLAIM, values).first()
     return None if row is None else Claim(task_id, token, *row)
 
 
@@ -110,8 +131,8 @@ def renew(session: Session, claims: Collection[Claim], lease_seconds: float) -> 
 
 def hold(session: Session, claim: Claim) -> tuple[Job, Task]:
     """Lock the job and the task, provided that the claim still stands."""
-    job = session.get(Job, claim.job_id, with_for_update={"key_share": True})
-    task = session.get(Task, claim.task_id, with_for_update=True)
+    job = session.scalar(_LOCK_JOB, {"id": claim.job_id})
+    task = session.scalar(_LOCK_TASK, {"id": claim.task_id})
     if job is None or task is None or task.token != claim.token or task.state != "running":
         raise LeaseLostError
     return job, task
