@@ -1,6 +1,7 @@
 """The S3-compatible store."""
 
 import hashlib
+import logging
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import cached_property
@@ -15,6 +16,8 @@ from stenofarm.settings import Settings
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
     from mypy_boto3_s3.type_defs import CompletedPartTypeDef
+
+logger = logging.getLogger(__name__)
 
 PART_BYTES = 8 * 2**20
 READ_BYTES = 2**20
@@ -95,13 +98,18 @@ class Storage:
 
     def erase_under(self, prefix: str) -> None:
         """Also the parts of objects that were never finished, which no listing of objects shows."""
-        pages = self.client.get_paginator("list_multipart_uploads")
-        for page in pages.paginate(Bucket=self.bucket, Prefix=prefix):
-            for item in page.get("Uploads", ()):
-                with suppress(self.client.exceptions.NoSuchUpload):
-                    self.client.abort_multipart_upload(
-                        Bucket=self.bucket, Key=item["Key"], UploadId=item["UploadId"]
-                    )
+        try:
+            pages = self.client.get_paginator("list_multipart_uploads")
+            for page in pages.paginate(Bucket=self.bucket, Prefix=prefix):
+                for item in page.get("Uploads", ()):
+                    with suppress(self.client.exceptions.NoSuchUpload):
+                        self.client.abort_multipart_upload(
+                            Bucket=self.bucket, Key=item["Key"], UploadId=item["UploadId"]
+                        )
+        except ClientError as error:
+            if status_of(error) != 403:
+                raise
+            logger.warning("The store's key may not list or abort unfinished uploads, so they stay")
         self.delete_under(prefix)
 
     def delete_under(self, prefix: str) -> None:

@@ -60,10 +60,16 @@ def _family(
 def _work(session: Session) -> Iterator[Metric]:
     samples = Counter({Need(worker.model, UNPINNED): 0 for worker in fleet.alive(session)})
     tasks = {(kind, state): 0 for kind in get_args(TaskKind) for state in OPEN}
-    for group in gauges.open_tasks(session):
+    groups = gauges.open_tasks(session)
+    uncut = {g.need: g.jobs for g in groups if (g.kind, g.state) == ("prepare", "ready")}
+    for group in groups:
         tasks[group.kind, group.state] += group.tasks
         if group.kind in MODEL_KINDS:
             samples[group.need] += group.samples
+        if (group.kind, group.state) == ("transcribe", "ready"):
+            # Jobs that are not cut yet are taken to be like those that wait before them.
+            like = Need(group.need.model or AUTO, group.need.pin)
+            samples[group.need] += uncut.get(like, 0) * group.samples // group.jobs
     seconds: dict[tuple[str, ...], float] = {}
     for need, count in samples.items():
         model, accelerator = need.model or AUTO, need.pin or "any"
@@ -71,7 +77,7 @@ def _work(session: Session) -> Iterator[Metric]:
     yield _family(
         GaugeMetricFamily,
         "backlog_audio_seconds",
-        "Audio that is cut and not yet transcribed, by the kind of worker that it may go to.",
+        "Audio that is not yet transcribed, by the kind of worker that it may go to.",
         ["queue", "model", "accelerator"],
         seconds,
     )

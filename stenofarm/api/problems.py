@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
 
+from botocore.exceptions import ClientError
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -16,6 +17,7 @@ from stenofarm.api.bodies import BodyTooLargeError
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.models import ids
 from stenofarm.outages import OUTAGE_TYPES, outage
+from stenofarm.storage import status_of
 
 logger = logging.getLogger(__name__)
 
@@ -96,6 +98,11 @@ def install(app: FastAPI) -> None:
             logger.warning("A request could not reach %s", missing, extra=subject)
             detail = f"The farm cannot reach {missing}. Try again shortly."
             return problem(503, "unavailable", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+        if isinstance(error, ClientError) and subject and status_of(error) == HTTPStatus.NOT_FOUND:
+            logger.warning("An object is gone", extra=subject)
+            return problem(
+                404, "not_found", "The job's data is gone. It may just have been erased."
+            )
         logger.error("A request failed", exc_info=error, extra=subject)
         return problem(500, "internal_error", "The farm failed. Its log has the details.")
 

@@ -1,6 +1,5 @@
 """A media file, read once from start to end as chunks of speech."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import BinaryIO, Self
 import av
 import numpy as np
 
+from stenofarm.audio import turns
 from stenofarm.audio.container import choose_track, open_container
 from stenofarm.audio.cutting import Chunk, cut
 from stenofarm.audio.decoding import TrackDecoder
@@ -21,10 +21,6 @@ from stenofarm.errors import PermanentError
 from stenofarm.timebase import Span, to_seconds
 
 __all__ = ["Chunk", "Recording"]
-
-# PyAV lets go of the GIL twice for each packet. Threads that decode at once spend more time
-# handing it to each other than decoding, so they take turns, a second of audio at a time.
-_DECODING = threading.Lock()
 
 
 class Recording:
@@ -88,7 +84,7 @@ class Recording:
 
     def _intact_pieces(self, report: Callable[[], None]) -> Iterator[Pcm]:
         while True:
-            with _DECODING:
+            with turns.decoding():
                 piece = next(self._samples, None)
             self._source.raise_if_failed()
             if piece is None:

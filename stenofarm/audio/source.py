@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
+from stenofarm.audio import turns
+
 
 class Source:
     """Lends a seekable file to any number of cursors, and keeps the first exception that it raises.
@@ -27,7 +29,8 @@ class Source:
         try:
             if position != self._position:
                 self._file.seek(position)
-            data = self._file.read(size)
+            with turns.stepping_aside():
+                data = self._file.read(size)
         except BaseException as failure:
             self._failure = failure
             return b""

@@ -20,7 +20,7 @@ from stenofarm.schemas import Job, Upload
 RESUMABLE_OVER_BYTES = 32 * 2**20
 # Rounds in which a store that has never taken a part may fail, before we go around it.
 FIRST_CONTACT_ROUNDS = 2
-# Times that an upload may expire, or go to another job, before we give up.
+# Times that an upload may expire before we give up.
 MAX_BEGINNINGS = 3
 
 _NO_SUCH_ROUTE = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)
@@ -76,10 +76,11 @@ class _Resumable:
         beginnings = 0
         while True:
             upload = self._begin()
-            beginnings += 1
             try:
                 return self._finish(upload)
             except StenofarmError as error:
+                # Callers who send one file share its upload. Each time that it goes, one is done.
+                beginnings += error.code != "upload_used"
                 if error.code not in _UPLOAD_GONE or beginnings == MAX_BEGINNINGS:
                     raise
 

@@ -91,12 +91,16 @@ def unpark_due(session: Session) -> None:
 
 
 def lock_jobs(session: Session, need: Need, min_age_seconds: float, limit: int) -> list[Job]:
-    waiting = select(Task.job_id).where(
-        in_state("ready"),
-        ~Task.parked,
-        Task.kind.in_(MODEL_KINDS),
-        Task.model == need.model,
-        Task.pin == need.pin,
-    )
-    query = select(Job).where(Job.id.in_(waiting), Job.created_at <= from_now(-min_age_seconds))
-    return list(session.scalars(query.limit(limit).with_for_update(skip_locked=True)))
+    """Those that are not cut yet come first, while the others still show that the need is unmet."""
+    for kinds in (("prepare",), MODEL_KINDS):
+        waiting = select(Task.job_id).where(
+            in_state("ready"),
+            ~Task.parked,
+            Task.kind.in_(kinds),
+            Task.model == need.model,
+            Task.pin == need.pin,
+        )
+        old = select(Job).where(Job.id.in_(waiting), Job.created_at <= from_now(-min_age_seconds))
+        if jobs := list(session.scalars(old.limit(limit).with_for_update(skip_locked=True))):
+            return jobs
+    return []

@@ -1,8 +1,8 @@
 """The webhook outbox, and the log of attempts to deliver from it."""
 
-import hashlib
 import json
 import re
+import zlib
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -15,8 +15,10 @@ from stenofarm.models.ids import new_id
 from stenofarm.models.tables import OPEN, Delivery, Event, Job, Task
 from stenofarm.models.views import job_view
 
-# A URL up to the end of its first folder. What follows often differs from job to job.
-_RECEIVER = re.compile(r"[^/]*//[^/?#]*/?[^/?#]*")
+# A URL's origin, and its first folder. What follows often differs from job to job.
+_RECEIVER = re.compile(r"([^/]*//[^/?#]*)/?([^/?#]*)|")
+# So may these two, and the dispatcher's work grows with the receivers that it tells apart.
+_BUCKETS = 256
 
 
 def announce_end(session: Session, job: Job) -> None:
@@ -40,8 +42,10 @@ def redeliver(session: Session, job: Job, event: Event) -> None:
 
 
 def _send(session: Session, job: Job, event: Event) -> None:
-    receiver = "".join(_RECEIVER.findall(job.webhook_url or "")[:1])
-    party = f"{job.tenant} {hashlib.sha256(receiver.encode()).hexdigest()[:16]}"
+    origin, folder = (
+        zlib.crc32(part.encode()) for part in _RECEIVER.findall(job.webhook_url or "")[0]
+    )
+    party = f"{job.tenant} {origin % _BUCKETS}/{folder % _BUCKETS}"
     payload = {"event_id": event.id, "earlier_attempts": event.attempts}
     tasks.add(session, job, "deliver", payload, party=party)
 

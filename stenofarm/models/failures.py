@@ -9,16 +9,24 @@ from stenofarm.models.tables import WORK_KINDS, Job, Task
 
 MAX_FAILURES = 5
 MAX_DELAY_SECONDS = 300
-# For a source that is busy or breaks off. They count as failures, but make no suspect.
+# From so many failures, the death of its worker makes a task a suspect.
+SUSPECT_FAILURES = 3
+# For a source that is busy or breaks off.
 _SOURCE_DELAYS_SECONDS = (1, 5)
+
+
+def record_death(session: Session, job: Job, task: Task, cause: str) -> None:
+    """The held task's worker has ended. Any of its tasks may have been the cause."""
+    if task.started_at is None:
+        # Except one that had not begun.
+        tasks.postpone(session, task)
+        return
+    record(session, job, task, cause)
+    task.is_suspect = task.failures >= SUSPECT_FAILURES and task.kind in WORK_KINDS
 
 
 def record(session: Session, job: Job, task: Task, cause: str) -> None:
     """Try the held task again later, or give up on it."""
-    if task.started_at is None:
-        # It had not begun, so it cannot have been the cause.
-        tasks.postpone(session, task)
-        return
     task.failures += 1
     task.last_error = cause
     if task.kind == "transcribe":

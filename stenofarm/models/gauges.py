@@ -23,15 +23,17 @@ class OpenTasks(NamedTuple):
     state: TaskState
     need: Need
     tasks: int
+    jobs: int
     samples: int
 
 
 def open_tasks(session: Session) -> list[OpenTasks]:
     group = (Task.kind, Task.state, Task.model, Task.pin)
-    query = select(*group, func.count(), func.sum(Task.samples)).where(_IS_OPEN).group_by(*group)
+    counts = (func.count(), func.count(Task.job_id.distinct()), func.sum(Task.samples))
+    query = select(*group, *counts).where(_IS_OPEN).group_by(*group)
     return [
-        OpenTasks(kind, state, Need(model, pin), tasks, int(samples))
-        for kind, state, model, pin, tasks, samples in session.execute(query)
+        OpenTasks(kind, state, Need(model, pin), tasks, jobs, int(samples))
+        for kind, state, model, pin, tasks, jobs, samples in session.execute(query)
     ]
 
 

@@ -214,6 +214,8 @@ class Task(Base):
 
     state: Mapped[TaskState] = mapped_column(default="ready")
     failures: Mapped[int] = mapped_column(default=0)
+    # Workers keep dying under it. It runs alone in its worker, so that a death is surely its own.
+    is_suspect: Mapped[bool] = mapped_column(server_default=false())
     # Taken from a slow worker that was running it. That happens only once, so that it does end.
     overtaken: Mapped[bool] = mapped_column(default=False)
     last_error: Mapped[str | None]

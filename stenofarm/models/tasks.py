@@ -14,7 +14,6 @@ from sqlalchemy import (
     case,
     func,
     literal_column,
-    or_,
     select,
     tuple_,
     update,
@@ -23,10 +22,7 @@ from sqlalchemy.orm import Session
 
 from stenofarm.catalog import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
-from stenofarm.models.tables import OPEN, WORK_KINDS, Job, Json, Task, TaskKind, TaskState
-
-# With so many failures a task runs alone in its worker, so that a crash is surely its own.
-SUSPECT_FAILURES = 3
+from stenofarm.models.tables import OPEN, Job, Json, Task, TaskKind, TaskState
 
 
 class LeaseLostError(Exception):
@@ -80,7 +76,6 @@ def add(
 
 
 # These run for every task, and building one takes longer than running it.
-_IS_SUSPECT = (Task.failures >= SUSPECT_FAILURES) & or_(*(Task.kind == k for k in WORK_KINDS))
 _CLAIM = (
     update(Task)
     .where(
@@ -89,10 +84,10 @@ _CLAIM = (
     .values(
         state="running",
         worker=bindparam("claimant"),
-        started_at=case((_IS_SUSPECT, None), else_=func.now()),
+        started_at=case((Task.is_suspect, None), else_=func.now()),
         lease_until=func.now() + bindparam("lease", type_=Interval),
     )
-    .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, _IS_SUSPECT)
+    .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, Task.is_suspect)
 )
 _LOCK_JOB = select(Job).where(Job.id == bindparam("id")).with_for_update(key_share=True)
 _LOCK_TASK = select(Task).where(Task.id == bindparam("id")).with_for_update()
@@ -165,7 +160,7 @@ def reopen(session: Session, job: Job, *kinds: TaskKind) -> None:
     stopped = update(Task).where(
         Task.job_id == job.id, Task.kind.in_(kinds), Task.state.in_(("failed", "cancelled"))
     )
-    fresh = {"failures": 0, "token": None, "overtaken": False, "parked": False}
+    fresh = {"failures": 0, "is_suspect": False, "token": None, "overtaken": False, "parked": False}
     session.execute(stopped.values(state="ready", not_before=func.now(), **fresh))
     notify(session, TASKS_CHANNEL)
 

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 SWEEP_SECONDS = 1.0
 # The most that one round reads of a line of the backlog, and so sends to a lane.
 MAX_FROM_A_LINE = 8
+TASKS_IN_A_LONG_JOB = 50
 
 Sent = list[tuple[Queue, Message]]
 
@@ -67,6 +68,8 @@ class Dispatcher:
             backlog.unpark_due(session)
             limit = self._farm.settings.cut_ahead_tasks
             self._far_ahead = backlog.heads(session, ["transcribe"], 1, skipped=limit)
+            # Each of these stands for a whole job's chunks, which have no model yet.
+            self._far_ahead += backlog.heads(session, ["identify"], 1, limit // TASKS_IN_A_LONG_JOB)
         sweeper.sweep(self._publisher.depths(queues))
 
     def send(self) -> bool:

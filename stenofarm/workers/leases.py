@@ -125,7 +125,7 @@ class LeaseKeeper:
         with suppress(LeaseLostError), self._farm.database.transaction() as session:
             job, task = tasks.hold(session, claim)
             if cause:
-                failures.record(session, job, task, cause)
+                failures.record_death(session, job, task, cause)
             else:
                 tasks.postpone(session, task)
 

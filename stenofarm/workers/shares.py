@@ -36,14 +36,14 @@ class Shares:
         last_turn = self._last_turn = {party: self._last_turn.get(party, 0) for party in lines}
         held = Counter(holders)
         by_tenant = Counter(map(_tenant, held.elements()))
-        while lines and free > 0:
-            party = min(lines, key=lambda p: (by_tenant[_tenant(p)], held[p], last_turn[p]))
-            has_enough = (
-                held[party] >= free or by_tenant[_tenant(party)] >= _TENANT_SLOTS_PER_FREE * free
-            )
-            if not lines[party] or (self._keep_spare and has_enough):
-                del lines[party]
-                continue
+        while free > 0:
+            able = [party for party, line in lines.items() if line]
+            if self._keep_spare:
+                most = _TENANT_SLOTS_PER_FREE * free
+                able = [p for p in able if held[p] < free and by_tenant[_tenant(p)] < most]
+            if not able:
+                return
+            party = min(able, key=lambda p: (by_tenant[_tenant(p)], held[p], last_turn[p]))
             held[party] += 1
             by_tenant[_tenant(party)] += 1
             last_turn[party] = next(self._turns)

@@ -57,7 +57,9 @@ class Sweeper:
                 if tasks.still_expired(session, task):
                     subject = {"job_id": job.id, "task": task.id, "kind": task.kind}
                     logger.warning("%s lost its task", task.worker, extra=subject)
-                    failures.record(session, job, task, "Its worker died or stopped answering.")
+                    failures.record_death(
+                        session, job, task, "Its worker died or stopped answering."
+                    )
 
     def _fail_unserved(self) -> None:
         wait, now = self._farm.settings.worker_wait_seconds, time.monotonic()

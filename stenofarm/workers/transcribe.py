@@ -78,7 +78,8 @@ def _read(storage: Storage, batch: chunks.Batch) -> list[Floats]:
     part = range(batch.offset * SAMPLE_BYTES, (batch.offset + batch.samples) * SAMPLE_BYTES)
     samples, filled = np.empty(batch.samples, np.float32), 0
     for block in storage.read(batch.key, part):
-        pcm = np.frombuffer(block, "<i2")
+        # Half a sample ends a body that broke off, which the next read reports.
+        pcm = np.frombuffer(block, "<i2", len(block) // SAMPLE_BYTES)
         np.multiply(pcm, SAMPLE_STEP, out=samples[filled : filled + len(pcm)])
         filled += len(pcm)
     if filled != batch.samples:

@@ -1,5 +1,7 @@
 import io
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -94,3 +96,29 @@ def test_an_index_that_points_outside_the_file_is_not_blamed_on_the_file_object(
     struct.pack_into(">I", data, data.rindex(b"stco") + 12, offset)
     with pytest.raises(PermanentError, match="audio track is empty"):
         Recording(Strict(data))
+
+
+def test_a_read_that_waits_holds_up_no_other_recording(tmp_path):
+    path = media.write_audio(tmp_path / "talk.flac", media.speech(8))
+    is_open, is_waiting, may_go_on = threading.Event(), threading.Event(), threading.Event()
+
+    class Slow(io.BytesIO):
+        def read(self, size=-1):
+            if is_open.is_set():
+                is_waiting.set()
+                may_go_on.wait()
+            return super().read(size)
+
+    def spans(source):
+        with Recording(source) as recording:
+            is_open.set()
+            return [chunk.span for chunk in recording.chunks()]
+
+    with ThreadPoolExecutor(2) as pool:
+        slow = pool.submit(spans, Slow(path.read_bytes()))
+        try:
+            assert is_waiting.wait(60)
+            quick = pool.submit(spans, path).result(60)
+        finally:
+            may_go_on.set()
+        assert slow.result() == quick

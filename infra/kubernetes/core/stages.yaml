@@ -32,7 +32,7 @@ spec:
         # Not the ready tasks, which may be waiting for transcription to catch up.
         query: >-
           sum(max by (state) (stenofarm_tasks{kind="prepare",state=~"sent|running"})) or vector(0)
-        # Of a worker's four slots, so that full workers ask for more.
+        # One tenant fills four of a worker's slots, so full workers ask for more.
         threshold: "3"
 ---
 apiVersion: apps/v1

@@ -78,7 +78,8 @@ def _extend_work() -> None:
     op.add_column("tasks", _required("party", sa.Text, server_default=""))
     op.add_column("tasks", _required("priority", sa.BigInteger, server_default="0"))
     op.add_column("tasks", _required("samples", sa.BigInteger, server_default="0"))
-    op.add_column("tasks", _required("parked", sa.Boolean, server_default=sa.false()))
+    for flag in ("parked", "is_suspect"):
+        op.add_column("tasks", _required(flag, sa.Boolean, server_default=sa.false()))
     op.execute("""
         UPDATE tasks SET party = jobs.tenant, samples = (
             SELECT coalesce(sum((span ->> 1)::bigint - (span ->> 0)::bigint), 0)

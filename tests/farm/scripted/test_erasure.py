@@ -38,3 +38,10 @@ def test_what_a_dying_worker_writes_after_the_erasure_is_swept(farm, echo):
     farm.inside.storage.put(f"jobs/{job}/results/late", b"words")
     farm.sql("UPDATE leftovers SET erase_at = now() WHERE job_id = :job", job=job)
     wait_for(lambda: not farm.objects(f"jobs/{job}/"))
+
+
+def test_a_read_that_an_erasure_overtakes_finds_nothing(farm, echo):
+    job = farm.client.wait(echo.submit(SAMPLE_PATH)).id
+    farm.inside.storage.erase_under(f"jobs/{job}/")
+    for part in ("audio", "transcript"):
+        assert farm.http.get(f"/v1/jobs/{job}/{part}").json()["code"] == "not_found"

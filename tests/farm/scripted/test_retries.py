@@ -2,7 +2,7 @@
 
 import pytest
 
-from stenofarm.models import failures, tasks
+from stenofarm.models import failures
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
@@ -13,7 +13,7 @@ def test_a_poison_chunk_ends_as_a_failure_and_takes_no_neighbour_with_it(farm, s
     poison, innocent = stage.submit(SAMPLE_PATH, prompt="poison"), stage.submit(SAMPLE_PATH)
     wait_for(lambda: len(list((stage.folder / "0").glob("started-*"))) == 2)
     # As if they had met in two crashes already.
-    both, before = [poison, innocent], tasks.SUSPECT_FAILURES - 1
+    both, before = [poison, innocent], failures.SUSPECT_FAILURES - 1
     farm.sql("UPDATE tasks SET failures = :n WHERE job_id = ANY(:jobs)", n=before, jobs=both)
     stage.signal("0", "go")
     worker.wait()
@@ -27,7 +27,7 @@ def test_a_poison_chunk_ends_as_a_failure_and_takes_no_neighbour_with_it(farm, s
     assert stage.tasks(poison)[0].failures == failures.MAX_FAILURES
     stage.worker("last")
     assert len(stage.said(innocent)) == 1
-    assert stage.tasks(innocent)[0].failures == tasks.SUSPECT_FAILURES
+    assert stage.tasks(innocent)[0].failures == failures.SUSPECT_FAILURES
 
 
 def test_retry_redoes_only_what_failed_and_counts_the_audio_once(farm, stage, recording):

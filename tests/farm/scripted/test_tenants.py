@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stenofarm.speech.sample import SAMPLE_PATH
+from stenofarm.timebase import to_seconds
+from tests import media
 from tests.farm.scripted.stage import CUT_AHEAD
 from tests.load.rows import multiply
 from tests.running import run, wait_for
@@ -105,6 +107,11 @@ def test_no_more_is_cut_while_a_tenant_has_plenty_waiting(farm, stage, hog):
         return farm.sql(prepare, job=job) == [("ready",)] and job
 
     held = wait_for(is_held_back)
+    multiply(farm.inside.database, held, 1000)
+    gauge = f'model="{stage.model}",queue="transcribe.{stage.model}.any"}} '
+    backlog = float(farm.http.get("/metrics").text.partition(gauge)[2].split()[0])
+    assert backlog == pytest.approx(6000 * to_seconds(len(media.speech())), rel=0.02)
+    farm.sql("DELETE FROM jobs WHERE id LIKE :copy AND id != :id", copy=f"{held[:26]}%", id=held)
     farm.sql(
         """DELETE FROM jobs WHERE id IN (SELECT job_id FROM tasks WHERE party = :name
         AND kind = 'transcribe' AND state = 'ready' OFFSET :kept)""",

@@ -61,8 +61,8 @@ def test_a_receiver_that_hangs_delays_no_other(farm, world):
     tenant.client.wait(slow[-1])
     wait_for(lambda: len(hanging) >= DEFAULT_SLOTS["deliver"] // 2)
     assert settled_event(tenant, ended_job(tenant, world))["delivered_at"]
-    unsent = "SELECT count(*) FROM tasks WHERE job_id = ANY(:jobs) AND state = 'ready'"
-    assert farm.sql(unsent, jobs=slow)[0][0] > 0
+    running = "SELECT count(*) FROM tasks WHERE job_id = ANY(:jobs) AND state = 'running'"
+    assert 0 < farm.sql(running, jobs=slow)[0][0] <= DEFAULT_SLOTS["deliver"] // 2
     farm.sql("DELETE FROM jobs WHERE tenant = :name", name=tenant.name)
 
 
