@@ -9,11 +9,13 @@ import typer
 from stenofarm import logs
 from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
 from stenofarm.cli.progress import say
+from stenofarm.cli.starting import importing
 
 if TYPE_CHECKING:
     from stenofarm.farm import Farm
 
 
+@importing()
 def _join(model: str | None = None, **options: object) -> "Farm":
     from stenofarm.farm import join_farm
 
@@ -35,7 +37,8 @@ def api(
     fd: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the HTTP API."""
-    from stenofarm.api.app import serve
+    with importing():
+        from stenofarm.api.app import serve
 
     serve(_join(), host, port, fd)
 
@@ -46,10 +49,11 @@ def dispatcher(
     ] = True,
 ) -> None:
     """Hand tasks to workers, and recover those that stall."""
-    from stenofarm.local.children import Child
-    from stenofarm.local.group import COORDINATION, run_group
-    from stenofarm.workers.dispatcher import Dispatcher
-    from stenofarm.workers.janitor import tidy_until
+    with importing():
+        from stenofarm.local.children import Child
+        from stenofarm.local.group import COORDINATION, run_group
+        from stenofarm.workers.dispatcher import Dispatcher
+        from stenofarm.workers.janitor import tidy_until
 
     farm = _join()
     loop = Dispatcher(farm)

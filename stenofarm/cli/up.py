@@ -9,6 +9,7 @@ import typer
 
 from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
 from stenofarm.cli.progress import metering, say
+from stenofarm.cli.starting import importing
 
 
 def up(
@@ -36,9 +37,10 @@ def up(
     quiet: Annotated[bool, typer.Option(help="Print only start-up progress and faults.")] = False,
 ) -> None:
     """Run the whole farm on this machine, until Ctrl-C."""
-    from stenofarm import logs, places
-    from stenofarm.local.address import is_loopback
-    from stenofarm.local.up import run_farm
+    with importing():
+        from stenofarm import logs, places
+        from stenofarm.local.address import is_loopback
+        from stenofarm.local.up import run_farm
 
     logs.configure(logging.WARNING if quiet else logging.INFO)
     with metering() as meter:

@@ -11,7 +11,8 @@ import httpx2
 from stenofarm.client.connection import TIMEOUT_SECONDS, http_client
 from stenofarm.schemas import UploadPart
 
-PARTS_AT_ONCE = 4
+# Each costs the store about 8 MB of memory. Two keep the line busy while one is acknowledged.
+PARTS_AT_ONCE = 2
 BLOCK_BYTES = 256 * 2**10
 CONNECT_SECONDS = 10
 REPORT_SECONDS = 0.1

@@ -35,6 +35,8 @@ _ENVIRONMENT = {
     # Or glibc hands each block's buffer back to the kernel, and faults it in again.
     "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(8 * 2**20),
+    # And each thread would keep buffers of its own.
+    "MALLOC_ARENA_MAX": "1",
 }
 
 
