@@ -26,7 +26,7 @@ router = APIRouter()
 # It stands in for a model that has not been named yet, and may know any language.
 _ANY_MODEL = "any/model"
 _MAX_PATH_BYTES = 255
-_ONE_RECORDING = "Give a file, an audio_url or an upload_id, and only one of them."
+_ONE_RECORDING = "Give a file or an audio_url, not both. An upload_id stands in for either."
 _HOW_TO_SEND = (
     'Send a multipart form with the field `file` (curl -F file=@PATH), or JSON with "audio_url" '
     "and Content-Type: application/json."

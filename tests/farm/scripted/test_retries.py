@@ -20,7 +20,8 @@ def test_a_poison_chunk_ends_as_a_failure_and_takes_no_neighbour_with_it(farm, s
     for name in ("1", "2"):
         farm.sql("UPDATE tasks SET not_before = now() WHERE job_id = ANY(:jobs)", jobs=both)
         worker = stage.worker(name, held=True, slots=2)
-        wait_for(lambda: {stage.tasks(job)[0].state for job in both} <= {"running", "done"})
+        stage.wait_until_busy(name)
+        wait_for(lambda: "ready" not in {stage.tasks(job)[0].state for job in both})
         stage.signal(name, "go")
         worker.wait()
     assert farm.client.wait(poison).error.code == "chunk_failed"
