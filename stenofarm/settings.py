@@ -18,6 +18,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from stenofarm.catalog import TIMING_MODEL, Accelerator
 from stenofarm.errors import PermanentError
+from stenofarm.timebase import DAY_SECONDS
 
 PREFIX = "STENOFARM_"
 # Much more would not be a date.
@@ -89,7 +90,9 @@ class Settings(BaseSettings):
     max_upload_bytes: PositiveInt = 20 * 2**30
     max_duration_seconds: PositiveFloat = 30 * 3600
     max_download_seconds: PositiveFloat = 3600
-    upload_expiry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * 86400)] = 86400
+    upload_expiry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * DAY_SECONDS)] = (
+        DAY_SECONDS
+    )
     retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
     tenant_requests_per_minute: NonNegativeInt | None = None
     tenant_queued_jobs: NonNegativeInt | None = None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 SAMPLE_RATE = 16_000
+DAY_SECONDS = 86400
 
 
 def to_samples(seconds: float) -> int:

@@ -9,10 +9,9 @@ from stenofarm import schemas
 from stenofarm.api.access import Tenant, TheFarm, own_job
 from stenofarm.errors import PermanentError
 from stenofarm.models import events, tenants
+from stenofarm.timebase import DAY_SECONDS
 
 router = APIRouter(prefix="/v1")
-
-DAY_SECONDS = 86400
 
 
 class Rotation(BaseModel, extra="forbid"):

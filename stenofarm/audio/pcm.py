@@ -6,5 +6,5 @@ from numpy.typing import NDArray
 Pcm = NDArray[np.int16]
 
 
-def to_floats(samples: Pcm) -> NDArray[np.float32]:
-    return np.multiply(samples, np.float32(1 / 32768), dtype=np.float32)
+def to_floats(samples: Pcm, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
+    return np.multiply(samples, np.float32(1 / 32768), out=out, dtype=np.float32)

@@ -7,7 +7,7 @@ import typer
 from stenofarm.cli.database import transaction
 from stenofarm.cli.progress import say
 from stenofarm.errors import PermanentError
-from stenofarm.timebase import to_seconds
+from stenofarm.timebase import DAY_SECONDS, to_seconds
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -74,7 +74,7 @@ def rotate_secret(
     tenant: Annotated[str, typer.Argument()] = "default",
     overlap_seconds: Annotated[
         int, typer.Option(min=0, max=_MOST, help="How long the old secret also signs.")
-    ] = 86400,
+    ] = DAY_SECONDS,
 ) -> None:
     """Print a new secret for the tenant's webhooks."""
     from stenofarm.models import tenants

@@ -7,12 +7,12 @@ from stenofarm import objects
 from stenofarm.farm import Farm
 from stenofarm.models import erasure, uploads
 from stenofarm.outages import outage
+from stenofarm.timebase import DAY_SECONDS
 
 logger = logging.getLogger(__name__)
 
 ROUND_SECONDS = 2
 BATCH = 50
-DAY_SECONDS = 86400
 
 
 def tidy_until(farm: Farm, stop: threading.Event) -> None:

@@ -8,6 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from stenofarm import objects
+from stenofarm.audio.pcm import to_floats
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.models.tables import Job
@@ -20,7 +21,6 @@ from stenofarm.transcript.stitch import stitch
 from stenofarm.workers.leases import Lease
 
 SAMPLE_BYTES = 2
-SAMPLE_STEP = np.float32(1 / 32768)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _read(storage: Storage, batch: chunks.Batch) -> list[Floats]:
     for block in storage.read(batch.key, part):
         # Half a sample ends a body that broke off, which the next read reports.
         pcm = np.frombuffer(block, "<i2", len(block) // SAMPLE_BYTES)
-        np.multiply(pcm, SAMPLE_STEP, out=samples[filled : filled + len(pcm)])
+        to_floats(pcm, out=samples[filled : filled + len(pcm)])
         filled += len(pcm)
     if filled != batch.samples:
         raise OSError(f"{batch.key} is shorter than its chunks")
