@@ -22,6 +22,13 @@ Accelerator = Literal["cpu", "nvidia", "amd", "metax", "iluvatar", "mthreads", "
 Pin = Literal[Accelerator, "gpu"]
 UNPINNED = ""
 
+Task = Literal["transcribe", "translate"]
+Channels = Literal["mix", "separate"]
+# Of audio that has no header.
+RawEncoding = Literal[
+    "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw"
+]
+
 _SHORT_NAMES = {
     spelling.lower(): short for short, hub in MODELS.items() for spelling in (short, hub)
 }
@@ -62,6 +69,8 @@ _CANTONESE_MODELS = (
     "qwen3-asr-1.7b",
 )
 
+_NOT_TRANSLATORS = ("whisper-large-v3-turbo", "qwen3-asr-0.6b", "qwen3-asr-1.7b")
+
 _QWEN3_CODES = """
     ar cs da de el en es fa fi fr hi hu id it ja ko mk ms nl pl pt ro ru sv th tl tr vi yue zh
 """
@@ -88,6 +97,16 @@ def canonical_model(name: str) -> str:
     if _HUB_NAME.fullmatch(name):
         return name
     raise PermanentError("unknown_model", f"There is no model {name!r}. {_MODEL_CHOICES}")
+
+
+def require_translator(model: str) -> None:
+    """What a checkpoint outside `MODELS` can do is found only when a worker loads it."""
+    if model in _NOT_TRANSLATORS:
+        raise PermanentError(
+            "invalid_option",
+            f"task: {model} was not trained to translate. Name a model that was, such as "
+            "whisper-large-v3 or whisper-small.",
+        )
 
 
 def canonical_language(model: str, language: str) -> str:

@@ -37,11 +37,27 @@ def is_auto(option: str) -> bool:
     return option.strip().lower() == AUTO
 
 
+def able(served: Collection[Profile], task: str, languages: Collection[str]) -> list[Profile]:
+    """Give the models that can do the task, and know every one of the languages."""
+    return [
+        each
+        for each in served
+        if each.languages.issuperset(languages) and (task != "translate" or _translates(each))
+    ]
+
+
+def _translates(profile: Profile) -> bool:
+    # Turbo was trained without translation, and a checkpoint for one language has no such task.
+    return (
+        profile.family == "whisper" and len(profile.languages) > 1 and "turbo" not in profile.model
+    )
+
+
 def best_for(language: str | None, served: Collection[Profile]) -> Profile | None:
     """Give None if no model knows the language. A recording without speech has no language."""
     ranking = _RANKINGS.get(language, _ELSEWHERE)
-    able = [each for each in served if language is None or language in each.languages]
-    return min(able, key=lambda each: _rank(each, ranking), default=None)
+    knowing = [each for each in served if language is None or language in each.languages]
+    return min(knowing, key=lambda each: _rank(each, ranking), default=None)
 
 
 def best_whatever_the_language(served: Collection[Profile]) -> Profile | None:

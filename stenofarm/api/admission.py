@@ -8,9 +8,16 @@ from dataclasses import dataclass
 
 from stenofarm import objects, schemas
 from stenofarm.api.access import Account
+from stenofarm.api.combinations import refuse_conflicts, refuse_omissions
 from stenofarm.api.options import JobRequest
-from stenofarm.catalog import LANGUAGES, UNPINNED, canonical_language, canonical_model
-from stenofarm.choice import AUTO, Profile, best_for, best_whatever_the_language, is_auto
+from stenofarm.catalog import (
+    LANGUAGES,
+    UNPINNED,
+    canonical_language,
+    canonical_model,
+    require_translator,
+)
+from stenofarm.choice import AUTO, Profile, able, best_for, best_whatever_the_language, is_auto
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, limits, uploads
@@ -20,6 +27,11 @@ from stenofarm.models.views import job_view
 from stenofarm.sources import check_bucket, is_bucket_url
 
 logger = logging.getLogger(__name__)
+
+# Each has a place of its own.
+_NOT_SHOWN_AS_OPTIONS = {
+    *("audio_url", "audio_headers", "upload_id", "model", "script", "webhook_url", "metadata")
+}
 
 
 @dataclass(frozen=True)
@@ -48,30 +60,31 @@ class Admission:
         self._most_jobs = caller.limits.queued_jobs
         self._idempotency_key = idempotency_key
 
-    def resolve(self, request: JobRequest) -> Resolved:
-        """Refuse now whatever is sure to fail later."""
+    def resolve(self, request: JobRequest, is_whole: bool = True) -> Resolved:
+        """Refuse now whatever is sure to fail later. Part of a form may lack options."""
+        refuse_conflicts(request)
+        if is_whole:
+            refuse_omissions(request)
         with self.farm.database.transaction() as session:
             name = request.model or fleet.default_model(session)
             model = AUTO if is_auto(name) else canonical_model(name)
-            language = None
-            if request.language and not is_auto(request.language):
-                language = canonical_language(
-                    "The farm" if model == AUTO else model, request.language
-                )
+            language, languages = _languages(request, "The farm" if model == AUTO else model)
             if model == AUTO:
-                model = _chosen_now(
-                    fleet.profiles(session, request.accelerator or UNPINNED), language
-                )
+                served = fleet.profiles(session, request.accelerator or UNPINNED)
+                model = _chosen_now(able(served, request.task, languages), language)
+        if request.task == "translate":
+            require_translator(model)
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
             check_bucket(self.farm.settings, self.tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
-        options = request.model_dump(
-            include={"prompt", "hotwords", "word_timestamps", "accelerator", "priority"}
-        )
-        return Resolved(model, {"language": language, **options})
+        options = request.model_dump(exclude=_NOT_SHOWN_AS_OPTIONS)
+        options |= {"language": language, "languages": languages}
+        if request.encoding:
+            options["channel_count"] = request.channel_count or 1
+        return Resolved(model, options)
 
     def check_room(self) -> None:
         """Refuse before the upload what would be refused after it."""
@@ -101,13 +114,14 @@ class Admission:
         with self.farm.database.transaction() as session:
             job = jobs.create(
                 session,
-                {"sha256": audio.declared_sha256} if audio and audio.declared_sha256 else None,
+                _for_prepare(request, audio),
                 id=audio.job_id if audio else new_id("job"),
                 tenant=self.tenant,
                 idempotency_key=self._idempotency_key,
                 request_sha256=_digest(request, audio),
                 model=resolved.model,
                 options=resolved.options,
+                script=request.script,
                 user_metadata=request.metadata,
                 webhook_url=request.webhook_url,
                 audio_url=request.audio_url,
@@ -140,6 +154,24 @@ def upload_expired() -> PermanentError:
 def upload_used(job_id: str) -> PermanentError:
     message = f"This upload has become {job_id}. For another job, upload the recording again."
     return PermanentError("upload_used", message)
+
+
+def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
+    """Give the recording's one language, if it is known, and the candidates."""
+    named = filter(None, map(str.strip, request.languages))
+    candidates = list(dict.fromkeys(canonical_language(model, each) for each in named))
+    if not request.language or is_auto(request.language):
+        return candidates[0] if len(candidates) == 1 else None, candidates
+    language = canonical_language(model, request.language)
+    if candidates not in ([], [language]):
+        message = "languages: they are candidates for detection, so leave out language."
+        raise PermanentError("invalid_option", message)
+    return language, candidates
+
+
+def _for_prepare(request: JobRequest, audio: Audio | None) -> Json:
+    given = {"sha256": audio and audio.declared_sha256, "headers": request.audio_headers}
+    return {name: value for name, value in given.items() if value}
 
 
 def _digest(request: JobRequest, audio: Audio | None) -> str:

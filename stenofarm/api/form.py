@@ -8,8 +8,9 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from stenofarm.errors import PermanentError
 
 FILE_FIELD = "file"
-_TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords")
-MAX_FIELDS_BYTES = 2**20
+_TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords", "script", "logits_filters", "audio_headers")
+# Room for the longest script.
+MAX_FIELDS_BYTES = 8 * 2**20
 MAX_FILENAME_LENGTH = 255
 
 

@@ -104,7 +104,8 @@ async def _submit_form(admission: Admission, http: Request, boundary: bytes) -> 
     def begin_file(fields_so_far: dict[str, str]) -> Callable[[bytes], None]:
         # So that a mistake costs no upload. The model may still follow, and with it the languages.
         request = parse_request(fields_so_far)
-        admission.resolve(request.model_copy(update={"model": request.model or _ANY_MODEL}))
+        so_far = request.model_copy(update={"model": request.model or _ANY_MODEL})
+        admission.resolve(so_far, is_whole=False)
         admission.check_room()
         with farm.database.transaction() as session:
             uploads.erase_later(session, job_id, farm.settings.upload_expiry_seconds)

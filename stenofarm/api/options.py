@@ -2,9 +2,7 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Mapping
-from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any
 
@@ -12,7 +10,15 @@ import httpx2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from stenofarm.api.problems import describe
-from stenofarm.catalog import Pin
+from stenofarm.api.texts import (
+    MAX_CONTEXT_LENGTH,
+    MAX_SCRIPT_LENGTH,
+    distinct_terms,
+    split_terms,
+    storable_script,
+    tidy,
+)
+from stenofarm.catalog import Channels, Pin, RawEncoding, Task
 from stenofarm.errors import PermanentError
 from stenofarm.sources import is_bucket_url
 
@@ -20,20 +26,20 @@ MAX_METADATA_BYTES = 16 * 2**10
 MAX_URL_LENGTH = 8192
 MAX_PORT = 65535
 MAX_PRIORITY = 100
-# For the prompt, and for all the hotwords together. Every chunk pays for them.
-MAX_CONTEXT_LENGTH = 2000
-# Not printable, but part of the spelling of Persian and Indic words.
-_JOINERS = "\u200c\u200d"
+MAX_LANGUAGES = 100
+MAX_FILTERS = 8
+MAX_TOP_LOGPROBS = 20
+MAX_TRACK = 1000
+MAX_RAW_CHANNELS = 8
+RAW_RATES = range(4000, 384_001)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OUR_HEADERS = frozenset(
+    {"accept-encoding", "connection", "content-length", "host", "range", "te"}
+    | {"transfer-encoding", "upgrade"}
+)
 
-# Options of later releases, each with the one value that asks for nothing new, if it has one.
-_NOT_IMPLEMENTED: dict[str, object] = {
-    "task": "transcribe",
-    "punctuate": True,
-    "itn": False,
-    "channels": "mix",
-    "diarize": False,
-    **dict.fromkeys(("languages", "audio_track", "script", "logits_filters")),
-}
+# Options of later releases, each with the one value that asks for nothing new.
+_NOT_IMPLEMENTED: dict[str, object] = {"diarize": False}
 
 
 def _web_url(url: str) -> str:
@@ -54,7 +60,10 @@ def _source_url(url: str) -> str:
 
 
 def _from_json_text(value: object) -> object:
-    return json.loads(value) if isinstance(value, str) else value
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def _folded(value: object) -> object:
@@ -62,7 +71,10 @@ def _folded(value: object) -> object:
 
 
 def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
-    text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
+    try:
+        text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     if len(text.encode()) > MAX_METADATA_BYTES:
         raise ValueError(f"keep it within {MAX_METADATA_BYTES} bytes")
     if "\\u0000" in text.replace("\\\\", ""):
@@ -72,37 +84,39 @@ def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-def _tidy(text: str) -> str:
-    """One line, in the composed form that models were trained on."""
-    visible = "".join(c if c.isprintable() or c in _JOINERS else " " for c in text)
-    return unicodedata.normalize("NFC", " ".join(visible.split()))
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
+            raise ValueError(f"{name[:100]!r} must have a plain name and one line of ASCII")
+        if name.lower() in _OUR_HEADERS:
+            raise ValueError(f"the farm sets {name} itself, so leave it out")
+    return _storable({name: value.strip() for name, value in headers.items()})
 
 
-def _split_terms(value: object) -> object:
-    """A form gives a JSON array, or terms separated by commas or lines."""
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError):
-        if isinstance(terms := json.loads(value), list):
-            return terms
-    return re.split("[,;，、\r\n]", value)
-
-
-def _distinct_terms(terms: list[str]) -> list[str]:
-    distinct = list(dict.fromkeys(filter(None, map(_tidy, terms))))
-    if sum(map(len, distinct)) > MAX_CONTEXT_LENGTH:
-        raise ValueError(f"keep them within {MAX_CONTEXT_LENGTH} characters in all")
-    return distinct
+def _named_filters(value: object) -> object:
+    """A filter without arguments may be given by its name alone."""
+    if isinstance(value, str):
+        value = _from_json_text(value) if value.lstrip()[0:1] in ("[", "{") else split_terms(value)
+    listed = value if isinstance(value, list) else [value]
+    return [{"name": each.strip()} if isinstance(each, str) else each for each in listed]
 
 
 _Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(str.strip)]
 _Name = Annotated[str, Field(max_length=1024)]
 
 
+class FilterChoice(BaseModel, extra="forbid"):
+    name: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
+    arguments: Annotated[dict[str, Any], AfterValidator(_storable)] = {}
+
+
 class JobRequest(BaseModel):
     audio_url: Annotated[_Url, AfterValidator(_source_url)] | None = Field(
         None, description="An http(s) or s3 URL. Give this, an upload_id or a file."
     )
+    audio_headers: Annotated[
+        dict[str, str], BeforeValidator(_from_json_text), AfterValidator(_sendable)
+    ] = Field({}, description="For fetching an http(s) audio_url. They are never shown again.")
     upload_id: _Name | None = Field(None, description="Of a whole upload from POST /v1/uploads.")
     model: _Name | None = Field(
         None, description="The farm's default, if left out. `auto` chooses by language."
@@ -111,13 +125,47 @@ class JobRequest(BaseModel):
         None, description="The only kind of worker that may transcribe it."
     )
     language: _Name | None = Field(None, description="Detected, if left out or `auto`.")
-    prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(_tidy)] = Field(
+    languages: Annotated[list[_Name], BeforeValidator(split_terms)] = Field(
+        [], max_length=MAX_LANGUAGES, description="The only languages that may be detected."
+    )
+    task: Annotated[Task, BeforeValidator(_folded)] = Field(
+        "transcribe", description="`translate` writes English, with Whisper."
+    )
+    prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(tidy)] = Field(
         "", description="Text in the style and on the subject of the recording."
     )
-    hotwords: Annotated[
-        list[str], BeforeValidator(_split_terms), AfterValidator(_distinct_terms)
-    ] = Field([], description="Names and terms that the recording may hold.")
+    hotwords: Annotated[list[str], BeforeValidator(split_terms), AfterValidator(distinct_terms)] = (
+        Field([], description="Names and terms that the recording may hold.")
+    )
+    logits_filters: Annotated[list[FilterChoice], BeforeValidator(_named_filters)] = Field(
+        [], max_length=MAX_FILTERS, description="Installed filters that steer the decoder."
+    )
+    top_logprobs: int | None = Field(
+        None,
+        ge=0,
+        le=MAX_TOP_LOGPROBS,
+        description="Give each word's tokens, with so many alternatives for each.",
+    )
     word_timestamps: bool = True
+    punctuate: bool = Field(True, description="False gives bare words.")
+    itn: bool = Field(False, description="Write spoken numbers as digits, in English and Chinese.")
+    script: (
+        Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(storable_script)] | None
+    ) = Field(None, description="Your own text, to be timed against the recording.")
+    channels: Annotated[Channels, BeforeValidator(_folded)] = Field(
+        "mix", description="`separate` transcribes and labels each channel, as for a call."
+    )
+    audio_track: int | None = Field(
+        None, ge=0, le=MAX_TRACK, description="From 0, among the audio tracks."
+    )
+    encoding: Annotated[RawEncoding, BeforeValidator(_folded)] | None = Field(
+        None, description="Only for audio without a header. Give sample_rate too."
+    )
+    sample_rate: int | None = Field(None, ge=RAW_RATES[0], le=RAW_RATES[-1])
+    channel_count: int | None = Field(
+        None, ge=1, le=MAX_RAW_CHANNELS, description="Of audio without a header. 1, if left out."
+    )
+    vad: bool = Field(True, description="False also transcribes what is not detected as speech.")
     priority: int = Field(
         0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first, among your own jobs."
     )
@@ -139,8 +187,6 @@ def parse_request(fields: Mapping[str, object]) -> JobRequest:
         return JobRequest.model_validate(given)
     except ValidationError as error:
         raise PermanentError("invalid_option", describe(error.errors())) from None
-    except RecursionError:
-        raise PermanentError("invalid_option", "metadata: it is nested too deeply.") from None
 
 
 def _require_known(name: str) -> None:

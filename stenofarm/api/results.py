@@ -13,6 +13,7 @@ from stenofarm.api.access import Tenant, TheFarm, own_job
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import chunks
+from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
 from stenofarm.schemas import ACTIVE
 from stenofarm.timebase import Span, to_seconds
@@ -73,7 +74,10 @@ def _as_text(segments: Iterable[Segment], duration: float, format: TextFormat) -
 
 def _so_far(farm: Farm, job: Job) -> Stitching:
     with farm.database.transaction() as session:
-        keys = chunks.result_keys(session, job.id)
+        keys, wording = (
+            chunks.result_keys(session, job.id),
+            wording_of(session.merge(job, load=False)),
+        )
     # The last results come first, as they say how far the transcript reaches.
     last = list(objects.read_results(farm.storage, keys[-1:]))
     reached = last[-1][0].end if last else 0
@@ -85,6 +89,8 @@ def _so_far(farm: Farm, job: Job) -> Stitching:
         model=job.model,
         word_timestamps=job.options["word_timestamps"],
         notices=[Notice(code="partial", message=message)],
+        media=media_of(job),
+        wording=wording,
     )
 
 

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from stenofarm.cli import output
+from stenofarm.cli.job_options import JobOptions
 from stenofarm.cli.ledger import Ledger
 from stenofarm.cli.options import Format
 from stenofarm.cli.progress import Meter, printable, say
 from stenofarm.cli.sources import Source
-from stenofarm.cli.submitting import JobOptions, once_there_is_room, submit
+from stenofarm.cli.submitting import once_there_is_room, submit
 from stenofarm.client import Client, Job, StenofarmError
 from stenofarm.client.errors import AWAY, require_completed
 

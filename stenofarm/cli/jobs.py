@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from stenofarm.cli import output, submitting
-from stenofarm.cli.options import FormatOption, Hotwords, Language, Model, Pinned, Priority, Prompt
+from stenofarm.cli.job_options import JobOptions, with_job_options
+from stenofarm.cli.options import FormatOption
 from stenofarm.cli.progress import metering, printable, say
 from stenofarm.cli.sources import find_sources
 from stenofarm.client import Client
@@ -20,20 +21,14 @@ app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at 
 
 
 @app.command()
+@with_job_options
 def submit(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...")],
-    model: Model = None,
-    language: Language = None,
-    prompt: Prompt = None,
-    hotwords: Hotwords = None,
-    accelerator: Pinned = None,
-    priority: Priority = None,
+    options: JobOptions,
     webhook_url: Annotated[str | None, typer.Option(help="Called when a job ends.")] = None,
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
-    options = submitting.JobOptions(
-        model, language, prompt, hotwords, accelerator, priority, webhook_url
-    )
+    options["webhook_url"] = webhook_url
     with Client() as client, metering() as meter:
         for source in find_sources(sources):
             send = functools.partial(submitting.submit, client, meter, source, options)

@@ -44,15 +44,8 @@ Model = Annotated[
     ),
 ]
 FormatOption = Annotated[Format | None, typer.Option(help="By default, the suffix of -o, or txt.")]
-Language = Annotated[str | None, typer.Option(help="A code such as en. Detected, if left out.")]
-Prompt = Annotated[str | None, typer.Option(help="Text in the style of the recording.")]
-Hotwords = Annotated[str | None, typer.Option(help="Names and terms, separated by commas.")]
 Pinned = Annotated[
     Pin | None, typer.Option(case_sensitive=False, help="Use only workers of this kind.")
-]
-Priority = Annotated[
-    int | None,
-    typer.Option(min=-100, max=100, help="Among your jobs, the higher go first. By default 0."),
 ]
 Detected = Annotated[
     Accelerator | None, typer.Option(case_sensitive=False, help="Detected, if left out.")

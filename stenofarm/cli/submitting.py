@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 
-from stenofarm.catalog import Pin
+from stenofarm.cli.job_options import JobOptions
 from stenofarm.cli.progress import Meter
 from stenofarm.cli.sources import Source
 from stenofarm.client import Client, Job, StenofarmError
@@ -13,29 +12,13 @@ from stenofarm.client import Client, Job, StenofarmError
 QUEUE_FULL_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class JobOptions:
-    model: str | None
-    language: str | None
-    prompt: str | None
-    hotwords: str | None
-    accelerator: Pin | None
-    priority: int | None
-    webhook_url: str | None = None
-
-    def of_the_transcript(self) -> dict[str, str]:
-        """Those that were given and can change what is written."""
-        names = ("model", "language", "prompt", "hotwords", "accelerator")
-        return {name: value for name in names if (value := getattr(self, name))}
-
-
 def submit(
     client: Client, meter: Meter, source: Source, options: JobOptions, key: str | None = None
 ) -> Job:
     def show(sent: int, size: int) -> None:
         meter.show(f"Uploading {source.name}", share=sent / max(size, 1))
 
-    return client.submit(source.location, **asdict(options), idempotency_key=key, on_upload=show)
+    return client.submit(source.location, **options, idempotency_key=key, on_upload=show)
 
 
 def once_there_is_room(

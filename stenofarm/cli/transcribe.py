@@ -10,40 +10,26 @@ from typing import Annotated
 import typer
 
 from stenofarm.catalog import canonical_language, canonical_model
-from stenofarm.choice import is_auto
+from stenofarm.choice import AUTO, is_auto
 from stenofarm.cli import output
 from stenofarm.cli.batch import Batch, Item
+from stenofarm.cli.job_options import JobOptions, with_job_options
 from stenofarm.cli.ledger import Ledger, digest, identify, open_ledger
-from stenofarm.cli.options import (
-    Format,
-    FormatOption,
-    Hotwords,
-    Language,
-    Model,
-    Pinned,
-    Priority,
-    Prompt,
-    settings_with,
-)
+from stenofarm.cli.options import Format, FormatOption, settings_with
 from stenofarm.cli.progress import metering, printable, say
 from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
-from stenofarm.cli.submitting import JobOptions
 from stenofarm.cli.unfinished import Unfinished, state_folder, unfinished
 from stenofarm.client import Client, is_url
 from stenofarm.errors import PermanentError
 from stenofarm.local.stopping import StopRequested, stop_on_signal
 
 
+@with_job_options
 def transcribe(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or URLs.")
     ],
-    model: Model = None,
-    language: Language = None,
-    prompt: Prompt = None,
-    hotwords: Hotwords = None,
-    accelerator: Pinned = None,
-    priority: Priority = None,
+    options: JobOptions,
     format: FormatOption = None,
     output_path: Annotated[
         str | None,
@@ -62,7 +48,6 @@ def transcribe(
     several = len(found) > 1 or Path(sources[0]).is_dir()
     paths = _plan(found, output_path, format, several)
     items = list(map(Item, found, paths))
-    options = JobOptions(model, language, prompt, hotwords, accelerator, priority)
     try:
         with stop_on_signal():
             if several:
@@ -108,7 +93,7 @@ def _one(item: Item, options: JobOptions, format: Format) -> int:
 def _several(
     arguments: Sequence[str], items: Sequence[Item], options: JobOptions, format: Format, redo: bool
 ) -> int:
-    options = replace(options, model=_model_to_be_used(options))
+    options = JobOptions(options, model=_model_to_be_used(options))
     named = sorted({each if is_url(each) else os.path.realpath(each) for each in arguments})
     name = digest(_farm_url(), named, options.of_the_transcript())
     with (
@@ -137,18 +122,19 @@ def _several(
 
 def _model_to_be_used(options: JobOptions) -> str:
     """By name, so that a transcript is not taken for done once the default has changed."""
-    if _farm_url() and options.model:
+    named: str | None = options.get("model")
+    if _farm_url() and named:
         # The farm may know more names than we do.
         with suppress(PermanentError):
-            return canonical_model(options.model)
-        return options.model
+            return canonical_model(named)
+        return named
     if _farm_url():
         with Client() as client:
             return client.fleet().default_model
     from stenofarm.local.throwaway import default_model
 
     model = _local_model(options) or settings_with(None).model
-    return canonical_model(model or default_model(options.accelerator))
+    return canonical_model(model or default_model(options.get("accelerator")))
 
 
 def _work(source: Source, options: JobOptions, run: Unfinished) -> str:
@@ -187,18 +173,19 @@ def _connect(options: JobOptions, run: Unfinished | None = None) -> Iterator[Cli
         return
     from stenofarm.local.throwaway import farm_in, throwaway_farm
 
-    model, pin = _local_model(options), options.accelerator
+    model, pin = _local_model(options), options.get("accelerator")
     # A typing mistake should not cost the start of a farm.
     canonical = canonical_model(model) if model else "The model"
-    if options.language and not is_auto(options.language):
-        canonical_language(canonical, options.language)
+    if not is_auto(language := options.get("language", AUTO)):
+        canonical_language(canonical, language)
     farm = farm_in(run.farm, model, pin, [run.lock]) if run else throwaway_farm(model, pin)
     with farm as (url, key), Client(url, key) as client:
         yield client
 
 
 def _local_model(options: JobOptions) -> str | None:
-    return None if options.model and is_auto(options.model) else options.model
+    model: str = options.get("model", AUTO)
+    return None if is_auto(model) else model
 
 
 def _farm_url() -> str:

@@ -54,6 +54,20 @@ class Client:
         priority: int | None = None,
         webhook_url: str | None = None,
         metadata: Mapping[str, Any] | None = None,
+        languages: Sequence[str] | None = None,
+        task: str | None = None,
+        logits_filters: Sequence[str | Mapping[str, Any]] | None = None,
+        top_logprobs: int | None = None,
+        punctuate: bool | None = None,
+        itn: bool | None = None,
+        script: str | None = None,
+        channels: str | None = None,
+        audio_track: int | None = None,
+        encoding: str | None = None,
+        sample_rate: int | None = None,
+        channel_count: int | None = None,
+        vad: bool | None = None,
+        audio_headers: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
         on_upload: Callable[[int, int], None] | None = None,
     ) -> Job:
@@ -65,12 +79,26 @@ class Client:
             "model": model,
             "language": language,
             "prompt": prompt,
-            "hotwords": hotwords if isinstance(hotwords, str | None) else json.dumps([*hotwords]),
+            "hotwords": _listed(hotwords),
             "word_timestamps": word_timestamps,
             "accelerator": accelerator,
             "priority": priority,
             "webhook_url": webhook_url,
             "metadata": None if metadata is None else json.dumps(dict(metadata)),
+            "languages": _listed(languages),
+            "task": task,
+            "logits_filters": _listed(logits_filters),
+            "top_logprobs": top_logprobs,
+            "punctuate": punctuate,
+            "itn": itn,
+            "script": script,
+            "channels": channels,
+            "audio_track": audio_track,
+            "encoding": encoding,
+            "sample_rate": sample_rate,
+            "channel_count": channel_count,
+            "vad": vad,
+            "audio_headers": json.dumps(dict(audio_headers)) if audio_headers else None,
         }
         options = {name: value for name, value in options.items() if value is not None}
         submission = Submission(self._connection, options, idempotency_key or uuid4().hex)
@@ -196,6 +224,11 @@ class Client:
 
 def is_url(source: str) -> bool:
     return source.lower().startswith(_URL_SCHEMES)
+
+
+def _listed(items: Sequence[object] | None) -> str | None:
+    """A list as a form's field. Text is left for the farm to split."""
+    return items if isinstance(items, str | None) else json.dumps([*items])
 
 
 def _setting(given: str | None, variable: str) -> str:

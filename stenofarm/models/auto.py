@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from stenofarm.choice import Profile, best_for, best_listener, best_whatever_the_language
+from stenofarm.choice import Profile, able, best_for, best_listener, best_whatever_the_language
 from stenofarm.models import chunks, fleet, tasks
 from stenofarm.models.chunks import Batch
 from stenofarm.models.database import TASKS_CHANNEL, notify
@@ -17,7 +17,7 @@ SAMPLED_CHUNKS = 5
 
 def choose_or_listen(session: Session, job: Job) -> None:
     """The locked job is wholly cut. Have its language found first, if the choice needs that."""
-    served, language = fleet.profiles(session, job.pin), job.options["language"]
+    served, language = _candidates(session, job), job.options["language"]
     sample = _sample(session, job)
     if language or not sample or not served or best_whatever_the_language(served):
         _assign(session, job, language, served)
@@ -35,7 +35,12 @@ def choose_again(session: Session, job: Job) -> None:
 
 def finish_listening(session: Session, job: Job, task: Task, language: str | None) -> None:
     tasks.finish(session, task)
-    _assign(session, job, language, fleet.profiles(session, job.pin))
+    _assign(session, job, language, _candidates(session, job))
+
+
+def _candidates(session: Session, job: Job) -> list[Profile]:
+    task, languages = job.options.get("task", "transcribe"), job.options.get("languages", ())
+    return able(fleet.profiles(session, job.pin), task, languages)
 
 
 def _assign(session: Session, job: Job, language: str | None, served: Collection[Profile]) -> None:

@@ -13,6 +13,7 @@ from stenofarm.models import jobs, tasks
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 from stenofarm.timebase import Span, to_seconds
+from stenofarm.transcript.media import Media
 
 # Changing this changes which chunks a rerun of prepare groups together.
 PER_TASK = 8
@@ -31,6 +32,8 @@ class Batch:
     key: str
     offset: int
     spans: Sequence[Span]
+    # One for each span, or none if the channels were mixed.
+    channels: Sequence[int] = ()
 
     @property
     def samples(self) -> int:
@@ -38,15 +41,24 @@ class Batch:
 
     def singles(self) -> list["Batch"]:
         offsets = accumulate((span.length for span in self.spans), initial=self.offset)
-        return [Batch(self.key, at, [span]) for at, span in zip(offsets, self.spans, strict=False)]
+        return [
+            Batch(self.key, at, [span], self.channels[index : index + 1])
+            for index, (at, span) in enumerate(zip(offsets, self.spans, strict=False))
+        ]
 
     def to_payload(self) -> Json:
         spans = [[span.start, span.end] for span in self.spans]
-        return {"key": self.key, "offset": self.offset, "spans": spans}
+        return {
+            "key": self.key,
+            "offset": self.offset,
+            "spans": spans,
+            "channels": [*self.channels],
+        }
 
     @classmethod
     def from_payload(cls, payload: Json) -> "Batch":
-        return cls(payload["key"], payload["offset"], [Span(*span) for span in payload["spans"]])
+        spans = [Span(*span) for span in payload["spans"]]
+        return cls(payload["key"], payload["offset"], spans, payload.get("channels", ()))
 
 
 def _transcribe_task(job: Job, ordinal: int, batch: Batch) -> Task:
@@ -90,10 +102,16 @@ def withdraw(session: Session, job: Job, first_chunk: int) -> None:
 
 
 def finish_cutting(
-    session: Session, job: Job, task: Task, length: int, damaged: Sequence[Span]
+    session: Session,
+    job: Job,
+    task: Task,
+    length: int,
+    damaged: Sequence[Span],
+    media: Media | None = None,
 ) -> None:
     tasks.finish(session, task)
     job.length, job.cut_share = length, 1.0
+    job.media = media.model_dump() if media else None
     job.damaged = [[span.start, span.end] for span in damaged]
     settle(session, job)
 

@@ -1,6 +1,6 @@
 """How a job is erased: it is hidden, then its objects go, and then its rows."""
 
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from stenofarm.models import tasks, uploads, usage
@@ -24,7 +24,11 @@ def mark_deleted(session: Session, job: Job) -> None:
     job.deleted_at = func.now()
     job.options = {}
     job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
-    job.idempotency_key = job.error_message = None
+    job.idempotency_key = job.error_message = job.script = None
+    # It may hold the headers for the recording's URL.
+    session.execute(
+        update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})
+    )
     notify(session, JOBS_CHANNEL, job.id)
     tasks.add(session, job, "cleanup", {"erase": True}, delay=delay)
 

@@ -134,6 +134,8 @@ class Job(Base):
 
     model: Mapped[str]
     options: Mapped[Json]
+    # It may be megabytes, and only stitching reads it.
+    script: Mapped[str | None] = mapped_column(deferred=True)
     user_metadata: Mapped[Json | None]
     webhook_url: Mapped[str | None]
     idempotency_key: Mapped[str | None]
@@ -148,6 +150,8 @@ class Job(Base):
     # In samples. `length` is set when the last chunk has been cut.
     length: Mapped[int | None]
     damaged: Mapped[list[list[int]]] = mapped_column(JSONB, default=list)
+    # A `Media`, set along with `length`.
+    media: Mapped[Json | None]
     cut_share: Mapped[float] = mapped_column(default=0.0)
     samples_cut: Mapped[int] = mapped_column(default=0)
     samples_transcribed: Mapped[int] = mapped_column(default=0)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from stenofarm.catalog import Task
+from stenofarm.filters import NamedFilter
 from stenofarm.speech.backend import Floats
 from stenofarm.transcript.chunks import ChunkResult
 
@@ -16,6 +18,14 @@ class RecognitionOptions:
     # Text that the recording may follow on from, and terms that it may hold.
     prompt: str = ""
     hotwords: tuple[str, ...] = ()
+    # The only languages that may be detected, if any are given.
+    languages: tuple[str, ...] = ()
+    task: Task = "transcribe"
+    # False also keeps words from audio in which the detector finds no speech.
+    vad: bool = True
+    logits_filters: tuple[NamedFilter, ...] = ()
+    # If given, each word has its tokens, each with so many alternatives.
+    top_logprobs: int | None = None
 
 
 class Recogniser(Protocol):

@@ -4,9 +4,10 @@ These are stored as JSON and read by later releases: a new field needs a default
 changes its name or meaning.
 """
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from stenofarm.timebase import Span
+from stenofarm.transcript.types import Token
 
 
 class ChunkWord(BaseModel):
@@ -20,6 +21,7 @@ class ChunkWord(BaseModel):
     # The sum over the word's tokens, so that any run of words has an exact mean.
     logprob: float
     token_count: int = 1
+    tokens: list[Token] | None = Field(default=None, exclude_if=lambda tokens: tokens is None)
 
     def shifted(self, samples: int) -> "ChunkWord":
         return self.at(self.start + samples, self.end + samples)
@@ -38,6 +40,8 @@ class ChunkResult(BaseModel):
     no_speech_prob: float
     # Speech for which no trustworthy words could be had.
     unreliable: list[Span] = []
+    # None if the channels were mixed.
+    channel: int | None = None
 
 
 def mean_logprob(words: list[ChunkWord]) -> float:

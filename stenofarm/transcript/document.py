@@ -22,6 +22,8 @@ def write_json(stitching: Stitching) -> Iterator[bytes]:
     yield b',"text":"'
     yield from (_json(piece)[1:-1] for piece in stitching.text())
     yield b'","language":%b,"language_probability":%b' % tuple(map(_json, stitching.language()))
+    yield b',"language_probabilities":%b' % _json(stitching.language_probabilities())
+    yield b',"audio_track":%b' % _json(stitching.audio_track)
     yield b',"gaps":'
     yield from _array(stitching.gaps())
     yield b',"warnings":%b}' % _json(stitching.warnings())

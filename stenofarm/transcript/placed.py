@@ -1,5 +1,7 @@
 """A word as stitching passes it along. Times are samples from the start of the recording."""
 
+from typing import Any
+
 import msgspec
 
 from stenofarm.timebase import Span
@@ -20,10 +22,15 @@ class PlacedWord(msgspec.Struct, gc=False):
     logprob: float
     token_count: int
     source: Result
+    # Each is a `Token`, or its fields.
+    tokens: list[Any] | None = None
+    estimated: bool = False
 
 
 def place(result: Result, offset: int) -> list[PlacedWord]:
     return [
-        PlacedWord(w.text, offset + w.start, offset + w.end, w.logprob, w.token_count, result)
+        PlacedWord(
+            w.text, offset + w.start, offset + w.end, w.logprob, w.token_count, result, w.tokens
+        )
         for w in result.words
     ]

@@ -24,7 +24,7 @@ def segment_fields(words: list[PlacedWord], text: str, with_words: bool) -> Fiel
         "language": words[0].source.language,
         "avg_logprob": round(logprob, DECIMALS),
         "no_speech_prob": round(no_speech_prob, DECIMALS),
-        "channel": None,
+        "channel": words[0].source.channel,
         "speaker": None,
         "words": [_word_fields(word) for word in words] if with_words else [],
     }
@@ -33,12 +33,17 @@ def segment_fields(words: list[PlacedWord], text: str, with_words: bool) -> Fiel
 def _word_fields(word: PlacedWord) -> Fields:
     """`round` with decimals goes through text, and is too slow to call for every word."""
     confidence = math.exp(word.logprob / word.token_count) if word.logprob < 0 else 1.0
-    return {
+    fields: Fields = {
         "word": word.text.strip(),
         "start": _seconds(word.start),
         "end": _seconds(word.end),
         "confidence": round(confidence * _SCALE) / _SCALE,
     }
+    if word.estimated:
+        fields["estimated"] = True
+    if word.tokens is not None:
+        fields["tokens"] = word.tokens
+    return fields
 
 
 def _seconds(samples: int) -> float:

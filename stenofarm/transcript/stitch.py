@@ -4,12 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.gaps import Coverage
+from stenofarm.transcript.media import Media
 from stenofarm.transcript.placed import Chunk, PlacedWord
 from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.timeline import in_order, join_chunks
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript
 from stenofarm.transcript.vote import LanguageVote
+from stenofarm.transcript.wording import Wording
+
+_UNKNOWN_MEDIA = Media()
+_AS_RECOGNISED = Wording()
 
 
 class Stitching:
@@ -28,10 +33,14 @@ class Stitching:
         model: str,
         word_timestamps: bool,
         notices: Sequence[Notice] = (),
+        media: Media = _UNKNOWN_MEDIA,
+        wording: Wording = _AS_RECOGNISED,
     ) -> None:
         self.duration = to_seconds(length)
         self.model = model
-        self._notices = notices
+        self.audio_track = media.track
+        self._notices = [*media.notices, *notices]
+        self._wording = wording
         self._texts: list[str] = []
         self._vote = LanguageVote()
         self._coverage = Coverage(length, damaged)
@@ -50,8 +59,10 @@ class Stitching:
 
     def language(self) -> tuple[str | None, float | None]:
         """Give the language and its probability."""
-        winner = self._vote.winner()
-        return (winner[0], round(winner[1], DECIMALS)) if winner else (None, None)
+        return next(iter(self.language_probabilities().items()), (None, None))
+
+    def language_probabilities(self) -> dict[str, float]:
+        return {code: round(share, DECIMALS) for code, share in self._vote.shares().items()}
 
     def gaps(self) -> Iterator[Gap]:
         return self._coverage.gaps()
@@ -78,10 +89,18 @@ def stitch(
     damaged: Sequence[Span],
     model: str,
     word_timestamps: bool,
+    media: Media = _UNKNOWN_MEDIA,
+    wording: Wording = _AS_RECOGNISED,
 ) -> Transcript:
     """Give a whole `Stitching` at once, for a recording that is short enough to hold."""
     stitching = Stitching(
-        chunks, length=length, damaged=damaged, model=model, word_timestamps=word_timestamps
+        chunks,
+        length=length,
+        damaged=damaged,
+        model=model,
+        word_timestamps=word_timestamps,
+        media=media,
+        wording=wording,
     )
     segments = [Segment.model_validate(fields) for fields in stitching.segments]
     language, language_probability = stitching.language()
@@ -94,4 +113,6 @@ def stitch(
         segments=segments,
         gaps=list(stitching.gaps()),
         warnings=stitching.warnings(),
+        language_probabilities=stitching.language_probabilities(),
+        audio_track=stitching.audio_track,
     )

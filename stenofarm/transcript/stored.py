@@ -3,6 +3,8 @@
 These types have the fields and defaults of `ChunkWord` and `ChunkResult`.
 """
 
+from typing import Any
+
 import msgspec
 
 from stenofarm.timebase import Span
@@ -14,6 +16,7 @@ class StoredWord(msgspec.Struct, gc=False):
     end: int
     logprob: float
     token_count: int = 1
+    tokens: list[Any] | None = None
 
 
 class StoredResult(msgspec.Struct):
@@ -22,6 +25,7 @@ class StoredResult(msgspec.Struct):
     language_probabilities: dict[str, float]
     no_speech_prob: float
     unreliable: list[Span] = []
+    channel: int | None = None
 
 
 parse_results = msgspec.json.Decoder(list[tuple[Span, StoredResult]]).decode

@@ -1,11 +1,28 @@
 """The transcript as users receive it. Times are seconds, as a player shows them."""
 
+import operator
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 GapReason = Literal["no_speech", "undecodable", "unreliable"]
 TranscriptFormat = Literal["json", "txt", "srt", "vtt"]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class Alternative(BaseModel):
+    token: str
+    id: int
+    logprob: float
+
+
+class Token(Alternative):
+    """One step of the decoder. `alternatives` are its likeliest tokens, best first."""
+
+    alternatives: list[Alternative] = []
 
 
 class Word(BaseModel):
@@ -13,6 +30,9 @@ class Word(BaseModel):
     start: float
     end: float
     confidence: float
+    # Its time is inferred from the words around it.
+    estimated: bool = Field(default=False, exclude_if=operator.not_)
+    tokens: list[Token] | None = Field(default=None, exclude_if=_is_none)
 
 
 class Segment(BaseModel):
@@ -44,6 +64,21 @@ class Notice(BaseModel):
     message: str
 
 
+class Unspoken(BaseModel):
+    """A passage of the script that was not heard. It would have come `at` this time."""
+
+    text: str
+    at: float
+
+
+class Unscripted(BaseModel):
+    """Speech that is not in the script, as it was recognised."""
+
+    start: float
+    end: float
+    text: str
+
+
 class Transcript(BaseModel):
     text: str
     language: str | None
@@ -53,3 +88,7 @@ class Transcript(BaseModel):
     segments: list[Segment]
     gaps: list[Gap]
     warnings: list[Notice]
+    language_probabilities: dict[str, float] = {}
+    audio_track: int | None = None
+    unspoken: list[Unspoken] | None = Field(default=None, exclude_if=_is_none)
+    unscripted: list[Unscripted] | None = Field(default=None, exclude_if=_is_none)

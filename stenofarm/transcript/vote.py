@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from stenofarm.transcript.placed import PlacedWord
+
+_MIN_REPORTED_SHARE = 0.001
 
 
 class LanguageVote:
@@ -22,9 +24,11 @@ class LanguageVote:
             for language, probability in probabilities.items():
                 self._votes[language] += probability * samples
 
-    def winner(self) -> tuple[str, float] | None:
-        """Give the language and its share of the vote, unless there were no words."""
-        if not self._votes or not self._total:
-            return None
-        language = max(self._votes, key=self._votes.__getitem__)
-        return language, self._votes[language] / self._total
+    def shares(self) -> dict[str, float]:
+        """Give each language's share of the vote, highest first. Without words there is none."""
+        ranked = sorted(self._votes.items(), key=itemgetter(1), reverse=True) if self._total else []
+        return {
+            language: votes / self._total
+            for place, (language, votes) in enumerate(ranked)
+            if not place or votes >= _MIN_REPORTED_SHARE * self._total
+        }

@@ -3,6 +3,7 @@
 from stenofarm import objects
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, tasks
+from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.timebase import Span
 from stenofarm.transcript.document import in_blocks, write_json
 from stenofarm.transcript.stitch import Stitching
@@ -14,13 +15,15 @@ def reduce(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, claim)
         jobs.start(session, job.id)
-        keys = chunks.result_keys(session, job.id)
+        keys, wording = chunks.result_keys(session, job.id), wording_of(job)
     stitching = Stitching(
         objects.read_results(farm.storage, lease.following(keys)),
         length=job.length or 0,
         damaged=[Span(*span) for span in job.damaged],
         model=job.model,
         word_timestamps=job.options["word_timestamps"],
+        media=media_of(job),
+        wording=wording,
     )
     key = objects.transcript_key(job.id, claim.token)
     objects.write_whole(farm.storage, key, in_blocks(write_json(stitching)))

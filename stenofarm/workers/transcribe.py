@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 
 import numpy as np
 
 from stenofarm import objects
 from stenofarm.audio.pcm import to_floats
 from stenofarm.farm import Farm
+from stenofarm.filters import NamedFilter
 from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.models.tables import Job
 from stenofarm.speech.backend import Floats
@@ -32,11 +33,7 @@ class Transcriber:
 
     def transcribe(self, farm: Farm, lease: Lease) -> None:
         claim, job = lease.claim, _start(farm, lease)
-        options = RecognitionOptions(
-            language=job.options.get("language"),
-            prompt=job.options.get("prompt", ""),
-            hotwords=tuple(job.options.get("hotwords", ())),
-        )
+        options = _options(job)
         results = self._recognise(farm, lease, [chunks.Batch.from_payload(claim.payload)], options)
         key = objects.results_key(job.id, claim.ordinal, claim.token)
         objects.write_results(farm.storage, key, results)
@@ -63,7 +60,26 @@ class Transcriber:
             results = self.recogniser.transcribe(audio, options)
         self.on_timed(to_seconds(sum(map(len, audio))), time.perf_counter() - start)
         lease.progress()
-        return list(zip((span for batch in batches for span in batch.spans), results, strict=True))
+        places = [each for batch in batches for each in zip_longest(batch.spans, batch.channels)]
+        return [
+            (span, result if channel is None else result.model_copy(update={"channel": channel}))
+            for (span, channel), result in zip(places, results, strict=True)
+        ]
+
+
+def _options(job: Job) -> RecognitionOptions:
+    """A job that an earlier release took lacks the later options."""
+    given = job.options
+    return RecognitionOptions(
+        language=given.get("language"),
+        prompt=given.get("prompt", ""),
+        hotwords=tuple(given.get("hotwords", ())),
+        languages=tuple(given.get("languages", ())),
+        task=given.get("task", "transcribe"),
+        vad=given.get("vad", True),
+        logits_filters=tuple(NamedFilter(**each) for each in given.get("logits_filters", ())),
+        top_logprobs=given.get("top_logprobs"),
+    )
 
 
 def _start(farm: Farm, lease: Lease) -> Job:

@@ -100,7 +100,9 @@ def test_results_of_an_earlier_or_later_release_are_read():
     stored = b"""[[{"start": 0, "end": 12000}, {"words": [{"text": " Hi.", "start": 0, "end": 8000,
         "logprob": -0.1}], "language": "en", "language_probabilities": {"en": 1},
         "no_speech_prob": 0.01, "later": 1}]]"""
-    assert stitched(*parse_results(stored)).model_dump_json().encode() == FIRST_RELEASE
+    assert (
+        json.loads(FIRST_RELEASE).items() <= stitched(*parse_results(stored)).model_dump().items()
+    )
 
 
 def test_a_transcript_of_the_first_release_opens():

@@ -1,0 +1,41 @@
+"""Options that are each valid, and make no sense together."""
+
+from collections.abc import Iterator
+
+from stenofarm.api.options import JobRequest
+from stenofarm.errors import PermanentError
+from stenofarm.sources import is_bucket_url
+
+
+def refuse_conflicts(request: JobRequest) -> None:
+    """More options cannot mend these, so they hold for the first part of a form too."""
+    if conflicts := list(_conflicts(request)):
+        raise PermanentError("invalid_option", " ".join(conflicts))
+
+
+def refuse_omissions(request: JobRequest) -> None:
+    if request.encoding and not request.sample_rate:
+        message = "sample_rate: give it along with encoding, such as 8000 for a telephone."
+    elif not request.encoding and (request.sample_rate or request.channel_count):
+        message = (
+            "encoding: give it for audio without a header. For any other, leave out sample_rate "
+            "and channel_count."
+        )
+    elif request.audio_headers and (not request.audio_url or is_bucket_url(request.audio_url)):
+        message = "audio_headers: they are for an http(s) audio_url. Leave them out."
+    else:
+        return
+    raise PermanentError("invalid_option", message)
+
+
+def _conflicts(request: JobRequest) -> Iterator[str]:
+    if request.script is not None:
+        rewriting = {
+            "task=translate": request.task == "translate",
+            "channels=separate": request.channels == "separate",
+            "itn=true": request.itn,
+            "punctuate=false": not request.punctuate,
+            "top_logprobs": request.top_logprobs is not None,
+        }
+        for option in filter(rewriting.get, rewriting):
+            yield f"script: it is timed as you wrote it, so leave out {option}."

@@ -1,0 +1,11 @@
+"""How a job wants its words written."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Wording:
+    punctuate: bool = True
+    itn: bool = False
+    # The user's own text, which takes the place of the recognised words.
+    script: str | None = None
