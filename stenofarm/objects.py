@@ -47,6 +47,10 @@ def write_results(storage: Storage, key: str, results: Results) -> None:
     storage.put(key, _RESULTS.dump_json(results))
 
 
+def load_results(storage: Storage, key: str) -> Results:
+    return _RESULTS.validate_json(storage.get(key))
+
+
 def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
     for key in keys:
         yield from parse_results(storage.get(key))

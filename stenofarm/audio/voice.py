@@ -19,6 +19,8 @@ _MIN_SPEECH_FRAMES = 3
 # The detector misses half the words of a very quiet recording unless it is turned up.
 _TARGET_PEAK = 0.5
 _MAX_GAIN = 100.0
+# After long music the detector is seconds late to notice a voice, unless it starts afresh.
+_FORGET_AFTER_BLOCKS = 2
 
 
 class SpeechDetector:
@@ -26,11 +28,12 @@ class SpeechDetector:
 
     def __init__(self) -> None:
         self._model = Silero(silero_weights(), None)
-        self._speaking = False
+        self.reset()
 
     def reset(self) -> None:
         self._model.reset()
         self._speaking = False
+        self._quiet_blocks = 0
 
     def listen(self, samples: NDArray[np.float32]) -> Flags:
         """Say which frames are speech. Only a stream's last frame may be incomplete."""
@@ -49,6 +52,9 @@ class SpeechDetector:
                 threshold = _RELEASE_PROBABILITY if self._speaking else _ONSET_PROBABILITY
                 self._speaking = probability >= threshold
                 flags.append(self._speaking)
+            self._quiet_blocks = 0 if any(flags[start // FRAME :]) else self._quiet_blocks + 1
+            if self._quiet_blocks == _FORGET_AFTER_BLOCKS:
+                self.reset()
         return np.array(flags, np.bool_)
 
 

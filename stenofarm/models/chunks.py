@@ -14,6 +14,7 @@ from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.media import Media
+from stenofarm.transcript.review import Verdict
 
 # Changing this changes which chunks a rerun of prepare groups together.
 PER_TASK = 8
@@ -22,7 +23,8 @@ TRANSCRIBED_PROGRESS = 0.99
 
 _OF_JOB = (Task.job_id == bindparam("job"), Task.kind == "transcribe")
 _ANY_OPEN = select(exists().where(*_OF_JOB, Task.state.in_(OPEN)))
-_FAILED = select(Task).where(*_OF_JOB, Task.state == "failed").order_by(Task.ordinal)
+_IN_ORDER = select(Task).where(*_OF_JOB).order_by(Task.ordinal)
+_FAILED = _IN_ORDER.where(Task.state == "failed")
 
 
 @dataclass(frozen=True)
@@ -121,14 +123,28 @@ def finish_batch(session: Session, job: Job, task: Task, result_key: str, accele
     tasks.finish(session, task)
     samples, before = Batch.from_payload(task.payload).samples, job.samples_by_accelerator
     job.samples_transcribed += samples
-    job.samples_by_accelerator = {**before, accelerator: before.get(accelerator, 0) + samples}
+    if job.voted_languages is None:
+        job.samples_by_accelerator = {**before, accelerator: before.get(accelerator, 0) + samples}
     settle(session, job)
+
+
+def send_back(session: Session, job: Job, task: Task, verdict: Verdict) -> None:
+    """The held reduce task ends without a transcript. Earlier results stand until replaced."""
+    tasks.finish(session, task)
+    job.voted_languages = verdict.languages
+    for each in session.scalars(_IN_ORDER, {"job": job.id}).all():
+        count = len(each.payload["spans"])
+        if again := [index for index in range(count) if each.ordinal + index in verdict.chunks]:
+            each.payload = {**each.payload, "again": again, "results": each.result_key}
+            each.failures = 0
+            job.samples_transcribed -= each.samples
+            tasks.postpone(session, each)
 
 
 def split(session: Session, job: Job, task: Task) -> None:
     """Give each chunk a task of its own, so that one bad chunk cannot take seven with it."""
     first, *others = Batch.from_payload(task.payload).singles()
-    task.payload, task.samples = first.to_payload(), first.samples
+    task.payload, task.samples, task.result_key = first.to_payload(), first.samples, None
     session.add_all(
         _transcribe_task(job, ordinal, single)
         for ordinal, single in enumerate(others, task.ordinal + 1)

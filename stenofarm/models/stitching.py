@@ -7,7 +7,12 @@ from stenofarm.transcript.wording import Wording
 
 def wording_of(job: Job) -> Wording:
     """This loads the script, so the job's transaction must still be open."""
-    return Wording(job.options.get("punctuate", True), job.options.get("itn", False), job.script)
+    return Wording(
+        punctuate=job.options.get("punctuate", True),
+        itn=job.options.get("itn", False),
+        script=job.script,
+        is_translation=job.options.get("task") == "translate",
+    )
 
 
 def media_of(job: Job) -> Media:

@@ -159,6 +159,9 @@ class Job(Base):
     # What is in its tenant's usage already, from an end before a retry.
     samples_counted: Mapped[int] = mapped_column(server_default="0")
 
+    # Set when chunks are sent back to be heard in these alone, which happens only once.
+    voted_languages: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
+
     transcript_key: Mapped[str | None]
     language: Mapped[str | None]
     language_probability: Mapped[float | None]

@@ -1,6 +1,6 @@
 """What a model family does: one plain attempt at each chunk. The guards judge the outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,8 +26,13 @@ class Family(Protocol):
         """Recognise each chunk and time its words."""
 
 
-def likeliest(languages: Sequence[str], logprobs: Floats) -> dict[str, float]:
-    """Give probabilities among the languages alone, highest first."""
+def likeliest(
+    languages: Sequence[str], logprobs: Floats, allowed: Collection[str] = ()
+) -> dict[str, float]:
+    """Give probabilities among the languages alone, or the `allowed` ones, highest first."""
+    if allowed:
+        logprobs = logprobs[[language in allowed for language in languages]]
+        languages = [language for language in languages if language in allowed]
     weights = np.exp(logprobs - logprobs.max())
     best = np.argsort(-weights, kind="stable")[:_REPORTED_LANGUAGES]
     return {languages[index]: float(weights[index] / weights.sum()) for index in best}

@@ -17,7 +17,7 @@ from stenofarm.speech.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
 from stenofarm.speech.qwen3.family import Qwen3
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.recogniser import Recogniser
-from stenofarm.speech.timers import ByLanguage, Retimed, WordTimer
+from stenofarm.speech.timers import ByLanguage, NotingFallback, Retimed, WordTimer
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.speech.whisper.timer import WhisperTimer
@@ -61,7 +61,8 @@ class Loader:
     def load(self) -> Family:
         model = self.recipe.model
         folder, kind = self._locate(model, "whisper", "qwen3")
-        return self._whisper(folder) if kind == "whisper" else self._qwen3(folder)
+        family = self._whisper(folder) if kind == "whisper" else self._qwen3(folder)
+        return NotingFallback(family, ALIGNED_LANGUAGES) if self.uses_aligner else family
 
     def _whisper(self, folder: Path) -> Family:
         settings = WhisperSettings.read(folder, self.recipe.model)

@@ -20,6 +20,8 @@ class RecognitionOptions:
     hotwords: tuple[str, ...] = ()
     # The only languages that may be detected, if any are given.
     languages: tuple[str, ...] = ()
+    # Look for a change of language in every chunk, at several times the cost.
+    may_switch: bool = False
     task: Task = "transcribe"
     # False also keeps words from audio in which the detector finds no speech.
     vad: bool = True

@@ -101,8 +101,10 @@ class Retimed:
         attempts = self._family.attempt(requests)
         chosen = {
             index: Utterance(samples, [word.text for word in result.words], result.language)
-            for index, (samples, _) in enumerate(requests)
+            for index, (samples, options) in enumerate(requests)
             if (result := attempts[index].result).language in self._languages
+            # An aligner can only time the words that were said.
+            and options.task == "transcribe"
         }
         for index, spans in zip(chosen, self._timer.time(list(chosen.values())), strict=True):
             result = attempts[index].result
@@ -113,3 +115,18 @@ class Retimed:
                 attempts[index], result=result.model_copy(update={"words": words})
             )
         return attempts
+
+
+class NotingFallback:
+    """Marks a family's results in the languages that its forced aligner does not know."""
+
+    def __init__(self, family: Family, aligned: Collection[str]) -> None:
+        self._family, self._aligned = family, aligned
+
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
+        return [
+            each
+            if each.result.language in self._aligned
+            else replace(each, result=each.result.model_copy(update={"fallback_timing": True}))
+            for each in self._family.attempt(requests)
+        ]

@@ -7,7 +7,7 @@ changes its name or meaning.
 from pydantic import BaseModel, ConfigDict, Field
 
 from stenofarm.timebase import Span
-from stenofarm.transcript.types import Token
+from stenofarm.transcript.types import Token, is_none
 
 
 class ChunkWord(BaseModel):
@@ -21,7 +21,9 @@ class ChunkWord(BaseModel):
     # The sum over the word's tokens, so that any run of words has an exact mean.
     logprob: float
     token_count: int = 1
-    tokens: list[Token] | None = Field(default=None, exclude_if=lambda tokens: tokens is None)
+    tokens: list[Token] | None = Field(default=None, exclude_if=is_none)
+    # If it is not its chunk's.
+    language: str | None = Field(default=None, exclude_if=is_none)
 
     def shifted(self, samples: int) -> "ChunkWord":
         return self.at(self.start + samples, self.end + samples)
@@ -42,6 +44,10 @@ class ChunkResult(BaseModel):
     unreliable: list[Span] = []
     # None if the channels were mixed.
     channel: int | None = None
+    # Those that some of the words are in, with the probability that each was heard with.
+    other_languages: dict[str, float] = {}
+    # The forced aligner does not know the language.
+    fallback_timing: bool = False
 
 
 def mean_logprob(words: list[ChunkWord]) -> float:

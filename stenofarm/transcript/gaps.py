@@ -1,6 +1,7 @@
 """Accounts for the time that has no words, and warns where words may be missing."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from stenofarm.timebase import Span, to_samples, to_seconds
@@ -22,22 +23,27 @@ class Coverage:
     def __init__(self, length: int, damaged: Sequence[Span]) -> None:
         self._whole = Span(0, length)
         self._undecodable = difference(damaged, [], self._whole)
-        self._unreliable: list[Span] = []
-        self._words = Runs(bridge=_MIN_SILENCE // 2)
+        # By channel, as one party's words do not make up for the other's.
+        self._unreliable: defaultdict[int | None, list[Span]] = defaultdict(list)
+        self._words: defaultdict[int | None, Runs] = defaultdict(
+            lambda: Runs(bridge=_MIN_SILENCE // 2)
+        )
         self._sentences = Runs(bridge=_MIN_SILENCE - 1)
         self._has_words = False
 
     def noting_failures(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         for span, result in chunks:
             for failed in result.unreliable:
-                self._unreliable.append(Span(span.start + failed.start, span.start + failed.end))
+                placed = Span(span.start + failed.start, span.start + failed.end)
+                self._unreliable[result.channel].append(placed)
             yield span, result
 
     def add_sentence(self, words: Sequence[PlacedWord]) -> None:
         self._has_words = True
         self._sentences.add(words[0].start, words[-1].end)
+        runs = self._words[words[0].source.channel]
         for word in words:
-            self._words.add(word.start, word.end)
+            runs.add(word.start, word.end)
 
     def gaps(self) -> Iterator[Gap]:
         missing = self._missing()
@@ -61,12 +67,12 @@ class Coverage:
 
     def _missing(self) -> dict[GapReason, list[Span]]:
         """Give the time in which words may have been lost."""
-        unheard = []
-        if self._unreliable:
-            explained = union([*complement(self._unreliable, self._whole), *self._undecodable])
+        unheard: list[Span] = []
+        for channel, failed in self._unreliable.items():
+            explained = union([*complement(failed, self._whole), *self._undecodable])
             # Where chunks overlap, one may have heard what the other could not.
-            unheard = list(uncovered(heapq.merge(explained, self._words), self._whole))
-        return {"undecodable": self._undecodable, "unreliable": unheard}
+            unheard += uncovered(heapq.merge(explained, self._words[channel]), self._whole)
+        return {"undecodable": self._undecodable, "unreliable": union(unheard)}
 
 
 def _gaps(spans: Iterable[Span], reason: GapReason) -> Iterator[Gap]:

@@ -28,9 +28,25 @@ class PlacedWord(msgspec.Struct, gc=False):
 
 
 def place(result: Result, offset: int) -> list[PlacedWord]:
+    sources: dict[str | None, Result] = {None: result}
+    for language, probability in result.other_languages.items():
+        sources[language] = StoredResult(
+            [],
+            language,
+            {language: probability},
+            result.no_speech_prob,
+            channel=result.channel,
+            fallback_timing=result.fallback_timing,
+        )
     return [
         PlacedWord(
-            w.text, offset + w.start, offset + w.end, w.logprob, w.token_count, result, w.tokens
+            w.text,
+            offset + w.start,
+            offset + w.end,
+            w.logprob,
+            w.token_count,
+            sources[w.language],
+            w.tokens,
         )
         for w in result.words
     ]

@@ -40,7 +40,7 @@ def difference(spans: Iterable[Span], removed: Iterable[Span], within: Span) -> 
 
 
 class Runs:
-    """The `union` of spans that come in order and do not overlap, in 16 bytes for each run."""
+    """The `union` of spans that come in order of start, in 16 bytes for each run."""
 
     def __init__(self, *, bridge: int) -> None:
         self._bridge = bridge
@@ -50,7 +50,7 @@ class Runs:
         if start == end:
             return
         if self._edges and start - self._edges[-1] <= self._bridge:
-            self._edges[-1] = end
+            self._edges[-1] = end if end > self._edges[-1] else self._edges[-1]
         else:
             self._edges.extend((start, end))
 

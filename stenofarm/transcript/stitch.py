@@ -1,8 +1,10 @@
 """Puts the results of a recording's chunks together as one transcript."""
 
+import heapq
 from collections.abc import Iterable, Iterator, Sequence
 
 from stenofarm.timebase import Span, to_seconds
+from stenofarm.transcript.channels import by_channel
 from stenofarm.transcript.gaps import Coverage
 from stenofarm.transcript.media import Media
 from stenofarm.transcript.placed import Chunk, PlacedWord
@@ -12,6 +14,7 @@ from stenofarm.transcript.timeline import in_order, join_chunks
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript
 from stenofarm.transcript.vote import LanguageVote
 from stenofarm.transcript.wording import Wording
+from stenofarm.transcript.writing import spaced_after
 
 _UNKNOWN_MEDIA = Media()
 _AS_RECOGNISED = Wording()
@@ -44,8 +47,8 @@ class Stitching:
         self._texts: list[str] = []
         self._vote = LanguageVote()
         self._coverage = Coverage(length, damaged)
-        words = in_order(join_chunks(self._coverage.noting_failures(chunks)), length)
-        self.segments = self._segments(find_sentences(words), word_timestamps)
+        self._fallback_timed: set[str] = set()
+        self.segments = self._segments(self._sentences(chunks, length, media), word_timestamps)
 
     def text(self) -> list[str]:
         """Give the running text in pieces, as joining them would hold all of it again."""
@@ -68,13 +71,36 @@ class Stitching:
         return self._coverage.gaps()
 
     def warnings(self) -> list[Notice]:
-        return [*self._coverage.warnings(), *self._notices]
+        return [*self._coverage.warnings(), *self._timing_warnings(), *self._notices]
+
+    def _timing_warnings(self) -> Iterator[Notice]:
+        if languages := ", ".join(sorted(self._fallback_timed)):
+            message = (
+                f"The forced aligner does not know every language here ({languages}), so word "
+                "times may be less exact."
+            )
+            yield Notice(code="fallback_timing", message=message)
+
+    def _sentences(
+        self, chunks: Iterable[Chunk], length: int, media: Media
+    ) -> Iterator[list[PlacedWord]]:
+        channels = by_channel(self._coverage.noting_failures(chunks), media.channels)
+        spoken = [find_sentences(in_order(join_chunks(each), length)) for each in channels]
+        yield from heapq.merge(*spoken, key=lambda words: words[0].start)
 
     def _segments(
         self, sentences: Iterable[list[PlacedWord]], with_words: bool
     ) -> Iterator[Fields]:
         for words in sentences:
+            source = words[0].source
+            if source.fallback_timing:
+                self._fallback_timed.add(source.language)
+            if self._wording.is_translation and source.language != "en":
+                for word in words:
+                    word.estimated = True
             text = "".join([word.text for word in words])
+            if source.channel is not None and self._texts:
+                text = spaced_after(self._texts[-1], text)
             if self._texts or text.strip():
                 self._texts.append(text)
             self._vote.add(words)

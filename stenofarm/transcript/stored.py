@@ -17,6 +17,7 @@ class StoredWord(msgspec.Struct, gc=False):
     logprob: float
     token_count: int = 1
     tokens: list[Any] | None = None
+    language: str | None = None
 
 
 class StoredResult(msgspec.Struct):
@@ -26,6 +27,8 @@ class StoredResult(msgspec.Struct):
     no_speech_prob: float
     unreliable: list[Span] = []
     channel: int | None = None
+    other_languages: dict[str, float] = {}
+    fallback_timing: bool = False
 
 
 parse_results = msgspec.json.Decoder(list[tuple[Span, StoredResult]]).decode

@@ -9,7 +9,7 @@ GapReason = Literal["no_speech", "undecodable", "unreliable"]
 TranscriptFormat = Literal["json", "txt", "srt", "vtt"]
 
 
-def _is_none(value: object) -> bool:
+def is_none(value: object) -> bool:
     return value is None
 
 
@@ -32,7 +32,7 @@ class Word(BaseModel):
     confidence: float
     # Its time is inferred from the words around it.
     estimated: bool = Field(default=False, exclude_if=operator.not_)
-    tokens: list[Token] | None = Field(default=None, exclude_if=_is_none)
+    tokens: list[Token] | None = Field(default=None, exclude_if=is_none)
 
 
 class Segment(BaseModel):
@@ -90,5 +90,5 @@ class Transcript(BaseModel):
     warnings: list[Notice]
     language_probabilities: dict[str, float] = {}
     audio_track: int | None = None
-    unspoken: list[Unspoken] | None = Field(default=None, exclude_if=_is_none)
-    unscripted: list[Unscripted] | None = Field(default=None, exclude_if=_is_none)
+    unspoken: list[Unspoken] | None = Field(default=None, exclude_if=is_none)
+    unscripted: list[Unscripted] | None = Field(default=None, exclude_if=is_none)

@@ -9,3 +9,5 @@ class Wording:
     itn: bool = False
     # The user's own text, which takes the place of the recognised words.
     script: str | None = None
+    # The words are English, whatever language they are labelled with.
+    is_translation: bool = False

@@ -34,7 +34,14 @@ class Transcriber:
     def transcribe(self, farm: Farm, lease: Lease) -> None:
         claim, job = lease.claim, _start(farm, lease)
         options = _options(job)
-        results = self._recognise(farm, lease, [chunks.Batch.from_payload(claim.payload)], options)
+        batch = chunks.Batch.from_payload(claim.payload)
+        if again := claim.payload.get("again"):
+            results = objects.load_results(farm.storage, claim.payload["results"])
+            anew = self._recognise(farm, lease, [batch.singles()[i] for i in again], options)
+            for index, result in zip(again, anew, strict=True):
+                results[index] = result
+        else:
+            results = self._recognise(farm, lease, [batch], options)
         key = objects.results_key(job.id, claim.ordinal, claim.token)
         objects.write_results(farm.storage, key, results)
         with farm.database.transaction() as session:
@@ -44,7 +51,8 @@ class Transcriber:
         """The sample is transcribed, not just listened to, so that only speech has a vote."""
         job = _start(farm, lease)
         sample = [chunks.Batch.from_payload(each) for each in lease.claim.payload["batches"]]
-        results = self._recognise(farm, lease, sample, RecognitionOptions())
+        options = RecognitionOptions(languages=tuple(job.options.get("languages", ())))
+        results = self._recognise(farm, lease, sample, options)
         heard = stitch(
             results, length=job.length or 0, damaged=[], model=job.model, word_timestamps=False
         )
@@ -69,12 +77,13 @@ class Transcriber:
 
 def _options(job: Job) -> RecognitionOptions:
     """A job that an earlier release took lacks the later options."""
-    given = job.options
+    given, voted = job.options, job.voted_languages or []
     return RecognitionOptions(
-        language=given.get("language"),
+        language=voted[0] if len(voted) == 1 else given.get("language"),
         prompt=given.get("prompt", ""),
         hotwords=tuple(given.get("hotwords", ())),
-        languages=tuple(given.get("languages", ())),
+        languages=tuple(voted or given.get("languages", ())),
+        may_switch=len(voted) > 1,
         task=given.get("task", "transcribe"),
         vad=given.get("vad", True),
         logits_filters=tuple(NamedFilter(**each) for each in given.get("logits_filters", ())),

@@ -9,7 +9,7 @@ from stenofarm.speech.backend import Generation
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.family import Attempt
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.loops import find_loop
+from stenofarm.speech.guards.loops import find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings

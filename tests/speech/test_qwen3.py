@@ -10,6 +10,8 @@ from stenofarm.errors import PermanentError
 from stenofarm.speech import loading
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.guards.asking import answer_all
+from stenofarm.speech.guards.hearing import Ear, Listener
 from stenofarm.speech.loading import Loader, Recipe
 from stenofarm.speech.qwen3.family import Qwen3
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
@@ -120,11 +122,11 @@ def test_context_that_was_not_spoken_is_not_written(
 ):
     tokens = Qwen3Tokens(Path(aligner), "it")
     backend = Suggestible(tokens, prompted, unprompted)
-    requests = [(read_sample(), RecognitionOptions("en", hotwords=each)) for each in ((), TERMS)]
-    attempts = Qwen3(backend, tokens, Untimed(), TINY.context).attempt(requests)
-    texts = ["".join(word.text for word in each.result.words) for each in attempts]
-    assert texts == [unprompted, unprompted if is_echo else prompted]
-    assert backend.decodes == 1 + decodes
+    listener = Listener(read_sample(), RecognitionOptions("en", hotwords=TERMS), Ear())
+    family = Qwen3(backend, tokens, Untimed(), TINY.context)
+    [hearing] = answer_all(family, [listener.hear(listener.whole)])
+    assert hearing.text == (unprompted if is_echo else prompted)
+    assert backend.decodes == decodes
 
 
 def test_a_given_language_is_forced_or_refused(tmp_path, aligner):

@@ -11,3 +11,4 @@ down_revision = "0002"
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("script", sa.Text))
     op.add_column("jobs", sa.Column("media", postgresql.JSONB))
+    op.add_column("jobs", sa.Column("voted_languages", postgresql.JSONB))

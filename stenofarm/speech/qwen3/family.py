@@ -7,7 +7,7 @@ Text may follow `None` too, when the model cannot name its language.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic
 
 from stenofarm.catalog import QWEN3_LANGUAGES
@@ -22,7 +22,6 @@ from stenofarm.speech.backend import (
     ScoreRequest,
 )
 from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
-from stenofarm.speech.qwen3.echoes import is_echo, may_echo
 from stenofarm.speech.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.spelling import SpelledWord
@@ -47,6 +46,7 @@ class _Question(Generic[Clip]):
     samples: int
     context: str
     language: str | None
+    allowed: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,6 @@ class _Hearing:
     @property
     def language(self) -> str:
         return next(iter(self.languages))
-
-    @property
-    def text(self) -> str:
-        return "".join(word.text for word in self.words)
 
 
 class Qwen3(Generic[Clip]):
@@ -109,17 +105,10 @@ class Qwen3(Generic[Clip]):
         chunks = [chunk for chunk, _ in requests]
         clips = self._backend.open(chunks)
         asked = [
-            _Question(clip, len(chunk), context, language)
-            for clip, chunk, context, language in zip(clips, chunks, contexts, given, strict=True)
+            _Question(clips[i], len(chunk), contexts[i], given[i], options.languages)
+            for i, (chunk, options) in enumerate(requests)
         ]
-        hearings = self._hear(asked)
-        suspects = [i for i, each in enumerate(asked) if may_echo(hearings[i].text, each.context)]
-        if suspects:
-            again = self._hear([replace(asked[i], context="") for i in suspects])
-            for i, unprompted in zip(suspects, again, strict=True):
-                if is_echo(hearings[i].text, asked[i].context, unprompted.text):
-                    hearings[i] = unprompted
-        return hearings
+        return self._hear(asked)
 
     def _hear(self, asked: Sequence[_Question[Clip]]) -> list[_Hearing]:
         prompts = [self._tokens.recognition_prompt(each.context) for each in asked]
@@ -130,7 +119,9 @@ class Qwen3(Generic[Clip]):
             ]
         )
         heard = [
-            {each.language: 1.0} if each.language else likeliest(list(QWEN3_LANGUAGES), score[1:])
+            {each.language: 1.0}
+            if each.language
+            else likeliest(list(QWEN3_LANGUAGES), score[1:], each.allowed)
             for each, score in zip(asked, scores, strict=True)
         ]
         named = [
@@ -151,10 +142,13 @@ class Qwen3(Generic[Clip]):
         ]
 
     def _given_language(self, options: RecognitionOptions) -> str | None:
-        if options.language and options.language not in QWEN3_LANGUAGES:
+        if options.task == "translate":
+            message = f"task: {self._tokens.name} cannot translate. Use a Whisper model."
+            raise PermanentError("invalid_option", message)
+        for language in {options.language, *options.languages} - {None, *QWEN3_LANGUAGES}:
             raise PermanentError(
                 "unknown_language",
-                f"{self._tokens.name} does not know the language {options.language!r}. Use a "
+                f"{self._tokens.name} does not know the language {language!r}. Use a "
                 "Whisper model for it.",
             )
         return options.language

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from operator import add
 from typing import Generic
 
+from stenofarm.catalog import require_translator
 from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -46,17 +48,23 @@ class Whisper(Generic[Clip]):
         candidates = [settings.no_speech, *settings.language_tokens.values()]
         scores = self._backend.score([ScoreRequest(c, [settings.start], candidates) for c in clips])
         heard = [
-            {language: 1.0} if language else likeliest(list(settings.language_tokens), score[1:])
-            for language, score in zip(given, scores, strict=True)
+            {language: 1.0}
+            if language
+            else likeliest(list(settings.language_tokens), score[1:], options.languages)
+            for language, score, (_, options) in zip(given, scores, requests, strict=True)
         ]
         languages = [next(iter(probabilities)) for probabilities in heard]
 
         contexts = [self._context(options) for _, options in requests]
-        asked = list(map(self._generate_request, clips, chunks, languages, contexts))
-        generations = self._backend.generate(asked)
-        attentions = self._backend.align(
-            list(map(self._align_request, clips, languages, generations))
+        tasks = [
+            settings.task_prompt(each, o.task)
+            for each, (_, o) in zip(languages, requests, strict=True)
+        ]
+        asked = list(
+            map(self._generate_request, clips, chunks, languages, map(add, contexts, tasks))
         )
+        generations = self._backend.generate(asked)
+        attentions = self._backend.align(list(map(self._align_request, clips, tasks, generations)))
         return [
             Attempt(
                 ChunkResult(
@@ -73,10 +81,12 @@ class Whisper(Generic[Clip]):
     def _given_language(self, options: RecognitionOptions) -> str | None:
         settings = self._settings
         known = settings.language_tokens.keys() or {"en"}
-        if options.language and options.language not in known:
+        if options.task == "translate" and settings.language_tokens:
+            require_translator(settings.name)
+        for language in {options.language, *options.languages} - {None, *known}:
             raise PermanentError(
                 "unknown_language",
-                f"{settings.name} does not know the language {options.language!r}. Choose another "
+                f"{settings.name} does not know the language {language!r}. Choose another "
                 "model, or leave the language out.",
             )
         return (options.language or settings.tuned_language) if settings.language_tokens else "en"
@@ -98,10 +108,9 @@ class Whisper(Generic[Clip]):
         return [settings.previous, *tokens] if tokens else []
 
     def _generate_request(
-        self, clip: Clip, chunk: Floats, language: str, context: list[int]
+        self, clip: Clip, chunk: Floats, language: str, prompt: list[int]
     ) -> GenerateRequest[Clip]:
         settings = self._settings
-        prompt = context + settings.task_prompt(language)
         rate = _SPELLED_OUT_TOKENS_PER_SECOND if language in _SPELLED_OUT else _TOKENS_PER_SECOND
         budget = _SPARE_TOKENS + rate * len(chunk) // SAMPLE_RATE
         return GenerateRequest(
@@ -114,9 +123,9 @@ class Whisper(Generic[Clip]):
         )
 
     def _align_request(
-        self, clip: Clip, language: str, generation: Generation
+        self, clip: Clip, task: list[int], generation: Generation
     ) -> AlignRequest[Clip]:
-        tokens = [*self._settings.task_prompt(language), *text_tokens(generation)]
+        tokens = [*task, *text_tokens(generation)]
         return AlignRequest(clip, tokens, self._settings.timing.heads)
 
     def _words(self, generation: Generation, attention: Floats, chunk: Floats) -> list[ChunkWord]:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from stenofarm.catalog import LANGUAGE_CODES
+from stenofarm.catalog import LANGUAGE_CODES, Task
 from stenofarm.speech import checkpoint
 from stenofarm.speech.vocabulary import Vocabulary
 from stenofarm.speech.whisper.heads import TimingHeads, choose_heads
@@ -37,7 +37,7 @@ class WhisperSettings:
     start: int
     previous: int
     end: int
-    transcribe: int
+    tasks: dict[Task, int]
     no_timestamps: int
     no_speech: int
     # Empty for an English-only checkpoint, whose prompt names no language or task.
@@ -86,7 +86,7 @@ class WhisperSettings:
             start=control("startoftranscript"),
             previous=control("startofprev"),
             end=end,
-            transcribe=control("transcribe"),
+            tasks={task: control(task) for task in get_args(Task)},
             no_timestamps=control("notimestamps"),
             no_speech=control("nospeech", "nocaptions"),
             language_tokens=languages,
@@ -98,8 +98,8 @@ class WhisperSettings:
             ),
         )
 
-    def task_prompt(self, language: str) -> list[int]:
-        named = [self.language_tokens[language], self.transcribe] if self.language_tokens else []
+    def task_prompt(self, language: str, task: Task = "transcribe") -> list[int]:
+        named = [self.language_tokens[language], self.tasks[task]] if self.language_tokens else []
         return [self.start, *named, self.no_timestamps]
 
 

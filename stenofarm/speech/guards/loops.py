@@ -5,12 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from stenofarm.audio.voice import runs
+from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.transcript.writing import bare
 
 # People do repeat themselves, but seldom both this often and at this length.
 _MIN_REPEATS = 4
 _MIN_LOOP_WORDS = 16
+# Words that have no sound of their own are timed on top of each other. Nobody speaks this fast.
+_CRAMMED_WORDS = 8
+_CRAMMED_TIME = to_samples(0.4)
 
 
 def find_loop(words: Sequence[ChunkWord]) -> int | None:
@@ -24,3 +28,11 @@ def find_loop(words: Sequence[ChunkWord]) -> int | None:
         if run.length + period >= max(_MIN_REPEATS * period, _MIN_LOOP_WORDS)
     ]
     return min(starts, default=None)
+
+
+def find_cram(words: Sequence[ChunkWord]) -> int | None:
+    """Give the index of the first of some words for which there was no time."""
+    lasts = words[_CRAMMED_WORDS - 1 :]
+    return next(
+        (i for i, last in enumerate(lasts) if last.end - words[i].start < _CRAMMED_TIME), None
+    )

@@ -1,4 +1,4 @@
-"""Spots a transcript that copies its context, which Qwen3-ASR is known to write for speech."""
+"""Spots a transcript that copies its context, as both families may write for faint speech."""
 
 from difflib import SequenceMatcher
 
@@ -12,7 +12,7 @@ _MIN_SHARED = 4
 
 def may_echo(text: str, context: str) -> bool:
     """Say whether a long stretch of `text`, or all of it, is in `context`."""
-    return bool(_copied(bare(text), bare(context)))
+    return bool(context and _copied(bare(text), bare(context)))
 
 
 def is_echo(text: str, context: str, unprompted: str) -> bool:

@@ -1,0 +1,23 @@
+"""Keeps a model from losing or inventing words unnoticed, whatever its family and back end."""
+
+from collections.abc import Sequence
+
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.family import Family
+from stenofarm.speech.guards.asking import answer_all
+from stenofarm.speech.guards.hearing import Ear, Listener
+from stenofarm.speech.guards.mending import transcribe
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.transcript.chunks import ChunkResult
+
+
+class GuardedRecogniser:
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._ear = Ear()
+
+    def transcribe(
+        self, chunks: Sequence[Floats], options: RecognitionOptions
+    ) -> list[ChunkResult]:
+        listeners = [Listener(chunk, options, self._ear) for chunk in chunks]
+        return answer_all(self._family, [transcribe(each) for each in listeners])

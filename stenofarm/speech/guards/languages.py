@@ -1,0 +1,108 @@
+"""Follows a change of language inside a chunk.
+
+A model names the language that a chunk begins in, and is sure of it. It then skips, garbles or
+translates what is in another. Only a stretch that is heard alone tells its own language.
+"""
+
+from itertools import groupby, pairwise
+
+from stenofarm.speech.guards.asking import Asking
+from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.speech.guards.inventions import DOUBTFUL_LOGPROB, phrases
+from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import mean_logprob
+
+# Less speech is too little to tell a language by.
+_MIN_SPEECH = to_samples(1.5)
+_MIN_PIECE = to_samples(2)
+_CONVINCING_PROBABILITY = 0.8
+# A phrase below this may have been in another language. Few others are.
+_STRAINED_LOGPROB = -0.6
+_MARGIN = to_samples(0.2)
+
+
+def hear_in_parts(listener: Listener, whole: Hearing) -> Asking[list[Hearing]]:
+    """Give a hearing for each stretch that is in one language. Together they are the chunk."""
+    if not _is_open(listener):
+        return [whole]
+    if not (listener.options.may_switch or (yield from _hides_a_switch(listener, whole))):
+        return [whole]
+    if len(spans := _pieces(listener)) < 2:
+        return [whole]
+    pieces = []
+    for span in spans:
+        pieces.append((yield from listener.hear(span)))
+    sure = [piece for piece in pieces if _is_convincing(piece)]
+    if all(piece.language == whole.language for piece in sure):
+        return [whole]
+
+    known = {whole.language, *(piece.language for piece in sure)}
+    parts = []
+    for language, run in groupby(pieces, lambda piece: _language_of(piece, sure, known)):
+        first, *others = run
+        if others or first.language != language:
+            span = Span(first.span.start, (others or [first])[-1].span.end)
+            first = yield from listener.hear(span, language)
+        parts.append(first)
+    return parts
+
+
+def hear_again(listener: Listener, span: Span, language: str) -> Asking[Hearing]:
+    """Hear a stretch in the `language` around it, unless it is clearly in another."""
+    if _is_open(listener) and span.length >= _MIN_PIECE:
+        hearing = yield from listener.hear(span)
+        if hearing.language == language or _is_convincing(hearing):
+            return hearing
+    return (yield from listener.hear(span, language))
+
+
+def _is_open(listener: Listener) -> bool:
+    return listener.options.language is None and len(listener.options.languages) != 1
+
+
+def _is_convincing(hearing: Hearing) -> bool:
+    return (
+        hearing.probability >= _CONVINCING_PROBABILITY
+        and sum(word.end - word.start for word in hearing.words) >= _MIN_SPEECH
+        and mean_logprob(hearing.words) >= DOUBTFUL_LOGPROB
+        and not hearing.has_run_out
+    )
+
+
+def _hides_a_switch(listener: Listener, whole: Hearing) -> Asking[bool]:
+    """This costs at most one attempt, at the phrase that the model was least sure of."""
+    long = [each for each in phrases(whole.words) if each[-1].end - each[0].start >= _MIN_PIECE]
+    worst = min(long, key=mean_logprob, default=None)
+    if worst is None or mean_logprob(worst) >= _STRAINED_LOGPROB:
+        return False
+    start, end = worst[0].start, worst[-1].end
+    if len(worst) == len(whole.words):
+        start = (start + end) // 2
+    alone = yield from listener.hear(
+        Span(max(start - _MARGIN, 0), min(end + _MARGIN, whole.span.end))
+    )
+    return alone.language != whole.language and _is_convincing(alone)
+
+
+def _pieces(listener: Listener) -> list[Span]:
+    """Cut at the longest pauses first, wherever that leaves enough speech on both sides."""
+    speech = listener.speech_in(listener.whole)
+    pauses = [Span(before.end, after.start) for before, after in pairwise(speech)]
+    cuts = [0, listener.whole.end]
+
+    def speech_between(start: int, end: int) -> int:
+        return sum(span.length for span in speech if start <= span.start < end)
+
+    for pause in sorted(pauses, key=lambda pause: -pause.length):
+        cut = (pause.start + pause.end) // 2
+        before, after = max(c for c in cuts if c < cut), min(c for c in cuts if c > cut)
+        if min(speech_between(before, cut), speech_between(cut, after)) >= _MIN_PIECE:
+            cuts.append(cut)
+    return [Span(start, end) for start, end in pairwise(sorted(cuts))]
+
+
+def _language_of(piece: Hearing, sure: list[Hearing], known: set[str]) -> str:
+    """A doubtful piece keeps a language that the chunk is known to have, or takes a neighbour's."""
+    if piece.language in known:
+        return piece.language
+    return min(sure, key=lambda other: abs(other.span.start - piece.span.start)).language

@@ -1,0 +1,94 @@
+"""Takes one chunk from a first attempt to a result that accounts for all of its speech.
+
+What went wrong is attempted again on its own: both halves after a loop or a spent token budget,
+and any speech that was left without words. What fails to the end is reported as unreliable.
+"""
+
+from dataclasses import dataclass, replace
+
+from stenofarm.speech.guards.asking import Asking
+from stenofarm.speech.guards.draft import Draft
+from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.speech.guards.inventions import believable
+from stenofarm.speech.guards.languages import hear_again, hear_in_parts
+from stenofarm.speech.guards.loops import find_cram, find_loop
+from stenofarm.speech.guards.skips import find_holes, rejoin_openers, utterances_in
+from stenofarm.speech.loudness import quietest_point
+from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import ChunkResult
+
+_MAX_RETRIES = 3
+_MIN_SPLIT = to_samples(4)
+
+
+def transcribe(listener: Listener) -> Asking[ChunkResult]:
+    whole = yield from listener.hear(listener.whole)
+    draft = Draft(whole)
+    for part in (yield from hear_in_parts(listener, whole)):
+        yield from _Mender(listener, draft).settle(part)
+    return draft.finished()
+
+
+@dataclass(frozen=True)
+class _Mender:
+    listener: Listener
+    draft: Draft
+    retries: int = 0
+    fills_hole: bool = False
+
+    def settle(self, hearing: Hearing) -> Asking[None]:
+        """Keep what is good of a hearing, and mend the rest."""
+        if (sound := self._sound_words(hearing)) is not None:
+            yield from self._after_derailing(hearing, sound)
+            return
+        listener = self.listener
+        words = believable(listener, hearing, is_retry=self.retries > 0)
+        holes = find_holes(listener, hearing.span, words)
+        if (rejoined := rejoin_openers(words, holes)) != words:
+            words, holes = rejoined, find_holes(listener, hearing.span, rejoined)
+        self.draft.insert(hearing, words, fills_hole=self.fills_hole)
+        # The same question would get the same answer.
+        next_listener = listener.without_context() if self.fills_hole and not words else listener
+        if next_listener and self.retries < _MAX_RETRIES:
+            mender = replace(self, listener=next_listener, fills_hole=True)
+            yield from mender._retry(holes, hearing.language)
+        else:
+            self.draft.unreliable += [
+                part for hole in holes for part in utterances_in(listener, hole)
+            ]
+
+    def _sound_words(self, hearing: Hearing) -> int | None:
+        """Say how many words came before the decoder left the rails, if it did."""
+        faults = [find_loop(hearing.words)]
+        if self.listener.options.task == "transcribe":
+            faults.append(find_cram(hearing.words))
+        # One that ran on without a visible loop went wrong at no known point.
+        unknown = 0 if hearing.has_run_out else None
+        return min((index for index in faults if index is not None), default=unknown)
+
+    def _after_derailing(self, hearing: Hearing, sound: int) -> Asking[None]:
+        listener, span = self.listener, hearing.span
+        if listener.options.vad and not listener.speech_in(span):
+            return
+        may_retry = self.retries < _MAX_RETRIES
+        plain = listener.without_context()
+        if may_retry and span.length >= _MIN_SPLIT:
+            # The context is worth one more chance, and may be what the decoder trips over.
+            mender = replace(self, listener=plain) if plain and self.retries else self
+            yield from mender._retry(self._halves(span), hearing.language)
+        elif may_retry and plain:
+            yield from replace(self, listener=plain)._retry([span], hearing.language)
+        else:
+            words = believable(listener, replace(hearing, words=hearing.words[:sound]), True)
+            self.draft.insert(hearing, words, fills_hole=self.fills_hole)
+            self.draft.unreliable.append(Span(words[-1].end if words else span.start, span.end))
+
+    def _retry(self, spans: list[Span], language: str) -> Asking[None]:
+        for span in spans:
+            hearing = yield from hear_again(self.listener, span, language)
+            yield from replace(self, retries=self.retries + 1).settle(hearing)
+
+    def _halves(self, span: Span) -> list[Span]:
+        start, end = span.start + span.length // 4, span.end - span.length // 4
+        middle = start + quietest_point(self.listener.samples[start:end])
+        return [Span(span.start, middle), Span(middle, span.end)]

@@ -1,0 +1,95 @@
+"""Finds the chunks whose language, seen beside all the others, may have been misheard."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from operator import attrgetter
+
+from stenofarm.timebase import to_samples
+from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.placed import Chunk
+from stenofarm.transcript.stored import StoredWord
+
+# A language besides the main one is believed if so much of it was heard this clearly,
+_CLEAR_SPEECH = to_samples(2)
+_CLEAR_PROBABILITY = 0.9
+_CLEAR_LOGPROB = -0.8
+# or if there is much of it. A small model is never sure of some languages.
+_LARGE_SHARE = 0.25
+_LONG_SPEECH = to_samples(45)
+# A chunk is named after the language that it begins in, so a change may lie a little earlier.
+_CHUNKS_BEFORE_CHANGE = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`chunks` are numbered from 0. They should be heard again, in these `languages` alone."""
+
+    languages: list[str]
+    chunks: set[int]
+
+
+@dataclass(frozen=True, slots=True)
+class _Opinion:
+    chunk: int
+    channel: int | None
+    # In the order of their turns.
+    languages: tuple[str, ...]
+    has_words: bool
+
+
+class LanguageReview:
+    def __init__(self) -> None:
+        self._opinions: list[_Opinion] = []
+        self._spoken: Counter[str] = Counter()
+        self._clear: Counter[str] = Counter()
+        self._votes: Counter[str] = Counter()
+
+    def noting(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for index, chunk in enumerate(chunks):
+            self._note(index, chunk)
+            yield chunk
+
+    def verdict(self) -> Verdict:
+        if not (ranked := self._votes.most_common()):
+            return Verdict([], set())
+        languages = [ranked[0][0], *(code for code, _ in ranked[1:] if self._is_believed(code))]
+        doubtful = {each.chunk for each in self._opinions if set(each.languages) - set(languages)}
+        trusted = [each for each in self._opinions if each.has_words and each.chunk not in doubtful]
+        for channel in {each.channel for each in trusted}:
+            doubtful.update(_beside_changes([each for each in trusted if each.channel == channel]))
+        return Verdict(languages, doubtful)
+
+    def _note(self, index: int, chunk: Chunk) -> None:
+        result = chunk[1]
+        turns: list[str] = []
+        said: Sequence[ChunkWord | StoredWord] = result.words
+        for label, run in groupby(said, attrgetter("language")):
+            words, language = list(run), label or result.language
+            heard = (
+                {label: result.other_languages[label]} if label else result.language_probabilities
+            )
+            samples = sum([word.end - word.start for word in words])
+            logprob = sum([w.logprob for w in words]) / sum([w.token_count for w in words])
+            turns.append(language)
+            self._spoken[language] += samples
+            self._votes.update({code: round(p * samples) for code, p in heard.items()})
+            if heard.get(language, 0) >= _CLEAR_PROBABILITY and logprob >= _CLEAR_LOGPROB:
+                self._clear[language] += samples
+        if turns or result.unreliable:
+            self._opinions.append(
+                _Opinion(index, result.channel, tuple(turns or [result.language]), bool(turns))
+            )
+
+    def _is_believed(self, language: str) -> bool:
+        much = max(_LONG_SPEECH, _LARGE_SHARE * self._spoken.total())
+        return self._clear[language] >= _CLEAR_SPEECH or self._spoken[language] >= much
+
+
+def _beside_changes(opinions: list[_Opinion]) -> Iterator[int]:
+    """Give the chunks in which a change may have gone unnoticed."""
+    for after, (earlier, later) in enumerate(pairwise(opinions), 1):
+        if len({earlier.languages[-1], *later.languages}) > 1:
+            near = opinions[max(after - _CHUNKS_BEFORE_CHANGE, 0) : after + 1]
+            yield from (each.chunk for each in near if len(each.languages) == 1)
