@@ -1,0 +1,1 @@
+"""Writes spoken numbers as digits."""
