@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
 
 from stenofarm import objects
 from stenofarm.api.access import Tenant, TheFarm, own_job
@@ -20,12 +19,13 @@ from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.document import in_blocks, read_segments, write_json
 from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
 from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.subtitles.limits import SUBTITLE_FORMATS, CueLimits
 from stenofarm.transcript.types import Notice, Segment, Transcript, TranscriptFormat
 
 router = APIRouter(prefix="/v1/jobs")
 
 
-class View(BaseModel, extra="forbid"):
+class View(CueLimits, frozen=True):
     format: TranscriptFormat = "json"
     partial: bool = False
 
@@ -36,13 +36,20 @@ def get_transcript(
     tenant: Tenant,
     job_id: str,
     view: Annotated[View, Query()],
+    request: Request,
 ) -> Response:
+    given = CueLimits.model_fields.keys() & request.query_params.keys()
+    if given and view.format not in SUBTITLE_FORMATS:
+        message = (
+            f"{min(given)} is for subtitles, and not {view.format}. Add format=srt or format=vtt."
+        )
+        raise PermanentError("invalid_parameter", message)
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id)
     if job.transcript_key:
-        blocks = _stored(farm, job, job.transcript_key, view.format)
+        blocks = _stored(farm, job, job.transcript_key, view)
     elif view.partial:
-        blocks = _partial(_so_far(farm, job), view.format)
+        blocks = _partial(_so_far(farm, job), view)
     else:
         raise _absence(job)
     # Until the first block is in hand, a failure can still set the status. A later one drops the
@@ -55,21 +62,24 @@ def get_transcript(
     )
 
 
-def _stored(farm: Farm, job: Job, key: str, format: TranscriptFormat) -> Iterator[bytes]:
+def _stored(farm: Farm, job: Job, key: str, view: View) -> Iterator[bytes]:
     blocks = farm.storage.read(key)
-    if format == "json":
+    if view.format == "json":
         return blocks
-    return _as_text(read_segments(blocks), to_seconds(job.length or 0), format)
+    return _as_text(read_segments(blocks), to_seconds(job.length or 0), view.format, view)
 
 
-def _partial(stitching: Stitching, format: TranscriptFormat) -> Iterator[bytes]:
-    if format == "json":
+def _partial(stitching: Stitching, view: View) -> Iterator[bytes]:
+    if view.format == "json":
         return in_blocks(write_json(stitching))
-    return _as_text(map(Segment.model_validate, stitching.segments), stitching.duration, format)
+    segments = map(Segment.model_validate, stitching.segments)
+    return _as_text(segments, stitching.duration, view.format, view)
 
 
-def _as_text(segments: Iterable[Segment], duration: float, format: TextFormat) -> Iterator[bytes]:
-    return in_blocks(map(str.encode, write_text(segments, duration, format)))
+def _as_text(
+    segments: Iterable[Segment], duration: float, format: TextFormat, limits: CueLimits
+) -> Iterator[bytes]:
+    return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
 
 
 def _so_far(farm: Farm, job: Job) -> Stitching:

@@ -16,6 +16,7 @@ from stenofarm.cli.sources import Source
 from stenofarm.cli.submitting import once_there_is_room, submit
 from stenofarm.client import Client, Job, StenofarmError
 from stenofarm.client.errors import AWAY, require_completed
+from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 
 # Enough to keep a farm busy, while the first results come early.
 JOBS_IN_FLIGHT = 32
@@ -51,6 +52,7 @@ class Batch:
     # Transcripts that the farm has made, but that could not be written.
     unwritten: int = 0
     in_flight: deque[tuple[Item, Job]] = field(default_factory=deque)
+    limits: CueLimits = DEFAULT_LIMITS
     _most_in_flight: int = JOBS_IN_FLIGHT
 
     def transcribe(self, items: Sequence[Item]) -> None:
@@ -129,11 +131,12 @@ class Batch:
         name = str(item.source.name)
         with ExitStack() as stack:
             if self.ledger and item.destination:
-                stack.enter_context(self.ledger.writing(item.destination, item.work, self.format))
+                written = item.destination, item.work, self.format, self.limits
+                stack.enter_context(self.ledger.writing(*written))
             elif self.ledger:
                 say(f"== {printable(name)}")
-            transcript = stack.enter_context(output.fetched(self.client, job.id, self.format, name))
-            output.write(transcript, item.destination)
+            transcript = output.fetched(self.client, job.id, self.format, name, limits=self.limits)
+            output.write(stack.enter_context(transcript), item.destination)
 
     @contextmanager
     def _surviving(self, item: Item) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from stenofarm.cli import output, submitting
+from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
 from stenofarm.cli.job_options import JobOptions, with_job_options
 from stenofarm.cli.options import FormatOption
 from stenofarm.cli.progress import metering, printable, say
@@ -65,10 +66,15 @@ def transcript(
         str | None, typer.Option("--output", "-o", help="A file, instead of stdout.")
     ] = None,
     partial: Annotated[bool, typer.Option(help="Take what is done so far.")] = False,
+    max_line_width: LineWidth = None,
+    max_lines: Lines = None,
+    max_cue_seconds: CueSeconds = None,
+    max_chars_per_second: CharsPerSecond = None,
 ) -> None:
     """Wait for a job, and print its transcript."""
     path = output.target(output_path)
     format = format or output.format_of(path)
+    limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     with Client() as client:
         if not partial:
             with metering() as meter:
@@ -79,7 +85,7 @@ def transcript(
                     ),
                 )
             require_completed(job)
-        with output.fetched(client, job_id, format, job_id, partial) as text:
+        with output.fetched(client, job_id, format, job_id, partial, limits) as text:
             output.write(text, path)
 
 

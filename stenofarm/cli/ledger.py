@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stenofarm.cli.options import Format
 from stenofarm.errors import PermanentError
+from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 
 # From a file's start, middle and end. Unpacked clips can agree in name, size and time.
 SAMPLE_BYTES = 16 * 2**10
@@ -44,15 +45,23 @@ class Ledger:
         """From now on these have new keys, so that no earlier job or output counts."""
         self._set((work, os.urandom(16).hex()) for work in works)
 
-    def is_written(self, path: Path, work: str, format: Format) -> bool:
-        return path.is_file() and self._get(_name(path)) == digest(self.key(work), format)
+    def is_written(
+        self, path: Path, work: str, format: Format, limits: CueLimits = DEFAULT_LIMITS
+    ) -> bool:
+        return path.is_file() and self._get(_name(path)) == self._output(work, format, limits)
 
     @contextmanager
-    def writing(self, path: Path, work: str, format: Format) -> Iterator[None]:
+    def writing(
+        self, path: Path, work: str, format: Format, limits: CueLimits = DEFAULT_LIMITS
+    ) -> Iterator[None]:
         # If we are killed halfway, the file is neither the old transcript nor the new.
         self._set([(_name(path), "")])
         yield
-        self._set([(_name(path), digest(self.key(work), format))])
+        self._set([(_name(path), self._output(work, format, limits))])
+
+    def _output(self, work: str, format: Format, limits: CueLimits) -> str:
+        # Without limits, this is what was noted before there were any.
+        return digest(self.key(work), format, *limits.given().items())
 
     def _get(self, name: str) -> str | None:
         row = self._database.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()

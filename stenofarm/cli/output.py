@@ -14,6 +14,7 @@ from stenofarm.cli.options import Format
 from stenofarm.cli.progress import printable, say
 from stenofarm.cli.reading import members
 from stenofarm.client import Client
+from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import TranscriptFormat
 
 IN_MEMORY_BYTES = 2**20
@@ -35,7 +36,12 @@ def format_of(path: Path | None) -> Format:
 
 @contextmanager
 def fetched(
-    client: Client, job_id: str, format: Format, name: str, partial: bool = False
+    client: Client,
+    job_id: str,
+    format: Format,
+    name: str,
+    partial: bool = False,
+    limits: CueLimits = DEFAULT_LIMITS,
 ) -> Iterator[IO[bytes]]:
     """Give the transcript in `format`, having told its warnings."""
     with _spool() as whole, _spool() as wanted:
@@ -56,7 +62,8 @@ def fetched(
             whole.seek(0, os.SEEK_END)
             whole.write(b"\n")
         elif format is not Format.words:
-            client.download(job_id, cast(TranscriptFormat, format.value), wanted, partial=partial)
+            text_format = cast(TranscriptFormat, format.value)
+            client.download(job_id, text_format, wanted, partial=partial, **limits.given())
         yield whole if format is Format.json else wanted
 
 

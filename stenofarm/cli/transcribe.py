@@ -13,6 +13,7 @@ from stenofarm.catalog import canonical_language, canonical_model
 from stenofarm.choice import AUTO, is_auto
 from stenofarm.cli import output
 from stenofarm.cli.batch import Batch, Item
+from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
 from stenofarm.cli.job_options import JobOptions, with_job_options
 from stenofarm.cli.ledger import Ledger, digest, identify, open_ledger
 from stenofarm.cli.options import Format, FormatOption, settings_with
@@ -22,6 +23,7 @@ from stenofarm.cli.unfinished import Unfinished, state_folder, unfinished
 from stenofarm.client import Client, is_url
 from stenofarm.errors import PermanentError
 from stenofarm.local.stopping import StopRequested, stop_on_signal
+from stenofarm.transcript.subtitles.limits import CueLimits
 
 
 @with_job_options
@@ -38,6 +40,10 @@ def transcribe(
     redo: Annotated[
         bool, typer.Option("--redo", help="Also transcribe what an earlier run has done.")
     ] = False,
+    max_line_width: LineWidth = None,
+    max_lines: Lines = None,
+    max_cue_seconds: CueSeconds = None,
+    max_chars_per_second: CharsPerSecond = None,
 ) -> None:
     """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run.
 
@@ -45,15 +51,16 @@ def transcribe(
     """
     found = find_sources(sources)
     format = format or output.format_of(output.target(output_path))
+    limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     several = len(found) > 1 or Path(sources[0]).is_dir()
     paths = _plan(found, output_path, format, several)
     items = list(map(Item, found, paths))
     try:
         with stop_on_signal():
             if several:
-                failures = _several(sources, items, options, format, redo)
+                failures = _several(sources, items, options, format, limits, redo)
             else:
-                failures = _one(items[0], options, format)
+                failures = _one(items[0], options, format, limits)
     except StopRequested as request:
         raise typer.Exit(128 + request.signal) from None
     raise typer.Exit(1 if failures else 0)
@@ -76,9 +83,9 @@ def _plan(
     return paths
 
 
-def _one(item: Item, options: JobOptions, format: Format) -> int:
+def _one(item: Item, options: JobOptions, format: Format, limits: CueLimits) -> int:
     with _connect(options) as client, metering() as meter:
-        batch = Batch(client, meter, options, format)
+        batch = Batch(client, meter, options, format, limits=limits)
         try:
             batch.transcribe([item])
         except StopRequested:
@@ -91,7 +98,12 @@ def _one(item: Item, options: JobOptions, format: Format) -> int:
 
 
 def _several(
-    arguments: Sequence[str], items: Sequence[Item], options: JobOptions, format: Format, redo: bool
+    arguments: Sequence[str],
+    items: Sequence[Item],
+    options: JobOptions,
+    format: Format,
+    limits: CueLimits,
+    redo: bool,
 ) -> int:
     options = JobOptions(options, model=_model_to_be_used(options))
     named = sorted({each if is_url(each) else os.path.realpath(each) for each in arguments})
@@ -104,14 +116,14 @@ def _several(
         items = [replace(item, work=_work(item.source, options, run)) for item in items]
         if redo:
             ledger.renew(item.work for item in items)
-        left = _left_to_do(items, ledger, format)
+        left = _left_to_do(items, ledger, format, limits)
         if not left:
             run.keep = False
             return 0
         try:
             with _connect(options, run) as client, metering() as meter:
                 run.keep = True
-                batch = Batch(client, meter, options, format, ledger)
+                batch = Batch(client, meter, options, format, ledger, limits=limits)
                 batch.transcribe(left)
                 run.keep = batch.unwritten > 0
         finally:
@@ -146,11 +158,13 @@ def _work(source: Source, options: JobOptions, run: Unfinished) -> str:
     return digest(str(source.location), run.token())
 
 
-def _left_to_do(items: Sequence[Item], ledger: Ledger, format: Format) -> list[Item]:
+def _left_to_do(
+    items: Sequence[Item], ledger: Ledger, format: Format, limits: CueLimits
+) -> list[Item]:
     left = [
         item
         for item in items
-        if not (item.destination and ledger.is_written(item.destination, item.work, format))
+        if not (item.destination and ledger.is_written(item.destination, item.work, format, limits))
     ]
     if done := len(items) - len(left):
         say(f"Already written: {done} of {len(items)}. To transcribe them again, add --redo.")

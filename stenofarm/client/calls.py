@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import IO, Any, Self
+from typing import IO, Any, Self, Unpack
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -23,6 +23,7 @@ from stenofarm.schemas import (
     WebhookLog,
     WebhookSecret,
 )
+from stenofarm.transcript.subtitles.limits import CueKeywords
 from stenofarm.transcript.types import Transcript, TranscriptFormat
 
 _POLL_SECONDS = 30.0
@@ -153,15 +154,29 @@ class Client:
     def transcript(self, job_id: str, *, partial: bool = False) -> Transcript:
         return Transcript.model_validate_json(self.export(job_id, "json", partial=partial))
 
-    def export(self, job_id: str, format: TranscriptFormat, *, partial: bool = False) -> str:
-        params = {"format": format, "partial": partial}
+    def export(
+        self,
+        job_id: str,
+        format: TranscriptFormat,
+        *,
+        partial: bool = False,
+        **limits: Unpack[CueKeywords],
+    ) -> str:
+        """`limits` are for the cues of `srt` and `vtt`."""
+        params = _view(format, partial, limits)
         return self._request("GET", f"{_path(job_id)}/transcript", params=params).decode()
 
     def download(
-        self, job_id: str, format: TranscriptFormat, file: IO[bytes], *, partial: bool = False
+        self,
+        job_id: str,
+        format: TranscriptFormat,
+        file: IO[bytes],
+        *,
+        partial: bool = False,
+        **limits: Unpack[CueKeywords],
     ) -> None:
         """As `export`, but into a seekable binary file, without holding it all in memory."""
-        params = {"format": format, "partial": partial}
+        params = _view(format, partial, limits)
         self._connection.download(f"{_path(job_id)}/transcript", file, params=params)
 
     def jobs(self, *, status: JobStatus | None = None) -> Iterator[Job]:
@@ -229,6 +244,11 @@ def is_url(source: str) -> bool:
 def _listed(items: Sequence[object] | None) -> str | None:
     """A list as a form's field. Text is left for the farm to split."""
     return items if isinstance(items, str | None) else json.dumps([*items])
+
+
+def _view(format: TranscriptFormat, partial: bool, limits: CueKeywords) -> dict[str, object]:
+    given = {name: value for name, value in limits.items() if value is not None}
+    return {"format": format, "partial": partial, **given}
 
 
 def _setting(given: str | None, variable: str) -> str:

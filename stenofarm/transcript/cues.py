@@ -1,20 +1,21 @@
-"""Breaks sentences into subtitle cues that can be read at a glance."""
+"""Makes subtitle cues of sentences, and decides when each is shown."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
 
+from stenofarm.transcript.subtitles.division import Draft
+from stenofarm.transcript.subtitles.limits import (
+    DEFAULT_LIMITS,
+    MAX_LEAD_MS,
+    CueLimits,
+    to_ms,
+)
+from stenofarm.transcript.subtitles.passages import draft_cues
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import display_width, has_clause_mark, starts_word
 
-_LINE_COLUMNS = 42
-_MAX_CUE_SECONDS = 7.0
-# A brief cue stays up this long, if nothing else is said meanwhile.
-_MIN_CUE_SECONDS = 1.0
-# What a break is worth, against the share of the text by which it misses the middle.
-_CLAUSE_WORTH = 0.25
-_PAUSE_WORTH_PER_SECOND = 0.3
+# A blank between two cues that is shorter than this is seen as a flicker.
+_FLICKER_MS = 250
 
 
 @dataclass(frozen=True)
@@ -22,86 +23,52 @@ class Cue:
     start: float
     end: float
     lines: list[str]
+    party: str | None = None
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """A word, with the space before it if there is one."""
+def make_cues(
+    segments: Iterable[Segment],
+    duration: float,
+    limits: CueLimits = DEFAULT_LIMITS,
+    *,
+    labelled: bool = False,
+) -> Iterator[Cue]:
+    """Give cues by their start. Two overlap only if their parties speak at once.
 
-    text: str
-    start: float
-    end: float
-
-
-def make_cues(segments: Iterable[Segment], duration: float) -> Iterator[Cue]:
-    cues = (cue for segment in segments for cue in _cues(_pieces(segment)))
-    for cue, following in pairwise(chain(cues, [Cue(duration, duration, [])])):
-        lingering = min(cue.start + _MIN_CUE_SECONDS, following.start)
-        yield Cue(cue.start, max(cue.end, lingering), cue.lines)
-
-
-def _cues(pieces: Sequence[_Piece]) -> Iterator[Cue]:
-    if not pieces:
-        return
-    start, end = pieces[0].start, pieces[-1].end
-    lines = _lines(pieces)
-    if len(pieces) == 1 or (lines and end - start <= _MAX_CUE_SECONDS):
-        yield Cue(start, end, lines or [_text(pieces)])
-    else:
-        split = _breaks(pieces)[0]
-        yield from _cues(pieces[:split])
-        yield from _cues(pieces[split:])
+    If `labelled`, a cue's lines begin with its party's name, which counts towards the limits.
+    """
+    ending, longest = to_ms(duration), limits.max_cue_ms
+    latest_start = latest_end = 0
+    ends: dict[str | None, int] = {}
+    for draft, following in _with_following(draft_cues(segments, ending, limits, labelled)):
+        start = max(draft.start, latest_start, ends.get(draft.party, 0))
+        due = min(following.start, ending) if following else ending
+        wanted, end = min(draft.time_wanted, longest), draft.end_wanted
+        # A hurried cue may have a better use for the blank before it.
+        if following and due - end < _FLICKER_MS and not _is_hurried(following):
+            end = due
+        end = max(min(end, due, start + longest), start + 1)
+        start = min(start, max(end - wanted, draft.start - MAX_LEAD_MS, latest_end))
+        latest_start, latest_end, ends[draft.party] = start, max(latest_end, end), end
+        yield Cue(start / 1000, end / 1000, draft.lines, draft.party)
 
 
-def _lines(pieces: Sequence[_Piece]) -> list[str] | None:
-    """Give one line or two, or None if the text needs more."""
-    width = display_width(_text(pieces))
-    if width <= _LINE_COLUMNS:
-        return [_text(pieces)]
-    if width <= 2 * _LINE_COLUMNS + 1:
-        for split in _breaks(pieces):
-            lines = [_text(pieces[:split]), _text(pieces[split:])]
-            if all(display_width(line) <= _LINE_COLUMNS for line in lines):
-                return lines
-    return None
+def _is_hurried(draft: Draft) -> bool:
+    return draft.end - draft.start < draft.time_wanted
 
 
-def _breaks(pieces: Sequence[_Piece]) -> list[int]:
-    """Give the indices before which the text can break, best first."""
-    widths = list(accumulate(display_width(piece.text) for piece in pieces))
+def _with_following(drafts: Iterable[Draft]) -> Iterator[tuple[Draft, Draft | None]]:
+    """Give each with the first that it must make way for, which one that talks over it is not."""
+    held: deque[Draft] = deque()
 
-    def cost(index: int) -> float:
-        before, after = pieces[index - 1], pieces[index]
-        return (
-            abs(widths[index - 1] / max(widths[-1], 1) - 0.5)
-            - _CLAUSE_WORTH * has_clause_mark(before.text)
-            - _PAUSE_WORTH_PER_SECOND * (after.start - before.end)
-        )
+    def following() -> Draft | None:
+        first, *later = held
+        return next((d for d in later if d.party == first.party or d.start >= first.end), None)
 
-    return sorted(range(1, len(pieces)), key=cost)
-
-
-def _pieces(segment: Segment) -> list[_Piece]:
-    text = segment.text
-    if segment.words:
-        pieces = []
-        cursor = 0
-        for word in segment.words:
-            found = text.find(word.word, cursor)
-            space = "" if found == cursor else " "
-            cursor = found + len(word.word) if found >= 0 else cursor
-            pieces.append(_Piece(space + word.word, word.start, word.end))
-    else:
-        # Without word times, the text is taken to be spoken at an even pace.
-        starts = [i for i in range(len(text)) if i == 0 or starts_word(text[i - 1], text[i])]
-        pace = (segment.end - segment.start) / max(len(text), 1)
-        pieces = [
-            _Piece(text[first:last], segment.start + first * pace, segment.start + last * pace)
-            for first, last in pairwise([*starts, len(text)])
-        ]
-    return [piece for piece in pieces if piece.text.strip()]
-
-
-def _text(pieces: Sequence[_Piece]) -> str:
-    # A line break or a control character in the text would end the cue early.
-    return re.sub(r"[\s\x00-\x1f]+", " ", "".join(piece.text for piece in pieces)).strip()
+    for draft in drafts:
+        held.append(draft)
+        while found := following():
+            yield held.popleft(), found
+    while held:
+        found = following()
+        yield held.popleft(), found

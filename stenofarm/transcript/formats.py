@@ -2,11 +2,14 @@
 
 import html
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from stenofarm.transcript.cues import Cue, make_cues
+from stenofarm.transcript.parties import label_of, party_of
+from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
+from stenofarm.transcript.writing import one_line
 
 TextFormat = Literal["txt", "srt", "vtt"]
 
@@ -23,41 +26,47 @@ _SRT_LOOKALIKES = str.maketrans("<>{}\\", "＜＞｛｝＼")
 _SRT_MARKUP = re.compile(r"<[^<>]*>|<(?=[a-zA-Z/])|-->|[{}\\]")
 
 
-def render(transcript: Transcript, format: TranscriptFormat) -> str:
+def render(
+    transcript: Transcript, format: TranscriptFormat, limits: CueLimits = DEFAULT_LIMITS
+) -> str:
     if format == "json":
         return transcript.model_dump_json()
-    return "".join(write_text(transcript.segments, transcript.duration, format))
+    return "".join(write_text(transcript.segments, transcript.duration, format, limits))
 
 
-def write_text(segments: Iterable[Segment], duration: float, format: TextFormat) -> Iterator[str]:
+def write_text(
+    segments: Iterable[Segment],
+    duration: float,
+    format: TextFormat,
+    limits: CueLimits = DEFAULT_LIMITS,
+) -> Iterator[str]:
     """Give a line or a cue at a time."""
-    return _WRITERS[format](segments, duration)
+    if format == "txt":
+        return (f"{label_of(party_of(each))}{one_line(each.text)}\n" for each in segments)
+    if format == "srt":
+        return _srt(make_cues(segments, duration, limits, labelled=True))
+    return _vtt(make_cues(segments, duration, limits))
 
 
-def _txt(segments: Iterable[Segment], _duration: float) -> Iterator[str]:
-    return (f"{segment.text}\n" for segment in segments)
+def _srt(cues: Iterable[Cue]) -> Iterator[str]:
+    for number, cue in enumerate(cues, 1):
+        text = _SRT_MARKUP.sub(lambda found: found[0].translate(_SRT_LOOKALIKES), _text(cue))
+        yield f"{number}\n{_times(cue, ',')}\n{text}\n\n"
 
 
-def _srt(segments: Iterable[Segment], duration: float) -> Iterator[str]:
-    def defuse(text: str) -> str:
-        return _SRT_MARKUP.sub(lambda markup: markup[0].translate(_SRT_LOOKALIKES), text)
-
-    for number, cue in enumerate(make_cues(segments, duration), 1):
-        yield f"{number}\n{_cue(cue, ',', defuse)}"
-
-
-def _vtt(segments: Iterable[Segment], duration: float) -> Iterator[str]:
-    def escape(text: str) -> str:
-        return html.escape(text, quote=False)
-
+def _vtt(cues: Iterable[Cue]) -> Iterator[str]:
     yield "WEBVTT\n\n"
-    for cue in make_cues(segments, duration):
-        yield _cue(cue, ".", escape)
+    for cue in cues:
+        voice = f"<v {html.escape(cue.party, quote=False)}>" if cue.party else ""
+        yield f"{_times(cue, '.')}\n{voice}{html.escape(_text(cue), quote=False)}\n\n"
 
 
-def _cue(cue: Cue, decimal_mark: str, escape: Callable[[str], str]) -> str:
-    text = escape("\n".join(cue.lines))
-    return f"{_clock(cue.start, decimal_mark)} --> {_clock(cue.end, decimal_mark)}\n{text}\n\n"
+def _text(cue: Cue) -> str:
+    return "\n".join(cue.lines)
+
+
+def _times(cue: Cue, decimal_mark: str) -> str:
+    return f"{_clock(cue.start, decimal_mark)} --> {_clock(cue.end, decimal_mark)}"
 
 
 def _clock(time: float, decimal_mark: str) -> str:
@@ -65,10 +74,3 @@ def _clock(time: float, decimal_mark: str) -> str:
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours:02}:{minutes:02}:{seconds:02}{decimal_mark}{milliseconds:03}"
-
-
-_WRITERS: dict[TextFormat, Callable[[Iterable[Segment], float], Iterator[str]]] = {
-    "txt": _txt,
-    "srt": _srt,
-    "vtt": _vtt,
-}

@@ -12,6 +12,7 @@ _UNSPACED = re.compile(
 _CLOSERS = "\"')]}»«”“’›」』）】》〉 "
 _SENTENCE_MARKS = tuple(".!?…。！？｡؟۔।॥։።။។")
 _CLAUSE_MARKS = tuple(",;:—–，、；：،؛")
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 def is_unspaced(character: str) -> bool:
@@ -29,6 +30,11 @@ def has_clause_mark(word: str) -> bool:
 def bare(word: str) -> str:
     """Give a word without case or punctuation, for comparing two hearings of it."""
     return "".join(c for c in word.casefold() if unicodedata.category(c)[0] in "LMN")
+
+
+def one_line(text: str) -> str:
+    """A line break or a control character in the text would end a line or a cue early."""
+    return _BLANKS.sub(" ", text).strip()
 
 
 def spaced_after(before: str, word: str) -> str:

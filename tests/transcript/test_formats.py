@@ -66,8 +66,9 @@ def test_cues_are_short_ordered_and_complete(format, timed, text, space):
 
 
 def test_a_brief_cue_lingers_until_the_next():
-    assert render(transcript_of("No.", "Why not?"), "srt") == (
-        "1\n00:59:59,000 --> 00:59:59,500\nNo.\n\n2\n00:59:59,500 --> 01:00:00,250\nWhy not?\n\n"
+    assert render(transcript_of("Not just yet.", "Why ever not?"), "srt") == (
+        "1\n00:59:59,000 --> 01:00:00,000\nNot just yet.\n\n"
+        "2\n01:00:00,000 --> 01:00:01,000\nWhy ever not?\n\n"
     )
 
 

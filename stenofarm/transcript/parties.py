@@ -1,0 +1,15 @@
+"""Who says a segment, as the text formats name them."""
+
+from stenofarm.transcript.types import Segment
+from stenofarm.transcript.writing import one_line
+
+
+def party_of(segment: Segment) -> str | None:
+    if speaker := one_line(segment.speaker or ""):
+        return speaker
+    return None if segment.channel is None else f"Channel {segment.channel}"
+
+
+def label_of(party: str | None) -> str:
+    """Give what comes before a party's words in a format that has no markup for it."""
+    return f"{party}: " if party else ""
