@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from stenofarm.timebase import SAMPLE_RATE
 
 TimedWord = tuple[str, float, float]
+Entry = dict[str, Any]
 
 MP3_BITS_PER_SECOND = 64_000
 
@@ -34,9 +36,17 @@ def load(source: Path, scratch: Path) -> Corpus:
         reference = source.with_suffix(".txt")
         text = reference.read_text("utf-8-sig") if reference.exists() else None
         return Corpus(source, len(decode_audio(str(source))) / SAMPLE_RATE, text)
-    entries = [json.loads(line) for line in source.read_bytes().splitlines() if line.strip()]
-    corpus = Corpus(scratch / "joined.mp3", 0.0, " ".join(entry["text"] for entry in entries))
-    clips = [decode_audio(str(source.parent / entry["audio"])) for entry in entries]
+    return join(read_manifest(source), scratch / "joined.mp3")
+
+
+def read_manifest(path: Path) -> list[Entry]:
+    entries = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+    return [entry | {"audio": path.parent / entry["audio"]} for entry in entries]
+
+
+def join(entries: list[Entry], path: Path) -> Corpus:
+    corpus = Corpus(path, 0.0, " ".join(entry["text"] for entry in entries))
+    clips = [decode_audio(str(entry["audio"])) for entry in entries]
     for entry, clip in zip(entries, clips, strict=True):
         offset = corpus.seconds
         corpus.words += [(w, start + offset, end + offset) for w, start, end, *_ in _words(entry)]
@@ -45,7 +55,7 @@ def load(source: Path, scratch: Path) -> Corpus:
     return corpus
 
 
-def _words(entry: dict[str, object]) -> list[TimedWord]:
+def _words(entry: Entry) -> list[TimedWord]:
     words = entry.get("words")
     return words if isinstance(words, list) else []
 

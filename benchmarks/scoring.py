@@ -1,8 +1,10 @@
 """How right a transcript's words and times are."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cache
 from pathlib import Path
 
 import jiwer
@@ -16,16 +18,51 @@ from transformers.models.whisper.english_normalizer import (
 from benchmarks.corpus import TimedWord
 
 CLOSE_SECONDS = 0.1
+UNSPACED = frozenset({"ja", "km", "lo", "my", "th", "yue", "zh"})
+
+
+@dataclass(frozen=True)
+class Errors:
+    """In words, or in characters for a language without spaces."""
+
+    wrong: int = 0
+    of: int = 0
+    longest_missing: int = 0
+
+    @property
+    def rate(self) -> float:
+        return 100 * self.wrong / self.of
+
+    def __add__(self, other: "Errors") -> "Errors":
+        longest = max(self.longest_missing, other.longest_missing)
+        return Errors(self.wrong + other.wrong, self.of + other.of, longest)
+
+
+def count_errors(reference: str, said: str, language: str | None) -> Errors:
+    """After Whisper's normaliser."""
+    texts = map(_normaliser(language), (reference, said))
+    if language in UNSPACED:
+        texts = (" ".join(text.replace(" ", "")) for text in texts)
+    compared = jiwer.process_words(*texts)
+    missing = [
+        run.ref_end_idx - run.ref_start_idx
+        for run in compared.alignments[0]
+        if run.type == "delete"
+    ]
+    wrong = compared.substitutions + compared.deletions + compared.insertions
+    return Errors(wrong, len(compared.references[0]), max(missing, default=0))
 
 
 def word_error_rate(reference: str, said: str, language: str | None) -> float:
-    """In per cent, after Whisper's normaliser."""
-    if language == "en":
-        spellings = Path(hf_hub_download("openai/whisper-tiny", "normalizer.json"))
-        normalise = EnglishTextNormalizer(json.loads(spellings.read_bytes()))
-    else:
-        normalise = BasicTextNormalizer()
-    return 100 * jiwer.wer(normalise(reference), normalise(said))
+    return count_errors(reference, said, language).rate
+
+
+@cache
+def _normaliser(language: str | None) -> Callable[[str], str]:
+    if language != "en":
+        return BasicTextNormalizer()
+    spellings = Path(hf_hub_download("openai/whisper-tiny", "normalizer.json"))
+    return EnglishTextNormalizer(json.loads(spellings.read_bytes()))
 
 
 def boundary_error(

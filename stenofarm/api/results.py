@@ -90,7 +90,7 @@ def _so_far(farm: Farm, job: Job) -> Stitching:
         )
     # The last results come first, as they say how far the transcript reaches.
     last = list(objects.read_results(farm.storage, keys[-1:]))
-    reached = last[-1][0].end if last else 0
+    reached = max((span.end for span, _ in last), default=0)
     message = f"This is the first {to_seconds(reached)} s of a job that has not completed."
     return Stitching(
         chain(objects.read_results(farm.storage, keys[:-1]), last),

@@ -27,17 +27,22 @@ class PlacedWord(msgspec.Struct, gc=False):
     estimated: bool = False
 
 
+def relabelled(result: Result, language: str, probability: float) -> Result:
+    """Give the source for those of a chunk's words that are in another language."""
+    return StoredResult(
+        [],
+        language,
+        {language: probability},
+        result.no_speech_prob,
+        channel=result.channel,
+        fallback_timing=result.fallback_timing,
+    )
+
+
 def place(result: Result, offset: int) -> list[PlacedWord]:
     sources: dict[str | None, Result] = {None: result}
     for language, probability in result.other_languages.items():
-        sources[language] = StoredResult(
-            [],
-            language,
-            {language: probability},
-            result.no_speech_prob,
-            channel=result.channel,
-            fallback_timing=result.fallback_timing,
-        )
+        sources[language] = relabelled(result, language, probability)
     return [
         PlacedWord(
             w.text,

@@ -13,7 +13,7 @@ from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.timeline import in_order, join_chunks
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript
 from stenofarm.transcript.vote import LanguageVote
-from stenofarm.transcript.wording import Wording
+from stenofarm.transcript.wording import Wording, reworded
 from stenofarm.transcript.writing import spaced_after
 
 _UNKNOWN_MEDIA = Media()
@@ -95,16 +95,15 @@ class Stitching:
             source = words[0].source
             if source.fallback_timing:
                 self._fallback_timed.add(source.language)
-            if self._wording.is_translation and source.language != "en":
-                for word in words:
-                    word.estimated = True
+            self._vote.add(words)
+            self._coverage.add_sentence(words)
+            if not (words := reworded(words, self._wording)):
+                continue
             text = "".join([word.text for word in words])
             if source.channel is not None and self._texts:
                 text = spaced_after(self._texts[-1], text)
             if self._texts or text.strip():
                 self._texts.append(text)
-            self._vote.add(words)
-            self._coverage.add_sentence(words)
             yield segment_fields(words, text, with_words)
 
 

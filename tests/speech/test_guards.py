@@ -1,6 +1,6 @@
 """Real whisper-tiny, with faults planted in what it generates."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 
@@ -9,13 +9,13 @@ from stenofarm.speech.backend import Generation
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.family import Attempt
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.guards.loops import find_loop
+from stenofarm.speech.guards.loops import find_cram, find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings
-from stenofarm.timebase import to_seconds
+from stenofarm.timebase import to_samples, to_seconds
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from tests import media
+from tests import media, voices
 
 FULL_STOP = 13
 
@@ -116,3 +116,54 @@ def test_a_confident_phrase_over_silence_is_dropped():
 def test_a_loop_is_told_from_real_repetition(text, start):
     words = [ChunkWord(text=word, start=0, end=1, logprob=0) for word in text.split()]
     assert find_loop(words) == start
+
+
+def test_words_without_time_of_their_own_are_noticed():
+    def words(*lengths):
+        edges = list(accumulate(lengths, initial=0))
+        return [ChunkWord(text=" a", start=a, end=b, logprob=0) for a, b in pairwise(edges)]
+
+    assert find_cram(words(*[1600] * 40)) is None
+    assert find_cram(words(*[8000] * 3, *[320] * 10)) == 3
+
+
+def text_of(result):
+    return "".join(word.text for word in result.words)
+
+
+def test_a_sentence_that_is_really_said_many_times_stays(tiny):
+    once = media.speech()[to_samples(6.3) :]
+    [result] = tiny.transcribe([to_floats(media.join(*[once] * 8))], RecognitionOptions("en"))
+    assert media.plain_words(text_of(result)) == media.SAMPLE_WORDS[-8:] * 8
+
+
+@pytest.mark.parametrize("options", [{}, {"hotwords": ("Zoë", "Valkey")}, {"vad": False}], ids=str)
+def test_music_gives_no_words(tiny, options):
+    [result] = tiny.transcribe([to_floats(voices.music(12))], RecognitionOptions(**options))
+    assert result.words == []
+
+
+def test_speech_over_music_is_kept_and_the_music_after_it_is_not(tiny):
+    speech = media.speech()
+    samples = voices.music(25) // 3
+    samples[: len(speech)] += speech // 2
+    [result] = tiny.transcribe([to_floats(samples)], RecognitionOptions())
+    assert voices.share_heard("en", text_of(result)) > 0.85
+    assert result.words[-1].end < len(speech) + to_samples(0.5)
+
+
+def test_an_echo_of_the_context_gives_way_to_what_was_said(tiny_folder):
+    settings = WhisperSettings.read(tiny_folder, "tiny")
+    context = "Kubernetes, PostgreSQL, Valkey, Prometheus"
+    echo = [*settings.vocabulary.encode(f" {context}"), settings.end]
+    backend = FaultyBackend(tiny_folder)
+    backend.faulty_calls = 100
+    backend.fault = lambda tokens, request: (
+        echo if settings.previous in request.prompt else tokens,
+        "stop",
+    )
+    recogniser = GuardedRecogniser(Whisper(backend, settings))
+    [result] = recogniser.transcribe(
+        [to_floats(media.speech())], RecognitionOptions(prompt=context)
+    )
+    assert media.plain_words(text_of(result)) == media.SAMPLE_WORDS

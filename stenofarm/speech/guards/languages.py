@@ -15,6 +15,7 @@ from stenofarm.transcript.chunks import mean_logprob
 # Less speech is too little to tell a language by.
 _MIN_SPEECH = to_samples(1.5)
 _MIN_PIECE = to_samples(2)
+_MIN_FINE_PIECE = to_samples(0.7)
 _CONVINCING_PROBABILITY = 0.8
 # A phrase below this may have been in another language. Few others are.
 _STRAINED_LOGPROB = -0.6
@@ -27,15 +28,15 @@ def hear_in_parts(listener: Listener, whole: Hearing) -> Asking[list[Hearing]]:
         return [whole]
     if not (listener.options.may_switch or (yield from _hides_a_switch(listener, whole))):
         return [whole]
-    if len(spans := _pieces(listener)) < 2:
+    pieces = yield from _hear_pieces(listener, [whole], _MIN_PIECE)
+    if all(piece.language == whole.language for piece in filter(_is_convincing, pieces)):
         return [whole]
-    pieces = []
-    for span in spans:
-        pieces.append((yield from listener.hear(span)))
-    sure = [piece for piece in pieces if _is_convincing(piece)]
-    if all(piece.language == whole.language for piece in sure):
-        return [whole]
+    # The change may have come inside a piece, and confused the model there too.
+    confused = [piece for piece in pieces if not _is_convincing(piece)]
+    finer = yield from _hear_pieces(listener, confused, _MIN_FINE_PIECE)
+    pieces = sorted([*filter(_is_convincing, pieces), *finer], key=lambda piece: piece.span)
 
+    sure = list(filter(_is_convincing, pieces))
     known = {whole.language, *(piece.language for piece in sure)}
     parts = []
     for language, run in groupby(pieces, lambda piece: _language_of(piece, sure, known)):
@@ -70,25 +71,41 @@ def _is_convincing(hearing: Hearing) -> bool:
 
 
 def _hides_a_switch(listener: Listener, whole: Hearing) -> Asking[bool]:
-    """This costs at most one attempt, at the phrase that the model was least sure of."""
-    long = [each for each in phrases(whole.words) if each[-1].end - each[0].start >= _MIN_PIECE]
-    worst = min(long, key=mean_logprob, default=None)
-    if worst is None or mean_logprob(worst) >= _STRAINED_LOGPROB:
+    """This costs at most one attempt."""
+    if whole.has_run_out or not (suspect := _most_suspect(whole)):
         return False
-    start, end = worst[0].start, worst[-1].end
-    if len(worst) == len(whole.words):
-        start = (start + end) // 2
-    alone = yield from listener.hear(
-        Span(max(start - _MARGIN, 0), min(end + _MARGIN, whole.span.end))
-    )
+    around = Span(max(suspect.start - _MARGIN, 0), min(suspect.end + _MARGIN, whole.span.end))
+    alone = yield from listener.hear(around)
     return alone.language != whole.language and _is_convincing(alone)
 
 
-def _pieces(listener: Listener) -> list[Span]:
+def _most_suspect(whole: Hearing) -> Span | None:
+    """Give the phrase that the model was least sure of, if there is reason to doubt it."""
+    long = [each for each in phrases(whole.words) if each[-1].end - each[0].start >= _MIN_PIECE]
+    worst = min(long, key=mean_logprob, default=None)
+    if not worst or (
+        mean_logprob(worst) >= _STRAINED_LOGPROB and whole.probability >= _CONVINCING_PROBABILITY
+    ):
+        return None
+    start, end = worst[0].start, worst[-1].end
+    if len(worst) == len(whole.words):
+        start = (start + end) // 2
+    return Span(start, end) if end - start >= _MIN_PIECE else None
+
+
+def _hear_pieces(listener: Listener, wholes: list[Hearing], least: int) -> Asking[list[Hearing]]:
+    pieces = []
+    for whole in wholes:
+        for span in _cut(listener, whole.span, least):
+            pieces.append(whole if span == whole.span else (yield from listener.hear(span)))
+    return pieces
+
+
+def _cut(listener: Listener, whole: Span, least: int) -> list[Span]:
     """Cut at the longest pauses first, wherever that leaves enough speech on both sides."""
-    speech = listener.speech_in(listener.whole)
+    speech = listener.speech_in(whole)
     pauses = [Span(before.end, after.start) for before, after in pairwise(speech)]
-    cuts = [0, listener.whole.end]
+    cuts = [whole.start, whole.end]
 
     def speech_between(start: int, end: int) -> int:
         return sum(span.length for span in speech if start <= span.start < end)
@@ -96,7 +113,7 @@ def _pieces(listener: Listener) -> list[Span]:
     for pause in sorted(pauses, key=lambda pause: -pause.length):
         cut = (pause.start + pause.end) // 2
         before, after = max(c for c in cuts if c < cut), min(c for c in cuts if c > cut)
-        if min(speech_between(before, cut), speech_between(cut, after)) >= _MIN_PIECE:
+        if min(speech_between(before, cut), speech_between(cut, after)) >= least:
             cuts.append(cut)
     return [Span(start, end) for start, end in pairwise(sorted(cuts))]
 

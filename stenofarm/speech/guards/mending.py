@@ -23,8 +23,9 @@ _MIN_SPLIT = to_samples(4)
 
 def transcribe(listener: Listener) -> Asking[ChunkResult]:
     whole = yield from listener.hear(listener.whole)
-    draft = Draft(whole)
-    for part in (yield from hear_in_parts(listener, whole)):
+    parts = yield from hear_in_parts(listener, whole)
+    draft = Draft(parts[0])
+    for part in parts:
         yield from _Mender(listener, draft).settle(part)
     return draft.finished()
 
@@ -48,7 +49,7 @@ class _Mender:
             words, holes = rejoined, find_holes(listener, hearing.span, rejoined)
         self.draft.insert(hearing, words, fills_hole=self.fills_hole)
         # The same question would get the same answer.
-        next_listener = listener.without_context() if self.fills_hole and not words else listener
+        next_listener = listener.without_context() if self.retries and not words else listener
         if next_listener and self.retries < _MAX_RETRIES:
             mender = replace(self, listener=next_listener, fills_hole=True)
             yield from mender._retry(holes, hearing.language)

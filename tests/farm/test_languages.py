@@ -1,0 +1,52 @@
+from itertools import groupby
+
+import pytest
+
+from stenofarm.client import StenofarmError
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests import media, voices
+
+
+def test_a_recording_that_switches_after_music_has_each_part_in_its_language(farm, tmp_path):
+    order = ["de", "es", "en"]
+    # The pauses make each language a chunk, so that the reducer sees the changes.
+    parts = [part for each in order for part in (voices.speech(each), media.silence(9))]
+    path = media.write_audio(tmp_path / "a.wav", media.join(voices.music(32), *parts))
+    job = farm.client.submit(path)
+    transcript = farm.client.result(job.id)
+    runs = [(code, list(run)) for code, run in groupby(transcript.segments, lambda s: s.language)]
+    assert [code for code, _ in runs] == order
+    for code, segments in runs:
+        assert voices.share_heard(code, " ".join(segment.text for segment in segments)) > 0.85
+    assert next(iter(transcript.language_probabilities)) == transcript.language == "en"
+    assert transcript.gaps[0].reason == "no_speech"
+    assert transcript.gaps[0].end > 31
+
+    # The chunks went back once, and the first transcript is gone.
+    reduces = f"SELECT count(*) FROM tasks WHERE job_id = '{job.id}' AND kind = 'reduce'"
+    assert farm.sql(reduces) == [(2,)]
+    assert sum(key.startswith(f"jobs/{job.id}/transcripts/") for key in farm.objects()) == 1
+    assert farm.client.job(job.id).accelerators["cpu"] < transcript.duration / 2
+
+
+def test_a_job_is_translated(farm, tmp_path):
+    path = media.write_audio(tmp_path / "a.wav", voices.speech("es"))
+    transcript = farm.client.result(farm.client.submit(path, task="translate").id)
+    assert {"week", "happy"} <= set(media.plain_words(transcript.text))
+    assert transcript.language == "es"
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "named"),
+    [
+        ({"languages": ["en", "Klingon"]}, "unknown_language", "Klingon"),
+        ({"languages": "en, de", "language": "fr"}, "invalid_option", "leave out language"),
+        ({"task": "translate", "model": "whisper-large-v3-turbo"}, "invalid_option", "translate"),
+        ({"task": "translate", "model": "qwen3-asr-0.6b"}, "invalid_option", "translate"),
+        ({"task": "translate", "script": "Hello."}, "invalid_option", "task=translate"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(farm, options, code, named):
+    with pytest.raises(StenofarmError, match=named) as refusal:
+        farm.client.submit(SAMPLE_PATH, **options)
+    assert refusal.value.code == code

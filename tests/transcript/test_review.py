@@ -1,0 +1,39 @@
+import pytest
+
+from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.transcript.review import LanguageReview
+
+
+def heard(language, probability=0.99, seconds=20, logprob=-0.2, channel=None):
+    word = ChunkWord(text=" a", start=0, end=to_samples(seconds), logprob=logprob)
+    return ChunkResult(
+        words=[word] if seconds else [],
+        language=language,
+        language_probabilities={language: probability},
+        no_speech_prob=0,
+        channel=channel,
+    )
+
+
+EN, DE = heard("en"), heard("de")
+
+
+@pytest.mark.parametrize(
+    ("results", "languages", "again"),
+    [
+        ([], [], set()),
+        ([EN] * 4, ["en"], set()),
+        ([heard("nn", 0.9, seconds=0), EN], ["en"], set()),
+        ([heard("cy", 0.6), EN, EN], ["en"], {0}),
+        ([EN, heard("ko", seconds=1), EN], ["en"], {1}),
+        ([EN, heard("ja", logprob=-1.5), EN], ["en"], {1}),
+        ([EN] * 4 + [DE] * 3, ["en", "de"], {2, 3, 4}),
+        ([EN] * 4 + [heard("hi", 0.5)] * 3, ["en", "hi"], {2, 3, 4}),
+        ([heard("en", channel=0), heard("de", 0.95, channel=1)] * 3, ["en", "de"], set()),
+    ],
+)
+def test_only_outliers_and_the_chunks_at_a_change_are_heard_again(results, languages, again):
+    review = LanguageReview()
+    assert len(list(review.noting((Span(0, 1), each) for each in results))) == len(results)
+    assert (review.verdict().languages, review.verdict().chunks) == (languages, again)
