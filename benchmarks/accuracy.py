@@ -32,8 +32,8 @@ def main() -> None:
     def report(name: str, language: str, ours: Errors, theirs: Errors) -> None:
         measure = "CER" if language in UNSPACED else "WER"
         print(
-            f"{name:<24} {language:<3} {ours.of:>6} {measure} {ours.rate:>9.2f} {theirs.rate:>14.2f}"
-            f" {ours.longest_missing:>8} {theirs.longest_missing:>3}",
+            f"{name:<24} {language:<3} {ours.of:>6} {measure} {ours.rate:>9.2f}"
+            f" {theirs.rate:>14.2f} {ours.longest_missing:>8} {theirs.longest_missing:>3}",
             flush=True,
         )
 

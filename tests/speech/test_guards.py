@@ -5,6 +5,7 @@ from itertools import accumulate, pairwise
 import pytest
 
 from stenofarm.audio.pcm import to_floats
+from stenofarm.audio.voice import SpeechDetector, speech_spans
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.family import Attempt
@@ -167,3 +168,13 @@ def test_an_echo_of_the_context_gives_way_to_what_was_said(tiny_folder):
         [to_floats(media.speech())], RecognitionOptions(prompt=context)
     )
     assert media.plain_words(text_of(result)) == media.SAMPLE_WORDS
+
+
+def test_a_faint_voice_after_long_music_is_noticed_at_once():
+    def onset(samples):
+        return speech_spans(SpeechDetector().listen(to_floats(samples)))[-1].start - len(samples)
+
+    voice = media.speech()[: to_samples(2.5)] // 4
+    tune = voices.music(40)
+    tune[-len(voice) :] = tune[-len(voice) :] // 4 + voice
+    assert onset(tune) == pytest.approx(onset(voice), abs=to_samples(0.3))

@@ -178,6 +178,17 @@ def test_the_aligner_can_time_whispers_text(tiny, aligner):
     assert [word.start for word in own] != [word.start for word in theirs]
 
 
+@pytest.mark.parametrize(("language", "is_fallback"), [("en", False), ("sv", True)])
+def test_a_language_without_an_aligner_is_timed_and_marked(
+    tmp_path, aligner, language, is_fallback
+):
+    result = attempt(write_recogniser(tmp_path, says=SAMPLE_TEXT), aligner, language=language)[
+        0
+    ].result
+    assert len(result.words) == len(SAMPLE_TEXT.split())
+    assert result.fallback_timing == is_fallback
+
+
 def test_a_checkpoint_in_the_wrong_role_is_named(tmp_path, aligner):
     model = str(write_recogniser(tmp_path))
     with pytest.raises(PermanentError, match="is a forced aligner"):

@@ -184,3 +184,14 @@ def test_silence_is_one_gap():
 def test_segments_keep_their_times_without_word_timestamps():
     [segment] = stitched((span(3, 5), result(said("Hi there."))), word_timestamps=False).segments
     assert (segment.start, segment.end, segment.words) == (3, 4, [])
+
+
+def test_a_language_that_the_aligner_lacks_keeps_its_text_and_is_named():
+    transcript = stitched(
+        (span(0, 30), result(said("Hello."))),
+        (span(30, 60), result(said("Hallå."), "sv", fallback_timing=True)),
+    )
+    assert texts(transcript) == ["Hello.", "Hallå."]
+    [warning] = transcript.warnings
+    assert warning.code == "fallback_timing"
+    assert "(sv)" in warning.message
