@@ -19,6 +19,8 @@ _REPORTED_LANGUAGES = 5
 class Attempt:
     result: ChunkResult
     finish_reason: FinishReason
+    # Context that the family gave the model of its own accord.
+    lead_in: str = ""
 
 
 class Family(Protocol):

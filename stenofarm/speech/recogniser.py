@@ -18,6 +18,8 @@ class RecognitionOptions:
     # Text that the recording may follow on from, and terms that it may hold.
     prompt: str = ""
     hotwords: tuple[str, ...] = ()
+    # Without a prompt, the family may give one of its own.
+    may_lead_in: bool = True
     # The only languages that may be detected, if any are given.
     languages: tuple[str, ...] = ()
     # Look for a change of language in every chunk, at several times the cost.

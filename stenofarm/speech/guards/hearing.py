@@ -20,6 +20,8 @@ class Hearing:
     words: list[ChunkWord]
     result: ChunkResult
     has_run_out: bool
+    # All the text that the model was given.
+    context: str
 
     @property
     def language(self) -> str:
@@ -53,7 +55,6 @@ class Listener:
     def __init__(self, samples: Floats, options: RecognitionOptions, ear: Ear) -> None:
         self.samples, self.options, self._ear = samples, options, ear
         self.whole = Span(0, len(samples))
-        self._context = " ".join(filter(None, (options.prompt, *options.hotwords)))
 
     def speech_in(self, span: Span) -> list[Span]:
         """Heard alone and turned up, a stretch gives away quieter speech than in its chunk."""
@@ -65,24 +66,23 @@ class Listener:
         """An attempt that only gives back the prompt or the hotwords is made again without."""
         options = replace(self.options, language=language or self.options.language)
         hearing = yield from self._attempt(span, options)
-        if may_echo(hearing.text, self._context):
+        if may_echo(hearing.text, hearing.context):
             unprompted = yield from self._attempt(span, _without_context(options))
-            if is_echo(hearing.text, self._context, unprompted.text):
+            if is_echo(hearing.text, hearing.context, unprompted.text):
                 return unprompted
         return hearing
 
-    def without_context(self) -> "Listener | None":
-        """Give None if there is no context to leave out."""
-        plain = _without_context(self.options)
-        return Listener(self.samples, plain, self._ear) if self._context else None
+    def without_context(self) -> "Listener":
+        return Listener(self.samples, _without_context(self.options), self._ear)
 
     def _attempt(self, span: Span, options: RecognitionOptions) -> Asking[Hearing]:
         attempt = yield self.samples[span.start : span.end], options
         words = attempt.result.words
         if span.start:
             words = [word.shifted(span.start) for word in words]
-        return Hearing(span, words, attempt.result, attempt.finish_reason == "length")
+        context = " ".join(filter(None, (options.prompt, attempt.lead_in, *options.hotwords)))
+        return Hearing(span, words, attempt.result, attempt.finish_reason == "length", context)
 
 
 def _without_context(options: RecognitionOptions) -> RecognitionOptions:
-    return replace(options, prompt="", hotwords=())
+    return replace(options, prompt="", hotwords=(), may_lead_in=False)

@@ -49,9 +49,10 @@ class _Mender:
             words, holes = rejoined, find_holes(listener, hearing.span, rejoined)
         self.draft.insert(hearing, words, fills_hole=self.fills_hole)
         # The same question would get the same answer.
-        next_listener = listener.without_context() if self.retries and not words else listener
-        if next_listener and self.retries < _MAX_RETRIES:
-            mender = replace(self, listener=next_listener, fills_hole=True)
+        is_stuck = self.retries > 0 and not words
+        if self.retries < _MAX_RETRIES and (hearing.context or not is_stuck):
+            asked = listener.without_context() if is_stuck else listener
+            mender = replace(self, listener=asked, fills_hole=True)
             yield from mender._retry(holes, hearing.language)
         else:
             self.draft.unreliable += [
@@ -75,9 +76,9 @@ class _Mender:
         plain = listener.without_context()
         if may_retry and span.length >= _MIN_SPLIT:
             # The context is worth one more chance, and may be what the decoder trips over.
-            mender = replace(self, listener=plain) if plain and self.retries else self
+            mender = replace(self, listener=plain) if self.retries else self
             yield from mender._retry(self._halves(span), hearing.language)
-        elif may_retry and plain:
+        elif may_retry and hearing.context:
             yield from replace(self, listener=plain)._retry([span], hearing.language)
         else:
             words = believable(listener, replace(hearing, words=hearing.words[:sound]), True)

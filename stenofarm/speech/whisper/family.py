@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from operator import add
 from typing import Generic
 
-from stenofarm.catalog import require_translator
+from stenofarm.catalog import MODELS, require_translator
 from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -32,6 +32,8 @@ _SPELLED_OUT = frozenset(
     | {"pa", "ps", "sa", "sd", "si", "ta", "te", "th", "ur", "yi"}
 )
 _SPELLED_OUT_TOKENS_PER_SECOND = 45
+# Left alone, Whisper changes between simplified and traditional characters from chunk to chunk.
+_LEAD_INS = {"zh": "这是一段简体中文的录音，我们来听一下。"}
 
 
 class Whisper(Generic[Clip]):
@@ -55,7 +57,8 @@ class Whisper(Generic[Clip]):
         ]
         languages = [next(iter(probabilities)) for probabilities in heard]
 
-        contexts = [self._context(options) for _, options in requests]
+        leads = [self._lead_in(each, o) for each, (_, o) in zip(languages, requests, strict=True)]
+        contexts = [self._context(o, lead) for lead, (_, o) in zip(leads, requests, strict=True)]
         tasks = [
             settings.task_prompt(each, o.task)
             for each, (_, o) in zip(languages, requests, strict=True)
@@ -74,6 +77,7 @@ class Whisper(Generic[Clip]):
                     no_speech_prob=min(math.exp(scores[i][0]), 1.0),
                 ),
                 generation.finish_reason,
+                leads[i],
             )
             for i, generation in enumerate(generations)
         ]
@@ -91,12 +95,17 @@ class Whisper(Generic[Clip]):
             )
         return (options.language or settings.tuned_language) if settings.language_tokens else "en"
 
-    def _context(self, options: RecognitionOptions) -> list[int]:
+    def _lead_in(self, language: str, options: RecognitionOptions) -> str:
+        """A fine-tune has habits of its own."""
+        is_wanted = options.may_lead_in and not options.prompt and options.task == "transcribe"
+        return _LEAD_INS.get(language, "") if is_wanted and self._settings.name in MODELS else ""
+
+    def _context(self, options: RecognitionOptions, lead_in: str) -> list[int]:
         """Whisper takes context as the text before the chunk, in half of its window at most."""
         settings, room = self._settings, self._settings.context // 2 - 1
         prompt, terms = (
             settings.vocabulary.encode(f" {text}") if text else []
-            for text in (options.prompt, ", ".join(options.hotwords))
+            for text in (options.prompt or lead_in, ", ".join(options.hotwords))
         )
         if len(terms) > room:
             raise PermanentError(
