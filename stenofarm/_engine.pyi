@@ -1,6 +1,6 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import final
+from typing import TypeAlias, final
 
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -10,6 +10,9 @@ from stenofarm.speech.backend import (
     GenerateRequest,
     ScoreRequest,
 )
+
+_Chooser: TypeAlias = Callable[[list[int], Floats], int]
+_Generation: TypeAlias = tuple[list[int], list[float], FinishReason, list[list[tuple[int, float]]]]
 
 class CheckpointError(Exception): ...
 class KernelsError(Exception): ...
@@ -28,8 +31,8 @@ class Whisper:
     def open(self, chunks: Sequence[Floats]) -> list[Clip]: ...
     def score(self, requests: Sequence[ScoreRequest[Clip]]) -> list[Floats]: ...
     def generate(
-        self, requests: Sequence[GenerateRequest[Clip]]
-    ) -> list[tuple[list[int], list[float], FinishReason]]: ...
+        self, requests: Sequence[tuple[GenerateRequest[Clip], _Chooser | None]]
+    ) -> list[_Generation]: ...
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]: ...
 
 @final
@@ -47,8 +50,8 @@ class Qwen3:
     def log_mel(self, audio: Floats) -> Floats: ...
     def score(self, requests: Sequence[ScoreRequest[Qwen3Clip]]) -> list[Floats]: ...
     def generate(
-        self, requests: Sequence[GenerateRequest[Qwen3Clip]]
-    ) -> list[tuple[list[int], list[float], FinishReason]]: ...
+        self, requests: Sequence[tuple[GenerateRequest[Qwen3Clip], _Chooser | None]]
+    ) -> list[_Generation]: ...
 
 @final
 class Qwen3Aligner:

@@ -1,13 +1,5 @@
-"""Logits filters, which steer the decoder."""
+"""Logits filters: how to write one, and how a job names one. See docs/steering.md."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from stenofarm.filters.types import LogitsFilter, NamedFilter, Vocabulary
 
-
-@dataclass(frozen=True)
-class NamedFilter:
-    """An installed filter, and the JSON arguments that a job gives it."""
-
-    name: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+__all__ = ["LogitsFilter", "NamedFilter", "Vocabulary"]

@@ -3,18 +3,24 @@
 A family speaks in token ids and knows nothing of kernels or devices. A back end opens chunks of
 audio, then scores, generates or aligns on them. Every call takes a batch, blocks until all of it is
 done, and may be made from several threads at once. Log-probabilities are the model's own: taken
-over the whole vocabulary, before any token is suppressed.
+over the whole vocabulary, before any bias, suppression or filter.
 
 For a model that reads audio among its tokens, as Qwen3 does, a prompt holds the checkpoint's audio
 token exactly once, and the back end puts the whole clip in its place.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from stenofarm.filters import LogitsFilter
+from stenofarm.speech.steering.filtering import InstalledFilter
+from stenofarm.speech.steering.tables import BiasTable
+
+MAX_TOP_LOGPROBS = 20
 
 Floats = NDArray[np.float32]
 FinishReason = Literal["stop", "length"]
@@ -34,7 +40,11 @@ class ScoreRequest(Generic[Clip]):
 
 @dataclass(frozen=True)
 class GenerateRequest(Generic[Clip]):
-    """Asks for the greedy continuation of `prompt`, which includes any forced prefix."""
+    """Asks for the greedy continuation of `prompt`, which includes any forced prefix.
+
+    At each step `biases` are added, tokens are suppressed, and then `filters` run in turn. One that
+    fails makes the call raise `PermanentError`. Only the Rust engine takes a bare callable.
+    """
 
     clip: Clip
     prompt: Sequence[int]
@@ -42,6 +52,16 @@ class GenerateRequest(Generic[Clip]):
     stop_tokens: Sequence[int]
     suppress: Sequence[int] = ()
     suppress_first: Sequence[int] = ()
+    biases: Sequence[BiasTable] = ()
+    filters: Sequence[LogitsFilter | InstalledFilter] = ()
+    # The end of the prompt that filters get as tokens already decoded.
+    said: Sequence[int] = ()
+    # How many of the model's likeliest tokens to report at each step.
+    top_logprobs: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.top_logprobs <= MAX_TOP_LOGPROBS:
+            raise ValueError(f"top_logprobs must be from 0 to {MAX_TOP_LOGPROBS}")
 
 
 @dataclass(frozen=True)
@@ -51,6 +71,8 @@ class Generation:
     tokens: Sequence[int]
     logprobs: Sequence[float]
     finish_reason: FinishReason
+    # If asked for: each step's likeliest tokens and their log-probabilities, likeliest first.
+    alternatives: Sequence[Sequence[tuple[int, float]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

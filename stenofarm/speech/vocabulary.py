@@ -10,6 +10,12 @@ from stenofarm.errors import PermanentError
 from stenofarm.speech import checkpoint
 from stenofarm.speech.spelling import SpelledWord, spell_words
 
+# In a byte-level vocabulary a printable byte stands for itself, and the rest follow Latin-1.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(0x100)} - {*_PRINTABLE}))
+}
+
 
 class Vocabulary:
     """The tokenizer is never told of the controls, so no text can be encoded as one.
@@ -28,10 +34,31 @@ class Vocabulary:
         except Exception as error:  # The library raises nothing narrower.
             raise checkpoint.bad_checkpoint(folder, f"its tokenizer is broken ({error})") from error
         self._tokenizer.decoder = decoders.ByteLevel()
+        self.folder, self.split_pattern = folder, split_pattern
+        # Every text token is below this.
+        self.size: int = self._tokenizer.get_vocab_size()
+        self._control_names = {id: name for name, id in self.controls.items()}
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self.spelling, tokens)).decode(errors="replace")
+
+    def spelling(self, token: int) -> bytes:
+        """Give a token's UTF-8, which may be part of a character. A control has none."""
+        written = None if token in self._control_names else self._tokenizer.id_to_token(token)
+        try:
+            return bytes(_BYTES[character] for character in written or "")
+        except KeyError:
+            # A fine-tune's own token may be plain text.
+            return str(written).encode()
+
+    def label(self, token: int) -> str:
+        """Give a token as a report shows it, with the bytes of a split character escaped."""
+        text = self.spelling(token).decode(errors="backslashreplace")
+        return text or self._control_names.get(token, f"<|{token}|>")
 
     def words(self, tokens: Sequence[int]) -> list[SpelledWord]:
         return spell_words(tokens, self._tokenizer.decode)

@@ -7,7 +7,7 @@ import pytest
 from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
 from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
-from tests import vllm_cpu
+from tests import filters, vllm_cpu
 from tests.contract.subjects import RATE, generate, qwen3, subjects, whisper
 from tests.qwen3 import write_aligner
 from tests.qwen3.edits import lively
@@ -17,11 +17,19 @@ MEMORY_SHARE = 0.15
 
 
 @pytest.fixture(scope="session")
-def start_vllm(tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("plugin")
+def plugins(tmp_path_factory):
+    """A folder on the path, which vLLM's processes inherit."""
+    scratch = tmp_path_factory.mktemp("plugins")
+    filters.install(scratch)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(scratch)
-        for name, value in vllm_cpu.variables(scratch).items():
+        yield scratch
+
+
+@pytest.fixture(scope="session")
+def start_vllm(plugins):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in vllm_cpu.variables(plugins).items():
             patch.setenv(name, value)
         yield lambda **options: VllmEngine(
             vllm_cpu.HARDWARE, VllmOptions(MEMORY_SHARE, MEMORY_SHARE, eager=True, **options)

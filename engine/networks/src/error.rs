@@ -1,5 +1,7 @@
 //! Failures, by who can mend them.
 
+use std::sync::Arc;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The model's files are missing, damaged or at odds with each other.
@@ -8,6 +10,9 @@ pub enum Error {
     /// The caller asked for something impossible. Nothing was run.
     #[error("{0}")]
     Request(String),
+    /// A request's chooser failed, with an error of its own.
+    #[error("{0}")]
+    Chooser(Arc<dyn std::error::Error + Send + Sync>),
     /// The engine or the system failed.
     #[error("{0}")]
     Internal(String),

@@ -150,8 +150,7 @@ impl Threads {
         if matches!(self, Self::One) || threads == 1 {
             return fill(0, &mut out.rows_mut());
         }
-        let width = out.width().div_ceil(threads * TASKS_PER_THREAD);
-        let width = width.next_multiple_of(PANEL_COLUMNS);
+        let width = strip_width(out.width());
         out.strips_mut(width).into_par_iter().enumerate().for_each(|(index, mut strip)| {
             fill(index * width, &mut strip);
         });
@@ -162,6 +161,19 @@ impl Threads {
         self.apply(linear, rows, epilogue, &mut out);
         out
     }
+}
+
+/// How many of `outputs` columns one of the pool's tasks should take.
+pub(crate) fn strip_width(outputs: usize) -> usize {
+    let tasks = rayon::current_num_threads() * TASKS_PER_THREAD;
+    outputs.div_ceil(tasks).next_multiple_of(PANEL_COLUMNS)
+}
+
+/// The output at `index`, given how to compute one row's outputs from the start of a panel.
+pub(crate) fn one_output(index: usize, fill: impl FnOnce(usize, &mut [&mut [f32]])) -> f32 {
+    let (mut panel, place) = ([0.0; PANEL_COLUMNS], index % PANEL_COLUMNS);
+    fill(index - place, &mut [&mut panel[..=place]]);
+    panel[place]
 }
 
 /// The second half of a pre-norm transformer layer, with GELU.

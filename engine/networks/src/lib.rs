@@ -16,7 +16,7 @@ pub mod silero;
 pub mod whisper;
 
 pub use error::{Error, Result};
-pub use generate::{FinishReason, Generation, GenerationRules};
+pub use generate::{BiasTable, Chooser, FinishReason, Generation, GenerationRules};
 pub use matrix::Matrix;
 pub use requests::{GenerateRequest, ScoreRequest};
 

@@ -64,13 +64,27 @@ impl Matrix {
 
     /// The rows of every strip of `width` columns. The last strip may be narrower.
     pub(crate) fn strips_mut(&mut self, width: usize) -> Vec<Vec<&mut [f32]>> {
-        let (count, height) = (self.width.div_ceil(width), self.height());
-        let mut strips: Vec<_> = (0..count).map(|_| Vec::with_capacity(height)).collect();
-        for row in self.values.chunks_mut(self.width) {
-            for (strip, part) in strips.iter_mut().zip(row.chunks_mut(width)) {
-                strip.push(part);
-            }
-        }
-        strips
+        let count = self.width.div_ceil(width);
+        strips(self.values.chunks_mut(self.width), count, width)
     }
+}
+
+/// As [`Matrix::strips_mut`], for rows that are held apart.
+pub(crate) fn strips_of(rows: &mut [Vec<f32>], width: usize) -> Vec<Vec<&mut [f32]>> {
+    let count = rows.first().map_or(0, |row| row.len().div_ceil(width));
+    strips(rows.iter_mut().map(Vec::as_mut_slice), count, width)
+}
+
+fn strips<'a>(
+    rows: impl ExactSizeIterator<Item = &'a mut [f32]>,
+    count: usize,
+    width: usize,
+) -> Vec<Vec<&'a mut [f32]>> {
+    let mut strips: Vec<_> = (0..count).map(|_| Vec::with_capacity(rows.len())).collect();
+    for row in rows {
+        for (strip, part) in strips.iter_mut().zip(row.chunks_mut(width)) {
+            strip.push(part);
+        }
+    }
+    strips
 }

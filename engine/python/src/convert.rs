@@ -9,12 +9,16 @@ use stenofarm_networks::{Error, FinishReason, Generation, Matrix, Token};
 pyo3::create_exception!(stenofarm._engine, CheckpointError, PyException);
 pyo3::create_exception!(stenofarm._engine, KernelsError, PyException);
 
-pub type GenerationFields = (Vec<Token>, Vec<f32>, &'static str);
+pub type GenerationFields = (Vec<Token>, Vec<f32>, &'static str, Vec<Vec<(Token, f32)>>);
 
 pub fn raise(error: Error) -> PyErr {
     match error {
         Error::Checkpoint(message) => CheckpointError::new_err(message),
         Error::Request(message) => PyValueError::new_err(message),
+        Error::Chooser(cause) => match cause.downcast_ref::<PyErr>() {
+            Some(raised) => Python::attach(|py| raised.clone_ref(py)),
+            None => PyRuntimeError::new_err(cause.to_string()),
+        },
         Error::Internal(message) => PyRuntimeError::new_err(message),
     }
 }
@@ -34,9 +38,10 @@ pub fn array(py: Python<'_>, matrix: Matrix) -> PyResult<Bound<'_, PyArray2<f32>
     matrix.into_values().into_pyarray(py).reshape(shape)
 }
 
-pub fn fields(Generation { tokens, logprobs, finish_reason }: Generation) -> GenerationFields {
-    match finish_reason {
-        FinishReason::Stop => (tokens, logprobs, "stop"),
-        FinishReason::Length => (tokens, logprobs, "length"),
-    }
+pub fn fields(generation: Generation) -> GenerationFields {
+    let finish_reason = match generation.finish_reason {
+        FinishReason::Stop => "stop",
+        FinishReason::Length => "length",
+    };
+    (generation.tokens, generation.logprobs, finish_reason, generation.alternatives)
 }

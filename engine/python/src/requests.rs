@@ -1,10 +1,15 @@
 //! Reads the request dataclasses of `stenofarm.speech.backend`.
 
+use std::sync::Arc;
+
+use numpy::{Element, IntoPyArray, PyReadonlyArray1};
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use stenofarm_networks::qwen3::ClassifyRequest;
 use stenofarm_networks::whisper::AlignRequest;
-use stenofarm_networks::{GenerateRequest, GenerationRules, ScoreRequest};
+use stenofarm_networks::{
+    BiasTable, Chooser, Error, GenerateRequest, GenerationRules, ScoreRequest,
+};
 
 /// A family's clip, which Python holds in a class of its own.
 pub trait Handle: Sized {
@@ -26,14 +31,41 @@ pub fn score<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<ScoreRequest<Clip
     })
 }
 
-pub fn generate<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<GenerateRequest<Clip>> {
+/// Reads a pair of a request and its chooser, which may be `None`.
+pub fn generate<Clip: Handle>(pair: &Bound<PyAny>) -> PyResult<GenerateRequest<Clip>> {
+    let (request, choose) = &pair.extract::<(Bound<PyAny>, Option<Bound<PyAny>>)>()?;
     let rules = GenerationRules {
         max_tokens: field(request, "max_tokens")?,
         stop_tokens: field(request, "stop_tokens")?,
         suppress: field(request, "suppress")?,
         suppress_first: field(request, "suppress_first")?,
+        biases: each(&request.getattr("biases")?, bias_table)?,
+        alternatives: field(request, "top_logprobs")?,
+        chooser: choose.clone().map(|choose| chooser(choose.unbind())),
     };
     Ok(GenerateRequest { clip: clip(request)?, prompt: field(request, "prompt")?, rules })
+}
+
+fn bias_table(table: &Bound<PyAny>) -> PyResult<BiasTable> {
+    Ok(BiasTable {
+        starts: column(table, "starts")?,
+        tokens: column(table, "tokens")?,
+        biases: column(table, "biases")?,
+        targets: column(table, "targets")?,
+        state: field(table, "state")?,
+    })
+}
+
+fn column<T: Element + Clone>(table: &Bound<PyAny>, name: &str) -> PyResult<Vec<T>> {
+    Ok(table.getattr(name)?.extract::<PyReadonlyArray1<T>>()?.as_array().to_vec())
+}
+
+/// The array takes over the logits' memory, so Python may keep it for as long as it likes.
+fn chooser(choose: Py<PyAny>) -> Chooser {
+    Arc::new(move |tokens, logits| {
+        Python::attach(|py| choose.bind(py).call1((tokens, logits.into_pyarray(py)))?.extract())
+            .map_err(|raised: PyErr| Error::Chooser(Arc::new(raised)))
+    })
 }
 
 pub fn align(request: &Bound<PyAny>) -> PyResult<AlignRequest> {

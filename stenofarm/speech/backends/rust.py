@@ -17,11 +17,13 @@ from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import (
     AlignRequest,
     ClassifyRequest,
+    Clip,
     Floats,
     GenerateRequest,
     Generation,
     ScoreRequest,
 )
+from stenofarm.speech.steering.filtering import Chooser
 
 _KERNELS_SETTING = "STENOFARM_KERNELS"
 
@@ -43,7 +45,7 @@ class RustBackend:
         return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Clip]]) -> list[Generation]:
-        return [Generation(*fields) for fields in self._model.generate(requests)]
+        return [Generation(*fields) for fields in self._model.generate(_paired(requests))]
 
     def align(self, requests: Sequence[AlignRequest[_engine.Clip]]) -> list[Floats]:
         return self._model.align(requests)
@@ -68,7 +70,7 @@ class RustQwen3Backend:
         return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Clip]]) -> list[Generation]:
-        return [Generation(*fields) for fields in self._model.generate(requests)]
+        return [Generation(*fields) for fields in self._model.generate(_paired(requests))]
 
     def log_mel(self, audio: Floats) -> Floats:
         """Give the encoder's input as [frame, band]."""
@@ -92,6 +94,16 @@ class RustAlignerBackend:
 
     def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Clip]]) -> list[Floats]:
         return self._model.classify(requests)
+
+
+def _paired(
+    requests: Sequence[GenerateRequest[Clip]],
+) -> list[tuple[GenerateRequest[Clip], Chooser | None]]:
+    """The engine calls a chooser on this thread, and takes the GIL for no other request."""
+    return [
+        (r, Chooser(r.filters, r.said, r.suppress, r.suppress_first) if r.filters else None)
+        for r in requests
+    ]
 
 
 def _load(

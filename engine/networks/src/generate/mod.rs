@@ -2,14 +2,24 @@
 //!
 //! A step costs a reading of all the weights however many sequences share it. So one thread runs
 //! one batch for all callers, and a waiting sequence takes a slot as soon as another finishes.
+//!
+//! A sequence with a chooser goes back to its caller's thread for each token, so that a chooser
+//! which is slow, or never returns, holds up no one else.
+
+mod bias;
+mod rules;
+mod slot;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use rayon::prelude::*;
-use stenofarm_kernels::{Kernels, argmax, log_sum_exp};
+use stenofarm_kernels::{Kernels, log_sum_exp};
 
+pub use self::bias::BiasTable;
+pub use self::rules::{Chooser, GenerationRules};
+use self::slot::{Reply, Slot};
 use crate::error::require;
 use crate::pool::Pool;
 use crate::{Error, Matrix, Result, Token};
@@ -27,34 +37,17 @@ pub(crate) trait Decode: Send + Sync + 'static {
     /// What the decoder keeps for one sequence.
     type State: Send;
 
-    /// Gives a row of logits for each feed: those of the token after its last.
-    fn next_logits(&self, feeds: &mut [Feed<Self::State>]) -> Matrix;
-}
+    /// Gives a row for each feed, from which the logits of the token after its last are made.
+    fn read(&self, feeds: &mut [Feed<Self::State>]) -> Matrix;
 
-/// What a generation may say, and when it ends.
-#[derive(Clone, Debug)]
-pub struct GenerationRules {
-    pub max_tokens: usize,
-    pub stop_tokens: Vec<Token>,
-    pub suppress: Vec<Token>,
-    /// Suppressed for the first token only.
-    pub suppress_first: Vec<Token>,
-}
+    /// Each row is an allocation of its own, so that it can be given away.
+    fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>>;
 
-impl GenerationRules {
-    pub(crate) fn check(&self, vocabulary: usize) -> Result<()> {
-        check_tokens("stop_tokens", &self.stop_tokens, vocabulary)?;
-        check_tokens("suppress", &self.suppress, vocabulary)?;
-        check_tokens("suppress_first", &self.suppress_first, vocabulary)?;
-        let mut allowed = vec![true; vocabulary];
-        self.suppressed(0).for_each(|token| allowed[token] = false);
-        require!(allowed.contains(&true), "every token is suppressed");
-        Ok(())
-    }
+    /// One of a row's logits again, to the bit, for when the first has been changed.
+    fn logit(&self, hidden: &[f32], token: Token) -> f32;
 
-    fn suppressed(&self, position: usize) -> impl Iterator<Item = usize> {
-        let first = if position == 0 { &self.suppress_first[..] } else { &[] };
-        self.suppress.iter().chain(first).map(|&token| token as usize)
+    fn next_logits(&self, feeds: &mut [Feed<Self::State>]) -> Vec<Vec<f32>> {
+        self.logits(&self.read(feeds))
     }
 }
 
@@ -97,9 +90,11 @@ pub enum FinishReason {
 pub struct Generation {
     /// Ends with the stop token, if there was one.
     pub tokens: Vec<Token>,
-    /// The model's own, before any suppression.
+    /// The model's own, before any bias or suppression.
     pub logprobs: Vec<f32>,
     pub finish_reason: FinishReason,
+    /// If they were asked for, the model's likeliest tokens at each step.
+    pub alternatives: Vec<Vec<(Token, f32)>>,
 }
 
 /// A checked request, whose budget fits the decoder's context.
@@ -109,62 +104,20 @@ pub(crate) struct Job<State> {
     pub rules: GenerationRules,
 }
 
-struct Slot<State> {
-    job: Job<State>,
-    tokens: Vec<Token>,
-    logprobs: Vec<f32>,
-    failure: Option<Error>,
-    reply: Sender<Result<Generation>>,
-}
-
-impl<State> Slot<State> {
-    fn feed(&mut self) -> Feed<'_, State> {
-        let unread = self.tokens.last().map_or(&self.job.prompt[..], std::slice::from_ref);
-        Feed { state: &mut self.job.state, tokens: unread }
-    }
-
-    fn choose(&mut self, kernels: Kernels, logits: &mut [f32]) -> Result<()> {
-        let normalizer = log_normalizer(kernels, logits)?;
-        for token in self.job.rules.suppressed(self.tokens.len()) {
-            logits[token] = f32::NEG_INFINITY;
-        }
-        let token = argmax(kernels, logits).ok_or_else(overflow)?;
-        self.tokens.push(token as Token);
-        self.logprobs.push(logits[token] - normalizer);
-        Ok(())
-    }
-
-    fn stopped(&self) -> bool {
-        self.tokens.last().is_some_and(|token| self.job.rules.stop_tokens.contains(token))
-    }
-
-    fn finished(&self) -> bool {
-        self.failure.is_some() || self.stopped() || self.tokens.len() >= self.job.rules.max_tokens
-    }
-
-    fn answer(self) {
-        let finish_reason = if self.stopped() { FinishReason::Stop } else { FinishReason::Length };
-        // Freed first, so that a caller who then drops the clip has the memory back at once.
-        drop(self.job);
-        let generation = Generation { tokens: self.tokens, logprobs: self.logprobs, finish_reason };
-        // The caller has left if another of its jobs failed.
-        let _ = self.reply.send(self.failure.map_or(Ok(generation), Err));
-    }
-}
-
 /// The way into the running batch. Dropping it ends the batch's thread.
 pub(crate) struct Generator<D: Decode> {
+    decoder: Arc<D>,
     arrivals: Sender<Vec<Slot<D::State>>>,
 }
 
 impl<D: Decode> Generator<D> {
     pub fn start(decoder: Arc<D>, kernels: Kernels, pool: Arc<Pool>) -> Result<Self> {
-        let (arrivals, queue) = channel();
+        let ((arrivals, queue), served) = (channel(), Arc::clone(&decoder));
         std::thread::Builder::new()
             .name("engine-decode".to_owned())
-            .spawn(move || serve(&*decoder, kernels, &pool, &queue))
+            .spawn(move || serve(&*served, kernels, &pool, &queue))
             .map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
-        Ok(Self { arrivals })
+        Ok(Self { decoder, arrivals })
     }
 
     /// Blocks until all of `jobs` are done.
@@ -172,17 +125,39 @@ impl<D: Decode> Generator<D> {
         self.submit(jobs).collect()
     }
 
-    /// Queues `jobs` at once. The iterator waits for each answer in turn.
+    /// Queues `jobs` at once. The iterator waits for each answer in turn, and runs their choosers.
     fn submit(&self, jobs: Vec<Job<D::State>>) -> impl Iterator<Item = Result<Generation>> {
-        let slot = |job| {
-            let (reply, answer) = channel();
-            (Slot { job, tokens: Vec::new(), logprobs: Vec::new(), failure: None, reply }, answer)
-        };
-        let (slots, answers): (Vec<_>, Vec<_>) = jobs.into_iter().map(slot).unzip();
+        let ((reply, replies), mut answers) = (channel(), vec![None; jobs.len()]);
+        let slot = |(index, job)| Slot::new(job, index, reply.clone());
+        self.enqueue(jobs.into_iter().enumerate().map(slot).collect());
+        (0..answers.len()).map(move |index| {
+            loop {
+                if let Some(answer) = answers[index].take() {
+                    return answer;
+                }
+                let lost = |_| Error::Internal("the decoder failed".to_owned());
+                let first = replies.recv().map_err(lost)?;
+                // Those that paused together go back together, and so still share their steps.
+                let mut decided = Vec::new();
+                for reply in std::iter::once(first).chain(replies.try_iter()) {
+                    match reply {
+                        Reply::Done(index, answer) => answers[index] = Some(answer),
+                        Reply::Paused(mut slot) => {
+                            slot.decide(&*self.decoder);
+                            decided.push(*slot);
+                        }
+                    }
+                }
+                self.enqueue(decided);
+            }
+        })
+    }
+
+    fn enqueue(&self, slots: Vec<Slot<D::State>>) {
         // Slots that cannot be delivered are dropped, which closes their replies.
-        let _ = self.arrivals.send(slots);
-        let lost = |_| Error::Internal("the decoder failed".to_owned());
-        answers.into_iter().map(move |answer| answer.recv().map_err(lost)?)
+        if !slots.is_empty() {
+            let _ = self.arrivals.send(slots);
+        }
     }
 }
 
@@ -195,8 +170,11 @@ fn serve<D: Decode>(
     // In order of arrival: the first `MAX_BATCH` run, and the rest wait.
     while let Ok(mut slots) = queue.recv() {
         loop {
-            slots.extend(queue.try_iter().flatten());
-            slots.extract_if(.., |slot| slot.finished()).for_each(Slot::answer);
+            for slot in queue.try_iter().flatten() {
+                // One that is back from its chooser does not queue again.
+                slots.insert(if slot.has_started() { 0 } else { slots.len() }, slot);
+            }
+            slots.extract_if(.., |slot| !slot.can_step()).for_each(Slot::leave);
             let running = slots.len().min(MAX_BATCH);
             if running == 0 {
                 break;
@@ -212,9 +190,10 @@ fn serve<D: Decode>(
 }
 
 fn step<D: Decode>(decoder: &D, kernels: Kernels, batch: &mut [Slot<D::State>]) -> Result<()> {
-    let mut logits = decoder.next_logits(&mut batch.iter_mut().map(Slot::feed).collect::<Vec<_>>());
-    batch.par_iter_mut().zip(logits.rows_mut()).for_each(|(slot, row)| {
-        slot.failure = slot.choose(kernels, row).err();
+    let hidden = decoder.read(&mut batch.iter_mut().map(Slot::feed).collect::<Vec<_>>());
+    let rows = hidden.rows().into_par_iter().zip(decoder.logits(&hidden));
+    batch.par_iter_mut().zip(rows).for_each(|(slot, (hidden, logits))| {
+        slot.step(decoder, kernels, hidden, logits);
     });
     Ok(())
 }

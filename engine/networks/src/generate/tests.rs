@@ -17,7 +17,7 @@ struct Counter(Mutex<SyncSender<usize>>);
 impl Decode for Counter {
     type State = ();
 
-    fn next_logits(&self, feeds: &mut [Feed<()>]) -> Matrix {
+    fn read(&self, feeds: &mut [Feed<()>]) -> Matrix {
         for _ in 0..2 {
             // Once the test stops listening, steps run freely.
             let _ = self.0.lock().unwrap().send(feeds.len());
@@ -32,6 +32,14 @@ impl Decode for Counter {
         }
         logits
     }
+
+    fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>> {
+        hidden.rows().into_iter().map(<[f32]>::to_vec).collect()
+    }
+
+    fn logit(&self, hidden: &[f32], token: Token) -> f32 {
+        hidden[token as usize]
+    }
 }
 
 fn start() -> (Generator<Counter>, Receiver<usize>) {
@@ -41,12 +49,7 @@ fn start() -> (Generator<Counter>, Receiver<usize>) {
 }
 
 fn job(first: Token, max_tokens: usize) -> Job<()> {
-    let rules = GenerationRules {
-        max_tokens,
-        stop_tokens: vec![],
-        suppress: vec![],
-        suppress_first: vec![],
-    };
+    let rules = GenerationRules { max_tokens, ..Default::default() };
     Job { state: (), prompt: vec![first], rules }
 }
 
@@ -88,4 +91,74 @@ fn the_batch_outlives_a_panic() {
     let generator = start().0;
     assert!(matches!(generator.run(vec![job(FATAL, 2)]), Err(Error::Internal(_))));
     assert_eq!(tokens(generator.submit(vec![job(0, 2)])), [[1, 2]]);
+}
+
+fn chosen_by(chooser: Chooser) -> Job<()> {
+    let mut job = job(0, 3);
+    job.rules.chooser = Some(chooser);
+    job
+}
+
+#[test]
+fn a_chooser_that_waits_holds_up_no_other_call() {
+    let generator = start().0;
+    let ((enter, entered), (release, released)) = (channel(), channel::<()>());
+    let released = Mutex::new(released);
+    let waiting = chosen_by(Arc::new(move |said, _| {
+        enter.send(()).unwrap();
+        let _ = released.lock().unwrap().recv();
+        Ok(50 + said.len() as Token)
+    }));
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| tokens(generator.submit(vec![waiting])));
+        entered.recv().unwrap();
+        assert_eq!(tokens(generator.submit(vec![job(0, 2)])), [[1, 2]]);
+        drop(release);
+        assert_eq!(call.join().unwrap(), [[50, 51, 52]]);
+    });
+}
+
+#[test]
+fn a_choice_outside_the_vocabulary_fails_only_its_own_sequence() {
+    let generator = start().0;
+    let wild = chosen_by(Arc::new(|_, logits| Ok(logits.len() as Token)));
+    let mut answers = generator.submit(vec![wild, job(0, 2)]);
+    assert!(answers.next().unwrap().unwrap_err().to_string().contains("outside the vocabulary"));
+    assert_eq!(tokens(answers), [[1, 2]]);
+}
+
+/// After 2 it favours 7, and it always forbids 8.
+fn table() -> BiasTable {
+    let (tokens, biases) = (vec![2, 8, 7], vec![0.0, f32::NEG_INFINITY, 2.0]);
+    BiasTable { starts: vec![0, 2, 3], tokens, biases, targets: vec![1, 0, 0], state: 0 }
+}
+
+#[test]
+fn biases_follow_the_tokens_and_leave_the_logprobs_alone() {
+    let mut biased = job(0, 4);
+    (biased.rules.biases, biased.rules.alternatives) = (vec![table()], 2);
+    let said = start().0.run(vec![biased]).unwrap().remove(0);
+    assert_eq!(said.tokens, [1, 2, 7, 0]);
+    let (likely, unlikely) = (said.logprobs[0], said.logprobs[0] - 1.0);
+    assert!((said.logprobs[2] - unlikely).abs() < 1e-5);
+    assert_eq!(said.alternatives[2], [(3, likely), (0, said.logprobs[2])]);
+}
+
+#[test]
+fn a_malformed_table_is_refused() {
+    let faults: [fn(&mut BiasTable); 7] = [
+        |table| table.starts.clear(),
+        |table| table.starts[1] = 9,
+        |table| table.targets[0] = 2,
+        |table| table.tokens[0] = 8,
+        |table| table.tokens[2] = VOCABULARY as Token,
+        |table| table.biases[0] = f32::NAN,
+        |table| table.state = 2,
+    ];
+    assert!(table().check(VOCABULARY).is_ok());
+    for fault in faults {
+        let mut table = table();
+        fault(&mut table);
+        assert!(matches!(table.check(VOCABULARY), Err(Error::Request(_))), "{table:?}");
+    }
 }

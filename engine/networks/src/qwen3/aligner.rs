@@ -63,6 +63,7 @@ impl Aligner {
         let tokens = &prompt.tokens[..wanted.last().map_or(0, |last| last + 1)];
         let feed = Feed { state: &mut clip.begin(decoder, prompt), tokens };
         let logits = self.head.logits(&decoder.read(&mut [feed], &wanted));
+        let logits = Matrix::new(logits.concat(), self.head.outputs());
         let finite = logits.span(0..wanted.len()).iter().all(|logit| logit.is_finite());
         if finite { Ok(logits) } else { Err(overflow()) }
     }

@@ -25,13 +25,21 @@ struct LanguageModel {
 impl Decode for LanguageModel {
     type State = Sequence;
 
-    fn next_logits(&self, feeds: &mut [Feed<Sequence>]) -> Matrix {
+    fn read(&self, feeds: &mut [Feed<Sequence>]) -> Matrix {
         let last_row = |end: &mut usize, feed: &Feed<Sequence>| {
             *end += feed.tokens.len();
             Some(*end - 1)
         };
         let last_rows: Vec<_> = feeds.iter().scan(0, last_row).collect();
-        self.head.logits(&self.decoder.read(feeds, &last_rows))
+        self.decoder.read(feeds, &last_rows)
+    }
+
+    fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>> {
+        self.head.logits(hidden)
+    }
+
+    fn logit(&self, hidden: &[f32], token: Token) -> f32 {
+        self.head.logit(hidden, token as usize)
     }
 }
 
@@ -76,7 +84,7 @@ impl Recognizer {
             let mut feeds: Vec<_> =
                 started.iter_mut().map(|(state, tokens)| Feed { state, tokens }).collect();
             let logits = network.pool.run(|| Ok(self.model.next_logits(&mut feeds)))?;
-            for (request, logits) in requests.iter().zip(logits.rows()) {
+            for (request, logits) in requests.iter().zip(&logits) {
                 scores.push(pick_scores(network.kernels(), logits, &request.candidates)?);
             }
         }

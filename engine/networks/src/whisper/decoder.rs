@@ -15,7 +15,8 @@ use stenofarm_kernels::{AttentionMemory, CausalCache, Epilogue, Kernels, Linear,
 use super::config::Config;
 use super::encoder::Frames;
 use crate::generate::{Decode, Feed};
-use crate::layers::{FeedForward, Norm, Scope, Threads, Weights};
+use crate::layers::{FeedForward, Norm, Scope, Threads, Weights, one_output, strip_width};
+use crate::matrix::strips_of;
 use crate::{Matrix, Result, Token};
 
 /// All that the decoder needs of a chunk: cross-attention keys and values, as `[layer][head]`.
@@ -237,7 +238,7 @@ struct HeadTask<'a> {
 impl Decode for Decoder {
     type State = Sequence;
 
-    fn next_logits(&self, feeds: &mut [Feed<Sequence>]) -> Matrix {
+    fn read(&self, feeds: &mut [Feed<Sequence>]) -> Matrix {
         let mut hidden = self.embed(feeds);
         for index in 0..self.layers.len() {
             self.attend_to_tokens(index, feeds, &mut hidden);
@@ -249,8 +250,24 @@ impl Decode for Decoder {
             end += feed.tokens.len();
             last_rows.extend_from_slice(hidden.row(end - 1));
         }
-        let normed = self.norm.apply(&Matrix::new(last_rows, hidden.width()));
-        Threads::All.project(&self.vocabulary, &normed, Epilogue::Store)
+        Matrix::new(last_rows, hidden.width())
+    }
+
+    fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>> {
+        let (normed, outputs) = (self.norm.apply(hidden), self.vocabulary.outputs());
+        let mut logits: Vec<_> = (0..hidden.height()).map(|_| vec![0.0; outputs]).collect();
+        let width = strip_width(outputs);
+        strips_of(&mut logits, width).into_par_iter().enumerate().for_each(|(index, mut out)| {
+            self.vocabulary.apply(&normed, index * width, Epilogue::Store, &mut out);
+        });
+        logits
+    }
+
+    fn logit(&self, hidden: &[f32], token: Token) -> f32 {
+        let normed = self.norm.apply(&Matrix::new(hidden.to_vec(), hidden.len()));
+        one_output(token as usize, |first, out| {
+            self.vocabulary.apply(&normed, first, Epilogue::Store, out);
+        })
     }
 }
 

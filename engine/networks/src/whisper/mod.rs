@@ -159,10 +159,10 @@ impl Whisper {
         let feeds = states.iter_mut().zip(requests);
         let mut feeds: Vec<_> = feeds.map(|(state, r)| Feed { state, tokens: &r.prompt }).collect();
         let logits = self.decoder.next_logits(&mut feeds);
-        let pick = |(request, logits): (&ScoreRequest, &[f32])| {
+        let pick = |(request, logits): (&ScoreRequest, &Vec<f32>)| {
             pick_scores(self.kernels, logits, &request.candidates)
         };
-        requests.iter().zip(logits.rows()).map(pick).collect()
+        requests.iter().zip(&logits).map(pick).collect()
     }
 
     fn check_audio(&self, audio: &[f32]) -> Result<()> {

@@ -38,12 +38,7 @@ fn scoring(clip: &Clip, prompt: &[Token]) -> ScoreRequest {
 }
 
 fn generating(clip: &Clip, prompt: &[Token], max_tokens: usize) -> GenerateRequest {
-    let rules = GenerationRules {
-        max_tokens,
-        stop_tokens: vec![],
-        suppress: vec![],
-        suppress_first: vec![],
-    };
+    let rules = GenerationRules { max_tokens, ..Default::default() };
     GenerateRequest { clip: clip.clone(), prompt: prompt.to_vec(), rules }
 }
 

@@ -40,12 +40,7 @@ fn outcomes(model: &Whisper, cases: &[usize]) -> Vec<Outcome> {
         candidates: (0..VOCABULARY as Token).collect(),
     };
     let generate = |(clip, prompt): (Clip, Vec<Token>)| {
-        let rules = GenerationRules {
-            max_tokens: 12 - prompt.len(),
-            stop_tokens: vec![],
-            suppress: vec![],
-            suppress_first: vec![],
-        };
+        let rules = GenerationRules { max_tokens: 12 - prompt.len(), ..Default::default() };
         GenerateRequest { clip, prompt, rules }
     };
     let align = |(clip, tokens)| AlignRequest { clip, tokens, heads: vec![(1, 1), (0, 0)] };

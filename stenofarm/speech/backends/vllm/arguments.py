@@ -15,7 +15,8 @@ _REPORT_INTERVAL = 8
 # Seconds of audio that Qwen3's convolutions take at once. Each makes 3 MB, several times over, and
 # the published 500 would take more than all of an engine's working memory.
 _CONVOLVED_SECONDS = 60
-_SUPPRESSION = "stenofarm.speech.backends.vllm.suppression:Suppression"
+# In the order in which they are applied.
+_PROCESSORS = ("biasing:Biasing", "suppression:Suppression", "filtering:Filtering")
 
 
 def engine_arguments(
@@ -57,9 +58,10 @@ def _generating(shape: Shape) -> dict[str, Any]:
         # Decoding then reuses what scoring has read of a chunk. vLLM cannot do so for Whisper.
         "enable_prefix_caching": shape.kind == "qwen3",
         "generation_config": "vllm",
-        "logits_processors": [_SUPPRESSION],
+        "logits_processors": [f"{__package__}.{name}" for name in _PROCESSORS],
         "logprobs_mode": "raw_logprobs",
         # Named tokens do not count. With more, vLLM keeps memory free for a whole prompt's logits.
+        # `Server` raises the limit once the engine has started.
         "max_logprobs": 0,
         "stream_interval": _REPORT_INTERVAL,
     }

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stenofarm.speech.backend import Floats, GenerateRequest
 from stenofarm.speech.backends.vllm.shapes import Shape
+from stenofarm.speech.steering.tables import BiasTable
 from stenofarm.timebase import to_samples
 
 MAX_SECONDS = 30
@@ -32,7 +33,7 @@ def samples(chunk: Floats) -> Floats:
     return array
 
 
-def tokens(field: str, values: Sequence[int], shape: Shape) -> Tokens:
+def tokens(field: str, values: Sequence[int] | NDArray[np.uint32], shape: Shape) -> Tokens:
     array = np.asarray(values)
     if not array.size:
         return np.zeros(0, np.int32)
@@ -43,6 +44,24 @@ def tokens(field: str, values: Sequence[int], shape: Shape) -> Tokens:
     if array.max() >= shape.vocabulary:
         raise ValueError(f"a token in {field} is outside the vocabulary of {shape.vocabulary}")
     return array.astype(np.int32)
+
+
+def bias_table(table: BiasTable, shape: Shape) -> None:
+    columns = (table.starts, table.tokens, table.targets, table.biases)
+    states, sizes = len(table.starts) - 1, np.diff(table.starts.astype(np.int64))
+    is_whole = (
+        [column.dtype for column in columns] == [np.uint32] * 3 + [np.float32]
+        and 0 <= table.state < states
+        and (sizes >= 0).all()
+        and {sizes.sum(), table.starts[-1]} == set(map(len, columns[1:])) == {len(table.tokens)}
+        and (table.targets < states).all()
+        and (np.diff(np.repeat(np.arange(states) << 32, sizes) + table.tokens) > 0).all()
+    )
+    if not is_whole:
+        raise ValueError("a table in biases is malformed")
+    if not (table.biases < np.inf).all():
+        raise ValueError("a value in biases is NaN or +inf")
+    tokens("biases", table.tokens, shape)
 
 
 def length(field: str, count: int, context: int) -> None:

@@ -1,7 +1,12 @@
 """Scoring and generation, from the seam's requests to vLLM's and back."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from heapq import nlargest
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,6 +18,7 @@ from stenofarm.speech.backends.vllm import checks
 from stenofarm.speech.backends.vllm.rules import Suppressed
 from stenofarm.speech.backends.vllm.server import Server
 from stenofarm.speech.backends.vllm.shapes import Shape
+from stenofarm.speech.backends.vllm.steered import FilterOrder, PackedTable, Steered
 
 # vLLM takes 256 today, and took 128 before.
 _MAX_CANDIDATES = 128
@@ -55,17 +61,37 @@ def generate(
     requests: Sequence[GenerateRequest[Any]],
     prompts: Sequence[Prompt],
 ) -> list[Generation]:
-    asked = {}
-    for index, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
-        stop_tokens = checks.tokens("stop_tokens", request.stop_tokens, shape).tolist()
-        if len(stop_tokens) > _MAX_STOP_TOKENS:
-            raise ValueError(f"vLLM takes at most {_MAX_STOP_TOKENS} stop_tokens")
-        rules = Suppressed.of(request, shape).to_extra_args()
-        if budget := min(checks.budget(request), shape.context - prompt.length):
-            parameters = _greedy(budget, logprobs=0, stop_token_ids=stop_tokens, extra_args=rules)
-            asked[index] = (prompt.rendered, parameters)
-    said = dict(zip(asked, map(_generation, server.run(list(asked.values()))), strict=True))
-    return [said.get(index, _NO_ROOM) for index in range(len(requests))]
+    has_filters = any(request.filters for request in requests)
+    with TemporaryDirectory(prefix="stenofarm-") if has_filters else nullcontext("") as scratch:
+        asked, orders = {}, []
+        for index, (request, prompt) in enumerate(zip(requests, prompts, strict=True)):
+            order = FilterOrder.of(request, Path(scratch, str(index))) if request.filters else None
+            orders.append(order)
+            if parameters := _parameters(request, shape, prompt, order):
+                asked[index] = (prompt.rendered, parameters)
+        outputs = dict(zip(asked, server.run(list(asked.values())), strict=True))
+        for order in filter(None, orders):
+            order.raise_if_failed()
+    return [
+        _generation(outputs[index], request.top_logprobs) if index in outputs else _NO_ROOM
+        for index, request in enumerate(requests)
+    ]
+
+
+def _parameters(
+    request: GenerateRequest[Any], shape: Shape, prompt: Prompt, order: FilterOrder | None
+) -> SamplingParams | None:
+    """Give None if there is no room for a token."""
+    stop_tokens = checks.tokens("stop_tokens", request.stop_tokens, shape).tolist()
+    if len(stop_tokens) > _MAX_STOP_TOKENS:
+        raise ValueError(f"vLLM takes at most {_MAX_STOP_TOKENS} stop_tokens")
+    tables = tuple((PackedTable.of(table, shape), table.state) for table in request.biases)
+    rules = Suppressed.of(request, shape).to_extra_args() | Steered(tables, order).to_extra_args()
+    if not (budget := min(checks.budget(request), shape.context - prompt.length)):
+        return None
+    return _greedy(
+        budget, logprobs=request.top_logprobs, stop_token_ids=stop_tokens, extra_args=rules
+    )
 
 
 def _greedy(max_tokens: int, **more: Any) -> SamplingParams:
@@ -87,11 +113,16 @@ def _completion(output: Any) -> Any:
     return completion
 
 
-def _generation(output: Any) -> Generation:
+def _generation(output: Any, top_logprobs: int) -> Generation:
     completion = _completion(output)
     tokens = list(completion.token_ids)
     logprobs = [
         step[token].logprob for token, step in zip(tokens, completion.logprobs, strict=True)
     ]
     checks.finite(np.array(logprobs, np.float32))
-    return Generation(tokens, logprobs, completion.finish_reason)
+    # A step also lists its own token, however unlikely.
+    alternatives = [
+        nlargest(top_logprobs, ((id, each.logprob) for id, each in step.items()), itemgetter(1))
+        for step in (completion.logprobs if top_logprobs else ())
+    ]
+    return Generation(tokens, logprobs, completion.finish_reason, alternatives)

@@ -40,6 +40,9 @@ class Suppressed:
     def masks(self, vocabulary: int) -> NDArray[np.bool_]:
         """Give [whether it is the first token, token]."""
         masks = np.zeros((2, vocabulary), np.bool_)
-        masks[:, np.frombuffer(self.always, np.int32)] = True
-        masks[1, np.frombuffer(self.first, np.int32)] = True
+        always, first = self.tokens()
+        masks[:, always] = masks[1, first] = True
         return masks
+
+    def tokens(self) -> tuple[checks.Tokens, checks.Tokens]:
+        return np.frombuffer(self.always, np.int32), np.frombuffer(self.first, np.int32)

@@ -13,6 +13,7 @@ from vllm import AsyncEngineArgs, PoolingParams
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from stenofarm.speech.backend import MAX_TOP_LOGPROBS
 from stenofarm.speech.backends.vllm import logs
 from stenofarm.speech.backends.vllm.arguments import FEATURE_THREADS
 from stenofarm.speech.backends.vllm.failures import failed_start
@@ -68,6 +69,8 @@ class Server:
                 error = failed_start(self._shape, logged_errors() + failures[0])
                 error.add_note(failures[0])
                 raise error
+        # Only this process checks requests against it, and none asks for a prompt's.
+        self._llm.model_config.max_logprobs = MAX_TOP_LOGPROBS
 
     def render(self, prompt: Mapping[str, Any]) -> dict[str, Any]:
         """Compute a prompt's audio features, in the caller's thread and so off the event loop."""

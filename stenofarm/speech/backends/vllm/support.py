@@ -36,6 +36,7 @@ _FOR_ALL: _Features = {
     "vllm.v1.engine.async_llm:AsyncLLM.from_engine_args": (),
     "vllm.renderers:BaseRenderer.render_cmpl": (),
     "vllm.v1.worker.gpu.sample.logits_processor:LogitsProcessor.add_request": ("sampling_params",),
+    "vllm.v1.worker.gpu.sample.logits_processor:LogitsProcessor.apply_staged_writes": (),
     "vllm:SamplingParams": ("extra_args", "logprob_token_ids", "output_kind"),
     "vllm:AsyncEngineArgs": (
         *("logits_processors", "logprobs_mode", "mm_processor_cache_gb"),

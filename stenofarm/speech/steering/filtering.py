@@ -1,0 +1,58 @@
+"""Runs filters that are written in Python, in the same way for every back end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stenofarm.filters import LogitsFilter, NamedFilter
+from stenofarm.filters.registry import blaming, make_filter
+from stenofarm.speech.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class InstalledFilter:
+    """A back end makes it wherever its logits are, afresh for each sequence."""
+
+    named: NamedFilter
+    vocabulary: Vocabulary
+
+
+class Chooser:
+    """Picks one sequence's tokens. Raises `PermanentError` if a filter fails."""
+
+    def __init__(
+        self,
+        filters: Sequence[LogitsFilter | InstalledFilter],
+        said: Sequence[int],
+        suppress: Sequence[int] | NDArray[np.int32],
+        suppress_first: Sequence[int] | NDArray[np.int32],
+    ) -> None:
+        self._filters = list(map(_ready, filters))
+        self._said = said
+        self._suppress = np.asarray(suppress, np.intp)
+        self._suppress_first = np.asarray(suppress_first, np.intp)
+
+    def __call__(self, tokens: Sequence[int], logits: NDArray[np.float32]) -> int:
+        for name, each in self._filters:
+            with blaming(name):
+                given = each([*self._said, *tokens], logits)
+                if isinstance(given, np.ndarray) and given is not logits:
+                    raise TypeError("it returned new logits, and must change them in place")
+                logits[self._suppress] = -np.inf
+                if not tokens:
+                    logits[self._suppress_first] = -np.inf
+                # The first NaN counts as the greatest.
+                token = int(logits.argmax())
+                if np.isnan(logits[token]):
+                    raise ValueError(f"it left NaN as the logit of token {token}")
+                if logits[token] == -np.inf:
+                    raise ValueError("it left no token that is allowed")
+        return token
+
+
+def _ready(each: LogitsFilter | InstalledFilter) -> tuple[str, LogitsFilter]:
+    if isinstance(each, InstalledFilter):
+        return each.named.name, make_filter(each.named, each.vocabulary)
+    return getattr(each, "__name__", type(each).__name__), each

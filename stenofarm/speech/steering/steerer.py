@@ -1,0 +1,76 @@
+"""From a job's options to a back end's requests, for any family."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+from stenofarm.filters import LogitsFilter, NamedFilter
+from stenofarm.filters.registry import find_factory, shipped_arguments
+from stenofarm.filters.shipped import Boost
+from stenofarm.speech.backend import Backend, Clip, GenerateRequest, Generation
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.steering.boosting import boost_table
+from stenofarm.speech.steering.filtering import InstalledFilter
+from stenofarm.speech.steering.reporting import reported
+from stenofarm.speech.steering.suppressing import Suppressor
+from stenofarm.speech.steering.tables import BiasTable
+from stenofarm.speech.steering.whole_words import generate_whole_words
+from stenofarm.speech.vocabulary import Vocabulary
+
+# All of a job's chunks have the same phrases.
+_CACHED_JOBS = 32
+
+
+@dataclass(frozen=True)
+class _Plan:
+    boosts: list[BiasTable]
+    suppressor: Suppressor | None
+    filters: list[LogitsFilter | InstalledFilter]
+
+
+class Steerer:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._boost = lru_cache(_CACHED_JOBS)(partial(boost_table, vocabulary))
+        self._suppressor = lru_cache(_CACHED_JOBS)(partial(Suppressor, vocabulary))
+        # A job's tasks arrive together, and would each build its tables.
+        self._building = threading.Lock()
+
+    def generate(
+        self,
+        backend: Backend[Clip],
+        requests: Sequence[GenerateRequest[Clip]],
+        options: Sequence[RecognitionOptions],
+    ) -> list[Generation]:
+        """Decode each request under its options' hotwords, filters and `top_logprobs`."""
+        plans = list(map(self._plan, options))
+        steered = [
+            replace(r, biases=p.boosts, filters=p.filters, top_logprobs=o.top_logprobs or 0)
+            for r, p, o in zip(requests, plans, options, strict=True)
+        ]
+        generations = generate_whole_words(backend, steered, [plan.suppressor for plan in plans])
+        return [
+            said if o.top_logprobs is None else reported(said, o.top_logprobs, self._vocabulary)
+            for said, o in zip(generations, options, strict=True)
+        ]
+
+    def _plan(self, options: RecognitionOptions) -> _Plan:
+        boosts = [(tuple(options.hotwords), 1.0)]
+        suppressed: tuple[str, ...] = ()
+        filters: list[LogitsFilter | InstalledFilter] = []
+        for each in options.logits_filters:
+            if not isinstance(each, NamedFilter):
+                filters.append(each)
+            elif (arguments := shipped_arguments(each)) is None:
+                find_factory(each)
+                filters.append(InstalledFilter(each, self._vocabulary))
+            elif isinstance(arguments, Boost):
+                boosts.append((arguments.phrases, arguments.strength))
+            else:
+                suppressed += arguments.phrases
+        if not suppressed and not any(phrases for phrases, _ in boosts):
+            return _Plan([], None, filters)
+        with self._building:
+            tables = [self._boost(phrases, strength) for phrases, strength in boosts if phrases]
+            return _Plan(tables, self._suppressor(suppressed) if suppressed else None, filters)
