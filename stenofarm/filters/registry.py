@@ -71,7 +71,9 @@ def blaming(name: str) -> Iterator[None]:
     """Whatever a filter raises is its own job's failure, and never the worker's."""
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         cause = f"{type(error).__name__}: {error}"[:_QUOTED_CHARACTERS].rstrip(". ")
         # The message is stored, and Postgres takes no NUL or lone surrogate.
         cause = "".join(c if c.isprintable() else " " for c in cause)

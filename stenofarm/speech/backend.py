@@ -74,6 +74,22 @@ class Generation:
     # If asked for: each step's likeliest tokens and their log-probabilities, likeliest first.
     alternatives: Sequence[Sequence[tuple[int, float]]] = field(default_factory=list)
 
+    def part(self, start: int, stop: int | None = None) -> "Generation":
+        steps = slice(start, stop)
+        return Generation(
+            self.tokens[steps], self.logprobs[steps], self.finish_reason, self.alternatives[steps]
+        )
+
+    @staticmethod
+    def joined(parts: Sequence["Generation"]) -> "Generation":
+        """It ends as the last part does."""
+        return Generation(
+            [token for part in parts for token in part.tokens],
+            [logprob for part in parts for logprob in part.logprobs],
+            parts[-1].finish_reason,
+            [step for part in parts for step in part.alternatives],
+        )
+
 
 @dataclass(frozen=True)
 class AlignRequest(Generic[Clip]):

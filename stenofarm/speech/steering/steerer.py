@@ -19,7 +19,7 @@ from stenofarm.speech.steering.whole_words import generate_whole_words
 from stenofarm.speech.vocabulary import Vocabulary
 
 # All of a job's chunks have the same phrases.
-_CACHED_JOBS = 32
+CACHED_JOBS = 32
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class _Plan:
 class Steerer:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._boost = lru_cache(_CACHED_JOBS)(partial(boost_table, vocabulary))
-        self._suppressor = lru_cache(_CACHED_JOBS)(partial(Suppressor, vocabulary))
+        self._boost = lru_cache(CACHED_JOBS)(partial(boost_table, vocabulary))
+        self._suppressor = lru_cache(CACHED_JOBS)(partial(Suppressor, vocabulary))
         # A job's tasks arrive together, and would each build its tables.
         self._building = threading.Lock()
 
@@ -43,20 +43,37 @@ class Steerer:
         requests: Sequence[GenerateRequest[Clip]],
         options: Sequence[RecognitionOptions],
     ) -> list[Generation]:
-        """Decode each request under its options' hotwords, filters and `top_logprobs`."""
+        """Decode each request under its options' `logits_filters` and `top_logprobs`."""
+        return self.report(self.decode(backend, requests, options), options)
+
+    def decode(
+        self,
+        backend: Backend[Clip],
+        requests: Sequence[GenerateRequest[Clip]],
+        options: Sequence[RecognitionOptions],
+    ) -> list[Generation]:
         plans = list(map(self._plan, options))
         steered = [
-            replace(r, biases=p.boosts, filters=p.filters, top_logprobs=o.top_logprobs or 0)
+            replace(
+                r,
+                biases=[*r.biases, *p.boosts],
+                filters=p.filters,
+                top_logprobs=o.top_logprobs or 0,
+            )
             for r, p, o in zip(requests, plans, options, strict=True)
         ]
-        generations = generate_whole_words(backend, steered, [plan.suppressor for plan in plans])
+        return generate_whole_words(backend, steered, [plan.suppressor for plan in plans])
+
+    def report(
+        self, generations: Sequence[Generation], options: Sequence[RecognitionOptions]
+    ) -> list[Generation]:
         return [
             said if o.top_logprobs is None else reported(said, o.top_logprobs, self._vocabulary)
             for said, o in zip(generations, options, strict=True)
         ]
 
     def _plan(self, options: RecognitionOptions) -> _Plan:
-        boosts = [(tuple(options.hotwords), 1.0)]
+        boosts: list[Boost] = []
         suppressed: tuple[str, ...] = ()
         filters: list[LogitsFilter | InstalledFilter] = []
         for each in options.logits_filters:
@@ -66,11 +83,11 @@ class Steerer:
                 find_factory(each)
                 filters.append(InstalledFilter(each, self._vocabulary))
             elif isinstance(arguments, Boost):
-                boosts.append((arguments.phrases, arguments.strength))
+                boosts.append(arguments)
             else:
                 suppressed += arguments.phrases
-        if not suppressed and not any(phrases for phrases, _ in boosts):
+        if not suppressed and not boosts:
             return _Plan([], None, filters)
         with self._building:
-            tables = [self._boost(phrases, strength) for phrases, strength in boosts if phrases]
+            tables = [self._boost(each.phrases, each.strength) for each in boosts]
             return _Plan(tables, self._suppressor(suppressed) if suppressed else None, filters)

@@ -97,9 +97,4 @@ class _Draft(Generic[Clip]):
         )
 
     def _splice(self, position: int, rest: Generation) -> None:
-        self.said = Generation(
-            [*self.said.tokens[:position], *rest.tokens],
-            [*self.said.logprobs[:position], *rest.logprobs],
-            rest.finish_reason,
-            [*self.said.alternatives[:position], *rest.alternatives],
-        )
+        self.said = Generation.joined([self.said.part(0, position), rest])

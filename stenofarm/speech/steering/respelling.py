@@ -1,0 +1,90 @@
+"""Takes hotwords from a hearing that was steered towards them into one that was not, and no more.
+
+Steering also changes words that have nothing to do with the hotwords, as often for the worse.
+"""
+
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
+
+import numpy as np
+
+from stenofarm.speech.backend import Generation
+from stenofarm.speech.family import text_tokens
+from stenofarm.speech.spelling import SpelledWord
+from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.transcript.writing import bare, display_width, is_unspaced
+
+# A hotword stands in for words that are about as long, and have some of its letters.
+_MAX_LENGTH_RATIO = 2.5
+_MAX_DISTANCE = 0.75
+
+
+def distance(term: str, text: str) -> float:
+    """Give the fewest edits that put `term` somewhere in `text`, as a share of its letters."""
+    letters = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    places = np.arange(len(letters) + 1)
+    # For each end in the text, the edits that the term's letters so far need.
+    edits = np.zeros_like(places)
+    for letter in term:
+        matched = edits[:-1] + (letters != ord(letter))
+        edits += 1
+        np.minimum(edits[1:], matched, out=edits[1:])
+        edits = np.minimum.accumulate(edits - places) + places
+    return float(edits.min()) / max(len(term), 1)
+
+
+def respelled(
+    plain: Generation, steered: Generation, hotwords: Sequence[str], vocabulary: Vocabulary
+) -> Generation:
+    old, new = (vocabulary.words(text_tokens(each)) for each in (plain, steered))
+    old_texts, new_texts = ([bare(word.text) for word in each] for each in (old, new))
+    hot = _hot_places(new, hotwords)
+    changes = []
+    matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
+    for kind, i, i_end, j, j_end in matcher.get_opcodes():
+        if kind == "equal":
+            # For the hotword's own capitals and hyphens.
+            changes += [([old[i + n - j]], [new[n]]) for n in range(j, j_end) if n in hot]
+        elif kind == "replace" and hot.intersection(range(j, j_end)):
+            is_alike = _may_sound_alike("".join(old_texts[i:i_end]), "".join(new_texts[j:j_end]))
+            changes += [(old[i:i_end], new[j:j_end])] if is_alike else []
+
+    parts, kept = [], 0
+    for before, after in changes:
+        dropped, taken = _own_tokens(before, old), _own_tokens(after, new)
+        if dropped and taken:
+            parts += [plain.part(kept, dropped.start), steered.part(taken.start, taken.stop)]
+            kept = dropped.stop
+    return Generation.joined([*parts, plain.part(kept)])
+
+
+def _hot_places(words: Sequence[SpelledWord], hotwords: Sequence[str]) -> set[int]:
+    """Give the words that spell a hotword, or a hotword with an ending."""
+    texts = [bare(word.text) for word in words]
+    whole, starts = "".join(texts), [0, *accumulate(map(len, texts))]
+    return {
+        place
+        for term in filter(None, map(bare, hotwords))
+        if term in whole
+        for first in range(len(words))
+        for offset in range(len(texts[first]) if is_unspaced(term[0]) else 1)
+        if whole.startswith(term, starts[first] + offset)
+        for place in range(first, len(words))
+        if starts[place] < starts[first] + offset + len(term)
+    }
+
+
+def _may_sound_alike(old: str, new: str) -> bool:
+    shorter, longer = sorted(map(display_width, (old, new)))
+    # The letters of two scripts, or of Chinese, do not show whether they sound alike.
+    is_comparable = old.isascii() == new.isascii() and not any(map(is_unspaced, new))
+    is_near = not is_comparable or distance(new, old) <= _MAX_DISTANCE
+    return longer <= _MAX_LENGTH_RATIO * shorter and is_near
+
+
+def _own_tokens(some: Sequence[SpelledWord], words: Sequence[SpelledWord]) -> range | None:
+    """Give the words' tokens, unless one of them also spells part of a neighbour."""
+    start, stop = some[0].tokens.start, some[-1].tokens.stop
+    touching = [word for word in words if word.tokens.start < stop and word.tokens.stop > start]
+    return range(start, stop) if len(touching) == len(some) else None
