@@ -63,7 +63,7 @@ def test_the_first_token_that_is_forbidden_is_where_a_search_finds_a_phrase(voca
     table, rng = Suppressor(vocabulary, ["ab", "b a b", "aab a"]).table, random.Random(1)
     phrases = re.compile(r"\b(ab|b\W+a\W+b|aab\W+a)\b", re.IGNORECASE)
     for _ in range(300):
-        text = "".join(rng.choices(["a", "b", "A", " a", " b", ","], k=10))
+        text = "".join(rng.choices(["a", "b", "A", " a", " b", ",a", ", b"], k=10))
         tokens = split_anyhow(vocabulary, text, rng)
         for place, bias in enumerate(biases(table, tokens)):
             is_found = bool(phrases.search(vocabulary.decode(tokens[: place + 1])))

@@ -7,7 +7,7 @@ from stenofarm.speech.steering.respelling import distance, respelled
 from stenofarm.speech.vocabulary import Vocabulary
 
 HOTWORDS = ("Cosette", "Jean Valjean", "OpenAI", "Fauchelevent", "郭沫若", "Zoë")
-PLAIN, STEERED = -1.0, -2.0
+PLAIN, STEERED = -1.0, -0.125
 
 
 @pytest.fixture(scope="module")
@@ -15,12 +15,12 @@ def vocabulary(tiny_folder):
     return Vocabulary(tiny_folder)
 
 
-def merge(vocabulary, plain, steered):
+def merge(vocabulary, plain, steered, logprobs=(PLAIN, STEERED)):
     def said(text, logprob):
         tokens = [*vocabulary.encode(text), vocabulary.controls["<|endoftext|>"]]
         return Generation(tokens, [logprob] * len(tokens), "stop", [[(t, logprob)] for t in tokens])
 
-    return respelled(said(plain, PLAIN), said(steered, STEERED), HOTWORDS, vocabulary)
+    return respelled(*map(said, (plain, steered), logprobs), HOTWORDS, vocabulary)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,13 @@ def test_a_hotword_replaces_what_it_was_misheard_as(vocabulary, plain, steered, 
 def test_nothing_else_gets_in(vocabulary, plain, steered):
     said = merge(vocabulary, plain, steered)
     assert (vocabulary.decode(said.tokens), set(said.logprobs)) == (plain, {PLAIN})
+
+
+@pytest.mark.parametrize("logprobs", [(-9, -3), (0, -1)], ids=["unlikely", "outbid"])
+def test_a_hotword_that_only_the_boost_believes_in_stays_out(vocabulary, logprobs):
+    assert len(vocabulary.encode(" Cosette")) == 2
+    said = merge(vocabulary, " The gazette came.", " The Cosette came.", logprobs)
+    assert vocabulary.decode(said.tokens) == " The gazette came."
 
 
 @pytest.mark.parametrize(

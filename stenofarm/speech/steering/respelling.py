@@ -18,6 +18,12 @@ from stenofarm.transcript.writing import bare, display_width, is_unspaced
 # A hotword stands in for words that are about as long, and have some of its letters.
 _MAX_LENGTH_RATIO = 2.5
 _MAX_DISTANCE = 0.75
+# Any two long texts are as near as that.
+_LONG_LETTERS, _MAX_LONG_DISTANCE = 16, 0.6
+# With the hotword in its prompt and no boost, the model gives it one chance in ten at least.
+_MIN_LOGPROB = -2.3
+# And it was not far surer of the words that the hotword replaces.
+_MAX_LOGPROB_LOSS = 1.5
 
 
 def distance(term: str, text: str) -> float:
@@ -46,9 +52,11 @@ def respelled(
         if kind == "equal":
             # For the hotword's own capitals and hyphens.
             changes += [([old[i + n - j]], [new[n]]) for n in range(j, j_end) if n in hot]
-        elif kind == "replace" and hot.intersection(range(j, j_end)):
+        elif kind == "replace" and (places := hot.intersection(range(j, j_end))):
+            least = max(_MIN_LOGPROB, _logprob(old[i:i_end], plain) - _MAX_LOGPROB_LOSS)
             is_alike = _may_sound_alike("".join(old_texts[i:i_end]), "".join(new_texts[j:j_end]))
-            changes += [(old[i:i_end], new[j:j_end])] if is_alike else []
+            if is_alike and _logprob([new[n] for n in places], steered) >= least:
+                changes.append((old[i:i_end], new[j:j_end]))
 
     parts, kept = [], 0
     for before, after in changes:
@@ -57,6 +65,10 @@ def respelled(
             parts += [plain.part(kept, dropped.start), steered.part(taken.start, taken.stop)]
             kept = dropped.stop
     return Generation.joined([*parts, plain.part(kept)])
+
+
+def _logprob(words: Sequence[SpelledWord], generation: Generation) -> float:
+    return sum(generation.logprobs[step] for word in words for step in word.spoken)
 
 
 def _hot_places(words: Sequence[SpelledWord], hotwords: Sequence[str]) -> set[int]:
@@ -79,7 +91,8 @@ def _may_sound_alike(old: str, new: str) -> bool:
     shorter, longer = sorted(map(display_width, (old, new)))
     # The letters of two scripts, or of Chinese, do not show whether they sound alike.
     is_comparable = old.isascii() == new.isascii() and not any(map(is_unspaced, new))
-    is_near = not is_comparable or distance(new, old) <= _MAX_DISTANCE
+    limit = _MAX_DISTANCE if len(new) < _LONG_LETTERS else _MAX_LONG_DISTANCE
+    is_near = not is_comparable or distance(new, old) <= limit
     return longer <= _MAX_LENGTH_RATIO * shorter and is_near
 
 

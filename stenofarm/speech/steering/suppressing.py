@@ -18,8 +18,11 @@ from stenofarm.transcript.writing import is_unspaced
 _GAP = b" "
 _APOSTROPHE = re.compile(r"\b'\b")
 _GAPS = re.compile(b"  +")
-# Longer runs of punctuation are thousands of tokens, from source code rather than speech.
-_MAX_GAP_BYTES = 4
+# Of the thousands of tokens that are only punctuation, those that speech has.
+_SPOKEN_GAP = re.compile(r"\s?(|\.\.\.|--|[-,.:;!?'\"()/¿¡«»„“”‘’–—…，。、：；！？「」（）])")
+# One phrase may start inside another, with punctuation but no space before it. Following that takes
+# a table whose size is the square of the number of phrases.
+_MAX_NESTED_PATTERNS = 200
 _CACHED_VOCABULARIES = 2
 
 
@@ -79,8 +82,10 @@ class Suppressor:
 
     def _continuations(self, state: bytes) -> Iterator[bytes]:
         """Give the pieces that carry on any phrase that is under way in `state`."""
-        gaps = (b"", _GAP) if state.endswith(_GAP) else (b"",)
-        for start in range(len(state)):
+        is_after_gap = state.endswith(_GAP)
+        gaps = (b"", _GAP) if is_after_gap else (b"",)
+        skips_nested = is_after_gap and state != _GAP and len(self._patterns) > _MAX_NESTED_PATTERNS
+        for start in range(len(state) - skips_nested):
             for rest in (gap + r for r in self._rests.get(state[start:], ()) for gap in gaps):
                 parts = (rest[:length] for length in range(1, len(rest)))
                 yield from filter(self._ids.__contains__, parts)
@@ -120,6 +125,6 @@ def _folded_tokens(vocabulary: Vocabulary) -> tuple[dict[bytes, list[int]], list
     ids: dict[bytes, list[int]] = {}
     for token in range(vocabulary.size):
         piece = _fold(spelling := vocabulary.spelling(token))
-        if piece and (piece != _GAP or len(spelling) <= _MAX_GAP_BYTES):
+        if piece and (piece != _GAP or _SPOKEN_GAP.fullmatch(spelling.decode(errors="replace"))):
             ids.setdefault(piece, []).append(token)
     return ids, sorted(ids)

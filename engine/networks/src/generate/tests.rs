@@ -137,7 +137,8 @@ fn table() -> BiasTable {
 fn biases_follow_the_tokens_and_leave_the_logprobs_alone() {
     let mut biased = job(0, 4);
     (biased.rules.biases, biased.rules.alternatives) = (vec![table()], 2);
-    let said = start().0.run(vec![biased]).unwrap().remove(0);
+    let generator = start().0;
+    let said = generator.run(vec![biased]).unwrap().remove(0);
     assert_eq!(said.tokens, [1, 2, 7, 0]);
     let (likely, unlikely) = (said.logprobs[0], said.logprobs[0] - 1.0);
     assert!((said.logprobs[2] - unlikely).abs() < 1e-5);
