@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias, final
 
@@ -11,8 +11,11 @@ from stenofarm.speech.backend import (
     ScoreRequest,
 )
 
-_Chooser: TypeAlias = Callable[[list[int], Floats], int]
-_Generation: TypeAlias = tuple[list[int], list[float], FinishReason, list[list[tuple[int, float]]]]
+_Choosers: TypeAlias = Mapping[int, Callable[[list[int], Floats], int]]
+_Generation: TypeAlias = (
+    tuple[list[int], list[float], FinishReason]
+    | tuple[list[int], list[float], FinishReason, list[list[tuple[int, float]]]]
+)
 
 class CheckpointError(Exception): ...
 class KernelsError(Exception): ...
@@ -31,7 +34,7 @@ class Whisper:
     def open(self, chunks: Sequence[Floats]) -> list[Clip]: ...
     def score(self, requests: Sequence[ScoreRequest[Clip]]) -> list[Floats]: ...
     def generate(
-        self, requests: Sequence[tuple[GenerateRequest[Clip], _Chooser | None]]
+        self, requests: Sequence[GenerateRequest[Clip]], choosers: _Choosers | None = None
     ) -> list[_Generation]: ...
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]: ...
 
@@ -50,7 +53,7 @@ class Qwen3:
     def log_mel(self, audio: Floats) -> Floats: ...
     def score(self, requests: Sequence[ScoreRequest[Qwen3Clip]]) -> list[Floats]: ...
     def generate(
-        self, requests: Sequence[tuple[GenerateRequest[Qwen3Clip], _Chooser | None]]
+        self, requests: Sequence[GenerateRequest[Qwen3Clip]], choosers: _Choosers | None = None
     ) -> list[_Generation]: ...
 
 @final

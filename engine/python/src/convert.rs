@@ -9,7 +9,12 @@ use stenofarm_networks::{Error, FinishReason, Generation, Matrix, Token};
 pyo3::create_exception!(stenofarm._engine, CheckpointError, PyException);
 pyo3::create_exception!(stenofarm._engine, KernelsError, PyException);
 
-pub type GenerationFields = (Vec<Token>, Vec<f32>, &'static str, Vec<Vec<(Token, f32)>>);
+/// The arguments of Python's `Generation`, whose last is optional.
+#[derive(IntoPyObject)]
+pub enum GenerationFields {
+    Plain(Vec<Token>, Vec<f32>, &'static str),
+    WithAlternatives(Vec<Token>, Vec<f32>, &'static str, Vec<Vec<(Token, f32)>>),
+}
 
 pub fn raise(error: Error) -> PyErr {
     match error {
@@ -43,5 +48,9 @@ pub fn fields(generation: Generation) -> GenerationFields {
         FinishReason::Stop => "stop",
         FinishReason::Length => "length",
     };
-    (generation.tokens, generation.logprobs, finish_reason, generation.alternatives)
+    let Generation { tokens, logprobs, alternatives, .. } = generation;
+    if alternatives.is_empty() {
+        return GenerationFields::Plain(tokens, logprobs, finish_reason);
+    }
+    GenerationFields::WithAlternatives(tokens, logprobs, finish_reason, alternatives)
 }

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use stenofarm_networks::qwen3::{Aligner, Clip, Network, Recognizer};
 
 use crate::convert::{GenerationFields, array, choose_kernels, copy_chunks, fields, raise};
-use crate::requests::{self, Handle};
+use crate::requests::{self, Choosers, Handle};
 
 #[pyclass(name = "Qwen3Clip", module = "stenofarm._engine", frozen)]
 pub struct PyQwen3Clip(Clip);
@@ -85,8 +85,14 @@ impl PyQwen3 {
         Ok(scores.into_iter().map(|scores| scores.into_pyarray(py)).collect())
     }
 
-    fn generate(&self, py: Python, requests: &Bound<PyAny>) -> PyResult<Vec<GenerationFields>> {
-        let requests = requests::each(requests, requests::generate)?;
+    #[pyo3(signature = (requests, choosers=None))]
+    fn generate(
+        &self,
+        py: Python,
+        requests: &Bound<PyAny>,
+        choosers: Option<Choosers>,
+    ) -> PyResult<Vec<GenerationFields>> {
+        let requests = requests::generations(requests, choosers)?;
         let generations = py.detach(|| self.0.generate(requests)).map_err(raise)?;
         Ok(generations.into_iter().map(fields).collect())
     }

@@ -1,5 +1,6 @@
 //! Reads the request dataclasses of `stenofarm.speech.backend`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use numpy::{Element, IntoPyArray, PyReadonlyArray1};
@@ -10,6 +11,8 @@ use stenofarm_networks::whisper::AlignRequest;
 use stenofarm_networks::{
     BiasTable, Chooser, Error, GenerateRequest, GenerationRules, ScoreRequest,
 };
+
+pub type Choosers = HashMap<usize, Py<PyAny>>;
 
 /// A family's clip, which Python holds in a class of its own.
 pub trait Handle: Sized {
@@ -31,9 +34,19 @@ pub fn score<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<ScoreRequest<Clip
     })
 }
 
-/// Reads a pair of a request and its chooser, which may be `None`.
-pub fn generate<Clip: Handle>(pair: &Bound<PyAny>) -> PyResult<GenerateRequest<Clip>> {
-    let (request, choose) = &pair.extract::<(Bound<PyAny>, Option<Bound<PyAny>>)>()?;
+/// `choosers` has one for each request that has filters, by its index.
+pub fn generations<Clip: Handle>(
+    requests: &Bound<PyAny>,
+    choosers: Option<Choosers>,
+) -> PyResult<Vec<GenerateRequest<Clip>>> {
+    let (mut requests, mut choosers) = (each(requests, generate)?, choosers.unwrap_or_default());
+    for (index, request) in requests.iter_mut().enumerate() {
+        request.rules.chooser = choosers.remove(&index).map(chooser);
+    }
+    Ok(requests)
+}
+
+fn generate<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<GenerateRequest<Clip>> {
     let rules = GenerationRules {
         max_tokens: field(request, "max_tokens")?,
         stop_tokens: field(request, "stop_tokens")?,
@@ -41,7 +54,7 @@ pub fn generate<Clip: Handle>(pair: &Bound<PyAny>) -> PyResult<GenerateRequest<C
         suppress_first: field(request, "suppress_first")?,
         biases: each(&request.getattr("biases")?, bias_table)?,
         alternatives: field(request, "top_logprobs")?,
-        chooser: choose.clone().map(|choose| chooser(choose.unbind())),
+        chooser: None,
     };
     Ok(GenerateRequest { clip: clip(request)?, prompt: field(request, "prompt")?, rules })
 }

@@ -45,7 +45,7 @@ class RustBackend:
         return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Clip]]) -> list[Generation]:
-        return [Generation(*fields) for fields in self._model.generate(_paired(requests))]
+        return [Generation(*each) for each in self._model.generate(requests, _choosers(requests))]
 
     def align(self, requests: Sequence[AlignRequest[_engine.Clip]]) -> list[Floats]:
         return self._model.align(requests)
@@ -70,7 +70,7 @@ class RustQwen3Backend:
         return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Clip]]) -> list[Generation]:
-        return [Generation(*fields) for fields in self._model.generate(_paired(requests))]
+        return [Generation(*each) for each in self._model.generate(requests, _choosers(requests))]
 
     def log_mel(self, audio: Floats) -> Floats:
         """Give the encoder's input as [frame, band]."""
@@ -96,14 +96,13 @@ class RustAlignerBackend:
         return self._model.classify(requests)
 
 
-def _paired(
-    requests: Sequence[GenerateRequest[Clip]],
-) -> list[tuple[GenerateRequest[Clip], Chooser | None]]:
-    """The engine calls a chooser on this thread, and takes the GIL for no other request."""
-    return [
-        (r, Chooser(r.filters, r.said, r.suppress, r.suppress_first) if r.filters else None)
-        for r in requests
-    ]
+def _choosers(requests: Sequence[GenerateRequest[Clip]]) -> dict[int, Chooser]:
+    """The engine calls these on this thread, and takes the GIL for no other request."""
+    return {
+        index: Chooser(each.filters, each.said, each.suppress, each.suppress_first)
+        for index, each in enumerate(requests)
+        if each.filters
+    }
 
 
 def _load(
