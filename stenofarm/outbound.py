@@ -42,6 +42,13 @@ def is_public(address: Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
+def is_same_origin(first: httpx2.URL, then: httpx2.URL) -> bool:
+    """An upgrade from http to https, on their usual ports, counts as the same."""
+    is_upgrade = (first.scheme, first.port, then.scheme) == ("http", None, "https")
+    is_same_scheme = first.scheme == then.scheme or is_upgrade
+    return is_same_scheme and (first.host, first.port) == (then.host, then.port)
+
+
 class AddressGuard:
     def __init__(self, allowed: Sequence[str]) -> None:
         self._names: set[str] = set()

@@ -2,10 +2,11 @@
 
 from ipaddress import ip_address
 
+import httpx2
 import pytest
 
 from stenofarm.errors import PermanentError
-from stenofarm.outbound import AddressGuard, is_public
+from stenofarm.outbound import AddressGuard, is_public, is_same_origin
 from tests.running import World
 
 PRIVATE = """
@@ -42,3 +43,18 @@ def test_a_redirect_is_judged_too():
         client.get(f"{by_name}/first", follow_redirects=True)
     world.close()
     assert world.gets == ["/first"]
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "is_same"),
+    [
+        ("http://a.example/x", "http://A.example:80/y", True),
+        ("http://a.example/x", "https://a.example/x", True),
+        ("https://a.example/x", "http://a.example/x", False),
+        ("http://a.example:81/x", "https://a.example:81/x", False),
+        ("https://a.example/x", "https://a.example:444/x", False),
+        ("https://a.example/x", "https://cdn.a.example/x", False),
+    ],
+)
+def test_an_origin_is_a_scheme_a_host_and_a_port_or_its_upgrade(first, then, is_same):
+    assert is_same_origin(httpx2.URL(first), httpx2.URL(then)) == is_same

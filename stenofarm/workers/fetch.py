@@ -1,7 +1,7 @@
 """Reads a recording from the URL or bucket that a job names."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from http import HTTPStatus
 
@@ -12,16 +12,24 @@ from stenofarm import storage
 from stenofarm.errors import PermanentError, SourceAwayError
 from stenofarm.farm import Farm
 from stenofarm.outages import outage
+from stenofarm.outbound import is_same_origin
 from stenofarm.sources import bucket_and_key, check_size, is_bucket_url
 
 TIMEOUT_SECONDS = 30
 MAX_REDIRECTS = 20
 _WAY_OUT = "Check the URL and submit it again, or upload the file."
+_KEPT_OUT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_ACCEPTABLE)
+_WAY_IN = (
+    "If it wants a token or another User-Agent, give audio_headers. Otherwise check the URL, or "
+    "upload the file."
+)
+# Any other header may be a credential, and does not follow a redirect to another origin.
+_HARMLESS_HEADERS = frozenset({"accept", "accept-language", "user-agent"})
 # The host is there, and may do better next time.
 _BROKE_OFF = (httpx2.ReadError, httpx2.RemoteProtocolError)
 
 
-def fetch(farm: Farm, url: str) -> Iterator[bytes]:
+def fetch(farm: Farm, url: str, headers: Mapping[str, str] | None = None) -> Iterator[bytes]:
     limit = farm.settings.max_download_seconds
     size, deadline = 0, time.monotonic() + limit
     too_slow = PermanentError(
@@ -29,8 +37,9 @@ def fetch(farm: Farm, url: str) -> Iterator[bytes]:
         f"The download took over {limit:g} s. Upload the file, or have the operator raise "
         "STENOFARM_MAX_DOWNLOAD_SECONDS.",
     )
+    blocks = _from_bucket(farm, url) if is_bucket_url(url) else _from_web(farm, url, headers or {})
     try:
-        for block in _from_bucket(farm, url) if is_bucket_url(url) else _from_web(farm, url):
+        for block in blocks:
             size += len(block)
             check_size(farm.settings, size)
             if time.monotonic() > deadline:
@@ -42,15 +51,16 @@ def fetch(farm: Farm, url: str) -> Iterator[bytes]:
         raise
 
 
-def _from_web(farm: Farm, url: str) -> Iterator[bytes]:
+def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[bytes]:
     try:
         with (
             farm.guard.client(TIMEOUT_SECONDS, farm.settings.max_download_seconds) as client,
-            closing(_follow(client, url)) as response,
+            closing(_follow(client, url, headers)) as response,
         ):
             if not response.is_success:
                 answer = f"{response.status_code} {response.reason_phrase}".strip()
-                message = f"{response.url.host} answered {answer} for the audio URL. {_WAY_OUT}"
+                way_out = _WAY_IN if response.status_code in _KEPT_OUT else _WAY_OUT
+                message = f"{response.url.host} answered {answer} for the audio URL. {way_out}"
                 busy = (
                     response.is_server_error or response.status_code == HTTPStatus.TOO_MANY_REQUESTS
                 )
@@ -65,15 +75,21 @@ def _from_web(farm: Farm, url: str) -> Iterator[bytes]:
         raise kind("fetch_failed", message) from error
 
 
-def _follow(client: httpx2.Client, url: str) -> httpx2.Response:
+def _follow(client: httpx2.Client, url: str, headers: Mapping[str, str]) -> httpx2.Response:
     """httpx2 would read the body of each redirect into memory, however long."""
-    request = client.build_request("GET", url, headers={"Accept-Encoding": "identity"})
+    origin = target = httpx2.URL(url)
     for _ in range(MAX_REDIRECTS + 1):
+        request = client.build_request("GET", target, headers={"Accept-Encoding": "identity"})
+        for name, value in headers.items():
+            if name.lower() in _HARMLESS_HEADERS or is_same_origin(origin, target):
+                request.headers[name] = value
         response = client.send(request, stream=True)
         if response.next_request is None:
             return response
         response.close()
-        request = response.next_request
+        target = response.next_request.url
+        if origin.userinfo and is_same_origin(origin, target):
+            target = target.copy_with(userinfo=origin.userinfo)
     raise httpx2.TooManyRedirects("it redirects without end")
 
 
