@@ -1,13 +1,13 @@
 """Opens a stranger's file with FFmpeg, which may read that file and nothing else."""
 
 import re
-from collections.abc import Iterator
+from itertools import islice
 
 import av
-from av.audio.stream import AudioStream
 from av.container import InputContainer
-from av.stream import Discard, Disposition
 
+from stenofarm.audio import wav
+from stenofarm.audio.options import RawAudio
 from stenofarm.audio.source import Cursor
 from stenofarm.errors import PermanentError
 
@@ -18,17 +18,30 @@ _LARGE_PACKETS = {"max_size": "32768"}
 
 # Only chooses the message: the rule above is what keeps a playlist from being followed.
 _PLAYLIST = re.compile(
-    rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat |\[playlist\]|\[InternetShortcut\]|v=0\r?\n|\w+://"
-    rb"|(<\?xml[^>]*>\s*)?<(MPD|asx|smil|playlist|rss)\b)",
-    re.IGNORECASE,
+    rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat |\[playlist\]|\[InternetShortcut\]|\[Reference\]"
+    rb"|v=0\r?\n|\w+://|file +['\"]|<\?wpl"
+    rb"|(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(MPD|asx|smil|playlist|rss|SmoothStreamingMedia)\b)",
+    re.IGNORECASE | re.DOTALL,
 )
 _SNIFFED_BYTES = 1024
-_MAX_READ_FAILURES_IN_A_ROW = 100
+
+# These are told by a few bytes that recur, which raw audio can have by chance.
+_BARE_STREAMS = frozenset({"aac", "ac3", "dts", "eac3", "loas", "mp3", "mpeg", "mpegts"})
+# These start with an unmistakable mark. FFmpeg finds many of its other formats in raw audio too.
+_MARKED_FORMATS = frozenset(
+    {"aiff", "amr", "ape", "asf", "au", "avi", "caf", "dsf", "dss", "flac", "flv", "matroska,webm"}
+    | {"mov,mp4,m4a,3gp,3g2,mj2", "mxf", "nistsphere", "nut", "ogg", "rm", "tta", "w64", "wav"}
+    | {"shn", "sox", "tak", "voc", "wtv", "wv"}
+)
+SURE_FORMATS = _MARKED_FORMATS | _BARE_STREAMS
+# Each frame of GSM starts with these four bits, and so does nearly every byte of quiet A-law.
+_GSM_FRAME, _GSM_MARK = 33, 0xD
+_TRIED_PACKETS = 50
 
 
-def open_container(file: Cursor) -> InputContainer:
-    head = file.read(_SNIFFED_BYTES)
+def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
     file.seek(0)
+    head = file.read(_SNIFFED_BYTES)
     if not head:
         raise PermanentError(
             "empty_file", "The file is empty (0 bytes). Check the recording and send it again."
@@ -40,49 +53,57 @@ def open_container(file: Cursor) -> InputContainer:
             "Send the audio or video file itself.",
         )
     options = _NO_PROTOCOLS | _LARGE_PACKETS
+    if raw:
+        options |= {"sample_rate": str(raw.sample_rate), "ch_layout": f"{raw.channel_count}C"}
+    elif wav.understates_length(file):
+        options |= {"ignore_length": "1"}
+    demuxer = raw.encoding.removeprefix("pcm_") if raw else None
+    file.seek(0)
     try:
-        return av.open(file, "r", container_options=options, metadata_errors="replace")
+        container = av.open(
+            file, "r", demuxer, container_options=options, metadata_errors="replace"
+        )
     except av.FFmpegError as error:
-        raise PermanentError(
-            "not_media",
-            "The file is not audio or video that FFmpeg can read, or its header is damaged or cut "
-            "off. Check that it plays, or send it in a format such as WAV, MP3 or MP4.",
-        ) from error
+        raise _not_media() from error
+    if not raw and _is_mistaken(container, head):
+        container.close()
+        raise _not_media()
+    return container
 
 
-def choose_track(container: InputContainer) -> AudioStream:
-    """Give the sound track that a player would start with, and stop reading all the others."""
-    if not container.streams.audio:
-        raise PermanentError(
-            "no_audio", "The file has no audio track. Send a recording that has sound."
-        )
-    decodable = [track for track in container.streams.audio if track.codec_context is not None]
-    if not decodable:
-        raise PermanentError(
-            "no_audio",
-            "The file's audio is in a codec that FFmpeg cannot decode. Convert it to a format "
-            "such as WAV, MP3 or MP4.",
-        )
-    chosen = max(decodable, key=lambda track: Disposition.default in track.disposition)
-    for stream in container.streams:
-        if stream.index != chosen.index:
-            stream.discard = Discard.all
-    chosen.codec_context.thread_count = 1
-    return chosen
+def own_format(file: Cursor) -> str | None:
+    """Name the format of a file that is said to be raw, if it has one after all."""
+    try:
+        with open_container(file) as container:
+            name = container.format.name
+            if name in _MARKED_FORMATS:
+                return name
+            if name not in _BARE_STREAMS or not container.streams.audio:
+                return None
+            packets = islice(container.demux(container.streams.audio[0]), _TRIED_PACKETS)
+            return name if sum(map(_decodes, packets)) > _TRIED_PACKETS // 2 else None
+    except (PermanentError, av.FFmpegError):
+        return None
 
 
-def read_packets(
-    container: InputContainer, track: AudioStream
-) -> Iterator["av.Packet[AudioStream] | None"]:
-    """Give the track's packets, and None wherever the container is damaged."""
-    failures = 0
-    while failures < _MAX_READ_FAILURES_IN_A_ROW:
-        try:
-            for packet in container.demux(track):
-                failures = 0
-                yield packet
-            return
-        except av.FFmpegError:
-            # Most demuxers find their footing again when asked for the next packet.
-            failures += 1
-            yield None
+def _is_mistaken(container: InputContainer, head: bytes) -> bool:
+    if container.format.name == "gsm":
+        marks = [byte >> 4 == _GSM_MARK for byte in head]
+        return not all(marks[::_GSM_FRAME]) or sum(marks) > len(marks) // 4
+    return container.format.name not in SURE_FORMATS and not container.streams.audio
+
+
+def _decodes(packet: "av.Packet[av.AudioStream]") -> bool:
+    try:
+        return bool(packet.decode())
+    except av.FFmpegError:
+        return False
+
+
+def _not_media() -> PermanentError:
+    return PermanentError(
+        "not_media",
+        "The file is not audio or video that FFmpeg can read, or its header is damaged or cut "
+        "off. Check that it plays, or send it in a format such as WAV, MP3 or MP4. For raw audio "
+        "without a header, give encoding, sample_rate and channel_count.",
+    )

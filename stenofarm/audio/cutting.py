@@ -6,8 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from stenofarm.audio.pcm import Pcm
-from stenofarm.audio.voice import FRAME, Flags, speech_spans
+from stenofarm.audio.envelopes import windows
+from stenofarm.audio.levelling import levelled
+from stenofarm.audio.pcm import Mono, Pcm, to_floats, to_pcm
+from stenofarm.audio.voice import FRAME, Flags, runs, speech_spans
 from stenofarm.timebase import SAMPLE_RATE, Span
 
 
@@ -34,6 +36,8 @@ _LOOKAHEAD = _MAX_CHUNK + _SKIPPED_PAUSE
 class Chunk:
     span: Span
     samples: Pcm
+    # From 0, or None if the channels are mixed.
+    channel: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,62 +49,89 @@ class _Step:
     skipping: bool = False
 
 
+class Cutter:
+    """Takes one channel's samples with a speech flag for each frame, and gives its chunks."""
+
+    def __init__(self, *, channel: int | None = None, start: int = 0, vad: bool = True) -> None:
+        self._channel, self._vad = channel, vad
+        self._samples: list[Mono] = [np.zeros(0, np.float32)]
+        self._flags: list[Flags] = [np.zeros(0, np.bool_)]
+        self._length = 0
+        self._skipping = False
+        # No chunk that is still to come starts before this.
+        self.offset = start
+
+    def add(self, samples: Mono, flags: Flags) -> list[Chunk]:
+        self._samples.append(samples)
+        self._flags.append(flags)
+        self._length += len(samples)
+        return list(self._cut(down_to=_LOOKAHEAD))
+
+    def finish(self) -> list[Chunk]:
+        return list(self._cut(down_to=0))
+
+    def _cut(self, down_to: int) -> Iterator[Chunk]:
+        while self._length > down_to:
+            samples, flags = np.concatenate(self._samples), np.concatenate(self._flags)
+            speech = speech_spans(flags[: _LOOKAHEAD // FRAME])
+            wanted = speech if self._vad else _sounds(samples[:_LOOKAHEAD])
+            if not wanted and self._length <= _LOOKAHEAD:
+                return
+            step = _plan(wanted, speech, min(self._length, _LOOKAHEAD), self._skipping)
+            if step.take:
+                pcm = to_pcm(levelled(samples[: step.take], flags[: -(-step.take // FRAME)]))
+                yield Chunk(Span(self.offset, self.offset + step.take), pcm, self._channel)
+            self._samples = [samples[step.advance :]]
+            self._flags = [flags[-(-step.advance // FRAME) :]]
+            self._length -= step.advance
+            self.offset += step.advance
+            self._skipping = step.skipping
+
+
 def cut(blocks: Iterable[tuple[Pcm, Flags]]) -> Iterator[Chunk]:
     """Take samples with a speech flag for each of their frames, and give the chunks in order."""
-    source = iter(blocks)
-    samples: Pcm = np.zeros(0, np.int16)
-    flags: Flags = np.zeros(0, np.bool_)
-    offset = 0
-    skipping = False
-    while True:
-        samples, flags = _topped_up(samples, flags, source)
-        speech = speech_spans(flags[: _LOOKAHEAD // FRAME])
-        if not speech and len(samples) <= _LOOKAHEAD:
-            return
-        step = _plan(speech, min(len(samples), _LOOKAHEAD), skipping)
-        if step.take:
-            yield Chunk(Span(offset, offset + step.take), samples[: step.take].copy())
-        samples, flags = samples[step.advance :], flags[-(-step.advance // FRAME) :]
-        offset += step.advance
-        skipping = step.skipping
+    cutter = Cutter()
+    for samples, flags in blocks:
+        yield from cutter.add(to_floats(samples), flags)
+    yield from cutter.finish()
 
 
-def _topped_up(
-    samples: Pcm, flags: Flags, source: Iterator[tuple[Pcm, Flags]]
-) -> tuple[Pcm, Flags]:
-    """Add blocks until there is more than the lookahead, or none is left."""
-    blocks, length = [(samples, flags)], len(samples)
-    while length <= _LOOKAHEAD and (block := next(source, None)) is not None:
-        blocks.append(block)
-        length += len(block[0])
-    all_samples, all_flags = zip(*blocks, strict=True)
-    return np.concatenate(all_samples), np.concatenate(all_flags)
+def _sounds(samples: Mono) -> list[Span]:
+    """Give all but digital silence."""
+    frames = runs(np.ptp(windows(samples, FRAME), axis=1) > 0)
+    return [Span(run.start * FRAME, run.end * FRAME) for run in frames]
 
 
-def _plan(speech: list[Span], available: int, skipping: bool) -> _Step:
-    if not speech:
+def _plan(wanted: list[Span], speech: list[Span], available: int, skipping: bool) -> _Step:
+    """Nothing that is `wanted` is skipped, and cuts keep out of `speech` if they can."""
+    if not wanted:
         # Speech may be starting at the very end, and will want its margin.
         return _Step(0, available - 2 * _MARGIN, skipping=True)
-    if speech[0].start >= _SKIPPED_PAUSE or (skipping and speech[0].start > _MARGIN):
-        return _Step(0, speech[0].start - _MARGIN)
+    if wanted[0].start >= _SKIPPED_PAUSE or (skipping and wanted[0].start > _MARGIN):
+        return _Step(0, wanted[0].start - _MARGIN)
 
-    pauses = [
-        Span(before.end, after.start)
-        for before, after in pairwise([*speech, Span(available, available)])
-        if before.end < _MAX_CHUNK
-    ]
-    for pause in pauses:
+    for pause in _pauses(wanted, available):
         if pause.length >= _SKIPPED_PAUSE:
             end = min(pause.start + _MARGIN, _MAX_CHUNK)
             return _Step(end, end, skipping=True)
     if available <= _MAX_CHUNK:
         return _Step(available, available)
 
+    # What the detector missed may be song, so a cut there needs the overlap too.
+    pauses = [p for p in _pauses(speech, available) if p.length < _SKIPPED_PAUSE]
     usable = [p for p in pauses if p.length >= _MIN_PAUSE and _cut_in(p) >= _EARLIEST_CUT]
     if not usable:
         return _Step(_MAX_CHUNK, _MAX_CHUNK - _OVERLAP)
     end = _cut_in(max(usable, key=_merit))
     return _Step(end, end)
+
+
+def _pauses(spans: list[Span], available: int) -> list[Span]:
+    return [
+        Span(before.end, after.start)
+        for before, after in pairwise([*spans, Span(available, available)])
+        if before.end < _MAX_CHUNK
+    ]
 
 
 def _cut_in(pause: Span) -> int:

@@ -1,42 +1,53 @@
-"""Decodes one track to 16 kHz mono, with every sample where a player would put it."""
+"""Decodes one track to 16 kHz, with every sample where a player would put it."""
 
 from collections.abc import Iterable, Iterator
 
 import av
 import numpy as np
+from av.audio.frame import AudioFrame
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from stenofarm.audio.container import read_packets
-from stenofarm.audio.pcm import Pcm
+from stenofarm.audio.endings import is_cut_short
+from stenofarm.audio.pcm import Channels
+from stenofarm.audio.priming import unmarked_priming
 from stenofarm.audio.resampling import Resampler
-from stenofarm.audio.timeline import (
-    JITTER_SECONDS,
-    MAX_HOLE_SECONDS,
-    MAX_SURPLUS_SECONDS,
-    Timeline,
-)
+from stenofarm.audio.source import Part
+from stenofarm.audio.timeline import JITTER_SECONDS, MAX_HOLE_SECONDS, Drift, Timeline
+from stenofarm.audio.tracks import read_packets
+from stenofarm.audio.trail import ByteTrail
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 
-# Less than this cannot have held a word. A tag between two frames looks like such damage.
+# Less than this cannot have held a word.
 _MIN_DAMAGE_SECONDS = 0.1
-_NOTHING: Pcm = np.zeros(0, np.int16)
+NOTHING: Channels = np.zeros((1, 0), np.float32)
 
 
 class TrackDecoder:
     """Iterates once over a track's samples. What is missing becomes silence, and is `damaged`.
 
-    Sound for which the timestamps have no room is counted in `dropped`, and gives an empty piece.
+    Sound for which the timestamps have no room is counted in `dropped`, and gives an empty piece,
+    as does a failure to read. `finish` then gives the silence for a missing end.
     """
 
-    def __init__(self, container: InputContainer, track: AudioStream) -> None:
-        self._container = container
-        self._track = track
+    def __init__(
+        self, container: InputContainer, track: AudioStream, source: Part, *, is_first: bool
+    ) -> None:
+        self._container, self._track, self._source = container, track, source
         self._timeline = Timeline(container, track)
+        self._drift = Drift()
         self._resampler = Resampler()
         self._holes: list[Span] = []
-        self.length = 0
-        self.dropped = 0
+        self._has_audio = False
+        # Seconds that failed to decode since the last good frame, or None if nothing failed.
+        self._lost: float | None = None
+        self._priming = 0
+        self.trail = ByteTrail(source, container.format.name)
+        self._is_first = is_first
+        # A recording's sound may start after its picture. No silence is given for that.
+        self.start = self.length = self.dropped = 0
+        # The end is missing, and nothing says how long it was.
+        self.is_cut_short = False
 
     @property
     def estimated_length(self) -> int | None:
@@ -47,47 +58,82 @@ class TrackDecoder:
     def damaged(self) -> list[Span]:
         return [hole for hole in self._holes if hole.length >= to_samples(_MIN_DAMAGE_SECONDS)]
 
-    def __iter__(self) -> Iterator[Pcm]:
-        timeline, resampler = self._timeline, self._resampler
-        has_audio = False
-        # Seconds that failed to decode since the last good frame, or None if nothing failed.
-        lost: float | None = None
-        for packet in read_packets(self._container, self._track):
-            if packet is None:
-                lost = lost or 0.0
-                continue
-            try:
-                frames = self._track.decode(packet)
-            except av.FFmpegError:
-                lost = (lost or 0.0) + (packet.duration or 0) * timeline.tick
-                continue
-            for frame in frames:
+    @property
+    def is_failing(self) -> bool:
+        return self._lost is not None
+
+    def __iter__(self) -> Iterator[Channels]:
+        """The usual frame is on time, and passes through as few calls as it can."""
+        timeline, resampler, track = self._timeline, self._resampler, self._track
+        for index, packet in enumerate(read_packets(self._container, track)):
+            for place, frame in enumerate(self._decoded(packet, is_first=not index)):
                 if not (seconds := frame.samples / frame.sample_rate):
                     continue
-                lead = timeline.lead(frame.pts, lost or 0.0)
-                if lead < -MAX_SURPLUS_SECONDS:
+                if not place and packet is not None:
+                    self._lost = self.trail.follow(packet, seconds, self._lost)
+                lead = timeline.lead(frame.pts, self._lost or 0.0)
+                correction = self._drift.correction(lead, seconds)
+                if correction < 0:
                     self.dropped += to_samples(seconds)
-                    yield _NOTHING
+                    yield NOTHING
                     continue
-                if lead > (JITTER_SECONDS if has_audio and lost is None else 0.0):
-                    # Sound that starts after the picture is late, not damaged.
-                    yield from self._silence(lead, is_damage=has_audio or lost is not None)
-                has_audio, lost = True, None
+                if correction or self._lost is not None or not self._has_audio:
+                    yield from self._waited(lead, correction)
                 timeline.position += seconds
                 if not resampler.add(frame):
-                    yield from self._counted(resampler.flush())
+                    yield from self.flush()
                     resampler.add(frame)
                 if resampler.has_batch():
                     yield from self._counted(resampler.take_batches())
-        yield from self._counted(resampler.flush())
-        if lost is not None and has_audio:
-            if timeline.is_timed and timeline.declared_end:
-                lost = timeline.declared_end - timeline.position
-            if _MIN_DAMAGE_SECONDS <= lost <= MAX_HOLE_SECONDS:
-                yield from self._silence(lost, is_damage=True)
+            if self._lost is not None:
+                yield NOTHING
+        yield from self.flush()
 
-    def _silence(self, seconds: float, *, is_damage: bool) -> Iterator[Pcm]:
-        yield from self._counted(self._resampler.flush())
+    def flush(self) -> Iterator[Channels]:
+        return self._counted(self._resampler.flush())
+
+    def finish(self) -> Iterator[Channels]:
+        if not self._has_audio:
+            return
+        timeline = self._timeline
+        is_short = is_cut_short(self._source, self._container.format.name)
+        missing = self.trail.lost_end()
+        has_ended_badly = is_short or (self.is_failing and timeline.is_timed)
+        if timeline.declared_end and has_ended_badly:
+            missing = timeline.declared_end - timeline.position
+        elif timeline.is_timed:
+            missing = self._lost or 0.0
+        if _MIN_DAMAGE_SECONDS <= missing <= MAX_HOLE_SECONDS:
+            yield from self._silence(missing, is_damage=True)
+        else:
+            self.is_cut_short = is_short or missing > MAX_HOLE_SECONDS
+
+    def _decoded(self, packet: "av.Packet[AudioStream] | None", is_first: bool) -> list[AudioFrame]:
+        if packet is None:
+            self._lost = self._lost or 0.0
+            return []
+        if is_first:
+            priming = unmarked_priming(self._track, packet)
+            self._priming = to_samples(self._timeline.skip_start(priming, packet.pts))
+        try:
+            return self._track.decode(packet)
+        except av.FFmpegError:
+            self._lost = (self._lost or 0.0) + (packet.duration or 0) * self._timeline.tick
+            return []
+
+    def _waited(self, lead: float, correction: float) -> Iterator[Channels]:
+        """Fill the time before a frame. After a failure or at the start, every sample counts."""
+        seconds = correction if self._has_audio and not self.is_failing else max(lead, 0.0)
+        if self._is_first and not (self._has_audio or self.is_failing):
+            self._timeline.position += seconds
+            self.start = self.length = max(to_samples(self._timeline.position), 0)
+        elif seconds:
+            is_damage = self.is_failing or (self._has_audio and seconds > JITTER_SECONDS)
+            yield from self._silence(seconds, is_damage=is_damage)
+        self._has_audio, self._lost = True, None
+
+    def _silence(self, seconds: float, *, is_damage: bool) -> Iterator[Channels]:
+        yield from self.flush()
         self._timeline.position += seconds
         start, end = self.length, to_samples(self._timeline.position)
         if is_damage and end > start:
@@ -95,9 +141,12 @@ class TrackDecoder:
                 start = self._holes.pop().start
             self._holes.append(Span(start, end))
         while self.length < end:
-            yield from self._counted([np.zeros(min(end - self.length, SAMPLE_RATE), np.int16)])
+            shape = 1, min(end - self.length, SAMPLE_RATE)
+            yield from self._counted([np.zeros(shape, np.float32)])
 
-    def _counted(self, blocks: Iterable[Pcm]) -> Iterator[Pcm]:
+    def _counted(self, blocks: Iterable[Channels]) -> Iterator[Channels]:
         for block in blocks:
-            self.length += len(block)
-            yield block
+            kept = block[:, self._priming :]
+            self._priming -= block.shape[1] - kept.shape[1]
+            self.length += kept.shape[1]
+            yield kept

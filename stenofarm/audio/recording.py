@@ -2,46 +2,66 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import av
-import numpy as np
 
-from stenofarm.audio import turns
-from stenofarm.audio.container import choose_track, open_container
-from stenofarm.audio.cutting import Chunk, cut
-from stenofarm.audio.decoding import TrackDecoder
-from stenofarm.audio.pcm import Pcm, to_floats
+from stenofarm.audio import notices, turns
+from stenofarm.audio.blocks import in_blocks
+from stenofarm.audio.container import SURE_FORMATS, own_format
+from stenofarm.audio.crosstalk import STRETCH, without_crosstalk
+from stenofarm.audio.cutting import Chunk
+from stenofarm.audio.lanes import cut_lanes
+from stenofarm.audio.mixing import Mixer
+from stenofarm.audio.options import AS_A_PLAYER, RawAudio, ReadingOptions
+from stenofarm.audio.pcm import Channels
+from stenofarm.audio.playback import Playback
 from stenofarm.audio.source import Cursor, Source
 from stenofarm.audio.survey import Pace, runs_past
-from stenofarm.audio.voice import BLOCK, SpeechDetector
+from stenofarm.audio.voice import BLOCK
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import Span, to_seconds
+from stenofarm.transcript.types import Notice
 
-__all__ = ["Chunk", "Recording"]
+__all__ = ["Chunk", "RawAudio", "ReadingOptions", "Recording"]
+
+# Every pair is searched for crosstalk, and each channel is transcribed in full.
+MAX_SEPARATE_CHANNELS = 8
 
 
 class Recording:
-    """Opening raises `PermanentError` with the code `empty_file`, `not_media` or `no_audio`.
+    """Opening raises `PermanentError`: `empty_file`, `not_media`, `no_audio` or `no_such_track`.
 
     A `source` that is already open must be seekable. Whatever its `read` or `seek` raises comes
     out unchanged, here or from `chunks`. If it has more than `max_length` samples, `chunks` raises
-    `too_long`.
+    `too_long`, and if it has too many channels to separate, `too_many_channels`.
     """
 
-    def __init__(self, source: Path | BinaryIO, max_length: int | None = None) -> None:
-        self._max_length = max_length
+    def __init__(
+        self,
+        source: Path | BinaryIO,
+        max_length: int | None = None,
+        options: ReadingOptions = AS_A_PLAYER,
+    ) -> None:
+        self._max_length, self._options = max_length, options
+        self._notices: list[Notice] = []
+        # How many channels have been cut separately so far, or None if they are mixed.
+        self.channels: int | None = None
         with ExitStack() as resources:
             if isinstance(source, Path):
                 source = resources.enter_context(source.open("rb"))
             self._source = Source(source)
-            self._cursor = Cursor(self._source)
             with self._source.checked():
-                container = resources.enter_context(open_container(self._cursor))
-                self._decoder = TrackDecoder(container, choose_track(container))
-                self._samples = _started(iter(self._decoder))
+                if options.raw and (name := own_format(Cursor(self._source))):
+                    self._options = replace(options, raw=None)
+                    self._notices.append(notices.not_raw(name))
+                self._playback = Playback(self._source, self._options)
+                resources.callback(self._playback.close)
+                self._samples = _started(iter(self._playback))
+            self._mixer = Mixer(self._playback.start)
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -51,22 +71,39 @@ class Recording:
         self._resources.close()
 
     @property
+    def track(self) -> int:
+        """The one that is read: from 0, among the audio tracks."""
+        return self._playback.track
+
+    @property
     def estimated_length(self) -> int | None:
         """The samples that the container declares, which may be wrong."""
-        return self._decoder.estimated_length
+        return self._playback.estimated_length
 
     @property
     def length(self) -> int:
         """The samples decoded so far: all of them once `chunks` has ended."""
-        return self._decoder.length
+        return self._playback.length
 
     @property
     def damaged(self) -> list[Span]:
         """What could not be decoded so far, and was replaced by silence."""
-        return self._decoder.damaged
+        return self._playback.damaged
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What the user should know of the file, once `chunks` has ended."""
+        found = list(self._notices)
+        if not self._options.raw and self._playback.format not in SURE_FORMATS:
+            found.append(notices.format_guessed(self._playback.format))
+        if first := self._mixer.first_opposed:
+            found.append(notices.out_of_phase(self._mixer.opposed_samples, first.start))
+        if self._playback.is_cut_short:
+            found.append(notices.cut_short(self.length))
+        return found
 
     def chunks(self, on_progress: Callable[[int], None] | None = None) -> Iterator[Chunk]:
-        """Give the speech in order. Neighbours overlap where no pause could be found.
+        """Give the speech in order of start. A channel's chunks overlap where it has no pause.
 
         `on_progress` gets the samples decoded so far, for every second or so of audio and while a
         suspect length is checked. It may raise to abort.
@@ -79,10 +116,24 @@ class Recording:
         pieces = self._intact_pieces(report)
         if self._max_length:
             pieces = self._limited(pieces, self._max_length, report)
-        detector = SpeechDetector()
-        return cut((block, detector.listen(to_floats(block))) for block in _in_blocks(pieces))
+        if self._options.separate_channels:
+            blocks = without_crosstalk(map(self._counted, in_blocks(pieces, STRETCH)))
+        else:
+            blocks = (self._mixer.mix(block)[None] for block in in_blocks(pieces, BLOCK))
+        numbered, vad = self._options.separate_channels, self._options.vad
+        return cut_lanes(blocks, start=self._playback.start, numbered=numbered, vad=vad)
 
-    def _intact_pieces(self, report: Callable[[], None]) -> Iterator[Pcm]:
+    def _counted(self, block: Channels) -> Channels:
+        if len(block) > MAX_SEPARATE_CHANNELS:
+            raise PermanentError(
+                "too_many_channels",
+                f"The track has {len(block)} channels, and at most {MAX_SEPARATE_CHANNELS} can be "
+                "transcribed separately. Use channels=mix, or send fewer.",
+            )
+        self.channels = len(block)
+        return block
+
+    def _intact_pieces(self, report: Callable[[], None]) -> Iterator[Channels]:
         while True:
             with turns.decoding():
                 piece = next(self._samples, None)
@@ -93,20 +144,20 @@ class Recording:
             yield piece
 
     def _limited(
-        self, pieces: Iterator[Pcm], max_length: int, report: Callable[[], None]
-    ) -> Iterator[Pcm]:
+        self, pieces: Iterator[Channels], max_length: int, report: Callable[[], None]
+    ) -> Iterator[Channels]:
         """A header is only ever a reason to survey the file, which is done at most once."""
         pace = Pace(max_length, self._source.size)
         is_declared_too_long = (self.estimated_length or 0) > max_length
         is_surveyed = False
         for piece in pieces:
-            if max(self.length, self._decoder.dropped) > max_length:
+            if max(self.length, self._playback.dropped) > max_length:
                 raise too_long(max_length)
             if not is_surveyed and (
-                is_declared_too_long or pace.is_suspect(self.length, self._cursor)
+                is_declared_too_long or pace.is_suspect(self.length, self._playback.bytes_read)
             ):
                 is_surveyed = True
-                if runs_past(self._source, max_length, report):
+                if runs_past(self._source, max_length, report, self._options):
                     raise too_long(max_length)
             yield piece
 
@@ -119,24 +170,13 @@ def too_long(max_length: int) -> PermanentError:
     )
 
 
-def _started(samples: Iterator[Pcm]) -> Iterator[Pcm]:
+def _started(samples: Iterator[Channels]) -> Iterator[Channels]:
     """Decode the first samples now: a header can promise audio that the file does not hold."""
     try:
-        return chain([next(samples)], samples)
+        return chain([next(piece for piece in samples if piece.size)], samples)
     except (StopIteration, av.FFmpegError) as error:
         raise PermanentError(
             "no_audio",
             "The file's audio track is empty, or none of it can be decoded. Check that the file "
-            "plays and is not encrypted, and send it again.",
+            "plays, is not encrypted, and does not keep its sound in another file.",
         ) from error
-
-
-def _in_blocks(pieces: Iterator[Pcm]) -> Iterator[Pcm]:
-    pending: Pcm = np.zeros(0, np.int16)
-    for piece in pieces:
-        pending = np.concatenate([pending, piece])
-        while len(pending) >= BLOCK:
-            yield pending[:BLOCK]
-            pending = pending[BLOCK:]
-    if len(pending):
-        yield pending

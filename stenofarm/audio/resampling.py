@@ -1,4 +1,4 @@
-"""Turns frames of any rate, layout and format into 16 kHz mono."""
+"""Turns frames of any rate, layout and format into floats at 16 kHz."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,11 @@ import av
 import numpy as np
 from av.audio.frame import AudioFrame
 
-from stenofarm.audio.pcm import Pcm
+from stenofarm.audio.pcm import Channels
 from stenofarm.timebase import SAMPLE_RATE
 
 # A header may claim any rate, and hundreds of channels.
 _MAX_BATCH_SAMPLES = 48_000
-_MIX_WITHOUT_CLIPPING = {"rematrix_maxval": "1"}
 
 
 class Resampler:
@@ -25,9 +24,8 @@ class Resampler:
 
     def _start_afresh(self) -> None:
         self._queue = av.AudioFifo()
-        # Left to itself, FFmpeg would resample every channel and then mix them.
-        self._mixer = av.AudioResampler("fltp", "mono", options=_MIX_WITHOUT_CLIPPING, threads=1)
-        self._resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE, threads=1)
+        # Interleaved, since PyAV miscounts the planes of eight channels or more.
+        self._resampler = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1)
         self._batch = 0
 
     def add(self, frame: AudioFrame) -> bool:
@@ -44,18 +42,18 @@ class Resampler:
     def has_batch(self) -> bool:
         return self._queue.samples >= self._batch > 0
 
-    def take_batches(self) -> Iterator[Pcm]:
+    def take_batches(self) -> Iterator[Channels]:
         while self.has_batch():
             yield from self._resample(self._queue.read(self._batch))
 
-    def flush(self) -> Iterator[Pcm]:
+    def flush(self) -> Iterator[Channels]:
         if self._queue.samples:
             yield from self._resample(self._queue.read())
         yield from self._resample(None)
         self._start_afresh()
 
-    def _resample(self, frame: AudioFrame | None) -> Iterator[Pcm]:
-        is_mono = frame is None or frame.layout.nb_channels == 1
-        for mono in [frame] if is_mono else self._mixer.resample(frame):
-            for block in self._resampler.resample(mono):
-                yield np.frombuffer(memoryview(block.planes[0]), np.int16, block.samples)
+    def _resample(self, frame: AudioFrame | None) -> Iterator[Channels]:
+        for block in self._resampler.resample(frame):
+            count = block.samples * block.layout.nb_channels
+            samples = np.frombuffer(memoryview(block.planes[0]), np.float32, count)
+            yield samples.reshape(-1, block.layout.nb_channels).T

@@ -50,10 +50,21 @@ class Source:
             self.raise_if_failed()
 
 
+class Part:
+    """A source's bytes from `start` on, as if they were a file."""
+
+    def __init__(self, source: Source, start: int = 0) -> None:
+        self._source = source
+        self.start, self.size = start, source.size - start
+
+    def read(self, position: int, size: int) -> bytes:
+        return self._source.read(self.start + position, size)
+
+
 class Cursor(io.RawIOBase):
     """A read position of its own. It has no name, so FFmpeg judges by content alone."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source | Part) -> None:
         self._source = source
         self._position = 0
 

@@ -9,9 +9,11 @@ import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from stenofarm.audio.container import choose_track, open_container, read_packets
+from stenofarm.audio.container import open_container
+from stenofarm.audio.options import AS_A_PLAYER, ReadingOptions
 from stenofarm.audio.source import Cursor, Source
 from stenofarm.audio.timeline import JITTER_SECONDS, MAX_HOLE_SECONDS, MAX_SURPLUS_SECONDS, Timeline
+from stenofarm.audio.tracks import choose_track, read_packets
 from stenofarm.timebase import SAMPLE_RATE, to_samples
 
 # The pace at which decoding moves through the file is judged over this much audio.
@@ -39,11 +41,10 @@ class Pace:
         self._size = size
         self._length = self._offset = 0
 
-    def is_suspect(self, length: int, cursor: Cursor) -> bool:
+    def is_suspect(self, length: int, offset: int) -> bool:
         """Say if the latest audio took hardly any bytes, or more like it would pass the limit."""
         if length < self._length + _PACE_WINDOW:
             return False
-        offset = cursor.tell()
         bytes_per_sample = (offset - self._offset) / (length - self._length)
         self._length, self._offset = length, offset
         if bytes_per_sample * SAMPLE_RATE < _MIN_BYTES_PER_SECOND:
@@ -51,12 +52,17 @@ class Pace:
         return length + (self._size - offset) / bytes_per_sample > self._max_length
 
 
-def runs_past(source: Source, max_length: int, on_progress: Callable[[], None]) -> bool:
+def runs_past(
+    source: Source,
+    max_length: int,
+    on_progress: Callable[[], None],
+    options: ReadingOptions = AS_A_PLAYER,
+) -> bool:
     """Lay the packets' times on a timeline as the decoder would, until they pass `max_length`."""
     limit = max_length / SAMPLE_RATE * _TOLERANCE
     for positions in (_positions_by_seeking, _positions_by_reading):
-        with source.checked(), open_container(Cursor(source)) as container:
-            for position in positions(container, choose_track(container)):
+        with source.checked(), open_container(Cursor(source), options.raw) as container:
+            for position in positions(container, choose_track(container, options.track)):
                 if position > limit:
                     return True
                 on_progress()

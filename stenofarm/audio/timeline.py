@@ -8,6 +8,7 @@ from av.container import InputContainer
 
 # Bare streams of frames. FFmpeg invents their timestamps, wrongly after a change of rate.
 _UNTIMED_FORMATS = frozenset({"aac", "ac3", "dts", "eac3", "loas", "mp3", "wav"})
+_WRAPPING_FORMATS = frozenset({"mpeg", "mpegts"})
 
 # Timestamps are rounded, and those of live recorders wobble.
 JITTER_SECONDS = 0.06
@@ -17,6 +18,36 @@ MAX_SURPLUS_SECONDS = 0.2
 # after the end that the container declares.
 MAX_HOLE_SECONDS = 3600.0
 _MAX_UNDECLARED_HOLE_SECONDS = 10.0
+_ROUNDING_SECONDS = 0.002
+# An error that lasts is no wobble, but a lost packet or a clock that runs at another pace.
+_LASTING_ERROR_SECONDS, _LASTS_FOR_SECONDS = 0.015, 1.0
+
+
+class Drift:
+    """Decides when sound has strayed far enough, or long enough, from its timestamps."""
+
+    def __init__(self) -> None:
+        self._strayed_for = self._least = 0.0
+
+    def correction(self, lead: float, frame_seconds: float) -> float:
+        """Give the seconds of silence that go before a frame, or less than none to drop it."""
+        if -_LASTING_ERROR_SECONDS < lead < _LASTING_ERROR_SECONDS:
+            self._strayed_for = 0.0
+            return 0.0
+        if lead > JITTER_SECONDS or lead < -MAX_SURPLUS_SECONDS:
+            self._strayed_for = 0.0
+            return lead
+        if -frame_seconds < lead < 0:
+            self._strayed_for = 0.0
+            return 0.0
+        if not self._strayed_for or lead * self._least < 0:
+            self._strayed_for, self._least = 0.0, lead
+        self._strayed_for += frame_seconds
+        self._least = min(self._least, lead, key=abs)
+        if self._strayed_for < _LASTS_FOR_SECONDS:
+            return 0.0
+        self._strayed_for = 0.0
+        return self._least
 
 
 class Timeline:
@@ -25,8 +56,11 @@ class Timeline:
     def __init__(self, container: InputContainer, track: AudioStream) -> None:
         self.tick = float(track.time_base or 0)
         self.is_timed = container.format.name not in _UNTIMED_FORMATS and self.tick > 0
-        # The timestamp of the timeline's zero. A start below zero is a codec's priming.
-        self._origin = max(container.start_time or 0, 0) / av.time_base
+        # The timestamp of the timeline's zero. A start below zero is a codec's priming, except
+        # where it is a clock that is about to wrap.
+        self._origin = (container.start_time or 0) / av.time_base
+        if container.format.name not in _WRAPPING_FORMATS:
+            self._origin = max(self._origin, 0.0)
         self._last_timestamp = -math.inf
         self.position = 0.0
         if track.duration and self.tick:
@@ -36,15 +70,23 @@ class Timeline:
             seconds = (container.duration or 0) / av.time_base
         self.declared_end = seconds if seconds > 0 else None
 
+    def skip_start(self, seconds: float, first_pts: int | None) -> float:
+        """Move zero to after the track's first `seconds` if it starts there, and give the move."""
+        if self.is_timed and abs((first_pts or 0) * self.tick - self._origin) > _ROUNDING_SECONDS:
+            return 0.0
+        self._origin += seconds
+        self.position -= seconds
+        return seconds
+
     def lead(self, pts: int | None, lost: float = 0.0) -> float:
         """Give the seconds between `position` and where the sound stamped `pts` belongs.
 
         Without timestamps, that is the seconds `lost` since the last sound.
         """
         if not self.is_timed or pts is None:
-            return min(lost, _MAX_UNDECLARED_HOLE_SECONDS) if lost else 0.0
+            return min(lost, MAX_HOLE_SECONDS)
         timestamp = pts * self.tick
-        went_back = timestamp <= self._last_timestamp or not self.position
+        went_back = timestamp <= self._last_timestamp or self.position <= 0
         self._last_timestamp = timestamp
         lead = timestamp - self._origin - self.position
         if -JITTER_SECONDS <= lead <= _MAX_UNDECLARED_HOLE_SECONDS:

@@ -2,22 +2,26 @@
 
 import io
 from collections.abc import Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, zip_longest
 
 from stenofarm import objects
-from stenofarm.audio.recording import Chunk, Recording
+from stenofarm.audio.recording import Chunk, RawAudio, ReadingOptions, Recording
 from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, jobs, tasks
-from stenofarm.models.tables import Job
+from stenofarm.models.tables import Job, Json
 from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.media import Media
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
 from stenofarm.workers.stored_file import StoredFile
 
 # From this length, the first chunk leads in a task of its own, so that words come within seconds.
 LONG_RECORDING = to_samples(20 * 60)
+
+# A chunk's samples, and its channel unless they are mixed.
+_Place = tuple[Span, int | None]
 
 
 def prepare(farm: Farm, lease: Lease) -> None:
@@ -26,12 +30,13 @@ def prepare(farm: Farm, lease: Lease) -> None:
         if job.audio_key is None:
             jobs.start(session, job.id)
         batches = chunks.batches(session, job)
-        released = [span for batch in batches for span in batch.spans]
+        released = [place for batch in batches for place in _places(batch.spans, batch.channels)]
     if job.audio_key is None:
         job = _fetch_and_store(farm, lease, job.audio_url or "")
     stored = StoredFile(farm.storage, job.audio_key or "", job.audio_bytes or 0)
     max_length = to_samples(farm.settings.max_duration_seconds)
-    with io.BufferedReader(stored) as file, Recording(file, max_length) as recording:
+    options = _reading_options(job.options)
+    with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
         # A rerun groups chunks as the first run did, whichever release made that.
         is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
         lead = len(batches[0].spans) == 1 if batches else is_long
@@ -43,18 +48,38 @@ def prepare(farm: Farm, lease: Lease) -> None:
         job.audio_sha256 = sha256
         if count < len(released):
             chunks.withdraw(session, job, count)
-        chunks.finish_cutting(session, job, task, recording.length, recording.damaged)
+        media = Media(track=recording.track, channels=recording.channels, notices=recording.notices)
+        chunks.finish_cutting(session, job, task, recording.length, recording.damaged, media)
         if job.model == AUTO:
             auto.choose_or_listen(session, job)
+
+
+def _reading_options(options: Json) -> ReadingOptions:
+    raw = None
+    if encoding := options.get("encoding"):
+        raw = RawAudio(encoding, options["sample_rate"], options["channel_count"])
+    return ReadingOptions(
+        track=options.get("audio_track"),
+        separate_channels=options.get("channels") == "separate",
+        vad=options.get("vad", True),
+        raw=raw,
+    )
+
+
+def _places(spans: Sequence[Span], channels: Sequence[int]) -> list[_Place]:
+    return list(zip_longest(spans, channels))
 
 
 def _fetch_and_store(farm: Farm, lease: Lease, url: str) -> Job:
     """A URL may give other audio next time, so a rerun must read our copy."""
     key = objects.audio_key(lease.claim.job_id, lease.claim.token)
-    upload = objects.write_whole(farm.storage, key, lease.following(fetch(farm, url)))
+    blocks = fetch(farm, url, lease.claim.payload.get("headers"))
+    upload = objects.write_whole(farm.storage, key, lease.following(blocks))
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
+        job, task = tasks.hold(session, lease.claim)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
+        # They are secrets, and are not needed again.
+        task.payload = {name: value for name, value in task.payload.items() if name != "headers"}
     return job
 
 
@@ -68,7 +93,7 @@ def _verified(sha256: str, lease: Lease) -> str:
     return sha256
 
 
-def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[Span], lead: bool) -> int:
+def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[_Place], lead: bool) -> int:
     """Give the number of chunks. What an earlier run `released` stands while this one agrees.
 
     Another release or another processor may cut at other samples.
@@ -79,7 +104,7 @@ def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[Span], l
         if not (group := list(islice(stream, size))):
             break
         before = released[count : count + size]
-        if before != [chunk.span for chunk in group]:
+        if before != [(chunk.span, chunk.channel) for chunk in group]:
             _release(farm, lease, count, group, recording.estimated_length, replacing=bool(before))
             released = []
         count += len(group)
@@ -96,7 +121,8 @@ def _release(
 ) -> None:
     key = objects.chunks_key(lease.claim.job_id, first_chunk, lease.claim.token)
     farm.storage.put(key, b"".join(chunk.samples.astype("<i2", copy=False).data for chunk in group))
-    batch = chunks.Batch(key, 0, [chunk.span for chunk in group])
+    channels = [chunk.channel for chunk in group if chunk.channel is not None]
+    batch = chunks.Batch(key, 0, [chunk.span for chunk in group], channels)
     # A container that states no length, or too short a one, gives no basis for progress.
     reached = group[-1].span.end
     cut_share = reached / length if length and reached <= length else 0.0

@@ -3,31 +3,15 @@ import tracemalloc
 import wave
 from itertools import pairwise
 
-import av
 import numpy as np
 import pytest
 
 from stenofarm.audio import container
-from stenofarm.audio.decoding import TrackDecoder
 from stenofarm.audio.recording import Recording
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples, to_seconds
 from tests import media
-
-
-def read(path):
-    with Recording(path) as recording:
-        return list(recording.chunks()), recording
-
-
-def heard_at(chunks, length, wanted):
-    """Give the seconds at which the audio best matches `wanted`."""
-    audio = np.zeros(length)
-    for chunk in chunks:
-        audio[chunk.span.start : chunk.span.end] = chunk.samples
-    size = 1 << (length + len(wanted)).bit_length()
-    match = np.fft.irfft(np.fft.rfft(audio, size) * np.fft.rfft(wanted, size).conj())
-    return to_seconds(int(match.argmax()))
+from tests.audio.files import heard_at, read
 
 
 def refusal(path):
@@ -65,8 +49,8 @@ def test_channels_are_mixed_to_the_level_of_one(tmp_path, channels):
     with wave.open(str(tmp_path / "a.wav"), "w") as file:
         file.setparams((channels, 2, 48000, 0, "NONE", ""))
         file.writeframes(tone.repeat(channels).tobytes())
-    with av.open(tmp_path / "a.wav") as opened:
-        mixed = np.concatenate(list(TrackDecoder(opened, opened.streams.audio[0])))
+    [chunk], _ = read(tmp_path / "a.wav", vad=False)
+    mixed = chunk.samples
     assert len(mixed) == to_samples(3)
     assert np.abs(mixed - tone[::3])[100:-100].max() < 30
 
@@ -76,6 +60,12 @@ def test_sound_that_starts_after_the_picture_stays_late(tmp_path, name):
     chunks, recording = read(media.write_video(tmp_path / name, media.speech(), audio_start=4.1))
     assert heard_at(chunks, recording.length, media.speech()) == pytest.approx(4.1, abs=0.005)
     assert recording.damaged == []
+
+
+def test_a_late_start_gives_the_model_the_same_samples(tmp_path):
+    [chunk], _ = read(media.write_video(tmp_path / "a.mkv", media.speech(), audio_start=4.1))
+    assert chunk.span.start == to_samples(4.1)
+    assert np.array_equal(chunk.samples, media.speech())
 
 
 @pytest.mark.parametrize("name", ["a.mkv", "a.ts"])
@@ -114,7 +104,7 @@ def test_joined_files_play_on_through_a_change_of_rate(tmp_path, suffix):
     second = media.write_audio(tmp_path / f"b{suffix}", media.speech(), rate=32000)
     (tmp_path / "joined").write_bytes(first.read_bytes() + second.read_bytes())
     chunks, recording = read(tmp_path / "joined")
-    assert heard_at(chunks, recording.length, media.speech()) == pytest.approx(3.1, abs=0.1)
+    assert heard_at(chunks, recording.length, media.speech()) == pytest.approx(3.05, abs=0.06)
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".m4a", ".ogg", ".webm", ".ts"])
@@ -208,7 +198,7 @@ def test_long_silence_is_skipped_in_constant_memory_with_progress(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert [round(to_seconds(span.length)) for span in spans] == pytest.approx([9, 9], abs=1)
-    assert peak < original.nbytes / 4
+    assert peak < original.nbytes / 3
     assert progress[-1] == len(original)
     assert max(np.diff(progress)) <= to_samples(5)
 

@@ -1,8 +1,12 @@
-"""Hosts and recordings that would take for ever."""
+"""Hosts that want headers, and hosts and recordings that would take for ever."""
+
+import hashlib
+from contextlib import closing
 
 import pytest
 
 from tests import media
+from tests.running import World
 
 
 def outcome(farm, echo, url):
@@ -35,6 +39,43 @@ def test_redirects_without_end_and_to_other_schemes_fail_the_job(farm, echo, wor
     world.redirects.update({"/round": "/round", "/file": "file:///absent.wav"})
     for path in world.redirects:
         assert outcome(farm, echo, world.url + path).error.code == "fetch_failed"
+
+
+def test_headers_reach_only_their_own_origin_and_are_then_forgotten(farm, echo, world, sample):
+    seen = []
+
+    def noting(*answer, **headers):
+        return lambda request: (seen.append(request.headers), request.answer(*answer, **headers))
+
+    with closing(World()) as elsewhere:
+        world.handlers["/feed"] = noting(302, Location="/episode")
+        world.handlers["/episode"] = noting(302, Location=f"{elsewhere.url}/audio")
+        elsewhere.handlers["/audio"] = noting(200, sample)
+        headers = {"Authorization": "Bearer s3cret", "X-Key": "s3cret", "user-agent": "Player/1"}
+        job = farm.client.wait(echo.submit(f"{world.url}/feed", audio_headers=headers))
+    assert job.status == "completed"
+    assert [[each[name] for name in headers] for each in seen] == [
+        [*headers.values()],
+        [*headers.values()],
+        [None, None, "Player/1"],
+    ]
+    stored = farm.sql("SELECT audio_sha256 FROM jobs WHERE id = :id", id=job.id)
+    assert stored == [(hashlib.sha256(sample).hexdigest(),)]
+    for table in ("jobs", "tasks"):
+        assert farm.sql(f"SELECT 1 FROM {table} AS t WHERE t::text LIKE '%s3cret%'") == []
+
+
+def test_a_host_that_keeps_us_out_is_answered_with_the_way_in(farm, echo, world):
+    world.handlers["/members"] = lambda request: request.answer(403)
+    assert "audio_headers" in outcome(farm, echo, f"{world.url}/members").error.message
+
+
+def test_a_password_in_the_url_follows_a_redirect_on_its_host(farm, echo, world, sample):
+    world.redirects["/old"] = f"{world.url}/new"
+    world.handlers["/new"] = lambda request: (
+        request.answer(200, sample) if request.headers["Authorization"] else request.answer(401)
+    )
+    assert outcome(farm, echo, world.url.replace("//", "//me:pw@") + "/old").status == "completed"
 
 
 def test_a_recording_that_is_too_long_is_refused(farm, echo, tmp_path):

@@ -1,0 +1,25 @@
+"""How a job wants its recording read."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RawAudio:
+    """What a file without a header holds. `encoding` is such as `pcm_s16le`, `mulaw` or `alaw`."""
+
+    encoding: str
+    sample_rate: int
+    channel_count: int
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    # From 0, among the audio tracks. None is the one that a player would start with.
+    track: int | None = None
+    separate_channels: bool = False
+    # Without it, only digital silence is skipped.
+    vad: bool = True
+    raw: RawAudio | None = None
+
+
+AS_A_PLAYER = ReadingOptions()

@@ -1,0 +1,71 @@
+"""Chooses a file's sound track, and reads its packets."""
+
+from collections.abc import Iterator
+
+import av
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+from av.stream import Discard, Disposition
+
+from stenofarm.errors import PermanentError
+
+_MAX_READ_FAILURES_IN_A_ROW = 100
+_MAX_LISTED_TRACKS = 32
+_LANGUAGE_TAG_LENGTH = 12
+
+
+def choose_track(container: InputContainer, number: int | None = None) -> AudioStream:
+    """Give that audio track, or the one that a player would start with, and ignore all else."""
+    tracks = container.streams.audio
+    if not tracks:
+        raise PermanentError(
+            "no_audio", "The file has no audio track. Send a recording that has sound."
+        )
+    if number is not None and not 0 <= number < len(tracks):
+        listed = "; ".join(map(_described, range(_MAX_LISTED_TRACKS), tracks))
+        raise PermanentError(
+            "no_such_track",
+            f"The file has no audio track {number}. Set audio_track to one of those that it has: "
+            f"{listed}.",
+        )
+    candidates = tracks if number is None else [tracks[number]]
+    decodable = [track for track in candidates if track.codec_context is not None]
+    if not decodable:
+        raise PermanentError(
+            "no_audio",
+            "The file's audio is in a codec that FFmpeg cannot decode. Convert it to a format "
+            "such as WAV, MP3 or MP4.",
+        )
+    # A broadcast may announce a track that it never sends, which then has no channels.
+    chosen = max(decodable, key=lambda t: (t.channels > 0, Disposition.default in t.disposition))
+    for stream in container.streams:
+        if stream.index != chosen.index:
+            stream.discard = Discard.all
+    chosen.codec_context.thread_count = 1
+    return chosen
+
+
+def _described(number: int, track: AudioStream) -> str:
+    facts = ["unknown codec"]
+    if track.codec_context is not None:
+        facts = [track.codec_context.codec.canonical_name, track.layout.name]
+    if track.language not in (None, "und"):
+        facts.append(str(track.language)[:_LANGUAGE_TAG_LENGTH])
+    return f"{number} ({', '.join(facts)})"
+
+
+def read_packets(
+    container: InputContainer, track: AudioStream
+) -> Iterator["av.Packet[AudioStream] | None"]:
+    """Give the track's packets, and None wherever the container is damaged."""
+    failures = 0
+    while failures < _MAX_READ_FAILURES_IN_A_ROW:
+        try:
+            for packet in container.demux(track):
+                failures = 0
+                yield packet
+            return
+        except av.FFmpegError:
+            # Most demuxers find their footing again when asked for the next packet.
+            failures += 1
+            yield None

@@ -1,0 +1,78 @@
+"""Follows the bytes that decode. Where a stream has no timestamps, they say how much was lost."""
+
+import av
+from av.audio.stream import AudioStream
+
+from stenofarm.audio import tags
+from stenofarm.audio.source import Part
+
+# The first byte of every frame. FFmpeg's parsers hand over junk as the start of the next one.
+_SYNC_BYTES = {"mp3": 0xFF, "aac": 0xFF, "ac3": 0x0B, "eac3": 0x0B, "loas": 0x56, "dts": 0x7F}
+_TAG_SEARCH_BYTES = 256
+_WINDOW_BYTES = 2**18
+# Less than this at the end of a file is padding.
+_MIN_LOST_END_BYTES = 2048
+
+
+class ByteTrail:
+    def __init__(self, source: Part, format_name: str) -> None:
+        self._source = source
+        self._sync = _SYNC_BYTES.get(format_name)
+        # This demuxer skips junk by itself, and numbers the bytes as if there had been none.
+        self._must_search = format_name == "aac"
+        self._window, self._window_start = b"", 0
+        self._bytes = self._packets = self._end = self._tag_end = 0
+        self._seconds = 0.0
+        # In a container, where the last packet that decoded begins.
+        self.position = 0
+
+    def follow(
+        self, packet: "av.Packet[AudioStream]", seconds: float, lost: float | None
+    ) -> float | None:
+        """Take a packet that gave `seconds`, and correct the figure for those `lost` before it."""
+        if self._sync is None:
+            if packet.pos is not None:
+                self.position = packet.pos
+            return lost
+        data = bytes(packet)
+        if (position := self._found(data) if self._must_search else packet.pos) is None:
+            return lost
+        last_end, self._end = self._end, position + len(data)
+        if (position == last_end or not self._packets) and data and data[0] == self._sync:
+            self._bytes += len(data)
+            self._seconds += seconds
+            self._packets += 1
+            return None
+        if not self._packets or self._is_tag(last_end):
+            return None
+        frames = round((self._end - last_end) * self._packets / self._bytes) - 1
+        return frames * self._seconds / self._packets if frames > 0 else None
+
+    def lost_end(self) -> float:
+        """Give the seconds that the bytes after the last good packet would have held."""
+        rest = self._source.size - self._end
+        if not self._packets or rest < _MIN_LOST_END_BYTES or self._is_tag(self._end):
+            return 0.0
+        if self._is_tag(self._source.size - _TAG_SEARCH_BYTES):
+            return 0.0
+        return rest * self._seconds / self._bytes
+
+    def _found(self, data: bytes) -> int | None:
+        start = self._end
+        while (at := self._window.find(data, start - self._window_start)) < 0:
+            window_end = self._window_start + len(self._window)
+            self._window_start = start = max(start, window_end - len(data))
+            self._window = self._source.read(start, _WINDOW_BYTES)
+            if start + len(self._window) <= window_end:
+                self._must_search, self._sync, self._packets = False, None, 0
+                return None
+        return self._window_start + at
+
+    def _is_tag(self, position: int) -> bool:
+        """A picture in a tag can hold what passes for frames, so its end is remembered."""
+        if position < self._tag_end:
+            return True
+        data = self._source.read(position, _TAG_SEARCH_BYTES)
+        if (start := data.find(b"ID3")) >= 0:
+            self._tag_end = position + start + tags.id3_length(data[start:])
+        return any(mark in data for mark in tags.MARKS)

@@ -1,0 +1,184 @@
+"""Times and losses, in the ways that files are really saved and broken."""
+
+import io
+import random
+import struct
+
+import av
+import numpy as np
+import pytest
+
+from stenofarm.errors import PermanentError
+from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
+from tests.audio.files import (
+    SPEECH,
+    between,
+    encoded,
+    heard_at,
+    read,
+    speech_as,
+    stretched,
+    track_packets,
+    warnings,
+)
+
+SECONDS = to_seconds(len(SPEECH))
+ENDING = between(SPEECH, 7, SECONDS)
+MP3, ADTS, AC3 = ("mp3", "libmp3lame"), ("adts", "aac"), ("ac3", "ac3", 48000)
+OPUS, VORBIS, WEBM = ("ogg", "libopus"), ("ogg", "vorbis"), ("webm", "libopus")
+WAV, FLAC = ("wav", "pcm_s16le"), ("flac", "flac")
+
+
+def name(value):
+    return "-".join(map(str, value)) if isinstance(value, tuple | dict) else None
+
+
+def assert_whole(data, ending_at=7, within=0.005, **options):
+    chunks, recording = read(data, **options)
+    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(ending_at, abs=within)
+    assert to_seconds(recording.length) == pytest.approx(ending_at - 7 + SECONDS, abs=0.15)
+    assert (recording.damaged, recording.notices) == ([], [])
+
+
+def picture_tag(size=40_000):
+    """An ID3 tag whose cover claims to be a PNG, and is not."""
+    body = b"\0image/png\0\3\0\xff\xd8\xff\xe0" + random.Random(0).randbytes(size)
+    frame = b"APIC" + len(body).to_bytes(4) + bytes(2) + body
+    return b"ID3\3\0\0" + bytes(len(frame) >> shift & 0x7F for shift in (21, 14, 7, 0)) + frame
+
+
+@pytest.mark.parametrize(
+    ("kind", "muxing"),
+    [
+        (("wav", "pcm_s24le"), {"rf64": "always"}),
+        (("wav", "pcm_f32le", 44100), {}),
+        (("wav", "pcm_alaw", 8000), {}),
+        (("wav", "libmp3lame"), {}),
+        (("mp3", "libmp3lame", 8000), {"write_xing": "0"}),
+        (ADTS, {}),
+        (AC3, {}),
+        (("mp4", "aac"), {"use_editlist": "0"}),
+        (("mp4", "aac"), {"movflags": "empty_moov", "frag_duration": "1000000"}),
+        (("matroska", "aac"), {}),
+        (("flv", "aac"), {}),
+        (("mpegts", "aac"), {"start": 1000}),
+        (("mpegts", "mp2"), {"start": 2**33 / 90000 - 4}),
+        (WEBM, {"live": "1"}),
+        (VORBIS, {}),
+    ],
+    ids=name,
+)
+def test_priming_and_start_offsets_shift_nothing(kind, muxing):
+    assert_whole(speech_as(*kind, **muxing))
+
+
+@pytest.mark.parametrize("kind", [(*MP3, 44100), ("matroska", "aac", 44100)], ids=name)
+def test_times_do_not_drift(kind):
+    """A sample's error in each frame or second would add up to many times the tolerance."""
+    data, second_at = stretched(SPEECH, *kind, seconds=600)
+    last = read(data)[0][-1]
+    match = np.correlate(last.samples[: SAMPLE_RATE * 2], SPEECH[:SAMPLE_RATE])
+    assert last.span.start + match.argmax() == pytest.approx(to_samples(second_at), abs=2)
+
+
+def test_an_edit_list_that_trims_the_start_is_followed():
+    assert_whole(speech_as("mov", "aac", start=-2), ending_at=5)
+
+
+@pytest.mark.parametrize("size", [0, 32_000, 2**31 - 1, 0x7FFFF000, 2**32 - 1])
+def test_a_wav_is_read_to_its_end_whatever_its_header_says(size):
+    data = bytearray(speech_as(*WAV))
+    for size_at in (4, data.index(b"data") + 4):
+        struct.pack_into("<I", data, size_at, size)
+    assert_whole(bytes(data))
+
+
+@pytest.mark.parametrize("kind", [WAV, MP3, ADTS, FLAC], ids=name)
+def test_tags_and_a_mislabelled_cover_are_neither_sound_nor_damage(kind):
+    tag, data = picture_tag(), speech_as(*kind)
+    if kind == WAV:
+        assert_whole(data + b"id3 " + struct.pack("<I", len(tag)) + tag)
+    else:
+        assert_whole(tag + data + b"TAG" + bytes(125))
+    if kind in (MP3, ADTS):
+        chunks, recording = read(encoded(SPEECH[::-1], *kind) + tag + data)
+        assert heard_at(chunks, recording.length, ENDING) == pytest.approx(SECONDS + 7.1, abs=0.2)
+        assert (recording.damaged, recording.notices) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (OPUS, OPUS),
+        (OPUS, VORBIS),
+        ((*VORBIS, 44100), OPUS),
+        (WAV, ("wav", "pcm_mulaw", 8000)),
+        ((*FLAC, 48000), FLAC),
+    ],
+    ids=name,
+)
+def test_joined_files_are_all_played(first, second):
+    opening = encoded([between(SPEECH[::-1], 0, 3)] * 2, *first)
+    assert_whole(opening + speech_as(*second), ending_at=10, within=0.03)
+
+
+@pytest.mark.parametrize("junk", [bytes, random.Random(0).randbytes], ids=["zeros", "random"])
+@pytest.mark.parametrize(("kind", "within"), [(MP3, 0.04), (AC3, 0.04), (ADTS, 0.5)], ids=name)
+def test_damage_in_a_stream_without_timestamps_is_measured_by_its_bytes(kind, within, junk):
+    data = speech_as(*kind)
+    start, end = len(data) * 4 // 10, len(data) * 6 // 10
+    chunks, recording = read(data[:start] + junk(end - start) + data[end:])
+    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(7, abs=within)
+    lost = recording.damaged[0].start, recording.damaged[-1].end
+    assert tuple(map(to_seconds, lost)) == pytest.approx((SECONDS * 0.4, SECONDS * 0.6), abs=0.5)
+
+
+@pytest.mark.parametrize("kind", [("matroska", "mp2", 48000), ("mpegts", "aac", 48000)], ids=name)
+def test_even_one_or_two_lost_packets_shift_nothing(kind):
+    assert_whole(encoded(SPEECH, *kind, keep=lambda seconds: not 2 <= seconds < 2.04))
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_blanked"),
+    [(MP3, False), (MP3, True), (ADTS, True), (WEBM, False), (WEBM, True), (("flv", "aac"), True)],
+    ids=name,
+)
+def test_a_missing_end_of_known_length_is_damage(kind, is_blanked):
+    data = speech_as(*kind)
+    half = data[: len(data) // 2]
+    _, recording = read(half.ljust(len(data), b"\0") if is_blanked else half)
+    [hole] = recording.damaged
+    seconds = to_seconds(hole.start), to_seconds(hole.end)
+    assert seconds == pytest.approx((SECONDS / 2, SECONDS), abs=0.6)
+
+
+@pytest.mark.parametrize("kind", [WAV, OPUS], ids=name)
+def test_a_missing_end_of_unknown_length_is_a_warning(kind):
+    data = speech_as(*kind)
+    chunks, recording = read(data[: len(data) // 2])
+    assert chunks
+    assert recording.length < len(SPEECH) * 0.6
+    assert warnings(recording) == ["cut_short"]
+
+
+def with_tracks(default):
+    """The tracks have the speech from 0, 1 and 2 s."""
+    file = io.BytesIO()
+    with av.open(file, "w", "matroska") as output:
+        sounds = [np.pad(SPEECH, (to_samples(start), 0)) for start in range(3)]
+        packets = [each for sound in sounds for each in track_packets(output, sound, "flac")]
+        output.streams[default].disposition = av.stream.Disposition.default
+        output.streams[1].metadata["language"] = "deu"
+        output.mux(sorted(packets, key=lambda packet: packet.pts * packet.time_base))
+    return file.getvalue()
+
+
+def test_the_default_track_or_the_chosen_one_is_read_and_reported():
+    data = with_tracks(default=1)
+    for chosen, used in ((None, 1), (0, 0), (2, 2)):
+        assert_whole(data, ending_at=7 + used, track=chosen)
+        assert read(data, track=chosen)[1].track == used
+    with pytest.raises(PermanentError) as raised:
+        read(data, track=3)
+    assert raised.value.code == "no_such_track"
+    assert "0 (flac, mono); 1 (flac, mono, deu); 2 (flac, mono)" in raised.value.message
