@@ -20,6 +20,8 @@ from stenofarm.catalog import (
 from stenofarm.choice import AUTO, Profile, able, best_for, best_whatever_the_language, is_auto
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
+from stenofarm.filters import NamedFilter
+from stenofarm.filters.registry import check_filters
 from stenofarm.models import fleet, jobs, limits, uploads
 from stenofarm.models.ids import new_id
 from stenofarm.models.tables import Json
@@ -72,6 +74,9 @@ class Admission:
             if model == AUTO:
                 served = fleet.profiles(session, request.accelerator or UNPINNED)
                 model = _chosen_now(able(served, request.task, languages), language)
+            if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
+                workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
+                check_filters(named, [each.filters or () for each in workers])
         if request.task == "translate":
             require_translator(model)
         if request.webhook_url:

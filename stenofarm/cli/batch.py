@@ -28,6 +28,7 @@ _FATAL = (
     "unexpected_reply",
     "unknown_model",
     "unknown_language",
+    "unknown_filter",
 )
 
 

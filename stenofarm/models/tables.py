@@ -322,6 +322,8 @@ class Worker(Base):
     # Known once the model is loaded.
     family: Mapped[FamilyName | None]
     languages: Mapped[list[str]] = mapped_column(JSONB, default=list)
+    # The logits filters that are installed there.
+    filters: Mapped[list[str] | None] = mapped_column(JSONB)
     state: Mapped[WorkerState]
     detail: Mapped[str | None]
     error_code: Mapped[str | None]

@@ -9,6 +9,7 @@ import numpy as np
 from stenofarm.speech.backend import FinishReason, Floats, Generation
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.spelling import SpelledWord
+from stenofarm.speech.steering.reporting import tokens_of
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 
@@ -54,6 +55,7 @@ def timed_words(
             end=span.end,
             logprob=sum(generation.logprobs[word.spoken.start : word.spoken.stop]),
             token_count=len(word.spoken),
+            tokens=tokens_of(word, generation),
         )
         for word, span in zip(words, spans, strict=True)
     ]

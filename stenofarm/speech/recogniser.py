@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stenofarm.catalog import Task
-from stenofarm.filters import NamedFilter
+from stenofarm.filters import LogitsFilter, NamedFilter
 from stenofarm.speech.backend import Floats
 from stenofarm.transcript.chunks import ChunkResult
 
@@ -27,7 +27,8 @@ class RecognitionOptions:
     task: Task = "transcribe"
     # False also keeps words from audio in which the detector finds no speech.
     vad: bool = True
-    logits_filters: tuple[NamedFilter, ...] = ()
+    # Only the Rust engine takes a callable.
+    logits_filters: tuple[NamedFilter | LogitsFilter, ...] = ()
     # If given, each word has its tokens, each with so many alternatives.
     top_logprobs: int | None = None
 

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from stenofarm.choice import Profile
 from stenofarm.farm import Farm
+from stenofarm.filters.registry import installed_names
 from stenofarm.hardware.detection import describe
 from stenofarm.hardware.devices import Hardware
 from stenofarm.models import fleet
@@ -40,6 +41,7 @@ class Membership(Owner):
             "accelerator": model.hardware.accelerator,
             "device": describe(model.hardware),
             "slots": slots,
+            "filters": sorted(installed_names()),
         }
 
     def become(self, state: WorkerState, detail: str | None, error_code: str | None = None) -> None:

@@ -100,5 +100,5 @@ def test_context_is_only_ever_text_and_has_a_limit(tiny):
     assert media.plain_words("".join(word.text for word in result.words)) == media.SAMPLE_WORDS
     vocabulary = tiny._family._settings.vocabulary
     assert max(vocabulary.encode("".join(vocabulary.controls))) < min(vocabulary.controls.values())
-    with pytest.raises(PermanentError, match="hotwords"):
-        tiny.transcribe(audio, RecognitionOptions(hotwords=("Zyxw",) * 200))
+    crowded = RecognitionOptions("en", "Well, hello. " * 150, hotwords=("Zyxw" * 20,) * 200)
+    assert tiny.transcribe(audio, crowded) == [result]

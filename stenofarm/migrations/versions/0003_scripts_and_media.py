@@ -12,3 +12,4 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("script", sa.Text))
     op.add_column("jobs", sa.Column("media", postgresql.JSONB))
     op.add_column("jobs", sa.Column("voted_languages", postgresql.JSONB))
+    op.add_column("workers", sa.Column("filters", postgresql.JSONB))

@@ -25,6 +25,7 @@ from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
 from stenofarm.speech.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.spelling import SpelledWord
+from stenofarm.speech.steering.steerer import Steerer
 from stenofarm.speech.timers import Utterance, WordTimer
 from stenofarm.timebase import SAMPLE_RATE
 from stenofarm.transcript.chunks import ChunkResult
@@ -46,7 +47,7 @@ class _Question(Generic[Clip]):
     samples: int
     context: str
     language: str | None
-    allowed: tuple[str, ...]
+    options: RecognitionOptions
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Qwen3(Generic[Clip]):
         self, backend: Backend[Clip], tokens: Qwen3Tokens, timer: WordTimer, context_length: int
     ) -> None:
         self._backend, self._tokens, self._timer = backend, tokens, timer
+        self._steerer = Steerer(tokens.vocabulary)
         self._room = max(context_length - len(tokens.recognition_prompt("")) - _CHUNK_TOKENS, 0)
         self._stop = tokens.controls("<|im_end|>", "<|endoftext|>")
         # The controls, and the unused ids after them, all follow the text tokens.
@@ -102,10 +104,9 @@ class Qwen3(Generic[Clip]):
         """The clips are large, and are dropped here before the aligner needs the room."""
         given = [self._given_language(options) for _, options in requests]
         contexts = [self._context(options) for _, options in requests]
-        chunks = [chunk for chunk, _ in requests]
-        clips = self._backend.open(chunks)
+        clips = self._backend.open([chunk for chunk, _ in requests])
         asked = [
-            _Question(clips[i], len(chunk), contexts[i], given[i], options.languages)
+            _Question(clips[i], len(chunk), contexts[i], given[i], options)
             for i, (chunk, options) in enumerate(requests)
         ]
         return self._hear(asked)
@@ -121,15 +122,17 @@ class Qwen3(Generic[Clip]):
         heard = [
             {each.language: 1.0}
             if each.language
-            else likeliest(list(QWEN3_LANGUAGES), score[1:], each.allowed)
+            else likeliest(list(QWEN3_LANGUAGES), score[1:], each.options.languages)
             for each, score in zip(asked, scores, strict=True)
         ]
         named = [
             next(iter(languages)) if each.language or score.argmax() != 0 else None
             for each, score, languages in zip(asked, scores, heard, strict=True)
         ]
-        generations = self._backend.generate(
-            list(map(self._generate_request, asked, prompts, named))
+        generations = self._steerer.generate(
+            self._backend,
+            list(map(self._generate_request, asked, prompts, named)),
+            [each.options for each in asked],
         )
         return [
             _Hearing(

@@ -18,6 +18,7 @@ from stenofarm.speech.backend import (
 )
 from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.whisper.hotwords import HotwordSteerer
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.speech.whisper.timer import spans_from_attention
 from stenofarm.timebase import SAMPLE_RATE
@@ -40,6 +41,7 @@ class Whisper(Generic[Clip]):
     def __init__(self, backend: AttendingBackend[Clip], settings: WhisperSettings) -> None:
         self._backend = backend
         self._settings = settings
+        self._steerer = HotwordSteerer(settings)
 
     def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
         settings = self._settings
@@ -66,7 +68,7 @@ class Whisper(Generic[Clip]):
         asked = list(
             map(self._generate_request, clips, chunks, languages, map(add, contexts, tasks))
         )
-        generations = self._backend.generate(asked)
+        generations = self._steerer.generate(self._backend, asked, [o for _, o in requests])
         attentions = self._backend.align(list(map(self._align_request, clips, tasks, generations)))
         return [
             Attempt(
@@ -103,17 +105,8 @@ class Whisper(Generic[Clip]):
     def _context(self, options: RecognitionOptions, lead_in: str) -> list[int]:
         """Whisper takes context as the text before the chunk, in half of its window at most."""
         settings, room = self._settings, self._settings.context // 2 - 1
-        prompt, terms = (
-            settings.vocabulary.encode(f" {text}") if text else []
-            for text in (options.prompt or lead_in, ", ".join(options.hotwords))
-        )
-        if len(terms) > room:
-            raise PermanentError(
-                "invalid_option",
-                f"hotwords: they take {len(terms)} tokens, and {settings.name} has room for "
-                f"{room}. Give fewer.",
-            )
-        tokens = terms + prompt[max(len(terms) + len(prompt) - room, 0) :]
+        text = options.prompt or lead_in
+        tokens = settings.vocabulary.encode(f" {text}")[-room:] if text else []
         return [settings.previous, *tokens] if tokens else []
 
     def _generate_request(
