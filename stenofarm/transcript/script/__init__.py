@@ -1,0 +1,1 @@
+"""Lays the user's own text on the words that were recognised."""

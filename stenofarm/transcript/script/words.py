@@ -1,0 +1,108 @@
+"""What the script and the recognised speech have in common: words that can be compared."""
+
+import io
+import unicodedata
+from array import array
+from collections.abc import Iterator
+
+from anyascii import anyascii
+
+from stenofarm.transcript.writing import bare, starts_word
+
+
+class Lexicon:
+    """Numbers words by their plain Latin spelling.
+
+    That makes one word of its forms with and without accents, in either kana, and in simplified
+    and traditional characters. Chinese characters that sound alike are one word too.
+    """
+
+    def __init__(self) -> None:
+        self.spellings: list[str] = []
+        self._by_text: dict[str, int] = {}
+        self._by_spelling: dict[str, int] = {}
+
+    def number(self, text: str) -> int:
+        if (number := self._by_text.get(text)) is None:
+            letters = bare(unicodedata.normalize("NFKC", text))
+            spelling = bare(anyascii(letters)) or letters or "?"
+            number = self._by_spelling.setdefault(spelling, len(self.spellings))
+            if number == len(self.spellings):
+                self.spellings.append(spelling)
+            self._by_text[text] = number
+        return number
+
+
+class Words:
+    """A sequence of words, in 12 bytes each beside their text."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self.numbers = array("i")
+        self._lexicon = lexicon
+        self._spellings = lexicon.spellings
+        self._offsets = array("q", [0])
+        self._text = io.StringIO(newline="")
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def spelling(self, index: int) -> str:
+        return self._spellings[self.numbers[index]]
+
+    def spellings(self, start: int, stop: int) -> list[str]:
+        return [self._spellings[number] for number in self.numbers[start:stop]]
+
+    def letters(self, start: int, stop: int) -> int:
+        return sum(map(len, self.spellings(start, stop)))
+
+    def text(self, start: int, stop: int) -> str:
+        """Give words as they were written, with the space before the first if it has one."""
+        self._text.seek(self._offsets[start])
+        return self._text.read(self._offsets[stop] - self._offsets[start])
+
+    def _add(self, text: str) -> None:
+        self.numbers.append(self._lexicon.number(text))
+        self._offsets.append(self._offsets[-1] + self._text.write(text))
+
+
+def split_words(line: str) -> list[str]:
+    """Split at spaces, and unspaced scripts between characters. The words join to give `line`.
+
+    A mark that stands alone joins the word before it, or the next if it opens something.
+    """
+    words: list[str] = []
+    opening = ""
+    for index, token in enumerate(line.split(" ")):
+        for piece in _characters(f" {token}" if index else token):
+            if any(map(str.isalnum, piece)):
+                words.append(opening + piece)
+                opening = ""
+            elif opening or not words or _opens(piece):
+                opening += piece
+            else:
+                words[-1] += piece
+    if words:
+        words[-1] += opening
+    return words
+
+
+def _opens(mark: str) -> bool:
+    last = mark[-1:] or " "
+    return last in "¿¡$€£#" or unicodedata.category(last) in ("Ps", "Pi")
+
+
+def _characters(token: str) -> Iterator[str]:
+    start = 0
+    if not token.isascii():
+        for index in range(1, len(token)):
+            before, character = token[index - 1], token[index]
+            if before != " " and starts_word(before, character) and not _latin(before + character):
+                yield token[start:index]
+                start = index
+    yield token[start:]
+
+
+def _latin(pair: str) -> bool:
+    """Full-width letters and digits stay together as the usual ones do."""
+    plain = unicodedata.normalize("NFKC", pair)
+    return plain.isascii() and plain.isalnum()
