@@ -3,7 +3,7 @@
     python -m benchmarks.script MANIFEST [--model whisper-base] [--cache FILE]
 
 The manifest's own words are the script. Passages are taken out of it, which leaves them unscripted,
-and passages that nobody says are put in: runs of the same text, backwards.
+passages that nobody says are put in, or both at one place. Those are runs of the text, backwards.
 """
 
 import argparse
@@ -51,11 +51,11 @@ def edited(words: Sequence[TimedWord], edits: int, chance: random.Random) -> lis
     script: list[Written] = [(word, (start, end)) for word, start, end in words]
     for place in sorted(chance.sample(range(len(script)), edits), reverse=True):
         size = chance.randint(*PASSAGE_WORDS)
-        if chance.random() < 0.5:
-            del script[place : place + size]
-        else:
-            first = chance.randrange(len(words) - size)
-            script[place:place] = [(word, None) for word, *_ in words[first : first + size][::-1]]
+        first = chance.randrange(len(words) - size)
+        unsaid: list[Written] = [(word, None) for word, *_ in words[first : first + size][::-1]]
+        other_size = chance.randint(*PASSAGE_WORDS)
+        taken, put = chance.choice([(size, []), (0, unsaid), (other_size, unsaid)])
+        script[place : place + taken] = put
     return script
 
 

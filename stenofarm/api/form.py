@@ -100,7 +100,11 @@ class FormReader:
             try:
                 self.fields[self._name] = self._value.decode("utf-8-sig")
             except UnicodeDecodeError:
-                raise PermanentError("invalid_option", f"{self._name}: send it as UTF-8.") from None
+                message = f"{self._name}: it is not plain text in UTF-8. Save it as that."
+                raise PermanentError("invalid_option", message) from None
+            # A blank field asks for nothing, but an empty file is an export that failed.
+            if self._name == "script" and self._disposition.get(b"filename") and not self._value:
+                raise PermanentError("invalid_option", "script: the file is empty.")
 
     def _end(self) -> None:
         self._complete = True

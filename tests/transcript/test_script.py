@@ -158,7 +158,9 @@ def test_repeats_that_were_not_read_are_the_last_ones():
     assert [(each.text, each.at) for each in transcript.unspoken] == [(" ".join(text * 25), 150)]
 
 
-@pytest.mark.parametrize(("written", "said"), [(3, 3), (20, 20), (10, 3000), (3000, 10), (4000,) * 2])
+@pytest.mark.parametrize(
+    ("written", "said"), [(3, 3), (20, 20), (10, 3000), (3000, 10), (4000,) * 2]
+)
 def test_a_wrong_script_is_all_unspoken(written, said):
     for seed in range(3):
         transcript = aligned(prose(written, seed), prose(said, seed + 10))
@@ -171,6 +173,15 @@ def test_a_short_script_is_found_in_a_long_recording(script):
     transcript = aligned(script, [*prose(1500, seed=7), *OTHER.split(), *prose(1500, seed=8)])
     assert transcript.text == script
     assert 600 <= transcript.segments[0].start < 604
+
+
+def test_a_last_word_that_nobody_says_takes_no_time_from_other_speech():
+    transcript = aligned(f"{FIRST}\n\nFin", f"{FIRST} {SECOND} {THIRD}")
+    assert (transcript.text, unspoken(transcript)) == (FIRST, ["Fin"])
+
+
+def test_one_word_in_common_does_not_make_a_script_right():
+    assert aligned(f"{FIRST} {OTHER} Walked.", "Walked along the river at night").segments == []
 
 
 def test_without_speech_all_is_unspoken():

@@ -1,17 +1,19 @@
 """A script against a recording: its timed words, and what only one of the two holds."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, compress, groupby
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, groupby, pairwise
 from operator import itemgetter
 
 from stenofarm.timebase import Span, to_samples, to_seconds
+from stenofarm.transcript.gaps import Coverage
 from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.script.heard import Heard
 from stenofarm.transcript.script.matching import match_words
 from stenofarm.transcript.script.stretch import Match
-from stenofarm.transcript.script.text import Script
-from stenofarm.transcript.script.timing import ESTIMATED, Timing
+from stenofarm.transcript.script.text import SENTENCE, Script
+from stenofarm.transcript.script.timing import Timing
 from stenofarm.transcript.script.words import Lexicon
+from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.timeline import in_order
 from stenofarm.transcript.types import Notice, Unscripted, Unspoken
 
@@ -21,55 +23,38 @@ _PAUSE = to_samples(1)
 
 
 class Alignment:
-    """Takes all of `words` at once. `lost` is then asked where words may be missing from them.
+    """Read `sentences` first. The rest speaks of what that has given.
 
-    If the recording `is_partial`, nothing is said of the script beyond the last word that was found.
+    If the recording `is_partial`, nothing is said of the script after the last word found in it.
     """
 
-    def __init__(
-        self,
-        script: str,
-        words: Iterable[PlacedWord],
-        *,
-        length: int,
-        lost: Callable[[], Iterable[Span]] = tuple,
-        is_partial: bool = False,
-    ) -> None:
+    def __init__(self, script: str, length: int, *, is_partial: bool = False) -> None:
         lexicon = Lexicon()
-        self._script = Script(script, lexicon)
-        self._heard = Heard(words, lexicon, length)
-        self._heard.doubt(lost())
+        self._script, self._heard = Script(script, lexicon), Heard(lexicon, length)
         self._timing = Timing(self._script, self._heard)
         self._is_partial = is_partial
-        self._unspoken: list[tuple[range, int]] = []
-        self._unscripted: list[range] = []
+        self.unspoken: list[Unspoken] = []
+        self.unscripted: list[Unscripted] = []
+        self._unscripted_spans: list[Span] = []
+        self._unspoken_words = 0
         # Words that lie where the recording gave none: timed there, or too many to be.
         self._guessed = self._unchecked = 0
-        self._lay_out()
 
-    def paragraphs(self) -> Iterator[Iterator[PlacedWord]]:
-        """Give the words that have times."""
-        words = in_order(self._words(), self._heard.length)
+    def sentences(
+        self, recognised: Iterable[PlacedWord], coverage: Coverage
+    ) -> Iterator[list[PlacedWord]]:
+        """Give the script's words that have times. The first comes after all are `recognised`."""
+        self._heard.add(recognised)
+        self._heard.doubt(coverage.lost())
+        self._lay_out()
+        coverage.add_unscripted(self._unscripted_spans)
+        words = self._noting_unspoken(in_order(self._timing.words(), self._heard.length))
         numbers = compress(self._script.paragraphs, self._timing.kinds)
         for _, paragraph in groupby(zip(numbers, words, strict=True), itemgetter(0)):
-            yield map(itemgetter(1), paragraph)
-
-    def unspoken(self) -> Iterator[Unspoken]:
-        for rows, at in self._unspoken:
-            text = self._script.text(rows.start, rows.stop)
-            yield Unspoken(text=text.strip(), at=to_seconds(at))
-
-    def unscripted(self) -> Iterator[Unscripted]:
-        for columns, span in zip(self._unscripted, self.unscripted_spans(), strict=True):
-            text = self._heard.text(columns.start, columns.stop).strip()
-            yield Unscripted(start=to_seconds(span.start), end=to_seconds(span.end), text=text)
-
-    def unscripted_spans(self) -> list[Span]:
-        heard = self._heard
-        return [Span(heard.starts[each[0]], heard.ends[each[-1]]) for each in self._unscripted]
+            yield from find_sentences(map(itemgetter(1), paragraph))
 
     def warnings(self) -> Iterator[Notice]:
-        count, total = sum(len(rows) for rows, _ in self._unspoken), len(self._script)
+        count, total = self._unspoken_words, len(self._script)
         if count == total > 0:
             message = (
                 "None of the script was found in the recording, so all of it is in 'unspoken'. "
@@ -79,10 +64,10 @@ class Alignment:
         elif count:
             message = (
                 f"{count} of the script's {total} words were not heard, and have no times. See "
-                f"'unspoken'; the first would have come at {to_seconds(self._unspoken[0][1]):.1f} s."
+                f"'unspoken'; the first would have come at {self.unspoken[0].at:.1f} s."
             )
             yield Notice(code="unspoken", message=message)
-        if spans := self.unscripted_spans():
+        if spans := self._unscripted_spans:
             message = (
                 f"{to_seconds(sum(span.length for span in spans)):.1f} s of speech are not in the "
                 "script. See 'unscripted', and the same times among the 'unreliable' gaps; the "
@@ -99,7 +84,7 @@ class Alignment:
 
     def _lay_out(self) -> None:
         row = column = 0
-        for match in _joining_missed(match_words(self._script, self._heard)):
+        for match in _joining_missed(match_words(self._script, self._heard), self._script):
             self._leave_out(range(row, match.rows.start), range(column, match.columns.start))
             if match.columns:
                 self._timing.from_heard(match)
@@ -116,53 +101,55 @@ class Alignment:
         room = heard.between(columns.start, columns.stop)
         is_at_an_end = columns.start == 0 or columns.stop == len(heard)
         if columns and (len(columns) > _STRAY_WORDS or room.length >= _PAUSE or is_at_an_end):
-            pauses = [each for each in columns[1:] if heard.between(each, each).length >= _PAUSE]
-            self._unscripted += map(range, [columns.start, *pauses], [*pauses, columns.stop])
-        if not rows:
-            return
+            self._add_unscripted(columns)
         doubtful = heard.doubtful_in(room)
         # Labels and directions at either end are as unlikely to be said here as anywhere.
-        said = [row for row in rows if not self._script.is_aside[row]] if doubtful else []
-        if said:
+        if doubtful and (said := [row for row in rows if not self._script.is_aside[row]]):
             inner = range(said[0], said[-1] + 1)
             # With nothing else of the script found, there is no reason to think that this is it.
             is_placed = len(rows) < len(self._script)
             if is_placed and self._timing.from_doubt(inner, doubtful, columns.start):
                 self._guessed += len(inner)
-                self._add_unspoken(range(rows.start, inner.start), room.start)
-                self._add_unspoken(range(inner.stop, rows.stop), self._timing.ends[inner[-1]])
-                return
-            self._unchecked += len(inner)
-        self._add_unspoken(rows, room.start)
+            else:
+                self._unchecked += len(inner)
 
-    def _add_unspoken(self, rows: range, at: int) -> None:
-        if rows:
-            ends, kinds = self._timing.ends, self._timing.kinds
-            follows = rows.start and kinds[rows.start - 1]
-            self._unspoken.append((rows, ends[rows.start - 1] if follows else at))
-
-    def _words(self) -> Iterator[PlacedWord]:
-        timing = self._timing
-        for row in compress(range(len(self._script)), timing.kinds):
-            yield PlacedWord(
-                text=self._script.text(row, row + 1),
-                start=timing.starts[row],
-                end=timing.ends[row],
-                logprob=timing.logprobs[row],
-                token_count=1,
-                source=self._heard.source(timing.columns[row]),
-                estimated=timing.kinds[row] == ESTIMATED,
+    def _add_unscripted(self, columns: range) -> None:
+        heard = self._heard
+        pauses = [each for each in columns[1:] if heard.between(each, each).length >= _PAUSE]
+        for first, stop in pairwise([columns.start, *pauses, columns.stop]):
+            start, end = heard.starts[first], heard.ends[stop - 1]
+            self._unscripted_spans.append(Span(start, end))
+            text = heard.text(first, stop).strip()
+            self.unscripted.append(
+                Unscripted(start=to_seconds(start), end=to_seconds(end), text=text)
             )
 
+    def _noting_unspoken(self, words: Iterable[PlacedWord]) -> Iterator[PlacedWord]:
+        """Take the timed words. What lies between them would have come at the end of the last."""
+        first = at = 0
+        for row, word in zip(self._timing.rows(), words, strict=True):
+            if first < row:
+                self._add_unspoken(first, row, at)
+            first, at = row + 1, word.end
+            yield word
+        if first < len(self._script) and not self._is_partial:
+            self._add_unspoken(first, len(self._script), at)
 
-def _joining_missed(matches: Iterable[Match]) -> Iterator[Match]:
-    """Make one match of words that were missed in a row, so that they share the pause."""
+    def _add_unspoken(self, first: int, stop: int, at: int) -> None:
+        text = self._script.text(first, stop).strip()
+        self.unspoken.append(Unspoken(text=text, at=to_seconds(at)))
+        self._unspoken_words += stop - first
+
+
+def _joining_missed(matches: Iterable[Match], script: Script) -> Iterator[Match]:
+    """Make one match of words that were missed in a row in a sentence, so that they share the pause."""
     held = None
     for match in chain(matches, [None]):
         if (
             held
             and match
             and not (held.columns or match.columns)
+            and script.breaks[match.rows.start] < SENTENCE
             and (held.rows.stop, held.columns.stop) == (match.rows.start, match.columns.start)
         ):
             held = held._replace(rows=range(held.rows.start, match.rows.stop))

@@ -17,7 +17,7 @@ _TOUCHING = 1600
 
 
 class Heard(Words):
-    def __init__(self, words: Iterable[PlacedWord], lexicon: Lexicon, length: int) -> None:
+    def __init__(self, lexicon: Lexicon, length: int) -> None:
         super().__init__(lexicon)
         self.length = length
         self.starts, self.ends = array("q"), array("q")
@@ -27,6 +27,8 @@ class Heard(Words):
         self.doubtful: list[Span] = []
         self._sources: list[Result] = []
         self._source_starts = array("q")
+
+    def add(self, words: Iterable[PlacedWord]) -> None:
         source = None
         for word in words:
             if word.source is not source:

@@ -7,17 +7,22 @@ from stenofarm.transcript.script.heard import Heard
 from stenofarm.transcript.script.stretch import Match, likeness, pair_words
 from stenofarm.transcript.script.text import Script
 
-# A stretch up to this many written by heard words is searched whole. A larger one is searched for
-# anchors again, which can be shorter there, and failing that at its two ends.
-_WHOLE_AREA = 3600
+# In written times heard words. A small stretch is searched word by word. Any other is searched for
+# anchors again, which can be shorter there. Without any, only the ends of a large one are searched.
+_SMALL_AREA = 40 * 40
+_LARGE_AREA = 120 * 120
 _SEARCHES = 3
 _END_WORDS = 14
 # A run of fewer letters may be chance, unless the words around it agree in number.
 _SURE_LETTERS = 14
 _NEAR_WORDS = 5
 _SLIP_WORDS = 2
-# What it takes to believe in words that have unrelated text on both sides.
+# What it takes to believe in a few words beside other speech: if the script differs there too,
+# and if it does not.
 _ISLAND_LETTERS = 12
+_STRAY_ISLAND_LETTERS = 1.5
+_NUMBER_LETTERS = 0.25
+_SHARE_OF_SCRIPT = 0.75
 
 
 def match_words(script: Script, heard: Heard) -> Iterator[Match]:
@@ -37,7 +42,9 @@ def _matches(
         yield from (match._replace(columns=columns) for match in missed)
     elif len(rows) == len(columns) == 1 and not script.is_aside[rows[0]]:
         yield Match(rows, columns, script.numbers[rows[0]] == heard.numbers[columns[0]])
-    elif len(rows) * len(columns) <= _WHOLE_AREA and searches < _SEARCHES:
+    elif searches < _SEARCHES and len(rows) * len(columns) <= (
+        _SMALL_AREA if searches else _LARGE_AREA
+    ):
         yield from pair_words(script, heard, rows, columns)
     elif searches:
         row, column = rows.start, columns.start
@@ -60,7 +67,7 @@ def _ends(places: range) -> Sequence[int]:
 
 def _sure(runs: list[Run], script: Script, rows: range, columns: range) -> list[Run]:
     bounded = [Run(rows.start, columns.start, 0), *runs, Run(rows.stop, columns.stop, 0)]
-    kept = []
+    enough, kept = _enough(_SURE_LETTERS, script), []
     for before, run, after in zip(bounded, runs, bounded[2:], strict=False):
         spaces = [
             (second.script - first.script - first.size, second.heard - first.heard - first.size)
@@ -69,28 +76,39 @@ def _sure(runs: list[Run], script: Script, rows: range, columns: range) -> list[
         is_in_line = all(abs(written - said) <= _SLIP_WORDS for written, said in spaces)
         is_near = min(map(max, spaces)) <= _NEAR_WORDS
         letters = script.letters(run.script, run.script + run.size)
-        if (is_in_line and is_near) or letters >= _SURE_LETTERS:
+        if (is_in_line and is_near) or letters >= enough:
             kept.append(run)
     return kept
 
 
+def _enough(letters: int, script: Script) -> float:
+    """A script may be too short to have that many."""
+    return min(letters, _SHARE_OF_SCRIPT * script.letters(0, 2 * letters))
+
+
 def _without_islands(matches: Iterable[Match], script: Script, heard: Heard) -> Iterator[Match]:
-    """Drop what little agrees by chance between passages that differ on both sides."""
+    """Drop what little agrees by chance in speech that is not the script's."""
+    enough = _enough(_ISLAND_LETTERS, script)
     held: list[Match] = []
-    evidence, row, column, is_torn = 0.0, 0, 0, False
+    evidence, needed, row, column, before = 0.0, 0.0, 0, 0, 0
     for match in matches:
-        if match.rows.start > row and match.columns.start > column + _SLIP_WORDS:
-            held, evidence, is_torn = [], 0.0, True
+        if match.columns.start > column + _SLIP_WORDS:
+            # Where the script is left out too, the two have parted ways.
+            after = enough if match.rows.start > row else _STRAY_ISLAND_LETTERS
+            if evidence >= max(needed, after):
+                yield from held
+            held, evidence, needed, before = [], 0.0, after, row
         row, column = match.rows.stop, match.columns.stop
         held.append(match)
-        if evidence < _ISLAND_LETTERS:
+        if evidence < enough:
             evidence += _evidence(match, script, heard)
-        if evidence >= _ISLAND_LETTERS:
+        if evidence >= enough:
             yield from held
             held = []
-    # A script may be too short to have more evidence than that.
-    is_torn = is_torn or (row < len(script) and column + _SLIP_WORDS < len(heard))
-    if evidence and not is_torn:
+    if column + _SLIP_WORDS < len(heard):
+        has_skip = row < len(script) or (held and held[0].rows.start > before)
+        needed = max(needed, enough if has_skip else _STRAY_ISLAND_LETTERS)
+    if evidence and evidence >= needed:
         yield from held
 
 
@@ -98,5 +116,5 @@ def _evidence(match: Match, script: Script, heard: Heard) -> float:
     written = "".join(script.spellings(match.rows.start, match.rows.stop))
     said = "".join(heard.spellings(match.columns.start, match.columns.stop))
     if said and written.isalpha() != said.isalpha():
-        return 1
+        return _NUMBER_LETTERS
     return max(2 * likeness(written, said) - 1, 0) * len(written)

@@ -3,6 +3,7 @@
 import re
 from array import array
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from stenofarm.transcript.script.paragraphs import LABEL, find_paragraphs
@@ -13,8 +14,10 @@ from stenofarm.transcript.writing import bare, has_clause_mark, has_sentence_mar
 NOTHING, CLAUSE, SENTENCE, ASIDE = range(4)
 
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|（[^（）]*）|【[^【】]*】")
-# More characters than this before a colon, with no space among them, are not a name.
-_LONGEST_UNSPACED_NAME = 5
+# Spaces and punctuation beside brackets, in the same word.
+_MOST_MARKS = 8
+# In words, which in Chinese are characters.
+_LONGEST_LABEL = 5
 
 
 class Script(Words):
@@ -24,18 +27,10 @@ class Script(Words):
         self.breaks = bytearray([SENTENCE])
         self.is_aside = bytearray()
         self.paragraphs = array("i")
-        paragraphs, opening = list[str](), ""
-        for paragraph in find_paragraphs(script):
-            # A row of stars or dashes has no word to be timed by.
-            if any(map(str.isalnum, bare(paragraph))):
-                paragraphs.append(opening + paragraph)
-                opening = ""
-            elif paragraphs:
-                paragraphs[-1] += f" {paragraph}"
-            else:
-                opening += f"{paragraph} "
-        for number, paragraph in enumerate(paragraphs):
-            self._add_paragraph(paragraph, number, paragraphs[number - 1] if number else "")
+        before = ""
+        for number, paragraph in enumerate(_with_words(find_paragraphs(script))):
+            self._add_paragraph(paragraph, number, before)
+            before = paragraph
 
     def _add_paragraph(self, paragraph: str, number: int, before: str) -> None:
         first, words = len(self), split_words(paragraph)
@@ -54,15 +49,33 @@ class Script(Words):
 
         if label := LABEL.match(paragraph):
             stop = bisect_left(ends, label.end()) + 1
-            if stop <= _LONGEST_UNSPACED_NAME and not words[stop - 1].islower():
+            if stop <= _LONGEST_LABEL and not words[stop - 1].islower():
                 mark_aside(0, stop)
         for brackets in _BRACKETED.finditer(paragraph):
             start = bisect_left(ends, brackets.start() + 1)
+            stop = bisect_left(ends, brackets.end()) + 1
             # "(s)he" and "word[3]" are words to be said.
-            if not bare(paragraph[ends[start - 1] if start else 0 : brackets.start()]):
-                stop = bisect_left(ends, brackets.end()) + 1
-                if not bare(paragraph[brackets.end() : ends[stop - 1]]):
-                    mark_aside(start, stop)
+            outside = (
+                (ends[start - 1] if start else 0, brackets.start()),
+                (brackets.end(), ends[stop - 1]),
+            )
+            if all(b - a <= _MOST_MARKS and not bare(paragraph[a:b]) for a, b in outside):
+                mark_aside(start, stop)
+
+
+def _with_words(paragraphs: Iterable[str]) -> Iterator[str]:
+    """A row of stars or dashes has no word to be timed by, so it joins the paragraph before."""
+    held: list[str] = []
+    has_words = False
+    for paragraph in paragraphs:
+        if any(map(str.isalnum, paragraph)):
+            if has_words:
+                yield " ".join(held)
+                held = []
+            has_words = True
+        held.append(paragraph)
+    if has_words:
+        yield " ".join(held)
 
 
 def _break_after(word: str) -> int:

@@ -3,9 +3,10 @@
 import math
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.script.heard import Heard
 from stenofarm.transcript.script.stretch import Match, likeness
 from stenofarm.transcript.script.text import CLAUSE, Script
@@ -35,6 +36,22 @@ class Timing:
         self.logprobs = array("f", [math.log(_LEAST_CONFIDENCE)]) * len(script)
         # The heard word that is nearest.
         self.columns = array("i", [0]) * len(script)
+
+    def rows(self) -> Iterator[int]:
+        """Give the words that have times."""
+        return compress(range(len(self._script)), self.kinds)
+
+    def words(self) -> Iterator[PlacedWord]:
+        for row in self.rows():
+            yield PlacedWord(
+                text=self._script.text(row, row + 1),
+                start=self.starts[row],
+                end=self.ends[row],
+                logprob=self.logprobs[row],
+                token_count=1,
+                source=self._heard.source(self.columns[row]),
+                estimated=self.kinds[row] == ESTIMATED,
+            )
 
     def from_heard(self, match: Match) -> None:
         heard, (rows, columns, is_exact) = self._heard, match

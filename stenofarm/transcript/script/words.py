@@ -4,6 +4,7 @@ import io
 import unicodedata
 from array import array
 from collections.abc import Iterator
+from itertools import pairwise
 
 from anyascii import anyascii
 
@@ -70,20 +71,18 @@ def split_words(line: str) -> list[str]:
 
     A mark that stands alone joins the word before it, or the next if it opens something.
     """
-    words: list[str] = []
-    opening = ""
+    starts: list[int] = []
+    place, opening = 0, None
     for index, token in enumerate(line.split(" ")):
         for piece in _characters(f" {token}" if index else token):
             if any(map(str.isalnum, piece)):
-                words.append(opening + piece)
-                opening = ""
-            elif opening or not words or _opens(piece):
-                opening += piece
-            else:
-                words[-1] += piece
-    if words:
-        words[-1] += opening
-    return words
+                starts.append(place if opening is None else opening)
+                opening = None
+            elif opening is None and _opens(piece):
+                opening = place
+            place += len(piece)
+    edges = [0, *starts[1:], len(line)] if starts else []
+    return [line[start:stop] for start, stop in pairwise(edges)]
 
 
 def _opens(mark: str) -> bool:
