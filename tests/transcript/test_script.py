@@ -71,6 +71,12 @@ def test_numbers_are_timed_however_each_side_writes_them():
     assert (times["forty"][0], times["dollars"][1], times["eleven"]) == (0.8, 1.2, (2.0, 2.4))
 
 
+def test_a_sign_has_the_time_of_its_word():
+    transcript = aligned("It rose by 105% in May.", "It rose by 105 percent in May")
+    assert estimates(transcript) == {"105%": (1.2, 2.0)}
+    assert aligned("It rose by 105 percent.", "It rose by 105%").unspoken == []
+
+
 def test_words_may_be_split_or_joined():
     transcript = aligned("Any one saw my mother-in-law there.", "Anyone saw my mother in law there")
     assert estimates(transcript) == {

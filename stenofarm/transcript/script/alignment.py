@@ -142,7 +142,7 @@ class Alignment:
 
 
 def _joining_missed(matches: Iterable[Match], script: Script) -> Iterator[Match]:
-    """Make one match of words that were missed in a row in a sentence, so that they share the pause."""
+    """Join neighbours in a sentence that were both missed, so that they share the pause."""
     held = None
     for match in chain(matches, [None]):
         if (

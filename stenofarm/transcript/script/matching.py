@@ -1,6 +1,9 @@
 """Decides which heard words stand for which written ones. The rest are left out on both sides."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 from stenofarm.transcript.script.anchors import Run, find_anchors
 from stenofarm.transcript.script.heard import Heard
@@ -11,7 +14,7 @@ from stenofarm.transcript.script.text import Script
 # anchors again, which can be shorter there. Without any, only the ends of a large one are searched.
 _SMALL_AREA = 40 * 40
 _LARGE_AREA = 120 * 120
-_SEARCHES = 3
+_SEARCHES = 2
 _END_WORDS = 14
 # A run of fewer letters may be chance, unless the words around it agree in number.
 _SURE_LETTERS = 14
@@ -23,40 +26,63 @@ _ISLAND_LETTERS = 12
 _STRAY_ISLAND_LETTERS = 1.5
 _NUMBER_LETTERS = 0.25
 _SHARE_OF_SCRIPT = 0.75
+# Wrong and right words to start from, as a short recording says little of its recogniser.
+_PRESUMED_WORDS = (10, 20)
+_MOST_STRICTNESS = 1.8
 
 
 def match_words(script: Script, heard: Heard) -> Iterator[Match]:
-    if not heard:
+    if not heard or not script:
         return iter(())
-    matches = _matches(script, heard, range(len(script)), range(len(heard)), _SEARCHES)
-    return _without_islands(matches, script, heard)
+    rows, columns = range(len(script)), range(len(heard))
+    runs = find_anchors(script, heard, rows, columns)
+    search = _Search(script, heard, _strictness(runs))
+    return _without_islands(search.around(runs, rows, columns, _SEARCHES), script, heard)
 
 
-def _matches(
-    script: Script, heard: Heard, rows: range, columns: range, searches: int
-) -> Iterator[Match]:
-    if not rows:
-        return
-    if not columns:
-        missed = pair_words(script, heard, _ends(rows), ())
-        yield from (match._replace(columns=columns) for match in missed)
-    elif len(rows) == len(columns) == 1 and not script.is_aside[rows[0]]:
-        yield Match(rows, columns, script.numbers[rows[0]] == heard.numbers[columns[0]])
-    elif searches < _SEARCHES and len(rows) * len(columns) <= (
-        _SMALL_AREA if searches else _LARGE_AREA
-    ):
-        yield from pair_words(script, heard, rows, columns)
-    elif searches:
+@dataclass(frozen=True)
+class _Search:
+    script: Script
+    heard: Heard
+    strictness: float
+
+    def around(
+        self, runs: list[Run], rows: range, columns: range, searches: int
+    ) -> Iterator[Match]:
+        """Give the sure runs, and what lies between them after at most `searches` more."""
+        runs = _sure(runs, self.script, rows, columns)
         row, column = rows.start, columns.start
-        runs = _sure(find_anchors(script, heard, rows, columns), script, rows, columns)
         for run in [*runs, Run(rows.stop, columns.stop, 0)]:
-            between = range(row, run.script), range(column, run.heard)
-            yield from _matches(script, heard, *between, searches - 1 if runs else 0)
+            if row < run.script:
+                between = range(row, run.script), range(column, run.heard)
+                yield from self._within(*between, searches if runs else 0)
             row, column = run.script + run.size, run.heard + run.size
             if run.size:
                 yield Match(range(run.script, row), range(run.heard, column), is_exact=True)
-    else:
-        yield from pair_words(script, heard, _ends(rows), _ends(columns))
+
+    def _within(self, rows: range, columns: range, searches: int) -> Iterable[Match]:
+        script, heard = self.script, self.heard
+        if not columns:
+            missed = pair_words(script, heard, _ends(rows), (), self.strictness)
+            return [match._replace(columns=columns) for match in missed]
+        if len(rows) == len(columns) == 1 and not script.is_aside[rows[0]]:
+            return [Match(rows, columns, script.numbers[rows[0]] == heard.numbers[columns[0]])]
+        if len(rows) * len(columns) <= (_SMALL_AREA if searches else _LARGE_AREA):
+            return pair_words(script, heard, rows, columns, self.strictness)
+        if searches:
+            runs = find_anchors(script, heard, rows, columns)
+            return self.around(runs, rows, columns, searches - 1)
+        return pair_words(script, heard, _ends(rows), _ends(columns), self.strictness)
+
+
+def _strictness(runs: list[Run]) -> float:
+    """A recogniser that gets few words wrong seldom gets several wrong in a row."""
+    wrong, right = _PRESUMED_WORDS
+    for before, run in pairwise(runs):
+        right += run.size
+        if (between := run.script - before.script - before.size) <= 2 * _NEAR_WORDS:
+            wrong += between
+    return min(-math.log(wrong / (wrong + right)), _MOST_STRICTNESS)
 
 
 def _ends(places: range) -> Sequence[int]:

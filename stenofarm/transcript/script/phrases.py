@@ -26,7 +26,7 @@ class Phrases:
         self._first, self._stop = bounds[0].data, bounds[1].data
 
     def is_written(self, heard: int) -> bool:
-        return self._first[heard] < self._stop[heard]
+        return bool(self._first[heard] < self._stop[heard])
 
     def places(self, heard: int, expected: Sequence[int]) -> list[int]:
         """Give all the places of a rare phrase, and of others those around each `expected`."""

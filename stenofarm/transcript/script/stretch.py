@@ -13,6 +13,7 @@ from rapidfuzz.distance import Indel
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.script.heard import Heard
 from stenofarm.transcript.script.text import SENTENCE, Script
+from stenofarm.transcript.script.words import SIGN
 
 # By the kind of break in the script. Three words in a row that nobody heard make a skip.
 _SKIP_EDGE_COST = (2.75, 1.9, 0.9, 0.0)
@@ -45,9 +46,12 @@ def likeness(written: str, said: str) -> float:
 
 
 def pair_words(
-    script: Script, heard: Heard, rows: Sequence[int], columns: Sequence[int]
+    script: Script, heard: Heard, rows: Sequence[int], columns: Sequence[int], strictness: float
 ) -> list[Match]:
-    """`rows` and `columns` may leave out their middles, which then match nothing."""
+    """`rows` and `columns` may leave out their middles, which then match nothing.
+
+    `strictness` multiplies the cost of pairing words that are not alike.
+    """
     written = [script.spelling(row) for row in rows]
     said = [heard.spelling(column) for column in columns]
     edges = [*rows, rows[-1] + 1]
@@ -88,7 +92,7 @@ def pair_words(
                 offer(here + 3 * width, score - _MISSED_COST, here)
                 if j < len(said) and j != column_hole:
                     # A label is not taken to be said just because something was.
-                    doubt = 1 + script.is_aside[rows[i]]
+                    doubt = strictness + script.is_aside[rows[i]]
                     ahead = written[i : i + row_reach[i]], said[j : j + column_reach[j]]
                     for down, across, gain in _pairings(*ahead):
                         gain *= doubt if gain < 0 else 1
@@ -125,6 +129,8 @@ def _groupings(word: str, others: list[str]) -> Iterator[tuple[int, float]]:
         if not other.isalpha():
             break
         yield count, _NUMBER_SCORE - _NUMBER_WORD_COST * abs(count - digits)
+    if word == others[0] + SIGN and "".join(others[1:2]).isalpha():
+        yield 2, len(word)
     joined = others[0]
     for count, other in enumerate(others[1:_MOST_PIECES], 2):
         joined += other

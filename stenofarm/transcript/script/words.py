@@ -1,6 +1,7 @@
 """What the script and the recognised speech have in common: words that can be compared."""
 
 import io
+import re
 import unicodedata
 from array import array
 from collections.abc import Iterator
@@ -9,6 +10,12 @@ from itertools import pairwise
 from anyascii import anyascii
 
 from stenofarm.transcript.writing import bare, starts_word
+
+# Ends the spelling of a number with a sign that is said as a word.
+SIGN = "%"
+_SIGNS = re.compile("[%％$€£¥₹°]")
+# No word is longer, and comparing a page without spaces would be slow.
+_LONGEST_SPELLING = 64
 
 
 class Lexicon:
@@ -26,7 +33,9 @@ class Lexicon:
     def number(self, text: str) -> int:
         if (number := self._by_text.get(text)) is None:
             letters = bare(unicodedata.normalize("NFKC", text))
-            spelling = bare(anyascii(letters)) or letters or "?"
+            spelling = (bare(anyascii(letters)) or letters or "?")[:_LONGEST_SPELLING]
+            if not spelling.isalpha() and _SIGNS.search(text):
+                spelling += SIGN
             number = self._by_spelling.setdefault(spelling, len(self.spellings))
             if number == len(self.spellings):
                 self.spellings.append(spelling)
