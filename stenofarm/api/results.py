@@ -101,6 +101,7 @@ def _so_far(farm: Farm, job: Job) -> Stitching:
         notices=[Notice(code="partial", message=message)],
         media=media_of(job),
         wording=wording,
+        is_partial=True,
     )
 
 

@@ -24,6 +24,13 @@ def write_json(stitching: Stitching) -> Iterator[bytes]:
     yield b'","language":%b,"language_probability":%b' % tuple(map(_json, stitching.language()))
     yield b',"language_probabilities":%b' % _json(stitching.language_probabilities())
     yield b',"audio_track":%b' % _json(stitching.audio_track)
+    for name, items in (
+        (b"unspoken", stitching.unspoken()),
+        (b"unscripted", stitching.unscripted()),
+    ):
+        if items is not None:
+            yield b',"%b":' % name
+            yield from _array(items)
     yield b',"gaps":'
     yield from _array(stitching.gaps())
     yield b',"warnings":%b}' % _json(stitching.warnings())

@@ -28,6 +28,7 @@ class Coverage:
         self._words: defaultdict[int | None, Runs] = defaultdict(
             lambda: Runs(bridge=_MIN_SILENCE // 2)
         )
+        self._unscripted: list[Span] = []
         self._sentences = Runs(bridge=_MIN_SILENCE - 1)
         self._has_words = False
 
@@ -45,8 +46,19 @@ class Coverage:
         for word in words:
             runs.add(word.start, word.end)
 
+    def add_unscripted(self, speech: Iterable[Span]) -> None:
+        """Take speech that is left out of the transcript. The caller warns of it."""
+        self._unscripted += speech
+
+    def lost(self) -> list[Span]:
+        """Give the time so far in which words may have been lost, for whatever reason."""
+        return union(span for spans in self._missing().values() for span in spans)
+
     def gaps(self) -> Iterator[Gap]:
         missing = self._missing()
+        if self._unscripted:
+            unreliable = [*missing["unreliable"], *self._unscripted]
+            missing["unreliable"] = difference(unreliable, self._undecodable, self._whole)
         silent = (
             span
             for span in uncovered(heapq.merge(self._sentences, *missing.values()), self._whole)

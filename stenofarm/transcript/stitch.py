@@ -8,10 +8,11 @@ from stenofarm.transcript.channels import by_channel
 from stenofarm.transcript.gaps import Coverage
 from stenofarm.transcript.media import Media
 from stenofarm.transcript.placed import Chunk, PlacedWord
+from stenofarm.transcript.script.alignment import Alignment
 from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.timeline import in_order, join_chunks
-from stenofarm.transcript.types import Gap, Notice, Segment, Transcript
+from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Unscripted, Unspoken
 from stenofarm.transcript.vote import LanguageVote
 from stenofarm.transcript.wording import Wording, reworded
 from stenofarm.transcript.writing import spaced_after
@@ -38,6 +39,7 @@ class Stitching:
         notices: Sequence[Notice] = (),
         media: Media = _UNKNOWN_MEDIA,
         wording: Wording = _AS_RECOGNISED,
+        is_partial: bool = False,
     ) -> None:
         self.duration = to_seconds(length)
         self.model = model
@@ -48,6 +50,9 @@ class Stitching:
         self._vote = LanguageVote()
         self._coverage = Coverage(length, damaged)
         self._fallback_timed: set[str] = set()
+        self._alignment = None
+        if wording.script is not None:
+            self._alignment = Alignment(wording.script, length, is_partial=is_partial)
         self.segments = self._segments(self._sentences(chunks, length, media), word_timestamps)
 
     def text(self) -> list[str]:
@@ -71,7 +76,14 @@ class Stitching:
         return self._coverage.gaps()
 
     def warnings(self) -> list[Notice]:
-        return [*self._coverage.warnings(), *self._timing_warnings(), *self._notices]
+        of_script = self._alignment.warnings() if self._alignment else ()
+        return [*self._coverage.warnings(), *self._timing_warnings(), *of_script, *self._notices]
+
+    def unspoken(self) -> list[Unspoken] | None:
+        return self._alignment.unspoken if self._alignment else None
+
+    def unscripted(self) -> list[Unscripted] | None:
+        return self._alignment.unscripted if self._alignment else None
 
     def _timing_warnings(self) -> Iterator[Notice]:
         if languages := ", ".join(sorted(self._fallback_timed)):
@@ -85,8 +97,12 @@ class Stitching:
         self, chunks: Iterable[Chunk], length: int, media: Media
     ) -> Iterator[list[PlacedWord]]:
         channels = by_channel(self._coverage.noting_failures(chunks), media.channels)
-        spoken = [find_sentences(in_order(join_chunks(each), length)) for each in channels]
-        yield from heapq.merge(*spoken, key=lambda words: words[0].start)
+        heard = [in_order(join_chunks(each), length) for each in channels]
+        if self._alignment:
+            (mixed,) = heard
+            yield from self._alignment.sentences(mixed, self._coverage)
+        else:
+            yield from heapq.merge(*map(find_sentences, heard), key=lambda words: words[0].start)
 
     def _segments(
         self, sentences: Iterable[list[PlacedWord]], with_words: bool
@@ -140,4 +156,6 @@ def stitch(
         warnings=stitching.warnings(),
         language_probabilities=stitching.language_probabilities(),
         audio_track=stitching.audio_track,
+        unspoken=stitching.unspoken(),
+        unscripted=stitching.unscripted(),
     )

@@ -53,6 +53,10 @@ def skipping(sentence):
     return skip
 
 
+def skips_to_the_last_word(tokens, request):
+    return tokens[: tokens.index(FULL_STOP) + 1] + tokens[-3:], "stop"
+
+
 def says_nothing(tokens, request):
     return tokens[-1:], "stop"
 
@@ -71,7 +75,14 @@ def transcribe(tiny_folder):
 
 @pytest.mark.parametrize(
     "fault",
-    [loops_to_the_budget, loops_and_stops, runs_out, says_nothing, *map(skipping, range(3))],
+    [
+        loops_to_the_budget,
+        loops_and_stops,
+        runs_out,
+        says_nothing,
+        skips_to_the_last_word,
+        *map(skipping, range(3)),
+    ],
 )
 def test_a_second_attempt_recovers_every_word(transcribe, fault):
     result = transcribe(fault, calls=1)

@@ -12,7 +12,7 @@ from stenofarm.speech.guards.hearing import Hearing, Listener
 from stenofarm.speech.guards.inventions import believable
 from stenofarm.speech.guards.languages import hear_again, hear_in_parts
 from stenofarm.speech.guards.loops import find_cram, find_loop
-from stenofarm.speech.guards.skips import find_holes, rejoin_openers, utterances_in
+from stenofarm.speech.guards.skips import find_holes, rejoin_openers, utterances_in, without_strays
 from stenofarm.speech.loudness import quietest_point
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult
@@ -45,8 +45,9 @@ class _Mender:
         listener = self.listener
         words = believable(listener, hearing, is_retry=self.retries > 0)
         holes = find_holes(listener, hearing.span, words)
-        if (rejoined := rejoin_openers(words, holes)) != words:
-            words, holes = rejoined, find_holes(listener, hearing.span, rejoined)
+        mended = rejoin_openers(words if self.retries else without_strays(words, holes), holes)
+        if mended != words:
+            words, holes = mended, find_holes(listener, hearing.span, mended)
         self.draft.insert(hearing, words, fills_hole=self.fills_hole)
         # The same question would get the same answer.
         is_stuck = self.retries > 0 and not words

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from stenofarm.speech.guards.hearing import Listener
+from stenofarm.speech.guards.inventions import phrases
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.transcript.spans import complement, union
@@ -13,6 +14,8 @@ _MIN_SKIPPED_SPEECH = to_samples(1)
 # A translation's words come in another order, and lie only roughly over their sound.
 _MIN_UNTRANSLATED_SPEECH = to_samples(3)
 _HOLE_MARGIN = to_samples(0.3)
+_LONG_HOLE = to_samples(4)
+_MAX_STRAY_WORDS = 2
 _MAX_PAUSE = to_samples(1)
 _MIN_UTTERANCE = to_samples(0.8)
 
@@ -39,6 +42,17 @@ def utterances_in(listener: Listener, hole: Span) -> list[Span]:
         if sum(each.length for each in speech if run.start <= each.start < run.end)
         >= _MIN_UTTERANCE
     ]
+
+
+def without_strays(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
+    """Take out a last short phrase that runs straight into a long hole, which is then wider.
+
+    It was most likely said at the hole's end, and would come twice when the hole is filled.
+    """
+    if not words or not holes or holes[-1].length < _LONG_HOLE or holes[-1].start != words[-1].end:
+        return list(words)
+    *_, last = phrases(words)
+    return list(words[: -len(last)] if len(last) <= _MAX_STRAY_WORDS else words)
 
 
 def rejoin_openers(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
