@@ -73,7 +73,7 @@ class Admission:
             language, languages = _languages(request, "The farm" if model == AUTO else model)
             if model == AUTO:
                 served = fleet.profiles(session, request.accelerator or UNPINNED)
-                model = _chosen_now(able(served, request.task, languages), language)
+                model = _chosen_now(_able_ones(served, request.task, languages), language)
             if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
                 check_filters(named, [each.filters or () for each in workers])
@@ -186,13 +186,31 @@ def _digest(request: JobRequest, audio: Audio | None) -> str:
     return hashlib.sha256(said.encode()).hexdigest()
 
 
+def _able_ones(served: Collection[Profile], task: str, languages: list[str]) -> list[Profile]:
+    if served and not able(served, task, ()):
+        raise PermanentError(
+            "invalid_option",
+            "task: no model that is being served can translate. Name one that does, such as "
+            "whisper-small, instead of auto.",
+        )
+    ones = able(served, task, languages)
+    if served and not ones:
+        raise _unknown_to_all(languages)
+    return ones
+
+
 def _chosen_now(served: Collection[Profile], language: str | None) -> str:
     """Give `auto` if the choice has to wait, for the recording's language or for a worker."""
     best = best_for(language, served) if language else best_whatever_the_language(served)
     if language and served and not best:
-        raise PermanentError(
-            "unknown_language",
-            f"No model that is being served knows {LANGUAGES[language].title()}. Name one that "
-            "does, such as whisper-large-v3-turbo, instead of auto.",
-        )
+        raise _unknown_to_all([language])
     return best.model if best else AUTO
+
+
+def _unknown_to_all(languages: list[str]) -> PermanentError:
+    names = " and ".join(LANGUAGES[each].title() for each in languages)
+    return PermanentError(
+        "unknown_language",
+        f"No model that is being served knows {names}. Name one that does, such as "
+        "whisper-large-v3-turbo, instead of auto.",
+    )

@@ -29,6 +29,8 @@ def refuse_omissions(request: JobRequest) -> None:
 
 
 def _conflicts(request: JobRequest) -> Iterator[str]:
+    if request.top_logprobs is not None and not request.word_timestamps:
+        yield "top_logprobs: tokens come with their words, so leave out word_timestamps=false."
     if request.script is not None:
         rewriting = {
             "task=translate": request.task == "translate",

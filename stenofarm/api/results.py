@@ -84,16 +84,12 @@ def _as_text(
 
 def _so_far(farm: Farm, job: Job) -> Stitching:
     with farm.database.transaction() as session:
-        keys, wording = (
-            chunks.result_keys(session, job.id),
-            wording_of(session.merge(job, load=False)),
-        )
-    # The last results come first, as they say how far the transcript reaches.
-    last = list(objects.read_results(farm.storage, keys[-1:]))
-    reached = max((span.end for span, _ in last), default=0)
+        keys = chunks.result_keys(session, job.id)
+        reached = chunks.reach(session, job, len(keys))
+        wording = wording_of(session.merge(job, load=False))
     message = f"This is the first {to_seconds(reached)} s of a job that has not completed."
     return Stitching(
-        chain(objects.read_results(farm.storage, keys[:-1]), last),
+        objects.read_results(farm.storage, keys),
         length=reached,
         damaged=[Span(start, min(end, reached)) for start, end in job.damaged if start < reached],
         model=job.model,

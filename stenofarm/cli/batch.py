@@ -92,7 +92,8 @@ class Batch:
 
     def _retry(self, job: Job) -> Job | None:
         """Give None if the recording has to be sent again."""
-        if job.error and job.error.code == "upload_corrupt":
+        # A new job fetches with this run's headers, which may hold a fresh token.
+        if job.error and job.error.code in ("upload_corrupt", "fetch_failed"):
             return None
         try:
             return self.client.retry(job.id)

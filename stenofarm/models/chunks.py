@@ -141,10 +141,21 @@ def send_back(session: Session, job: Job, task: Task, verdict: Verdict) -> None:
             tasks.postpone(session, each)
 
 
+def is_sent_back(task: Task) -> bool:
+    return "again" in task.payload
+
+
+def keep_earlier(session: Session, job: Job, task: Task) -> None:
+    """The held task was sent back and cannot be done. Its first results are better than none."""
+    tasks.finish(session, task)
+    job.samples_transcribed += task.samples
+    settle(session, job)
+
+
 def split(session: Session, job: Job, task: Task) -> None:
     """Give each chunk a task of its own, so that one bad chunk cannot take seven with it."""
     first, *others = Batch.from_payload(task.payload).singles()
-    task.payload, task.samples, task.result_key = first.to_payload(), first.samples, None
+    task.payload, task.samples = first.to_payload(), first.samples
     session.add_all(
         _transcribe_task(job, ordinal, single)
         for ordinal, single in enumerate(others, task.ordinal + 1)
@@ -175,3 +186,8 @@ def result_keys(session: Session, job_id: str) -> list[str]:
     query = select(Task.result_key).where(Task.job_id == job_id, Task.kind == "transcribe")
     keys = session.scalars(query.order_by(Task.ordinal))
     return [key for key in takewhile(bool, keys) if key]
+
+
+def reach(session: Session, job: Job, count: int) -> int:
+    """Where the first so many tasks end. Of separate channels, the last chunk may not end last."""
+    return max((s.end for batch in batches(session, job)[:count] for s in batch.spans), default=0)

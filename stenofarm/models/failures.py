@@ -29,14 +29,20 @@ def record(session: Session, job: Job, task: Task, cause: str) -> None:
     """Try the held task again later, or give up on it."""
     task.failures += 1
     task.last_error = cause
-    if task.kind == "transcribe":
+    if task.kind == "transcribe" and not chunks.is_sent_back(task):
         chunks.split(session, job, task)
     # To give up a delivery or a cleanup would break a promise.
     if task.failures < MAX_FAILURES or task.kind not in WORK_KINDS:
         counters.add(session, "retries", task.kind, "crash")
         # The first retry is immediate: most failures are a worker that was killed.
         tasks.postpone(session, task, min(2 ** (task.failures - 1) - 1, MAX_DELAY_SECONDS))
-        return
+    elif chunks.is_sent_back(task):
+        chunks.keep_earlier(session, job, task)
+    else:
+        _give_up(session, job, task, cause)
+
+
+def _give_up(session: Session, job: Job, task: Task, cause: str) -> None:
     tasks.finish(session, task, "failed")
     if task.kind == "transcribe":
         chunks.settle(session, job)

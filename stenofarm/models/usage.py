@@ -10,7 +10,9 @@ from stenofarm.models.tables import DailyUsage, Job
 def count(session: Session, job: Job) -> None:
     """The locked job has ended. All of it counts if it completed, and else what was transcribed."""
     completed = job.status == "completed"
-    total = (job.length or 0) if completed else job.samples_transcribed
+    # Separate channels make more samples than the length, and a review takes some back.
+    so_far = min(job.samples_transcribed, job.length or job.samples_transcribed)
+    total = (job.length or 0) if completed else max(so_far, job.samples_counted)
     samples, job.samples_counted = total - job.samples_counted, total
     fresh = insert(DailyUsage).values(
         tenant=job.tenant, day=func.current_date(), samples=samples, jobs=int(completed)

@@ -49,6 +49,10 @@ class ChunkResult(BaseModel):
     # The forced aligner does not know the language.
     fallback_timing: bool = False
 
+    def heard_with(self, probability: float) -> "ChunkResult":
+        """For a language that the model was told, and so had no doubt of."""
+        return self.model_copy(update={"language_probabilities": {self.language: probability}})
+
 
 def mean_logprob(words: list[ChunkWord]) -> float:
     return sum(word.logprob for word in words) / sum(word.token_count for word in words)

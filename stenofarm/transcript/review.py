@@ -15,9 +15,11 @@ from stenofarm.transcript.stored import StoredWord
 _CLEAR_SPEECH = to_samples(2)
 _CLEAR_PROBABILITY = 0.9
 _CLEAR_LOGPROB = -0.8
-# or if there is much of it. A small model is never sure of some languages.
-_LARGE_SHARE = 0.25
+# or if it was likely for long,
+_LIKELY_PROBABILITY = 0.8
 _LONG_SPEECH = to_samples(45)
+# or if it is also much of the whole. A small model is never sure of some languages.
+_LARGE_SHARE = 0.25
 # A chunk is named after the language that it begins in, so a change may lie a little earlier.
 _CHUNKS_BEFORE_CHANGE = 2
 
@@ -40,10 +42,13 @@ class _Opinion:
 
 
 class LanguageReview:
-    def __init__(self) -> None:
+    def __init__(self, *, are_expected: bool = False) -> None:
+        """Languages that `are_expected` are the user's own candidates, and need less proof."""
+        self._are_expected = are_expected
         self._opinions: list[_Opinion] = []
         self._spoken: Counter[str] = Counter()
         self._clear: Counter[str] = Counter()
+        self._likely: Counter[str] = Counter()
         self._votes: Counter[str] = Counter()
 
     def noting(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -75,7 +80,10 @@ class LanguageReview:
             turns.append(language)
             self._spoken[language] += samples
             self._votes.update({code: round(p * samples) for code, p in heard.items()})
-            if heard.get(language, 0) >= _CLEAR_PROBABILITY and logprob >= _CLEAR_LOGPROB:
+            probability = heard.get(language, 0)
+            if probability >= _LIKELY_PROBABILITY:
+                self._likely[language] += samples
+            if probability >= _CLEAR_PROBABILITY and logprob >= _CLEAR_LOGPROB:
                 self._clear[language] += samples
         if turns or result.unreliable:
             self._opinions.append(
@@ -83,8 +91,12 @@ class LanguageReview:
             )
 
     def _is_believed(self, language: str) -> bool:
+        clear, likely = self._clear[language], self._likely[language]
+        spoken = self._spoken[language]
+        if self._are_expected:
+            return likely >= _CLEAR_SPEECH or spoken >= _LONG_SPEECH
         much = max(_LONG_SPEECH, _LARGE_SHARE * self._spoken.total())
-        return self._clear[language] >= _CLEAR_SPEECH or self._spoken[language] >= much
+        return clear >= _CLEAR_SPEECH or likely >= _LONG_SPEECH or spoken >= much
 
 
 def _beside_changes(opinions: list[_Opinion]) -> Iterator[int]:

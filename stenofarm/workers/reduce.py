@@ -17,7 +17,7 @@ def reduce(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, claim)
         jobs.start(session, job.id)
         keys, wording = chunks.result_keys(session, job.id), wording_of(job)
-    review = LanguageReview()
+    review = LanguageReview(are_expected=bool(job.options.get("languages")))
     stitching = Stitching(
         review.noting(objects.read_results(farm.storage, lease.following(keys))),
         length=job.length or 0,

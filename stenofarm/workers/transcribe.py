@@ -38,8 +38,9 @@ class Transcriber:
         if again := claim.payload.get("again"):
             results = objects.load_results(farm.storage, claim.payload["results"])
             anew = self._recognise(farm, lease, [batch.singles()[i] for i in again], options)
-            for index, result in zip(again, anew, strict=True):
-                results[index] = result
+            for index, (span, result) in zip(again, anew, strict=True):
+                heard = results[index][1].language_probabilities.get(result.language, 0)
+                results[index] = span, result.heard_with(heard) if options.language else result
         else:
             results = self._recognise(farm, lease, [batch], options)
         key = objects.results_key(job.id, claim.ordinal, claim.token)
@@ -51,7 +52,8 @@ class Transcriber:
         """The sample is transcribed, not just listened to, so that only speech has a vote."""
         job = _start(farm, lease)
         sample = [chunks.Batch.from_payload(each) for each in lease.claim.payload["batches"]]
-        options = RecognitionOptions(languages=tuple(job.options.get("languages", ())))
+        given = _options(job)
+        options = RecognitionOptions(languages=given.languages, vad=given.vad)
         results = self._recognise(farm, lease, sample, options)
         heard = stitch(
             results, length=job.length or 0, damaged=[], model=job.model, word_timestamps=False

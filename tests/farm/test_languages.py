@@ -44,6 +44,7 @@ def test_a_job_is_translated(farm, tmp_path):
         ({"task": "translate", "model": "whisper-large-v3-turbo"}, "invalid_option", "translate"),
         ({"task": "translate", "model": "qwen3-asr-0.6b"}, "invalid_option", "translate"),
         ({"task": "translate", "script": "Hello."}, "invalid_option", "task=translate"),
+        ({"top_logprobs": 2, "word_timestamps": False}, "invalid_option", "word_timestamps"),
     ],
 )
 def test_what_cannot_be_done_is_refused(farm, options, code, named):

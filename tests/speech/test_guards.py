@@ -1,6 +1,6 @@
 """Real whisper-tiny, with faults planted in what it generates."""
 
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise, repeat
 
 import pytest
 
@@ -101,18 +101,57 @@ def test_what_keeps_failing_is_unreliable(transcribe, fault):
     assert to_seconds(sum(span.length for span in result.unreliable)) > 4
 
 
-def test_a_confident_phrase_over_silence_is_dropped():
-    class Confident:
-        def attempt(self, requests):
-            word = ChunkWord(text=" you", start=0, end=4000, logprob=-0.1)
-            result = ChunkResult(
-                words=[word], language="en", language_probabilities={"en": 1}, no_speech_prob=0
-            )
-            return [Attempt(result, "stop")] * len(requests)
+def word_at(text, start, end, logprob=-0.1):
+    return ChunkWord(text=f" {text}", start=to_samples(start), end=to_samples(end), logprob=logprob)
 
-    chunk = to_floats(media.silence(5))
-    [result] = GuardedRecogniser(Confident()).transcribe([chunk], RecognitionOptions())
+
+def guarded(samples, first, later=(), finish_reason="stop"):
+    """Guard a model that gives the `first` words, and then the `later` ones to every retry."""
+    answers = chain([first], repeat(later))
+
+    class Planted:
+        def attempt(self, requests):
+            fields = {"language": "en", "language_probabilities": {"en": 1}, "no_speech_prob": 0}
+            return [
+                Attempt(ChunkResult(words=next(answers), **fields), finish_reason) for _ in requests
+            ]
+
+    return GuardedRecogniser(Planted()).transcribe([to_floats(samples)], RecognitionOptions())[0]
+
+
+def short_answer():
+    word = media.speech()[to_samples(0.2) : to_samples(0.8)]
+    return media.join(media.silence(1), word, media.silence(1))
+
+
+def test_a_confident_phrase_over_silence_is_dropped():
+    result = guarded(media.silence(5), [word_at("you", 0, 0.25)])
     assert (result.words, result.unreliable) == ([], [])
+
+
+def test_a_wild_guess_at_a_lone_word_stays():
+    guess = [word_at("Szczecin", 1.1, 1.6, logprob=-3)]
+    assert guarded(short_answer(), guess).words == guess
+    assert guarded(media.silence(3), guess).words == []
+
+
+def test_short_answers_that_give_no_words_are_unreliable():
+    assert len(guarded(media.join(*[short_answer()] * 6), []).unreliable) == 6
+
+
+def test_a_short_phrase_before_a_hole_stays_unless_the_retry_has_it():
+    thanks = [word_at("Thank", 0.1, 0.3), word_at("you.", 0.3, 0.6)]
+    rest = [word_at(f"w{n}", 0.8 + n, 1.8 + n) for n in range(8)]
+    assert text_of(guarded(media.speech(), thanks, rest)).startswith(" Thank you. w0")
+    rest[-1] = word_at("you.", 7.8, 8.8)
+    assert text_of(guarded(media.speech(), thanks, rest)).startswith(" w0")
+
+
+def test_speech_that_is_skipped_before_a_loop_is_unreliable():
+    loop = [word_at("so", 2 + n / 10, 2.1 + n / 10) for n in range(16)]
+    result = guarded(media.speech()[: to_samples(3.8)], loop, finish_reason="length")
+    assert text_of(result) == " so"
+    assert result.unreliable[0].start < to_samples(0.5)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ EN, DE = heard("en"), heard("de")
         ([EN, heard("ja", logprob=-1.5), EN], ["en"], {1}),
         ([EN] * 4 + [DE] * 3, ["en", "de"], {2, 3, 4}),
         ([EN] * 4 + [heard("hi", 0.5)] * 3, ["en", "hi"], {2, 3, 4}),
+        ([EN] * 20 + [heard("de", logprob=-0.9)] * 3, ["en", "de"], {18, 19, 20}),
+        ([EN] * 20 + [heard("cy", 0.6)] * 3, ["en"], {20, 21, 22}),
         ([heard("en", channel=0), heard("de", 0.95, channel=1)] * 3, ["en", "de"], set()),
     ],
 )
@@ -37,3 +39,10 @@ def test_only_outliers_and_the_chunks_at_a_change_are_heard_again(results, langu
     review = LanguageReview()
     assert len(list(review.noting((Span(0, 1), each) for each in results))) == len(results)
     assert (review.verdict().languages, review.verdict().chunks) == (languages, again)
+
+
+@pytest.mark.parametrize(("are_expected", "languages"), [(False, ["en"]), (True, ["en", "de"])])
+def test_a_language_that_the_user_named_needs_less_proof(are_expected, languages):
+    review = LanguageReview(are_expected=are_expected)
+    list(review.noting((Span(0, 1), each) for each in [EN, EN, heard("de", 0.85, seconds=5)]))
+    assert review.verdict().languages == languages

@@ -34,6 +34,14 @@ class Draft:
         self._fallback_timing |= hearing.result.fallback_timing
         self._words = _joined(_joined(before, words), after)
 
+    def has_replaced(self, strays: list[ChunkWord]) -> bool:
+        """Say whether other words now lie over these, or the last words repeat one of them."""
+        later = [word for word in self._words if word.end > strays[0].start]
+        ending = {bare(word.text) for word in later[-len(strays) - 1 :]}
+        return bool(later) and (
+            later[0].start < strays[-1].end or any(bare(word.text) in ending for word in strays)
+        )
+
     def finished(self) -> ChunkResult:
         update = {
             "words": self._words,

@@ -12,6 +12,7 @@ _DOUBTFUL_NO_SPEECH_PROB = 0.6
 DOUBTFUL_LOGPROB = -1.0
 # The model would rather have written something that is suppressed, such as "[Music]".
 _WILD_LOGPROB = -2.5
+_MIN_MUMBLE = to_samples(0.3)
 # Some checkpoints never call a window silent, and are sure of a short stock phrase instead.
 _MAX_STOCK_PHRASE_WORDS = 8
 _PHRASE_PAUSE = to_samples(1)
@@ -50,10 +51,12 @@ def _is_baseless(listener: Listener, hearing: Hearing) -> bool:
 
 def _is_invented(listener: Listener, phrase: list[ChunkWord]) -> bool:
     logprob, is_short = mean_logprob(phrase), len(phrase) <= _MAX_STOCK_PHRASE_WORDS
-    around = Span(phrase[0].start - _REACH, phrase[-1].end + _REACH)
+    start, end = phrase[0].start, phrase[-1].end
+    around = Span(start - _REACH, end + _REACH)
     if logprob < _WILD_LOGPROB and is_short:
-        # Amid other speech it is a mumble, and the best guess at it stays.
-        return 2 * sum(span.length for span in listener.speech_in(around)) < around.length
+        # Over speech it is a mumble, and the best guess at it stays.
+        speech = sum(span.length for span in listener.speech_in(around))
+        return speech < max((end - start) / 2, _MIN_MUMBLE)
     return (is_short or logprob < DOUBTFUL_LOGPROB) and _is_mute(listener, around)
 
 

@@ -4,6 +4,7 @@ A model names the language that a chunk begins in, and is sure of it. It then sk
 translates what is in another. Only a stretch that is heard alone tells its own language.
 """
 
+from dataclasses import replace
 from itertools import groupby, pairwise
 
 from stenofarm.speech.guards.asking import Asking
@@ -24,7 +25,8 @@ _MARGIN = to_samples(0.2)
 
 def hear_in_parts(listener: Listener, whole: Hearing) -> Asking[list[Hearing]]:
     """Give a hearing for each stretch that is in one language. Together they are the chunk."""
-    if not _is_open(listener):
+    if len(whole.result.language_probabilities) == 1:
+        # The job or the checkpoint leaves no choice.
         return [whole]
     if not (listener.options.may_switch or (yield from _hides_a_switch(listener, whole))):
         return [whole]
@@ -40,11 +42,7 @@ def hear_in_parts(listener: Listener, whole: Hearing) -> Asking[list[Hearing]]:
     known = {whole.language, *(piece.language for piece in sure)}
     parts = []
     for language, run in groupby(pieces, lambda piece: _language_of(piece, sure, known)):
-        first, *others = run
-        if others or first.language != language:
-            span = Span(first.span.start, (others or [first])[-1].span.end)
-            first = yield from listener.hear(span, language)
-        parts.append(first)
+        parts.append((yield from _hear_together(listener, list(run), language)))
     return parts
 
 
@@ -55,6 +53,16 @@ def hear_again(listener: Listener, span: Span, language: str) -> Asking[Hearing]
         if hearing.language == language or _is_convincing(hearing):
             return hearing
     return (yield from listener.hear(span, language))
+
+
+def _hear_together(listener: Listener, pieces: list[Hearing], language: str) -> Asking[Hearing]:
+    """The language is given now, so its probability is the one that the pieces had for it."""
+    if len(pieces) == 1 and pieces[0].language == language:
+        return pieces[0]
+    span = Span(pieces[0].span.start, pieces[-1].span.end)
+    hearing = yield from listener.hear(span, language)
+    votes = sum(p.result.language_probabilities.get(language, 0) * p.span.length for p in pieces)
+    return replace(hearing, result=hearing.result.heard_with(votes / span.length))
 
 
 def _is_open(listener: Listener) -> bool:
@@ -72,6 +80,9 @@ def _is_convincing(hearing: Hearing) -> bool:
 
 def _hides_a_switch(listener: Listener, whole: Hearing) -> Asking[bool]:
     """This costs at most one attempt."""
+    if listener.options.task == "translate" and whole.probability >= _CONVINCING_PROBABILITY:
+        # A translation's phrases are seldom sure, and the model translates a second language too.
+        return False
     if whole.has_run_out or not (suspect := _most_suspect(whole)):
         return False
     around = Span(max(suspect.start - _MARGIN, 0), min(suspect.end + _MARGIN, whole.span.end))

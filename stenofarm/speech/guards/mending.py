@@ -12,7 +12,7 @@ from stenofarm.speech.guards.hearing import Hearing, Listener
 from stenofarm.speech.guards.inventions import believable
 from stenofarm.speech.guards.languages import hear_again, hear_in_parts
 from stenofarm.speech.guards.loops import find_cram, find_loop
-from stenofarm.speech.guards.skips import find_holes, rejoin_openers, utterances_in, without_strays
+from stenofarm.speech.guards.skips import find_holes, find_strays, rejoin_openers, utterances_in
 from stenofarm.speech.loudness import quietest_point
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult
@@ -45,7 +45,8 @@ class _Mender:
         listener = self.listener
         words = believable(listener, hearing, is_retry=self.retries > 0)
         holes = find_holes(listener, hearing.span, words)
-        mended = rejoin_openers(words if self.retries else without_strays(words, holes), holes)
+        strays = [] if self.retries else find_strays(words, holes)
+        mended = rejoin_openers(words[: len(words) - len(strays)], holes)
         if mended != words:
             words, holes = mended, find_holes(listener, hearing.span, mended)
         self.draft.insert(hearing, words, fills_hole=self.fills_hole)
@@ -56,9 +57,13 @@ class _Mender:
             mender = replace(self, listener=asked, fills_hole=True)
             yield from mender._retry(holes, hearing.language)
         else:
-            self.draft.unreliable += [
-                part for hole in holes for part in utterances_in(listener, hole)
-            ]
+            self._give_up(holes)
+        if strays and not self.draft.has_replaced(strays):
+            self.draft.insert(hearing, strays, fills_hole=False)
+
+    def _give_up(self, holes: list[Span]) -> None:
+        for hole in holes:
+            self.draft.unreliable += utterances_in(self.listener, hole)
 
     def _sound_words(self, hearing: Hearing) -> int | None:
         """Say how many words came before the decoder left the rails, if it did."""
@@ -84,7 +89,9 @@ class _Mender:
         else:
             words = believable(listener, replace(hearing, words=hearing.words[:sound]), True)
             self.draft.insert(hearing, words, fills_hole=self.fills_hole)
-            self.draft.unreliable.append(Span(words[-1].end if words else span.start, span.end))
+            reached = words[-1].end if words else span.start
+            self._give_up(find_holes(listener, Span(span.start, reached), words))
+            self.draft.unreliable.append(Span(reached, span.end))
 
     def _retry(self, spans: list[Span], language: str) -> Asking[None]:
         for span in spans:

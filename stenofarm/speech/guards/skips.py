@@ -18,6 +18,9 @@ _LONG_HOLE = to_samples(4)
 _MAX_STRAY_WORDS = 2
 _MAX_PAUSE = to_samples(1)
 _MIN_UTTERANCE = to_samples(0.8)
+# So much speech in all is no accident, and its short parts may be answers such as "yes".
+_MUCH_SPEECH = to_samples(2)
+_MIN_ANSWER = to_samples(0.3)
 
 
 def find_holes(listener: Listener, span: Span, words: Sequence[ChunkWord]) -> list[Span]:
@@ -36,23 +39,24 @@ def find_holes(listener: Listener, span: Span, words: Sequence[ChunkWord]) -> li
 def utterances_in(listener: Listener, hole: Span) -> list[Span]:
     """Leave out stray blips, which are what the detector makes of music."""
     speech = listener.speech_in(hole)
+    is_much = sum(each.length for each in speech) >= _MUCH_SPEECH
+    least = _MIN_ANSWER if is_much else _MIN_UTTERANCE
     return [
         run
         for run in union(speech, bridge=_MAX_PAUSE)
-        if sum(each.length for each in speech if run.start <= each.start < run.end)
-        >= _MIN_UTTERANCE
+        if sum(each.length for each in speech if run.start <= each.start < run.end) >= least
     ]
 
 
-def without_strays(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
-    """Take out a last short phrase that runs straight into a long hole, which is then wider.
+def find_strays(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
+    """Give a last short phrase that runs straight into a long hole.
 
     It was most likely said at the hole's end, and would come twice when the hole is filled.
     """
     if not words or not holes or holes[-1].length < _LONG_HOLE or holes[-1].start != words[-1].end:
-        return list(words)
+        return []
     *_, last = phrases(words)
-    return list(words[: -len(last)] if len(last) <= _MAX_STRAY_WORDS else words)
+    return last if len(last) <= _MAX_STRAY_WORDS else []
 
 
 def rejoin_openers(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:

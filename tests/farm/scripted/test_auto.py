@@ -35,6 +35,10 @@ def test_a_lone_model_is_chosen_at_once_unless_it_lacks_the_language(farm, stage
     assert farm.client.submit(SAMPLE_PATH, model="auto").model == MODELS["qwen"]
     with pytest.raises(StenofarmError, match="knows Ukrainian"):
         farm.client.submit(SAMPLE_PATH, model="auto", language="uk")
+    with pytest.raises(StenofarmError, match="knows English and Welsh"):
+        farm.client.submit(SAMPLE_PATH, model="auto", languages=["en", "cy"])
+    with pytest.raises(StenofarmError, match="can translate"):
+        farm.client.submit(SAMPLE_PATH, model="auto", task="translate")
 
 
 def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, stage):

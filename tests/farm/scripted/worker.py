@@ -3,6 +3,8 @@
 Each call makes a file `started-*` in the given folder and waits for the file `go`. If the file
 `crash` exists it then raises. Otherwise each chunk says the worker's name, in the language in the
 file `language`. The file `die` kills its engine, and a call that is cancelled makes `aborted`.
+With the prompt "outlier", a call's first chunk is doubtfully Welsh, and a call that is told its
+language waits for the file `review` as well.
 A call with the prompt "poison" kills the engine at `go`, and no call beside it returns.
 """
 
@@ -51,6 +53,9 @@ class Scripted:
             self.wait_for_go()
             raise EngineLostError("The engine has died of poison.")
         self.wait_for_go()
+        if options.prompt == "outlier" and options.language:
+            (self.folder / "reviewing").touch()
+            self.wait_for_go("review")
         self.healthy.wait()
         if (self.folder / "crash").exists():
             raise RuntimeError("as the script says")
@@ -60,11 +65,15 @@ class Scripted:
         result = ChunkResult(
             words=[word], language=language, language_probabilities={language: 1}, no_speech_prob=0
         )
-        return [result] * len(chunks)
+        results = [result] * len(chunks)
+        if options.prompt == "outlier" and not options.language:
+            doubt = {"language": "cy", "language_probabilities": {"cy": 0.6, "en": 0.4}}
+            results[0] = result.model_copy(update=doubt)
+        return results
 
-    def wait_for_go(self):
+    def wait_for_go(self, cue="go"):
         try:
-            while not (self.folder / "go").exists():
+            while not (self.folder / cue).exists():
                 # As on the real engines, only a call to a GPU can be withdrawn.
                 if self.hardware.accelerator != "cpu":
                     raise_if_cancelled()
