@@ -136,7 +136,9 @@ def test_a_wild_guess_at_a_lone_word_stays():
 
 
 def test_short_answers_that_give_no_words_are_unreliable():
-    assert len(guarded(media.join(*[short_answer()] * 6), []).unreliable) == 6
+    answers, music = media.join(*[short_answer()] * 6), [word_at("Music", 0, 0.5, logprob=-4)]
+    assert len(guarded(answers, []).unreliable) == 6
+    assert guarded(answers, music, music).unreliable == []
 
 
 def test_a_short_phrase_before_a_hole_stays_unless_the_retry_has_it():
@@ -159,6 +161,9 @@ def test_speech_that_is_skipped_before_a_loop_is_unreliable():
     [
         ("well " + "I mean, " * 8, 3),
         ("no " * 16, 1),
+        ("he said " + "ha" * 30, 2),
+        ("so \u179f\u17d2\u17d2\u17d2", 1),
+        ("hahahaha nooooo 1000000000000000000", None),
         ("no no no no no I said no", None),
         ("we shall fight them on the beaches " * 3, None),
         ("", None),

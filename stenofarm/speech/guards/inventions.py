@@ -33,6 +33,12 @@ def believable(listener: Listener, hearing: Hearing, is_retry: bool) -> list[Chu
     ]
 
 
+def denies_speech(hearing: Hearing) -> bool:
+    """Say whether the model itself takes the audio for silence, noise or music."""
+    is_wild = bool(hearing.words) and mean_logprob(hearing.words) < _WILD_LOGPROB
+    return is_wild or hearing.result.no_speech_prob > _DOUBTFUL_NO_SPEECH_PROB
+
+
 def phrases(words: Sequence[ChunkWord]) -> Iterator[list[ChunkWord]]:
     first = 0
     for after, word in enumerate(words, 1):

@@ -23,12 +23,12 @@ _STRAINED_LOGPROB = -0.6
 _MARGIN = to_samples(0.2)
 
 
-def hear_in_parts(listener: Listener, whole: Hearing) -> Asking[list[Hearing]]:
+def hear_in_parts(listener: Listener, whole: Hearing, may_switch: bool) -> Asking[list[Hearing]]:
     """Give a hearing for each stretch that is in one language. Together they are the chunk."""
     if len(whole.result.language_probabilities) == 1:
         # The job or the checkpoint leaves no choice.
         return [whole]
-    if not (listener.options.may_switch or (yield from _hides_a_switch(listener, whole))):
+    if not (may_switch or (yield from _hides_a_switch(listener, whole))):
         return [whole]
     pieces = yield from _hear_pieces(listener, [whole], _MIN_PIECE)
     if all(piece.language == whole.language for piece in filter(_is_convincing, pieces)):

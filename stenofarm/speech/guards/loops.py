@@ -1,5 +1,7 @@
 """Spots a decoder that has begun to repeat itself."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +14,9 @@ from stenofarm.transcript.writing import bare
 # People do repeat themselves, but seldom both this often and at this length.
 _MIN_REPEATS = 4
 _MIN_LOOP_WORDS = 16
+# A loop may also stay inside one word: a few letters over and over, or a mark upon itself.
+_LOOPING_LETTERS = re.compile(r"(\D{1,4}?)\1{15}")
+_THRICE = re.compile(r"(.)\1\1")
 # Words that have no sound of their own are timed on top of each other. Nobody speaks this fast.
 _CRAMMED_WORDS = 8
 _CRAMMED_TIME = to_samples(0.4)
@@ -27,7 +32,13 @@ def find_loop(words: Sequence[ChunkWord]) -> int | None:
         for run in runs(text[period:] == text[:-period])
         if run.length + period >= max(_MIN_REPEATS * period, _MIN_LOOP_WORDS)
     ]
+    starts += [index for index, word in enumerate(words) if _loops_within(word.text)]
     return min(starts, default=None)
+
+
+def _loops_within(word: str) -> bool:
+    has_piled_marks = any(unicodedata.category(c)[0] == "M" for c in _THRICE.findall(word))
+    return has_piled_marks or bool(_LOOPING_LETTERS.search(word))
 
 
 def find_cram(words: Sequence[ChunkWord]) -> int | None:

@@ -23,7 +23,17 @@ _MIN_SPLIT = to_samples(4)
 
 def transcribe(listener: Listener) -> Asking[ChunkResult]:
     whole = yield from listener.hear(listener.whole)
-    parts = yield from hear_in_parts(listener, whole)
+    parts = yield from hear_in_parts(listener, whole, listener.options.may_switch)
+    result = yield from _mend(listener, parts)
+    if len(parts) == 1 and result.other_languages and not listener.options.may_switch:
+        # A hole was in another language, which may have garbled the words around it too.
+        parts = yield from hear_in_parts(listener, whole, may_switch=True)
+        if len(parts) > 1:
+            return (yield from _mend(listener, parts))
+    return result
+
+
+def _mend(listener: Listener, parts: list[Hearing]) -> Asking[ChunkResult]:
     draft = Draft(parts[0])
     for part in parts:
         yield from _Mender(listener, draft).settle(part)
@@ -57,13 +67,13 @@ class _Mender:
             mender = replace(self, listener=asked, fills_hole=True)
             yield from mender._retry(holes, hearing.language)
         else:
-            self._give_up(holes)
+            self._give_up(holes, hearing)
         if strays and not self.draft.has_replaced(strays):
             self.draft.insert(hearing, strays, fills_hole=False)
 
-    def _give_up(self, holes: list[Span]) -> None:
+    def _give_up(self, holes: list[Span], failed: Hearing) -> None:
         for hole in holes:
-            self.draft.unreliable += utterances_in(self.listener, hole)
+            self.draft.unreliable += utterances_in(self.listener, hole, failed)
 
     def _sound_words(self, hearing: Hearing) -> int | None:
         """Say how many words came before the decoder left the rails, if it did."""
@@ -90,7 +100,7 @@ class _Mender:
             words = believable(listener, replace(hearing, words=hearing.words[:sound]), True)
             self.draft.insert(hearing, words, fills_hole=self.fills_hole)
             reached = words[-1].end if words else span.start
-            self._give_up(find_holes(listener, Span(span.start, reached), words))
+            self._give_up(find_holes(listener, Span(span.start, reached), words), hearing)
             self.draft.unreliable.append(Span(reached, span.end))
 
     def _retry(self, spans: list[Span], language: str) -> Asking[None]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from stenofarm.speech.guards.hearing import Listener
-from stenofarm.speech.guards.inventions import phrases
+from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.speech.guards.inventions import denies_speech, phrases
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.transcript.spans import complement, union
@@ -18,8 +18,6 @@ _LONG_HOLE = to_samples(4)
 _MAX_STRAY_WORDS = 2
 _MAX_PAUSE = to_samples(1)
 _MIN_UTTERANCE = to_samples(0.8)
-# So much speech in all is no accident, and its short parts may be answers such as "yes".
-_MUCH_SPEECH = to_samples(2)
 _MIN_ANSWER = to_samples(0.3)
 
 
@@ -36,11 +34,10 @@ def find_holes(listener: Listener, span: Span, words: Sequence[ChunkWord]) -> li
     return holes
 
 
-def utterances_in(listener: Listener, hole: Span) -> list[Span]:
-    """Leave out stray blips, which are what the detector makes of music."""
+def utterances_in(listener: Listener, hole: Span, failed: Hearing) -> list[Span]:
+    """Blips are what the detector makes of music, and also of answers such as "yes"."""
     speech = listener.speech_in(hole)
-    is_much = sum(each.length for each in speech) >= _MUCH_SPEECH
-    least = _MIN_ANSWER if is_much else _MIN_UTTERANCE
+    least = _MIN_UTTERANCE if denies_speech(failed) else _MIN_ANSWER
     return [
         run
         for run in union(speech, bridge=_MAX_PAUSE)
