@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 
 # For the prompt, and for all the hotwords together. Every chunk pays for them.
 MAX_CONTEXT_LENGTH = 2000
@@ -18,19 +19,14 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NOT_PLAIN = re.compile(r"\0[^\0]\0|^\{\\rtf")
 _FENCE = r"(?:```|~~~)\w*$"
 
-# A code fence, a comment, or Excel's note of its separator. "#MeToo" and "C#" are terms.
-_NOT_TERMS = re.compile(rf"{_FENCE}|(?:#+|//)(?:\s|$)|sep=.$")
-_BULLET = re.compile(r"^(?:[-*•]|\d{1,3}[.)]) +", re.MULTILINE)
-_JSON = re.compile(r"""^[\[{]\s*(?:["'“‘\[\]{]|$)""", re.MULTILINE)
-# A cell in a spreadsheet's quotes, or all up to a separator. "10,000" has none.
-_TERM = re.compile(
-    r' *(?:"((?:[^"]|"")*)" *(?=[,;\t\n]|$)|((?:[^,;，；、\t\n]|(?<=\d),(?=\d{3}\b))+))'
-)
-# People put a space after a comma, and spreadsheets do not.
-_CELL_END = re.compile(r"[,;](?! )|\t")
-_TABLE_ROWS = 3
-# Models write these, and a hotword is matched by its tokens.
-_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+# A code fence, or Excel's note of its separator.
+_NOT_TERMS = re.compile(rf"{_FENCE}|sep=.$")
+_BULLET = re.compile(r"^[-*•] +")
+_NUMBERED = re.compile(r"^(\d{1,3})[.)] +")
+# A cell in a spreadsheet's quotes, or all up to a separator. "000" is no term, so "10,000" is one.
+_TERM = re.compile(r' *(?:"((?:[^"]|"")*)" *(?=[,;\n]|$)|((?:[^,;，；、\n]|(?<=\d),(?=000\b))+))')
+_JSON_COMMENT = re.compile(r"^//.*", re.MULTILINE)
+_LAST_COMMA = re.compile(r",(?=\s*\]$)")
 
 
 def tidy(text: str) -> str:
@@ -40,58 +36,72 @@ def tidy(text: str) -> str:
 
 
 def split_terms(value: object) -> object:
-    """A form gives terms separated by commas or lines, a JSON array, or both in that order."""
-    if not isinstance(value, str):
-        return value
-    lines = (line.strip() for line in _plain_lines(value))
-    text = "\n".join(line for line in lines if not _NOT_TERMS.match(line))
-    listed = _JSON.search(text)
-    plain = _BULLET.sub("", text[: listed.start() if listed else None]).translate(_STRAIGHT_QUOTES)
-    _refuse_table(plain.splitlines())
-    terms = _terms(plain)
-    return terms + _json_array(text[listed.start() :]) if listed else terms
+    return terms_of(value) if isinstance(value, str) else value
+
+
+def terms_of(given: str) -> Sequence[object]:
+    """Take a JSON array, or terms separated by commas or lines.
+
+    Clients rely on any text being taken, so this refuses none, and drops only what no term holds.
+    """
+    if (array := _json_array(given)) is not None:
+        return array
+    text = "\n".join(term_lines(given))
+    if terms := edited_array(text):
+        return terms
+    cells = split_cells(text)
+    # Quotes around all of it are a shell's or a settings file's.
+    return split_cells(cells[0]) if len(cells) == 1 else cells
+
+
+def edited_array(text: str) -> list[str] | None:
+    """Read a JSON array of strings that may have comments and a last comma."""
+    terms = _json_array(_LAST_COMMA.sub("", _JSON_COMMENT.sub("", text).strip()))
+    strings = [term for term in terms or () if isinstance(term, str)]
+    return strings if strings == terms else None
+
+
+def term_lines(text: str) -> list[str]:
+    """Give the lines without the marks of a list."""
+    lines = (line.strip() for line in _lines(text))
+    kept = [_BULLET.sub("", line) for line in lines if line and not _NOT_TERMS.match(line)]
+    # "1. FC Köln" is a name, unless the numbers count on.
+    numbers = [int(found[1]) for found in map(_NUMBERED.match, kept) if found]
+    return [_NUMBERED.sub("", line) for line in kept] if numbers[:2] == [1, 2] else kept
+
+
+def split_cells(text: str) -> list[str]:
+    return [quoted.replace('""', '"') or bare for quoted, bare in _TERM.findall(text)]
 
 
 def distinct_terms(terms: list[str]) -> list[str]:
-    tidied = (tidy(term).translate(_STRAIGHT_QUOTES) for term in terms)
-    distinct = list(dict.fromkeys(filter(None, tidied)))
+    distinct = list(dict.fromkeys(filter(None, map(tidy, terms))))
     if sum(map(len, distinct)) > MAX_CONTEXT_LENGTH:
         raise ValueError(f"keep them within {MAX_CONTEXT_LENGTH} characters in all")
     return distinct
 
 
 def storable_script(script: str) -> str:
-    lines = (" ".join(_CONTROLS.sub(" ", line).split()) for line in _plain_lines(script))
+    require_plain(script)
+    lines = (" ".join(_CONTROLS.sub(" ", line).split()) for line in _lines(script))
     text = "\n".join("" if re.match(_FENCE, line) else line for line in lines)
     if not any(map(str.isalnum, text)):
         raise ValueError("it has no words")
     return unicodedata.normalize("NFC", text.strip())
 
 
-def _plain_lines(text: str) -> list[str]:
+def require_plain(text: str) -> None:
     if _NOT_PLAIN.search(text):
         raise ValueError("it is not plain text in UTF-8. Save it as that, and try again")
+
+
+def _lines(text: str) -> list[str]:
     return _UNSEEN.sub("", text).splitlines()
 
 
-def _terms(text: str) -> list[str]:
-    return [quoted.replace('""', '"') or bare for quoted, bare in _TERM.findall(text)]
-
-
-def _refuse_table(lines: list[str]) -> None:
-    """A spreadsheet's second column may hold more terms, or else notes or weights."""
-    rows = [re.sub('"[^"]*"', "", line) for line in lines if line]
-    widths = {len(_CELL_END.findall(row)) for row in rows}
-    is_table = len(rows) >= _TABLE_ROWS and len(widths) == 1 and widths != {0}
-    if is_table and any(sum(map(bool, _terms(line))) > 1 for line in lines):
-        raise ValueError("this is a table. Keep only the column of terms, one on each line")
-
-
-def _json_array(text: str) -> list[object]:
+def _json_array(text: str) -> list[object] | None:
     try:
         terms = json.loads(text)
     except (ValueError, RecursionError):
-        terms = None
-    if not isinstance(terms, list):
-        raise ValueError('write a JSON array such as ["one", "two"], or a term on each line')
-    return terms
+        return None
+    return terms if isinstance(terms, list) else None

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from stenofarm.api.texts import terms_of
 from stenofarm.catalog import Channels, RawEncoding, Task
 from stenofarm.cli.options import Model, Pinned
-from stenofarm.cli.texts import read_text
+from stenofarm.cli.texts import read_terms, read_text
 from stenofarm.errors import PermanentError
 
 # What cannot change the words that are written.
@@ -97,7 +98,7 @@ def _options(flags: JobFlags) -> JobOptions:
         if value not in (getattr(JobFlags, name), "", [])
     )
     if path := options.pop("hotwords_file", None):
-        options["hotwords"] = "\n".join(filter(None, [flags.hotwords, read_text(path)]))
+        options["hotwords"] = [*terms_of(flags.hotwords or ""), *read_terms(path)]
     if flags.script:
         # The farm would take an empty one for none.
         options["script"] = read_text(flags.script) or "\n"

@@ -1,12 +1,13 @@
 """Scripts and hotwords as people save them, through the command line and through a form."""
 
+import re
 import unicodedata
 
 import pytest
 
 from stenofarm.api.form import FormReader
 from stenofarm.api.options import parse_request
-from stenofarm.cli.texts import read_text
+from stenofarm.cli.texts import read_terms, read_text
 from stenofarm.errors import PermanentError
 from stenofarm.transcript.script.paragraphs import find_paragraphs
 
@@ -46,12 +47,14 @@ Tom &amp; Ann &lt;3 went home.
 """
 TERMS = ["Zoë", "New York", "O'Brien"]
 
+only_the_command = pytest.mark.parametrize("read", ["command"], indirect=True)
+
 
 @pytest.fixture(params=["command", "form"])
 def read(request, tmp_path):
     def by_command(name, content):
         (path := tmp_path / "saved.txt").write_bytes(content)
-        return {name: read_text(path)}
+        return {name: (read_terms if name == "hotwords" else read_text)(path)}
 
     def by_form(name, content):
         form = FormReader(b"edge", None)
@@ -86,12 +89,11 @@ def test_a_script_gives_the_same_paragraphs_however_it_was_saved(read, saved):
 @pytest.mark.parametrize(
     "saved",
     [
-        "Zoë, New York; O’Brien",
-        "Zoë\tNew\xa0York\tO'Bri\xaden\r\n",
+        "\ufeffZoë, New\xa0York; O'Bri\xaden\r\n",
         'sep=,\r\n"Zoë",\r\n"",\r\n"New York",\r\n"O\'Brien",\r\n',
-        "# People\n- Zoë\n* New York\n\n3. O'Brien\nZoë",
-        '```json\n// People\n[\n  "Zoë",\n  "New York", "O\'Brien"\n]\n```',
-        'Zoë\n["New York", "O\'Brien"]',
+        "- Zoë\n* New York\n\n• O'Brien\nZoë",
+        "1. Zoë\n2. New York\n3. O'Brien",
+        '```json\n// People\n[\n  "Zoë",\n  "New York", "O\'Brien",\n]\n```',
     ],
 )
 def test_hotwords_are_the_same_however_they_were_saved(read, saved):
@@ -99,31 +101,69 @@ def test_hotwords_are_the_same_however_they_were_saved(read, saved):
 
 
 def test_hotwords_keep_the_marks_that_belong_to_them(read):
-    saved = '"Smith, John"\n10,000 Maniacs\nC#\n#MeToo\n[laughter]\n12" single, "The ""Boss"""'
-    terms = ["Smith, John", "10,000 Maniacs", "C#", "#MeToo", "[laughter]", '12" single']
-    assert read("hotwords", saved) == [*terms, 'The "Boss"']
+    terms = ["10,000 Maniacs", "C#", "#MeToo", "[laughter]", "1. FC Köln", '12" single']
+    saved = "\n".join(['"Smith, John"', *terms, '"The ""Boss"""'])
+    assert read("hotwords", saved) == ["Smith, John", *terms, 'The "Boss"']
 
 
 @pytest.mark.parametrize(
-    "saved",
-    ['["Zoë", "Ann",]', "['Zoë']", '{"terms": ["Zoë"]}', pytest.param("[" * 10**5, id="deep")],
+    "given",
+    [
+        "Ann,Bob\nCy,Di\nEd,Flo",
+        "Ann\n[\n{'Bob'}\n[]",
+        '["Ann", Bob',
+        "// Ann\n[1]",
+        "# 1 Fan, 737,747; 1. FC Köln",
+        "O’Brien，“Bob” Lee、New\tYork",
+        "A\0B\0C",
+        r"{\rtf1 Ann}",
+    ],
 )
-def test_hotwords_in_broken_json_are_refused(read, saved):
+def test_the_api_takes_any_text_as_the_terms_between_its_separators(given):
+    terms = [" ".join(term.replace("\0", " ").split()) for term in re.split("[,;，、\n]", given)]
+    assert parse_request({"hotwords": given}).hotwords == terms
+
+
+def test_a_list_that_is_quoted_whole_is_still_a_list():
+    assert parse_request({"hotwords": '"Ann, Bob"'}).hotwords == ["Ann", "Bob"]
+
+
+@only_the_command
+def test_a_hotwords_file_may_have_comments_tabs_and_curly_quotes(read):
+    assert read("hotwords", "# People\n“Zoë”\tNew York\n// More\nO’Brien") == TERMS
+
+
+@only_the_command
+@pytest.mark.parametrize(
+    "saved",
+    ['["Zoë" "Ann"]', "['Zoë']", '{"terms": ["Zoë"]}', pytest.param("[" * 10**5, id="deep")],
+)
+def test_a_hotwords_file_of_broken_json_is_refused(read, saved):
     with pytest.raises(PermanentError, match="JSON array"):
         read("hotwords", saved)
 
 
-def test_a_table_of_hotwords_and_weights_is_refused(read):
+@only_the_command
+def test_a_file_of_hotwords_and_weights_is_refused(read):
     with pytest.raises(PermanentError, match="only the column of terms"):
         read("hotwords", 'Zoë,5\n"Smith, John",2\nAnn,\n')
     assert read("hotwords", "a, b\nc, d\ne, f") == list("abcdef")
 
 
 @pytest.mark.parametrize("name", ["script", "hotwords"])
+@pytest.mark.parametrize("saved", ["Zoë".encode("cp1252"), "Ann".encode("utf-16")])
+def test_what_is_not_utf8_is_refused_with_the_way_out(read, name, saved):
+    with pytest.raises(PermanentError, match=r"UTF-8\. Save it as that"):
+        read(name, saved)
+
+
 @pytest.mark.parametrize(
-    "saved", ["Zoë".encode("cp1252"), "Ann".encode("utf-16"), b"A\0n\0n\0", rb"{\rtf1 Ann}"]
+    ("read", "name"),
+    [("command", "script"), ("form", "script"), ("command", "hotwords")],
+    indirect=["read"],
 )
-def test_what_is_not_plain_utf8_is_refused_with_the_way_out(read, name, saved):
+@pytest.mark.parametrize("saved", [b"A\0n\0n\0", rb"{\rtf1 Ann}"])
+def test_what_only_passes_for_plain_text_is_refused(read, name, saved):
     with pytest.raises(PermanentError, match=r"UTF-8\. Save it as that"):
         read(name, saved)
 

@@ -17,6 +17,8 @@ from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.transcript.writing import bare
 
 _PROMPTED_HOTWORDS = 35
+# Whisper writes these, and a hotword is boosted by its tokens.
+_STRAIGHT_APOSTROPHES = str.maketrans("‘’", "''")
 
 
 class HotwordSteerer:
@@ -50,6 +52,7 @@ class HotwordSteerer:
         self, request: GenerateRequest[Clip], hotwords: Sequence[str], heard: str
     ) -> GenerateRequest[Clip]:
         settings, room = self._settings, self._settings.context // 2 - 1
+        hotwords = [term.translate(_STRAIGHT_APOSTROPHES) for term in hotwords]
         nearest = sorted(hotwords, key=lambda term: distance(bare(term), heard))
         terms = settings.vocabulary.encode(f" {', '.join(nearest[:_PROMPTED_HOTWORDS])}")[:room]
         task = request.prompt.index(settings.start)
