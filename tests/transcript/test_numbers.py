@@ -23,6 +23,10 @@ two million three hundred thousand > 2,300,000
 Two million people, or 3 million, or 5 thousand > 2 million people, or 3 million, or 5,000
 pi is three point one four one > pi is 3.141
 up point five percent > up 0.5%
+one million, two hundred thousand dollars > $1,200,000
+two thousand, five hundred and ten, and more > 2,510, and more
+one thousand, two thousand, five left > 1,000, 2000, 5 left
+In two thousand, five hundred people came. > In 2000, 500 people came.
 two and a half hours > 2.5 hours
 It was minus five degrees. > It was -5 degrees.
 ten minus five > 10 minus 5
@@ -66,6 +70,7 @@ One day the two of us will have one or two, or a grain or two.
 At one point two of them came.
 On second thoughts, I second that in the first place.
 two thirds, three quarters, a tenth of it, one fifth
+Half a million dollars, a quarter of a billion euros, or a million and a half dollars.
 Thanks a million, a thousand times, for half a million.
 a few hundred and fifty, hundreds, several thousand
 It's fifty fifty, twenty four seven, in fifteen twenty minutes.
@@ -97,6 +102,7 @@ CHINESE = """
 等了十分钟 > 等了10分钟
 零下五度，负十二 > 零下5度，-12
 电话是幺三八零零一三八零零零 > 电话是13800138000
+增长百分之三十到五十，百分之一点五至二点五 > 增长30%到50%，1.5%至2.5%
 五到十个，三块五 > 5到10个，3块5
 十点开会 > 10点开会
 第二十五届 > 第25届
@@ -105,6 +111,7 @@ CHINESE = """
 二〇二五年三月五號 > 2025年3月5號
 """
 ORDINARY_CHINESE = """
+两到三千人，一百20
 十分感谢
 十分感謝
 一点一点来

@@ -28,6 +28,8 @@ _WEEKDAY = re.compile("(?:星期|礼拜)[一二三四五六]|周[一二三四五
 _LUNAR = re.compile("(?:初|[正腊冬]月|[农阴]历.{0,3})$")
 _LUNAR_DAY = re.compile(f"月初[{DIGITS}十](?![{NUMERALS}个])")
 _VAGUE = re.compile(f"几|^数十[万亿]?[^{NUMERALS}]?$")
+_PERCENT_RANGE = re.compile(f"百分之[{NUMERALS}点]+[到至]$")
+_DIGIT_RANGE = re.compile(f"(?<![{NUMERALS}点第])([{DIGITS}])[到至]$")
 _LINKS = "到至比块米"
 _MIN_DIGIT_STRING = 3
 
@@ -65,10 +67,13 @@ class _Sentence:
         """`goes_on` says that one of `_LINKS` ties the numeral to digits before it."""
         before, numeral, after = self.text[:start], self.text[start:end], self.text[end:]
         if before.endswith("百分之"):
-            return self._percentage(start, end)
-        is_vague = _VAGUE.search(before[-1:] + numeral + after[:1]) or before[-1:].isdigit()
+            return self._percentage(start, end, "百分之")
+        if _PERCENT_RANGE.search(before) and not _is_amount(numeral, after):
+            return self._percentage(start, end, "")
+        is_beside_figures = before[-1:].isdigit() or after[:1].isdigit()
+        is_vague = _VAGUE.search(before[-1:] + numeral + after[:1]) or is_beside_figures
         is_fraction = before.endswith("分之") or after.startswith("分之")
-        if is_vague or is_fraction or _LUNAR.search(before):
+        if is_vague or is_fraction or _LUNAR.search(before) or _shares_place(before, numeral):
             return None
         if minutes := self._minutes(start, end):
             return minutes
@@ -94,14 +99,14 @@ class _Sentence:
         is_range = other and self.text[end] in "到至" and not set(other[0]) & set("百千万亿")
         return bool(other and is_range and self.read(*other.span()))
 
-    def _percentage(self, start: int, end: int) -> Edit | None:
+    def _percentage(self, start: int, end: int, prefix: str) -> Edit | None:
         numeral = self.text[start:end]
         value = 100 if numeral == "百" else value_of(numeral)
         if value is None or self.text[end : end + 1] == "几":
             return None
         decimals = _DECIMALS.match(self.text, end)
         text = f"{value}.{figures(decimals[1])}%" if decimals else f"{value}%"
-        return self._signed(Edit(start - len("百分之"), decimals.end(1) if decimals else end, text))
+        return self._signed(Edit(start - len(prefix), decimals.end(1) if decimals else end, text))
 
     def _minutes(self, start: int, end: int) -> Edit | None:
         before = self.text[:start]
@@ -144,6 +149,18 @@ class _Sentence:
         if is_sign and self.text[start - 1 : start] not in tuple(NUMERALS):
             return Edit(start, edit.end, "-" + edit.text)
         return edit
+
+
+def _is_amount(numeral: str, after: str) -> bool:
+    return bool(set(numeral) & set("千万亿") or MEASURE.match(after))
+
+
+def _shares_place(before: str, numeral: str) -> bool:
+    """两到三千 is from 2000 to 3000, and not from 2."""
+    low = _DIGIT_RANGE.search(before)
+    if not low or numeral[1:2] not in ("百", "千"):
+        return False
+    return figures(low[1]) < figures(numeral[0])
 
 
 def _is_digit_string(numeral: str, after: str) -> bool:

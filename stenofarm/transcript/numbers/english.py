@@ -43,6 +43,8 @@ def _read(phrase: Phrase, at: int) -> tuple[list[_Change], int]:
         return [], at + 1
     if _is_end_of_vague_amount(phrase, at):
         return [], amount.end
+    if _is_with_fraction(phrase, at):
+        return [], amount.end
     if skipped := _end_of_shared_multiplier(phrase, at):
         return [], skipped
     if (end := _end_of_juxtaposed(phrase, amount.end)) > amount.end:
@@ -146,6 +148,15 @@ def _is_end_of_vague_amount(phrase: Phrase, at: int) -> bool:
     multiplier = at - 1 - (phrase[at - 1] == "and")
     is_counted = phrase[multiplier - 1] in {"a", "hundred", *words.CARDINALS}
     return phrase[multiplier] in ("hundred", "thousand") and not is_counted
+
+
+def _is_with_fraction(phrase: Phrase, at: int) -> bool:
+    """In "half a million" and "a million and a half", the half is of the million."""
+    value = phrase.whole_number(at)
+    if not value or phrase[value.end - 1] not in words.MULTIPLIERS:
+        return False
+    is_part = phrase[at] == "a" and phrase[at - 1 - (phrase[at - 1] == "of")] in words.PARTS
+    return is_part or phrase.has_half(value.end)
 
 
 def _end_of_shared_multiplier(phrase: Phrase, at: int) -> int | None:

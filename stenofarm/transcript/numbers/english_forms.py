@@ -156,7 +156,7 @@ def _pair(phrase: Phrase, at: int) -> Value | None:
 
 
 def _decimals(phrase: Phrase, at: int) -> Reading:
-    if (phrase[at], phrase[at + 1], phrase[at + 2]) == ("and", "a", "half"):
+    if phrase.has_half(at):
         return Reading(".5", at + 3)
     text = ""
     while phrase[at] == "point":

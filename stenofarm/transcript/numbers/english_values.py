@@ -17,6 +17,7 @@ from stenofarm.transcript.numbers.english_words import (
 _TOKEN = re.compile(r"\b[ap]\.m\b|\d+(?:[.,:]\d+)*\w*|\w+(?:['’]\w+)*", re.IGNORECASE)
 # A speaker who hesitates before or after one of these has not finished the number.
 _UNFINISHED = MULTIPLIERS | {"point", "and"}
+_NUMBER_WORDS = {"a", "hundred", *CARDINALS}
 
 
 class Value(NamedTuple):
@@ -27,7 +28,7 @@ class Value(NamedTuple):
 
 
 class Phrase:
-    """Tokens with only a space or a hyphen between them. Beyond its ends, every token is ""."""
+    """Tokens that no punctuation separates. Beyond its ends, every token is ""."""
 
     def __init__(self, tokens: list[re.Match[str]], pauses: Set[int]) -> None:
         self.tokens, self._pauses = tokens, pauses
@@ -44,6 +45,9 @@ class Phrase:
         if not (self[at] and self[at - 1]):
             return False
         return self.tokens[at].string[self.tokens[at].start() - 1] == "-"
+
+    def has_half(self, at: int) -> bool:
+        return self._words[at : at + 3] == ["and", "a", "half"]
 
     def going_on(self, at: int) -> str:
         """Give the token, unless a pause sets it off from the number before it."""
@@ -107,4 +111,24 @@ def find_phrases(text: str, pauses: Set[int]) -> list[Phrase]:
         if not groups or text[groups[-1][-1].end() : token.start()] not in (" ", "-"):
             groups.append([])
         groups[-1].append(token)
-    return [Phrase(group, pauses) for group in groups]
+    phrases: list[Phrase] = []
+    for phrase in (Phrase(group, pauses) for group in groups):
+        if phrases and _goes_on_after_comma(phrases[-1], phrase):
+            phrase = Phrase(phrases.pop().tokens + phrase.tokens, pauses)
+        phrases.append(phrase)
+    return phrases
+
+
+def _goes_on_after_comma(before: Phrase, after: Phrase) -> bool:
+    """Long numbers are written "two million, three hundred thousand, five hundred"."""
+    last, first = before.tokens[-1], after.tokens[0]
+    scale = SCALES.get(last[0].lower())
+    if not scale or last.string[last.end() : first.start()] != ", " or after[0] == "a":
+        return False
+    count = len(before.tokens)
+    is_year = (before[count - 3], before[count - 2]) == ("in", "two") and scale == 1000
+    rest = after.whole_number(0)
+    is_lesser = rest is not None and 100 <= rest.number < scale
+    # "One thousand, five hundred or fifty" offers a choice.
+    is_choice = rest is not None and after[rest.end] == "or"
+    return before[count - 2] in _NUMBER_WORDS and is_lesser and not (is_year or is_choice)

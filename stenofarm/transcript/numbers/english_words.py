@@ -29,9 +29,12 @@ DECADES = _counting(
 )
 SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 MULTIPLIERS = frozenset({"hundred", *SCALES})
-FRACTIONS = _set("half halves quarter quarters third thirds hundredths thousandths") | {
-    word + plural for word, value in ORDINALS.items() if value > 3 for plural in ("", "s")
-}
+PARTS = _set("half quarter quarters third thirds")
+FRACTIONS = (
+    PARTS
+    | _set("halves hundredths thousandths")
+    | {word + plural for word, value in ORDINALS.items() if value > 3 for plural in ("", "s")}
+)
 
 CURRENCIES = {"dollar": "$", "dollars": "$", "euro": "€", "euros": "€"}
 # Even "one" is a number before these.
