@@ -6,7 +6,7 @@ from stenofarm.speech.backend import Generation
 from stenofarm.speech.steering.respelling import distance, respelled
 from stenofarm.speech.vocabulary import Vocabulary
 
-HOTWORDS = ("Cosette", "Jean Valjean", "OpenAI", "Fauchelevent", "郭沫若", "Zoë")
+HOTWORDS = ("Cosette", "Jean Valjean", "OpenAI", "Fauchelevent", "郭沫若", "Zoë", "C++")
 PLAIN, STEERED = -1.0, -0.125
 
 
@@ -32,6 +32,9 @@ def merge(vocabulary, plain, steered, logprobs=(PLAIN, STEERED)):
         (" John Valjean ran.", " Jean Valjean ran", " Jean Valjean ran."),
         (" Openai, he said.", " OpenAI, He Said", " OpenAI, he said."),
         ("他是郭莫弱的朋友", "她是郭沫若的朋友", "他是郭沫若的朋友"),
+        (" I saw Kassette. She ran.", " I saw Cosette she ran", " I saw Cosette. She ran."),
+        (" Ask Kassette now.", " Ask Cosette, now,", " Ask Cosette now."),
+        (" Use C now.", " Use C++ now", " Use C++ now."),
         (" Ask Zoey now.", " Ask Zoë now.", " Ask Zoë now."),
     ],
     ids=ascii,

@@ -58,10 +58,15 @@ def respelled(
             if is_alike and _logprob([new[n] for n in places], steered) >= least:
                 changes.append((old[i:i_end], new[j:j_end]))
 
+    marked = tuple(word for term in hotwords for word in term.split() if not bare(word[-1]))
     parts, kept = [], 0
     for before, after in changes:
         dropped, taken = _own_tokens(before, old), _own_tokens(after, new)
         if dropped and taken:
+            # A list in the prompt changes punctuation, so only marks like those of "C++" are taken.
+            if not after[-1].text.lstrip().startswith(marked):
+                dropped = range(dropped.start, before[-1].spoken.stop)
+                taken = range(taken.start, after[-1].spoken.stop)
             parts += [plain.part(kept, dropped.start), steered.part(taken.start, taken.stop)]
             kept = dropped.stop
     return Generation.joined([*parts, plain.part(kept)])
