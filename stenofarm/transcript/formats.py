@@ -21,9 +21,9 @@ MEDIA_TYPES: dict[TranscriptFormat, str] = {
 }
 
 # SubRip has no escapes, so what players would take for a tag, an override or a time line is
-# written with characters that only look the same.
-_SRT_LOOKALIKES = str.maketrans("<>{}\\", "＜＞｛｝＼")
-_SRT_MARKUP = re.compile(r"<[^<>]*>|<(?=[a-zA-Z/])|-->|[{}\\]")
+# written with characters that only look the same. They are as narrow, so lines still fit.
+_SRT_LOOKALIKES = str.maketrans("<>{}\\", "‹›❴❵⧵")
+_SRT_MARKUP = re.compile(r"<.*>|<(?=[a-zA-Z/])|-->|[{}\\]", re.DOTALL)
 
 
 def render(

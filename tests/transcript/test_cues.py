@@ -188,7 +188,7 @@ def test_sentences_share_a_cue_only_if_one_would_flash_by():
 def test_parties_are_named_in_every_format():
     call = [segment("Hello.", channel=0), segment("Hi.", 0.5, channel=1, speaker="A <b>\nB")]
     assert written(call, "txt") == "Channel 0: Hello.\nA <b> B: Hi.\n"
-    assert texts_of(call) == ["Channel 0: Hello.", "A ＜b＞ B: Hi."]
+    assert texts_of(call) == ["Channel 0: Hello.", "A ‹b› B: Hi."]
     assert re.findall("<v.*", written(call, "vtt")) == [
         "<v Channel 0>Hello.",
         "<v A &lt;b&gt; B>Hi.",

@@ -1,5 +1,4 @@
 import html
-import unicodedata
 from itertools import pairwise
 
 import pysubs2
@@ -72,11 +71,14 @@ def test_a_brief_cue_lingers_until_the_next():
     )
 
 
-@pytest.mark.parametrize("text", ["<b>x</b> {\\an8} a --> b", "R&D: 1 < 2\n\n3", "a\\Nb &amp;"])
+@pytest.mark.parametrize(
+    "text", ["<b>x</b> {\\an8} a --> b", "R&D: 1 < 2\n\n3", "a\\Nb &amp;", "< <i> >"]
+)
 def test_markup_stays_text(text):
     transcript, shown = transcript_of(text), " ".join(text.split())
     [cue] = cues_of(transcript, "srt")
-    assert unicodedata.normalize("NFKC", cue.plaintext) == shown
+    assert cue.plaintext.translate(str.maketrans("‹›❴❵⧵", "<>{}\\")) == shown
+    assert display_width(cue.plaintext) == len(shown)
     _, times, line = filter(None, render(transcript, "vtt").splitlines())
     assert "-->" in times
     assert not {"<", ">"} & set(line)
