@@ -21,11 +21,12 @@ _FENCE = r"(?:```|~~~)\w*$"
 
 # A code fence, or Excel's note of its separator.
 _NOT_TERMS = re.compile(rf"{_FENCE}|sep=.$")
+# "#MeToo" and "C#" are terms.
+_COMMENT = re.compile(r"(?:#+|//)(?:\s|$)")
 _BULLET = re.compile(r"^[-*•] +")
 _NUMBERED = re.compile(r"^(\d{1,3})[.)] +")
 # A cell in a spreadsheet's quotes, or all up to a separator. "000" is no term, so "10,000" is one.
 _TERM = re.compile(r' *(?:"((?:[^"]|"")*)" *(?=[,;\n]|$)|((?:[^,;，；、\n]|(?<=\d),(?=000\b))+))')
-_JSON_COMMENT = re.compile(r"^//.*", re.MULTILINE)
 _LAST_COMMA = re.compile(r",(?=\s*\]$)")
 
 
@@ -55,15 +56,17 @@ def terms_of(given: str) -> Sequence[object]:
 
 
 def edited_array(text: str) -> list[str] | None:
-    """Read a JSON array of strings that may have comments and a last comma."""
-    terms = _json_array(_LAST_COMMA.sub("", _JSON_COMMENT.sub("", text).strip()))
+    """Read a JSON array of strings that may have a last comma."""
+    terms = _json_array(_LAST_COMMA.sub("", text))
     strings = [term for term in terms or () if isinstance(term, str)]
     return strings if strings == terms else None
 
 
 def term_lines(text: str) -> list[str]:
-    """Give the lines without the marks of a list."""
+    """Give the lines without comments and the marks of a list."""
     lines = (line.strip() for line in _lines(text))
+    if "\n" in text or "\r" in text:
+        lines = (line for line in lines if not _COMMENT.match(line))
     kept = [_BULLET.sub("", line) for line in lines if line and not _NOT_TERMS.match(line)]
     # "1. FC Köln" is a name, unless the numbers count on.
     numbers = [int(found[1]) for found in map(_NUMBERED.match, kept) if found]

@@ -6,12 +6,12 @@ from pathlib import Path
 from stenofarm.api.texts import edited_array, require_plain, split_cells, term_lines
 from stenofarm.errors import PermanentError
 
-# "#MeToo" and "C#" are terms.
-_COMMENT = re.compile(r"(?:#+|//)(?:\s|$)")
 _JSON = re.compile(r"""[\[{]\s*(?:["'“‘\[\]{]|$)""")
 # People put a space after a comma, and spreadsheets do not.
 _CELL_END = re.compile(r"[,;](?! )")
 _TABLE_ROWS = 3
+# A spreadsheet writes an empty row as its separators, or as an empty cell.
+_BLANK_LINE = re.compile(r'\n[\s,;"]*\n')
 # A word processor curls them.
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
@@ -29,10 +29,23 @@ def read_terms(path: Path) -> list[str]:
     text = read_text(path)
     try:
         require_plain(text)
-        terms = _terms([line for line in term_lines(text) if not _COMMENT.match(line)])
+        lines = term_lines(text)
+        _refuse_title(text, lines)
+        terms = _terms(lines)
     except ValueError as error:
         raise PermanentError("invalid_option", f"{path}: {error}.") from None
     return [term.translate(_STRAIGHT_QUOTES) for term in terms]
+
+
+def _refuse_title(text: str, lines: list[str]) -> None:
+    """A line that stands alone above a list may be its title, or one of its terms."""
+    first, *rest = _BLANK_LINE.split(text.strip())
+    is_above_list = len(rest) == 1 and len(lines) > _TABLE_ROWS and first.strip() == lines[0]
+    if is_above_list and " " in lines[0] and len(split_cells(lines[0])) == 1:
+        raise ValueError(
+            f"{lines[0][:100]!r} may be a title. If it is, begin its line with '# '. "
+            "If it is a term, remove the blank line after it"
+        )
 
 
 def _terms(lines: list[str]) -> list[str]:

@@ -51,6 +51,17 @@ def test_the_words_are_the_scripts_and_the_times_are_the_recognisers():
     assert (transcript.unspoken, transcript.unscripted, transcript.warnings) == ([], [], [])
 
 
+def test_words_that_a_dash_joins_are_timed_apart():
+    transcript = aligned("—Yes—no--maybe —so", "Yes no maybe so")
+    assert transcript.text == "—Yes—no--maybe —so"
+    assert [word.word for word in words_of(transcript)] == ["—Yes—", "no--", "maybe", "—so"]
+    assert not estimates(transcript)
+
+
+def test_a_word_that_is_wrapped_at_a_hyphen_stays_whole():
+    assert aligned("A well-\nknown river", "A well-known river").text == "A well-known river"
+
+
 def test_a_misheard_word_takes_the_time_of_what_was_heard_with_less_confidence():
     transcript = aligned("I met Tennyson at the station.", "I met tennis on at the nation")
     assert estimates(transcript) == {"Tennyson": (0.8, 1.6), "station.": (2.4, 2.8)}

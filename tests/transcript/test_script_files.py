@@ -91,7 +91,7 @@ def test_a_script_gives_the_same_paragraphs_however_it_was_saved(read, saved):
     [
         "\ufeffZoë, New\xa0York; O'Bri\xaden\r\n",
         'sep=,\r\n"Zoë",\r\n"",\r\n"New York",\r\n"O\'Brien",\r\n',
-        "- Zoë\n* New York\n\n• O'Brien\nZoë",
+        "# People\n- Zoë\n* New York\n\n• O'Brien\nZoë",
         "1. Zoë\n2. New York\n3. O'Brien",
         '```json\n// People\n[\n  "Zoë",\n  "New York", "O\'Brien",\n]\n```',
     ],
@@ -112,7 +112,7 @@ def test_hotwords_keep_the_marks_that_belong_to_them(read):
         "Ann,Bob\nCy,Di\nEd,Flo",
         "Ann\n[\n{'Bob'}\n[]",
         '["Ann", Bob',
-        "// Ann\n[1]",
+        "Ann\n[1]",
         "# 1 Fan, 737,747; 1. FC Köln",
         "O’Brien，“Bob” Lee、New\tYork",
         "A\0B\0C",
@@ -141,6 +141,15 @@ def test_a_hotwords_file_may_have_comments_tabs_and_curly_quotes(read):
 def test_a_hotwords_file_of_broken_json_is_refused(read, saved):
     with pytest.raises(PermanentError, match="JSON array"):
         read("hotwords", saved)
+
+
+@only_the_command
+def test_what_may_be_a_title_is_refused(read):
+    terms = "\n".join(TERMS)
+    with pytest.raises(PermanentError, match="'Cast list' may be a title"):
+        read("hotwords", f"Cast list\n\n{terms}\n")
+    assert read("hotwords", f"# Cast list\n\n{terms}\n") == TERMS
+    assert read("hotwords", f"Ann\n\n{terms}\n") == ["Ann", *TERMS]
 
 
 @only_the_command

@@ -13,6 +13,7 @@ _UNSEEN = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u2060\ufeff]")
 # An editor that wraps text ends its lines at these widths. Verse is narrower, and prose with a
 # paragraph on each line is wider.
 _WRAPPED = range(55, 101)
+_HYPHENATED = re.compile(r"[^\W\d]-")
 
 _CLOCK = r"(?:\d+:)?\d+:\d+[.,:]\d+"
 _CUE_TIMES = re.compile(rf"{_CLOCK}\s*-->\s*{_CLOCK}")
@@ -50,7 +51,8 @@ def _unwrapped(lines: list[str]) -> Iterator[str]:
 def _joined(lines: Iterable[str]) -> str:
     pieces = [""]
     for line in filter(None, lines):
-        pieces.append(spaced_after(pieces[-1], line))
+        is_hyphenated = _HYPHENATED.search(pieces[-1][-2:]) and line[0].islower()
+        pieces.append(line if is_hyphenated else spaced_after(pieces[-1], line))
     return "".join(pieces).strip()
 
 

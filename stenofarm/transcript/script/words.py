@@ -14,6 +14,8 @@ from stenofarm.transcript.writing import bare, starts_word
 # Ends the spelling of a number with a sign that is said as a word.
 SIGN = "%"
 _SIGNS = re.compile("[%％$€£¥₹°]")
+# Books set these between words without a space.
+_DASHES = ("—", "--")
 # No word is longer, and comparing a page without spaces would be slow.
 _LONGEST_SPELLING = 64
 
@@ -76,7 +78,7 @@ class Words:
 
 
 def split_words(line: str) -> list[str]:
-    """Split at spaces, and unspaced scripts between characters. The words join to give `line`.
+    """Split at spaces and dashes, and unspaced scripts by character. The words join to give `line`.
 
     A mark that stands alone joins the word before it, or the next if it opens something.
     """
@@ -101,10 +103,15 @@ def _opens(mark: str) -> bool:
 
 def _characters(token: str) -> Iterator[str]:
     start = 0
-    if not token.isascii():
+    if not token.isascii() or "--" in token:
+        # A dash before the first letter opens a line of dialogue.
+        lead = next((index for index, each in enumerate(token) if each.isalnum()), len(token))
         for index in range(1, len(token)):
             before, character = token[index - 1], token[index]
-            if before != " " and starts_word(before, character) and not _latin(before + character):
+            pair = before + character
+            is_after_dash = index > lead and token.endswith(_DASHES, 0, index)
+            is_letter = before != " " and starts_word(before, character)
+            if (is_after_dash and character.isalnum()) or (is_letter and not _latin(pair)):
                 yield token[start:index]
                 start = index
     yield token[start:]
