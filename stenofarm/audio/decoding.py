@@ -8,7 +8,7 @@ from av.audio.frame import AudioFrame
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from stenofarm.audio.endings import is_cut_short
+from stenofarm.audio import endings
 from stenofarm.audio.pcm import Channels
 from stenofarm.audio.priming import unmarked_priming
 from stenofarm.audio.resampling import Resampler
@@ -95,12 +95,21 @@ class TrackDecoder:
     def finish(self) -> Iterator[Channels]:
         if not self._has_audio:
             return
-        timeline = self._timeline
-        is_short = is_cut_short(self._source, self._container.format.name)
+        timeline, name = self._timeline, self._container.format.name
+        remaining = timeline.declared_end - timeline.position if timeline.declared_end else None
+        is_truncated = endings.is_truncated(self._source, name)
+        if is_truncated and name in endings.LENGTH_LOST_WITH_THE_END:
+            self.is_cut_short = True
+            return
+        is_reached = remaining is not None and abs(remaining) < _MIN_DAMAGE_SECONDS
+        if is_reached and not is_truncated and name in endings.LENGTH_IN_THE_HEADER:
+            # Whatever follows is padding.
+            return
+        is_short = is_truncated or endings.is_blank(self._source, name)
         missing = self.trail.lost_end()
         has_ended_badly = is_short or (self.is_failing and timeline.is_timed)
-        if timeline.declared_end and has_ended_badly:
-            missing = timeline.declared_end - timeline.position
+        if remaining is not None and has_ended_badly:
+            missing = remaining
         elif timeline.is_timed:
             missing = self._lost or 0.0
         if _MIN_DAMAGE_SECONDS <= missing <= MAX_HOLE_SECONDS:
@@ -127,6 +136,8 @@ class TrackDecoder:
         if self._is_first and not (self._has_audio or self.is_failing):
             self._timeline.position += seconds
             self.start = self.length = max(to_samples(self._timeline.position), 0)
+            # What lies after zero is sound: the decoder has dropped the priming by itself.
+            self._priming = min(self._priming, max(to_samples(-self._timeline.position), 0))
         elif seconds:
             is_damage = self.is_failing or (self._has_audio and seconds > JITTER_SECONDS)
             yield from self._silence(seconds, is_damage=is_damage)

@@ -29,9 +29,11 @@ def levelled(samples: Mono, is_speech: Flags) -> Mono:
         return samples
     offset = samples.mean()
     peaks = np.maximum(highs - offset, offset - lows) + TINY
-    if without_dips(peaks[speech], _SYLLABLE_REACH).min() >= _QUIET_PEAK:
+    if (quietest := without_dips(peaks[speech], _SYLLABLE_REACH).min()) >= _QUIET_PEAK:
         return samples
     overall = _FULL_PEAK / peaks.max() if peaks.max() < _RAISED_PEAK else 1
+    if quietest * overall >= _QUIET_PEAK:
+        return np.asarray((samples - offset) * overall)
     gains = np.maximum(_RAISED_PEAK / _voice_levels(peaks, speech), overall)
     # Each ramp lies on the quiet side of its step, so that nothing clips.
     raised: Mono = (samples - offset) * ramped(around(gains, 1).min(axis=1), FRAME, len(samples))

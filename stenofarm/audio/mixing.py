@@ -35,19 +35,24 @@ class Mixer:
         self._position = span.end
         if len(block) == 1:
             return np.asarray(block[0])
+        # Much stereo is mono, copied.
+        if len(block) == len(self._used) and (block[1:] == block[0]).all():
+            return np.asarray(block[0])
         parts = windows(block, _WINDOW)
         # An offset from zero is no sound, and would pass for agreement between channels.
         parts = parts - np.vecdot(parts, _AVERAGING)[..., None]
         energies = np.vecdot(parts, parts)
         if not energies.any():
             return np.zeros(span.length, np.float32)
-        weights = self._polarities(parts, energies, span) * _hiss_gains(energies)
+        polarities, weights = self._polarities(parts, energies, span), _hiss_gains(energies)
         # A channel that has been silent all along takes no share of the level.
         self._used.update(np.flatnonzero(energies.any(axis=1)).tolist())
         shares = np.array([index in self._used for index in range(len(block))], np.float32)
         if len(block) >= _SURROUND_CHANNELS:
             shares[_CENTRE] *= _CENTRE_WEIGHT
         weights *= shares[:, None] / shares.sum()
+        if polarities.min() < 0:
+            block = _in_phase(block, polarities)
         if (weights == weights[:, :1]).all():
             return np.asarray(weights[:, 0] @ block)
         mixed = np.zeros(span.length, np.float32)
@@ -69,6 +74,20 @@ class Mixer:
         # The first channel keeps its sign, whichever is the loudest from block to block.
         polarities: Series = (signs * signs[0]).astype(np.float32)
         return polarities
+
+
+def _in_phase(block: Channels, polarities: Series) -> Channels:
+    """A sign changes at the very sample that suits best. A fade between signs would cancel."""
+    signs = np.repeat(polarities, _WINDOW, axis=1)[:, : block.shape[1]]
+    settled = [0] * len(block)
+    for channel, window in np.argwhere(np.diff(polarities)).tolist():
+        start, end = max(window * _WINDOW, settled[channel]), (window + 2) * _WINDOW
+        before = polarities[channel, window]
+        agreement = np.cumsum(before * block[channel, start:end] * block[0, start:end])
+        change = start + int(np.argmax(np.append(0, agreement)))
+        signs[channel, start:change], signs[channel, change:end] = before, -before
+        settled[channel] = change
+    return block * signs
 
 
 def _hiss_gains(energies: Series) -> Series:

@@ -14,6 +14,7 @@ def to_floats(samples: Pcm, out: NDArray[np.float32] | None = None) -> NDArray[n
 
 
 def to_pcm(samples: Mono) -> Pcm:
-    scaled = np.rint(samples * np.float32(32768))
+    scaled = samples * np.float32(32768)
+    np.rint(scaled, out=scaled)
     pcm: Pcm = np.clip(scaled, -32768, 32767, out=scaled).astype(np.int16)
     return pcm

@@ -8,6 +8,8 @@ from av.container import InputContainer
 
 # Bare streams of frames. FFmpeg invents their timestamps, wrongly after a change of rate.
 _UNTIMED_FORMATS = frozenset({"aac", "ac3", "dts", "eac3", "loas", "mp3", "wav"})
+# Their blocks are all alike, so timestamps reckoned from bytes are right, and show what was lost.
+_BLOCK_CODECS = frozenset({"adpcm_ima_wav", "adpcm_ms"})
 _WRAPPING_FORMATS = frozenset({"mpeg", "mpegts"})
 
 # Timestamps are rounded, and those of live recorders wobble.
@@ -55,7 +57,10 @@ class Timeline:
 
     def __init__(self, container: InputContainer, track: AudioStream) -> None:
         self.tick = float(track.time_base or 0)
-        self.is_timed = container.format.name not in _UNTIMED_FORMATS and self.tick > 0
+        self.is_timed = self.tick > 0 and (
+            container.format.name not in _UNTIMED_FORMATS
+            or track.codec_context.name in _BLOCK_CODECS
+        )
         # The timestamp of the timeline's zero. A start below zero is a codec's priming, except
         # where it is a clock that is about to wrap.
         self._origin = (container.start_time or 0) / av.time_base

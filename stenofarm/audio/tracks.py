@@ -7,6 +7,7 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 
+from stenofarm.audio import avi
 from stenofarm.errors import PermanentError
 
 _MAX_READ_FAILURES_IN_A_ROW = 100
@@ -58,6 +59,13 @@ def read_packets(
     container: InputContainer, track: AudioStream
 ) -> Iterator["av.Packet[AudioStream] | None"]:
     """Give the track's packets, and None wherever the container is damaged."""
+    packets = _demuxed(container, track)
+    return avi.timed_by_index(packets, track) if container.format.name == "avi" else packets
+
+
+def _demuxed(
+    container: InputContainer, track: AudioStream
+) -> Iterator["av.Packet[AudioStream] | None"]:
     failures = 0
     while failures < _MAX_READ_FAILURES_IN_A_ROW:
         try:

@@ -14,6 +14,8 @@ from tests import media
 
 SPEECH = to_floats(media.speech())
 _QUICK = {"aac": {"aac_coder": "fast"}, "libopus": {"compression_level": "0"}}
+# These encoders have no bit rate of their own.
+_RATED = {"wmav1": {"b": "64000"}, "wmav2": {"b": "64000"}}
 
 
 def encoded(sound, container="wav", codec="pcm_s16le", rate=SAMPLE_RATE, *, start=0, **muxing):
@@ -29,7 +31,7 @@ def encoded(sound, container="wav", codec="pcm_s16le", rate=SAMPLE_RATE, *, star
 def track_packets(output, sound, codec, rate=SAMPLE_RATE, start=0):
     sound = np.atleast_2d(sound).astype(np.float32)
     layout = av.AudioLayout(f"{len(sound)}c").name
-    options = {"strict": "experimental", **_QUICK.get(codec, {})}
+    options = {"strict": "experimental", **(_QUICK | _RATED).get(codec, {})}
     track = output.add_stream(codec, rate, options, layout=layout)
     frame = av.AudioFrame.from_ndarray(sound.T.reshape(1, -1).copy(), format="flt", layout=layout)
     frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)

@@ -8,6 +8,8 @@ import av
 import numpy as np
 import pytest
 
+from stenofarm.audio import endings
+from stenofarm.audio.source import Part, Source
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
 from tests.audio.files import (
@@ -27,6 +29,7 @@ ENDING = between(SPEECH, 7, SECONDS)
 MP3, ADTS, AC3 = ("mp3", "libmp3lame"), ("adts", "aac"), ("ac3", "ac3", 48000)
 OPUS, VORBIS, WEBM = ("ogg", "libopus"), ("ogg", "vorbis"), ("webm", "libopus")
 WAV, FLAC = ("wav", "pcm_s16le"), ("flac", "flac")
+WMA, AVI, FLV = ("asf", "wmav2", 44100), ("avi", "libmp3lame"), ("flv", "libmp3lame", 22050)
 
 
 def name(value):
@@ -65,6 +68,9 @@ def picture_tag(size=40_000):
         (("mpegts", "mp2"), {"start": 2**33 / 90000 - 4}),
         (WEBM, {"live": "1"}),
         (VORBIS, {}),
+        (WMA, {}),
+        (("asf", "wmav1", 32000), {}),
+        (("wav", "adpcm_ima_wav"), {}),
     ],
     ids=name,
 )
@@ -83,6 +89,12 @@ def test_times_do_not_drift(kind):
 
 def test_an_edit_list_that_trims_the_start_is_followed():
     assert_whole(speech_as("mov", "aac", start=-2), ending_at=5)
+
+
+def test_sound_that_an_avi_header_delays_stays_late():
+    data = bytearray(speech_as("avi", "pcm_s16le"))
+    struct.pack_into("<I", data, data.index(b"auds") + 28, to_samples(4.087))
+    assert_whole(bytes(data), ending_at=11.087)
 
 
 @pytest.mark.parametrize("size", [0, 32_000, 2**31 - 1, 0x7FFFF000, 2**32 - 1])
@@ -133,6 +145,15 @@ def test_damage_in_a_stream_without_timestamps_is_measured_by_its_bytes(kind, wi
     assert tuple(map(to_seconds, lost)) == pytest.approx((SECONDS * 0.4, SECONDS * 0.6), abs=0.5)
 
 
+@pytest.mark.parametrize("kind", [AVI, ("avi", "ac3", 48000), ("wav", "adpcm_ima_wav")], ids=name)
+def test_damage_that_ffmpeg_passes_over_is_a_gap_and_shifts_nothing(kind):
+    data = speech_as(*kind)
+    start, end = len(data) * 2 // 10, len(data) * 3 // 10
+    chunks, recording = read(data[:start] + b"\xee" * (end - start) + data[end:])
+    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(7, abs=0.005)
+    assert sum(hole.length for hole in recording.damaged) > len(SPEECH) // 10
+
+
 @pytest.mark.parametrize("kind", [("matroska", "mp2", 48000), ("mpegts", "aac", 48000)], ids=name)
 def test_even_one_or_two_lost_packets_shift_nothing(kind):
     assert_whole(encoded(SPEECH, *kind, keep=lambda seconds: not 2 <= seconds < 2.04))
@@ -140,7 +161,18 @@ def test_even_one_or_two_lost_packets_shift_nothing(kind):
 
 @pytest.mark.parametrize(
     ("kind", "is_blanked"),
-    [(MP3, False), (MP3, True), (ADTS, True), (WEBM, False), (WEBM, True), (("flv", "aac"), True)],
+    [
+        (MP3, False),
+        (MP3, True),
+        (ADTS, True),
+        (WEBM, False),
+        (WEBM, True),
+        (("flv", "aac"), True),
+        (FLV, False),
+        (WMA, True),
+        (("avi", "ac3", 48000), True),
+        (("au", "pcm_mulaw"), False),
+    ],
     ids=name,
 )
 def test_a_missing_end_of_known_length_is_damage(kind, is_blanked):
@@ -152,7 +184,23 @@ def test_a_missing_end_of_known_length_is_damage(kind, is_blanked):
     assert seconds == pytest.approx((SECONDS / 2, SECONDS), abs=0.6)
 
 
-@pytest.mark.parametrize("kind", [WAV, OPUS], ids=name)
+@pytest.mark.parametrize("kind", [WEBM, FLV, WMA, AVI], ids=name)
+def test_zeros_after_a_whole_file_are_no_missing_end(kind):
+    assert_whole(speech_as(*kind) + bytes(20_000))
+
+
+def test_the_zeros_that_fill_up_a_large_last_packet_are_no_missing_end():
+    data = encoded(between(SPEECH, 0, 2), *WMA, packet_size="60000")
+    data = data[: data.rindex(bytes(8192)) + 8192]
+    assert not endings.is_blank(Part(Source(io.BytesIO(data))), "asf")
+
+
+def test_a_missing_end_of_rf64_is_damage():
+    data = speech_as(*WAV, rf64="always")
+    assert [hole.end for hole in read(data[: len(data) // 2])[1].damaged] == [len(SPEECH)]
+
+
+@pytest.mark.parametrize("kind", [WAV, ("w64", "pcm_s16le"), OPUS, WMA], ids=name)
 def test_a_missing_end_of_unknown_length_is_a_warning(kind):
     data = speech_as(*kind)
     chunks, recording = read(data[: len(data) // 2])

@@ -40,6 +40,17 @@ def test_channels_in_opposite_phase_do_not_cancel(start, end, codec):
     assert warnings(recording) == ["out_of_phase"]
 
 
+def test_a_change_of_phase_within_a_word_is_undone_to_the_sample():
+    right = SPEECH.copy()
+    between(right, 1.3, 6.9)[:] *= -1
+    assert np.array_equal(heard([SPEECH, right])[0], heard(SPEECH)[0])
+
+
+def test_speech_that_is_quiet_throughout_gets_one_gain():
+    sound = FIRST + SECOND / 5
+    assert likeness(heard(sound / 100, "wav", "pcm_f32le")[0], sound) > 0.9999
+
+
 @pytest.mark.parametrize(
     "channels", [[SPEECH, SPEECH], [0 * SPEECH, SPEECH], [SPEECH, SPEECH[::-1] / 30]]
 )
