@@ -4,6 +4,7 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 
+from stenofarm.audio import broadcast
 from stenofarm.audio.container import open_container
 from stenofarm.audio.decoding import NOTHING, TrackDecoder
 from stenofarm.audio.options import ReadingOptions
@@ -17,6 +18,9 @@ _STARTS = {
     "ogg": re.compile(rb"OggS\0\x02"),
     "flac": re.compile(rb"fLaC[\0\x80]\0\0\x22"),
     "wav": re.compile(rb"RIFF....WAVE", re.DOTALL),
+    "aiff": re.compile(rb"FORM....AIF[FC]", re.DOTALL),
+    "asf": re.compile(rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),
+    "flv": re.compile(rb"FLV\x01.\0\0\0\x09", re.DOTALL),
 }
 # Room for a page or a frame, and a tag with a picture.
 _SEARCHED_BYTES = 2**20
@@ -112,6 +116,8 @@ class Playback:
             if self._decoder.is_failing and (start := self._next_start(self._cursor.tell())):
                 yield from self._decoder.flush()
                 return start
+        if self.format == "mpegts":
+            return broadcast.next_sound(self._source, self._decoder.trail.position)
         self._searched_from = None
         return self._next_start(self._source.size)
 

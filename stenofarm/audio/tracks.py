@@ -11,6 +11,8 @@ from stenofarm.audio import avi
 from stenofarm.errors import PermanentError
 
 _MAX_READ_FAILURES_IN_A_ROW = 100
+# DSD1024 decodes at 5.6 MHz. The resampler takes gigabytes for what a damaged header can claim.
+_MAX_SAMPLE_RATE = 6_200_000
 _MAX_LISTED_TRACKS = 32
 _LANGUAGE_TAG_LENGTH = 12
 
@@ -39,6 +41,12 @@ def choose_track(container: InputContainer, number: int | None = None) -> AudioS
         )
     # A broadcast may announce a track that it never sends, which then has no channels.
     chosen = max(decodable, key=lambda t: (t.channels > 0, Disposition.default in t.disposition))
+    if chosen.sample_rate > _MAX_SAMPLE_RATE:
+        raise PermanentError(
+            "no_audio",
+            f"The file's header is damaged: it gives a sample rate of {chosen.sample_rate} Hz. "
+            "Check that the file plays, and send it again.",
+        )
     for stream in container.streams:
         if stream.index != chosen.index:
             stream.discard = Discard.all
@@ -72,6 +80,9 @@ def _demuxed(
             for packet in container.demux(track):
                 failures = 0
                 yield packet
+            return
+        except IndexError:
+            # After the last packet, PyAV may trip over a stream that began in mid-file.
             return
         except av.FFmpegError:
             # Most demuxers find their footing again when asked for the next packet.

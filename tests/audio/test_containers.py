@@ -3,6 +3,7 @@
 import io
 import random
 import struct
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from stenofarm.audio import endings
 from stenofarm.audio.source import Part, Source
+from stenofarm.audio.tracks import read_packets
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
 from tests.audio.files import (
@@ -17,6 +19,7 @@ from tests.audio.files import (
     between,
     encoded,
     heard_at,
+    placed,
     read,
     speech_as,
     stretched,
@@ -126,6 +129,9 @@ def test_tags_and_a_mislabelled_cover_are_neither_sound_nor_damage(kind):
         ((*VORBIS, 44100), OPUS),
         (WAV, ("wav", "pcm_mulaw", 8000)),
         ((*FLAC, 48000), FLAC),
+        (("aiff", "pcm_s16be"),) * 2,
+        (WMA, WMA),
+        (FLV, FLV),
     ],
     ids=name,
 )
@@ -207,6 +213,39 @@ def test_a_missing_end_of_unknown_length_is_a_warning(kind):
     assert chunks
     assert recording.length < len(SPEECH) * 0.6
     assert warnings(recording) == ["cut_short"]
+
+
+def test_an_impossible_sample_rate_is_refused():
+    data = bytearray(speech_as(*WAV))
+    struct.pack_into("<I", data, data.index(b"fmt ") + 12, 1_224_752_768)
+    with pytest.raises(PermanentError, match="sample rate"):
+        read(bytes(data))
+
+
+@pytest.mark.parametrize("seconds", [2, 9])
+def test_a_broadcast_whose_sound_moves_to_another_stream_is_followed(seconds):
+    opening = encoded(placed(SPEECH[::-1], 0, seconds), "mpegts", "mp2")
+    rest = encoded(SPEECH, "mpegts", "aac", start=seconds, mpegts_start_pid="300")
+    assert_whole(opening + rest, ending_at=seconds + 7, within=0.08)
+
+
+@pytest.mark.parametrize("m2ts", ["0", "1"])
+def test_a_broadcasts_other_track_is_not_played_after_the_first(m2ts):
+    file = io.BytesIO()
+    with av.open(file, "w", "mpegts", options={"mpegts_m2ts_mode": m2ts}) as output:
+        sounds = SPEECH, np.tile(SPEECH[::-1], 2)
+        packets = [each for sound in sounds for each in track_packets(output, sound, "mp2")]
+        output.mux(sorted(packets, key=lambda packet: packet.pts * packet.time_base))
+    assert_whole(file.getvalue(), track=0)
+
+
+def test_a_stream_that_pyav_does_not_know_is_no_failure():
+    def demux(_):
+        yield "last"
+        raise IndexError
+
+    container = SimpleNamespace(demux=demux, format=SimpleNamespace(name="mpegts"))
+    assert list(read_packets(container, None)) == ["last"]
 
 
 def with_tracks(default):
