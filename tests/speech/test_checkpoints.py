@@ -66,7 +66,8 @@ def test_control_tokens_move_up_for_the_extra_language_of_v3(folder):
     edit(folder / "config.json", vocab_size=51866)
     after = WhisperSettings.read(folder, "v3")
     assert (len(before.language_tokens), len(after.language_tokens)) == (99, 100)
-    assert (after.transcribe, after.no_speech) == (before.transcribe + 1, before.no_speech + 1)
+    assert after.tasks == {task: token + 1 for task, token in before.tasks.items()}
+    assert after.no_speech == before.no_speech + 1
     assert after.suppress[-1] == 51865
 
 
