@@ -5,7 +5,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use stenofarm_kernels::{AttentionMemory, Epilogue, Kernels, Linear, QuantizedRows};
+use stenofarm_kernels::{AttentionMemory, Epilogue, Kernels, Linear, QuantizedRows, Tenure};
 
 const WIDTH: usize = 768;
 const INNER: usize = 3072;
@@ -77,7 +77,7 @@ fn attention(kernels: Kernels) {
     const HEADS: usize = 12;
     let (frames, mut out) = (random(FRAMES, HEAD), random(BLOCK_ROWS, HEAD));
     let (frames, bytes) = (views(&frames), 2 * FRAMES * HEAD);
-    let copy = |_| AttentionMemory::new(kernels, &frames, &frames);
+    let copy = |_| AttentionMemory::new(kernels, &frames, &frames, Tenure::Sequence);
     let heads: Vec<_> = (0..COLD_BYTES / bytes).map(copy).collect();
     report("attention 96x1500", 2 * BLOCK_ROWS * bytes, "GOP/s", |_| {
         heads[0].attend(&frames[..BLOCK_ROWS], &mut views_mut(&mut out));

@@ -7,6 +7,7 @@
 
 use std::f32::consts::LOG2_E;
 
+use crate::buffer::{Buffer, Tenure};
 use crate::math::{coarse_exp2, exponentiate};
 use crate::quantize::{INT8_MAX, MIN_RANGE, Panels};
 use crate::simd::{LANES, Line, Vector, for_tile_height, vectorized};
@@ -21,21 +22,21 @@ pub struct AttentionMemory {
     count: usize,
     keys: Panels,
     /// For each 64 channels, a block for each panel of keys.
-    values: Vec<Line>,
+    values: Buffer<Line>,
     value_scales: Vec<f32>,
     value_mean: Vec<f32>,
 }
 
 impl AttentionMemory {
     /// Takes one or more keys and as many values, all of one width.
-    pub fn new(kernels: Kernels, keys: &[&[f32]], values: &[&[f32]]) -> Self {
+    pub fn new(kernels: Kernels, keys: &[&[f32]], values: &[&[f32]], tenure: Tenure) -> Self {
         assert!(keys.len() == values.len() && keys[0].len() == values[0].len());
         let value_mean = mean(kernels, values);
-        let (packed_values, value_scales) = pack_values(kernels, values, &value_mean);
+        let (packed_values, value_scales) = pack_values(kernels, values, &value_mean, tenure);
         Self {
             kernels,
             count: keys.len(),
-            keys: pack_keys(kernels, keys),
+            keys: pack_keys(kernels, keys, tenure),
             values: packed_values,
             value_scales,
             value_mean,
@@ -67,22 +68,25 @@ impl AttentionMemory {
 vectorized! {
     fn mean<V>(rows: &[&[f32]]) -> Vec<f32> {
         let mut mean = vec![0.0; rows[0].len()];
-        for row in rows {
-            for (total, value) in mean.iter_mut().zip(*row) {
-                *total += value;
+        for channel in (0..mean.len()).step_by(PANEL_COLUMNS) {
+            let mut totals = [V::splat(0.0); 4];
+            for row in rows {
+                for c in 0..4 {
+                    totals[c] = totals[c] + V::load_at(row, channel + c * LANES);
+                }
             }
-        }
-        for start in (0..mean.len()).step_by(LANES) {
-            let share = V::splat(1.0 / rows.len() as f32);
-            (V::load_at(&mean, start) * share).store_at(&mut mean, start);
+            for c in 0..4 {
+                let share = V::splat(1.0 / rows.len() as f32);
+                (totals[c] * share).store_at(&mut mean, channel + c * LANES);
+            }
         }
         mean
     }
 }
 
-fn pack_keys(kernels: Kernels, keys: &[&[f32]]) -> Panels {
+fn pack_keys(kernels: Kernels, keys: &[&[f32]], tenure: Tenure) -> Panels {
     let mean = mean(kernels, keys);
-    let mut panels = Panels::with_capacity(mean.len(), keys.len());
+    let mut panels = Panels::with_capacity(mean.len(), keys.len(), tenure);
     let mut centred = Vec::new();
     for keys in keys.chunks(PANEL_COLUMNS) {
         centred.clear();
@@ -96,10 +100,11 @@ fn pack_keys(kernels: Kernels, keys: &[&[f32]]) -> Panels {
 
 vectorized! {
     /// Gives the blocks, and a scale for each channel.
-    fn pack_values<V>(values: &[&[f32]], mean: &[f32]) -> (Vec<Line>, Vec<f32>) {
+    fn pack_values<V>(values: &[&[f32]], mean: &[f32], tenure: Tenure) -> (Buffer<Line>, Vec<f32>) {
         let panels = values.len().div_ceil(PANEL_COLUMNS);
         let groups = mean.len().div_ceil(PANEL_COLUMNS);
-        let mut lines = Vec::with_capacity(groups * panels * PANEL_COLUMNS);
+        let mut lines = Buffer::filled(tenure, Line::ZERO, groups * panels * PANEL_COLUMNS);
+        let mut blocks = lines.chunks_mut(PANEL_COLUMNS);
         let mut scales = vec![0.0; mean.len()];
         for channel in (0..mean.len()).step_by(PANEL_COLUMNS) {
             let mut centre = [V::splat(0.0); 4];
@@ -118,7 +123,7 @@ vectorized! {
                 factor[c] = V::load(&range[c].to_array().map(|range| INT8_MAX / range));
                 (range[c] * V::splat(1.0 / INT8_MAX)).store_at(&mut scales, channel + c * LANES);
             }
-            for values in values.chunks(PANEL_COLUMNS) {
+            for (values, block) in values.chunks(PANEL_COLUMNS).zip(&mut blocks) {
                 for line in 0..PANEL_COLUMNS {
                     let (q, c) = (line / 4, line % 4);
                     // Quad `q` of a line of probabilities holds keys q, q + 16, q + 32 and q + 48.
@@ -129,7 +134,7 @@ vectorized! {
                             quad[k] = centred * factor[c];
                         }
                     }
-                    lines.push(V::interleave_bytes(quad));
+                    block[line] = V::interleave_bytes(quad);
                 }
             }
         }

@@ -107,19 +107,29 @@ pub(crate) struct Buffer<T> {
 
 impl<T: Copy> Buffer<T> {
     pub fn new(tenure: Tenure, values: &[T]) -> Self {
+        Self::from_fn(tenure, values.len(), |index| values[index])
+    }
+
+    pub fn filled(tenure: Tenure, value: T, length: usize) -> Self {
+        Self::from_fn(tenure, length, |_| value)
+    }
+
+    fn from_fn(tenure: Tenure, length: usize, value: impl Fn(usize) -> T) -> Self {
         const { assert!(align_of::<T>() <= CACHE_LINE) };
         let cutter = match tenure {
-            Tenure::Call => return Self { tenure, place: Place::Heap(values.into()) },
+            Tenure::Call => {
+                return Self { tenure, place: Place::Heap((0..length).map(value).collect()) };
+            }
             Tenure::Sequence => &FOR_SEQUENCES,
             Tenure::Model => &FOR_MODELS,
         };
-        let (slab, offset) = cutter.with_borrow_mut(|cutter| cutter.cut(size_of_val(values)));
-        // SAFETY: `cut` gave aligned room for all of `values`, which nothing else refers to.
-        unsafe {
-            let start = slab.start.add(offset).cast::<T>().as_ptr();
-            start.copy_from_nonoverlapping(values.as_ptr(), values.len());
+        let bytes = Layout::array::<T>(length).expect("a size that fits in memory").size();
+        let (slab, offset) = cutter.with_borrow_mut(|cutter| cutter.cut(bytes));
+        for index in 0..length {
+            // SAFETY: `cut` gave aligned room for `length` values, which nothing else refers to.
+            unsafe { slab.start.add(offset).cast::<T>().add(index).write(value(index)) };
         }
-        Self { tenure, place: Place::Slab { slab, offset, length: values.len() } }
+        Self { tenure, place: Place::Slab { slab, offset, length } }
     }
 }
 

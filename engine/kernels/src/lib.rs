@@ -10,7 +10,6 @@
 mod attention;
 mod blockwise;
 mod buffer;
-mod causal;
 mod float;
 mod linear;
 mod logits;
@@ -25,7 +24,6 @@ mod simd;
 pub use attention::AttentionMemory;
 pub use blockwise::{BlockLinear, BlockRows};
 pub use buffer::Tenure;
-pub use causal::CausalCache;
 pub use float::FloatLinear;
 pub use linear::{Epilogue, Linear};
 pub use logits::{argmax, log_sum_exp};

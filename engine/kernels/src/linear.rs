@@ -1,5 +1,8 @@
 //! Products with a weight matrix that is quantised and packed once.
 
+use std::ops::Range;
+
+use crate::buffer::Tenure;
 use crate::math::gelu;
 use crate::quantize::Panels;
 use crate::simd::{LANES, Vector, for_tile_height, vectorized};
@@ -25,11 +28,29 @@ impl Linear {
     /// Takes one row of `weights`, and one `bias`, for each output.
     pub fn new(kernels: Kernels, weights: &[&[f32]], bias: &[f32]) -> Self {
         assert_eq!(weights.len(), bias.len());
-        let mut panels = Panels::with_capacity(weights[0].len(), weights.len());
+        let mut panels = Panels::with_capacity(weights[0].len(), weights.len(), Tenure::Model);
         for columns in weights.chunks(PANEL_COLUMNS) {
             panels.push(kernels, columns);
         }
         Self { kernels, panels, bias: bias.to_vec() }
+    }
+
+    /// As [`Self::new`], for weights that are never whole in `f32`. `read` appends the rows of a
+    /// few outputs at a time.
+    pub fn from_reader<E>(
+        kernels: Kernels,
+        inputs: usize,
+        bias: Vec<f32>,
+        mut read: impl FnMut(Range<usize>, &mut Vec<f32>) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let mut panels = Panels::with_capacity(inputs, bias.len(), Tenure::Model);
+        let mut weights = Vec::new();
+        for first in (0..bias.len()).step_by(PANEL_COLUMNS) {
+            weights.clear();
+            read(first..bias.len().min(first + PANEL_COLUMNS), &mut weights)?;
+            panels.push(kernels, &weights.chunks(inputs).collect::<Vec<_>>());
+        }
+        Ok(Self { kernels, panels, bias })
     }
 
     pub fn outputs(&self) -> usize {

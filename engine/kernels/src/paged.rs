@@ -35,6 +35,10 @@ impl PagedCache {
         Self { kernels, tenure, width, length: 0, pages: Vec::new() }
     }
 
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
     /// Forgets all but the first `length` tokens.
     pub fn truncate(&mut self, length: usize) {
         self.length = self.length.min(length);
@@ -47,8 +51,7 @@ impl PagedCache {
         let (page, token) = (self.length / PAGE_TOKENS, self.length % PAGE_TOKENS);
         if page == self.pages.len() {
             let strips = self.width + self.width.div_ceil(PANEL_COLUMNS) * PAGE_TOKENS;
-            let blank = vec![Strip([[0; LANES]; 4]); strips];
-            self.pages.push(Arc::new(Buffer::new(self.tenure, &blank)));
+            self.pages.push(Arc::new(Buffer::filled(self.tenure, Strip([[0; LANES]; 4]), strips)));
         }
         let page: &mut Buffer<_> = Arc::make_mut(&mut self.pages[page]);
         write(self.kernels, page, token, key, value);

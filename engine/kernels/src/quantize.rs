@@ -6,6 +6,7 @@
 //! product are turned alike, which leaves the product as it was and needs no calibration.
 
 use crate::Kernels;
+use crate::buffer::{Buffer, Tenure};
 use crate::simd::{LANES, LINE, Line, PANEL_COLUMNS, Vector, vectorized};
 
 pub(crate) const INT8_MAX: f32 = 127.0;
@@ -72,16 +73,21 @@ impl QuantizedRows {
 /// The right side of a product: each given row is one column of a panel.
 pub(crate) struct Panels {
     pub width: usize,
-    lines: Vec<Line>,
+    lines: Buffer<Line>,
     scales: Vec<[[f32; LANES]; 4]>,
 }
 
 impl Panels {
-    pub fn with_capacity(width: usize, columns: usize) -> Self {
+    /// Has room for so many columns, and no more.
+    pub fn with_capacity(width: usize, columns: usize, tenure: Tenure) -> Self {
         let panels = columns.div_ceil(PANEL_COLUMNS);
         Self {
             width,
-            lines: Vec::with_capacity(panels * PANEL_COLUMNS * width.div_ceil(LINE)),
+            lines: Buffer::filled(
+                tenure,
+                Line::ZERO,
+                panels * PANEL_COLUMNS * width.div_ceil(LINE),
+            ),
             scales: Vec::with_capacity(panels),
         }
     }
@@ -90,7 +96,8 @@ impl Panels {
     pub fn push(&mut self, kernels: Kernels, columns: &[&[f32]]) {
         let columns = QuantizedRows::new(kernels, columns);
         assert!(columns.width == self.width && columns.count() <= PANEL_COLUMNS);
-        transpose_into(kernels, &columns, &mut self.lines);
+        let length = PANEL_COLUMNS * columns.depth();
+        transpose_into(kernels, &columns, &mut self.lines[self.scales.len() * length..][..length]);
         let mut scales = [[0.0; LANES]; 4];
         scales.as_flattened_mut()[..columns.count()].copy_from_slice(&columns.scales);
         self.scales.push(scales);
@@ -108,10 +115,9 @@ impl Panels {
 }
 
 vectorized! {
-    fn transpose_into<V>(columns: &QuantizedRows, lines: &mut Vec<Line>) {
-        let (start, depth) = (lines.len(), columns.depth());
-        lines.resize(start + depth * PANEL_COLUMNS, Line::ZERO);
-        for (d, block) in lines[start..].as_chunks_mut::<PANEL_COLUMNS>().0.iter_mut().enumerate() {
+    fn transpose_into<V>(columns: &QuantizedRows, panel: &mut [Line]) {
+        let depth = columns.depth();
+        for (d, block) in panel.as_chunks_mut::<PANEL_COLUMNS>().0.iter_mut().enumerate() {
             transpose_block::<V>(columns.lines[d..].iter().step_by(depth), block);
         }
     }

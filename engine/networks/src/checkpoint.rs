@@ -24,7 +24,8 @@ const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-const READ_BYTES: usize = 1 << 18;
+/// Small enough to be decoded from the L2 cache.
+const READ_BYTES: usize = 1 << 16;
 /// Far above any real model, and low enough that no size or int8 sum can overflow.
 pub(crate) const MAX_DIMENSION: usize = 1 << 16;
 pub(crate) const MAX_VOCABULARY: usize = 1 << 24;
@@ -137,34 +138,8 @@ impl Checkpoint {
         fault(&self.folder, problem)
     }
 
-    /// Reads a tensor that must have the given shape and only finite values.
-    pub fn read(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        let mut values = Vec::new();
-        self.scan(name, shape, |_, part| {
-            // Not sooner: until the file agrees with it, the shape may be absurd.
-            values.reserve_exact(shape.iter().product::<usize>() - values.len());
-            values.extend_from_slice(part);
-        })?;
-        Ok(values)
-    }
-
-    /// Reads a matrix as [`Self::read`] does, and leaves it in its own type.
-    pub fn read_stored(&self, name: &str, height: usize, width: usize) -> Result<Stored> {
-        let mut bytes = Vec::new();
-        let decode = self.scan(name, &[height, width], |part, values| {
-            bytes.reserve_exact(part.len() / values.len() * height * width - bytes.len());
-            bytes.extend_from_slice(part);
-        })?;
-        Ok(Stored { row_bytes: bytes.len() / height, bytes, width, decode })
-    }
-
-    /// Checks a tensor, and shows `take` each part of it as bytes and as values.
-    fn scan(
-        &self,
-        name: &str,
-        shape: &[usize],
-        mut take: impl FnMut(&[u8], &[f32]),
-    ) -> Result<Decode> {
+    /// Finds a tensor that must have the given shape.
+    pub fn find(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
         let found = self.shards.iter().find_map(|shard| Some((shard, shard.tensors.info(name)?)));
         let (shard, info) = found.ok_or_else(|| self.fault(format!("tensor {name} is missing")))?;
         let fault = |problem: String| fault(&shard.path, format!("tensor {name} {problem}"));
@@ -178,21 +153,72 @@ impl Checkpoint {
             other => return Err(fault(format!("is {other:?}, not F32, F16 or BF16"))),
         };
         let (start, end) = info.data_offsets;
-        let mut values = Vec::new();
-        let mut buffer = vec![0; READ_BYTES.min(end - start)];
-        for offset in (start..end).step_by(READ_BYTES) {
-            let bytes = &mut buffer[..READ_BYTES.min(end - offset)];
-            let read = shard.file.read_exact_at(bytes, shard.data_start + offset as u64);
-            read.map_err(|error| fault(format!("cannot be read ({error})")))?;
+        Ok(Tensor {
+            shard,
+            name: name.to_owned(),
+            start: shard.data_start + start as u64,
+            height: shape[0],
+            width: shape[1..].iter().product(),
+            row_bytes: (end - start) / shape[0],
+            decode,
+        })
+    }
+}
+
+/// A tensor that is still in its file. Its rows run along the first dimension.
+pub(crate) struct Tensor<'a> {
+    shard: &'a Shard,
+    name: String,
+    start: u64,
+    pub height: usize,
+    pub width: usize,
+    row_bytes: usize,
+    decode: Decode,
+}
+
+impl Tensor<'_> {
+    pub fn read(&self) -> Result<Vec<f32>> {
+        let mut values = Vec::with_capacity(self.height * self.width);
+        self.append_rows(0..self.height, &mut values)?;
+        Ok(values)
+    }
+
+    /// Reads all of it, and leaves it in its own type.
+    pub fn read_stored(&self) -> Result<Stored> {
+        let (mut bytes, mut values) = (vec![0; self.height * self.row_bytes], Vec::new());
+        for (index, part) in bytes.chunks_mut(self.rows_per_read() * self.row_bytes).enumerate() {
             values.clear();
-            decode(bytes, &mut values);
-            // `all` would stop early, and so could not be vectorised.
-            if !values.iter().fold(true, |finite, value| finite & value.is_finite()) {
-                return Err(fault("holds values that are not finite".to_owned()));
-            }
-            take(bytes, &values);
+            self.read_part(index * self.rows_per_read(), part, &mut values)?;
         }
-        Ok(decode)
+        Ok(Stored { bytes, row_bytes: self.row_bytes, width: self.width, decode: self.decode })
+    }
+
+    /// Refuses values that are not finite, as every way of reading does.
+    pub fn append_rows(&self, rows: Range<usize>, values: &mut Vec<f32>) -> Result<()> {
+        let mut bytes = Vec::new();
+        for first in rows.clone().step_by(self.rows_per_read()) {
+            bytes.resize(self.rows_per_read().min(rows.end - first) * self.row_bytes, 0);
+            self.read_part(first, &mut bytes, values)?;
+        }
+        Ok(())
+    }
+
+    fn rows_per_read(&self) -> usize {
+        READ_BYTES.div_ceil(self.row_bytes)
+    }
+
+    fn read_part(&self, first_row: usize, bytes: &mut [u8], values: &mut Vec<f32>) -> Result<()> {
+        let fault = |problem| fault(&self.shard.path, format!("tensor {} {problem}", self.name));
+        let offset = self.start + (first_row * self.row_bytes) as u64;
+        let read = self.shard.file.read_exact_at(bytes, offset);
+        read.map_err(|error| fault(format!("cannot be read ({error})")))?;
+        let before = values.len();
+        (self.decode)(bytes, values);
+        // `all` would stop early, and so could not be vectorised.
+        if !values[before..].iter().fold(true, |finite, value| finite & value.is_finite()) {
+            return Err(fault("holds values that are not finite".to_owned()));
+        }
+        Ok(())
     }
 }
 
@@ -202,7 +228,9 @@ fn decode_f32(bytes: &[u8], values: &mut Vec<f32>) {
 
 fn decode_f16(bytes: &[u8], values: &mut Vec<f32>) {
     let halves: Vec<_> = bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half)).collect();
-    values.extend(halves.to_f32_vec());
+    let before = values.len();
+    values.resize(before + halves.len(), 0.0);
+    halves.convert_to_f32_slice(&mut values[before..]);
 }
 
 fn decode_bf16(bytes: &[u8], values: &mut Vec<f32>) {

@@ -5,7 +5,7 @@ use stenofarm_kernels::{
     Epilogue, Kernels, LayerNorm, Linear, PANEL_COLUMNS, QuantizedRows, RmsNorm,
 };
 
-use crate::checkpoint::{Checkpoint, Stored};
+use crate::checkpoint::{Checkpoint, Stored, Tensor};
 use crate::{Matrix, Result};
 
 const NORM_EPSILON: f32 = 1e-5;
@@ -20,21 +20,38 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    /// One layer that gives the outputs of all `parts` for one of `heads`, side by side.
-    pub fn pack_head(kernels: Kernels, parts: &[&Self], head: usize, heads: usize) -> Linear {
-        let (mut rows, mut bias) = (Vec::new(), Vec::new());
-        for part in parts {
-            let width = part.bias.len() / heads;
-            let outputs = head * width..(head + 1) * width;
-            rows.extend(outputs.clone().map(|output| part.matrix.row(output)));
-            bias.extend_from_slice(&part.bias[outputs]);
-        }
-        Linear::new(kernels, &rows, &bias)
+    pub fn pack(&self, kernels: Kernels) -> Linear {
+        Linear::new(kernels, &self.matrix.rows(), &self.bias)
+    }
+}
+
+/// A linear layer whose weights are still in their file, from which they are packed in parts.
+pub(crate) struct Unread<'a> {
+    weights: Tensor<'a>,
+    bias: Vec<f32>,
+}
+
+impl Unread<'_> {
+    /// One layer that gives the outputs of all `parts`, which have one shape, side by side.
+    pub fn pack(kernels: Kernels, parts: &[Self]) -> Result<Linear> {
+        Self::pack_head(kernels, parts, 0, 1)
     }
 
-    /// One layer that gives the outputs of all `parts`, side by side.
-    pub fn pack(kernels: Kernels, parts: &[&Self]) -> Linear {
-        Self::pack_head(kernels, parts, 0, 1)
+    /// Such a layer for each of `heads`, with that head's share of each part.
+    pub fn pack_heads(kernels: Kernels, parts: &[Self], heads: usize) -> Result<Vec<Linear>> {
+        (0..heads).map(|head| Self::pack_head(kernels, parts, head, heads)).collect()
+    }
+
+    fn pack_head(kernels: Kernels, parts: &[Self], head: usize, heads: usize) -> Result<Linear> {
+        let size = parts[0].bias.len() / heads;
+        let bias = parts.iter().flat_map(|part| &part.bias[head * size..][..size]).copied();
+        Linear::from_reader(kernels, parts[0].weights.width, bias.collect(), |outputs, values| {
+            parts.iter().enumerate().try_for_each(|(index, part)| {
+                let row =
+                    |output: usize| head * size + output.saturating_sub(index * size).min(size);
+                part.weights.append_rows(row(outputs.start)..row(outputs.end), values)
+            })
+        })
     }
 }
 
@@ -55,7 +72,20 @@ impl Scope<'_> {
     }
 
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
-        self.checkpoint.read(&format!("{}{name}", self.prefix), shape)
+        self.checkpoint.find(&format!("{}{name}", self.prefix), shape)?.read()
+    }
+
+    pub fn unread_matrix(&self, name: &str, height: usize, width: usize) -> Result<Tensor<'_>> {
+        self.checkpoint.find(&format!("{}{name}.weight", self.prefix), &[height, width])
+    }
+
+    pub fn unread_unbiased(&self, name: &str, outputs: usize, inputs: usize) -> Result<Unread<'_>> {
+        Ok(Unread { weights: self.unread_matrix(name, outputs, inputs)?, bias: vec![0.0; outputs] })
+    }
+
+    pub fn unread(&self, name: &str, outputs: usize, inputs: usize) -> Result<Unread<'_>> {
+        let weights = self.unread_matrix(name, outputs, inputs)?;
+        Ok(Unread { weights, bias: self.tensor(&format!("{name}.bias"), &[outputs])? })
     }
 
     pub fn matrix(&self, name: &str, height: usize, width: usize) -> Result<Matrix> {
@@ -63,7 +93,7 @@ impl Scope<'_> {
     }
 
     pub fn stored(&self, name: &str, height: usize, width: usize) -> Result<Stored> {
-        self.checkpoint.read_stored(&format!("{}{name}.weight", self.prefix), height, width)
+        self.unread_matrix(name, height, width)?.read_stored()
     }
 
     pub fn unbiased(&self, name: &str, outputs: usize, inputs: usize) -> Result<Weights> {
@@ -76,7 +106,7 @@ impl Scope<'_> {
     }
 
     pub fn linear(&self, name: &str, outputs: usize, inputs: usize) -> Result<Linear> {
-        Ok(Weights::pack(self.kernels, &[&self.weights(name, outputs, inputs)?]))
+        Unread::pack(self.kernels, &[self.unread(name, outputs, inputs)?])
     }
 
     pub fn rms_norm(&self, name: &str, width: usize, epsilon: f32) -> Result<RmsNorm> {

@@ -1,5 +1,5 @@
 use fastrand::Rng;
-use stenofarm_kernels::{AttentionMemory, CausalCache, Kernels};
+use stenofarm_kernels::{AttentionMemory, Kernels, Tenure};
 
 use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
 
@@ -46,7 +46,7 @@ fn attend(memory: &AttentionMemory, queries: &[Vec<f32>]) -> Rows {
 
 fn check_attention([queries, keys, values]: &[Rows; 3]) {
     for kernels in Kernels::available() {
-        let memory = AttentionMemory::new(kernels, &views(keys), &views(values));
+        let memory = AttentionMemory::new(kernels, &views(keys), &views(values), Tenure::Call);
         for (query, actual) in queries.iter().zip(attend(&memory, queries)) {
             let expected = attention(query, keys, values);
             assert_close(&actual, &expected, INT8_TOLERANCE, (kernels, keys.len()));
@@ -80,7 +80,7 @@ fn one_dominant_key_does_not_hide_the_keys_of_other_spans() {
 fn a_query_gives_the_same_bits_alone_and_among_others() {
     let [queries, keys, values] = problem(3, (11, 300, 64));
     for kernels in Kernels::available() {
-        let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values));
+        let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values), Tenure::Call);
         let whole = attend(&memory, &queries);
         for height in 1..=5 {
             let parts: Rows = queries.chunks(height).flat_map(|q| attend(&memory, q)).collect();
@@ -95,29 +95,12 @@ fn probabilities_cover_only_the_keys_asked_for() {
         let [queries, keys, values] = problem(4, shape);
         let count = (2 * keys.len()).div_ceil(3);
         for kernels in Kernels::available() {
-            let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values));
+            let memory =
+                AttentionMemory::new(kernels, &views(&keys), &views(&values), Tenure::Call);
             let mut out = vec![vec![0.0; count]; queries.len()];
             memory.probabilities(&views(&queries), &mut views_mut(&mut out));
             for (query, actual) in queries.iter().zip(&out) {
                 assert_close(actual, &softmax(query, &keys[..count]), 0.02, (kernels, shape));
-            }
-        }
-    }
-}
-
-#[test]
-fn causal_attention_matches_the_reference_at_every_length() {
-    let rng = &mut Rng::with_seed(5);
-    for width in [1, 7, 64, 70] {
-        let (keys, values) = (random_rows(rng, 35, width), random_rows(rng, 35, width));
-        for kernels in Kernels::available() {
-            let (mut cache, mut out) = (CausalCache::new(kernels, width), vec![0.0; width]);
-            for last in 0..keys.len() {
-                let query = random_row(rng, width);
-                cache.push(&keys[last], &values[last]);
-                cache.attend(&query, &mut out);
-                let expected = attention(&query, &keys[..=last], &values[..=last]);
-                assert_close(&out, &expected, 1e-5, (kernels, width, last));
             }
         }
     }

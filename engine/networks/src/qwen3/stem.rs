@@ -73,8 +73,8 @@ impl Stem {
             piece_frames: config.piece_frames(),
             bands: config.num_mel_bins,
             first: NarrowLinear::new(kernels, &first.matrix.rows(), &first.bias),
-            second: Weights::pack(kernels, &[&wide("conv2d2")?]),
-            third: Weights::pack(kernels, &[&wide("conv2d3")?]),
+            second: wide("conv2d2")?.pack(kernels),
+            third: wide("conv2d3")?.pack(kernels),
             out: Dense::new(kernels, &[out]),
             positions: sinusoids(config.piece_frames().div_ceil(REDUCTION), config.width),
         })

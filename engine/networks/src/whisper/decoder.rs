@@ -10,12 +10,15 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use half::vec::HalfFloatVecExt;
 use rayon::prelude::*;
-use stenofarm_kernels::{AttentionMemory, CausalCache, Epilogue, Kernels, Linear, QuantizedRows};
+use stenofarm_kernels::{
+    AttentionMemory, Epilogue, Kernels, Linear, PANEL_COLUMNS, PagedCache, QuantizedRows, Tenure,
+};
 
 use super::config::Config;
 use super::encoder::Frames;
+use crate::checkpoint::Tensor;
 use crate::generate::{Decode, Feed};
-use crate::layers::{FeedForward, Norm, Scope, Threads, Weights, one_output, strip_width};
+use crate::layers::{FeedForward, Norm, Scope, Threads, Unread, one_output, strip_width};
 use crate::matrix::strips_of;
 use crate::{Matrix, Result, Token};
 
@@ -25,7 +28,7 @@ pub(super) struct AudioMemory(Vec<Vec<AttentionMemory>>);
 pub(super) struct Sequence {
     audio: Arc<AudioMemory>,
     /// `[layer][head]`.
-    caches: Vec<Vec<CausalCache>>,
+    caches: Vec<Vec<PagedCache>>,
     length: usize,
 }
 
@@ -46,22 +49,21 @@ impl Layer {
     fn load(scope: &Scope, config: &Config) -> Result<Self> {
         let (width, heads) = (config.width, config.decoder_attention_heads);
         let own = [
-            &scope.weights("self_attn.q_proj", width, width)?,
-            &scope.unbiased("self_attn.k_proj", width, width)?,
-            &scope.weights("self_attn.v_proj", width, width)?,
+            scope.unread("self_attn.q_proj", width, width)?,
+            scope.unread_unbiased("self_attn.k_proj", width, width)?,
+            scope.unread("self_attn.v_proj", width, width)?,
         ];
         let cross = [
-            &scope.unbiased("encoder_attn.k_proj", width, width)?,
-            &scope.weights("encoder_attn.v_proj", width, width)?,
+            scope.unread_unbiased("encoder_attn.k_proj", width, width)?,
+            scope.unread("encoder_attn.v_proj", width, width)?,
         ];
-        let cross_head = |head| Weights::pack_head(scope.kernels, &cross, head, heads);
         Ok(Self {
             self_norm: scope.norm("self_attn_layer_norm", width)?,
-            self_in: Weights::pack(scope.kernels, &own),
+            self_in: Unread::pack(scope.kernels, &own)?,
             self_out: scope.linear("self_attn.out_proj", width, width)?,
             cross_norm: scope.norm("encoder_attn_layer_norm", width)?,
             cross_query: scope.linear("encoder_attn.q_proj", width, width)?,
-            cross_heads: (0..heads).map(cross_head).collect(),
+            cross_heads: Unread::pack_heads(scope.kernels, &cross, heads)?,
             cross_out: scope.linear("encoder_attn.out_proj", width, width)?,
             feed_forward: FeedForward::load(scope, width, config.decoder_ffn_dim)?,
         })
@@ -84,13 +86,14 @@ impl Decoder {
     /// `root` is where an output projection is, if it is not tied to the embeddings.
     pub fn load(scope: &Scope, root: &Scope, config: &Config) -> Result<Self> {
         let (width, tokens) = (config.width, config.vocab_size);
-        let table = scope.unbiased("embed_tokens", tokens, width)?;
-        let embeddings = Vec::from_f32_slice(table.matrix.span(0..tokens));
+        let table = scope.unread_matrix("embed_tokens", tokens, width)?;
+        let mut embeddings = Vec::with_capacity(tokens * width);
+        in_parts(&table, |rows| embeddings.extend(Vec::<f16>::from_f32_slice(rows)))?;
         let output = match config.tie_word_embeddings {
-            Some(false) => root.unbiased("proj_out", tokens, width)?,
+            Some(false) => root.unread_matrix("proj_out", tokens, width)?,
             _ => table,
         };
-        let vocabulary = pack_vocabulary(scope.kernels, output);
+        let vocabulary = pack_vocabulary(scope.kernels, &output)?;
         let layer = |scope: &Scope| Layer::load(scope, config);
         Ok(Self {
             kernels: scope.kernels,
@@ -108,14 +111,14 @@ impl Decoder {
         let head = |head: &Linear| {
             let projected = frames.project(head);
             let [keys, values] = [0, 1].map(|part| projected.strip(part, self.head_size));
-            AttentionMemory::new(self.kernels, &keys, &values)
+            AttentionMemory::new(self.kernels, &keys, &values, Tenure::Sequence)
         };
         let layer = |layer: &Layer| layer.cross_heads.par_iter().map(head).collect();
         AudioMemory(self.layers.par_iter().map(layer).collect())
     }
 
     pub fn begin(&self, audio: &Arc<AudioMemory>) -> Sequence {
-        let cache = |_| CausalCache::new(self.kernels, self.head_size);
+        let cache = |_| PagedCache::new(self.kernels, self.head_size, Tenure::Sequence);
         let caches = self.layers.iter().map(|_| (0..self.heads).map(cache).collect()).collect();
         Sequence { audio: Arc::clone(audio), caches, length: 0 }
     }
@@ -171,13 +174,16 @@ impl Decoder {
         let mut attended = Matrix::zeros(hidden.height(), width);
         let tasks = self.head_tasks(feeds, &mut attended);
         let caches = feeds.iter_mut().flat_map(|feed| &mut feed.state.caches[index]);
-        tasks.into_par_iter().zip(caches.collect::<Vec<_>>()).for_each(|(task, cache)| {
-            for (row, out) in task.rows.zip(task.out) {
+        tasks.into_par_iter().zip(caches.collect::<Vec<_>>()).for_each(|(mut task, cache)| {
+            let (mut queries, mut visible) = (Vec::new(), Vec::new());
+            for row in task.rows {
                 let head = &projected.row(row)[task.head * self.head_size..];
                 let [query, key, value] = [0, 1, 2].map(|i| &head[i * width..][..self.head_size]);
                 cache.push(key, value);
-                cache.attend(query, out);
+                queries.push(query);
+                visible.push(cache.length());
             }
+            cache.attend(&queries, &visible, &mut task.out);
         });
         self.add_attended(&layer.self_out, &attended, hidden);
     }
@@ -272,14 +278,28 @@ impl Decode for Decoder {
 }
 
 /// What all tokens have in common moves every logit alike, so no int8 range is spent on it.
-fn pack_vocabulary(kernels: Kernels, mut weights: Weights) -> Linear {
-    let share = 1.0 / weights.matrix.height() as f32;
-    let mut mean = vec![0.0; weights.matrix.width()];
-    for row in weights.matrix.rows() {
-        mean.iter_mut().zip(row).for_each(|(mean, weight)| *mean += weight * share);
+fn pack_vocabulary(kernels: Kernels, weights: &Tensor) -> Result<Linear> {
+    let (share, mut mean) = (1.0 / weights.height as f32, vec![0.0; weights.width]);
+    in_parts(weights, |rows| {
+        for row in rows.chunks(weights.width) {
+            mean.iter_mut().zip(row).for_each(|(mean, weight)| *mean += weight * share);
+        }
+    })?;
+    Linear::from_reader(kernels, weights.width, vec![0.0; weights.height], |tokens, values| {
+        weights.append_rows(tokens, values)?;
+        for row in values.chunks_mut(weights.width) {
+            row.iter_mut().zip(&mean).for_each(|(weight, mean)| *weight -= mean);
+        }
+        Ok(())
+    })
+}
+
+fn in_parts(tensor: &Tensor, mut take: impl FnMut(&[f32])) -> Result<()> {
+    let mut rows = Vec::new();
+    for first in (0..tensor.height).step_by(PANEL_COLUMNS) {
+        rows.clear();
+        tensor.append_rows(first..tensor.height.min(first + PANEL_COLUMNS), &mut rows)?;
+        take(&rows);
     }
-    for row in weights.matrix.rows_mut() {
-        row.iter_mut().zip(&mean).for_each(|(weight, mean)| *weight -= mean);
-    }
-    Weights::pack(kernels, &[&weights])
+    Ok(())
 }

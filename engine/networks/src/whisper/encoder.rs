@@ -6,10 +6,12 @@
 use std::ops::Range;
 
 use rayon::prelude::*;
-use stenofarm_kernels::{AttentionMemory, Epilogue, Kernels, Linear, QuantizedRows, TILE_ROWS};
+use stenofarm_kernels::{
+    AttentionMemory, Epilogue, Kernels, Linear, QuantizedRows, TILE_ROWS, Tenure,
+};
 
 use super::config::Config;
-use crate::layers::{FeedForward, Norm, Scope, Threads, Weights};
+use crate::layers::{FeedForward, Norm, Scope, Threads, Unread};
 use crate::{Matrix, Result};
 
 /// Mel frames for each of the encoder's.
@@ -45,15 +47,13 @@ impl Layer {
     fn load(scope: &Scope, config: &Config) -> Result<Self> {
         let (width, heads) = (config.width, config.encoder_attention_heads);
         let parts = [
-            &scope.weights("self_attn.q_proj", width, width)?,
-            &scope.unbiased("self_attn.k_proj", width, width)?,
-            &scope.weights("self_attn.v_proj", width, width)?,
+            scope.unread("self_attn.q_proj", width, width)?,
+            scope.unread_unbiased("self_attn.k_proj", width, width)?,
+            scope.unread("self_attn.v_proj", width, width)?,
         ];
         Ok(Self {
             attention_norm: scope.norm("self_attn_layer_norm", width)?,
-            heads: (0..heads)
-                .map(|h| Weights::pack_head(scope.kernels, &parts, h, heads))
-                .collect(),
+            heads: Unread::pack_heads(scope.kernels, &parts, heads)?,
             attention_out: scope.linear("self_attn.out_proj", width, width)?,
             feed_forward: FeedForward::load(scope, width, config.encoder_ffn_dim)?,
         })
@@ -65,7 +65,7 @@ impl Layer {
         heads.with_max_len(1).for_each(|(head, mut out)| {
             let projected = frames.project(head);
             let [queries, keys, values] = [0, 1, 2].map(|part| projected.strip(part, size));
-            let memory = AttentionMemory::new(kernels, &keys, &values);
+            let memory = AttentionMemory::new(kernels, &keys, &values, Tenure::Call);
             let blocks = queries.par_chunks(MAX_BLOCK_ROWS).zip(out.par_chunks_mut(MAX_BLOCK_ROWS));
             blocks.for_each(|(queries, out)| memory.attend(queries, out));
         });

@@ -70,9 +70,13 @@ impl Whisper {
         let bare = checkpoint.contains("encoder.conv1.weight");
         let model = scope(if bare { "" } else { "model." });
         let pool = Pool::shared(threads)?;
-        // The decoder goes first: its vocabulary needs the most room to convert.
-        let decoder = pool.run(|| Decoder::load(&model.within("decoder"), &scope(""), &config))?;
-        let encoder = pool.run(|| Encoder::load(&model.within("encoder"), &config))?;
+        let (decoder, encoder) = pool.run(|| {
+            let (decoder, encoder) = rayon::join(
+                || Decoder::load(&model.within("decoder"), &scope(""), &config),
+                || Encoder::load(&model.within("encoder"), &config),
+            );
+            Ok((decoder?, encoder?))
+        })?;
         let decoder = Arc::new(decoder);
         let generator = Generator::start(Arc::clone(&decoder), kernels, Arc::clone(&pool))?;
         let mel = LogMel::new(config.num_mel_bins);
