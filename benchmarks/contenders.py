@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import tempfile
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -13,7 +15,8 @@ from typing import Any
 from benchmarks.corpus import TimedWord
 from stenofarm.catalog import MODELS, Accelerator
 from stenofarm.client import Client
-from stenofarm.local.throwaway import throwaway_farm
+from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command
+from stenofarm.local.throwaway import farm_in
 
 PEER_BATCH = 8
 
@@ -37,9 +40,38 @@ class Contender:
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
+@dataclass(frozen=True, kw_only=True)
+class LocalFarm(Contender):
+    client: Client
+    data: Path
+
+    def time_another_worker(self) -> float:
+        """The farm's own worker has been the first to start."""
+        joining = dict(line.split("=", 1) for line in (self.data / "env").read_text().splitlines())
+        command, log = stenofarm_command("worker", "--accelerator=cpu"), self.data / "worker.log"
+        start = time.perf_counter()
+        worker = Child("The worker", command, log, os.environ | joining).start()
+        try:
+            while not any(
+                each.id.endswith(f":{worker.process.pid}") and each.state == "ready"
+                for each in self.client.fleet().workers
+            ):
+                if not worker.running:
+                    raise RuntimeError(f"The worker did not start: {log.read_text()}")
+                time.sleep(POLL_SECONDS)
+            return time.perf_counter() - start
+        finally:
+            worker.process.terminate()
+            worker.process.wait()
+
+
 @contextmanager
-def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator[Contender]:
-    with throwaway_farm(model, accelerator) as (url, key), Client(url, key) as client:
+def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator[LocalFarm]:
+    with (
+        tempfile.TemporaryDirectory(prefix="stenofarm-") as data,
+        farm_in(Path(data), model, accelerator) as (url, key),
+        Client(url, key) as client,
+    ):
 
         def transcribe(path: Path) -> Heard:
             result = client.result(client.submit(path, language=language).id)
@@ -49,7 +81,7 @@ def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator
         workers = client.fleet().workers
         print(f"The farm has {len(workers)} worker(s) on {workers[0].device}")
         pid = int(workers[0].id.rpartition(":")[2]) if accelerator == "cpu" else None
-        yield Contender("stenofarm", transcribe, pid)
+        yield LocalFarm("stenofarm", transcribe, pid, client=client, data=Path(data))
 
 
 @contextmanager

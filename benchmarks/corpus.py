@@ -39,6 +39,12 @@ def load(source: Path, scratch: Path) -> Corpus:
     return join(read_manifest(source), scratch / "joined.mp3")
 
 
+def opening(corpus: Corpus, seconds: int, scratch: Path) -> Path:
+    path = scratch / "opening.mp3"
+    _write_mp3(path, decode_audio(str(corpus.path))[: seconds * SAMPLE_RATE])
+    return path
+
+
 def read_manifest(path: Path) -> list[Entry]:
     entries = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     return [entry | {"audio": path.parent / entry["audio"]} for entry in entries]

@@ -1,73 +1,125 @@
 """Times a job from submit to result on a real farm, beside a peer on the same hardware.
 
-The peer is faster-whisper on a CPU, and bare vLLM on a GPU.
+On a CPU the peers are faster-whisper and the farm's own bare engine. On a GPU it is bare vLLM.
 """
 
 import argparse
+import json
 import os
 import statistics
 import tempfile
 import time
-from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import get_args
 
 from benchmarks import contenders
+from benchmarks.bare_engine import bare_engine
 from benchmarks.bare_vllm import bare_vllm
 from benchmarks.contenders import Contender, Heard
-from benchmarks.corpus import Corpus, load
+from benchmarks.corpus import Corpus, load, opening
 from stenofarm import _engine
 from stenofarm.catalog import Accelerator
-from stenofarm.speech.sample import SAMPLE_PATH
+
+CLIP_SECONDS = 10
+CLIP_RUNS = 5
+# For the engine, then CTranslate2 and the two libraries that it may hand products to.
+HELD_TO_AVX2 = {
+    "STENOFARM_KERNELS": "avx2",
+    "CT2_FORCE_CPU_ISA": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def main() -> None:
+    options = _options()
+    model, language, accelerator = options.model, options.language, options.accelerator
+    if options.avx2:
+        os.environ.update(HELD_TO_AVX2)
+    kernels = os.environ.get("STENOFARM_KERNELS") or _engine.available_kernels()[0]
+    engine = f"{kernels} kernels" if accelerator == "cpu" else f"vLLM on {accelerator}"
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        corpus = load(options.source, scratch)
+        clip = opening(corpus, CLIP_SECONDS, scratch)
+        farm = stack.enter_context(contenders.farm(model, language, accelerator))
+        rivals = (
+            [
+                contenders.faster_whisper(model, language, scratch),
+                bare_engine(model, language, [corpus.path, clip]),
+            ]
+            if accelerator == "cpu"
+            else [bare_vllm(model, language, accelerator, corpus.path)]
+        )
+        everyone = [farm, *map(stack.enter_context, rivals)]
+        print(f"{model}, {corpus.seconds:.0f} s, {len(os.sched_getaffinity(0))} cores, {engine}")
+        race(everyone, clip, 1)
+        speeds = compare(corpus, everyone, options.runs)
+        if accelerator == "cpu":
+            compare_waits(farm, everyone[-1], clip)
+    if options.record:
+        with options.record.open("a") as record:
+            print(json.dumps({"model": model, "engine": engine, "speeds": speeds}), file=record)
+
+
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", type=Path, help=load.__doc__)
     parser.add_argument("--model", default="whisper-small")
-    parser.add_argument("--language", help="detected by both, if left out")
+    parser.add_argument("--language", help="a code such as en; detected by all, if left out")
     parser.add_argument("--runs", type=int, default=3, help="the median counts")
     parser.add_argument("--accelerator", choices=get_args(Accelerator), default="cpu")
+    parser.add_argument("--avx2", action="store_true", help="hold all to these instructions")
+    parser.add_argument("--record", type=Path, help="add the speeds to a file for benchmarks.plot")
     options = parser.parse_args()
-    model, language, accelerator = options.model, options.language, options.accelerator
-    if accelerator != "cpu" and not language:
+    if options.accelerator != "cpu" and not options.language:
         parser.error("bare vLLM detects no language, so give --language as a code such as en")
     if not options.source.is_file():
         parser.error(f"{options.source} is not a file")
-
-    with tempfile.TemporaryDirectory() as scratch:
-        corpus = load(options.source, Path(scratch))
-        rival = (
-            contenders.faster_whisper(model, language, Path(scratch))
-            if accelerator == "cpu"
-            else bare_vllm(model, language, accelerator, corpus.path)
-        )
-        with contenders.farm(model, language, accelerator) as farm, rival as peer:
-            kernels = os.environ.get("STENOFARM_KERNELS") or _engine.available_kernels()[0]
-            engine = f"{kernels} kernels" if accelerator == "cpu" else f"vLLM on {accelerator}"
-            print(
-                f"{model}, {corpus.seconds:.0f} s, {len(os.sched_getaffinity(0))} cores, {engine}"
-            )
-            compare(corpus, farm, peer, options.runs)
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    return options
 
 
-def compare(corpus: Corpus, ours: Contender, peer: Contender, runs: int) -> None:
-    seconds: dict[Contender, list[float]] = defaultdict(list)
-    # Warm both, then take turns, so that a busy spell of the machine falls on both.
-    heard = {contender: contender.transcribe(SAMPLE_PATH) for contender in (ours, peer)}
-    for contender in (ours, peer) * runs:
+def race(
+    everyone: Sequence[Contender], path: Path, runs: int
+) -> dict[Contender, tuple[list[float], Heard]]:
+    """They take turns, so that a busy spell of the machine falls on all."""
+    seconds: dict[Contender, list[float]] = {each: [] for each in everyone}
+    heard = {}
+    for contender in [*everyone] * runs:
         start = time.perf_counter()
-        heard[contender] = contender.transcribe(corpus.path)
+        heard[contender] = contender.transcribe(path)
         seconds[contender].append(time.perf_counter() - start)
-    median = {contender: statistics.median(times) for contender, times in seconds.items()}
-    for contender, times in seconds.items():
+    return {each: (seconds[each], heard[each]) for each in everyone}
+
+
+def compare(corpus: Corpus, everyone: Sequence[Contender], runs: int) -> dict[str, float]:
+    """Give each one's speed, in times real time."""
+    speeds = {}
+    for contender, (times, heard) in race(everyone, corpus.path, runs).items():
+        speeds[contender.name] = corpus.seconds / statistics.median(times)
         peak = f", peak {contender.peak_megabytes():.0f} MB" if contender.pid else ""
         print(
-            f"{contender.name:>15}: {corpus.seconds / median[contender]:.1f}x real time "
-            f"({', '.join(f'{took:.1f}' for took in times)} s)"
-            f"{peak}{accuracy(corpus, heard[contender])}"
+            f"{contender.name:>15}: {speeds[contender.name]:.1f}x real time "
+            f"({', '.join(f'{took:.1f}' for took in times)} s){peak}{accuracy(corpus, heard)}"
         )
-    print(f"{ours.name} runs at {median[peer] / median[ours]:.2f}x the speed of {peer.name}")
+    ours, *rivals = speeds
+    for rival in rivals:
+        print(f"{ours} runs at {speeds[ours] / speeds[rival]:.2f}x the speed of {rival}")
+    return speeds
+
+
+def compare_waits(farm: contenders.LocalFarm, bare: Contender, clip: Path) -> None:
+    results = race([farm, bare], clip, CLIP_RUNS).values()
+    through, alone = (statistics.median(times) for times, _ in results)
+    print(
+        f"A {CLIP_SECONDS} s clip takes {through:.2f} s, which is {through - alone:.2f} s more "
+        "than on the bare engine"
+    )
+    print(f"A worker is ready {farm.time_another_worker():.1f} s after its second start")
 
 
 def accuracy(corpus: Corpus, heard: Heard) -> str:

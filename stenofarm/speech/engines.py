@@ -9,6 +9,11 @@ from stenofarm.speech import checkpoint
 from stenofarm.speech.backend import AttendingBackend, Backend, Classifier
 from stenofarm.speech.backends import rust
 
+# A task's chunks, and a few of another that are being heard again. A second full batch would save
+# a few cores little time.
+_MIN_OPEN_CHUNKS = 10
+_OPEN_CHUNKS_PER_THREAD = 2
+
 
 @dataclass(frozen=True)
 class Lineup:
@@ -28,6 +33,9 @@ class Engine(Protocol):
         """Call this before any network is loaded."""
 
     def whisper(self, folder: Path) -> AttendingBackend[Any]: ...
+
+    def most_open_chunks(self) -> int | None:
+        """How many a Whisper that it has loaded may hold at once, unless it sees to that itself."""
 
     def timing_whisper(self, folder: Path) -> AttendingBackend[Any]:
         """Give a Whisper that need not be able to generate."""
@@ -62,8 +70,11 @@ class RustEngine:
 
     def whisper(self, folder: Path) -> AttendingBackend[Any]:
         backend = rust.RustBackend(folder, threads=self._threads)
-        self._kernels = backend.kernels
+        self._kernels, self._threads = backend.kernels, backend.threads
         return backend
+
+    def most_open_chunks(self) -> int | None:
+        return max(_MIN_OPEN_CHUNKS, _OPEN_CHUNKS_PER_THREAD * (self._threads or 1))
 
     def timing_whisper(self, folder: Path) -> AttendingBackend[Any]:
         return self.whisper(folder)

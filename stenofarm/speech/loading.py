@@ -16,6 +16,7 @@ from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
 from stenofarm.speech.qwen3.family import Qwen3
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.rationing import Rationed
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.speech.timers import ByLanguage, NotingFallback, Retimed, WordTimer
 from stenofarm.speech.whisper.family import Whisper
@@ -70,7 +71,9 @@ class Loader:
         self.profile = Profile(self.recipe.model, "whisper", frozenset(spoken or ["en"]))
         aligner = None if self.recipe.aligner in (None, "whisper") else self._find_aligner()
         self.engine.prepare(Lineup(folder, aligner))
-        family = Whisper(self.engine.whisper(folder), settings)
+        family: Family = Whisper(self.engine.whisper(folder), settings)
+        if most := self.engine.most_open_chunks():
+            family = Rationed(family, most)
         return Retimed(family, self._aligner(aligner), ALIGNED_LANGUAGES) if aligner else family
 
     def _qwen3(self, folder: Path) -> Family:

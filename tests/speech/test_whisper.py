@@ -98,7 +98,7 @@ def test_context_is_only_ever_text_and_has_a_limit(tiny):
     audio = [to_floats(media.speech())]
     (result,) = tiny.transcribe(audio, RecognitionOptions("en", prompt="Well, hello. " * 150))
     assert media.plain_words("".join(word.text for word in result.words)) == media.SAMPLE_WORDS
-    vocabulary = tiny._family._settings.vocabulary
+    vocabulary = tiny._family._family._settings.vocabulary
     assert max(vocabulary.encode("".join(vocabulary.controls))) < min(vocabulary.controls.values())
     crowded = RecognitionOptions("en", "Well, hello. " * 150, hotwords=("Zyxw" * 20,) * 200)
     assert tiny.transcribe(audio, crowded) == [result]

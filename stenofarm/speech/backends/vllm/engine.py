@@ -68,6 +68,10 @@ class VllmEngine:
         torch_pass = self._torch_pass(shape)
         return VllmWhisper(shape, torch_pass, self._serve(shape, self._shares.recogniser))
 
+    def most_open_chunks(self) -> int | None:
+        """vLLM admits requests as its cache has room."""
+        return None
+
     def timing_whisper(self, folder: Path) -> AttendingBackend[Any]:
         from stenofarm.speech.backends.vllm.whisper import TorchWhisper
 
