@@ -224,7 +224,7 @@ fn round_block<V: Vector>(values: &mut [V; BLOCK_VECTORS], range: f32, gain: f32
             x[i] = (group[i] * factor).round();
             group[i] = x[i].mul_add(back, group[i]);
         }
-        sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
+        sum = sum + ((x[0].summand() + x[1].summand()) + (x[2].summand() + x[3].summand()));
         *line = V::interleave_bytes(x);
     }
     Block { lines, scale: step * (1.0 / gain), sum: sum.total().first() as i32 }

@@ -164,7 +164,7 @@ vectorized! {
                 for i in 0..4 {
                     x[i] = (group[i] * factor).round();
                 }
-                sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
+                sum = sum + ((x[0].summand() + x[1].summand()) + (x[2].summand() + x[3].summand()));
                 *line = V::interleave_bytes(x);
             }
             quantized.scales.push(range / (INT8_MAX * gain));

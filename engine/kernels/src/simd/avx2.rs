@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::Half;
-use super::vector::{LANES, Line, Vector, arithmetic, blocks};
+use super::vector::{LANES, Line, PANEL_COLUMNS, Vector, arithmetic, blocks};
 
 /// How far ahead of its reads a product asks for weights.
 const PREFETCH_LINES: usize = 64;
@@ -115,54 +115,78 @@ unsafe impl Vector for Avx2 {
         }
     }
 
+    /// What `add_block` loses on a negative byte.
+    #[inline(always)]
+    fn summand(self) -> Self {
+        (Self::splat(0.0) - self).max(Self::splat(0.0))
+    }
+
     #[inline(always)]
     fn tile<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
-        _sums: &[i32; ROWS],
+        sums: &[i32; ROWS],
         panel: &[Line],
     ) -> [[Self; 4]; ROWS] {
         let blocks = blocks::<ROWS>(rows, panel);
         unsafe {
-            let ones = _mm256_set1_epi16(1);
-            let mut totals = [[_mm256_setzero_si256(); ROWS]; 8];
-            for (depth, block) in blocks.iter().enumerate() {
-                let mut lines = [&Line::ZERO; ROWS];
+            let mut totals = [[_mm256_setzero_si256(); 8]; ROWS];
+            if SIGNED {
                 for r in 0..ROWS {
-                    lines[r] = &rows[r * blocks.len() + depth];
+                    totals[r] = [_mm256_set1_epi32(sums[r]); 8];
                 }
-                // Sixteen registers hold eight columns of a tile, so a block is read in strips.
-                for strip in 0..8 {
-                    for line in &block[8 * strip..][..8] {
-                        let ahead = std::ptr::from_ref(line).wrapping_add(PREFETCH_LINES);
-                        _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
-                    }
-                    let mut running = totals[strip];
-                    for q in 0..LANES {
-                        let line = &block[4 * q + strip / 2];
-                        let weights = transmute::<&Line, &[__m256i; 2]>(line)[strip % 2];
-                        for r in 0..ROWS {
-                            let quad = _mm256_set1_epi32(transmute::<[i8; 4], i32>(lines[r].0[q]));
-                            // With neither side above 127, the 16-bit pair sums cannot saturate.
-                            let pairs = if SIGNED {
-                                let magnitudes = _mm256_abs_epi8(weights);
-                                _mm256_maddubs_epi16(magnitudes, _mm256_sign_epi8(quad, weights))
-                            } else {
-                                _mm256_maddubs_epi16(quad, weights)
-                            };
-                            let dot = _mm256_madd_epi16(pairs, ones);
-                            running[r] = _mm256_add_epi32(running[r], dot);
-                        }
-                    }
-                    totals[strip] = running;
+            }
+            // Sixteen registers hold one row's sums. The later rows find the block in the L1 cache.
+            for (depth, block) in blocks.iter().enumerate() {
+                for r in 0..ROWS {
+                    let line = &rows[r * blocks.len() + depth];
+                    totals[r] = add_block::<ROWS, SIGNED>(totals[r], r, line, block);
                 }
             }
             let mut products = [[Self::splat(0.0); 4]; ROWS];
             for r in 0..ROWS {
                 for strip in 0..8 {
-                    products[r][strip / 2].0[strip % 2] = _mm256_cvtepi32_ps(totals[strip][r]);
+                    products[r][strip / 2].0[strip % 2] = _mm256_cvtepi32_ps(totals[r][strip]);
                 }
             }
             products
         }
     }
+}
+
+/// Adds one line's products with a block. With no magnitude above 127 on the unsigned side, the
+/// 16-bit sums of pairs cannot saturate.
+///
+/// A signed line gives its magnitudes, and its signs go to the weights. To negate those would take
+/// a turn of the multipliers, so their bits are flipped instead, which gives one less. The row's sum
+/// makes up for that.
+#[inline(always)]
+fn add_block<const ROWS: usize, const SIGNED: bool>(
+    mut totals: [__m256i; 8],
+    row: usize,
+    line: &Line,
+    block: &[Line; PANEL_COLUMNS],
+) -> [__m256i; 8] {
+    unsafe {
+        let ones = _mm256_set1_epi16(1);
+        // The rows share the prefetching, so that memory is kept busy during all of them.
+        let share = 4_usize.div_ceil(ROWS);
+        for (quad, lines) in line.0.iter().zip(block.as_chunks::<4>().0) {
+            for k in 0..share {
+                let ahead = lines.as_ptr().wrapping_add(PREFETCH_LINES + (row * share + k) % 4);
+                _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
+            }
+            let quad = _mm256_set1_epi32(transmute::<[i8; 4], i32>(*quad));
+            let magnitudes = if SIGNED { _mm256_abs_epi8(quad) } else { quad };
+            let flips = _mm256_cmpgt_epi8(_mm256_setzero_si256(), quad);
+            for c in 0..4 {
+                for h in 0..2 {
+                    let weights = transmute::<&Line, &[__m256i; 2]>(&lines[c])[h];
+                    let weights = if SIGNED { _mm256_xor_si256(weights, flips) } else { weights };
+                    let dot = _mm256_madd_epi16(_mm256_maddubs_epi16(magnitudes, weights), ones);
+                    totals[2 * c + h] = _mm256_add_epi32(totals[2 * c + h], dot);
+                }
+            }
+        }
+    }
+    totals
 }

@@ -24,7 +24,7 @@ fn check_tile<V: Vector, const ROWS: usize, const SIGNED: bool>(depth: usize, dr
         }
         for r in 0..ROWS {
             rows[r * depth + d].0[q][byte] = left[r] as i8;
-            sums[r] += left[r];
+            sums[r] += V::splat(left[r] as f32).summand().first() as i32;
             (0..PANEL_COLUMNS).for_each(|c| expected[r][c] += left[r] * right[c]);
         }
     }

@@ -62,13 +62,19 @@ pub(crate) unsafe trait Vector:
 
     /// The exact integer products of `ROWS` consecutive rows with each column of a panel.
     ///
-    /// `SIGNED` rows hold -127 to 127, `sums` has their sums, and the panel carries
-    /// `WEIGHT_OFFSET`. Other rows hold 0 to `UNSIGNED_MAX`. Weights are -127 to 127.
+    /// `SIGNED` rows hold -127 to 127, `sums` has the sum of each one's [`Self::summand`]s, and the
+    /// panel carries `WEIGHT_OFFSET`. Other rows hold 0 to `UNSIGNED_MAX`. Weights are -127 to 127.
     fn tile<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
         sums: &[i32; ROWS],
         panel: &[Line],
     ) -> [[Self; 4]; ROWS];
+
+    /// What rounded values add to their row's sum, with which `tile` corrects its products.
+    #[inline(always)]
+    fn summand(self) -> Self {
+        self
+    }
 
     /// Loads finite `f16` values.
     #[inline(always)]
