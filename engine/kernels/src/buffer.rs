@@ -2,16 +2,21 @@
 //!
 //! On pages of 4 kB such reading waits on address translation, above all in a virtual machine. So
 //! these buffers are cut from slabs for which Linux is asked to use huge pages. A slab goes back to
-//! the system when its last buffer is dropped.
+//! the system when its last buffer is dropped, unless it is kept for the next sequences: a fresh page
+//! costs a virtual machine far more than filling it does.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
+const SEQUENCE_SLAB: usize = 4 * HUGE_PAGE;
+const MODEL_SLAB: usize = 32 * HUGE_PAGE;
+/// About what a batch of Whisper's clips takes.
+const MAX_SPARE_SLABS: usize = 32;
 
 /// How long a buffer lives. Only buffers of one kind share a slab, so that they leave it together.
 #[derive(Clone, Copy, Debug)]
@@ -22,19 +27,19 @@ pub enum Tenure {
     Model,
 }
 
-/// A mapping, which nothing reads or writes except through its buffers.
-struct Slab {
+/// Pages which nothing reads or writes except through the buffers of a slab.
+struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
 }
 
-// SAFETY: a slab only unmaps its memory, which any thread may do.
-unsafe impl Send for Slab {}
-// SAFETY: a shared slab does nothing.
-unsafe impl Sync for Slab {}
+// SAFETY: a mapping only unmaps its memory, which any thread may do.
+unsafe impl Send for Mapping {}
+// SAFETY: a shared mapping does nothing.
+unsafe impl Sync for Mapping {}
 
-impl Slab {
-    fn map(bytes: usize) -> Self {
+impl Mapping {
+    fn new(bytes: usize) -> Self {
         let (access, flags) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
         // SAFETY: a new mapping, at an address that the system chooses, disturbs no other memory.
@@ -49,11 +54,45 @@ impl Slab {
     }
 }
 
-impl Drop for Slab {
+impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and each buffer in it held an `Arc` of the slab.
+        // SAFETY: this is the whole mapping, and each buffer in it held an `Arc` of its slab.
         unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes) };
     }
+}
+
+/// One use of a mapping, which has it until the slab is dropped.
+struct Slab(Option<Mapping>);
+
+impl Slab {
+    /// The mapping has one page more, so that the first buffer can start a huge page.
+    fn new(bytes: usize) -> Self {
+        let spare = (bytes == SEQUENCE_SLAB).then(|| spare_mappings().pop()).flatten();
+        Self(Some(spare.unwrap_or_else(|| Mapping::new(bytes + HUGE_PAGE))))
+    }
+}
+
+impl Deref for Slab {
+    type Target = Mapping;
+
+    #[inline(always)]
+    fn deref(&self) -> &Mapping {
+        self.0.as_ref().expect("a slab has its mapping until it is dropped")
+    }
+}
+
+impl Drop for Slab {
+    fn drop(&mut self) {
+        let mut spares = spare_mappings();
+        if self.bytes == SEQUENCE_SLAB + HUGE_PAGE && spares.len() < MAX_SPARE_SLABS {
+            spares.extend(self.0.take());
+        }
+    }
+}
+
+fn spare_mappings() -> MutexGuard<'static, Vec<Mapping>> {
+    static SPARE: Mutex<Vec<Mapping>> = Mutex::new(Vec::new());
+    SPARE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Hands out each byte of a slab once.
@@ -64,8 +103,8 @@ struct Cutter {
 }
 
 thread_local! {
-    static FOR_SEQUENCES: RefCell<Cutter> = const { Cutter::new(2 * HUGE_PAGE) };
-    static FOR_MODELS: RefCell<Cutter> = const { Cutter::new(32 * HUGE_PAGE) };
+    static FOR_SEQUENCES: RefCell<Cutter> = const { Cutter::new(SEQUENCE_SLAB) };
+    static FOR_MODELS: RefCell<Cutter> = const { Cutter::new(MODEL_SLAB) };
 }
 
 impl Cutter {
@@ -78,8 +117,7 @@ impl Cutter {
         let bytes = bytes.next_multiple_of(CACHE_LINE);
         let roomy = self.slab.upgrade().filter(|slab| bytes <= slab.bytes - self.used);
         let slab = roomy.unwrap_or_else(|| {
-            // One page more, so that the first buffer can start a huge page.
-            let slab = Arc::new(Slab::map(bytes.max(self.slab_bytes) + HUGE_PAGE));
+            let slab = Arc::new(Slab::new(bytes.max(self.slab_bytes)));
             self.used = slab.start.addr().get().wrapping_neg() % HUGE_PAGE;
             self.slab = Arc::downgrade(&slab);
             slab
