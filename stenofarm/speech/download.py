@@ -6,7 +6,6 @@ from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
-from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils.tqdm import tqdm
 
 from stenofarm.errors import PermanentError
@@ -43,7 +42,7 @@ def _download(repository: str, on_download: Callable[[int, int], None]) -> Path:
     sizes = {
         entry.path: entry.size
         for entry in api.list_repo_tree(repository)
-        if isinstance(entry, RepoFile)
+        if isinstance(entry, hub.RepoFile)
     }
 
     def fetch(name: str, on_bytes: Callable[[int], None] = lambda count: None) -> Path:

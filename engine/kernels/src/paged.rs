@@ -12,7 +12,7 @@ use crate::{Kernels, PANEL_COLUMNS, TILE_ROWS};
 
 const PAGE_TOKENS: usize = PANEL_COLUMNS;
 /// How far ahead of its reads a product asks for strips.
-const PREFETCH_STRIPS: usize = 32;
+const PREFETCH_STRIPS: usize = 48;
 
 /// One channel of a page's keys, or 64 channels of one token's value.
 #[derive(Clone, Copy)]

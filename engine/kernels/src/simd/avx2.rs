@@ -7,11 +7,8 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::Half;
 use super::vector::{LANES, Line, PANEL_COLUMNS, Vector, arithmetic, blocks};
-
-/// How far ahead of its reads a product asks for weights.
-const PREFETCH_LINES: usize = 64;
+use super::{Half, prefetch};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2([__m256; 2]);
@@ -52,7 +49,7 @@ unsafe impl Vector for Avx2 {
 
     #[inline(always)]
     fn prefetch(address: *const i8) {
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+        prefetch::from_memory(address);
     }
 
     #[inline(always)]
@@ -172,8 +169,7 @@ fn add_block<const ROWS: usize, const SIGNED: bool>(
         let share = 4_usize.div_ceil(ROWS);
         for (quad, lines) in line.0.iter().zip(block.as_chunks::<4>().0) {
             for k in 0..share {
-                let ahead = lines.as_ptr().wrapping_add(PREFETCH_LINES + (row * share + k) % 4);
-                _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
+                prefetch::ahead_of::<ROWS>(&lines[(row * share + k) % 4]);
             }
             let quad = _mm256_set1_epi32(transmute::<[i8; 4], i32>(*quad));
             let magnitudes = if SIGNED { _mm256_abs_epi8(quad) } else { quad };

@@ -7,11 +7,8 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::Half;
 use super::vector::{LANES, Line, Vector, arithmetic, blocks};
-
-/// How far ahead of its reads a product asks for weights.
-const PREFETCH_LINES: usize = 64;
+use super::{Half, prefetch};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(__m512);
@@ -46,7 +43,7 @@ unsafe impl Vector for Avx512 {
 
     #[inline(always)]
     fn prefetch(address: *const i8) {
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+        prefetch::from_memory(address);
     }
 
     #[inline(always)]
@@ -133,8 +130,7 @@ unsafe impl Vector for Avx512 {
                     let mut weights = [_mm512_setzero_si512(); 4];
                     for c in 0..4 {
                         let line = &block[4 * q + c];
-                        let ahead = std::ptr::from_ref(line).wrapping_add(PREFETCH_LINES);
-                        _mm_prefetch::<_MM_HINT_T0>(ahead.cast());
+                        prefetch::ahead_of::<ROWS>(line);
                         weights[c] = transmute::<Line, __m512i>(*line);
                     }
                     for r in 0..ROWS {
