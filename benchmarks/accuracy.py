@@ -26,7 +26,7 @@ def main() -> None:
     for manifest in options.manifests:
         if not manifest.is_file():
             parser.error(f"{manifest} is not a file")
-    # Not at the top, or the peer's process would import transformers too.
+    # Not at the top, as importing transformers would delay a refusal by seconds.
     from benchmarks.scoring import UNSPACED, Errors, count_errors
 
     def report(name: str, language: str, ours: Errors, theirs: Errors) -> None:

@@ -1,24 +1,23 @@
 """The programs that are compared. Each runs in processes of its own, and stays loaded."""
 
+import json
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
+from subprocess import PIPE, Popen
 
 from benchmarks.corpus import TimedWord
 from stenofarm.catalog import MODELS, Accelerator
 from stenofarm.client import Client
-from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command
+from stenofarm.local.children import POLL_SECONDS, START_SECONDS, Child, stenofarm_command
 from stenofarm.local.throwaway import farm_in
-
-PEER_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,15 @@ class Contender:
 
 @dataclass(frozen=True, kw_only=True)
 class LocalFarm(Contender):
+    model: str
     client: Client
     data: Path
 
     def time_another_worker(self) -> float:
         """The farm's own worker has been the first to start."""
         joining = dict(line.split("=", 1) for line in (self.data / "env").read_text().splitlines())
-        command, log = stenofarm_command("worker", "--accelerator=cpu"), self.data / "worker.log"
+        command = stenofarm_command("worker", "--accelerator=cpu", f"--model={self.model}")
+        log = self.data / "worker.log"
         start = time.perf_counter()
         worker = Child("The worker", command, log, os.environ | joining).start()
         try:
@@ -56,7 +57,7 @@ class LocalFarm(Contender):
                 each.id.endswith(f":{worker.process.pid}") and each.state == "ready"
                 for each in self.client.fleet().workers
             ):
-                if not worker.running:
+                if not worker.running or time.perf_counter() - start > START_SECONDS:
                     raise RuntimeError(f"The worker did not start: {log.read_text()}")
                 time.sleep(POLL_SECONDS)
             return time.perf_counter() - start
@@ -81,21 +82,25 @@ def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator
         workers = client.fleet().workers
         print(f"The farm has {len(workers)} worker(s) on {workers[0].device}")
         pid = int(workers[0].id.rpartition(":")[2]) if accelerator == "cpu" else None
-        yield LocalFarm("stenofarm", transcribe, pid, client=client, data=Path(data))
+        yield LocalFarm("stenofarm", transcribe, pid, model=model, client=client, data=Path(data))
 
 
 @contextmanager
 def faster_whisper(model: str, language: str | None, scratch: Path) -> Iterator[Contender]:
     converted, fresh = scratch / "ctranslate2", multiprocessing.get_context("spawn")
-    # The conversion loads torch, which must not count towards the peer's memory.
     with ProcessPoolExecutor(1, fresh) as process:
         process.submit(_convert, MODELS.get(model, model), converted).result()
-    with ProcessPoolExecutor(1, fresh) as process:
-        yield Contender(
-            "faster-whisper",
-            lambda path: process.submit(_run_peer, converted, path, language).result(),
-            process.submit(os.getpid).result(),
-        )
+    command = [sys.executable, "-m", "benchmarks.peer", str(converted), *filter(None, [language])]
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as peer:
+
+        def transcribe(path: Path) -> Heard:
+            print(json.dumps(str(path)), file=peer.stdin, flush=True)
+            if not (answer := peer.stdout.readline()):
+                raise SystemExit("faster-whisper has failed, as it says above.")
+            heard_in, words = json.loads(answer)
+            return Heard("".join(word for word, *_ in words), heard_in, words)
+
+        yield Contender("faster-whisper", transcribe, peer.pid)
 
 
 def _convert(checkpoint: str, folder: Path) -> None:
@@ -103,20 +108,3 @@ def _convert(checkpoint: str, folder: Path) -> None:
 
     files = ["tokenizer.json", "preprocessor_config.json"]
     TransformersConverter(checkpoint, copy_files=files).convert(str(folder), quantization="int8")
-
-
-@cache
-def _peer(folder: Path) -> Any:
-    from faster_whisper import BatchedInferencePipeline, WhisperModel
-
-    cores = len(os.sched_getaffinity(0))
-    model = WhisperModel(str(folder), "cpu", compute_type="int8", cpu_threads=cores)
-    return BatchedInferencePipeline(model)
-
-
-def _run_peer(folder: Path, path: Path, language: str | None) -> Heard:
-    segments, info = _peer(folder).transcribe(
-        str(path), language=language, batch_size=PEER_BATCH, beam_size=1, word_timestamps=True
-    )
-    words = [(w.word, w.start, w.end) for segment in segments for w in segment.words]
-    return Heard("".join(word for word, *_ in words), info.language, words)

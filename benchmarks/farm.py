@@ -71,7 +71,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--language", help="a code such as en; detected by all, if left out")
     parser.add_argument("--runs", type=int, default=3, help="the median counts")
     parser.add_argument("--accelerator", choices=get_args(Accelerator), default="cpu")
-    parser.add_argument("--avx2", action="store_true", help="hold all to these instructions")
+    parser.add_argument("--avx2", action="store_true", help="hold both engines to it")
     parser.add_argument("--record", type=Path, help="add the speeds to a file for benchmarks.plot")
     options = parser.parse_args()
     if options.accelerator != "cpu" and not options.language:
@@ -123,11 +123,11 @@ def compare_waits(farm: contenders.LocalFarm, bare: Contender, clip: Path) -> No
 
 
 def accuracy(corpus: Corpus, heard: Heard) -> str:
-    # Not at the top, or the peer's process would import transformers too.
+    # Not at the top, or the bare engine's process would import transformers too.
     from benchmarks.scoring import boundary_error, word_error_rate
 
     report = ""
-    if corpus.text:
+    if corpus.text and heard.text:
         report += f", WER {word_error_rate(corpus.text, heard.text, heard.language):.2f}%"
     if corpus.words and heard.words:
         mean, close = boundary_error(corpus.words, heard.words)

@@ -17,7 +17,9 @@ def main() -> None:
     parser.add_argument("svg", type=Path)
     options = parser.parse_args()
     runs = [json.loads(line) for line in options.record.read_bytes().splitlines()]
-    options.svg.write_text("\n".join(draw([run for run in runs if PEER in run["speeds"]])) + "\n")
+    if not (runs := [run for run in runs if PEER in run["speeds"]]):
+        parser.error(f"{options.record} has no run beside {PEER}")
+    options.svg.write_text("\n".join(draw(runs)) + "\n")
 
 
 def draw(runs: Sequence[dict]) -> Iterator[str]:
