@@ -3,9 +3,14 @@
 import threading
 from collections.abc import Sequence
 
+from stenofarm.filters import NamedFilter
+from stenofarm.filters.shipped import SHIPPED
 from stenofarm.speech.backend import Floats
+from stenofarm.speech.cancellation import raise_if_cancelled
 from stenofarm.speech.family import Attempt, Family
 from stenofarm.speech.recogniser import RecognitionOptions
+
+_CANCELLATION_SECONDS = 0.2
 
 
 class Rationed:
@@ -13,18 +18,32 @@ class Rationed:
 
     def __init__(self, family: Family, most: int) -> None:
         self._family, self._most = family, most
-        self._room = threading.Semaphore(most)
-        self._turn = threading.Lock()
+        self._changed = threading.Condition()
+        # Each call's thread and chunks, in order of arrival. Those at the front are running.
+        self._calls: list[tuple[int, int]] = []
 
     def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
-        if not requests or any(options.logits_filters for _, options in requests):
-            # A filter may take for ever, and must hold up no other job.
+        if any(_may_hang(options) for _, options in requests):
             return self._family.attempt(requests)
-        count = min(len(requests), self._most)
-        with self._turn:
-            for _ in range(count):
-                self._room.acquire()
+        call = threading.get_ident(), min(len(requests), self._most)
         try:
+            with self._changed:
+                self._calls.append(call)
+                while not self._changed.wait_for(lambda: self._fits(call), _CANCELLATION_SECONDS):
+                    raise_if_cancelled()
             return self._family.attempt(requests)
         finally:
-            self._room.release(count)
+            with self._changed:
+                self._calls.remove(call)
+                self._changed.notify_all()
+
+    def _fits(self, call: tuple[int, int]) -> bool:
+        so_far = self._calls[: self._calls.index(call) + 1]
+        return sum(chunks for _, chunks in so_far) <= self._most
+
+
+def _may_hang(options: RecognitionOptions) -> bool:
+    """Someone else's filter may take for ever, and must hold up no other job."""
+    return not all(
+        isinstance(each, NamedFilter) and each.name in SHIPPED for each in options.logits_filters
+    )

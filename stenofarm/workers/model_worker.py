@@ -19,7 +19,7 @@ from stenofarm.workers.transcribe import Transcriber
 
 logger = logging.getLogger(__name__)
 
-# While half of the tasks fetch audio or time words, the other half keep the engine's batch full.
+# While half of the tasks fetch audio or store results, the other half keep the engine busy.
 BATCHES_IN_FLIGHT = 2
 
 

@@ -3,12 +3,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stenofarm.filters import NamedFilter
+from stenofarm.speech.cancellation import cancelled_by
 from stenofarm.speech.rationing import Rationed
 from stenofarm.speech.recogniser import RecognitionOptions
 from tests.running import wait_for
 
 PLAIN = (None, RecognitionOptions())
 FILTERED = (None, RecognitionOptions(logits_filters=(print,)))
+BOOSTED = (None, RecognitionOptions(logits_filters=(NamedFilter("boost", {}),)))
+
+
+def withdraw():
+    raise InterruptedError
 
 
 class Held:
@@ -21,7 +28,7 @@ class Held:
         raise RuntimeError
 
 
-def test_a_call_waits_for_room_which_a_failure_frees_and_a_filter_does_not_take():
+def test_a_call_waits_for_room_unless_it_is_withdrawn_or_has_a_foreign_filter():
     held = Held()
     rationed = Rationed(held, 10)
     with ThreadPoolExecutor(5) as threads:
@@ -29,8 +36,10 @@ def test_a_call_waits_for_room_which_a_failure_frees_and_a_filter_does_not_take(
         for requests in ([FILTERED] * 7, [PLAIN] * 8, [PLAIN] * 2):
             calls.append(threads.submit(rationed.attempt, requests))
             wait_for(lambda: len(held.inside) == len(calls))
-        calls.append(threads.submit(rationed.attempt, [PLAIN] * 12))
-        wait_for(rationed._turn.locked)
+        calls.append(threads.submit(rationed.attempt, [BOOSTED] * 12))
+        wait_for(lambda: len(rationed._calls) == 3)
+        with cancelled_by(withdraw), pytest.raises(InterruptedError):
+            rationed.attempt([PLAIN])
         assert held.inside == [7, 8, 2]
         held.go.set()
     for call in calls:

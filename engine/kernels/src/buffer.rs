@@ -9,7 +9,7 @@ use std::alloc::{Layout, handle_alloc_error};
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
@@ -67,7 +67,7 @@ struct Slab(Option<Mapping>);
 impl Slab {
     /// The mapping has one page more, so that the first buffer can start a huge page.
     fn new(bytes: usize) -> Self {
-        let spare = (bytes == SEQUENCE_SLAB).then(|| spare_mappings().pop()).flatten();
+        let spare = (bytes == SEQUENCE_SLAB).then(|| spare_mappings()?.pop()).flatten();
         Self(Some(spare.unwrap_or_else(|| Mapping::new(bytes + HUGE_PAGE))))
     }
 }
@@ -83,16 +83,18 @@ impl Deref for Slab {
 
 impl Drop for Slab {
     fn drop(&mut self) {
-        let mut spares = spare_mappings();
-        if self.bytes == SEQUENCE_SLAB + HUGE_PAGE && spares.len() < MAX_SPARE_SLABS {
+        if self.bytes == SEQUENCE_SLAB + HUGE_PAGE
+            && let Some(mut spares) = spare_mappings().filter(|kept| kept.len() < MAX_SPARE_SLABS)
+        {
             spares.extend(self.0.take());
         }
     }
 }
 
-fn spare_mappings() -> MutexGuard<'static, Vec<Mapping>> {
+/// Nobody waits for them: in a forked child, the lock's holder may be gone.
+fn spare_mappings() -> Option<MutexGuard<'static, Vec<Mapping>>> {
     static SPARE: Mutex<Vec<Mapping>> = Mutex::new(Vec::new());
-    SPARE.lock().unwrap_or_else(PoisonError::into_inner)
+    SPARE.try_lock().ok()
 }
 
 /// Hands out each byte of a slab once.
@@ -209,7 +211,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn buffers_do_not_overlap_and_the_last_frees_its_slab() {
+    fn buffers_do_not_overlap_and_the_last_gives_up_its_slab() {
         let lengths = [0, 1, 1000, HUGE_PAGE, 3 * HUGE_PAGE + 1, 7];
         let buffer = |length| Buffer::new(Tenure::Sequence, &vec![0_u8; length]);
         let mut buffers = lengths.map(buffer);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::buffer::Tenure;
 use crate::math::gelu;
-use crate::quantize::Panels;
+use crate::quantize::{Panels, restore};
 use crate::simd::{LANES, Vector, for_tile_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, QuantizedRows, TILE_ROWS};
 
@@ -55,6 +55,12 @@ impl Linear {
 
     pub fn outputs(&self) -> usize {
         self.bias.len()
+    }
+
+    /// One output's weights, as they were rounded.
+    pub fn weights(&self, output: usize) -> Vec<f32> {
+        assert!(output < self.outputs());
+        restore(self.kernels, &self.panels, output)
     }
 
     /// Computes as many outputs as the rows of `out` are wide, from `first_output`, which is a

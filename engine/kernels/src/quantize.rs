@@ -27,7 +27,7 @@ const SIGNS: [[f32; LANES]; 8] = {
     signs
 };
 
-/// The left side of a product, ready for any [`Linear`](crate::Linear) of the same width.
+/// The left side of a product, for any [`Linear`](crate::Linear) of the same width and kernels.
 pub struct QuantizedRows {
     pub(crate) width: usize,
     lines: Vec<Line>,
@@ -123,6 +123,31 @@ vectorized! {
     }
 }
 
+vectorized! {
+    /// Gives back a column that was pushed, but for its rounding.
+    pub(crate) fn restore<V>(panels: &Panels, column: usize) -> Vec<f32> {
+        let ((panel, scales), c) = (panels.get(column / PANEL_COLUMNS), column % PANEL_COLUMNS);
+        let depth = panels.width.div_ceil(LINE);
+        let signs = &SIGNS.as_flattened()[..if depth.is_multiple_of(2) { 2 * LINE } else { LINE }];
+        // The transform is its own inverse. It scrambles the signs first, so that is done twice.
+        let mut row = Vec::with_capacity(depth * LINE);
+        for (i, sign) in (0..depth * LINE).zip(signs.iter().cycle()) {
+            let line = &panel[i / LINE * PANEL_COLUMNS + 4 * (i % LANES) + c / LANES];
+            let byte = line.0[c % LANES][i % LINE / LANES] ^ V::WEIGHT_OFFSET.cast_signed();
+            row.push(f32::from(byte) * sign);
+        }
+        let mut turned = vec![V::splat(0.0); 4 * depth];
+        let (_, gain) = turn(&row, &mut turned);
+        for (index, values) in turned.iter().enumerate() {
+            let factor = V::splat(scales.as_flattened()[c] / gain);
+            let signs = V::load_at(signs, index * LANES % signs.len());
+            (*values * factor * signs).store_at(&mut row, index * LANES);
+        }
+        row.truncate(panels.width);
+        row
+    }
+}
+
 /// Lays out one line of each column as a block of a panel.
 #[inline(always)]
 pub(crate) fn transpose_block<'a, V: Vector>(
@@ -152,11 +177,7 @@ vectorized! {
         let mut turned = vec![V::splat(0.0); 4 * depth];
         for (row, lines) in rows.iter().zip(quantized.lines.chunks_exact_mut(depth)) {
             assert_eq!(row.len(), width);
-            let (range, gain) = if depth.is_multiple_of(2) {
-                rotate::<V, 8>(row, &mut turned)
-            } else {
-                rotate::<V, 4>(row, &mut turned)
-            };
+            let (range, gain) = turn(row, &mut turned);
             let factor = V::splat(INT8_MAX / range);
             let mut sum = V::splat(0.0);
             for (line, group) in lines.iter_mut().zip(turned.as_chunks::<4>().0) {
@@ -171,6 +192,16 @@ vectorized! {
             quantized.sums.push(sum.total().first() as i32);
         }
         quantized
+    }
+}
+
+/// Rotates in groups of two lines if those fill `turned`, and else of one.
+#[inline(always)]
+fn turn<V: Vector>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
+    if turned.len().is_multiple_of(8) {
+        rotate::<V, 8>(row, turned)
+    } else {
+        rotate::<V, 4>(row, turned)
     }
 }
 

@@ -111,3 +111,21 @@ fn dividing_rows_or_columns_changes_no_bit() {
         }
     }
 }
+
+#[test]
+fn weights_come_back_but_for_their_rounding() {
+    let rng = &mut Rng::with_seed(9);
+    for inputs in [5, 64, 100, 192, 384] {
+        let weights = random_rows(rng, 70, inputs);
+        for kernels in Kernels::available() {
+            let linear = Linear::new(kernels, &views(&weights), &[0.0; 70]);
+            for (output, expected) in weights.iter().enumerate() {
+                let actual = linear.weights(output);
+                assert_eq!(actual.len(), inputs);
+                let error = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
+                let length = expected.iter().map(|x| x * x).sum::<f32>();
+                assert!(error < 0.015_f32.powi(2) * length, "{kernels:?} {inputs} {output}");
+            }
+        }
+    }
+}

@@ -6,17 +6,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::f16;
-use half::slice::HalfFloatSliceExt;
-use half::vec::HalfFloatVecExt;
 use rayon::prelude::*;
 use stenofarm_kernels::{
-    AttentionMemory, Epilogue, Kernels, Linear, PANEL_COLUMNS, PagedCache, QuantizedRows, Tenure,
+    AttentionMemory, Epilogue, Kernels, Linear, PagedCache, QuantizedRows, Tenure,
 };
 
 use super::config::Config;
 use super::encoder::Frames;
-use crate::checkpoint::Tensor;
+use super::vocabulary::Vocabulary;
 use crate::generate::{Decode, Feed};
 use crate::layers::{FeedForward, Norm, Scope, Threads, Unread, one_output, strip_width};
 use crate::matrix::strips_of;
@@ -74,26 +71,26 @@ pub(super) struct Decoder {
     kernels: Kernels,
     heads: usize,
     head_size: usize,
-    /// Whisper was trained in 16 bits, so these lose nothing.
-    embeddings: Vec<f16>,
+    embeddings: Arc<Vocabulary>,
     positions: Matrix,
     layers: Vec<Layer>,
     norm: Norm,
-    vocabulary: Linear,
+    vocabulary: Arc<Vocabulary>,
 }
 
 impl Decoder {
     /// `root` is where an output projection is, if it is not tied to the embeddings.
     pub fn load(scope: &Scope, root: &Scope, config: &Config) -> Result<Self> {
         let (width, tokens) = (config.width, config.vocab_size);
-        let table = scope.unread_matrix("embed_tokens", tokens, width)?;
-        let mut embeddings = Vec::with_capacity(tokens * width);
-        in_parts(&table, |rows| embeddings.extend(Vec::<f16>::from_f32_slice(rows)))?;
-        let output = match config.tie_word_embeddings {
-            Some(false) => root.unread_matrix("proj_out", tokens, width)?,
-            _ => table,
+        let table = |scope: &Scope, name| {
+            Vocabulary::load(scope.kernels, &scope.unread_matrix(name, tokens, width)?)
+                .map(Arc::new)
         };
-        let vocabulary = pack_vocabulary(scope.kernels, &output)?;
+        let embeddings = table(scope, "embed_tokens")?;
+        let vocabulary = match config.tie_word_embeddings {
+            Some(false) => table(root, "proj_out")?,
+            _ => Arc::clone(&embeddings),
+        };
         let layer = |scope: &Scope| Layer::load(scope, config);
         Ok(Self {
             kernels: scope.kernels,
@@ -158,9 +155,9 @@ impl Decoder {
         let mut values = Vec::new();
         for feed in feeds {
             for &token in feed.tokens {
-                let embedding = self.embeddings[token as usize * width..][..width].to_f32_vec();
+                let embedding = self.embeddings.embedding(token);
                 let position = self.positions.row(feed.state.length);
-                values.extend(embedding.iter().zip(position).map(|(a, b)| a + b));
+                values.extend(embedding.zip(position).map(|(a, b)| a + b));
                 feed.state.length += 1;
             }
         }
@@ -260,11 +257,11 @@ impl Decode for Decoder {
     }
 
     fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>> {
-        let (normed, outputs) = (self.norm.apply(hidden), self.vocabulary.outputs());
+        let (normed, outputs) = (self.norm.apply(hidden), self.vocabulary.centred.outputs());
         let mut logits: Vec<_> = (0..hidden.height()).map(|_| vec![0.0; outputs]).collect();
         let width = strip_width(outputs);
         strips_of(&mut logits, width).into_par_iter().enumerate().for_each(|(index, mut out)| {
-            self.vocabulary.apply(&normed, index * width, Epilogue::Store, &mut out);
+            self.vocabulary.centred.apply(&normed, index * width, Epilogue::Store, &mut out);
         });
         logits
     }
@@ -272,34 +269,7 @@ impl Decode for Decoder {
     fn logit(&self, hidden: &[f32], token: Token) -> f32 {
         let normed = self.norm.apply(&Matrix::new(hidden.to_vec(), hidden.len()));
         one_output(token as usize, |first, out| {
-            self.vocabulary.apply(&normed, first, Epilogue::Store, out);
+            self.vocabulary.centred.apply(&normed, first, Epilogue::Store, out);
         })
     }
-}
-
-/// What all tokens have in common moves every logit alike, so no int8 range is spent on it.
-fn pack_vocabulary(kernels: Kernels, weights: &Tensor) -> Result<Linear> {
-    let (share, mut mean) = (1.0 / weights.height as f32, vec![0.0; weights.width]);
-    in_parts(weights, |rows| {
-        for row in rows.chunks(weights.width) {
-            mean.iter_mut().zip(row).for_each(|(mean, weight)| *mean += weight * share);
-        }
-    })?;
-    Linear::from_reader(kernels, weights.width, vec![0.0; weights.height], |tokens, values| {
-        weights.append_rows(tokens, values)?;
-        for row in values.chunks_mut(weights.width) {
-            row.iter_mut().zip(&mean).for_each(|(weight, mean)| *weight -= mean);
-        }
-        Ok(())
-    })
-}
-
-fn in_parts(tensor: &Tensor, mut take: impl FnMut(&[f32])) -> Result<()> {
-    let mut rows = Vec::new();
-    for first in (0..tensor.height).step_by(PANEL_COLUMNS) {
-        rows.clear();
-        tensor.append_rows(first..tensor.height.min(first + PANEL_COLUMNS), &mut rows)?;
-        take(&rows);
-    }
-    Ok(())
 }

@@ -3,6 +3,7 @@
 mod config;
 mod decoder;
 mod encoder;
+mod vocabulary;
 
 use std::num::NonZero;
 use std::path::Path;
