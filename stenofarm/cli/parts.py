@@ -1,10 +1,7 @@
 """The parts of a farm, each as a command. They find the services through the settings."""
 
-import gc
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -87,8 +84,7 @@ def worker(
     ] = "transcribe",
 ) -> None:
     """Transcribe with a model: the farm's default one, unless --model names another."""
-    with _importing():
-        farm = _join(model, accelerator=accelerator, topology=topology)
+    farm = _join(model, accelerator=accelerator, topology=topology)
     farm.settings.require("broker_url")
     if stage != "transcribe":
         from stenofarm.workers.stage_worker import run_stage_worker
@@ -113,19 +109,8 @@ def worker(
         options = [f"--slots={slots}"] if slots else []
         run_group([placement.worker(model, hardware, place, *options) for place in places])
         return
-    with _importing():
+    with importing():
         from stenofarm.workers.model_worker import run_model_worker
         from stenofarm.workers.startup import ProvenModel
 
     run_model_worker(farm, ProvenModel(farm.settings, model, hardware, threads), slots)
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Imports make many objects and no garbage, and the collector would go over them repeatedly."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
