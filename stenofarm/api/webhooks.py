@@ -23,7 +23,8 @@ class Rotation(BaseModel, extra="forbid"):
 @router.get("/jobs/{job_id}/webhooks")
 def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.WebhookLog:
     with farm.database.transaction() as session:
-        found = events.of_job(session, own_job(session, tenant, job_id))
+        # Locked, or an attempt could be recorded between the readings of an event and of its log.
+        found = events.of_job(session, own_job(session, tenant, job_id, lock=True))
         return schemas.WebhookLog(events=[events.view(session, event) for event in found])
 
 
