@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use stenofarm_kernels::{AttentionMemory, Kernels, Tenure};
 
-use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
+use crate::{Rows, assert_close, dot, random_rows, views, views_mut};
 
 /// Queries, keys and width.
 const SHAPES: [(usize, usize, usize); 8] = [
