@@ -9,11 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.contenders import Contender, Heard
-from stenofarm.audio.pcm import to_floats
-from stenofarm.audio.recording import Recording
+from benchmarks.corpus import chunks_of
 from stenofarm.catalog import canonical_model
 from stenofarm.models.chunks import PER_TASK
-from stenofarm.speech.backend import Floats
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.workers.model_worker import BATCHES_IN_FLIGHT
@@ -36,19 +34,13 @@ def bare_engine(
 
 def _cut_ahead(recordings: Sequence[Path]) -> None:
     for path in recordings:
-        _chunks(path)
-
-
-@cache
-def _chunks(path: Path) -> list[Floats]:
-    with Recording(path) as recording:
-        return [to_floats(chunk.samples) for chunk in recording.chunks()]
+        chunks_of(path)
 
 
 def _run(model: str, path: Path, language: str | None) -> Heard:
-    recogniser, chunks, options = _recogniser(model), _chunks(path), RecognitionOptions(language)
+    recogniser, chunks, options = _recogniser(model), chunks_of(path), RecognitionOptions(language)
     batches = [chunks[first : first + PER_TASK] for first in range(0, len(chunks), PER_TASK)]
     with ThreadPoolExecutor(BATCHES_IN_FLIGHT) as threads:
         list(threads.map(lambda batch: recogniser.transcribe(batch, options), batches))
     # Its words are the farm's, before they are stitched.
-    return Heard("", language, [])
+    return Heard(None, language, [])

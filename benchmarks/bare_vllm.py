@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import Contender, Heard
-from stenofarm.audio.pcm import to_floats
-from stenofarm.audio.recording import Recording
+from benchmarks.corpus import chunks_of
 from stenofarm.catalog import QWEN3_LANGUAGES, Accelerator, canonical_model
 from stenofarm.hardware.detection import detect, only
 from stenofarm.local.placement import places
@@ -62,24 +60,17 @@ def _start(model: str, accelerator: Accelerator, recording: Path) -> None:
     # The same audio comes round again, and nothing may be remembered of it.
     arguments["enable_prefix_caching"] = False
     _llm = LLM(**{name: value for name, value in arguments.items() if name not in _OURS})
-    _chunks(recording)
+    chunks_of(recording)
 
 
 def _stop() -> None:
     _llm.llm_engine.engine_core.shutdown()
 
 
-@cache
-def _chunks(path: Path) -> list[Floats]:
-    """Cached, so that decoding and cutting are not timed."""
-    with Recording(path) as recording:
-        return [to_floats(chunk.samples) for chunk in recording.chunks(lambda _: None)]
-
-
 def _run(path: Path, language: str) -> Heard:
     from vllm import SamplingParams
 
-    prompts = [_prompt(chunk, language) for chunk in _chunks(path)]
+    prompts = [_prompt(chunk, language) for chunk in chunks_of(path)]
     said = _llm.generate(
         prompts, SamplingParams(temperature=0, max_tokens=MAX_TOKENS), use_tqdm=False
     )

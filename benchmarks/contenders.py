@@ -17,12 +17,13 @@ from benchmarks.corpus import TimedWord
 from stenofarm.catalog import MODELS, Accelerator
 from stenofarm.client import Client
 from stenofarm.local.children import POLL_SECONDS, START_SECONDS, Child, stenofarm_command
-from stenofarm.local.throwaway import farm_in
+from stenofarm.local.throwaway import farm_in, read_env
 
 
 @dataclass(frozen=True)
 class Heard:
-    text: str
+    # None if the contender makes no transcript.
+    text: str | None
     language: str | None
     words: list[TimedWord]
 
@@ -47,7 +48,7 @@ class LocalFarm(Contender):
 
     def time_another_worker(self) -> float:
         """The farm's own worker has been the first to start."""
-        joining = dict(line.split("=", 1) for line in (self.data / "env").read_text().splitlines())
+        joining = read_env(self.data / "env")
         command = stenofarm_command("worker", "--accelerator=cpu", f"--model={self.model}")
         log = self.data / "worker.log"
         start = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from faster_whisper.audio import decode_audio
 from numpy.typing import NDArray
 
+from stenofarm.audio.pcm import to_floats
+from stenofarm.audio.recording import Recording
 from stenofarm.timebase import SAMPLE_RATE
 
 TimedWord = tuple[str, float, float]
@@ -43,6 +46,13 @@ def opening(corpus: Corpus, seconds: int, scratch: Path) -> Path:
     path = scratch / "opening.mp3"
     _write_mp3(path, decode_audio(str(corpus.path))[: seconds * SAMPLE_RATE])
     return path
+
+
+@cache
+def chunks_of(path: Path) -> list[NDArray[np.float32]]:
+    """As the farm cuts them. Cached, so that decoding and cutting are not timed."""
+    with Recording(path) as recording:
+        return [to_floats(chunk.samples) for chunk in recording.chunks()]
 
 
 def read_manifest(path: Path) -> list[Entry]:

@@ -127,7 +127,7 @@ def accuracy(corpus: Corpus, heard: Heard) -> str:
     from benchmarks.scoring import boundary_error, word_error_rate
 
     report = ""
-    if corpus.text and heard.text:
+    if corpus.text and heard.text is not None:
         report += f", WER {word_error_rate(corpus.text, heard.text, heard.language):.2f}%"
     if corpus.words and heard.words:
         mean, close = boundary_error(corpus.words, heard.words)

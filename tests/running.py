@@ -18,6 +18,7 @@ from sqlalchemy import text
 from stenofarm.client import Client
 from stenofarm.farm import Farm
 from stenofarm.local.children import dying_with_parent, stenofarm_command
+from stenofarm.local.throwaway import read_env
 from stenofarm.models import tenants
 from stenofarm.settings import PREFIX, Settings, variable
 
@@ -64,9 +65,7 @@ def is_gone(child: psutil.Process):
 class RunningFarm:
     def __init__(self, up: subprocess.Popen, data: Path, base_env):
         self.up, self.data = up, data
-        self.variables = dict(
-            line.split("=", 1) for line in (data / "env").read_text().splitlines()
-        )
+        self.variables = read_env(data / "env")
         self.env = {**base_env, **self.variables}
         self.settings = Settings(
             **{name.removeprefix(PREFIX).lower(): value for name, value in self.variables.items()}

@@ -73,7 +73,8 @@ class Admission:
             language, languages = _languages(request, "The farm" if model == AUTO else model)
             if model == AUTO:
                 served = fleet.profiles(session, request.accelerator or UNPINNED)
-                model = _chosen_now(_able_ones(served, request.task, languages), language)
+                needed = [language] if language else languages
+                model = _chosen_now(_able_ones(served, request.task, needed), language)
             if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
                 check_filters(named, [each.filters or () for each in workers])
@@ -195,22 +196,16 @@ def _able_ones(served: Collection[Profile], task: str, languages: list[str]) -> 
         )
     ones = able(served, task, languages)
     if served and not ones:
-        raise _unknown_to_all(languages)
+        names = " and ".join(LANGUAGES[each].title() for each in languages)
+        raise PermanentError(
+            "unknown_language",
+            f"No model that is being served knows {names}. Name one that does, such as "
+            "whisper-large-v3-turbo, instead of auto.",
+        )
     return ones
 
 
 def _chosen_now(served: Collection[Profile], language: str | None) -> str:
     """Give `auto` if the choice has to wait, for the recording's language or for a worker."""
     best = best_for(language, served) if language else best_whatever_the_language(served)
-    if language and served and not best:
-        raise _unknown_to_all([language])
     return best.model if best else AUTO
-
-
-def _unknown_to_all(languages: list[str]) -> PermanentError:
-    names = " and ".join(LANGUAGES[each].title() for each in languages)
-    return PermanentError(
-        "unknown_language",
-        f"No model that is being served knows {names}. Name one that does, such as "
-        "whisper-large-v3-turbo, instead of auto.",
-    )

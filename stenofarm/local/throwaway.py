@@ -47,12 +47,17 @@ def farm_in(
             if not farm.running:
                 raise PermanentError("start_failed", "The local farm did not start.")
             time.sleep(POLL_SECONDS)
-        found = dict(line.split("=", 1) for line in env_file.read_text().splitlines())
+        found = read_env(env_file)
         yield found[variable("url")], found[variable("api_key")]
     finally:
         farm.process.terminate()
         # It stops its parts, then its services.
         farm.process.wait(3 * STOP_SECONDS)
+
+
+def read_env(path: Path) -> dict[str, str]:
+    """Give the variables with which to use or join the farm that wrote this file."""
+    return dict(line.split("=", 1) for line in path.read_text().splitlines())
 
 
 def default_model(pin: Pin | None) -> str:
