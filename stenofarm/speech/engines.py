@@ -58,8 +58,8 @@ class Engine(Protocol):
 
 
 class RustEngine:
-    def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads
+    def __init__(self, threads: int | None = None, cache: Path | None = None) -> None:
+        self._threads, self._cache = threads, cache
         self._kernels = ""
 
     def check_aligner(self) -> None:
@@ -69,7 +69,7 @@ class RustEngine:
         """Each network takes memory as it needs it."""
 
     def whisper(self, folder: Path) -> AttendingBackend[Any]:
-        backend = rust.RustBackend(folder, threads=self._threads)
+        backend = rust.RustBackend(folder, threads=self._threads, cache=self._cache)
         self._kernels, self._threads = backend.kernels, backend.threads
         return backend
 

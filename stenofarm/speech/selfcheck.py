@@ -1,6 +1,5 @@
 """Proves a loaded model on the bundled sample, before it is trusted with anyone's recordings."""
 
-import hashlib
 import shlex
 from contextlib import suppress
 from difflib import SequenceMatcher
@@ -11,6 +10,7 @@ from stenofarm.speech import sample
 from stenofarm.speech.family import Family
 from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.stamps import digest, stamps
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.writing import bare
 
@@ -60,9 +60,7 @@ def check_once(family: Family, loader: Loader, passes: Path) -> None:
     """A pass is remembered in the folder `passes`, for these files, this build and this device."""
     files = [path for folder in loader.folders for path in sorted(folder.iterdir())]
     code = sorted(Path(__file__).parent.rglob("*.py"))
-    stamps = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files + code if f.is_file()]
-    key = hashlib.sha256(ascii([loader.recipe, loader.engine.identity(), stamps]).encode())
-    record = passes / key.hexdigest()
+    record = passes / digest([loader.recipe, loader.engine.identity(), stamps(files + code)])
     # Without a cache that we may use, the check just runs each time.
     with suppress(OSError):
         if record.exists():

@@ -35,7 +35,7 @@ def recipe_for(settings: Settings, model: str) -> Recipe:
 
 def engine_for(settings: Settings, hardware: Hardware, threads: int | None = None) -> Engine:
     if hardware.accelerator == "cpu":
-        return RustEngine(threads)
+        return RustEngine(threads, places.cache_dir(settings) / "weights")
     if hardware.devices:
         # vLLM reads fewer of a vendor's variables than detection does.
         os.environ.update(only(hardware, hardware.devices))

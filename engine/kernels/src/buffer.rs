@@ -3,13 +3,19 @@
 //! On pages of 4 kB such reading waits on address translation, above all in a virtual machine. So
 //! these buffers are cut from slabs for which Linux is asked to use huge pages. A slab goes back to
 //! the system when its last buffer is dropped, unless it is kept for the next sequences: a fresh page
-//! costs a virtual machine far more than filling it does.
+//! costs a virtual machine far more than filling it does. For that reason too, weights that are not
+//! read at every step may lie in the pages that the system already has of a file.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::cell::RefCell;
+use std::fs::File;
+use std::io;
 use std::ops::{Deref, DerefMut};
+use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use crate::simd::Line;
 
 const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
@@ -52,11 +58,26 @@ impl Mapping {
         let _ = unsafe { libc::madvise(start, bytes, libc::MADV_HUGEPAGE) };
         Self { start: mapped, bytes }
     }
+
+    /// A write would go to a copy of its page.
+    fn of_file(file: &File, bytes: usize) -> io::Result<Self> {
+        let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
+        // SAFETY: as in `new`.
+        let start =
+            unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_PRIVATE, fd, 0) };
+        let mapped = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED);
+        Ok(Self { start: mapped.ok_or_else(io::Error::last_os_error)?, bytes })
+    }
+
+    #[inline(always)]
+    fn values<T>(&self) -> NonNull<[T]> {
+        NonNull::slice_from_raw_parts(self.start.cast(), self.bytes / size_of::<T>())
+    }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and each buffer in it held an `Arc` of its slab.
+        // SAFETY: this is the whole mapping, and each buffer in it held it or its slab.
         unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes) };
     }
 }
@@ -137,6 +158,8 @@ enum Place<T> {
         offset: usize,
         length: usize,
     },
+    /// Whole values, of a type for which any bytes will do. Pages are aligned for it.
+    File(Mapping),
 }
 
 /// A boxed slice, but for where it lies.
@@ -173,6 +196,14 @@ impl<T: Copy> Buffer<T> {
     }
 }
 
+impl Buffer<Line> {
+    /// The first `length` lines of a file, which has them and which nobody will change in place.
+    pub fn mapped(file: &File, length: usize) -> io::Result<Self> {
+        let place = Place::File(Mapping::of_file(file, length * size_of::<Line>())?);
+        Ok(Self { tenure: Tenure::Model, place })
+    }
+}
+
 impl<T: Copy> Clone for Buffer<T> {
     fn clone(&self) -> Self {
         Self::new(self.tenure, self)
@@ -190,6 +221,8 @@ impl<T> Deref for Buffer<T> {
             Place::Slab { slab, offset, length } => unsafe {
                 NonNull::slice_from_raw_parts(slab.start.add(*offset).cast(), *length).as_ref()
             },
+            // SAFETY: see `Place::File`. The mapping lives as long as `self`.
+            Place::File(file) => unsafe { file.values().as_ref() },
         }
     }
 }
@@ -202,6 +235,8 @@ impl<T> DerefMut for Buffer<T> {
             Place::Slab { slab, offset, length } => unsafe {
                 NonNull::slice_from_raw_parts(slab.start.add(*offset).cast(), *length).as_mut()
             },
+            // SAFETY: the same.
+            Place::File(file) => unsafe { file.values().as_mut() },
         }
     }
 }

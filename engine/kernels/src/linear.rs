@@ -1,5 +1,7 @@
 //! Products with a weight matrix that is quantised and packed once.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::ops::Range;
 
 use crate::buffer::Tenure;
@@ -51,6 +53,16 @@ impl Linear {
             panels.push(kernels, &weights.chunks(inputs).collect::<Vec<_>>());
         }
         Ok(Self { kernels, panels, bias })
+    }
+
+    /// Takes up the weights that [`Self::write_to`] wrote with the same kernels, without copying
+    /// them. The file may be removed or replaced afterwards, but must not be changed.
+    pub fn mapped(kernels: Kernels, inputs: usize, bias: &[f32], file: &File) -> io::Result<Self> {
+        Ok(Self { kernels, panels: Panels::mapped(inputs, bias.len(), file)?, bias: bias.to_vec() })
+    }
+
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        self.panels.write_to(out)
     }
 
     pub fn outputs(&self) -> usize {

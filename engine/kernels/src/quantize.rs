@@ -5,6 +5,10 @@
 //! transform with scrambled signs) that spreads every channel over its neighbours. Both sides of a
 //! product are turned alike, which leaves the product as it was and needs no calibration.
 
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
 use crate::Kernels;
 use crate::buffer::{Buffer, Tenure};
 use crate::simd::{LANES, LINE, Line, PANEL_COLUMNS, Vector, vectorized};
@@ -90,6 +94,29 @@ impl Panels {
             ),
             scales: Vec::with_capacity(panels),
         }
+    }
+
+    /// Takes up what [`Self::write_to`] wrote.
+    pub fn mapped(width: usize, columns: usize, file: &File) -> io::Result<Self> {
+        let panels = columns.div_ceil(PANEL_COLUMNS);
+        let lines = panels * PANEL_COLUMNS * width.div_ceil(LINE);
+        let mut bytes = vec![0; panels * PANEL_COLUMNS * size_of::<f32>()];
+        if file.metadata()?.len() != (lines * LINE + bytes.len()) as u64 {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        file.read_exact_at(&mut bytes, (lines * LINE) as u64)?;
+        let mut scales = vec![[[0.0; LANES]; 4]; panels];
+        let values = scales.as_flattened_mut().as_flattened_mut();
+        values.iter_mut().zip(bytes.as_chunks().0).for_each(|(x, b)| *x = f32::from_ne_bytes(*b));
+        Ok(Self { width, lines: Buffer::mapped(file, lines)?, scales })
+    }
+
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        for line in self.lines.iter() {
+            out.write_all(line.0.map(|quad| quad.map(i8::cast_unsigned)).as_flattened())?;
+        }
+        let mut scales = self.scales.as_flattened().as_flattened().iter();
+        scales.try_for_each(|scale| out.write_all(&scale.to_ne_bytes()))
     }
 
     /// Adds a panel. Columns that are not given are zero.

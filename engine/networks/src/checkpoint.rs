@@ -168,7 +168,7 @@ impl Checkpoint {
 /// A tensor that is still in its file. Its rows run along the first dimension.
 pub(crate) struct Tensor<'a> {
     shard: &'a Shard,
-    name: String,
+    pub name: String,
     start: u64,
     pub height: usize,
     pub width: usize,

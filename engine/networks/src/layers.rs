@@ -1,11 +1,14 @@
 //! Loads layers from a checkpoint, and runs them on matrices.
 
+use std::path::Path;
+
 use rayon::prelude::*;
 use stenofarm_kernels::{
     Epilogue, Kernels, LayerNorm, Linear, PANEL_COLUMNS, QuantizedRows, RmsNorm,
 };
 
 use crate::checkpoint::{Checkpoint, Stored, Tensor};
+use crate::packed::map_or_pack;
 use crate::{Matrix, Result};
 
 const NORM_EPSILON: f32 = 1e-5;
@@ -29,6 +32,7 @@ impl Weights {
 pub(crate) struct Unread<'a> {
     weights: Tensor<'a>,
     bias: Vec<f32>,
+    packed: Option<&'a Path>,
 }
 
 impl Unread<'_> {
@@ -45,13 +49,19 @@ impl Unread<'_> {
     fn pack_head(kernels: Kernels, parts: &[Self], head: usize, heads: usize) -> Result<Linear> {
         let size = parts[0].bias.len() / heads;
         let bias = parts.iter().flat_map(|part| &part.bias[head * size..][..size]).copied();
-        Linear::from_reader(kernels, parts[0].weights.width, bias.collect(), |outputs, values| {
-            parts.iter().enumerate().try_for_each(|(index, part)| {
-                let row =
-                    |output: usize| head * size + output.saturating_sub(index * size).min(size);
-                part.weights.append_rows(row(outputs.start)..row(outputs.end), values)
+        let Tensor { name, width, .. } = &parts[0].weights;
+        let pack = |bias| {
+            Linear::from_reader(kernels, *width, bias, |outputs, values| {
+                parts.iter().enumerate().try_for_each(|(index, part)| {
+                    let row =
+                        |output: usize| head * size + output.saturating_sub(index * size).min(size);
+                    part.weights.append_rows(row(outputs.start)..row(outputs.end), values)
+                })
             })
-        })
+        };
+        let Some(folder) = parts[0].packed else { return pack(bias.collect()) };
+        let path = folder.join(format!("{name}.{head}.{}", kernels.name()));
+        map_or_pack(&path, kernels, *width, bias.collect(), pack)
     }
 }
 
@@ -60,9 +70,15 @@ pub(crate) struct Scope<'a> {
     pub checkpoint: &'a Checkpoint,
     pub kernels: Kernels,
     pub prefix: String,
+    /// A folder in which layers are kept once they are packed, for this checkpoint and build alone.
+    pub packed: Option<&'a Path>,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn whole(checkpoint: &'a Checkpoint, kernels: Kernels) -> Self {
+        Self { checkpoint, kernels, prefix: String::new(), packed: None }
+    }
+
     pub fn within(&self, name: &str) -> Self {
         Self { prefix: format!("{}{name}.", self.prefix), ..*self }
     }
@@ -80,12 +96,13 @@ impl Scope<'_> {
     }
 
     pub fn unread_unbiased(&self, name: &str, outputs: usize, inputs: usize) -> Result<Unread<'_>> {
-        Ok(Unread { weights: self.unread_matrix(name, outputs, inputs)?, bias: vec![0.0; outputs] })
+        let weights = self.unread_matrix(name, outputs, inputs)?;
+        Ok(Unread { weights, bias: vec![0.0; outputs], packed: self.packed })
     }
 
     pub fn unread(&self, name: &str, outputs: usize, inputs: usize) -> Result<Unread<'_>> {
-        let weights = self.unread_matrix(name, outputs, inputs)?;
-        Ok(Unread { weights, bias: self.tensor(&format!("{name}.bias"), &[outputs])? })
+        let unbiased = self.unread_unbiased(name, outputs, inputs)?;
+        Ok(Unread { bias: self.tensor(&format!("{name}.bias"), &[outputs])?, ..unbiased })
     }
 
     pub fn matrix(&self, name: &str, height: usize, width: usize) -> Result<Matrix> {

@@ -9,6 +9,7 @@ mod generate;
 mod layers;
 mod matrix;
 mod mel;
+mod packed;
 mod pool;
 pub mod qwen3;
 mod requests;

@@ -25,14 +25,18 @@ pub struct PyWhisper(Whisper);
 #[pymethods]
 impl PyWhisper {
     #[new]
+    #[pyo3(signature = (folder, kernels, threads, packed=None))]
     fn new(
         py: Python,
         folder: PathBuf,
         kernels: Option<&str>,
         threads: Option<NonZero<usize>>,
+        packed: Option<PathBuf>,
     ) -> PyResult<Self> {
         let kernels = choose_kernels(kernels)?;
-        py.detach(|| Whisper::load(&folder, kernels, threads)).map(Self).map_err(raise)
+        py.detach(|| Whisper::load(&folder, kernels, threads, packed.as_deref()))
+            .map(Self)
+            .map_err(raise)
     }
 
     #[getter]

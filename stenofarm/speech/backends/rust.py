@@ -7,6 +7,7 @@ its requests. Load a model after any fork, not before.
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +24,7 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
+from stenofarm.speech.packing import packed_folder
 from stenofarm.speech.steering.filtering import Chooser
 
 _KERNELS_SETTING = "STENOFARM_KERNELS"
@@ -31,10 +33,16 @@ _Model = TypeVar("_Model")
 
 
 class RustBackend:
-    """An `AttendingBackend` that runs the Whisper checkpoint in `folder`."""
+    """An `AttendingBackend` that runs the Whisper checkpoint in `folder`.
 
-    def __init__(self, folder: Path, *, threads: int | None = None) -> None:
-        self._model = _load(_engine.Whisper, folder, threads)
+    It keeps quantised weights in the folder `cache`, and so loads sooner the next time.
+    """
+
+    def __init__(
+        self, folder: Path, *, threads: int | None = None, cache: Path | None = None
+    ) -> None:
+        packed = cache and packed_folder(cache, folder)
+        self._model = _load(partial(_engine.Whisper, packed=packed), folder, threads)
         self.kernels: str = self._model.kernels
         self.threads: int = self._model.threads
 

@@ -28,7 +28,7 @@ impl Aligner {
             return Err(fault(&folder.join(CONFIG), "this is a recogniser, not a forced aligner"));
         };
         let checkpoint = Checkpoint::open(folder)?;
-        let root = Scope { checkpoint: &checkpoint, kernels, prefix: String::new() };
+        let root = Scope::whole(&checkpoint, kernels);
         let name = Layout::of(&checkpoint).class_head;
         let weights = root.stored(name, classes, config.text.width)?;
         let bias = if config.class_bias {

@@ -57,7 +57,7 @@ impl Recognizer {
             return Err(fault(&folder.join(CONFIG), "this is a forced aligner, not a recogniser"));
         }
         let checkpoint = Checkpoint::open(folder)?;
-        let root = Scope { checkpoint: &checkpoint, kernels, prefix: String::new() };
+        let root = Scope::whole(&checkpoint, kernels);
         let network = Network::load(&root, config, threads)?;
         let head = network.pool.run(|| load_head(&root, &network))?;
         let model = Arc::new(LanguageModel { decoder: Arc::clone(&network.decoder), head });

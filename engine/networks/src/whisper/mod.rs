@@ -62,19 +62,26 @@ pub struct Whisper {
 }
 
 impl Whisper {
-    pub fn load(folder: &Path, kernels: Kernels, threads: Option<NonZero<usize>>) -> Result<Self> {
+    /// The encoder's weights are kept in the folder `packed`, and mapped from there the next time.
+    /// It must be a new one whenever the checkpoint or this build changes.
+    pub fn load(
+        folder: &Path,
+        kernels: Kernels,
+        threads: Option<NonZero<usize>>,
+        packed: Option<&Path>,
+    ) -> Result<Self> {
         let config = Config::read(folder)?;
         let checkpoint = Checkpoint::open(folder)?;
-        let scope =
-            |prefix: &str| Scope { checkpoint: &checkpoint, kernels, prefix: prefix.into() };
+        let whole = Scope::whole(&checkpoint, kernels);
         // A network saved without its language-model head has no prefix.
         let bare = checkpoint.contains("encoder.conv1.weight");
-        let model = scope(if bare { "" } else { "model." });
+        let model = Scope { prefix: if bare { "" } else { "model." }.into(), ..whole };
         let pool = Pool::shared(threads)?;
         let (decoder, encoder) = pool.run(|| {
             let (decoder, encoder) = rayon::join(
-                || Decoder::load(&model.within("decoder"), &scope(""), &config),
-                || Encoder::load(&model.within("encoder"), &config),
+                || Decoder::load(&model.within("decoder"), &whole, &config),
+                // The decoder's are read at every step, and need huge pages, which files lack.
+                || Encoder::load(&Scope { packed, ..model.within("encoder") }, &config),
             );
             Ok((decoder?, encoder?))
         })?;

@@ -14,7 +14,7 @@ const TENSOR: &str = "model.decoder.layers.1.fc1.bias";
 
 #[track_caller]
 fn assert_refused(folder: &Path, cause: &str) {
-    match Whisper::load(folder, Kernels::fastest(), None) {
+    match Whisper::load(folder, Kernels::fastest(), None, None) {
         Err(Error::Checkpoint(message)) => assert!(message.contains(cause), "{message}"),
         other => panic!("expected {cause:?}, but got {:?}", other.err()),
     }
@@ -98,4 +98,32 @@ fn weights_that_overflow_give_an_error_and_not_a_score() {
         let scores = model.score(&[ScoreRequest { clip, prompt: vec![0], candidates: vec![0] }]);
         assert!(matches!(scores, Err(Error::Internal(_))), "{kernels:?}: {scores:?}");
     }
+}
+
+#[test]
+fn packed_weights_are_mapped_the_next_time_and_mended_if_cut_short() {
+    let mut fixture = Fixture::new();
+    let folder = fixture.write("packed");
+    let packed = folder.join("packed");
+    let run =
+        |kernels| outcomes(&Whisper::load(&folder, kernels, None, Some(&packed)).unwrap(), &[1]);
+    let expected: Vec<_> = Kernels::available()
+        .into_iter()
+        .map(|k| (k, outcomes(&load(&folder, k, 1), &[1])))
+        .collect();
+    let check =
+        || expected.iter().for_each(|(kernels, outcome)| assert_eq!(&run(*kernels), outcome));
+    // With nowhere to write, then writing.
+    check();
+    fs::create_dir(&packed).unwrap();
+    check();
+    for file in fs::read_dir(&packed).unwrap().step_by(3) {
+        fs::write(file.unwrap().path(), [0; 100]).unwrap();
+    }
+    check();
+    // These would be refused if they were read.
+    fixture.tensors.get_mut("model.encoder.layers.1.fc1.weight").unwrap().1.fill(f32::NAN);
+    let spoiled = fixture.write("spoiled");
+    fs::rename(spoiled.join("model.safetensors"), folder.join("model.safetensors")).unwrap();
+    check();
 }

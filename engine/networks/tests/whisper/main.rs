@@ -22,7 +22,7 @@ struct Outcome {
 }
 
 fn load(folder: &Path, kernels: Kernels, threads: usize) -> Whisper {
-    Whisper::load(folder, kernels, NonZero::new(threads)).unwrap()
+    Whisper::load(folder, kernels, NonZero::new(threads), None).unwrap()
 }
 
 /// Runs every call on one batch. A case, from 1 to 5, sets the audio, the prompt and the budget.
