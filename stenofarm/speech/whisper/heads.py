@@ -16,6 +16,7 @@ class TimingHeads:
 
 # Picked against forced alignments of read English. Two do better than the published lists.
 _MEASURED = {
+    "whisper-tiny": TimingHeads([(3, 1), (2, 2)], to_samples(-0.01)),
     "whisper-base": TimingHeads([(3, 1), (4, 1)], to_samples(0.01)),
     "whisper-small": TimingHeads([(8, 4), (8, 2)], 0),
     "whisper-large-v3-turbo": TimingHeads([(2, 1), (3, 17)], to_samples(0.02)),
