@@ -123,3 +123,22 @@ class Worker(BaseModel):
 class Fleet(BaseModel):
     default_model: str
     workers: list[Worker]
+
+
+class Backlog(BaseModel):
+    model: str
+    accelerator: str = Field(description="`any`, unless the jobs are pinned.")
+    audio_seconds: float
+
+
+class Load(BaseModel):
+    """Of the whole farm, whoever asks."""
+
+    backlog: list[Backlog]
+    running: dict[str, int] = Field(description="The tasks that each worker has in hand.")
+    throughput: float = Field(description="Audio seconds a second, at the workers' recent speeds.")
+
+
+class Ticket(BaseModel):
+    ticket: str
+    expires_at: datetime

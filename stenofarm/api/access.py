@@ -1,6 +1,7 @@
 """What a route is given: the farm, and the tenant whose key the request carries."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,8 +11,7 @@ from sqlalchemy.orm import Session
 
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import ids, jobs, limits, tenants
-from stenofarm.models.tables import Job
+from stenofarm.models import ids, jobs, limits, tables, tenants, tickets
 from stenofarm.schemas import Limits
 
 
@@ -21,7 +21,7 @@ async def _farm(request: Request) -> Farm:
 
 
 TheFarm = Annotated[Farm, Depends(_farm)]
-_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,36 @@ class Account:
     limits: Limits
 
 
-def _account(farm: TheFarm, bearer: _Bearer) -> Account:
-    if bearer is None:
-        raise PermanentError("unauthorized", "Send a key in the header Authorization: Bearer KEY.")
+def admit(farm: Farm, key: str) -> Account:
+    refusal = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
+    return _admit(farm, lambda session: tenants.tenant_of(session, key), refusal)
+
+
+def admit_by_ticket(farm: Farm, ticket: str, subject: str) -> Account:
+    refusal = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
+    return _admit(farm, lambda session: tickets.tenant_of(session, ticket, subject), refusal)
+
+
+def _admit(farm: Farm, find: Callable[[Session], tables.Tenant | None], refusal: str) -> Account:
     with farm.database.transaction() as session:
-        tenant = tenants.tenant_of(session, bearer.credentials)
-        if tenant is None:
-            message = (
-                "This key is unknown or revoked. The operator makes one: stenofarm keys create"
-            )
-            raise PermanentError("unauthorized", message)
+        if (tenant := find(session)) is None:
+            raise PermanentError("unauthorized", refusal)
         account = Account(tenant.name, limits.of(tenant, farm.settings))
         limits.spend_request(session, tenant.name, account.limits.requests_per_minute)
     return account
+
+
+def key_of(bearer: Bearer) -> str:
+    if bearer is None:
+        raise PermanentError("unauthorized", "Send a key in the header Authorization: Bearer KEY.")
+    return bearer.credentials
+
+
+Key = Annotated[str, Depends(key_of)]
+
+
+def _account(farm: TheFarm, bearer: Bearer) -> Account:
+    return admit(farm, key_of(bearer))
 
 
 Caller = Annotated[Account, Depends(_account)]
@@ -55,7 +72,7 @@ async def _tenant(caller: Caller) -> str:
 Tenant = Annotated[str, Depends(_tenant)]
 
 
-def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> Job:
+def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:
     """Another tenant's job looks the same as one that does not exist."""
     job = jobs.find(session, job_id, tenant, lock) if re.fullmatch(ids.PATTERN, job_id) else None
     if job is None:

@@ -12,12 +12,15 @@ from fastapi import FastAPI
 
 from stenofarm.api import (
     audio,
+    dashboard,
+    fleet,
     health,
     intake,
     jobs,
     metrics,
     problems,
     results,
+    tickets,
     uploads,
     usage,
     webhooks,
@@ -31,6 +34,10 @@ DRAIN_SECONDS = 25
 INTERRUPT_SECONDS = 3
 # Longer than clients and load balancers keep an idle connection, so that they close it first.
 KEEP_ALIVE_SECONDS = 75
+_ROUTES = (
+    *(intake, uploads, jobs, results, audio, tickets, webhooks, usage),
+    *(fleet, health, metrics, dashboard),
+)
 
 
 def create_app(farm: Farm) -> FastAPI:
@@ -47,7 +54,7 @@ def create_app(farm: Farm) -> FastAPI:
     app.state.farm, app.state.endings = farm, endings
     problems.install(app)
     app.add_middleware(SmallBodies)
-    for routes in (intake, uploads, jobs, results, audio, webhooks, usage, health, metrics):
+    for routes in _ROUTES:
         app.include_router(routes.router)
     return app
 

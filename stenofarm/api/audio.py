@@ -6,10 +6,10 @@ from pathlib import PurePosixPath
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from stenofarm.api.access import Tenant, TheFarm, own_job
+from stenofarm.api.access import Bearer, TheFarm, admit, admit_by_ticket, key_of, own_job
 from stenofarm.api.problems import problem
 from stenofarm.errors import PermanentError
 from stenofarm.models.tables import Job
@@ -24,12 +24,14 @@ _ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 def get_audio(
     request: Request,
     farm: TheFarm,
-    tenant: Tenant,
+    bearer: Bearer,
     job_id: str,
+    ticket: Annotated[str, Query(description="From POST /v1/tickets, in place of a key.")] = "",
     range: Annotated[str, Header()] = "",
 ) -> Response:
+    caller = admit_by_ticket(farm, ticket, job_id) if ticket else admit(farm, key_of(bearer))
     with farm.database.transaction() as session:
-        job = own_job(session, tenant, job_id)
+        job = own_job(session, caller.tenant, job_id)
     if job.audio_key is None or job.audio_bytes is None:
         raise PermanentError("not_ready", f"The job is {job.status}, with no recording fetched.")
     size, part = job.audio_bytes, _wanted(range, job.audio_bytes)

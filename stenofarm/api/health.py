@@ -1,22 +1,10 @@
-"""The fleet, and the probes for load balancers."""
+"""The probes for load balancers."""
 
 from fastapi import APIRouter
 
-from stenofarm import schemas
-from stenofarm.api.access import Tenant, TheFarm
-from stenofarm.models import fleet
-from stenofarm.models.views import worker_view
+from stenofarm.api.access import TheFarm
 
 router = APIRouter()
-
-
-@router.get("/v1/workers")
-def list_workers(farm: TheFarm, _: Tenant) -> schemas.Fleet:
-    with farm.database.transaction() as session:
-        return schemas.Fleet(
-            default_model=fleet.default_model(session),
-            workers=[worker_view(worker) for worker in fleet.alive(session)],
-        )
 
 
 @router.head("/healthz", include_in_schema=False)

@@ -17,11 +17,8 @@ from prometheus_client.core import (
 from sqlalchemy.orm import Session
 
 from stenofarm.api.access import TheFarm
-from stenofarm.catalog import UNPINNED
-from stenofarm.choice import AUTO
 from stenofarm.models import counters, fleet, gauges, usage
-from stenofarm.models.backlog import Need
-from stenofarm.models.tables import MODEL_KINDS, OPEN, TaskKind
+from stenofarm.models.tables import OPEN, TaskKind
 from stenofarm.timebase import to_seconds
 
 router = APIRouter()
@@ -58,22 +55,12 @@ def _family(
 
 
 def _work(session: Session) -> Iterator[Metric]:
-    samples = Counter({Need(worker.model, UNPINNED): 0 for worker in fleet.alive(session)})
     tasks = {(kind, state): 0 for kind in get_args(TaskKind) for state in OPEN}
     groups = gauges.open_tasks(session)
-    uncut = {g.need: g.jobs for g in groups if (g.kind, g.state) == ("prepare", "ready")}
     for group in groups:
         tasks[group.kind, group.state] += group.tasks
-        if group.kind in MODEL_KINDS:
-            samples[group.need] += group.samples
-        if (group.kind, group.state) == ("transcribe", "ready"):
-            # Jobs that are not cut yet are taken to be like those that wait before them.
-            like = Need(group.need.model or AUTO, group.need.pin)
-            samples[group.need] += uncut.get(like, 0) * group.samples // group.jobs
-    seconds: dict[tuple[str, ...], float] = {}
-    for need, count in samples.items():
-        model, accelerator = need.model or AUTO, need.pin or "any"
-        seconds[f"transcribe.{model}.{accelerator}", model, accelerator] = to_seconds(count)
+    backlog = gauges.backlog_seconds(groups, fleet.alive(session))
+    seconds: Values = {(".".join(["transcribe", *kind]), *kind): n for kind, n in backlog.items()}
     yield _family(
         GaugeMetricFamily,
         "backlog_audio_seconds",

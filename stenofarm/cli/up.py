@@ -4,6 +4,7 @@ import logging
 import shlex
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
@@ -40,6 +41,7 @@ def up(
     with importing():
         from stenofarm import logs, places
         from stenofarm.local.address import is_loopback
+        from stenofarm.local.throwaway import read_env
         from stenofarm.local.up import run_farm
 
     logs.configure(logging.WARNING if quiet else logging.INFO)
@@ -48,8 +50,10 @@ def up(
         def announce(url: str, env_file: Path) -> None:
             meter.clear()
             if not quiet:
+                key = read_env(env_file)["STENOFARM_API_KEY"]
                 say(
                     f"The farm is ready at {url}. Its logs are in {env_file.parent / 'logs'}.\n"
+                    f"Its dashboard, signed in: {url}/#key={quote(key, safe='')}\n"
                     "In another shell:\n\n"
                     f"  set -a; . {shlex.quote(str(env_file))}; set +a\n"
                     "  stenofarm transcribe RECORDING\n"

@@ -1,13 +1,18 @@
-"""How much work is open now, for the metrics."""
+"""How much work is open now."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
+from stenofarm.catalog import UNPINNED
+from stenofarm.choice import AUTO
 from stenofarm.models.backlog import Need
-from stenofarm.models.tables import Event, Task, TaskKind, TaskState
+from stenofarm.models.tables import MODEL_KINDS, Event, Task, TaskKind, TaskState, Worker
 from stenofarm.models.tasks import in_state
+from stenofarm.timebase import to_seconds
 
 # One term for each partial index.
 _IS_OPEN = or_(
@@ -35,6 +40,22 @@ def open_tasks(session: Session) -> list[OpenTasks]:
         OpenTasks(kind, state, Need(model, pin), tasks, jobs, int(samples))
         for kind, state, model, pin, tasks, jobs, samples in session.execute(query)
     ]
+
+
+def backlog_seconds(
+    groups: Sequence[OpenTasks], workers: Iterable[Worker]
+) -> dict[tuple[str, str], float]:
+    """By model and accelerator. A model that is being served has a figure even if it is 0."""
+    samples = Counter({Need(worker.model, UNPINNED): 0 for worker in workers})
+    uncut = {g.need: g.jobs for g in groups if (g.kind, g.state) == ("prepare", "ready")}
+    for group in groups:
+        need = Need(group.need.model or AUTO, group.need.pin)
+        if group.kind in MODEL_KINDS:
+            samples[need] += group.samples
+        if (group.kind, group.state) == ("transcribe", "ready"):
+            # Jobs that are not cut yet are taken to be like those that wait before them.
+            samples[need] += uncut.get(need, 0) * group.samples // group.jobs
+    return {(need.model, need.pin or "any"): to_seconds(n) for need, n in samples.items()}
 
 
 def oldest_owed_event_seconds(session: Session) -> float:

@@ -69,6 +69,10 @@ def add_key(session: Session, tenant: str, key: str) -> ApiKey:
     """A key that is known already stays as it is, revoked or not."""
     fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=_digest(key))
     session.execute(fresh.on_conflict_do_nothing())
+    return stored_key(session, key)
+
+
+def stored_key(session: Session, key: str) -> ApiKey:
     return session.scalars(select(ApiKey).where(ApiKey.sha256 == _digest(key))).one()
 
 

@@ -1,0 +1,25 @@
+"""POST /v1/tickets, for what a browser asks for without headers."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from stenofarm import schemas
+from stenofarm.api.access import Key, Tenant, TheFarm, own_job
+from stenofarm.models import tenants, tickets
+
+router = APIRouter()
+
+TICKET_SECONDS = 15 * 60
+
+
+class TicketRequest(BaseModel, extra="forbid"):
+    job_id: str = Field(description="The job whose recording the ticket opens.")
+
+
+@router.post("/v1/tickets", status_code=201)
+def issue_ticket(farm: TheFarm, tenant: Tenant, key: Key, wanted: TicketRequest) -> schemas.Ticket:
+    with farm.database.transaction() as session:
+        subject = own_job(session, tenant, wanted.job_id).id
+        signer = tenants.stored_key(session, key)
+        ticket, expiry = tickets.issue(session, signer, subject, TICKET_SECONDS)
+    return schemas.Ticket(ticket=ticket, expires_at=expiry)
