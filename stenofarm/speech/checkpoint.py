@@ -61,12 +61,17 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in shard_files(folder / WEIGHTS_INDEX)]
 
 
-def missing_files(folder: Path) -> list[str]:
+def used_files(folder: Path) -> list[Path]:
+    """Other programs add files to a hub's folder, and those change nothing for us."""
     available = {path.name for path in folder.iterdir() if path.is_file()}
     needed = needed_files(available)
     if WEIGHTS_INDEX in needed:
         needed += shard_files(folder / WEIGHTS_INDEX)
-    return [name for name in needed if name not in available]
+    return [folder / name for name in needed]
+
+
+def missing_files(folder: Path) -> list[str]:
+    return [path.name for path in used_files(folder) if not path.is_file()]
 
 
 def read_settings(path: Path) -> dict[str, Any]:

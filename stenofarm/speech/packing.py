@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from stenofarm import _engine
+from stenofarm.speech.checkpoint import used_files
 from stenofarm.speech.stamps import digest, stamps
 
 
@@ -13,7 +14,7 @@ def packed_folder(cache: Path, checkpoint: Path) -> Path | None:
     Give None if `cache` cannot be written.
     """
     try:
-        files = [Path(_engine.__file__), *sorted(checkpoint.iterdir())]
+        files = [Path(_engine.__file__), *used_files(checkpoint)]
         folder = cache / digest(str(checkpoint)) / digest(stamps(files))
         folder.mkdir(parents=True, exist_ok=True)
         for outdated in set(folder.parent.iterdir()) - {folder}:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stenofarm.errors import PermanentError
 from stenofarm.speech import sample
+from stenofarm.speech.checkpoint import used_files
 from stenofarm.speech.family import Family
 from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
@@ -58,7 +59,7 @@ def check(family: Family, loader: Loader) -> None:
 
 def check_once(family: Family, loader: Loader, passes: Path) -> None:
     """A pass is remembered in the folder `passes`, for these files, this build and this device."""
-    files = [path for folder in loader.folders for path in sorted(folder.iterdir())]
+    files = [path for folder in loader.folders for path in used_files(folder)]
     code = sorted(Path(__file__).parent.rglob("*.py"))
     record = passes / digest([loader.recipe, loader.engine.identity(), stamps(files + code)])
     # Without a cache that we may use, the check just runs each time.

@@ -30,6 +30,7 @@ def test_a_changed_checkpoint_replaces_its_own_folder_and_no_other(tmp_path):
         checkpoint.mkdir()
         (checkpoint / "model.safetensors").touch()
     before, others = packed_folder(cache, one), packed_folder(cache, other)
+    (one / "README.md").touch()
     assert packed_folder(cache, one) == before
     os.utime(one / "model.safetensors", (0, 0))
     after = packed_folder(cache, one)

@@ -41,6 +41,8 @@ def test_a_pass_holds_until_the_checkpoint_or_the_device_changes(tmp_path, monke
         return len(checks)
 
     assert [start(), start()] == [1, 1]
+    (folder / "README.md").touch()
+    assert start() == 1
     os.utime(folder / "model.safetensors", (0, 0))
     assert start() == 2
     monkeypatch.setattr(RustEngine, "identity", lambda _: "another device")

@@ -101,7 +101,8 @@ def test_the_aligner_stands_in_until_the_other_timer_can_be_had(monkeypatch, cap
 
 @pytest.fixture(scope="module")
 def whisper_timer(tiny_folder):
-    return WhisperTimer(RustEngine().whisper(tiny_folder), WhisperSettings.read(tiny_folder, "it"))
+    settings = WhisperSettings.read(tiny_folder, "whisper-tiny")
+    return WhisperTimer(RustEngine().whisper(tiny_folder), settings)
 
 
 def test_whisper_times_given_text_as_it_times_its_own(tiny, whisper_timer):
