@@ -88,6 +88,9 @@ class Storage:
 
         return blocks()
 
+    def copy(self, source: str, key: str) -> None:
+        self.client.copy({"Bucket": self.bucket, "Key": source}, self.bucket, key)
+
     def size(self, key: str) -> int | None:
         try:
             return self.client.head_object(Bucket=self.bucket, Key=key)["ContentLength"]

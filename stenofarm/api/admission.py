@@ -40,6 +40,7 @@ _NOT_SHOWN_AS_OPTIONS = {
 class Resolved:
     model: str
     options: Json
+    assemblyai: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Admission:
         self.farm = farm
         self.tenant = caller.tenant
         self._most_jobs = caller.limits.queued_jobs
-        self._idempotency_key = idempotency_key
+        self.idempotency_key = idempotency_key
 
     def resolve(self, request: JobRequest, is_whole: bool = True) -> Resolved:
         """Refuse now whatever is sure to fail later. Part of a form may lack options."""
@@ -96,16 +97,16 @@ class Admission:
         """Refuse before the upload what would be refused after it."""
         if self._most_jobs is not None:
             with self.farm.database.transaction() as session:
-                if not jobs.with_key(session, self.tenant, self._idempotency_key):
+                if not jobs.with_key(session, self.tenant, self.idempotency_key):
                     limits.check_queue(session, self.tenant, self._most_jobs)
 
     def earlier(self, request: JobRequest, audio: Audio | None = None) -> schemas.Job | None:
         """Give the job that this request made the first time, if it is a repeat."""
         with self.farm.database.transaction() as session:
-            job = jobs.with_key(session, self.tenant, self._idempotency_key)
+            job = jobs.with_key(session, self.tenant, self.idempotency_key)
             if job is None:
                 return None
-            if job.request_sha256 != _digest(request, audio):
+            if job.request_sha256 != digest_of(request, audio):
                 raise PermanentError(
                     "idempotency_conflict",
                     f"This Idempotency-Key belongs to {job.id}, which had other audio or options. "
@@ -123,10 +124,11 @@ class Admission:
                 _for_prepare(request, audio),
                 id=audio.job_id if audio else new_id("job"),
                 tenant=self.tenant,
-                idempotency_key=self._idempotency_key,
-                request_sha256=_digest(request, audio),
+                idempotency_key=self.idempotency_key,
+                request_sha256=digest_of(request, audio),
                 model=resolved.model,
                 options=resolved.options,
+                assemblyai=resolved.assemblyai,
                 script=request.script,
                 user_metadata=request.metadata,
                 webhook_url=request.webhook_url,
@@ -146,10 +148,11 @@ class Admission:
             return view
         if first := self.earlier(request, audio):
             return first
-        if audio:
-            raise upload_used(audio.job_id)
-        # The job that had the key has just been deleted.
-        return self.record(request, resolved)
+        with self.farm.database.transaction() as session:
+            if audio and jobs.exists(session, audio.job_id):
+                raise upload_used(audio.job_id)
+        # The job that had the key has just given it up.
+        return self.record(request, resolved, audio)
 
 
 def upload_expired() -> PermanentError:
@@ -180,7 +183,7 @@ def _for_prepare(request: JobRequest, audio: Audio | None) -> Json:
     return {name: value for name, value in given.items() if value}
 
 
-def _digest(request: JobRequest, audio: Audio | None) -> str:
+def digest_of(request: JobRequest, audio: Audio | None) -> str:
     # Defaults are left out, so that an option added by an upgrade does not change the digest.
     options = request.model_dump(exclude_defaults=True, exclude={"upload_id"})
     said = json.dumps([options, audio and audio.identity], sort_keys=True)

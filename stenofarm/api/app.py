@@ -25,8 +25,12 @@ from stenofarm.api import (
     usage,
     webhooks,
 )
+from stenofarm.api.assemblyai import intake as assemblyai_intake
+from stenofarm.api.assemblyai import listing, transcripts
 from stenofarm.api.bodies import SmallBodies
 from stenofarm.api.endings import Endings
+from stenofarm.api.openai import audio as openai_audio
+from stenofarm.api.openai import models
 from stenofarm.farm import Farm
 
 # For the requests in hand. Kubernetes waits 30 s by default.
@@ -36,6 +40,7 @@ INTERRUPT_SECONDS = 3
 KEEP_ALIVE_SECONDS = 75
 _ROUTES = (
     *(intake, uploads, jobs, results, audio, tickets, webhooks, usage),
+    *(assemblyai_intake, listing, transcripts, openai_audio, models),
     *(fleet, health, metrics, dashboard),
 )
 

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from stenofarm.api.access import Bearer, TheFarm, admit, admit_by_ticket, key_of, own_job
-from stenofarm.api.problems import problem
+from stenofarm.api.dialects import problem
 from stenofarm.errors import PermanentError
 from stenofarm.models.tables import Job
 
@@ -39,7 +39,7 @@ def get_audio(
     if part is not None:
         if not part:
             detail = f"The recording has {size} bytes. Ask for a range within them."
-            return problem(416, "bad_range", detail, {"Content-Range": f"bytes */{size}"})
+            return problem(request, 416, "bad_range", detail, {"Content-Range": f"bytes */{size}"})
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
     headers["Content-Length"] = str(len(part) if part else size)
     blocks = () if request.method == "HEAD" else farm.storage.read(job.audio_key, part)

@@ -4,8 +4,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_BYTES = 64 * 2**10
-# It streams its body, under limits of its own.
-_INTAKE = "/v1/jobs"
+# They stream their bodies, under limits of their own.
+_INTAKE = ("/v1/jobs", "/v1/audio/transcriptions", "/v1/audio/translations", "/v2/upload")
 
 
 class BodyTooLargeError(HTTPException):
@@ -29,4 +29,4 @@ class SmallBodies:
                 raise BodyTooLargeError(413, f"The body is over {MAX_BYTES} bytes.")
             return message
 
-        await self._app(scope, receive if scope.get("path") == _INTAKE else counted, send)
+        await self._app(scope, receive if scope.get("path") in _INTAKE else counted, send)

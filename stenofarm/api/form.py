@@ -1,6 +1,7 @@
 """Reads a multipart form as it arrives, and passes its file straight on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from typing import Any
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -19,12 +20,19 @@ def kept_filename(name: str) -> str:
 
 
 class FormReader:
-    """`on_file` gets the fields seen before the file, and gives the function to write it with."""
+    """`on_file` gets the fields seen before the file, and gives the function to write it with.
+
+    A field in `lists` may come many times, also with `[]` after its name, and gives a list.
+    """
 
     def __init__(
-        self, boundary: bytes, on_file: Callable[[dict[str, str]], Callable[[bytes], None]]
+        self,
+        boundary: bytes,
+        on_file: Callable[[dict[str, Any]], Callable[[bytes], None]],
+        lists: Collection[str] = (),
     ) -> None:
-        self.fields: dict[str, str] = {}
+        self.fields: dict[str, Any] = {}
+        self._lists = lists
         self.filename: str | None = None
         self.has_file = self.sent_as_file = False
         self._on_file = on_file
@@ -78,7 +86,9 @@ class FormReader:
     def _begin_content(self) -> None:
         self._name = self._disposition.get(b"name", b"").decode(errors="replace")
         filename = self._disposition.get(b"filename")
-        if self._name in self.fields or (self._name == FILE_FIELD and self.has_file):
+        if self._name.removesuffix("[]") in self._lists:
+            self._name = self._name.removesuffix("[]")
+        elif self._name in self.fields or (self._name == FILE_FIELD and self.has_file):
             raise PermanentError("invalid_option", f"{self._name}: give it once for each job.")
         if self._name == FILE_FIELD:
             self.has_file, self.sent_as_file = True, filename is not None
@@ -98,10 +108,14 @@ class FormReader:
     def _end_part(self) -> None:
         if self._write_file is None:
             try:
-                self.fields[self._name] = self._value.decode("utf-8-sig")
+                value = self._value.decode("utf-8-sig")
             except UnicodeDecodeError:
                 message = f"{self._name}: it is not plain text in UTF-8. Save it as that."
                 raise PermanentError("invalid_option", message) from None
+            if self._name not in self._lists:
+                self.fields[self._name] = value
+            elif value:
+                self.fields.setdefault(self._name, []).append(value)
             # A blank field asks for nothing, but an empty file is an export that failed.
             if self._name == "script" and self._disposition.get(b"filename") and not self._value:
                 raise PermanentError("invalid_option", "script: the file is empty.")

@@ -1,16 +1,13 @@
 """Following, listing, cancelling, retrying and deleting jobs."""
 
-import asyncio
-import time
 from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
-from starlette.concurrency import run_in_threadpool
 
 from stenofarm import objects, schemas
 from stenofarm.api.access import Caller, Tenant, TheFarm, own_job
-from stenofarm.api.endings import Endings
+from stenofarm.api.waiting import wait_for_end
 from stenofarm.errors import PermanentError
 from stenofarm.models import erasure, failures, fleet, ids, jobs, limits
 from stenofarm.models.views import job_view
@@ -19,8 +16,6 @@ router = APIRouter(prefix="/v1/jobs")
 
 MAX_WAIT_SECONDS = 3600
 MAX_PAGE = 1000
-# A notification is lost if it is sent while the API reconnects.
-LOOK_AGAIN_SECONDS = 2
 
 
 @router.get("")
@@ -32,10 +27,10 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
     idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
 ) -> schemas.JobPage:
+    condition = jobs.has_status(status) if status else None
+    wanted = jobs.Selection(tenant, condition, idempotency_key=_as_header(idempotency_key))
     with farm.database.transaction() as session:
-        found = jobs.newest_first(
-            session, tenant, status, cursor, limit + 1, _as_header(idempotency_key)
-        )
+        found = jobs.page(session, wanted, limit + 1, before=cursor)
         workers = fleet.alive(session)
     return schemas.JobPage(
         jobs=[job_view(job, workers) for job in found[:limit]],
@@ -51,26 +46,11 @@ def _as_header(text: str | None) -> str | None:
 @router.get("/{job_id}")
 async def get_job(
     request: Request,
-    farm: TheFarm,
     tenant: Tenant,
     job_id: str,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
 ) -> schemas.Job:
-    def look() -> schemas.Job:
-        with farm.database.transaction() as session:
-            return job_view(own_job(session, tenant, job_id), fleet.alive(session))
-
-    endings: Endings = request.app.state.endings
-    deadline = time.monotonic() + min(wait, MAX_WAIT_SECONDS)
-    with endings.watch(job_id) as ended:
-        while True:
-            ended.clear()
-            job = await run_in_threadpool(look)
-            left = deadline - time.monotonic()
-            if job.ended or left <= 0 or endings.is_closing or await request.is_disconnected():
-                return job
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), min(left, LOOK_AGAIN_SECONDS))
+    return await wait_for_end(request, tenant, job_id, min(wait, MAX_WAIT_SECONDS))
 
 
 @router.post("/{job_id}/cancel")

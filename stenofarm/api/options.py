@@ -70,7 +70,7 @@ def _folded(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
+def storable(metadata: dict[str, Any]) -> dict[str, Any]:
     try:
         text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
     except RecursionError:
@@ -84,13 +84,13 @@ def _storable(metadata: dict[str, Any]) -> dict[str, Any]:
     return metadata
 
 
-def _sendable(headers: dict[str, str]) -> dict[str, str]:
+def sendable(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
             raise ValueError(f"{name[:100]!r} must have a plain name and one line of ASCII")
         if name.lower() in _OUR_HEADERS:
             raise ValueError(f"the farm sets {name} itself, so leave it out")
-    return _storable({name: value.strip() for name, value in headers.items()})
+    return storable({name: value.strip() for name, value in headers.items()})
 
 
 def _named_filters(value: object) -> object:
@@ -107,7 +107,7 @@ _Name = Annotated[str, Field(max_length=1024)]
 
 class FilterChoice(BaseModel, extra="forbid"):
     name: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
-    arguments: Annotated[dict[str, Any], AfterValidator(_storable)] = {}
+    arguments: Annotated[dict[str, Any], AfterValidator(storable)] = {}
 
 
 class JobRequest(BaseModel):
@@ -115,7 +115,7 @@ class JobRequest(BaseModel):
         None, description="An http(s) or s3 URL. Give this, an upload_id or a file."
     )
     audio_headers: Annotated[
-        dict[str, str], BeforeValidator(_from_json_text), AfterValidator(_sendable)
+        dict[str, str], BeforeValidator(_from_json_text), AfterValidator(sendable)
     ] = Field({}, description="For fetching an http(s) audio_url. They are never shown again.")
     upload_id: _Name | None = Field(None, description="Of a whole upload from POST /v1/uploads.")
     model: _Name | None = Field(
@@ -171,8 +171,7 @@ class JobRequest(BaseModel):
     )
     webhook_url: Annotated[_Url, AfterValidator(_web_url)] | None = None
     metadata: (
-        Annotated[dict[str, Any], BeforeValidator(_from_json_text), AfterValidator(_storable)]
-        | None
+        Annotated[dict[str, Any], BeforeValidator(_from_json_text), AfterValidator(storable)] | None
     ) = Field(None, description="A JSON object that comes back with the job.")
 
 

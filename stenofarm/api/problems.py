@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem document with a stable `code`."""
+"""Gives every error a status and a stable `code`."""
 
 import logging
 import re
@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from stenofarm.api.bodies import BodyTooLargeError
+from stenofarm.api.dialects import problem
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.models import ids
 from stenofarm.outages import OUTAGE_TYPES, outage
@@ -38,21 +39,6 @@ _STATUSES = {
 }
 
 
-def problem(
-    status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
-) -> JSONResponse:
-    # A message may quote a request that was not valid Unicode.
-    detail = detail.encode(errors="replace").decode()
-    body = {
-        "type": "about:blank",
-        "title": HTTPStatus(status).phrase,
-        "status": int(status),
-        "code": code,
-        "detail": detail,
-    }
-    return JSONResponse(body, status, headers, "application/problem+json")
-
-
 def describe(faults: Iterable[Mapping[str, Any]], skip: int = 0) -> str:
     """Pydantic's errors as sentences, each beginning with the name of its field."""
     return " ".join(
@@ -64,32 +50,36 @@ def describe(faults: Iterable[Mapping[str, Any]], skip: int = 0) -> str:
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(PermanentError)
-    def refused(_: Request, error: PermanentError) -> JSONResponse:
+    def refused(request: Request, error: PermanentError) -> JSONResponse:
         status = _STATUSES.get(error.code, HTTPStatus.UNPROCESSABLE_ENTITY)
         challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
-        return problem(status, error.code, error.message, challenge)
+        return problem(request, status, error.code, error.message, challenge)
 
     @app.exception_handler(LimitError)
-    def limited(_: Request, error: LimitError) -> JSONResponse:
-        return problem(429, error.code, error.message, {"Retry-After": str(error.retry_after)})
+    def limited(request: Request, error: LimitError) -> JSONResponse:
+        return problem(
+            request, 429, error.code, error.message, {"Retry-After": str(error.retry_after)}
+        )
 
     @app.exception_handler(RequestValidationError)
-    def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(422, "invalid_parameter", describe(error.errors(), skip=1))
+    def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        return problem(request, 422, "invalid_parameter", describe(error.errors(), skip=1))
 
     @app.exception_handler(HTTPException)
-    def unrouted(_: Request, error: HTTPException) -> JSONResponse:
+    def unrouted(request: Request, error: HTTPException) -> JSONResponse:
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{error.detail}. GET /openapi.json lists the routes."
-        return problem(error.status_code, code, detail, error.headers)
+        return problem(request, error.status_code, code, detail, error.headers)
 
     @app.exception_handler(BodyTooLargeError)
-    def oversized(_: Request, error: BodyTooLargeError) -> JSONResponse:
-        return problem(413, "too_large", f"{error.detail} This route takes only a little JSON.")
+    def oversized(request: Request, error: BodyTooLargeError) -> JSONResponse:
+        return problem(
+            request, 413, "too_large", f"{error.detail} This route takes only a little JSON."
+        )
 
     @app.exception_handler(ClientDisconnect)
-    def abandoned(_: Request, __: ClientDisconnect) -> JSONResponse:
-        return problem(400, "malformed_request", "The request ended before its body did.")
+    def abandoned(request: Request, _: ClientDisconnect) -> JSONResponse:
+        return problem(request, 400, "malformed_request", "The request ended before its body did.")
 
     def failed(request: Request, error: Exception) -> JSONResponse:
         job_id = request.path_params.get("job_id", "")
@@ -97,14 +87,16 @@ def install(app: FastAPI) -> None:
         if missing := outage(error):
             logger.warning("A request could not reach %s", missing, extra=subject)
             detail = f"The farm cannot reach {missing}. Try again shortly."
-            return problem(503, "unavailable", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)})
+            return problem(
+                request, 503, "unavailable", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)}
+            )
         if isinstance(error, ClientError) and subject and status_of(error) == HTTPStatus.NOT_FOUND:
             logger.warning("An object is gone", extra=subject)
             return problem(
-                404, "not_found", "The job's data is gone. It may just have been erased."
+                request, 404, "not_found", "The job's data is gone. It may just have been erased."
             )
         logger.error("A request failed", exc_info=error, extra=subject)
-        return problem(500, "internal_error", "The farm failed. Its log has the details.")
+        return problem(request, 500, "internal_error", "The farm failed. Its log has the details.")
 
     # Starlette drops the connection after the handler for `Exception`, so outages have their own.
     for kind in (*OUTAGE_TYPES, Exception):

@@ -16,6 +16,7 @@ from stenofarm.api.parts import Parts, part_bytes
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import ids, jobs, limits, uploads
+from stenofarm.models.database import Session
 from stenofarm.models.tables import PartedUpload
 from stenofarm.sources import check_size
 
@@ -44,17 +45,17 @@ def begin_upload(
 
 @router.get("/{upload_id}")
 def get_upload(farm: TheFarm, tenant: Tenant, upload_id: str) -> schemas.Upload:
-    return _view(farm, _own_upload(farm, tenant, upload_id))
+    return _view(farm, own_upload(farm, tenant, upload_id))
 
 
 @router.delete("/{upload_id}", status_code=204)
 def abandon_upload(farm: TheFarm, tenant: Tenant, upload_id: str) -> None:
-    _abandon(farm, _own_upload(farm, tenant, upload_id))
+    _abandon(farm, own_upload(farm, tenant, upload_id))
 
 
 def submit_upload(admission: Admission, request: JobRequest) -> schemas.Job:
     farm = admission.farm
-    upload = _own_upload(farm, admission.tenant, request.upload_id or "")
+    upload = own_upload(farm, admission.tenant, request.upload_id or "")
     identity = upload.sha256 or upload.id
     audio = Audio(upload.job_id, upload.filename, upload.size, identity, None, upload.sha256)
     if first := admission.earlier(request, audio):
@@ -76,30 +77,41 @@ def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> PartedUploa
         if begun:
             begun.filename = request.filename
             return begun
-        if uploads.count_unfinished(session, tenant) >= MAX_UNFINISHED:
-            message = f"This tenant has {MAX_UNFINISHED} unfinished uploads. Finish or delete some."
-            raise LimitError("queue_full", message, limits.QUEUE_RETRY_SECONDS)
-        upload = PartedUpload(
-            id=ids.new_id("upl"),
-            tenant=tenant,
-            job_id=ids.new_id("job"),
-            part_bytes=part_bytes(request.size),
-            multipart_id=None,
-            **request.model_dump(),
-        )
-        session.add(upload)
-        uploads.erase_later(session, upload.job_id, farm.settings.upload_expiry_seconds)
+        check_unfinished(session, tenant)
+        return add_upload(farm, session, tenant, ids.new_id("job"), **request.model_dump())
+
+
+def check_unfinished(session: Session, tenant: str) -> None:
+    if uploads.count_unfinished(session, tenant) >= MAX_UNFINISHED:
+        message = f"This tenant has {MAX_UNFINISHED} unfinished uploads. Finish or delete some."
+        raise LimitError("queue_full", message, limits.QUEUE_RETRY_SECONDS)
+
+
+def add_upload(
+    farm: Farm, session: Session, tenant: str, job_id: str, size: int, **columns: object
+) -> PartedUpload:
+    upload = PartedUpload(
+        id=ids.new_id("upl"),
+        tenant=tenant,
+        job_id=job_id,
+        size=size,
+        part_bytes=part_bytes(size),
+        multipart_id=None,
+        **columns,
+    )
+    session.add(upload)
+    uploads.erase_later(session, job_id, farm.settings.upload_expiry_seconds)
     return upload
 
 
-def _own_upload(farm: Farm, tenant: str, upload_id: str) -> PartedUpload:
+def own_upload(farm: Farm, tenant: str, upload_id: str) -> PartedUpload:
     """Another tenant's upload looks the same as one that does not exist."""
     with farm.database.transaction() as session:
         if re.fullmatch(ids.PATTERN, upload_id) and (
             own := uploads.find(session, tenant, upload_id)
         ):
             return own
-    message = f"There is no upload {upload_id!r}. It may have expired: POST /v1/uploads begins one."
+    message = f"There is no upload {upload_id!r}. It may have expired: upload the file again."
     raise PermanentError("not_found", message)
 
 

@@ -24,7 +24,7 @@ def mark_deleted(session: Session, job: Job) -> None:
     job.deleted_at = func.now()
     job.options = {}
     job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
-    job.idempotency_key = job.error_message = job.script = None
+    job.idempotency_key = job.error_message = job.script = job.assemblyai = None
     # It may hold the headers for the recording's URL.
     session.execute(
         update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})

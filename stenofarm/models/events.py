@@ -10,9 +10,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from stenofarm import schemas
-from stenofarm.models import counters, tasks
+from stenofarm.models import assemblyai, counters, tasks
 from stenofarm.models.ids import new_id
-from stenofarm.models.tables import OPEN, Delivery, Event, Job, Task
+from stenofarm.models.tables import OPEN, Delivery, Event, Job, Json, Task
 from stenofarm.models.views import job_view
 
 # A URL's origin, and its first folder. What follows often differs from job to job.
@@ -23,11 +23,15 @@ _BUCKETS = 256
 
 def announce_end(session: Session, job: Job) -> None:
     if job.webhook_url is not None:
-        data = job_view(job).model_dump(mode="json")
-        body = {"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}
+        body = assemblyai.webhook_body(job) if job.assemblyai else _body(job)
         event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
         session.add(event)
         _send(session, job, event)
+
+
+def _body(job: Job) -> Json:
+    data = job_view(job).model_dump(mode="json")
+    return {"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}
 
 
 def redeliver(session: Session, job: Job, event: Event) -> None:
@@ -90,12 +94,17 @@ def of_job(session: Session, job: Job) -> list[Event]:
     return list(session.scalars(query))
 
 
+def last_status_code(session: Session, job: Job) -> int | None:
+    attempts = select(Delivery.status_code).join(Event).where(Event.job_id == job.id)
+    return session.scalar(attempts.order_by(Delivery.id.desc()).limit(1))
+
+
 def view(session: Session, event: Event) -> schemas.WebhookEvent:
-    task = _open_task(session, event)
+    task, body = _open_task(session, event), json.loads(event.body)
     attempts = select(Delivery).where(Delivery.event_id == event.id).order_by(Delivery.id)
     return schemas.WebhookEvent(
         id=event.id,
-        type=json.loads(event.body)["type"],
+        type=body.get("type") or f"transcript.{body['status']}",
         created_at=event.created_at,
         delivered_at=event.delivered_at,
         next_attempt_at=task.not_before if task else None,

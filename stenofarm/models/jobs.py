@@ -1,14 +1,16 @@
 """How a job begins, is found, and ends."""
 
 import logging
+from dataclasses import dataclass
+from datetime import date
 
-from sqlalchemy import func, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from stenofarm.errors import PermanentError
 from stenofarm.models import counters, events, tasks, usage
-from stenofarm.models.database import JOBS_CHANNEL, notify
+from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.tables import WORK_KINDS, Job, Json
 from stenofarm.schemas import ACTIVE, JobStatus
 
@@ -40,22 +42,52 @@ def find(
     return session.scalar(query.with_for_update(key_share=True) if lock else query)
 
 
-def newest_first(
+def exists(session: Session, job_id: str) -> bool:
+    """Also if it has been deleted, and its row is still there."""
+    return session.scalar(select(Job.id).where(Job.id == job_id)) is not None
+
+
+def release_key(session: Session, tenant: str, key: str, ended_seconds_ago: float) -> None:
+    """Free an idempotency key for a new job, if its job ended so long ago."""
+    has_ended = Job.ended_at <= from_now(-ended_seconds_ago)
+    holder = update(Job).where(Job.tenant == tenant, Job.idempotency_key == key, has_ended)
+    session.execute(holder.values(idempotency_key=None))
+
+
+@dataclass(frozen=True)
+class Selection:
+    tenant: str
+    status: ColumnElement[bool] | None = None
+    created_on: date | None = None
+    idempotency_key: str | None = None
+
+
+def page(
     session: Session,
-    tenant: str,
-    status: JobStatus | None,
-    before: str | None,
+    wanted: Selection,
     limit: int,
-    idempotency_key: str | None,
+    before: str | None = None,
+    after: str | None = None,
 ) -> list[Job]:
-    query = select(Job).where(Job.tenant == tenant, Job.deleted_at.is_(None))
-    if status is not None:
-        query = query.where(Job.status == status)
-    if idempotency_key is not None:
-        query = query.where(Job.idempotency_key == idempotency_key)
+    """Newest first. With `after` alone, those that follow it most closely."""
+    query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None)).limit(limit)
+    if wanted.status is not None:
+        query = query.where(wanted.status)
+    if wanted.created_on is not None:
+        query = query.where(func.date(Job.created_at) == wanted.created_on)
+    if wanted.idempotency_key is not None:
+        query = query.where(Job.idempotency_key == wanted.idempotency_key)
+    if after is not None:
+        query = query.where(Job.id > after)
     if before is not None:
         query = query.where(Job.id < before)
-    return list(session.scalars(query.order_by(Job.id.desc()).limit(limit)))
+    elif after is not None:
+        return list(session.scalars(query.order_by(Job.id)))[::-1]
+    return list(session.scalars(query.order_by(Job.id.desc())))
+
+
+def has_status(status: JobStatus) -> ColumnElement[bool]:
+    return Job.status == status
 
 
 def start(session: Session, job_id: str) -> None:

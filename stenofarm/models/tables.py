@@ -136,6 +136,8 @@ class Job(Base):
     options: Mapped[Json]
     # It may be megabytes, and only stitching reads it.
     script: Mapped[str | None] = mapped_column(deferred=True)
+    # Their options as given, if it came through the AssemblyAI routes. They may hold a secret.
+    assemblyai: Mapped[Json | None]
     user_metadata: Mapped[Json | None]
     webhook_url: Mapped[str | None]
     idempotency_key: Mapped[str | None]

@@ -1,6 +1,7 @@
 """A transcript's JSON, written and read a segment at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import ijson  # type: ignore[import-untyped]
 import msgspec
@@ -36,16 +37,33 @@ def write_json(stitching: Stitching) -> Iterator[bytes]:
     yield b',"warnings":%b}' % _json(stitching.warnings())
 
 
+def write_object(fields: Mapping[str, object]) -> Iterator[bytes]:
+    """An iterator becomes an array. A function is called in its turn, for the value."""
+    for index, (name, given) in enumerate(fields.items()):
+        yield b"%b%b:" % (b"," if index else b"{", _json(name))
+        value = given() if callable(given) else given
+        yield from _array(value) if isinstance(value, Iterator) else [_json(value)]
+    yield b"}"
+
+
 def read_segments(blocks: Iterable[bytes]) -> Iterator[Segment]:
     """Take a `Transcript` as JSON with its fields in any order. Raise if it is cut short."""
+    return map(Segment.model_validate, _read(blocks, "segments.item"))
+
+
+def read_field(blocks: Iterable[bytes], name: str) -> Any:
+    (value,) = _read(blocks, name)
+    return value
+
+
+def _read(blocks: Iterable[bytes], path: str) -> Iterator[Any]:
     # All that is in a block gets parsed at once.
     small = (
         block[start : start + BLOCK_BYTES]
         for block in blocks
         for start in range(0, len(block), BLOCK_BYTES)
     )
-    for fields in ijson.items(ijson.from_iter(small), "segments.item", use_float=True):
-        yield Segment.model_validate(fields)
+    yield from ijson.items(ijson.from_iter(small), path, use_float=True)
 
 
 def in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import pairwise
 
 # Scripts that put no spaces between words: Thai and Lao, Tibetan, Myanmar, Khmer, CJK
 # punctuation and kana, Han, and full-width forms.
@@ -41,6 +43,10 @@ def spaced_after(before: str, word: str) -> str:
     """Give `word` the leading space that it needs after text that was decoded apart from it."""
     word = word.lstrip()
     return word if is_unspaced(before[-1:]) and is_unspaced(word[:1]) else f" {word}"
+
+
+def joined(texts: Iterable[str]) -> str:
+    return "".join(spaced_after(*pair) for pair in pairwise(["", *texts])).lstrip()
 
 
 def starts_word(before: str, piece: str) -> bool:

@@ -10,8 +10,8 @@ from standardwebhooks import Webhook
 
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import events, tasks, tenants
-from stenofarm.models.tables import Event
+from stenofarm.models import assemblyai, events, tasks, tenants
+from stenofarm.models.tables import Event, Job
 from stenofarm.workers.leases import Lease
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def deliver(farm: Farm, lease: Lease) -> None:
         job, task = tasks.hold(session, lease.claim)
         event, secrets = events.of_task(session, task), tenants.signing_secrets(session, job.tenant)
     start = time.monotonic()
-    status, failure = _post(farm, job.webhook_url or "", event, secrets)
+    status, failure = _post(farm, job, event, secrets)
     seconds = round(time.monotonic() - start, 3)
     if failure:
         logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
@@ -35,12 +35,13 @@ def deliver(farm: Farm, lease: Lease) -> None:
 
 
 def _post(
-    farm: Farm, url: str, event: Event, secrets: Sequence[str]
+    farm: Farm, job: Job, event: Event, secrets: Sequence[str]
 ) -> tuple[int | None, str | None]:
     """Give the receiver's status, and the reason if it did not accept the event."""
     now = datetime.now(UTC)
     signatures = (Webhook(secret).sign(event.id, now, event.body) for secret in secrets)
     headers = {
+        **assemblyai.webhook_headers(job),
         "Content-Type": "application/json",
         "webhook-id": event.id,
         "webhook-timestamp": str(int(now.timestamp())),
@@ -49,7 +50,9 @@ def _post(
     try:
         with (
             farm.guard.client(TIMEOUT_SECONDS, TIMEOUT_SECONDS) as client,
-            client.stream("POST", url, content=event.body, headers=headers) as response,
+            client.stream(
+                "POST", job.webhook_url or "", content=event.body, headers=headers
+            ) as response,
         ):
             status = response.status_code
             return status, None if response.is_success else f"The receiver answered {status}."

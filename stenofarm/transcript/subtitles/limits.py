@@ -13,11 +13,16 @@ MAX_LINGER_MS = 2000
 # No cue holds words from both sides of such a pause.
 LONG_PAUSE_MS = 1500
 USUAL_CHARS_PER_SECOND = 20
+MIN_LINE_WIDTH = 4
+MAX_LINE_WIDTH = 1000
 
 
 class CueLimits(BaseModel, extra="forbid", frozen=True):
     max_line_width: Annotated[
-        int, Field(ge=4, le=1000, description="Columns. A wide character fills two.")
+        int,
+        Field(
+            ge=MIN_LINE_WIDTH, le=MAX_LINE_WIDTH, description="Columns. A wide character fills two."
+        ),
     ] = 42
     max_lines: Annotated[int, Field(ge=1, le=10)] = 2
     max_cue_seconds: Annotated[float, Field(ge=0.5, le=600)] = 7.0

@@ -30,6 +30,7 @@ def test_no_request_gets_a_server_error(farm, echo, world):
     tenant.client.wait(job)
     real = {
         "job_id": job,
+        "model": echo.model,
         "event_id": tenant.http.get(f"/v1/jobs/{job}/webhooks").json()["events"][0]["id"],
         "upload_id": tenant.http.post("/v1/uploads", json={"size": 1}).json()["id"],
     }

@@ -30,6 +30,7 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, world):
     ids = {
         "job_id": job,
         "event_id": world.posts[0][0]["webhook-id"],
+        "model": "whisper-medium",
         "upload_id": owner.http.post("/v1/uploads", json=wanted).json()["id"],
     }
     before = [owner.http.get(path).json() for path in (f"/v1/jobs/{job}", log, "/v1/usage")]
@@ -53,6 +54,9 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, world):
     }
     for code, body in refusals.items():
         assert stranger.http.post("/v1/jobs", json=body).json()["code"] == code
+    assert stranger.http.post("/v1/tickets", json={"job_id": job}).status_code == 404
+    upload_url = owner.http.post("/v2/upload", content=b"audio").json()["upload_url"]
+    assert stranger.http.post("/v2/transcript", json={"audio_url": upload_url}).status_code == 404
     assert stranger.http.post("/v1/uploads", json=wanted).json()["id"] != ids["upload_id"]
     assert stranger.http.get("/v1/jobs?idempotency_key=shared").json()["jobs"] == []
     own = submit(stranger, key, model=echo.model).json()["id"]

@@ -1,0 +1,1 @@
+"""AssemblyAI's routes under /v2, as a translation onto our jobs."""

@@ -1,0 +1,95 @@
+"""POST /v2/upload and POST /v2/transcript."""
+
+from dataclasses import replace
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from stenofarm import objects, schemas
+from stenofarm.api.access import TheFarm
+from stenofarm.api.admission import Admission, Audio, Resolved, upload_expired
+from stenofarm.api.assemblyai.access import Caller
+from stenofarm.api.assemblyai.options import TranscriptRequest, translate
+from stenofarm.api.assemblyai.transcripts import get_transcript
+from stenofarm.api.options import JobRequest
+from stenofarm.api.receiving import Arrival, read_json
+from stenofarm.api.uploads import add_upload, check_unfinished, own_upload
+from stenofarm.errors import PermanentError
+from stenofarm.sources import check_size
+
+router = APIRouter(prefix="/v2", tags=["AssemblyAI"])
+
+_HOW_TO_SEND = 'Send {"audio_url": URL}. POST /v2/upload gives the URL for a file.'
+
+
+def _documented(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+@router.post(
+    "/upload",
+    openapi_extra=_documented("application/octet-stream", {"type": "string", "format": "binary"}),
+)
+async def upload(http: Request, farm: TheFarm, caller: Caller) -> dict[str, str]:
+    check_size(farm.settings, int(http.headers.get("content-length", 0)))
+    arrival = Arrival(farm)
+
+    def begin() -> None:
+        with farm.database.transaction() as session:
+            check_unfinished(session, caller.tenant)
+        arrival.begin()
+
+    def finish() -> str:
+        audio = arrival.finish(None)
+        with farm.database.transaction() as session:
+            return add_upload(farm, session, caller.tenant, audio.job_id, size=audio.size).id
+
+    await run_in_threadpool(begin)
+    async with arrival.discarded_on(Exception):
+        async for block in http.stream():
+            await run_in_threadpool(arrival.write, block)
+        return {"upload_url": f"{http.base_url}v2/upload/{await run_in_threadpool(finish)}"}
+
+
+def _request_schema() -> dict[str, Any]:
+    """Written out, since a reference would be looked up in the whole document."""
+    schema = TranscriptRequest.model_json_schema()
+    schema["properties"]["language_detection_options"] = schema.pop("$defs")["Detection"]
+    return schema
+
+
+@router.post("/transcript", openapi_extra=_documented("application/json", _request_schema()))
+async def submit(http: Request, farm: TheFarm, caller: Caller) -> Response:
+    request, theirs = translate(await read_json(http, _HOW_TO_SEND))
+    job = await run_in_threadpool(_record, Admission(farm, caller, None), request, theirs)
+    return await run_in_threadpool(get_transcript, farm, caller, job.id)
+
+
+def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -> schemas.Job:
+    if not (request.upload_id or request.audio_url):
+        raise PermanentError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
+    resolved = replace(admission.resolve(request), assemblyai=theirs)
+    if request.upload_id is None:
+        return admission.record(request, resolved)
+    uploaded = own_upload(admission.farm, admission.tenant, request.upload_id)
+    if admission.farm.storage.size(objects.audio_key(uploaded.job_id)) is None:
+        raise upload_expired()
+    audio = Audio(uploaded.job_id, uploaded.filename, uploaded.size, uploaded.id)
+    try:
+        return admission.record(request, resolved, audio)
+    except PermanentError as error:
+        if error.code != "upload_used":
+            raise
+    return _record_copy(admission, request, resolved, audio)
+
+
+def _record_copy(
+    admission: Admission, request: JobRequest, resolved: Resolved, audio: Audio
+) -> schemas.Job:
+    """Their upload serves any number of transcripts. Each of our jobs owns its recording."""
+    admission.check_room()
+    arrival = Arrival(admission.farm)
+    arrival.begin()
+    admission.farm.storage.copy(objects.audio_key(audio.job_id), arrival.upload.key)
+    return admission.record(request, resolved, replace(audio, job_id=arrival.job_id))

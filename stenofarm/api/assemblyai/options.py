@@ -1,0 +1,121 @@
+"""AssemblyAI's options, as ours."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+
+from stenofarm.api.options import JobRequest, parse_request, sendable, storable
+from stenofarm.api.problems import describe
+from stenofarm.errors import PermanentError
+
+# Each means the farm's default model.
+_THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
+_UPLOAD_URL = re.compile(r"https?://.*/v2/upload/(upl_[0-9a-f]+)")
+_WEBHOOKS_OWN_HEADERS = re.compile(r"content-type|webhook-(id|timestamp|signature)", re.IGNORECASE)
+
+
+class _Options(BaseModel, extra="allow"):
+    """A member that is not declared is a feature that we lack."""
+
+    def refuse_what_we_lack(self) -> None:
+        if names := [name[:100] for name, value in (self.model_extra or {}).items() if value]:
+            message = f"This farm does not implement {', '.join(names)}. Leave that out."
+            raise PermanentError("unsupported_option", message)
+
+
+class Detection(_Options):
+    expected_languages: list[str] = []
+    fallback_language: str | None = None
+    # We always write each part of a recording in its own language.
+    code_switching: bool | None = None
+
+
+class TranscriptRequest(_Options):
+    audio_url: str = Field(description="An http(s) or s3 URL, or one from POST /v2/upload.")
+    speech_model: str | None = None
+    speech_models: list[str] | None = None
+    language_code: str | None = None
+    language_codes: list[str] | None = None
+    language_detection: bool | None = None
+    language_detection_options: Detection | None = None
+    language_confidence_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    punctuate: bool = True
+    format_text: bool = True
+    multichannel: bool | None = None
+    dual_channel: bool | None = None
+    prompt: str | None = None
+    keyterms_prompt: list[str] | None = None
+    word_boost: list[str] | None = None
+    boost_param: Literal["low", "default", "high"] | None = None
+    temperature: Annotated[float, Field(ge=0, le=1)] | None = None
+    webhook_url: str | None = None
+    webhook_auth_header_name: str | None = None
+    webhook_auth_header_value: Annotated[str, AfterValidator(str.strip)] | None = None
+
+
+def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
+    """Give our options, and what is kept of theirs: for echoing them, and for the webhook."""
+    try:
+        theirs = TranscriptRequest.model_validate(_without_nulls(fields))
+        theirs.refuse_what_we_lack()
+        _check_webhook_header(theirs)
+        kept = storable(theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())}))
+    except ValidationError as error:
+        raise PermanentError("invalid_option", describe(error.errors())) from None
+    except ValueError as error:
+        raise PermanentError("invalid_option", f"The options cannot be kept: {error}.") from None
+    upload = _UPLOAD_URL.fullmatch(theirs.audio_url.strip())
+    ours = {
+        **({"upload_id": upload[1]} if upload else {"audio_url": theirs.audio_url}),
+        **_languages(theirs),
+        "model": _model(theirs),
+        "punctuate": theirs.punctuate,
+        "itn": theirs.format_text,
+        "channels": "separate" if theirs.multichannel or theirs.dual_channel else "mix",
+        "prompt": theirs.prompt,
+        "hotwords": [*(theirs.keyterms_prompt or ()), *(theirs.word_boost or ())],
+        "webhook_url": theirs.webhook_url,
+    }
+    return parse_request(ours), kept
+
+
+def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in fields.items() if value is not None}
+    if isinstance(detection := given.get("language_detection_options"), dict):
+        given["language_detection_options"] = {k: v for k, v in detection.items() if v is not None}
+    return given
+
+
+def _model(theirs: TranscriptRequest) -> str | None:
+    """Their list is in order of preference, and the first can always be had."""
+    first = next(iter(theirs.speech_models or ()), theirs.speech_model)
+    return None if first is None or _THEIR_MODELS.fullmatch(first) else first
+
+
+def _languages(theirs: TranscriptRequest) -> dict[str, object]:
+    detection = theirs.language_detection_options or Detection()
+    detection.refuse_what_we_lack()
+    expected = [each for each in detection.expected_languages if each != "all"]
+    # Detection never leaves the candidates, so it has no need of one to fall back on.
+    if expected and detection.fallback_language not in (None, "auto", *expected):
+        message = "fallback_language: it must be auto, or one of the expected_languages."
+        raise PermanentError("invalid_option", message)
+    candidates = theirs.language_codes or expected
+    if theirs.language_detection or theirs.language_codes or not theirs.language_code:
+        return {"languages": candidates}
+    return {"language": theirs.language_code}
+
+
+def _check_webhook_header(theirs: TranscriptRequest) -> None:
+    name, value = theirs.webhook_auth_header_name, theirs.webhook_auth_header_value
+    try:
+        if bool(name) != bool(value):
+            raise ValueError("give it along with webhook_auth_header_value")
+        if name and value:
+            if _WEBHOOKS_OWN_HEADERS.fullmatch(name):
+                raise ValueError(f"the farm sets {name} itself, so choose another")
+            sendable({name: value})
+    except ValueError as error:
+        raise PermanentError("invalid_option", f"webhook_auth_header_name: {error}.") from None

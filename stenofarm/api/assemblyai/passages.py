@@ -1,0 +1,92 @@
+"""Our segments as AssemblyAI's words, sentences, paragraphs and utterances."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean
+
+from stenofarm.transcript.segments import DECIMALS, Fields
+from stenofarm.transcript.subtitles.limits import to_ms
+from stenofarm.transcript.types import Segment
+from stenofarm.transcript.writing import joined
+
+_MAX_PARAGRAPH_SENTENCES = 5
+_PARAGRAPH_PAUSE_SECONDS = 2
+
+Continues = Callable[[Sequence[Segment], Segment], bool]
+
+
+class MeanConfidence:
+    """Of the segments that have passed through `noting`."""
+
+    def __init__(self) -> None:
+        self._sum, self._count = 0.0, 0
+
+    def noting(self, segments: Iterable[Segment]) -> Iterator[Segment]:
+        for segment in segments:
+            confidences = _confidences(segment)
+            self._sum += sum(confidences)
+            self._count += len(confidences)
+            yield segment
+
+    def __call__(self) -> float:
+        return round(self._sum / max(self._count, 1), DECIMALS)
+
+
+def words(segments: Iterable[Segment]) -> Iterator[Fields]:
+    for segment in segments:
+        party = _party(segment)
+        for word in segment.words:
+            times = {"start": to_ms(word.start), "end": to_ms(word.end)}
+            yield {"text": word.word, **times, "confidence": word.confidence, **party}
+
+
+def sentences(segments: Iterable[Segment]) -> Iterator[Fields]:
+    return (_passage([segment]) for segment in segments)
+
+
+def paragraphs(segments: Iterable[Segment]) -> Iterator[Fields]:
+    def continues(held: Sequence[Segment], following: Segment) -> bool:
+        is_prompt = following.start - held[-1].end < _PARAGRAPH_PAUSE_SECONDS
+        return _same_party(held, following) and is_prompt and len(held) < _MAX_PARAGRAPH_SENTENCES
+
+    return _passages(segments, continues)
+
+
+def utterances(segments: Iterable[Segment]) -> Iterator[Fields]:
+    return _passages(segments, _same_party)
+
+
+def _same_party(held: Sequence[Segment], following: Segment) -> bool:
+    return _party(held[-1]) == _party(following)
+
+
+def _passages(segments: Iterable[Segment], continues: Continues) -> Iterator[Fields]:
+    held: list[Segment] = []
+    for segment in segments:
+        if held and not continues(held, segment):
+            yield _passage(held)
+            held = []
+        held.append(segment)
+    if held:
+        yield _passage(held)
+
+
+def _passage(segments: Sequence[Segment]) -> Fields:
+    return {
+        "text": joined(segment.text for segment in segments),
+        "start": to_ms(segments[0].start),
+        "end": to_ms(segments[-1].end),
+        "confidence": round(fmean(c for each in segments for c in _confidences(each)), DECIMALS),
+        **_party(segments[0]),
+        "words": list(words(segments)),
+    }
+
+
+def _confidences(segment: Segment) -> list[float]:
+    return [word.confidence for word in segment.words] or [math.exp(segment.avg_logprob)]
+
+
+def _party(segment: Segment) -> dict[str, str | None]:
+    """Their channels count from 1, and a channel is also a speaker."""
+    channel = None if segment.channel is None else str(segment.channel + 1)
+    return {"speaker": f"{channel or ''}{segment.speaker or ''}" or None, "channel": channel}

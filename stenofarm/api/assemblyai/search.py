@@ -1,0 +1,33 @@
+"""Finds words and phrases in a transcript, whatever their case and punctuation."""
+
+from collections.abc import Iterable, Sequence
+
+from stenofarm.transcript.segments import Fields
+from stenofarm.transcript.writing import bare, joined, spaced_after
+
+
+def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
+    """Give a match for each phrase that is said. An index is that of the phrase's first word."""
+    wanted = {joined(filter(None, map(bare, phrase.split()))): phrase for phrase in phrases}
+    longest = max(map(len, wanted))
+    found: dict[str, list[tuple[int, int, int]]] = {spelling: [] for spelling in wanted}
+    # Of each recent word: the text from it on, its index and its start.
+    runs: list[tuple[str, int, int]] = []
+    for index, word in enumerate(words):
+        if not (spelling := bare(word["text"])):
+            continue
+        runs = [(t + spaced_after(t, spelling), i, at) for t, i, at in runs if len(t) < longest]
+        runs.append((spelling, index, word["start"]))
+        for text, first, start in runs:
+            if text in found:
+                found[text].append((first, start, word["end"]))
+    return [
+        {
+            "text": wanted[spelling],
+            "count": len(places),
+            "timestamps": [(start, end) for _, start, end in places],
+            "indexes": [first for first, _, _ in places],
+        }
+        for spelling, places in found.items()
+        if places
+    ]

@@ -1,0 +1,1 @@
+"""OpenAI's audio routes, as a translation onto our jobs."""

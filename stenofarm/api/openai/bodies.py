@@ -1,0 +1,89 @@
+"""A completed job, in each of OpenAI's formats."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+
+from stenofarm.api.openai.options import Asked
+from stenofarm.api.reading import Stored
+from stenofarm.catalog import LANGUAGES
+from stenofarm.transcript.document import in_blocks, write_object
+from stenofarm.transcript.segments import DECIMALS, Fields
+from stenofarm.transcript.types import Segment, Token, TranscriptFormat
+from stenofarm.transcript.writing import spaced_after
+
+_MEL_FRAMES_PER_SECOND = 100
+
+
+def format_of(asked: Asked) -> TranscriptFormat:
+    match asked.response_format:
+        case "srt" | "vtt":
+            return asked.response_format
+        case "text":
+            return "txt"
+    return "json"
+
+
+def body(stored: Stored, asked: Asked) -> Iterator[bytes]:
+    format = format_of(asked)
+    if format == "txt":
+        return iter([f"{stored.field('text')}\n".encode()])
+    if format != "json":
+        return stored.as_text(format)
+    is_verbose = asked.response_format == "verbose_json"
+    fields = _verbose(stored, asked) if is_verbose else plain(stored, asked)
+    usage = {"type": "duration", "seconds": stored.duration}
+    return in_blocks(write_object({**fields, "usage": usage}))
+
+
+def plain(stored: Stored, asked: Asked) -> Fields:
+    spoken = dict.fromkeys(segment.language for segment in stored.segments())
+    fields = {"text": stored.field("text"), "languages": [{"code": code} for code in spoken]}
+    return fields | {"logprobs": logprobs(stored.segments())} if asked.include else fields
+
+
+def logprobs(segments: Iterable[Segment]) -> Iterator[Fields]:
+    for token in (token for segment in segments for token in _tokens(segment)):
+        yield {"token": token.token, "bytes": list(token.token.encode()), "logprob": token.logprob}
+
+
+def _verbose(stored: Stored, asked: Asked) -> Fields:
+    task = stored.job.options["task"]
+    written_in = "en" if task == "translate" else stored.job.language
+    fields = {
+        "task": task,
+        "language": LANGUAGES.get(written_in or "", "unknown").replace("-", " "),
+        "duration": stored.duration,
+        "text": stored.field("text"),
+    }
+    if "word" in asked.timestamp_granularities:
+        fields["words"] = lambda: _words(stored.segments())
+    if "segment" in asked.timestamp_granularities:
+        fields["segments"] = lambda: _segments(stored.segments())
+    return fields
+
+
+def _words(segments: Iterable[Segment]) -> Iterator[Fields]:
+    for word in (word for segment in segments for word in segment.words):
+        yield {"word": word.word, "start": word.start, "end": word.end}
+
+
+def _segments(segments: Iterable[Segment]) -> Iterator[Fields]:
+    for number, segment in enumerate(segments):
+        encoded = segment.text.encode()
+        yield {
+            "id": number,
+            "seek": round(segment.start * _MEL_FRAMES_PER_SECOND),
+            "start": segment.start,
+            "end": segment.end,
+            # Their users join these as they are.
+            "text": spaced_after(segment.text, segment.text),
+            "tokens": [token.id for token in _tokens(segment)],
+            "temperature": 0.0,
+            "avg_logprob": segment.avg_logprob,
+            "compression_ratio": round(len(encoded) / len(zlib.compress(encoded)), DECIMALS),
+            "no_speech_prob": segment.no_speech_prob,
+        }
+
+
+def _tokens(segment: Segment) -> Iterator[Token]:
+    return (token for word in segment.words for token in word.tokens or ())

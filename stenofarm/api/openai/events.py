@@ -1,0 +1,56 @@
+"""A job's text as server-sent events, while it is transcribed."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+
+from stenofarm.api.openai.bodies import logprobs, plain
+from stenofarm.api.openai.options import Asked
+from stenofarm.api.reading import Stored, so_far
+from stenofarm.farm import Farm
+from stenofarm.models.tables import Job
+from stenofarm.transcript.document import in_blocks, write_object
+from stenofarm.transcript.segments import Fields
+from stenofarm.transcript.types import Segment
+from stenofarm.transcript.writing import spaced_after
+
+# The next chunk may still change the words this close to the end of what has been heard.
+_UNSETTLED_SECONDS = 5
+
+
+def event(fields: Fields) -> Iterator[bytes]:
+    return chain([b"data: "], write_object(fields), [b"\n\n"])
+
+
+class Deltas:
+    """Sends each sentence once. It goes by their times, since a later stitching may differ."""
+
+    def __init__(self, farm: Farm, asked: Asked) -> None:
+        self._farm, self._asked = farm, asked
+        self._last_text = ""
+        self._reached: dict[int | None, float] = {}
+
+    def settled(self, job: Job) -> Iterator[bytes]:
+        return in_blocks(self._new(self._settled_segments(job)))
+
+    def rest(self, stored: Stored) -> Iterator[bytes]:
+        done = {"type": "transcript.text.done", **plain(stored, self._asked)}
+        return in_blocks(chain(self._new(stored.segments()), event(done), [b"data: [DONE]\n\n"]))
+
+    def _settled_segments(self, job: Job) -> Iterator[Segment]:
+        stitching = so_far(self._farm, job)
+        # The last may be only the start of a sentence.
+        for fields, _ in pairwise(stitching.segments):
+            if fields["end"] > stitching.duration - _UNSETTLED_SECONDS:
+                return
+            if fields["end"] > self._reached.get(fields["channel"], -1):
+                yield Segment.model_validate(fields)
+
+    def _new(self, segments: Iterable[Segment]) -> Iterator[bytes]:
+        for segment in segments:
+            if segment.end > self._reached.get(segment.channel, -1):
+                text = (
+                    spaced_after(self._last_text, segment.text) if self._reached else segment.text
+                )
+                self._last_text, self._reached[segment.channel] = text, segment.end
+                extra = {"logprobs": logprobs([segment])} if self._asked.include else {}
+                yield from event({"type": "transcript.text.delta", "delta": text, **extra})

@@ -1,0 +1,72 @@
+"""OpenAI's form fields, as our options and as the answer that is wanted."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from stenofarm.api.options import JobRequest, parse_request
+from stenofarm.api.problems import describe
+from stenofarm.api.texts import MAX_CONTEXT_LENGTH
+from stenofarm.catalog import Task
+from stenofarm.errors import PermanentError
+
+DEFAULT_ALIAS = "whisper-1"
+# Each means the farm's default model.
+_THEIR_MODELS = re.compile(rf"{DEFAULT_ALIAS}|gpt-([\w.-]+-)?transcribe(-[\w.-]+)?")
+_LACKING = ("known_speaker_names", "known_speaker_references")
+# The fields that come once for each value, with or without brackets after their names.
+LISTS = ("timestamp_granularities", "include", "keywords", "languages", *_LACKING)
+
+
+class Asked(BaseModel):
+    """The fields that are not options of ours by the same name."""
+
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    stream: bool = False
+    timestamp_granularities: list[Literal["word", "segment"]] = ["segment"]
+    include: list[Literal["logprobs"]] = []
+    keywords: list[str] = []
+    temperature: Annotated[float, Field(ge=0, le=1, description="Decoding is always greedy.")] = 0
+
+
+def read_asked(fields: Mapping[str, Any]) -> Asked:
+    try:
+        asked = Asked.model_validate({name: value for name, value in fields.items() if value})
+    except ValidationError as error:
+        raise PermanentError("invalid_option", describe(error.errors())) from None
+    if asked.stream and asked.response_format not in ("json", "text"):
+        message = f"stream: it sends text, so leave out response_format={asked.response_format}."
+        raise PermanentError("invalid_option", message)
+    return asked
+
+
+def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
+    """Any field that OpenAI does not have is taken as one of our options."""
+    for name in filter(fields.get, _LACKING):
+        message = f"This farm does not implement {name}. Leave it out."
+        raise PermanentError("unsupported_option", message)
+    asked = read_asked(fields)
+    ours = {
+        name: value
+        for name, value in fields.items()
+        # We always cut at pauses, whatever the strategy.
+        if name not in (*Asked.model_fields, *_LACKING) and not name.startswith("chunking_strategy")
+    }
+    if _THEIR_MODELS.fullmatch(ours.get("model", "").strip()):
+        del ours["model"]
+    # They take a prompt of any length, and use its end.
+    ours["prompt"] = ours.get("prompt", "")[-MAX_CONTEXT_LENGTH:]
+    ours["languages"] = ",".join(ours.get("languages", ()))
+    if asked.keywords:
+        ours["hotwords"] = [
+            *parse_request({"hotwords": ours.get("hotwords")}).hotwords,
+            *asked.keywords,
+        ]
+    has_tokens = asked.include or asked.response_format == "verbose_json"
+    if has_tokens and not ours.get("script"):
+        ours.setdefault("top_logprobs", 0)
+    if task == "translate":
+        ours["task"] = task
+    return parse_request(ours)
