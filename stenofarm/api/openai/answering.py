@@ -1,5 +1,6 @@
 """Keeps a request open until its job ends, since OpenAI's clients cannot poll."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ from stenofarm.api.waiting import LOOK_AGAIN_SECONDS, is_over, wait_for_end
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models.tables import Job
+from stenofarm.outages import OUTAGE_TYPES, outage
 from stenofarm.transcript.formats import MEDIA_TYPES
 
 # Well within the minute after which proxies drop a silent connection.
@@ -79,7 +81,7 @@ class Answer:
         return _Breakable(all_blocks(), headers=headers | unbuffered, media_type=kind)
 
     async def _whole(self) -> AsyncIterator[bytes]:
-        while not (await self._wait(KEEP_ALIVE_SECONDS)).ended:
+        while not ((job := await self._wait(KEEP_ALIVE_SECONDS)) and job.ended):
             # Only JSON may begin with spaces.
             if format_of(self.asked) == "json":
                 yield b" "
@@ -89,15 +91,17 @@ class Answer:
     async def _events(self) -> AsyncIterator[bytes]:
         deltas, progress, pause = Deltas(self.farm, self.asked), 0.0, 0.0
         last_sent = time.monotonic()
-        while not (job := await self._wait(max(pause, LOOK_AGAIN_SECONDS))).ended:
+        while not ((job := await self._wait(max(pause, LOOK_AGAIN_SECONDS))) and job.ended):
             start = time.monotonic()
             if start - last_sent > KEEP_ALIVE_SECONDS:
                 yield b": ping\n\n"
                 last_sent = start
-            if job.progress > progress or job.duration is None:
-                async for block in self._written(deltas.settled):
-                    yield block
-            progress = job.progress
+            if job and (job.progress > progress or job.duration is None):
+                # The text comes later. The job may also have just ended, and lost its chunks.
+                with suppress(PermanentError, *OUTAGE_TYPES):
+                    async for block in self._written(deltas.settled):
+                        yield block
+                    progress = job.progress
             pause = min((time.monotonic() - start) / _MAX_STITCHING_SHARE, KEEP_ALIVE_SECONDS)
         async for block in self._written(lambda job: deltas.rest(Stored(self.farm, job))):
             yield block
@@ -110,16 +114,33 @@ class Answer:
 
         return iterate_in_threadpool(blocks())
 
-    async def _wait(self, seconds: float) -> schemas.Job:
-        """Give the job, which has completed or is still under way."""
-        job = await wait_for_end(self.request, self.tenant, self.job_id, seconds)
-        if job.error:
+    async def _wait(self, seconds: float) -> schemas.Job | None:
+        """Give the job, which has completed or is still under way, or nothing in an outage."""
+        job = await self._look(seconds)
+        if job and job.error:
             is_ours = job.error.code in _FAULTS_OF_THE_FARM
             status = HTTPStatus.INTERNAL_SERVER_ERROR if is_ours else HTTPStatus.BAD_REQUEST
             raise _NoTranscriptError(status, job.error.code, job.error.message)
-        if job.status == "cancelled":
+        if job and job.status == "cancelled":
             raise _NoTranscriptError(HTTPStatus.CONFLICT, "cancelled", "The job was cancelled.")
-        if not job.ended and await is_over(self.request):
+        if not (job and job.ended) and await is_over(self.request):
             message = "This API is stopping. Send the request again, and it joins the same job."
             raise _NoTranscriptError(HTTPStatus.SERVICE_UNAVAILABLE, "unavailable", message)
         return job
+
+    async def _look(self, seconds: float) -> schemas.Job | None:
+        """The job outlives an outage, and an SDK has two retries at most, so we sit it out."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                left = deadline - time.monotonic()
+                return await wait_for_end(self.request, self.tenant, self.job_id, left)
+            except PermanentError as error:
+                message = "The job was deleted."
+                raise _NoTranscriptError(HTTPStatus.NOT_FOUND, error.code, message) from None
+            except Exception as error:
+                if not outage(error):
+                    raise
+            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+            if time.monotonic() > deadline or await is_over(self.request):
+                return None

@@ -30,7 +30,8 @@ class Deltas:
         self._reached: dict[int | None, float] = {}
 
     def settled(self, job: Job) -> Iterator[bytes]:
-        return in_blocks(self._new(self._settled_segments(job)))
+        """All is read first, so that a failure leaves nothing counted as sent."""
+        return in_blocks(self._new(list(self._settled_segments(job))))
 
     def rest(self, stored: Stored) -> Iterator[bytes]:
         done = {"type": "transcript.text.done", **plain(stored, self._asked)}

@@ -1,12 +1,15 @@
 """Other services' SDKs, while a job is slow, fails or meets a limit."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import assemblyai as aai
 import openai
 import pytest
+from sqlalchemy import text
 
 from stenofarm.api.openai.answering import KEEP_ALIVE_SECONDS
+from stenofarm.api.waiting import LOOK_AGAIN_SECONDS
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
@@ -55,7 +58,12 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, stage, te
     ask = {"file": SAMPLE_PATH, "model": stage.model}
     completing, cancelled = (aside(sdk.create, prompt=each, **ask) for each in ("one", "two"))
     streaming = aside(lambda: list(sdk.create(prompt="two", stream=True, **ask)))
-    wait_for(lambda: len(responses) == 3)
+    deleted = aside(lambda: list(sdk.create(prompt="three", stream=True, **ask)))
+    wait_for(lambda: len(responses) == 4)
+    (unwanted,) = (job for job in tenant.client.jobs() if job.options["prompt"] == "three")
+    tenant.client.delete(unwanted.id)
+    with pytest.raises(openai.APIError, match="deleted"):
+        deleted.result()
     (doomed,) = (job for job in tenant.client.jobs() if job.options["prompt"] == "two")
     tenant.client.cancel(doomed.id)
     with pytest.raises(openai.ConflictError, match="cancelled"):
@@ -94,3 +102,20 @@ def test_a_poll_sits_out_a_rate_limit_and_a_cancelled_job_is_an_error(farm, stag
     assert tenant.http.get("/v1/usage").status_code == 429
     assert transcript.wait_for_completion().error == "The job was cancelled."
     assert b'"status": "error"' in wait_for(lambda: world.posts)[0][1]
+
+
+def test_a_request_outlasts_a_lost_database_connection(farm, stage, tenant, aside):
+    stage.worker("slow", held=True)
+    sdk, *_ = watched(farm, tenant, max_retries=0)
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model)
+    stage.wait_until_busy("slow")
+    end_the_look = (
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+        "WHERE wait_event_type = 'Lock' AND query LIKE 'SELECT jobs.%'"
+    )
+    with farm.inside.database.transaction() as session:
+        session.execute(text("LOCK TABLE jobs"))
+        time.sleep(LOOK_AGAIN_SECONDS + 0.5)
+        wait_for(lambda: farm.sql(end_the_look))
+    stage.signal("slow", "go")
+    assert answer.result().text == "slow."
