@@ -1,12 +1,18 @@
 """The official OpenAI SDK, unmodified, on real weights."""
 
+import json
+from types import SimpleNamespace
+
 import openai
 import pysubs2
 import pytest
 from openai.types import Model, audio
 
+from stenofarm.api.openai.events import Deltas
+from stenofarm.api.openai.options import Asked
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
+from stenofarm.transcript.types import Segment, Word
 from tests import media, voices
 from tests.audio.files import encoded
 from tests.sdks import openai_client, strictly
@@ -135,3 +141,27 @@ def test_bad_input_is_a_400_that_is_sent_once(sdk, tenant, options, code):
 def test_a_wrong_key_is_their_error_for_that(farm):
     with pytest.raises(openai.AuthenticationError, match="unknown or revoked"):
         openai_client(farm, "wrong").models.list()
+
+
+def heard(*sentences, late=0.0):
+    """A transcript with a word each second."""
+    segments, at = [], late
+    for text in sentences:
+        words = [
+            Word(word=word, start=at + n, end=at + n + 1, confidence=1)
+            for n, word in enumerate(text.split())
+        ]
+        scores = {"language": "en", "avg_logprob": 0, "no_speech_prob": 0}
+        segments.append(Segment(start=at, end=words[-1].end, text=text, words=words, **scores))
+        at = words[-1].end
+    return SimpleNamespace(segments=lambda: segments, field=lambda _: "")
+
+
+@pytest.mark.parametrize(
+    "again", [heard("One two.", "Three.", late=0.02), heard("One two, Three.")]
+)
+def test_a_stream_repeats_no_word_when_a_second_hearing_moves_a_sentences_end(again):
+    deltas = Deltas(None, Asked())
+    sent = b"".join([*deltas.rest(heard("One two.")), *deltas.rest(again)])
+    events = (json.loads(line[6:]) for line in sent.splitlines() if line.startswith(b"data: {"))
+    assert "".join(each.get("delta", "") for each in events) == "One two. Three."

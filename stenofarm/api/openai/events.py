@@ -11,7 +11,7 @@ from stenofarm.models.tables import Job
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import spaced_after
+from stenofarm.transcript.writing import joined, spaced_after
 
 # The next chunk may still change the words this close to the end of what has been heard.
 _UNSETTLED_SECONDS = 5
@@ -47,11 +47,24 @@ class Deltas:
                 yield Segment.model_validate(fields)
 
     def _new(self, segments: Iterable[Segment]) -> Iterator[bytes]:
-        for segment in segments:
-            if segment.end > self._reached.get(segment.channel, -1):
+        for heard in segments:
+            if segment := _after(self._reached.get(heard.channel, -1), heard):
                 text = (
                     spaced_after(self._last_text, segment.text) if self._reached else segment.text
                 )
                 self._last_text, self._reached[segment.channel] = text, segment.end
                 extra = {"logprobs": logprobs([segment])} if self._asked.include else {}
                 yield from event({"type": "transcript.text.delta", "delta": text, **extra})
+
+
+def _after(reached: float, segment: Segment) -> Segment | None:
+    """What has not been sent of it. A later hearing moves times a little, and joins sentences."""
+    if segment.end <= reached:
+        return None
+    if segment.start >= reached:
+        return segment
+    if not segment.words:
+        return segment if (segment.start + segment.end) / 2 > reached else None
+    words = [word for word in segment.words if (word.start + word.end) / 2 > reached]
+    rest = {"words": words, "text": joined(word.word for word in words)}
+    return segment.model_copy(update=rest) if words else None
