@@ -9,6 +9,7 @@ import pytest
 from assemblyai import types
 from standardwebhooks import Webhook
 
+from stenofarm.api.assemblyai.search import search
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests import media, voices
@@ -201,3 +202,10 @@ def test_a_wrong_key_and_an_empty_file_are_named(farm, sdk):
     assert refusal.value.status_code == 401
     with pytest.raises(aai.TranscriptError, match="empty"):
         sdk.upload_file(b"")
+
+
+@pytest.mark.parametrize("phrase", ["超过1.5倍", "超过 1.5 倍", "超过1.5倍AI"])
+def test_search_finds_chinese_with_digits_or_letters_in_it(phrase):
+    said = ["已", "超", "过", "1.5", "倍", "AI。"]
+    words = [{"text": text, "start": n, "end": n + 1} for n, text in enumerate(said)]
+    assert [match["indexes"] for match in search(words, [phrase])] == [[1]]

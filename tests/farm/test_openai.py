@@ -8,6 +8,7 @@ import pysubs2
 import pytest
 from openai.types import Model, audio
 
+from stenofarm.api.openai.bodies import body
 from stenofarm.api.openai.events import Deltas
 from stenofarm.api.openai.options import Asked
 from stenofarm.audio.pcm import to_floats
@@ -165,3 +166,10 @@ def test_a_stream_repeats_no_word_when_a_second_hearing_moves_a_sentences_end(ag
     sent = b"".join([*deltas.rest(heard("One two.")), *deltas.rest(again)])
     events = (json.loads(line[6:]) for line in sent.splitlines() if line.startswith(b"data: {"))
     assert "".join(each.get("delta", "") for each in events) == "One two. Three."
+
+
+def test_segments_in_two_scripts_join_as_the_text_does():
+    stored = heard("Hello.", "你好。", "他说OK", "再见。")
+    stored.duration, stored.job = 4, SimpleNamespace(options={"task": "transcribe"}, language="zh")
+    answer = json.loads(b"".join(body(stored, Asked(response_format="verbose_json"))))
+    assert "".join(each["text"] for each in answer["segments"]) == " Hello. 你好。他说OK 再见。"

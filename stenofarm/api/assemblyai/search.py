@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.writing import bare, joined, spaced_after
+from stenofarm.transcript.writing import bare, is_unspaced
 
 
 def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
     """Give a match for each phrase that is said. An index is that of the phrase's first word."""
-    wanted = {joined(filter(None, map(bare, phrase.split()))): phrase for phrase in phrases}
+    wanted = {_run(*map(bare, phrase.split())): phrase for phrase in phrases}
     longest = max(map(len, wanted))
     found: dict[str, list[tuple[int, int, int]]] = {spelling: [] for spelling in wanted}
     # Of each recent word: the text from it on, its index and its start.
@@ -16,7 +16,7 @@ def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
     for index, word in enumerate(words):
         if not (spelling := bare(word["text"])):
             continue
-        runs = [(t + spaced_after(t, spelling), i, at) for t, i, at in runs if len(t) < longest]
+        runs = [(_run(t, spelling), i, at) for t, i, at in runs if len(t) < longest]
         runs.append((spelling, index, word["start"]))
         for text, first, start in runs:
             if text in found:
@@ -31,3 +31,12 @@ def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
         for spelling, places in found.items()
         if places
     ]
+
+
+def _run(*spellings: str) -> str:
+    """Beside a script without spaces, a space is a matter of taste: "AI模型" is "AI 模型"."""
+    text = ""
+    for spelling in filter(None, spellings):
+        is_tight = not text or is_unspaced(text[-1]) or is_unspaced(spelling[0])
+        text += spelling if is_tight else f" {spelling}"
+    return text

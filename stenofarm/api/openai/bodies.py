@@ -68,6 +68,7 @@ def _words(segments: Iterable[Segment]) -> Iterator[Fields]:
 
 
 def _segments(segments: Iterable[Segment]) -> Iterator[Fields]:
+    before = ""
     for number, segment in enumerate(segments):
         encoded = segment.text.encode()
         yield {
@@ -76,13 +77,14 @@ def _segments(segments: Iterable[Segment]) -> Iterator[Fields]:
             "start": segment.start,
             "end": segment.end,
             # Their users join these as they are.
-            "text": spaced_after(segment.text, segment.text),
+            "text": spaced_after(before or segment.text, segment.text),
             "tokens": [token.id for token in _tokens(segment)],
             "temperature": 0.0,
             "avg_logprob": segment.avg_logprob,
             "compression_ratio": round(len(encoded) / len(zlib.compress(encoded)), DECIMALS),
             "no_speech_prob": segment.no_speech_prob,
         }
+        before = segment.text
 
 
 def _tokens(segment: Segment) -> Iterator[Token]:
