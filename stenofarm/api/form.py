@@ -1,5 +1,6 @@
 """Reads a multipart form as it arrives, and passes its file straight on."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -13,6 +14,7 @@ _TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords", "script", "logits_filters
 # Room for the longest script.
 MAX_FIELDS_BYTES = 8 * 2**20
 MAX_FILENAME_LENGTH = 255
+_BRACKETS = re.compile(r"\[[0-9]*\]$")
 
 
 def kept_filename(name: str) -> str:
@@ -22,7 +24,7 @@ def kept_filename(name: str) -> str:
 class FormReader:
     """`on_file` gets the fields seen before the file, and gives the function to write it with.
 
-    A field in `lists` may come many times, also with `[]` after its name, and gives a list.
+    A field in `lists` may come many times, also as `name[]` or `name[0]`, and gives a list.
     """
 
     def __init__(
@@ -86,8 +88,8 @@ class FormReader:
     def _begin_content(self) -> None:
         self._name = self._disposition.get(b"name", b"").decode(errors="replace")
         filename = self._disposition.get(b"filename")
-        if self._name.removesuffix("[]") in self._lists:
-            self._name = self._name.removesuffix("[]")
+        if (plain_name := _BRACKETS.sub("", self._name)) in self._lists:
+            self._name = plain_name
         elif self._name in self.fields or (self._name == FILE_FIELD and self.has_file):
             raise PermanentError("invalid_option", f"{self._name}: give it once for each job.")
         if self._name == FILE_FIELD:

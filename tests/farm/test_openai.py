@@ -173,3 +173,19 @@ def test_segments_in_two_scripts_join_as_the_text_does():
     stored.duration, stored.job = 4, SimpleNamespace(options={"task": "transcribe"}, language="zh")
     answer = json.loads(b"".join(body(stored, Asked(response_format="verbose_json"))))
     assert "".join(each["text"] for each in answer["segments"]) == " Hello. 你好。他说OK 再见。"
+
+
+@pytest.mark.parametrize(
+    ("fields", "has_words"),
+    [
+        ({"timestamp_granularities": "word, segment"}, True),
+        ({"timestamp_granularities": '["word", "segment"]', "languages": '["en"]'}, True),
+        ({"timestamp_granularities[0]": "word", "timestamp_granularities[1]": "segment"}, True),
+        ({"word_timestamps": "false"}, False),
+    ],
+)
+def test_verbose_json_as_other_clients_ask_for_it(tenant, sample, fields, has_words):
+    data = {"response_format": "verbose_json", **fields}
+    reply = tenant.http.post("/v1/audio/transcriptions", files={"file": sample}, data=data)
+    result = strictly(audio.TranscriptionVerbose, reply.text)
+    assert (len(result.segments), bool(result.words)) == (3, has_words)

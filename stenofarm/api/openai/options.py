@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from stenofarm.api.options import JobRequest, parse_request
 from stenofarm.api.problems import describe
-from stenofarm.api.texts import MAX_CONTEXT_LENGTH
+from stenofarm.api.texts import MAX_CONTEXT_LENGTH, terms_of
 from stenofarm.catalog import Task
 from stenofarm.errors import PermanentError
 
@@ -20,13 +20,20 @@ _LACKING = ("known_speaker_names", "known_speaker_references")
 LISTS = ("timestamp_granularities", "include", "keywords", "languages", *_LACKING)
 
 
+def _spread(values: list[str]) -> list[object]:
+    """Clients that cannot repeat a field separate its values by commas, or send JSON."""
+    return [term.strip() if isinstance(term, str) else term for v in values for term in terms_of(v)]
+
+
 class Asked(BaseModel):
     """The fields that are not options of ours by the same name."""
 
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     stream: bool = False
-    timestamp_granularities: list[Literal["word", "segment"]] = ["segment"]
-    include: list[Literal["logprobs"]] = []
+    timestamp_granularities: Annotated[
+        list[Literal["word", "segment"]], BeforeValidator(_spread)
+    ] = ["segment"]
+    include: Annotated[list[Literal["logprobs"]], BeforeValidator(_spread)] = []
     keywords: list[str] = []
     temperature: Annotated[float, Field(ge=0, le=1, description="Decoding is always greedy.")] = 0
 
@@ -58,15 +65,25 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
         del ours["model"]
     # They take a prompt of any length, and use its end.
     ours["prompt"] = ours.get("prompt", "")[-MAX_CONTEXT_LENGTH:]
-    ours["languages"] = ",".join(ours.get("languages", ()))
+    ours["languages"] = _spread(ours.get("languages", []))
     if asked.keywords:
         ours["hotwords"] = [
             *parse_request({"hotwords": ours.get("hotwords")}).hotwords,
             *asked.keywords,
         ]
-    has_tokens = asked.include or asked.response_format == "verbose_json"
-    if has_tokens and not ours.get("script"):
-        ours.setdefault("top_logprobs", 0)
     if task == "translate":
         ours["task"] = task
-    return parse_request(ours)
+    return _with_tokens(parse_request(ours), asked)
+
+
+def _with_tokens(request: JobRequest, asked: Asked) -> JobRequest:
+    """Tokens come with words. A segment can do without them."""
+    is_verbose = asked.response_format == "verbose_json"
+    needs_words = asked.include or (is_verbose and "word" in asked.timestamp_granularities)
+    if needs_words and not request.word_timestamps:
+        message = "word_timestamps: words or logprobs are asked for, so leave it out."
+        raise PermanentError("invalid_option", message)
+    has_tokens = (asked.include or is_verbose) and request.word_timestamps and not request.script
+    if has_tokens and request.top_logprobs is None:
+        return request.model_copy(update={"top_logprobs": 0})
+    return request
