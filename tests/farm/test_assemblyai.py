@@ -172,6 +172,7 @@ def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
     ("options", "named"),
     [
         ({"redact_pii": True, "redact_pii_policies": ["person_name"]}, "redact_pii"),
+        ({"language_detection_options": {"on_low_language_confidence": "fallback"}}, "on_low"),
         ({"filter_profanity": True}, "filter_profanity"),
         ({"auto_chapters": True}, "auto_chapters"),
         ({"audio_start_from": 1000}, "audio_start_from"),
@@ -191,6 +192,8 @@ def test_what_we_lack_is_refused_by_name(sdk, tenant, world, options, named):
 
 def test_features_that_are_switched_off_and_nulls_are_accepted(tenant, world):
     body = {"audio_url": world.url, "redact_pii": False, "punctuate": None, "custom_spelling": []}
+    body |= {"redact_pii_sub": "hash", "summarization": False, "summary_type": "bullets"}
+    body |= {"language_detection_options": {"on_low_language_confidence": "error"}}
     reply = tenant.http.post("/v2/transcript", content=json.dumps(body))
     assert reply.status_code == 200
     assert tenant.client.job(reply.json()["id"]).options["itn"] is True
@@ -209,3 +212,12 @@ def test_search_finds_chinese_with_digits_or_letters_in_it(phrase):
     said = ["已", "超", "过", "1.5", "倍", "AI。"]
     words = [{"text": text, "start": n, "end": n + 1} for n, text in enumerate(said)]
     assert [match["indexes"] for match in search(words, [phrase])] == [[1]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"redact_pii_policies": ["drug"]}, {"redact_pii": False, "redact_pii_audio": True}],
+)
+def test_any_sign_that_redaction_is_wanted_is_refused(tenant, world, options):
+    reply = tenant.http.post("/v2/transcript", json={"audio_url": world.url, **options})
+    assert (reply.status_code, reply.json()["code"]) == (400, "unsupported_option")

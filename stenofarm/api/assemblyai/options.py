@@ -14,13 +14,25 @@ from stenofarm.errors import PermanentError
 _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
 _UPLOAD_URL = re.compile(r"https?://.*/v2/upload/(upl_[0-9a-f]+)")
 _WEBHOOKS_OWN_HEADERS = re.compile(r"content-type|webhook-(id|timestamp|signature)", re.IGNORECASE)
+# Settings that say nothing once their feature is switched off, by the start of their names.
+_SETTINGS_OF = {
+    "redact_pii": "redact_pii_",
+    "summarization": "summary_",
+    "content_safety": "content_safety_",
+}
 
 
 class _Options(BaseModel, extra="allow"):
     """A member that is not declared is a feature that we lack."""
 
     def refuse_what_we_lack(self) -> None:
-        if names := [name[:100] for name, value in (self.model_extra or {}).items() if value]:
+        extra = self.model_extra or {}
+        idle = tuple(start for name, start in _SETTINGS_OF.items() if extra.get(name) is False)
+        # True is a switch of its own, such as redact_pii_audio.
+        on = (
+            n for n, value in extra.items() if value is True or (value and not n.startswith(idle))
+        )
+        if names := [name[:100] for name in on]:
             message = f"This farm does not implement {', '.join(names)}. Leave that out."
             raise PermanentError("unsupported_option", message)
 
@@ -30,6 +42,7 @@ class Detection(_Options):
     fallback_language: str | None = None
     # We always write each part of a recording in its own language.
     code_switching: bool | None = None
+    on_low_language_confidence: Literal["error"] | None = None
 
 
 class TranscriptRequest(_Options):
