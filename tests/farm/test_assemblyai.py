@@ -1,6 +1,7 @@
 """The official AssemblyAI SDK, unmodified, on real weights."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import assemblyai as aai
@@ -118,6 +119,8 @@ def test_channels_count_from_one_and_give_utterances(sdk):
     assert [word.text for each in transcript.utterances for word in each.words] == [
         word.text for word in transcript.words
     ]
+    for subtitles in (transcript.export_subtitles_srt(), transcript.export_subtitles_vtt()):
+        assert set(re.findall(r"Channel (\d)", subtitles)) == {"1", "2"}
 
 
 def test_one_upload_serves_many_transcripts_until_it_is_deleted(farm, sdk, tenant):

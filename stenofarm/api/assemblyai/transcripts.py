@@ -11,7 +11,7 @@ from stenofarm.api.assemblyai import passages
 from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.search import search
 from stenofarm.api.jobs import delete_job
-from stenofarm.api.reading import Stored, streamed
+from stenofarm.api.reading import Stored, as_text, streamed
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import events
@@ -20,6 +20,7 @@ from stenofarm.models.stitching import media_of
 from stenofarm.models.tables import Job
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.document import in_blocks, write_object
+from stenofarm.transcript.formats import TextFormat
 from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.subtitles.limits import (
     DEFAULT_LIMITS,
@@ -75,14 +76,14 @@ def delete_transcript(farm: TheFarm, caller: Caller, job_id: str) -> Fields:
 def get_srt(
     farm: TheFarm, caller: Caller, job_id: str, chars_per_caption: _CharsPerCaption = None
 ) -> Response:
-    return streamed(_stored(farm, caller, job_id).as_text("srt", _limits(chars_per_caption)), "srt")
+    return _subtitles(_stored(farm, caller, job_id), "srt", _limits(chars_per_caption))
 
 
 @router.get("/{job_id}/vtt")
 def get_vtt(
     farm: TheFarm, caller: Caller, job_id: str, chars_per_caption: _CharsPerCaption = None
 ) -> Response:
-    return streamed(_stored(farm, caller, job_id).as_text("vtt", _limits(chars_per_caption)), "vtt")
+    return _subtitles(_stored(farm, caller, job_id), "vtt", _limits(chars_per_caption))
 
 
 @router.get("/{job_id}/sentences")
@@ -177,6 +178,15 @@ def _stored(farm: Farm, caller: Account, job_id: str) -> Stored:
         advice = error_of(job) or f"Poll GET /v2/transcript/{job.id} until it is completed."
         raise PermanentError("not_completed", f"The transcript's status is {status}. {advice}")
     return Stored(farm, job)
+
+
+def _subtitles(stored: Stored, format: TextFormat, limits: CueLimits) -> Response:
+    """A cue names its channel, and theirs count from 1."""
+    segments = (
+        each if each.channel is None else each.model_copy(update={"channel": each.channel + 1})
+        for each in stored.segments()
+    )
+    return streamed(as_text(segments, stored.duration, format, limits), format)
 
 
 def _limits(chars_per_caption: int | None) -> CueLimits:
