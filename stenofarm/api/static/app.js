@@ -1,0 +1,76 @@
+// Shows the page that the address names, or sign-in.
+
+import { request } from "./common/api.js";
+import { el } from "./common/dom.js";
+import { emptyState, setTitle } from "./common/notices.js";
+import { currentKey, onKeyChange, signIn, signOut } from "./common/session.js";
+import { fleetPage } from "./fleet/page.js";
+import { jobPage } from "./job/page.js";
+import { jobsPage } from "./jobs/page.js";
+import { signInPage } from "./sign-in.js";
+
+// A page gets a signal that aborts when it is left, and then its pattern's groups.
+const ROUTES = [
+  { pattern: /^(?:#\/?|#\/jobs\/?)?$/, page: jobsPage, tab: "#/jobs" },
+  { pattern: /^#\/jobs\/([\w-]+)$/, page: jobPage, tab: "#/jobs" },
+  { pattern: /^#\/fleet$/, page: fleetPage, tab: "#/fleet" },
+];
+const UNKNOWN_ROUTE = { pattern: /^/, page: unknownPage };
+const KEY_PREFIX = "#key=";
+
+const main = document.getElementById("page");
+const masthead = document.getElementById("masthead");
+let visit = new AbortController();
+
+function unknownPage() {
+  setTitle("No such page");
+  const home = el("a", { class: "button", href: "#/jobs" }, "See your jobs");
+  return emptyState("search", "There is no such page", "The link may have been cut short.", home);
+}
+
+function showPage(signInReason) {
+  visit.abort();
+  visit = new AbortController();
+  masthead.hidden = !currentKey();
+  main.replaceChildren(currentKey() ? routedPage(visit.signal) : signInPage(signInReason));
+  scrollTo(0, 0);
+  // Otherwise a screen reader says nothing of the new page.
+  main.querySelector("[autofocus], h1")?.focus({ preventScroll: true });
+}
+
+function routedPage(signal) {
+  const route = ROUTES.find(({ pattern }) => pattern.test(location.hash)) ?? UNKNOWN_ROUTE;
+  for (const link of masthead.querySelectorAll("nav a")) {
+    link.setAttribute("aria-current", link.hash === route.tab ? "page" : "false");
+  }
+  return route.page(signal, ...route.pattern.exec(location.hash).slice(1));
+}
+
+async function showTenant() {
+  const label = document.getElementById("tenant");
+  const key = currentKey();
+  label.textContent = "";
+  // The page itself reports a farm that does not answer.
+  const usage = key && (await request("v1/usage").catch(() => null));
+  if (usage && key === currentKey()) label.textContent = usage.tenant;
+}
+
+/** Tells whether the address held a key. */
+function signInByLink() {
+  if (!location.hash.startsWith(KEY_PREFIX)) return false;
+  const key = new URLSearchParams(location.hash.slice(1)).get("key");
+  history.replaceState(null, "", "#/jobs");
+  signIn(key);
+  return true;
+}
+
+function start(signInReason) {
+  showPage(signInReason);
+  showTenant();
+}
+
+history.scrollRestoration = "manual";
+onKeyChange(start);
+addEventListener("hashchange", () => signInByLink() || showPage());
+document.getElementById("sign-out").addEventListener("click", () => signOut());
+if (!signInByLink()) start();

@@ -1,0 +1,44 @@
+// The key in use, which all of the browser's tabs share.
+
+// Farms under different paths of one host have different keys.
+const STORAGE_NAME = `stenofarm.key:${location.pathname}`;
+
+const listeners = [];
+let key = withStorage((storage) => storage.getItem(STORAGE_NAME));
+
+/** Where storage is forbidden, the key lasts until the page is closed. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+function change(newKey, reason) {
+  key = newKey;
+  for (const listener of listeners) listener(reason);
+}
+
+export function currentKey() {
+  return key;
+}
+
+/** The listener gets the reason for a sign-out that the user did not ask for. */
+export function onKeyChange(listener) {
+  listeners.push(listener);
+}
+
+export function signIn(newKey) {
+  withStorage((storage) => storage.setItem(STORAGE_NAME, newKey));
+  change(newKey);
+}
+
+export function signOut(reason) {
+  withStorage((storage) => storage.removeItem(STORAGE_NAME));
+  change(null, reason);
+}
+
+addEventListener("storage", (event) => {
+  if (event.key === STORAGE_NAME) change(event.newValue);
+});

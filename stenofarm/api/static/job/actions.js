@@ -1,0 +1,57 @@
+// The buttons that download, cancel, retry and delete a job.
+
+import { request } from "../common/api.js";
+import { confirmed } from "../common/confirm.js";
+import { el, whileBusy } from "../common/dom.js";
+import { icon } from "../common/icons.js";
+import { isActive, jobName } from "../common/job-facts.js";
+import { Trouble, announce } from "../common/notices.js";
+import { downloadMenu } from "./downloads.js";
+
+export function jobActions(first, refresh, signal) {
+  const path = `v1/jobs/${first.id}`;
+  const trouble = new Trouble();
+
+  function action(iconName, label, work) {
+    async function attempt() {
+      trouble.clear();
+      try {
+        await work();
+      } catch (error) {
+        trouble.show(`Could not ${label.toLowerCase()} the job`, error.message);
+      }
+      refresh();
+    }
+    const onclick = () => whileBusy(button, attempt);
+    const button = el("button", { class: "button", onclick }, icon(iconName), label);
+    return button;
+  }
+
+  async function erase() {
+    const name = el("bdi", {}, jobName(first));
+    const text = ["The recording and transcript of ", name, " will be erased for good."];
+    if (!(await confirmed({ title: "Delete this job?", text, action: "Delete", signal }))) return;
+    await request(path, { method: "DELETE" });
+    announce(`${jobName(first)} is deleted.`);
+    if (signal.aborted) return;
+    location.replace("#/jobs");
+    // The page is left a moment later, and must not ask for the job meanwhile.
+    await new Promise((resolve) => signal.addEventListener("abort", resolve));
+  }
+
+  const downloads = downloadMenu(trouble, signal);
+  const cancel = action("stop", "Cancel", () => request(`${path}/cancel`, { method: "POST" }));
+  const retry = action("retry", "Retry", () => request(`${path}/retry`, { method: "POST" }));
+  const remove = action("trash", "Delete", erase);
+  const element = el("div", { class: "actions" }, downloads.element, cancel, retry, remove);
+
+  function update(job) {
+    const focused = [cancel, retry].find((button) => button === document.activeElement);
+    cancel.hidden = !isActive(job);
+    retry.hidden = isActive(job) || job.status === "completed";
+    downloads.update(job);
+    if (focused?.hidden) [cancel, retry, downloads.opener].find(({ hidden }) => !hidden).focus();
+  }
+
+  return { element, trouble, update };
+}

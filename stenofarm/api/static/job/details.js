@@ -1,0 +1,43 @@
+// The facts of a job.
+
+import { el, redrawing } from "../common/dom.js";
+import { bytes, dateTime, duration, languageName, percent, vendorName } from "../common/format.js";
+import { panel } from "./panel.js";
+
+function language({ language: code, language_probability: probability, options }) {
+  if (!code) return null;
+  const isDetected = !options.language && probability !== null;
+  return `${languageName(code)}${isDetected ? `, ${percent(probability)} sure` : ""}`;
+}
+
+function facts(job) {
+  const { options, started_at: start, ended_at: end } = job;
+  const shares = Object.entries(job.accelerators).map(
+    ([kind, seconds]) => `${vendorName(kind)}: ${duration(seconds)}`,
+  );
+  return {
+    Submitted: dateTime(job.created_at),
+    Took: start && end && duration((Date.parse(end) - Date.parse(start)) / 1000),
+    Size: job.audio_bytes !== null && bytes(job.audio_bytes),
+    Language: language(job),
+    Task: options.task === "translate" && "Translate into English",
+    Model: job.model,
+    "Heard on": shares.join(", "),
+    Channels: options.channels === "separate" && "Separate",
+    Hotwords: options.hotwords?.join(", "),
+    Source: job.audio_url,
+    Metadata: job.metadata && JSON.stringify(job.metadata),
+    ID: job.id,
+  };
+}
+
+export function detailsPanel() {
+  const list = el("dl", { class: "facts" });
+  const show = redrawing(list, (known) =>
+    known.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
+  return {
+    element: panel("Details", list),
+    update: (job) => show(Object.entries(facts(job)).filter(([, value]) => value)),
+  };
+}

@@ -1,0 +1,123 @@
+// Fetches a job's transcript, and joins it to the player and the search.
+
+import { request } from "../common/api.js";
+import { el, redrawing } from "../common/dom.js";
+import { isActive } from "../common/job-facts.js";
+import { Trouble, emptyState, loading, notice } from "../common/notices.js";
+import { poll } from "../common/polling.js";
+import { finder } from "../transcript/finder.js";
+import { legend } from "../transcript/legend.js";
+import { Transcript } from "../transcript/model.js";
+import { TranscriptView } from "../transcript/view.js";
+import { player } from "./player.js";
+import { Recording } from "./recording.js";
+
+// The farm stitches a partial transcript anew each time, so a slow one is asked for less often.
+const SHORTEST_PARTIAL_SECONDS = 4;
+const REST_PER_SECOND_OF_FETCHING = 10;
+
+const PLACEHOLDERS = {
+  loading: () => loading("Loading the transcript…"),
+  early: () => emptyState("clock", "No words yet", "They appear here as they are transcribed."),
+  stopped: () => emptyState("sound", "No transcript", "The job stopped before its first words."),
+  silent: () =>
+    emptyState(
+      "sound",
+      "No speech was found",
+      "If the recording has singing or faint voices, send it to the API again with vad=false.",
+    ),
+};
+
+function placeholderFor(job, transcript) {
+  if (transcript?.words.length) return null;
+  if (isActive(job)) return "early";
+  if (!transcript) return "loading";
+  if (job.status !== "completed") return "stopped";
+  return transcript.isPartial ? "loading" : "silent";
+}
+
+/** A job that failed before its recording was measured may not have been given one at all. */
+function hasSound({ audio_bytes, status, duration }) {
+  return audio_bytes !== null && (status !== "failed" || duration !== null);
+}
+
+function warningNotices(warnings) {
+  return warnings.map(({ message }) => notice("warning", null, message));
+}
+
+export function reader(jobId, signal) {
+  let job = null;
+  let transcript = null;
+  let fetchedAt = null;
+  let isLoaded = false;
+
+  const recording = new Recording(jobId, signal);
+  const toolbar = el("div", { class: "toolbar" });
+  const view = new TranscriptView({ recording, toolbar, signal });
+  const controls = player(recording, () => view.revealSpoken());
+  const search = finder(view, signal);
+  const key = legend();
+  toolbar.append(controls.element, search.element);
+  const trouble = new Trouble();
+  const warnings = el("div", { class: "slot stack tight", role: "status" });
+  const showWarnings = redrawing(warnings, warningNotices);
+  const placeholder = el("div");
+  const showPlaceholder = redrawing(placeholder, (name) => name && PLACEHOLDERS[name]());
+  const toCome = el("p", { class: "loading", hidden: true }, "More words are on their way…");
+
+  function draw() {
+    const hasWords = Boolean(transcript?.words.length);
+    showPlaceholder(placeholderFor(job, transcript));
+    search.element.hidden = key.element.hidden = !hasWords;
+    toCome.hidden = !(hasWords && isActive(job));
+  }
+
+  function show(newTranscript) {
+    transcript = newTranscript;
+    draw();
+    showWarnings(transcript.warnings);
+    key.describe(transcript);
+    view.show(transcript);
+    search.lookIn(transcript);
+    controls.describe(job.duration, transcript);
+  }
+
+  /** Only a change of this can bring other words. */
+  const stage = () => `${job.status} ${job.progress}`;
+
+  async function refresh() {
+    const [wanted, began] = [stage(), performance.now()];
+    if (wanted !== fetchedAt && job.status !== "queued") {
+      const query = job.status === "completed" ? "" : "?partial=true";
+      show(new Transcript(await request(`v1/jobs/${jobId}/transcript${query}`, { signal })));
+      fetchedAt = wanted;
+    }
+    const rest = ((performance.now() - began) / 1000) * REST_PER_SECOND_OF_FETCHING;
+    return isActive(job) ? Math.max(rest, SHORTEST_PARTIAL_SECONDS) : Infinity;
+  }
+
+  function update(newJob) {
+    const before = job;
+    job = newJob;
+    draw();
+    if (job.duration !== before?.duration) controls.describe(job.duration, transcript);
+    if (before && job.status !== before.status) poller.wake();
+    if (hasSound(job) && !isLoaded) recording.load();
+    isLoaded ||= hasSound(job);
+    toolbar.hidden = !isLoaded;
+  }
+
+  const poller = poll(refresh, { signal, trouble, title: "Could not read the transcript" });
+  const card = el(
+    "section",
+    { class: "card reader", "aria-label": "Recording and transcript" },
+    toolbar,
+    placeholder,
+    view.element,
+    toCome,
+    key.element,
+    view.returnButton,
+  );
+  const notices = [trouble.element, warnings, controls.faultSlot];
+  return { element: el("div", { class: "stack" }, notices, card), update };
+}

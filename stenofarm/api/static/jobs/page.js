@@ -1,0 +1,27 @@
+// The first page: files go in at the top, and their jobs are listed below.
+
+import { el, heading } from "../common/dom.js";
+import { setTitle } from "../common/notices.js";
+import { dropZone } from "./drop-zone.js";
+import { jobList } from "./list.js";
+import { optionsForm } from "./options.js";
+import { uploadList } from "./upload-list.js";
+import { addUploads } from "./uploads.js";
+
+export function jobsPage(signal) {
+  setTitle("Jobs");
+  const options = optionsForm(signal);
+  return el(
+    "div",
+    { class: "stack loose" },
+    el("header", {}, heading("Jobs")),
+    el(
+      "section",
+      { class: "card", "aria-label": "New jobs" },
+      dropZone((files) => addUploads(files, options.chosen()), signal),
+      options.element,
+      uploadList(options.chosen, signal),
+    ),
+    jobList(signal),
+  );
+}

@@ -1,0 +1,30 @@
+// Says what the marks and the keys mean.
+
+import { el, setText } from "../common/dom.js";
+import { count, number } from "../common/format.js";
+
+export const KEYS_HELP_ID = "transcript-keys";
+
+export function legend() {
+  const total = el("span");
+  const doubts = el("span", { class: "doubtful" });
+  const key = (name, meaning) => el("span", {}, el("kbd", {}, name), ` ${meaning} `);
+  const keys = el(
+    "p",
+    { id: KEYS_HELP_ID, class: "keys" },
+    key("Arrows", "choose a word"),
+    key("Enter", "go to it"),
+    key("Space", "play"),
+    key("/", "search"),
+  );
+
+  function describe({ words }) {
+    const doubtful = words.filter((word) => word.isDoubtful).length;
+    const isTimed = words[0]?.confidence !== undefined;
+    setText(total, count(words.length, isTimed ? "word" : "sentence"));
+    setText(doubts, `${number(doubtful)} doubtful`);
+    doubts.hidden = !doubtful;
+  }
+
+  return { element: el("footer", { class: "legend" }, el("p", {}, total, doubts), keys), describe };
+}

@@ -1,0 +1,112 @@
+// A transcript arranged for showing: rows of speech and of gaps, over one running text.
+
+import { firstWhere } from "./bisect.js";
+
+const DOUBTFUL_CONFIDENCE = 0.5;
+// Shorter ones are the pauses between sentences.
+const SHOWN_SILENCE_SECONDS = 3;
+// A player may report a time just short of the one that it was sent to.
+const SEEK_SLACK_SECONDS = 0.005;
+// So that the light does not flicker between words.
+const LINGER_SECONDS = 0.25;
+
+/** Finds each word in the text, whose spacing is right in any script. Null if one is not there. */
+function placed(words, text) {
+  let to = 0;
+  const places = [];
+  for (const { word } of words) {
+    const from = text.indexOf(word.trim(), to);
+    if (from < 0) return null;
+    to = from + word.trim().length;
+    places.push([from, to]);
+  }
+  return places;
+}
+
+function partyOf({ speaker, channel }) {
+  const names = [speaker, channel == null ? null : `Channel ${channel}`];
+  return names.filter(Boolean).join(" · ");
+}
+
+function gapRows({ gaps, segments, unscripted, unspoken }) {
+  const heard = new Map(unscripted?.map(({ start, text }) => [start, text]));
+  const isShown = ({ reason, start, end }) =>
+    reason !== "no_speech" || (segments.length > 0 && end - start >= SHOWN_SILENCE_SECONDS);
+  return [
+    ...gaps.filter(isShown).map((gap) => ({
+      ...gap,
+      isLoss: gap.reason !== "no_speech",
+      quote: gap.reason === "unreliable" ? heard.get(gap.start) : undefined,
+    })),
+    ...(unspoken ?? []).map(({ at, text }) => ({
+      reason: "unspoken",
+      start: at,
+      end: at,
+      quote: text,
+    })),
+  ];
+}
+
+/**
+ * Words, and rows of speech, have offsets `from` and `to` in `text`. Such a row has `words`, and
+ * any other a `reason`. A segment without timed words counts as one long word.
+ */
+export class Transcript {
+  text = "";
+  words = [];
+  parties = [];
+  // Words overlap between channels, but never within one.
+  #channels = new Map();
+
+  constructor(result) {
+    this.isPartial = result.warnings.some(({ code }) => code === "partial");
+    this.warnings = result.warnings.filter(({ code }) => code !== "partial");
+    const speech = result.segments.map((segment) => this.#addSpeech(segment));
+    speech.forEach((row, index) => (row.isNewParty = row.party !== speech[index - 1]?.party));
+    this.rows = [...gapRows(result), ...speech].sort((one, other) => one.start - other.start);
+    this.rows.forEach((row, index) => (row.index = index));
+  }
+
+  #addSpeech(segment) {
+    const { start, end, language, channel } = segment;
+    const timed = segment.words.length ? segment.words : [{ word: segment.text, start, end }];
+    const ownPlaces = placed(timed, segment.text);
+    const text = ownPlaces ? segment.text : timed.map(({ word }) => word).join(" ");
+    const [from, party] = [this.text.length, partyOf(segment)];
+    const row = { start, end, language, party, from, to: from + text.length };
+    row.words = (ownPlaces ?? placed(timed, text)).map((place, offset) => ({
+      index: this.words.length + offset,
+      row,
+      from: from + place[0],
+      to: from + place[1],
+      start: timed[offset].start,
+      end: timed[offset].end,
+      confidence: timed[offset].confidence,
+      isDoubtful: timed[offset].confidence < DOUBTFUL_CONFIDENCE,
+    }));
+    this.text += `${text}\n`;
+    this.words.push(...row.words);
+    if (!this.#channels.has(channel)) this.#channels.set(channel, []);
+    this.#channels.get(channel).push(...row.words);
+    if (party && !this.parties.includes(party)) this.parties.push(party);
+    return row;
+  }
+
+  /** The last word of each channel to have begun, the latest first. */
+  begunBy(time) {
+    const isAhead = (word) => word.start > time + SEEK_SLACK_SECONDS;
+    return [...this.#channels.values()]
+      .map((words) => words[firstWhere(words, isAhead) - 1])
+      .filter(Boolean)
+      .sort((one, other) => other.start - one.start);
+  }
+
+  spokenAt(time) {
+    return this.begunBy(time).filter((word) => time < word.end + LINGER_SECONDS);
+  }
+
+  /** The word at an offset in `text`, or else the next. */
+  wordAt(offset) {
+    return this.words[firstWhere(this.words, (word) => word.to > offset)] ?? this.words.at(-1);
+  }
+}

@@ -1,0 +1,83 @@
+// Draws one row of a transcript.
+
+import { el } from "../common/dom.js";
+import { clock, duration, percent } from "../common/format.js";
+import { icon } from "../common/icons.js";
+import { firstWhere } from "./bisect.js";
+
+// As many as transcript.css has.
+const PARTY_COLOURS = 4;
+const GAP_LABELS = {
+  no_speech: "No speech",
+  undecodable: "The recording is damaged",
+  unreliable: "Speech that could not be made out",
+  unspoken: "In the script, but not heard",
+};
+
+export function wordId(word) {
+  return `word-${word.index}`;
+}
+
+/** A stretch of the text, with the parts that match the search marked. */
+function marked(text, from, to, { matches, current }) {
+  const pieces = [];
+  let index = firstWhere(matches, (match) => match.to > from);
+  for (; from < to && matches[index]?.from < to; index++) {
+    const match = matches[index];
+    const [start, end] = [Math.max(match.from, from), Math.min(match.to, to)];
+    const mark = el("mark", { class: match === current && "current" }, text.slice(start, end));
+    pieces.push(text.slice(from, start), mark);
+    from = end;
+  }
+  return [...pieces, text.slice(from, to)];
+}
+
+function wordSpan(word, content) {
+  const attributes = {
+    id: wordId(word),
+    class: word.isDoubtful ? "word doubtful" : "word",
+    title: word.isDoubtful && `Doubtful: the model’s confidence is ${percent(word.confidence)}`,
+    "data-word": word.index,
+  };
+  return el("span", attributes, content);
+}
+
+function speech(row, { text, parties }, search) {
+  const pieces = [];
+  let reached = row.from;
+  for (const word of row.words) {
+    pieces.push(marked(text, reached, word.from, search));
+    pieces.push(wordSpan(word, marked(text, word.from, word.to, search)));
+    reached = word.to;
+  }
+  pieces.push(marked(text, reached, row.to, search));
+  const colour = `party party-${parties.indexOf(row.party) % PARTY_COLOURS}`;
+  return [
+    row.party && row.isNewParty && el("bdi", { class: colour }, row.party),
+    el("p", { class: "speech", lang: row.language, dir: "auto" }, pieces),
+  ];
+}
+
+function gap({ reason, start, end, isLoss, quote }) {
+  const label = isLoss && quote ? "Not in the script" : (GAP_LABELS[reason] ?? reason);
+  return el(
+    "p",
+    { class: isLoss ? "gap loss" : "gap" },
+    isLoss && icon("warning"),
+    el(
+      "span",
+      {},
+      end > start ? `${label} · ${duration(end - start)}` : label,
+      quote && [": ", el("q", { dir: "auto" }, quote)],
+    ),
+  );
+}
+
+export function drawRow(row, transcript, search) {
+  return el(
+    "div",
+    { class: "row", "data-row": row.index },
+    el("span", { class: "stamp" }, clock(row.start)),
+    el("div", {}, row.words ? speech(row, transcript, search) : gap(row)),
+  );
+}
