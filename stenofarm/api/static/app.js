@@ -35,7 +35,7 @@ function showPage(signInReason) {
   main.replaceChildren(currentKey() ? routedPage(visit.signal) : signInPage(signInReason));
   scrollTo(0, 0);
   // Otherwise a screen reader says nothing of the new page.
-  main.querySelector("[autofocus], h1")?.focus({ preventScroll: true });
+  (main.querySelector("[autofocus]") ?? main.querySelector("h1"))?.focus({ preventScroll: true });
 }
 
 function routedPage(signal) {

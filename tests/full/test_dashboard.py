@@ -1,0 +1,513 @@
+"""The dashboard in headless Chromium, against a real farm."""
+
+import json
+import re
+import shutil
+from contextlib import ExitStack, closing
+from itertools import cycle, islice
+from urllib.parse import quote
+
+import pysubs2
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from stenofarm.models import tenants, tickets
+from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from stenofarm.transcript.types import Transcript
+from tests import media
+from tests.farm.scripted.stage import CHUNKS, Stage
+from tests.running import World, running_farm, wait_for
+
+PATIENCE_MS = 60_000
+PHONE = {"width": 375, "height": 700}
+MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
+TEN_HOURS = 36_000
+MOST_NODES = 3000
+# No worker of this kind ever comes, so such a job waits.
+STUCK = {"accelerator": "metax"}
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory):
+    settings = {"allow_hosts": "127.0.0.1", "webhook_retry_seconds": "0.1 0.1 0.1"}
+    with running_farm(tmp_path_factory.mktemp("farm"), "--model=whisper-tiny", **settings) as up:
+        yield up
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "Install Chromium, such as Debian's package `chromium`."
+    expect.set_options(timeout=PATIENCE_MS)
+    flags = ["--no-sandbox", "--disable-background-networking", "--no-proxy-server"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def tenant(farm):
+    return farm.tenant()
+
+
+@pytest.fixture
+def refusals():
+    """The statuses that a test expects. The browser logs each as an error."""
+    return []
+
+
+@pytest.fixture
+def page(browser, farm, refusals):
+    """Fails its test on an error in the console, or on a request to another host."""
+    context = browser.new_context(base_url=farm.settings.url, reduced_motion="reduce")
+    context.set_default_timeout(PATIENCE_MS)
+    errors, urls = [], []
+    context.on("console", lambda line: line.type == "error" and errors.append(line.text))
+    context.on("weberror", lambda event: errors.append(str(event.error)))
+    context.on("request", lambda request: urls.append(request.url))
+    yield context.new_page()
+    context.close()
+    assert [e for e in errors if not any(f"status of {status}" in e for status in refusals)] == []
+    assert [u for u in urls if not u.removeprefix("blob:").startswith(farm.settings.url)] == []
+
+
+@pytest.fixture
+def visit(page, tenant):
+    def open_signed_in(route="jobs"):
+        page.goto(f"/#key={quote(tenant.key)}")
+        expect(page).to_have_url(re.compile("#/jobs$"))
+        page.goto(f"/#/{route}")
+
+    return open_signed_in
+
+
+@pytest.fixture
+def show(farm, tenant, visit):
+    """Opens a job of the sample, whose stored transcript has been replaced."""
+
+    def open_job(segments, name="talk.wav", duration=9, **fields):
+        answer = tenant.http.post("/v1/jobs", files={"file": (name, SAMPLE_PATH.read_bytes())})
+        job = tenant.client.wait(answer.json()["id"])
+        real = tenant.client.transcript(job.id).model_dump()
+        made = {**real, "segments": segments, "gaps": [], "duration": duration, **fields}
+        [(key,)] = farm.sql("SELECT transcript_key FROM jobs WHERE id = :id", id=job.id)
+        farm.inside.storage.put(key, Transcript(**made).model_dump_json().encode())
+        visit(f"jobs/{job.id}")
+
+    return open_job
+
+
+def segment(words, start, *, joint=" ", pace=0.36, doubtful=(), timed=True, **fields):
+    words = words.split() if isinstance(words, str) else words
+    times = [round(start + index * pace, 3) for index in range(len(words) + 1)]
+    listed = [
+        {"word": word, "start": begin, "end": end, "confidence": 0.2 if word in doubtful else 0.9}
+        for word, begin, end in zip(words, times, times[1:], strict=False)
+    ]
+    return {
+        **{"start": start, "end": times[-1], "text": joint.join(words), "language": "en"},
+        **{"avg_logprob": -0.1, "no_speech_prob": 0, "words": listed if timed else [], **fields},
+    }
+
+
+def ten_hours():
+    said = cycle(SAMPLE_TEXT.split())
+    segments = [segment(list(islice(said, 10)), index * 3.6) for index in range(9999)]
+    return [*segments, segment("And that is the café closed.", TEN_HOURS - 3.6)]
+
+
+def finished(tenant, path=SAMPLE_PATH, **options):
+    return tenant.client.wait(tenant.client.submit(path, **options).id).id
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def word(page, text):
+    return page.locator(".word", has_text=text)
+
+
+def audio(page, name):
+    return page.locator("audio").evaluate("(audio, name) => audio[name]", name)
+
+
+def wait_for_player_at(page, seconds):
+    def is_there():
+        is_settled = audio(page, "readyState") > 1 and not audio(page, "seeking")
+        return is_settled and audio(page, "currentTime") == pytest.approx(seconds, abs=0.002)
+
+    wait_for(is_there, PATIENCE_MS / 1000)
+
+
+def start_of(tenant, job, text):
+    words = [each for part in tenant.client.transcript(job).segments for each in part.words]
+    return [each.start for each in words if text in each.word][-1]
+
+
+def download(page, item):
+    button(page, "Download").click()
+    with page.expect_download() as event:
+        page.get_by_role("button", name=item).click()
+    return event.value
+
+
+def test_a_recording_is_uploaded_heard_and_subtitled(page, tenant, visit):
+    visit()
+    expect(page.get_by_text("No jobs yet")).to_be_visible()
+    page.get_by_text("Options").click()
+    page.get_by_label("Language").fill("English")
+    page.get_by_label("Hotwords").fill("river, weather")
+    with page.expect_file_chooser() as chooser:
+        button(page, "Choose files").click()
+    chooser.value.set_files(SAMPLE_PATH)
+    expect(page.get_by_role("list", name="Jobs")).to_contain_text("Completed")
+    [job] = tenant.client.jobs()
+    assert (job.options["language"], job.options["hotwords"]) == ("en", ["river", "weather"])
+
+    page.get_by_role("link", name="sample.wav").click()
+    word(page, "river").click()
+    wait_for_player_at(page, start_of(tenant, job.id, "river"))
+    expect(page.locator(".spoken")).to_have_text(re.compile("river"))
+    button(page, "Play").click()
+    wait_for(lambda: re.search("Please|call|your|mother", str(spoken_words(page))))
+
+    subtitles = download(page, "SubRip subtitles")
+    assert subtitles.suggested_filename == "sample.srt"
+    cues = pysubs2.SSAFile.from_string(subtitles.path().read_text())
+    assert media.stems(" ".join(cue.plaintext for cue in cues)) == media.stems(SAMPLE_TEXT)
+    assert download(page, "The recording").path().read_bytes() == SAMPLE_PATH.read_bytes()
+
+
+def spoken_words(page):
+    return page.locator(".spoken").all_text_contents()
+
+
+def test_dropped_files_are_refused_or_fail_with_a_reason(page, visit, refusals):
+    refusals.append(422)
+    visit()
+    page.get_by_text("Options").click()
+    page.get_by_label("Language").fill("Englsh")
+    dragged = page.evaluate_handle("new DataTransfer()")
+    dragged.evaluate("data => data.items.add(new File(['Not a sound.'], 'notes.txt'))")
+    page.locator("main").dispatch_event("drop", {"dataTransfer": dragged})
+    expect(page.get_by_role("list", name="Uploads")).to_contain_text("Did you mean English?")
+    page.get_by_label("Language").clear()
+    button(page, "Try again").click()
+    expect(page.get_by_role("list", name="Jobs")).to_contain_text("Failed")
+    page.get_by_role("link", name="notes.txt").click()
+    expect(page.get_by_text("The job failed")).to_be_visible()
+    expect(button(page, "Retry")).to_be_visible()
+
+
+def test_an_upload_waits_for_room_in_the_queue(page, farm, tenant, visit, refusals):
+    refusals.append(429)
+    farm.sql("UPDATE tenants SET queued_jobs = 1 WHERE name = :name", name=tenant.name)
+    blocker = tenant.client.submit(SAMPLE_PATH, **STUCK)
+    page.clock.install()
+    visit()
+    page.locator("input[type=file]").set_input_files(SAMPLE_PATH)
+    expect(page.get_by_role("list", name="Uploads")).to_contain_text("will be sent again")
+    tenant.client.delete(blocker.id)
+    page.clock.fast_forward("01:00")
+    expect(page.get_by_role("list", name="Jobs")).to_contain_text("Completed")
+
+
+def test_markup_shows_as_text(page, show):
+    show(
+        [segment(["Before", MARKUP, "after."], 0, speaker=MARKUP)],
+        name=f"{MARKUP}.wav",
+        warnings=[{"code": "any", "message": MARKUP}],
+    )
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP}.wav")
+    expect(page.locator(".speech")).to_have_text(f"Before {MARKUP} after.")
+    expect(page.locator(".party")).to_have_text(MARKUP)
+    expect(page.locator(".notice.warning")).to_have_text(MARKUP)
+    page.get_by_role("searchbox").fill("<b>")
+    expect(page.locator("mark")).to_have_text("<b>")
+    button(page, "Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+    injected = page.locator("img[src=x], b")
+    expect(injected).to_have_count(0)
+    button(page, "Keep it").click()
+    page.get_by_role("link", name="All jobs").click()
+    expect(page.get_by_role("link", name=f"{MARKUP}.wav")).to_be_visible()
+    expect(injected).to_have_count(0)
+
+
+def test_a_link_signs_in_and_leaves_no_key_behind(page, tenant):
+    page.goto(f"/#key={quote(tenant.key)}")
+    expect(page.get_by_text(tenant.name)).to_be_visible()
+    history = page.context.new_cdp_session(page).send("Page.getNavigationHistory")
+    assert not any(tenant.key in entry["url"] for entry in history["entries"])
+    page.reload()
+    button(page, "Sign out").click()
+    page.reload()
+    expect(page.get_by_label("API key")).to_be_focused()
+    assert tenant.key not in json.dumps(page.context.storage_state())
+
+
+def test_a_wrong_or_revoked_key_leads_to_sign_in(page, farm, tenant, refusals):
+    refusals.append(401)
+    page.goto("/#key=wrong…")
+    expect(page.get_by_text("unknown or revoked")).to_be_visible()
+    page.get_by_label("API key").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Could not sign in")
+    page.get_by_label("API key").fill(tenant.key)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No jobs yet")).to_be_visible()
+    with farm.inside.database.transaction() as session:
+        tenants.revoke_key(session, tenants.stored_key(session, tenant.key).id)
+    page.goto("/#/fleet")
+    expect(page.get_by_text("You were signed out")).to_be_visible()
+
+
+def test_jobs_are_paged_and_filtered(page, tenant, visit):
+    for index in range(26):
+        tenant.http.post("/v1/jobs", files={"file": (f"{index}.txt", b"Not a sound.")})
+    visit()
+    names = page.get_by_role("list", name="Jobs").get_by_role("link")
+    expect(names).to_have_count(25)
+    button(page, "Older").click()
+    expect(names).to_have_text(["0.txt"])
+    page.get_by_label("Show").select_option("completed")
+    expect(page.get_by_text("No completed jobs")).to_be_visible()
+
+
+def test_a_hidden_tab_does_not_poll(page, visit):
+    page.clock.install()
+    visit()
+    expect(page.get_by_text("No jobs yet")).to_be_visible()
+    page.evaluate("() => { window.asked = 0; window.fetch = () => new Promise(() => asked++) }")
+    hide = """value => {
+        Object.defineProperty(document, 'hidden', { value, configurable: true });
+        document.dispatchEvent(new Event('visibilitychange'));
+    }"""
+    page.evaluate(hide, True)
+    page.clock.fast_forward("10:00")
+    assert page.evaluate("asked") == 0
+    page.evaluate(hide, False)
+    assert page.evaluate("asked") == 1
+
+
+def test_search_ignores_case_accents_and_punctuation(page, show):
+    show([segment("The Café opens, at nine.", 0), segment("Is the cafe (open)?", 3, timed=False)])
+    search, tally = page.get_by_role("searchbox"), page.locator(".tally")
+    search.fill("the CAFE")
+    expect(tally).to_have_text("1 of 2")
+    search.press("Enter")
+    expect(page.locator("mark.current")).to_have_text("the cafe")
+    button(page, "Next match").click()
+    expect(tally).to_have_text("1 of 2")
+    for phrase, outcome in (("opens at", "1 of 1"), ("(open", "1 of 1"), (".*", "No matches")):
+        search.fill(phrase)
+        expect(tally).to_have_text(outcome)
+    expect(page.locator("mark")).to_have_count(0)
+
+
+def test_scripts_parties_doubts_and_gaps_are_shown(page, show):
+    show(
+        [
+            segment(["今天", "天气", "很好。"], 0, joint="", language="zh", channel=0),
+            segment("مرحبا بالعالم", 0.3, language="ar", channel=1, speaker="Layla"),
+            segment("Perhaps so.", 1.5, doubtful=["so."], channel=0),
+            segment("No words are timed.", 7.5, timed=False, channel=0),
+        ],
+        gaps=[
+            {"start": 2.3, "end": 4.3, "reason": "undecodable"},
+            {"start": 4.3, "end": 7.5, "reason": "no_speech"},
+        ],
+    )
+    speech = page.locator(".speech")
+    expect(speech.first).to_have_text("今天天气很好。")
+    expect(speech.nth(1)).to_have_css("direction", "rtl")
+    expect(page.locator(".party")).to_have_text(["Channel 0", "Layla · Channel 1", "Channel 0"])
+    expect(page.locator(".word.doubtful")).to_have_text(["so."])
+    expect(page.locator(".word.doubtful")).to_have_css("text-decoration-style", "dotted")
+    expect(page.locator(".gap")).to_have_text(["The recording is damaged · 2 s", "No speech · 3 s"])
+    word(page, "天气").click()
+    expect(page.locator(".spoken")).to_have_text(["天气", "مرحبا"])
+    word(page, "No words are timed.").click()
+    wait_for_player_at(page, 7.5)
+
+
+def test_silence_and_a_missing_job_are_explained(page, tenant, visit, tmp_path, refusals):
+    refusals.append(404)
+    job = finished(tenant, media.write_audio(tmp_path / "quiet.wav", media.silence(4)))
+    visit(f"jobs/{job}")
+    expect(page.get_by_text("No speech was found")).to_be_visible()
+    tenant.client.delete(job)
+    page.reload()
+    expect(page.get_by_text("There is no such job")).to_be_visible()
+
+
+def test_a_job_is_cancelled_retried_and_deleted(page, tenant, visit):
+    job = tenant.client.submit(SAMPLE_PATH, **STUCK).id
+    visit(f"jobs/{job}")
+    expect(page.get_by_text("Waiting for a worker")).to_be_visible()
+    button(page, "Cancel").click()
+    expect(button(page, "Retry")).to_be_focused()
+    assert tenant.client.job(job).status == "cancelled"
+    page.keyboard.press("Enter")
+    expect(button(page, "Cancel")).to_be_focused()
+    assert not tenant.client.job(job).ended
+    button(page, "Delete").click()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert [each.id for each in tenant.client.jobs()] == [job]
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.get_by_text("No jobs yet")).to_be_visible()
+
+
+def test_a_running_job_shows_its_words_and_loads_the_fleet(page, farm, tenant, visit, tmp_path):
+    recording = media.write_audio(tmp_path / "long.flac", media.speech(CHUNKS, pause=22))
+    with ExitStack() as stack:
+        stage = Stage(farm, tmp_path, stack)
+        stage.worker("first", held=True)
+        job = tenant.client.submit(recording, model=stage.model).id
+        stage.wait_until_busy("first")
+        stage.worker("second", held=True)
+        stage.wait_until_busy("second")
+        stage.worker("idle", on="amd", model="scripted/other")
+
+        visit("fleet")
+        cpus = page.get_by_role("region", name="CPU")
+        expect(cpus).to_contain_text("whisper-tiny")
+        expect(cpus.locator("li", has_text=stage.model)).to_contain_text(["1 of 1 busy"] * 2)
+        expect(page.get_by_role("region", name="AMD")).to_contain_text("0 of 1 busy")
+        expect(page.get_by_role("region", name="Backlog")).to_contain_text(stage.model)
+        expect(page.locator(".figure", has_text="Throughput")).to_contain_text(re.compile(r"\d×"))
+
+        stage.signal("first", "go")
+        wait_for(lambda: tenant.client.job(job).progress > 0.5)
+        page.goto(f"/#/jobs/{job}")
+        expect(word(page, "first")).to_have_count(8)
+        expect(page.get_by_role("progressbar", name="Progress")).to_be_visible()
+        assert download(page, "Plain text").suggested_filename == "long.partial.txt"
+        stage.signal("second", "go")
+        expect(word(page, "second")).to_have_count(2)
+        expect(page.locator(".job-summary")).to_contain_text("Completed")
+
+
+def test_webhook_attempts_are_listed_and_repeated(page, tenant, visit):
+    with closing(World()) as world:
+        world.refusals = 1
+        visit(f"jobs/{finished(tenant, webhook_url=f'{world.url}/hook')}")
+        attempts = page.get_by_role("list", name="Attempts").get_by_role("listitem")
+        expect(attempts).to_contain_text(["500", "Accepted with 204"])
+        expect(page.get_by_text("Delivered")).to_be_visible()
+        button(page, "Send again").click()
+        expect(attempts).to_have_count(3)
+
+
+def test_the_keyboard_reaches_every_word(page, tenant, visit):
+    job = finished(tenant)
+    visit(f"jobs/{job}")
+    expect(word(page, "river")).to_be_visible()
+    page.keyboard.press("/")
+    page.keyboard.type("along")
+    for key in ("Tab", "Tab", "Tab"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("group", name="Transcript")).to_be_focused()
+    for key, text in (("ArrowRight", "the"), ("End", "home"), ("ArrowUp", "We"), ("Home", "The")):
+        page.keyboard.press(key)
+        expect(page.locator(".cursor")).to_contain_text(text)
+    for key in ("ArrowDown", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    start = start_of(tenant, job, "walk")
+    wait_for_player_at(page, start)
+    page.get_by_role("slider").press("ArrowRight")
+    wait_for_player_at(page, start + 5)
+    page.keyboard.press("Home")
+    page.get_by_role("group", name="Transcript").press("Space")
+    expect(button(page, "Pause")).to_be_visible()
+    assert not audio(page, "paused")
+
+
+def test_no_page_scrolls_sideways_on_a_phone(page, show):
+    def assert_fits(locator):
+        expect(locator).to_be_visible()
+        assert page.locator("html").evaluate("html => html.scrollWidth <= html.clientWidth")
+
+    page.set_viewport_size(PHONE)
+    page.goto("/")
+    assert_fits(page.get_by_label("API key"))
+    show([segment(["x" * 200], 0)], name=f"{'long' * 50}.wav")
+    page.get_by_role("heading", name="Details").click()
+    button(page, "Download").click()
+    assert_fits(page.locator(".word"))
+    page.get_by_role("link", name="All jobs").click()
+    page.get_by_text("Options").click()
+    page.get_by_label("Hotwords").fill("term, " * 50)
+    assert_fits(page.get_by_role("link", name="longlong"))
+    page.get_by_role("link", name="Fleet").click()
+    assert_fits(page.get_by_role("region", name="CPU"))
+
+
+def test_ten_hours_need_few_nodes(page, show):
+    def assert_light():
+        assert page.locator("*").count() < MOST_NODES
+
+    show(ten_hours(), duration=TEN_HOURS)
+    expect(page.locator(".legend")).to_contain_text("99,996 words")
+    assert_light()
+    page.evaluate("scrollTo(0, document.body.scrollHeight / 2)")
+    expect(page.locator(".stamp", has_text=re.compile("^(4:5|5:0).:..$")).first).to_be_attached()
+    assert_light()
+    page.get_by_role("searchbox").fill("the")
+    expect(page.locator(".tally")).to_have_text(re.compile(r"1 of \d\d,\d\d\d"))
+    assert_light()
+    page.get_by_role("searchbox").fill("cafe closed")
+    expect(page.locator("mark.current").first).to_be_in_viewport()
+    expect(page.locator(".stamp").last).to_have_text("9:59:56")
+    page.get_by_role("group", name="Transcript").press("Home")
+    expect(page.locator("#word-0.cursor")).to_be_in_viewport()
+    assert_light()
+
+
+def test_a_ticket_that_runs_out_is_replaced(page, farm, tenant, visit, tmp_path, refusals):
+    refusals.append(401)
+    # So large that the browser has not fetched its end.
+    sound = media.join(media.silence(200), media.speech())
+    path = media.write_audio(tmp_path / "late.wav", sound, rate=96_000, layout="stereo")
+    job, issued = finished(tenant, path), []
+
+    def shorten(route):
+        """The page is told the usual expiry, as it would be if its clock were wrong."""
+        with farm.inside.database.transaction() as session:
+            issued.append(tickets.issue(session, tenants.stored_key(session, tenant.key), job, 4))
+        route.fulfill(json={"ticket": issued[0][0], "expires_at": "2100-01-01T00:00:00Z"})
+
+    page.route("**/v1/tickets", shorten, times=1)
+    visit(f"jobs/{job}")
+    button(page, "Play").click()
+    wait_for(lambda: audio(page, "currentTime") > 0)
+    first = audio(page, "src")
+    assert issued[0][0] in first
+    wait_for(lambda: tenant.http.head(first).status_code == 401)
+    word(page, "river").click()
+    wait_for(lambda: audio(page, "src") != first)
+    start = start_of(tenant, job, "river")
+    wait_for(lambda: audio(page, "currentTime") > start + 0.2)
+    assert page.locator("audio").evaluate("a => a.played.start(a.played.length - 1)") == (
+        pytest.approx(start, abs=0.1)
+    )
+
+    # With a clock that is right, the ticket is replaced before it is refused.
+    button(page, "Pause").click()
+    page.clock.set_fixed_time("2100-01-01T00:00:00Z")
+    with page.expect_request("**/v1/tickets"):
+        word(page, "morning").click()
+    wait_for_player_at(page, start_of(tenant, job, "morning"))
+    assert audio(page, "paused")
+
+
+def test_a_transcript_is_usable_without_its_sound(page, tenant, visit, tmp_path):
+    path = tmp_path / "call.raw"
+    path.write_bytes(media.speech().tobytes())
+    visit(f"jobs/{finished(tenant, path, encoding='pcm_s16le', sample_rate=16000)}")
+    expect(page.get_by_text("This browser cannot play the recording")).to_be_visible()
+    expect(button(page, "Play")).to_be_disabled()
+    word(page, "river").click()
+    expect(page.locator(".spoken")).to_have_text(re.compile("river"))
