@@ -42,7 +42,7 @@ export function figures(workers, { backlog, throughput }, readings) {
   const others = workers.length - ready.length;
   const waiting = sum(backlog, "audio_seconds");
   return [
-    figure("Workers", number(ready.length), others ? `ready, and ${others} not` : "ready"),
+    figure("Workers", number(ready.length), others ? `ready, of ${workers.length}` : "ready"),
     figure("Running", number(sum(workers, "running")), `of ${count(sum(ready, "slots"), "slot")}`),
     figure("Backlog", duration(waiting), outlook(waiting, throughput)),
     figure("Throughput", timesRealTime(throughput), "real time, now", trend(readings)),

@@ -42,7 +42,7 @@ export function usageCard({ audio_seconds, jobs, days, limits }) {
     "section",
     { class: "card padded stack", "aria-label": "Your usage" },
     el("h2", {}, "Your usage"),
-    el("p", {}, total, ` of audio, and ${count(jobs, "completed job")}`),
+    el("p", {}, total, ` of audio · ${count(jobs, "job")} done`),
     chart(recentDays(days)),
     bounds && el("p", { class: "muted small" }, `Limits: ${bounds}`),
   );

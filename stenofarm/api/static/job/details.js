@@ -7,7 +7,7 @@ import { panel } from "./panel.js";
 function language({ language: code, language_probability: probability, options }) {
   if (!code) return null;
   const isDetected = !options.language && probability !== null;
-  return `${languageName(code)}${isDetected ? `, ${percent(probability)} sure` : ""}`;
+  return `${languageName(code)}${isDetected ? ` (${percent(probability)})` : ""}`;
 }
 
 function facts(job) {

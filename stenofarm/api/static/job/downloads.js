@@ -60,7 +60,7 @@ export function downloadMenu(trouble, signal) {
     icon("download"),
     "Download",
   );
-  const caveat = el("p", { class: "muted small" }, "These hold only what is done so far.");
+  const caveat = el("p", { class: "muted small" }, "Only the words so far.");
   const transcripts = Object.entries(FORMATS).map(([format, label]) =>
     item(label, format, () => saveTranscript(job, format)),
   );

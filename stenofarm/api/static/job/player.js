@@ -77,7 +77,7 @@ export function player(recording, onScrub) {
     slider.setAttribute("aria-valuetext", `${clock(time)} of ${clock(length())}`);
     timeline.style.setProperty("--played", `${length() && (100 * time) / length()}%`);
     setText(elapsed, clock(time));
-    setText(total, ` / ${clock(length())}`);
+    setText(total, ` / ${clock(Math.round(length()))}`);
     showFault(fault);
   }
 
