@@ -66,7 +66,7 @@ class Subject:
                 chunks.release(session, job, 0, batch, 1.0)
             if state == "completed":
                 tasks.add(session, job, "reduce")
-                jobs.complete(session, job)
+                jobs.complete(session, job, "")
             session.flush()
             done = "UPDATE tasks SET state = 'done' WHERE job_id = :id AND (kind = :kind OR :all)"
             kind = "prepare" if state == "cut" else ""

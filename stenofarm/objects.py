@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from stenofarm.storage import Storage, Upload
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.transcript.speakers import Turn, decode_turns
 from stenofarm.transcript.stored import StoredResult, parse_results
 
 Results = list[tuple[Span, ChunkResult]]
@@ -35,6 +36,15 @@ def chunks_key(job_id: str, first_chunk: int, token: str) -> str:
     return f"{chunks_prefix(job_id)}{first_chunk:06}-{token}.pcm"
 
 
+def pieces_key(job_id: str, ordinal: int, token: str) -> str:
+    """Voiceprints can identify people, so they lie with the chunks and are removed with them."""
+    return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
+
+
+def speakers_key(job_id: str, token: str) -> str:
+    return f"{job_prefix(job_id)}speakers/{token}.json"
+
+
 def results_key(job_id: str, first_chunk: int, token: str) -> str:
     return f"{job_prefix(job_id)}results/{first_chunk:06}-{token}.json"
 
@@ -54,6 +64,10 @@ def load_results(storage: Storage, key: str) -> Results:
 def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
     for key in keys:
         yield from parse_results(storage.get(key))
+
+
+def read_turns(storage: Storage, key: str | None) -> list[Turn] | None:
+    return decode_turns(storage.get(key)) if key else None
 
 
 def write_whole(storage: Storage, key: str, blocks: Iterable[bytes]) -> Upload:

@@ -19,6 +19,7 @@ class Job(BaseModel):
     progress: float = Field(description="From 0 to 1. It never falls.")
     message: str | None = Field(description="What the job is waiting for, if anything.")
     error: Notice | None
+    warnings: list[Notice] = Field([], description="What failed without failing the job.")
     model: str = Field(description="`auto` until the farm has chosen one.")
     accelerators: dict[str, float] = Field(
         {}, description="The seconds of audio that each kind of worker has transcribed."

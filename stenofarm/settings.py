@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     model: str | None = None
     aligner: str | None = None
     timing_model: str = TIMING_MODEL
+    speaker_models: Path | None = None
     self_check: bool = True
 
     accelerator: Annotated[Accelerator, BeforeValidator(str.lower)] | None = None

@@ -23,6 +23,8 @@ def refuse_omissions(request: JobRequest) -> None:
         )
     elif request.audio_headers and (not request.audio_url or is_bucket_url(request.audio_url)):
         message = "audio_headers: they are for an http(s) audio_url. Leave them out."
+    elif not request.diarize and (request.speakers or request.min_speakers or request.max_speakers):
+        message = "diarize: set it to true along with a number of speakers, or leave that out."
     else:
         return
     raise PermanentError("invalid_option", message)
@@ -31,6 +33,12 @@ def refuse_omissions(request: JobRequest) -> None:
 def _conflicts(request: JobRequest) -> Iterator[str]:
     if request.top_logprobs is not None and not request.word_timestamps:
         yield "top_logprobs: tokens come with their words, so leave out word_timestamps=false."
+    if request.diarize and request.channels == "separate":
+        yield "diarize: channels=separate labels each party by its channel, so leave out one of them."
+    if request.speakers and (request.min_speakers or request.max_speakers):
+        yield "speakers: it is the exact number, so leave out min_speakers and max_speakers."
+    if request.max_speakers and (request.min_speakers or 1) > request.max_speakers:
+        yield "min_speakers: it must not be more than max_speakers."
     if request.script is not None:
         rewriting = {
             "task=translate": request.task == "translate",

@@ -66,10 +66,10 @@ def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
 
 @router.post("/{job_id}/retry", status_code=202)
 def retry_job(farm: TheFarm, caller: Caller, job_id: str) -> schemas.Job:
-    """Take up a job that failed or was cancelled. What it has done is not done again."""
+    """Take up a job that failed, was cancelled or lacks its speakers. Nothing is done twice."""
     with farm.database.transaction() as session:
         job = own_job(session, caller.tenant, job_id, lock=True)
-        if job.status == "completed":
+        if job.status == "completed" and job.speakers_error is None:
             raise PermanentError("job_ended", "The job has completed, so nothing is left to redo.")
         if job.status not in schemas.ACTIVE:
             limits.check_queue(session, caller.tenant, caller.limits.queued_jobs)

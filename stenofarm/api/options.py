@@ -29,6 +29,7 @@ MAX_PRIORITY = 100
 MAX_LANGUAGES = 100
 MAX_FILTERS = 8
 MAX_TOP_LOGPROBS = 20
+MAX_SPEAKERS = 100
 MAX_TRACK = 1000
 MAX_RAW_CHANNELS = 8
 RAW_RATES = range(4000, 384_001)
@@ -37,9 +38,6 @@ _OUR_HEADERS = frozenset(
     {"accept-encoding", "connection", "content-length", "host", "range", "te"}
     | {"transfer-encoding", "upgrade"}
 )
-
-# Options of later releases, each with the one value that asks for nothing new.
-_NOT_IMPLEMENTED: dict[str, object] = {"diarize": False}
 
 
 def _web_url(url: str) -> str:
@@ -102,6 +100,7 @@ def _named_filters(value: object) -> object:
 
 
 _Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(str.strip)]
+SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
 _Name = Annotated[str, Field(max_length=1024)]
 
 
@@ -152,6 +151,10 @@ class JobRequest(BaseModel):
     script: (
         Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(storable_script)] | None
     ) = Field(None, description="Your own text, to be timed against the recording.")
+    diarize: bool = Field(False, description="Label each word and segment with its speaker.")
+    speakers: SpeakerCount | None = Field(None, description="How many there are, if known.")
+    min_speakers: SpeakerCount | None = None
+    max_speakers: SpeakerCount | None = None
     channels: Annotated[Channels, BeforeValidator(_folded)] = Field(
         "mix", description="`separate` transcribes and labels each channel, as for a call."
     )
@@ -180,8 +183,6 @@ def parse_request(fields: Mapping[str, object]) -> JobRequest:
         _require_known(name)
     # Forms and generated clients send the options that were left blank.
     given = {name: value for name, value in fields.items() if value not in (None, "", [])}
-    for name in given.keys() & _NOT_IMPLEMENTED.keys():
-        _require_neutral(name, given.pop(name))
     try:
         return JobRequest.model_validate(given)
     except ValidationError as error:
@@ -190,19 +191,7 @@ def parse_request(fields: Mapping[str, object]) -> JobRequest:
 
 def _require_known(name: str) -> None:
     known = JobRequest.model_fields
-    if name not in known and name not in _NOT_IMPLEMENTED:
+    if name not in known:
         close = get_close_matches(name, known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(known)}."
         raise PermanentError("unknown_option", f"There is no option {name[:100]!r}. {hint}")
-
-
-def _require_neutral(name: str, value: object) -> None:
-    neutral = _NOT_IMPLEMENTED[name]
-    try:
-        if TypeAdapter(type(neutral)).validate_python(value) == neutral:
-            return
-    except ValidationError:
-        pass
-    raise PermanentError(
-        "unsupported_option", f"This release does not implement {name} as given. Leave it out."
-    )

@@ -76,6 +76,7 @@ def so_far(farm: Farm, job: Job) -> Stitching:
         media=media_of(job),
         wording=wording,
         is_partial=True,
+        turns=objects.read_turns(farm.storage, job.speakers_key),
     )
 
 

@@ -54,6 +54,11 @@ class JobFlags:
         int | None, _flag("Words", "Give each word's tokens, with so many alternatives.", min=0)
     ] = None
 
+    diarize: Annotated[bool, _flag("Speakers", "Label who says each word.", "--diarize")] = False
+    speakers: Annotated[int | None, _flag("Speakers", "How many there are, if known.", min=1)] = None
+    min_speakers: Annotated[int | None, _flag("Speakers", "At least so many.", min=1)] = None
+    max_speakers: Annotated[int | None, _flag("Speakers", "At most so many.", min=1)] = None
+
     channels: Annotated[Channels | None, _flag("Audio", "separate labels each party.")] = None
     audio_track: Annotated[int | None, _flag("Audio", "Counted from 0.", min=0)] = None
     encoding: Annotated[RawEncoding | None, _flag("Audio", "Of audio without a header.")] = None

@@ -45,7 +45,7 @@ def api(
 
 def dispatcher(
     stages: Annotated[
-        bool, typer.Option(help="Also run the prepare, reduce and deliver workers.")
+        bool, typer.Option(help="Also run the prepare, diarize, reduce and deliver workers.")
     ] = True,
 ) -> None:
     """Hand tasks to workers, and recover those that stall."""
@@ -79,8 +79,8 @@ def worker(
     ] = None,
     slots: Annotated[int | None, typer.Option(min=1, help="Tasks to run at once.")] = None,
     stage: Annotated[
-        Literal["transcribe", "prepare", "reduce", "deliver"],
-        typer.Option(help="Only `transcribe` loads a model."),
+        Literal["transcribe", "prepare", "diarize", "reduce", "deliver"],
+        typer.Option(help="Only `transcribe` loads a speech model."),
     ] = "transcribe",
 ) -> None:
     """Transcribe with a model: the farm's default one, unless --model names another."""

@@ -16,7 +16,7 @@ COORDINATION = {
     "dispatcher": stenofarm_command("dispatcher", "--no-stages"),
     **{
         stage: stenofarm_command("worker", "--stage", stage)
-        for stage in ("prepare", "reduce", "deliver")
+        for stage in ("prepare", "diarize", "reduce", "deliver")
     },
 }
 

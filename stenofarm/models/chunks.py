@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
-from stenofarm.models import jobs, tasks
+from stenofarm.models import jobs, speakers, tasks
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 from stenofarm.timebase import Span, to_seconds
@@ -115,6 +115,8 @@ def finish_cutting(
     job.length, job.cut_share = length, 1.0
     job.media = media.model_dump() if media else None
     job.damaged = [[span.start, span.end] for span in damaged]
+    if job.options.get("diarize"):
+        speakers.begin(session, job, (batch.to_payload() for batch in batches(session, job)))
     settle(session, job)
 
 
@@ -177,7 +179,7 @@ def settle(session: Session, job: Job) -> None:
             "A retry of the job redoes only these."
         )
         jobs.fail(session, job, PermanentError("chunk_failed", message))
-    else:
+    elif not speakers.is_under_way(session, job):
         tasks.add(session, job, "reduce")
 
 

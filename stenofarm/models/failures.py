@@ -51,7 +51,21 @@ def _give_up(session: Session, job: Job, task: Task, cause: str) -> None:
             f"The {task.kind} stage failed {task.failures} times. {cause} "
             "The workers' logs have the details."
         )
-        jobs.fail(session, job, PermanentError(f"{task.kind}_failed", message))
+        _fail(session, job, task, PermanentError(f"{task.kind}_failed", message))
+
+
+def _fail(session: Session, job: Job, task: Task, error: PermanentError) -> None:
+    if task.kind == "diarize":
+        do_without_speakers(session, job, error.message)
+    else:
+        jobs.fail(session, job, error)
+
+
+def do_without_speakers(session: Session, job: Job, cause: str) -> None:
+    """The locked job's diarization has failed. Its transcript is still worth having."""
+    tasks.cancel_open(session, job, "diarize")
+    job.speakers_error = cause.replace("\0", "")
+    chunks.settle(session, job)
 
 
 def wait_for_service(session: Session, task: Task, delay: float) -> None:
@@ -68,14 +82,14 @@ def refuse(session: Session, job: Job, task: Task, error: PermanentError) -> Non
         task.failures += 1
     else:
         tasks.finish(session, task, "failed")
-        jobs.fail(session, job, error)
+        _fail(session, job, task, error)
 
 
 def retry(session: Session, job: Job) -> None:
-    """Take up the locked job, which failed or was cancelled, where it stopped."""
+    """Take up the locked job, which failed, was cancelled or lacks its speakers."""
     job.status = "processing" if job.started_at else "queued"
-    job.error_code = job.error_message = job.ended_at = None
-    tasks.reopen(session, job, "prepare", "transcribe")
+    job.error_code = job.error_message = job.ended_at = job.speakers_error = None
+    tasks.reopen(session, job, "prepare", "transcribe", "diarize")
     if job.model == AUTO and job.length is not None:
         auto.choose_or_listen(session, job)
     chunks.settle(session, job)

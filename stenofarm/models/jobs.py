@@ -98,10 +98,13 @@ def start(session: Session, job_id: str) -> None:
     )
 
 
-def complete(session: Session, job: Job) -> None:
+def complete(session: Session, job: Job, transcript_key: str) -> None:
     job.progress = 1.0
     _end(session, job, "completed")
-    tasks.add(session, job, "cleanup", {"erase": False})
+    job.transcript_key = transcript_key
+    # A retry of the diarization will need the chunks.
+    if job.speakers_error is None:
+        tasks.add(session, job, "cleanup", {"erase": False})
 
 
 def fail(session: Session, job: Job, error: PermanentError) -> None:
@@ -122,6 +125,8 @@ def _end(session: Session, job: Job, status: JobStatus) -> None:
     tasks.cancel_open(session, job, *WORK_KINDS)
     notify(session, JOBS_CHANNEL, job.id)
     events.announce_end(session, job)
-    usage.count(session, job)
+    # A job that has a transcript has completed before, and was counted then.
+    if job.transcript_key is None:
+        usage.count(session, job)
     counters.add(session, "jobs_ended", status)
     logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})

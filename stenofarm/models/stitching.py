@@ -2,6 +2,7 @@
 
 from stenofarm.models.tables import Job
 from stenofarm.transcript.media import Media
+from stenofarm.transcript.types import Notice
 from stenofarm.transcript.wording import Wording
 
 
@@ -13,6 +14,16 @@ def wording_of(job: Job) -> Wording:
         script=job.script,
         is_translation=job.options.get("task") == "translate",
     )
+
+
+def warnings_of(job: Job) -> list[Notice]:
+    if job.speakers_error is None:
+        return []
+    message = (
+        f"The speakers could not be told apart. {job.speakers_error} "
+        "A retry of the job redoes only that."
+    )
+    return [Notice(code="diarization_failed", message=message)]
 
 
 def media_of(job: Job) -> Media:

@@ -23,10 +23,10 @@ from stenofarm.catalog import UNPINNED
 from stenofarm.choice import FamilyName
 from stenofarm.schemas import JobStatus, WorkerState
 
-TaskKind = Literal["prepare", "identify", "transcribe", "reduce", "deliver", "cleanup"]
+TaskKind = Literal["prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup"]
 MODEL_KINDS: tuple[TaskKind, ...] = ("identify", "transcribe")
 # What a job needs in order to end. The other kinds come after that.
-WORK_KINDS: tuple[TaskKind, ...] = ("prepare", *MODEL_KINDS, "reduce")
+WORK_KINDS: tuple[TaskKind, ...] = ("prepare", *MODEL_KINDS, "diarize", "reduce")
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN: tuple[TaskState, ...] = ("ready", "sent", "running")
 Json = dict[str, Any]
@@ -164,6 +164,11 @@ class Job(Base):
     # Set when chunks are sent back to be heard in these alone, which happens only once.
     voted_languages: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
 
+    # With `diarize`, one of these is set before the job is reduced, unless it has no speech.
+    speakers_key: Mapped[str | None]
+    speakers_error: Mapped[str | None]
+
+    # A completed job whose diarization is retried keeps it meanwhile.
     transcript_key: Mapped[str | None]
     language: Mapped[str | None]
     language_probability: Mapped[float | None]

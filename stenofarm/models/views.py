@@ -6,6 +6,7 @@ from stenofarm import schemas
 from stenofarm.choice import AUTO
 from stenofarm.models import fleet
 from stenofarm.models.backlog import Need
+from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import Job, Worker
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
@@ -19,6 +20,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
         progress=round(job.progress, 4),
         message=_waiting_for(job, workers),
         error=error,
+        warnings=warnings_of(job),
         model=job.model,
         accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
         options=job.options,
@@ -40,6 +42,8 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
 def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
     if job.status == "processing" and job.audio_key is None:
         return "Downloading the recording."
+    if job.status == "processing" and _waits_only_for_speakers(job):
+        return "Telling the speakers apart."
     serving = fleet.serving(workers, job.model, job.pin)
     if job.status not in schemas.ACTIVE or any(worker.state == "ready" for worker in serving):
         return None
@@ -48,6 +52,12 @@ def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
     if serving:
         return f"Waiting for a worker that is starting: {serving[0].detail}"
     return f"Waiting for a worker that serves {Need(job.model, job.pin)}."
+
+
+def _waits_only_for_speakers(job: Job) -> bool:
+    is_transcribed = job.length is not None and job.samples_transcribed >= job.samples_cut > 0
+    is_settled = job.speakers_key or job.speakers_error
+    return bool(job.options.get("diarize")) and is_transcribed and not is_settled
 
 
 def worker_view(worker: Worker) -> schemas.Worker:

@@ -14,7 +14,7 @@ _MILLISECOND = SAMPLE_RATE // 1000
 _HALF = _MILLISECOND // 2
 
 
-def segment_fields(words: list[PlacedWord], text: str, with_words: bool) -> Fields:
+def segment_fields(words: list[PlacedWord], text: str, with_words: bool, speaker: str | None) -> Fields:
     logprob = sum([word.logprob for word in words]) / sum([word.token_count for word in words])
     no_speech_prob = math.fsum([word.source.no_speech_prob for word in words]) / len(words)
     return {
@@ -25,12 +25,12 @@ def segment_fields(words: list[PlacedWord], text: str, with_words: bool) -> Fiel
         "avg_logprob": round(logprob, DECIMALS),
         "no_speech_prob": round(no_speech_prob, DECIMALS),
         "channel": words[0].source.channel,
-        "speaker": None,
-        "words": [_word_fields(word) for word in words] if with_words else [],
+        "speaker": speaker,
+        "words": [_word_fields(word, speaker) for word in words] if with_words else [],
     }
 
 
-def _word_fields(word: PlacedWord) -> Fields:
+def _word_fields(word: PlacedWord, speaker: str | None) -> Fields:
     """`round` with decimals goes through text, and is too slow to call for every word."""
     confidence = math.exp(word.logprob / word.token_count) if word.logprob < 0 else 1.0
     fields: Fields = {
@@ -39,6 +39,8 @@ def _word_fields(word: PlacedWord) -> Fields:
         "end": _seconds(word.end),
         "confidence": round(confidence * _SCALE) / _SCALE,
     }
+    if speaker:
+        fields["speaker"] = speaker
     if word.estimated:
         fields["estimated"] = True
     if word.tokens is not None:

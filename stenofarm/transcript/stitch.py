@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.channels import by_channel
@@ -11,11 +12,14 @@ from stenofarm.transcript.placed import Chunk, PlacedWord
 from stenofarm.transcript.script.alignment import Alignment
 from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.sentences import find_sentences
+from stenofarm.transcript.speakers import Attribution, Turn
 from stenofarm.transcript.timeline import in_order, join_chunks
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Unscripted, Unspoken
 from stenofarm.transcript.vote import LanguageVote
 from stenofarm.transcript.wording import Wording, reworded
 from stenofarm.transcript.writing import spaced_after
+
+_Spoken = tuple[str | None, list[PlacedWord]]
 
 _UNKNOWN_MEDIA = Media()
 _AS_RECOGNISED = Wording()
@@ -40,6 +44,7 @@ class Stitching:
         media: Media = _UNKNOWN_MEDIA,
         wording: Wording = _AS_RECOGNISED,
         is_partial: bool = False,
+        turns: Sequence[Turn] | None = None,
     ) -> None:
         self.duration = to_seconds(length)
         self.model = model
@@ -53,7 +58,8 @@ class Stitching:
         self._alignment = None
         if wording.script is not None:
             self._alignment = Alignment(wording.script, length, is_partial=is_partial)
-        self.segments = self._segments(self._sentences(chunks, length, media), word_timestamps)
+        sentences = self._sentences(chunks, length, media)
+        self.segments = self._segments(_by_speaker(sentences, turns), word_timestamps)
 
     def text(self) -> list[str]:
         """Give the running text in pieces, as joining them would hold all of it again."""
@@ -105,9 +111,9 @@ class Stitching:
             yield from heapq.merge(*map(find_sentences, heard), key=lambda words: words[0].start)
 
     def _segments(
-        self, sentences: Iterable[list[PlacedWord]], with_words: bool
+        self, sentences: Iterable[_Spoken], with_words: bool
     ) -> Iterator[Fields]:
-        for words in sentences:
+        for speaker, words in sentences:
             source = words[0].source
             if source.fallback_timing:
                 self._fallback_timed.add(source.language)
@@ -120,7 +126,15 @@ class Stitching:
                 text = spaced_after(self._texts[-1], text)
             if self._texts or text.strip():
                 self._texts.append(text)
-            yield segment_fields(words, text, with_words)
+            yield segment_fields(words, text, with_words, speaker)
+
+
+def _by_speaker(
+    sentences: Iterable[list[PlacedWord]], turns: Sequence[Turn] | None
+) -> Iterator[_Spoken]:
+    if turns is None:
+        return ((None, words) for words in sentences)
+    return chain.from_iterable(map(Attribution(turns).parts, sentences))
 
 
 def stitch(
@@ -132,6 +146,7 @@ def stitch(
     word_timestamps: bool,
     media: Media = _UNKNOWN_MEDIA,
     wording: Wording = _AS_RECOGNISED,
+    turns: Sequence[Turn] | None = None,
 ) -> Transcript:
     """Give a whole `Stitching` at once, for a recording that is short enough to hold."""
     stitching = Stitching(
@@ -142,6 +157,7 @@ def stitch(
         word_timestamps=word_timestamps,
         media=media,
         wording=wording,
+        turns=turns,
     )
     segments = [Segment.model_validate(fields) for fields in stitching.segments]
     language, language_probability = stitching.language()

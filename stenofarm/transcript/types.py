@@ -30,13 +30,14 @@ class Word(BaseModel):
     start: float
     end: float
     confidence: float
+    speaker: str | None = Field(default=None, exclude_if=is_none)
     # Its time is inferred from the words around it.
     estimated: bool = Field(default=False, exclude_if=operator.not_)
     tokens: list[Token] | None = Field(default=None, exclude_if=is_none)
 
 
 class Segment(BaseModel):
-    """A sentence, or as much of one as lies between two long pauses."""
+    """A sentence, or as much of one as one speaker says between two long pauses."""
 
     start: float
     end: float

@@ -3,7 +3,7 @@
 from stenofarm import objects
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, tasks
-from stenofarm.models.stitching import media_of, wording_of
+from stenofarm.models.stitching import media_of, warnings_of, wording_of
 from stenofarm.timebase import Span
 from stenofarm.transcript.document import in_blocks, write_json
 from stenofarm.transcript.review import LanguageReview
@@ -26,6 +26,8 @@ def reduce(farm: Farm, lease: Lease) -> None:
         word_timestamps=job.options["word_timestamps"],
         media=media_of(job),
         wording=wording,
+        notices=warnings_of(job),
+        turns=objects.read_turns(farm.storage, job.speakers_key),
     )
     key = objects.transcript_key(job.id, claim.token)
     objects.write_whole(farm.storage, key, in_blocks(write_json(stitching)))
@@ -38,6 +40,5 @@ def reduce(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, claim)
         tasks.finish(session, task)
-        job.transcript_key = key
         job.language, job.language_probability = stitching.language()
-        jobs.complete(session, job)
+        jobs.complete(session, job, key)

@@ -1,4 +1,4 @@
-"""Workers for the stages that need no model.
+"""Workers for the stages that need no speech model.
 
 Each has a process to itself, so that a decoder crash or a slow receiver disturbs no other stage.
 """
@@ -13,7 +13,7 @@ from stenofarm.workers.leases import LeaseKeeper, Owner
 from stenofarm.workers.runner import Stage
 
 # One tenant, or one webhook receiver, gets up to half of them.
-DEFAULT_SLOTS = {"prepare": 8, "reduce": 4, "deliver": 64}
+DEFAULT_SLOTS = {"prepare": 8, "diarize": 4, "reduce": 4, "deliver": 64}
 
 
 class _StageOwner(Owner):
@@ -32,6 +32,10 @@ def _stages(name: str) -> dict[TaskKind, Stage]:
         from stenofarm.workers.prepare import prepare
 
         return {"prepare": prepare}
+    if name == "diarize":
+        from stenofarm.workers.diarize import Diarizer
+
+        return {"diarize": Diarizer().diarize}
     if name == "reduce":
         from stenofarm.workers.cleanup import cleanup
         from stenofarm.workers.reduce import reduce
@@ -43,7 +47,10 @@ def _stages(name: str) -> dict[TaskKind, Stage]:
 
 
 def run_stage_worker(farm: Farm, name: TaskKind, slots: int | None) -> None:
-    stages, slots = _stages(name), slots or DEFAULT_SLOTS[name]
+    serve_stages(farm, name, _stages(name), slots or DEFAULT_SLOTS[name])
+
+
+def serve_stages(farm: Farm, name: TaskKind, stages: dict[TaskKind, Stage], slots: int) -> None:
     owner = _StageOwner(farm, name, slots)
     keeper = LeaseKeeper(farm, owner)
     consume(farm, Queue(name), stages, slots, keeper, lambda: owner.report(is_news=True))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import auto, backlog, dispatch, failures, fleet, jobs, tasks
+from stenofarm.models import auto, backlog, dispatch, failures, fleet, jobs, speakers, tasks
 from stenofarm.models.backlog import Need
 from stenofarm.models.tasks import LeaseLostError
 from stenofarm.workers.broker import Queue
@@ -20,6 +20,8 @@ BATCH = 100
 LOST_AFTER_SECONDS = 3
 # Sweeps come more often than this, unless something has stood still.
 STALL_SECONDS = 2
+# A transcript that is ready waits no longer than this for a diarize worker to appear.
+DIARIZER_WAIT_SECONDS = 60
 
 
 class Sweeper:
@@ -27,6 +29,7 @@ class Sweeper:
         self._farm = farm
         self._watching_since = self._last_sweep = time.monotonic()
         self._unserved_since: dict[Need, float] = {}
+        self._diarizer_seen = time.monotonic()
 
     def sweep(self, depths: Mapping[Queue, int]) -> None:
         self._recall_messages(depths)
@@ -38,6 +41,7 @@ class Sweeper:
             self._take_back_expired()
         self._last_sweep = time.monotonic()
         self._fail_unserved()
+        self._skip_unserved_diarization()
 
     def _recall_messages(self, depths: Mapping[Queue, int]) -> None:
         """No worker has tried these tasks, so they lose no attempt."""
@@ -79,6 +83,20 @@ class Sweeper:
                             auto.choose_again(session, job)
                         else:
                             jobs.fail(session, job, _no_worker(need, wait))
+
+    def _skip_unserved_diarization(self) -> None:
+        wait = min(self._farm.settings.worker_wait_seconds, DIARIZER_WAIT_SECONDS)
+        with self._farm.database.transaction() as session:
+            if any(worker.stage == "diarize" for worker in fleet.alive_in_stages(session)):
+                self._diarizer_seen = time.monotonic()
+            elif time.monotonic() - self._diarizer_seen >= wait:
+                cause = (
+                    f"No diarize worker ran for {wait:g} s. Start one with "
+                    "`stenofarm worker --stage diarize`."
+                )
+                for job in speakers.lock_waiting_jobs(session, wait, BATCH):
+                    if speakers.is_under_way(session, job):
+                        failures.do_without_speakers(session, job, cause)
 
 
 def _no_worker(need: Need, wait: float) -> PermanentError:

@@ -19,9 +19,9 @@ from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
 from stenofarm.storage import Storage
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.stitch import stitch
+from stenofarm.workers.chunk_audio import read_chunks
 from stenofarm.workers.leases import Lease
 
-SAMPLE_BYTES = 2
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Transcriber:
         self, farm: Farm, lease: Lease, batches: Sequence[chunks.Batch], options: RecognitionOptions
     ) -> objects.Results:
         start = time.perf_counter()
-        audio = [chunk for batch in batches for chunk in _read(farm.storage, batch)]
+        audio = [chunk for batch in batches for chunk in read_chunks(farm.storage, batch)]
         with cancelled_by(lease.check):
             results = self.recogniser.transcribe(audio, options)
         self.on_timed(to_seconds(sum(map(len, audio))), time.perf_counter() - start)
@@ -99,17 +99,3 @@ def _start(farm: Farm, lease: Lease) -> Job:
         if job.status == "queued":
             jobs.start(session, job.id)
     return job
-
-
-def _read(storage: Storage, batch: chunks.Batch) -> list[Floats]:
-    part = range(batch.offset * SAMPLE_BYTES, (batch.offset + batch.samples) * SAMPLE_BYTES)
-    samples, filled = np.empty(batch.samples, np.float32), 0
-    for block in storage.read(batch.key, part):
-        # Half a sample ends a body that broke off, which the next read reports.
-        pcm = np.frombuffer(block, "<i2", len(block) // SAMPLE_BYTES)
-        to_floats(pcm, out=samples[filled : filled + len(pcm)])
-        filled += len(pcm)
-    if filled != batch.samples:
-        raise OSError(f"{batch.key} is shorter than its chunks")
-    ends = list(accumulate(span.length for span in batch.spans))
-    return np.split(samples, ends[:-1])

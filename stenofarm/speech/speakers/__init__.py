@@ -1,0 +1,1 @@
+"""Tells who speaks when: two small networks on onnxruntime, and clustering."""

@@ -1,0 +1,34 @@
+"""What listening stores for clustering. Another release may read it: a new field needs a default."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Piece(msgspec.Struct, frozen=True):
+    """A few seconds at most of one voice. Times and amounts are samples."""
+
+    start: int
+    end: int
+    # The segmentation network takes pieces that share both of these for one speaker's.
+    window: int
+    voice: int
+    # How much went into the print. 0 if it has none, or if another voice is in it too.
+    heard: int
+    # 16-bit floats. Empty for a piece so short that it goes by the others of its window and voice.
+    voiceprint: bytes
+
+
+encode_pieces = msgspec.msgpack.Encoder().encode
+decode_pieces = msgspec.msgpack.Decoder(list[Piece]).decode
+
+
+def voiceprints(pieces: Sequence[Piece]) -> NDArray[np.float64]:
+    """Give a row of length 1 for each."""
+    return unit(np.array([np.frombuffer(each.voiceprint, "<f2") for each in pieces], np.float64))
+
+
+def unit(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9))
