@@ -28,6 +28,8 @@ Channels = Literal["mix", "separate"]
 RawEncoding = Literal[
     "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw"
 ]
+LiveEncoding = Literal["pcm_s16le", "pcm_f32le"]
+LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {"pcm_s16le": 2, "pcm_f32le": 4}
 
 _SHORT_NAMES = {
     spelling.lower(): short for short, hub in MODELS.items() for spelling in (short, hub)

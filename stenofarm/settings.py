@@ -98,6 +98,9 @@ class Settings(BaseSettings):
     tenant_requests_per_minute: NonNegativeInt | None = None
     tenant_queued_jobs: NonNegativeInt | None = None
 
+    live_slots: NonNegativeInt | None = None
+    live_idle_seconds: PositiveFloat = 15
+
     cut_ahead_tasks: PositiveInt = 2000
     worker_wait_seconds: PositiveFloat = 3600
     lease_seconds: PositiveFloat = 15

@@ -29,6 +29,7 @@ from stenofarm.api.assemblyai import intake as assemblyai_intake
 from stenofarm.api.assemblyai import listing, transcripts
 from stenofarm.api.bodies import SmallBodies
 from stenofarm.api.endings import Endings
+from stenofarm.api.live import route as live
 from stenofarm.api.openai import audio as openai_audio
 from stenofarm.api.openai import models
 from stenofarm.farm import Farm
@@ -39,7 +40,7 @@ INTERRUPT_SECONDS = 3
 # Longer than clients and load balancers keep an idle connection, so that they close it first.
 KEEP_ALIVE_SECONDS = 75
 _ROUTES = (
-    *(intake, uploads, jobs, results, audio, tickets, webhooks, usage),
+    *(intake, uploads, jobs, results, audio, tickets, webhooks, usage, live),
     *(assemblyai_intake, listing, transcripts, openai_audio, models),
     *(fleet, health, metrics, dashboard),
 )
@@ -81,6 +82,9 @@ def serve(farm: Farm, host: str, port: int, fd: int | None) -> None:
         log_config=None,
         access_log=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        # A stream that is made to wait cannot answer a ping, and a silent one is ended anyway.
+        ws_ping_interval=None,
+        ws_per_message_deflate=False,
     )
     # Uvicorn's own `fd` option takes the socket for a Unix one, and leaves Nagle's delay on.
     Server(config).run(None if fd is None else [socket.socket(fileno=fd)])

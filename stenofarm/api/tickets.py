@@ -10,16 +10,19 @@ from stenofarm.models import tenants, tickets
 router = APIRouter()
 
 TICKET_SECONDS = 15 * 60
+LIVE = "live"
 
 
 class TicketRequest(BaseModel, extra="forbid"):
-    job_id: str = Field(description="The job whose recording the ticket opens.")
+    job_id: str | None = Field(
+        None, description="Whose recording it opens. Else it opens /v1/live."
+    )
 
 
 @router.post("/v1/tickets", status_code=201)
 def issue_ticket(farm: TheFarm, tenant: Tenant, key: Key, wanted: TicketRequest) -> schemas.Ticket:
     with farm.database.transaction() as session:
-        subject = own_job(session, tenant, wanted.job_id).id
+        subject = LIVE if wanted.job_id is None else own_job(session, tenant, wanted.job_id).id
         signer = tenants.stored_key(session, key)
         ticket, expiry = tickets.issue(session, signer, subject, TICKET_SECONDS)
     return schemas.Ticket(ticket=ticket, expires_at=expiry)

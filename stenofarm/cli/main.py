@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli import doctor, jobs, keys, parts, tenants, transcribe, up
+from stenofarm.cli import doctor, jobs, keys, live, parts, tenants, transcribe, up
 from stenofarm.client import StenofarmError
 from stenofarm.errors import PermanentError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(up.up)
 app.command()(transcribe.transcribe)
+app.command()(live.live)
 app.command()(doctor.doctor)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(keys.app, name="keys")

@@ -84,7 +84,7 @@ def _plan(
 
 
 def _one(item: Item, options: JobOptions, format: Format, limits: CueLimits) -> int:
-    with _connect(options) as client, metering() as meter:
+    with connect(options) as client, metering() as meter:
         batch = Batch(client, meter, options, format, limits=limits)
         try:
             batch.transcribe([item])
@@ -121,7 +121,7 @@ def _several(
             run.keep = False
             return 0
         try:
-            with _connect(options, run) as client, metering() as meter:
+            with connect(options, run) as client, metering() as meter:
                 run.keep = True
                 batch = Batch(client, meter, options, format, ledger, limits=limits)
                 batch.transcribe(left)
@@ -180,7 +180,7 @@ def _say_how_to_carry_on(run: Unfinished, redo: bool) -> None:
 
 
 @contextmanager
-def _connect(options: JobOptions, run: Unfinished | None = None) -> Iterator[Client]:
+def connect(options: JobOptions, run: Unfinished | None = None) -> Iterator[Client]:
     if _farm_url():
         with Client() as client:
             yield client

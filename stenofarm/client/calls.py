@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Any, Self, Unpack
@@ -38,7 +38,8 @@ class Client:
 
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
         self.url = _setting(url, "STENOFARM_URL")
-        self._connection = Connection(self.url, _setting(api_key, "STENOFARM_API_KEY"))
+        self._api_key = _setting(api_key, "STENOFARM_API_KEY")
+        self._connection = Connection(self.url, self._api_key)
         self._request = self._connection.request
         self._finds_by_key = False
 
@@ -225,6 +226,14 @@ class Client:
 
     def usage(self) -> Usage:
         return Usage.model_validate_json(self._request("GET", "/v1/usage"))
+
+    def live(
+        self, frames: Iterable[bytes], *, sample_rate: int, **options: str | float | None
+    ) -> Iterator[dict[str, Any]]:
+        """Send raw mono `frames` from another thread, and give the messages of /v1/live."""
+        from stenofarm.client.live import stream
+
+        return stream(self.url, self._api_key, frames, {"sample_rate": sample_rate, **options})
 
     def fleet(self) -> Fleet:
         return Fleet.model_validate_json(self._request("GET", "/v1/workers"))

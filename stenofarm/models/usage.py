@@ -14,8 +14,12 @@ def count(session: Session, job: Job) -> None:
     so_far = min(job.samples_transcribed, job.length or job.samples_transcribed)
     total = (job.length or 0) if completed else max(so_far, job.samples_counted)
     samples, job.samples_counted = total - job.samples_counted, total
+    add(session, job.tenant, samples, jobs=int(completed))
+
+
+def add(session: Session, tenant: str, samples: int, jobs: int) -> None:
     fresh = insert(DailyUsage).values(
-        tenant=job.tenant, day=func.current_date(), samples=samples, jobs=int(completed)
+        tenant=tenant, day=func.current_date(), samples=samples, jobs=jobs
     )
     sums = {
         "samples": DailyUsage.samples + fresh.excluded.samples,

@@ -10,7 +10,7 @@ token exactly once, and the back end puts the whole clip in its place.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -62,6 +62,17 @@ class GenerateRequest(Generic[Clip]):
     def __post_init__(self) -> None:
         if not 0 <= self.top_logprobs <= MAX_TOP_LOGPROBS:
             raise ValueError(f"top_logprobs must be from 0 to {MAX_TOP_LOGPROBS}")
+
+    def after(self, tokens: Sequence[int]) -> "GenerateRequest[Clip]":
+        """Ask for what follows `tokens`, as if they had just been decoded."""
+        return replace(
+            self,
+            prompt=[*self.prompt, *tokens],
+            said=[*self.said, *tokens],
+            max_tokens=max(self.max_tokens - len(tokens), 0),
+            suppress_first=() if tokens else self.suppress_first,
+            biases=[table.after(tokens) for table in self.biases],
+        )
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 
 _REPORTED_LANGUAGES = 5
+_NOTHING = Generation((), (), "stop", ())
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Attempt:
     finish_reason: FinishReason
     # Context that the family gave the model of its own accord.
     lead_in: str = ""
+    generation: Generation = _NOTHING
+    # The place of each word's first token.
+    word_starts: Sequence[int] = ()
 
 
 class Family(Protocol):
@@ -43,6 +47,14 @@ def likeliest(
 
 def text_tokens(generation: Generation) -> Sequence[int]:
     return generation.tokens[:-1] if generation.finish_reason == "stop" else generation.tokens
+
+
+def untimed(words: Sequence[SpelledWord]) -> list[Span]:
+    return [Span(0, 0)] * len(words)
+
+
+def word_starts(words: Sequence[SpelledWord]) -> list[int]:
+    return [word.tokens.start for word in words]
 
 
 def timed_words(

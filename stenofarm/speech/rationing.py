@@ -9,6 +9,7 @@ from stenofarm.speech.backend import Floats
 from stenofarm.speech.cancellation import raise_if_cancelled
 from stenofarm.speech.family import Attempt, Family
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.urgency import is_urgent
 
 _CANCELLATION_SECONDS = 0.2
 
@@ -23,7 +24,7 @@ class Rationed:
         self._calls: list[tuple[int, int]] = []
 
     def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
-        if any(_may_hang(options) for _, options in requests):
+        if is_urgent() or any(_may_hang(options) for _, options in requests):
             return self._family.attempt(requests)
         call = threading.get_ident(), min(len(requests), self._most)
         try:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from stenofarm.catalog import Task
 from stenofarm.filters import LogitsFilter, NamedFilter
-from stenofarm.speech.backend import Floats
+from stenofarm.speech.backend import Floats, Generation
 from stenofarm.transcript.chunks import ChunkResult
 
 
@@ -31,6 +31,10 @@ class RecognitionOptions:
     logits_filters: tuple[NamedFilter | LogitsFilter, ...] = ()
     # If given, each word has its tokens, each with so many alternatives.
     top_logprobs: int | None = None
+    # What an earlier attempt at the start of this audio said, in `language`. It is forced.
+    prefix: Generation | None = None
+    # If given, no more tokens than this follow the prefix, and the words are not timed.
+    draft_tokens: int | None = None
 
 
 class Recogniser(Protocol):

@@ -105,6 +105,7 @@ class Retimed:
             if (result := attempts[index].result).language in self._languages
             # An aligner can only time the words that were said.
             and options.task == "transcribe"
+            and options.draft_tokens is None
         }
         for index, spans in zip(chosen, self._timer.time(list(chosen.values())), strict=True):
             result = attempts[index].result

@@ -14,7 +14,9 @@ _MILLISECOND = SAMPLE_RATE // 1000
 _HALF = _MILLISECOND // 2
 
 
-def segment_fields(words: list[PlacedWord], text: str, with_words: bool, speaker: str | None) -> Fields:
+def segment_fields(
+    words: list[PlacedWord], text: str, with_words: bool, speaker: str | None = None
+) -> Fields:
     logprob = sum([word.logprob for word in words]) / sum([word.token_count for word in words])
     no_speech_prob = math.fsum([word.source.no_speech_prob for word in words]) / len(words)
     return {

@@ -53,7 +53,7 @@ class Owner:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._lock = threading.RLock()
-        self._left = False
+        self.has_left = False
 
     def write_row(self, session: Session) -> None:
         raise NotImplementedError
@@ -64,7 +64,7 @@ class Owner:
     def report(self, is_news: bool = False) -> None:
         """Tell the farm that it is alive."""
         with self._lock, self._farm.database.transaction() as session:
-            if not self._left:
+            if not self.has_left:
                 self.write_row(session)
             if is_news:
                 fleet.announce(session)
@@ -72,7 +72,7 @@ class Owner:
     def leave(self) -> None:
         """Tell the farm to send it no more."""
         with self._lock, self._farm.database.transaction() as session:
-            self._left = True
+            self.has_left = True
             fleet.leave(session, fleet.worker_id())
 
     def close(self) -> None:

@@ -10,9 +10,11 @@ from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import chunks
 from stenofarm.models.tables import TaskKind
+from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.consumer import consume
 from stenofarm.workers.leases import LeaseKeeper
+from stenofarm.workers.live import LiveSlots
 from stenofarm.workers.membership import Membership, ServedModel
 from stenofarm.workers.runner import Stage
 from stenofarm.workers.transcribe import Transcriber
@@ -21,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # While half of the tasks fetch audio or store results, the other half keep the engine busy.
 BATCHES_IN_FLIGHT = 2
+CPU_LIVE_SLOTS, GPU_LIVE_SLOTS = 1, 8
 
 
 def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
@@ -40,6 +43,11 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
             membership.become("refused", error.message, error.code)
             raise
 
+        # A recogniser that hides its family cannot be asked for drafts.
+        if isinstance(recogniser, GuardedRecogniser):
+            live = LiveSlots(farm.settings, model.name, recogniser.family, keeper)
+            live.open(_live_slots(farm.settings.live_slots, accelerator))
+
         def on_ready() -> None:
             membership.note_profile(profile)
             membership.become("ready", None)
@@ -49,3 +57,9 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
         stages: dict[TaskKind, Stage] = {"transcribe": work.transcribe, "identify": work.identify}
         consume(farm, Queue("transcribe", model.name, accelerator), stages, slots, keeper, on_ready)
         membership.leave()
+
+
+def _live_slots(setting: int | None, accelerator: str) -> int:
+    if setting is not None:
+        return setting
+    return CPU_LIVE_SLOTS if accelerator == "cpu" else GPU_LIVE_SLOTS

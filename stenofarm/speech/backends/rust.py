@@ -26,6 +26,7 @@ from stenofarm.speech.backend import (
 )
 from stenofarm.speech.packing import packed_folder
 from stenofarm.speech.steering.filtering import Chooser
+from stenofarm.speech.urgency import give_way
 
 _KERNELS_SETTING = "STENOFARM_KERNELS"
 
@@ -47,15 +48,18 @@ class RustBackend:
         self.threads: int = self._model.threads
 
     def open(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
-        return self._model.open([_samples(chunk) for chunk in chunks])
+        return _in_turn(self._model.open, list(map(_samples, chunks)))
 
     def score(self, requests: Sequence[ScoreRequest[_engine.Clip]]) -> list[Floats]:
+        give_way()
         return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Clip]]) -> list[Generation]:
+        give_way()
         return [Generation(*each) for each in self._model.generate(requests, _choosers(requests))]
 
     def align(self, requests: Sequence[AlignRequest[_engine.Clip]]) -> list[Floats]:
+        give_way()
         return self._model.align(requests)
 
 
@@ -72,12 +76,14 @@ class RustQwen3Backend:
         self.threads: int = self._model.threads
 
     def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Clip]:
-        return self._model.open([_samples(chunk) for chunk in chunks])
+        return _in_turn(self._model.open, list(map(_samples, chunks)))
 
     def score(self, requests: Sequence[ScoreRequest[_engine.Qwen3Clip]]) -> list[Floats]:
+        give_way()
         return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Clip]]) -> list[Generation]:
+        give_way()
         return [Generation(*each) for each in self._model.generate(requests, _choosers(requests))]
 
     def log_mel(self, audio: Floats) -> Floats:
@@ -98,10 +104,20 @@ class RustAlignerBackend:
         self.threads: int = self._model.threads
 
     def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Clip]:
-        return self._model.open([_samples(chunk) for chunk in chunks])
+        return _in_turn(self._model.open, list(map(_samples, chunks)))
 
     def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Clip]]) -> list[Floats]:
+        give_way()
         return self._model.classify(requests)
+
+
+def _in_turn(open: Callable[[list[Floats]], list[Clip]], chunks: Sequence[Floats]) -> list[Clip]:
+    """The engine encodes one at a time anyway, and live audio can then go in between."""
+    clips = []
+    for chunk in chunks:
+        give_way()
+        clips += open([chunk])
+    return clips
 
 
 def _choosers(requests: Sequence[GenerateRequest[Clip]]) -> dict[int, Chooser]:

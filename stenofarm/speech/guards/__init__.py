@@ -13,11 +13,11 @@ from stenofarm.transcript.chunks import ChunkResult
 
 class GuardedRecogniser:
     def __init__(self, family: Family) -> None:
-        self._family = family
+        self.family = family
         self._ear = Ear()
 
     def transcribe(
         self, chunks: Sequence[Floats], options: RecognitionOptions
     ) -> list[ChunkResult]:
         listeners = [Listener(chunk, options, self._ear) for chunk in chunks]
-        return answer_all(self._family, [transcribe(each) for each in listeners])
+        return answer_all(self.family, [transcribe(each) for each in listeners])

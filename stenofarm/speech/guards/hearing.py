@@ -76,6 +76,8 @@ class Listener:
         return Listener(self.samples, _without_context(self.options), self._ear)
 
     def _attempt(self, span: Span, options: RecognitionOptions) -> Asking[Hearing]:
+        if span != self.whole:
+            options = replace(options, prefix=None)
         attempt = yield self.samples[span.start : span.end], options
         words = attempt.result.words
         if span.start:
@@ -85,4 +87,4 @@ class Listener:
 
 
 def _without_context(options: RecognitionOptions) -> RecognitionOptions:
-    return replace(options, prompt="", hotwords=(), may_lead_in=False)
+    return replace(options, prompt="", hotwords=(), may_lead_in=False, prefix=None)

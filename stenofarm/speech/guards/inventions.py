@@ -8,7 +8,7 @@ from stenofarm.transcript.chunks import ChunkWord, mean_logprob
 from stenofarm.transcript.writing import has_sentence_mark
 
 # OpenAI's thresholds for calling a window silent, and a decoding a failure.
-_DOUBTFUL_NO_SPEECH_PROB = 0.6
+DOUBTFUL_NO_SPEECH_PROB = 0.6
 DOUBTFUL_LOGPROB = -1.0
 # The model would rather have written something that is suppressed, such as "[Music]".
 _WILD_LOGPROB = -2.5
@@ -22,7 +22,7 @@ _REACH = to_samples(0.4)
 
 def believable(listener: Listener, hearing: Hearing, is_retry: bool) -> list[ChunkWord]:
     """A retry is of audio that has already gone wrong, so its words get less benefit of doubt."""
-    is_suspect = is_retry or hearing.result.no_speech_prob > _DOUBTFUL_NO_SPEECH_PROB
+    is_suspect = is_retry or hearing.result.no_speech_prob > DOUBTFUL_NO_SPEECH_PROB
     if not hearing.words or (is_suspect and _is_baseless(listener, hearing)):
         return []
     return [
@@ -36,7 +36,7 @@ def believable(listener: Listener, hearing: Hearing, is_retry: bool) -> list[Chu
 def denies_speech(hearing: Hearing) -> bool:
     """Say whether the model itself takes the audio for silence, noise or music."""
     is_wild = bool(hearing.words) and mean_logprob(hearing.words) < _WILD_LOGPROB
-    return is_wild or hearing.result.no_speech_prob > _DOUBTFUL_NO_SPEECH_PROB
+    return is_wild or hearing.result.no_speech_prob > DOUBTFUL_NO_SPEECH_PROB
 
 
 def phrases(words: Sequence[ChunkWord]) -> Iterator[list[ChunkWord]]:

@@ -21,7 +21,14 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
-from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
+from stenofarm.speech.family import (
+    Attempt,
+    likeliest,
+    text_tokens,
+    timed_words,
+    untimed,
+    word_starts,
+)
 from stenofarm.speech.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.spelling import SpelledWord
@@ -81,12 +88,16 @@ class Qwen3(Generic[Clip]):
 
     def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
         hearings = self._recognise(requests)
-        spans = self._timer.time(
-            [
-                Utterance(chunk, [word.text for word in hearing.words], hearing.language)
-                for (chunk, _), hearing in zip(requests, hearings, strict=True)
-            ]
-        )
+        timed = {
+            index: Utterance(chunk, [word.text for word in hearing.words], hearing.language)
+            for index, ((chunk, options), hearing) in enumerate(
+                zip(requests, hearings, strict=True)
+            )
+            if options.draft_tokens is None
+        }
+        spans = [untimed(hearing.words) for hearing in hearings]
+        for index, times in zip(timed, self._timer.time(list(timed.values())), strict=True):
+            spans[index] = times
         return [
             Attempt(
                 ChunkResult(
@@ -96,6 +107,8 @@ class Qwen3(Generic[Clip]):
                     no_speech_prob=hearing.no_speech_prob,
                 ),
                 hearing.generation.finish_reason,
+                generation=hearing.generation,
+                word_starts=word_starts(hearing.words),
             )
             for hearing, times in zip(hearings, spans, strict=True)
         ]

@@ -62,7 +62,12 @@ class Steerer:
             )
             for r, p, o in zip(requests, plans, options, strict=True)
         ]
-        return generate_whole_words(backend, steered, [plan.suppressor for plan in plans])
+        continued = list(map(_continued, steered, options))
+        said = generate_whole_words(backend, continued, [plan.suppressor for plan in plans])
+        return [
+            Generation.joined([o.prefix, new]) if o.prefix else new
+            for new, o in zip(said, options, strict=True)
+        ]
 
     def report(
         self, generations: Sequence[Generation], options: Sequence[RecognitionOptions]
@@ -91,3 +96,13 @@ class Steerer:
         with self._building:
             tables = [self._boost(each.phrases, each.strength) for each in boosts]
             return _Plan(tables, self._suppressor(suppressed) if suppressed else None, filters)
+
+
+def _continued(
+    request: GenerateRequest[Clip], options: RecognitionOptions
+) -> GenerateRequest[Clip]:
+    if options.prefix:
+        request = request.after(options.prefix.tokens)
+    if options.draft_tokens is None:
+        return request
+    return replace(request, max_tokens=min(request.max_tokens, options.draft_tokens))

@@ -85,16 +85,8 @@ class _Draft(Generic[Clip]):
             table = table.after([token])
 
     def _from(self, position: int) -> GenerateRequest[Clip]:
-        request, said = self._request, self.said.tokens[:position]
-        return replace(
-            request,
-            prompt=[*request.prompt, *said],
-            said=said,
-            max_tokens=request.max_tokens - position,
-            suppress_first=() if said else request.suppress_first,
-            biases=[table.after(said) for table in request.biases],
-            top_logprobs=max(request.top_logprobs, 1),
-        )
+        request = self._request.after(self.said.tokens[:position])
+        return replace(request, top_logprobs=max(request.top_logprobs, 1))
 
     def _splice(self, position: int, rest: Generation) -> None:
         self.said = Generation.joined([self.said.part(0, position), rest])

@@ -16,13 +16,20 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
-from stenofarm.speech.family import Attempt, likeliest, text_tokens, timed_words
+from stenofarm.speech.family import (
+    Attempt,
+    likeliest,
+    text_tokens,
+    timed_words,
+    untimed,
+    word_starts,
+)
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.whisper.hotwords import HotwordSteerer
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.speech.whisper.timer import spans_from_attention
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.transcript.chunks import ChunkResult
 
 # The budget stops a loop early, and is about twice what fast speech needs.
 _SPARE_TOKENS = 16
@@ -69,17 +76,25 @@ class Whisper(Generic[Clip]):
             map(self._generate_request, clips, chunks, languages, map(add, contexts, tasks))
         )
         generations = self._steerer.generate(self._backend, asked, [o for _, o in requests])
-        attentions = self._backend.align(list(map(self._align_request, clips, tasks, generations)))
+        spelled = [settings.vocabulary.words(text_tokens(each)) for each in generations]
+        timed = [i for i, (_, options) in enumerate(requests) if options.draft_tokens is None]
+        aligning = [self._align_request(clips[i], tasks[i], generations[i]) for i in timed]
+        spans = list(map(untimed, spelled))
+        for i, attention in zip(timed, self._backend.align(aligning), strict=True):
+            count, places = len(text_tokens(generations[i])), [w.spoken for w in spelled[i]]
+            spans[i] = spans_from_attention(attention, count, places, chunks[i], settings)
         return [
             Attempt(
                 ChunkResult(
-                    words=self._words(generation, attentions[i], chunks[i]),
+                    words=timed_words(spelled[i], spans[i], generation),
                     language=languages[i],
                     language_probabilities=heard[i],
                     no_speech_prob=min(math.exp(scores[i][0]), 1.0),
                 ),
                 generation.finish_reason,
                 leads[i],
+                generation,
+                word_starts(spelled[i]),
             )
             for i, generation in enumerate(generations)
         ]
@@ -129,10 +144,3 @@ class Whisper(Generic[Clip]):
     ) -> AlignRequest[Clip]:
         tokens = [*task, *text_tokens(generation)]
         return AlignRequest(clip, tokens, self._settings.timing.heads)
-
-    def _words(self, generation: Generation, attention: Floats, chunk: Floats) -> list[ChunkWord]:
-        tokens = text_tokens(generation)
-        words = self._settings.vocabulary.words(tokens)
-        places = [word.spoken for word in words]
-        spans = spans_from_attention(attention, len(tokens), places, chunk, self._settings)
-        return timed_words(words, spans, generation)

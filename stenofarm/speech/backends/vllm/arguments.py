@@ -34,6 +34,7 @@ def engine_arguments(
         "max_model_len": shape.context,
         "max_num_seqs": options.batch_size,
         "max_num_batched_tokens": max(STEP_TOKENS, options.batch_size),
+        "scheduling_policy": "priority",
         "limit_mm_per_prompt": {"audio": 1},
         # A clip keeps its own features. vLLM's cache of them is mirrored in two processes, and
         # needs every request to arrive, in the order in which it was prepared.

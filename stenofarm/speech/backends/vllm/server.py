@@ -21,12 +21,15 @@ from stenofarm.speech.backends.vllm.reaper import Reaper
 from stenofarm.speech.backends.vllm.shapes import Shape
 from stenofarm.speech.backends.vllm.watch import POLL_SECONDS, Watch
 from stenofarm.speech.cancellation import raise_if_cancelled
+from stenofarm.speech.urgency import is_urgent
 
 # A prompt as `Server.render` gives it, and its `SamplingParams` or `PoolingParams`.
 Request = tuple[Mapping[str, Any], Any]
 
 _ENGINE_PROCESS = "EngineCore"
 _SHUTDOWN_SECONDS = 1
+# Priorities. The lower goes first.
+_LIVE, _BATCH = 0, 1
 # An engine's process is known only by being new.
 _one_start_at_a_time = threading.Lock()
 
@@ -85,9 +88,8 @@ class Server:
     def run(self, requests: Sequence[Request]) -> list[Any]:
         """Give each request's last output."""
         self.watch.check()
-        return self.watch.wait(
-            [asyncio.run_coroutine_threadsafe(self._run(*each), self._loop) for each in requests]
-        )
+        runs = [self._run(*each, _LIVE if is_urgent() else _BATCH) for each in requests]
+        return self.watch.wait([asyncio.run_coroutine_threadsafe(run, self._loop) for run in runs])
 
     def close(self) -> None:
         self.watch.lose("has been closed")
@@ -109,11 +111,11 @@ class Server:
     def _has_died(self) -> bool:
         return self._llm is not None and bool(self._llm.errored)
 
-    async def _run(self, prompt: Mapping[str, Any], parameters: Any) -> Any:
+    async def _run(self, prompt: Mapping[str, Any], parameters: Any, priority: int) -> Any:
         name, last = uuid4().hex, None
         ask = self._llm.encode if isinstance(parameters, PoolingParams) else self._llm.generate
         try:
-            async for output in ask(prompt, parameters, name):
+            async for output in ask(prompt, parameters, name, priority=priority):
                 last = output
                 self.watch.note_progress()
         except asyncio.CancelledError:

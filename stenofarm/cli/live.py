@@ -1,0 +1,99 @@
+"""`stenofarm live`."""
+
+import io
+import json
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from stenofarm.catalog import LIVE_SAMPLE_BYTES, LiveEncoding
+from stenofarm.cli.job_options import JobOptions
+from stenofarm.cli.options import Model
+from stenofarm.cli.progress import printable, say
+from stenofarm.cli.transcribe import connect
+from stenofarm.errors import PermanentError
+from stenofarm.timebase import SAMPLE_RATE
+
+
+def live(
+    source: Annotated[str, typer.Argument(help="A recording, or - for standard input.")] = "-",
+    model: Model = None,
+    language: Annotated[str | None, typer.Option(help="Detected, if left out.")] = None,
+    context: Annotated[str | None, typer.Option(help="Text on the subject of the audio.")] = None,
+    sample_rate: Annotated[
+        int | None, typer.Option(min=1, help="Only for mono audio without a header.")
+    ] = None,
+    encoding: Annotated[LiveEncoding, typer.Option(help="With --sample-rate.")] = "pcm_s16le",
+    chunk_seconds: Annotated[float | None, typer.Option(help="Between steps: 1.2.")] = None,
+    format: Annotated[
+        Literal["txt", "json"], typer.Option(help="A line for each utterance, or each message.")
+    ] = "txt",
+    fast: Annotated[bool, typer.Option(help="Do not hold a recording to its own pace.")] = False,
+) -> None:
+    """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words."""
+    from stenofarm.cli.live_audio import decoded_frames, paced, raw_frames
+
+    file = _opened(source)
+    if sample_rate:
+        frames = raw_frames(file, LIVE_SAMPLE_BYTES[encoding])
+    else:
+        frames = decoded_frames(file, "Standard input" if source == "-" else printable(source))
+        sample_rate, encoding = SAMPLE_RATE, "pcm_s16le"
+    if not fast:
+        frames = paced(frames, sample_rate * LIVE_SAMPLE_BYTES[encoding])
+    named = {name: value for name, value in {"model": model, "language": language}.items() if value}
+    with connect(JobOptions(named)) as client:
+        messages = client.live(
+            _until_interrupted(frames),
+            sample_rate=sample_rate,
+            encoding=encoding,
+            context=context,
+            chunk_seconds=chunk_seconds,
+            **named,
+        )
+        (_print_messages if format == "json" else _print_text)(messages)
+
+
+def _opened(source: str) -> io.BufferedReader:
+    if source == "-" and sys.stdin.isatty():
+        raise PermanentError("no_recording", "Name a recording, or pipe audio into the command.")
+    # It is left open: a thread may still be reading it, and closing would wait for that.
+    return io.BufferedReader(io.FileIO(sys.stdin.fileno() if source == "-" else source))
+
+
+def _until_interrupted(frames: Iterable[bytes]) -> Iterator[bytes]:
+    """A second Ctrl-C does not wait."""
+    is_interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        is_interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, interrupt)
+    return takewhile(lambda _: not is_interrupted.is_set(), frames)
+
+
+def _print_messages(messages: Iterable[dict[str, Any]]) -> None:
+    for message in messages:
+        print(json.dumps(message, ensure_ascii=False), flush=True)
+
+
+def _print_text(messages: Iterable[dict[str, Any]]) -> None:
+    """On a terminal, the utterance so far shows below the closed ones."""
+    console = Console(stderr=True)
+    with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as line:
+        for message in messages:
+            so_far = Text(printable(message.get("settled", "")))
+            line.update(so_far.append(printable(message.get("tentative", "")), "dim"), refresh=True)
+            if message["type"] == "final":
+                print(printable(message["text"]), flush=True)
+            elif message["type"] == "gap":
+                say(f"warning: no reliable words from {message['start']} to {message['end']} s")

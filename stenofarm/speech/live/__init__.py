@@ -1,0 +1,1 @@
+"""Transcribes audio as it arrives, for any family and back end."""

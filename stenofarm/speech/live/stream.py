@@ -1,0 +1,107 @@
+"""Divides a stream into utterances, and keeps nothing of those that it has closed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.family import Family
+from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.speech.guards.hearing import Ear
+from stenofarm.speech.live.drafting import Draft, Pace, Partial
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.urgency import urgently
+from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.transcript.spans import complement
+
+_LOOK_EVERY = to_samples(0.1)
+_PAUSE = to_samples(0.6)
+# From this length on, a breath will do for a pause.
+_LONG_UTTERANCE, _BREATH = to_samples(15), to_samples(0.25)
+_MAX_UTTERANCE = to_samples(28)
+# The detector is late for soft beginnings, and early for soft ends.
+_LEAD, _TAIL = to_samples(1), to_samples(0.3)
+
+
+@dataclass(frozen=True)
+class Closed:
+    """All before the end of `span` is done with. There is no `result` if nothing was said."""
+
+    span: Span
+    result: ChunkResult | None = None
+
+
+class Stream:
+    """`start` is the first sample's place in the whole stream."""
+
+    def __init__(
+        self, family: Family, options: RecognitionOptions, pace: Pace, start: int = 0
+    ) -> None:
+        self._family, self._options, self._pace = family, options, pace
+        self._recogniser, self._ear = GuardedRecogniser(family), Ear()
+        self._start, self._samples = start, np.zeros(0, np.float32)
+        self._unheard = 0
+        self._draft = Draft(family, options, pace)
+
+    def hear(self, samples: Floats, is_last: bool = False) -> Iterator[Partial | Closed]:
+        """Take all that has arrived. The more that is, the bigger the steps."""
+        self._samples = np.concatenate([self._samples, samples])
+        self._unheard += len(samples)
+        if self._unheard < _LOOK_EVERY and not is_last:
+            return
+        self._unheard = 0
+        while len(self._samples):
+            with urgently():
+                event = self._advance(is_last)
+            if event is None:
+                return
+            yield event
+
+    def _advance(self, is_last: bool) -> Partial | Closed | None:
+        window, draft = self._samples[:_MAX_UTTERANCE], self._draft
+        is_all = is_last and len(window) == len(self._samples)
+        speech = self._ear.speech(window)
+        if not speech and not draft.heard:
+            skipped = len(window) if is_all else len(window) - _LEAD
+            return self._close(skipped) if skipped >= (1 if is_all else _LEAD) else None
+        if end := len(window) if is_all else self._last_pause(speech, len(window)):
+            return self._close(end, self._transcribe(window[:end]))
+        if len(window) == _MAX_UTTERANCE:
+            return self._break_off(window)
+        if len(window) - (draft.heard or speech[0].start) >= self._pace.chunk:
+            return draft.step(window)
+        return None
+
+    def _last_pause(self, speech: list[Span], length: int) -> int | None:
+        """The last, so that a worker that is behind catches up in few steps."""
+        if not speech:
+            return length
+        least = _BREATH if length > _LONG_UTTERANCE else _PAUSE
+        pauses = [
+            pause
+            for pause in complement(speech, Span(speech[0].start, length))
+            # Settled words may lie after an earlier one.
+            if pause.length >= least and pause.end >= self._draft.settled_by
+        ]
+        return pauses[-1].start + min(pauses[-1].length // 2, _TAIL) if pauses else None
+
+    def _break_off(self, window: Floats) -> Closed:
+        """Speech without a pause is cut between two words, and its end is heard again."""
+        result, limit = self._transcribe(window), len(window) - _LEAD
+        count = max(sum(word.end <= limit for word in result.words), self._draft.settled_words)
+        kept, rest = result.words[:count], result.words[count:]
+        reached = kept[-1].end if kept else 0
+        end = max(limit if not rest else min(limit, rest[0].start), reached, _LEAD)
+        unreliable = [Span(s.start, min(s.end, end)) for s in result.unreliable if s.start < end]
+        return self._close(end, result.model_copy(update={"words": kept, "unreliable": unreliable}))
+
+    def _transcribe(self, samples: Floats) -> ChunkResult:
+        return self._recogniser.transcribe([samples], self._draft.options)[0]
+
+    def _close(self, length: int, result: ChunkResult | None = None) -> Closed:
+        span = Span(self._start, self._start + length)
+        self._start, self._samples = span.end, self._samples[length:]
+        self._draft = Draft(self._family, self._options, self._pace)
+        return Closed(span, result)

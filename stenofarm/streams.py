@@ -1,0 +1,67 @@
+"""What the API and a worker tell each other about a live stream, through lists in the broker.
+
+A worker's idle live slots wait on its model's list of offers. One that takes an offer has that
+attempt's two lists to itself. Both sides number what they send, and send something every second.
+A missing number or a long silence ends the attempt, and the API then makes another offer.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+BEAT_SECONDS = 1
+LOST_SECONDS = 4
+# Whatever a dead party leaves in the broker goes after this.
+EXPIRY_SECONDS = 60
+CONNECTION: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 5}
+
+
+class AttemptLostError(Exception):
+    """The other side has gone, or the broker has lost a message."""
+
+
+class Offer(msgspec.Struct):
+    attempt: str
+    # Where in the stream its audio begins, in samples at 16 kHz.
+    start: int
+    # The fields of a `LiveOptions`.
+    options: dict[str, Any]
+
+
+class Frame(msgspec.Struct):
+    """To the worker. `last` asks it to finish, and `gone` to stop at once."""
+
+    number: int
+    audio: bytes
+    state: Literal["open", "last", "gone"]
+
+
+class Report(msgspec.Struct):
+    """To the API. No audio before `closed` is needed again, once `messages` are passed on."""
+
+    number: int
+    closed: int
+    messages: list[dict[str, Any]]
+    state: Literal["open", "ended", "gone"]
+
+
+encode = msgspec.msgpack.encode
+read_offer = msgspec.msgpack.Decoder(Offer).decode
+read_frame = msgspec.msgpack.Decoder(Frame).decode
+read_report = msgspec.msgpack.Decoder(Report).decode
+
+
+def offers_key(model: str) -> str:
+    return f"live.offers.{model}"
+
+
+def frames_key(attempt: str) -> str:
+    return f"live.frames.{attempt}"
+
+
+def reports_key(attempt: str) -> str:
+    return f"live.reports.{attempt}"
+
+
+def error_message(code: str, message: str) -> dict[str, Any]:
+    return {"type": "error", "code": code, "message": message}

@@ -1,0 +1,110 @@
+"""A model worker's live slots. Each is a thread that batch work never takes."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import redis
+
+from stenofarm import streams
+from stenofarm.errors import EngineLostError, PermanentError
+from stenofarm.schemas import LiveOptions
+from stenofarm.settings import Settings
+from stenofarm.speech.family import Family
+from stenofarm.speech.live.drafting import Pace, Partial
+from stenofarm.speech.live.stream import Closed, Stream
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.streams import AttemptLostError, Offer
+from stenofarm.timebase import to_samples, to_seconds
+from stenofarm.transcript.placed import place
+from stenofarm.transcript.segments import segment_fields
+from stenofarm.workers.leases import LeaseKeeper
+from stenofarm.workers.live_link import Link, pop
+
+logger = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 2
+
+
+class LiveSlots:
+    def __init__(self, settings: Settings, model: str, family: Family, keeper: LeaseKeeper) -> None:
+        self._settings, self._model, self._family, self._keeper = settings, model, family, keeper
+        self._broker = redis.Redis.from_url(settings.require("broker_url"), **streams.CONNECTION)
+
+    def open(self, count: int) -> None:
+        for _ in range(count):
+            threading.Thread(target=self._take_offers, name="live", daemon=True).start()
+
+    def _take_offers(self) -> None:
+        while not self._keeper.owner.has_left:
+            try:
+                if offer := pop(self._broker, streams.offers_key(self._model), _WAIT_SECONDS):
+                    self._serve(streams.read_offer(offer))
+            except AttemptLostError:
+                logger.info("A live stream is no longer ours")
+            except redis.RedisError:
+                time.sleep(streams.BEAT_SECONDS)
+            except EngineLostError as error:
+                self._keeper.fail_and_exit(str(error))
+            except Exception:
+                logger.exception("A live stream crashed")
+
+    def _serve(self, offer: Offer) -> None:
+        link = Link(self._broker, offer)
+        with link.kept_alive(self._settings.engine_timeout_seconds):
+            logger.info("A live stream has begun")
+            try:
+                self._transcribe(offer, link)
+            except PermanentError as error:
+                link.report([streams.error_message(error.code, error.message)], state="ended")
+
+    def _transcribe(self, offer: Offer, link: Link) -> None:
+        # Most workers never need FFmpeg.
+        from stenofarm.audio.frames import FrameDecoder
+
+        asked = LiveOptions.model_construct(**offer.options)
+        decoder = FrameDecoder(asked.encoding, asked.sample_rate)
+        stream = Stream(self._family, _recognition(asked), _pace(asked), offer.start)
+        is_last = False
+        while not is_last:
+            if self._keeper.owner.has_left:
+                return
+            audio, is_last = link.receive()
+            for event in stream.hear(decoder.decode(audio, is_last), is_last):
+                if isinstance(event, Partial):
+                    link.report([_partial(event)])
+                else:
+                    link.report(list(_closing(event)), event.span.end)
+                link.check()
+        link.report(state="ended")
+
+
+def _recognition(asked: LiveOptions) -> RecognitionOptions:
+    return RecognitionOptions(
+        asked.language, asked.context, tuple(asked.hotwords), languages=tuple(asked.languages)
+    )
+
+
+def _pace(asked: LiveOptions) -> Pace:
+    chunk = to_samples(asked.chunk_seconds)
+    return Pace(chunk, asked.unfixed_chunks, asked.unfixed_tokens, asked.max_new_tokens)
+
+
+def _partial(partial: Partial) -> dict[str, Any]:
+    return {"type": "partial", "settled": partial.settled, "tentative": partial.tentative}
+
+
+def _closing(closed: Closed) -> Iterator[dict[str, Any]]:
+    if closed.result is None:
+        return
+    offset = closed.span.start
+    if words := place(closed.result, offset):
+        yield {"type": "final", **segment_fields(words, "".join(w.text for w in words), True)}
+    else:
+        # What was shown of it was not speech after all.
+        yield _partial(Partial())
+    for span in closed.result.unreliable:
+        times = {"start": to_seconds(offset + span.start), "end": to_seconds(offset + span.end)}
+        yield {"type": "gap", **times, "reason": "unreliable"}
