@@ -15,6 +15,10 @@ export function isActive(job) {
   return job.status === "queued" || job.status === "processing";
 }
 
+export function lacksSpeakers(job) {
+  return job.warnings.some(({ code }) => code === "diarization_failed");
+}
+
 export function statusBadge(status) {
   const { tone, icon, label } = STATUSES[status];
   return badge(tone, icon, label);

@@ -18,6 +18,10 @@ export function notice(tone, title, ...body) {
   return el("div", { class: `notice ${tone}` }, icon(tone), text);
 }
 
+export function warningNotices(warnings) {
+  return warnings.map(({ message }) => notice("warning", null, message));
+}
+
 /** `tone` is good, busy, bad or plain. */
 export function badge(tone, iconName, text) {
   return el("span", { class: `badge ${tone}` }, icon(iconName), text);

@@ -4,7 +4,7 @@ import { request } from "../common/api.js";
 import { confirmed } from "../common/confirm.js";
 import { el, whileBusy } from "../common/dom.js";
 import { icon } from "../common/icons.js";
-import { isActive, jobName } from "../common/job-facts.js";
+import { isActive, jobName, lacksSpeakers } from "../common/job-facts.js";
 import { Trouble, announce } from "../common/notices.js";
 import { downloadMenu } from "./downloads.js";
 
@@ -12,13 +12,13 @@ export function jobActions(first, refresh, signal) {
   const path = `v1/jobs/${first.id}`;
   const trouble = new Trouble();
 
-  function action(iconName, label, work) {
+  function action(iconName, label, work, aim = `${label.toLowerCase()} the job`) {
     async function attempt() {
       trouble.clear();
       try {
         await work();
       } catch (error) {
-        trouble.show(`Could not ${label.toLowerCase()} the job`, error.message);
+        trouble.show(`Could not ${aim}`, error.message);
       }
       refresh();
     }
@@ -41,16 +41,20 @@ export function jobActions(first, refresh, signal) {
 
   const downloads = downloadMenu(trouble, signal);
   const cancel = action("stop", "Cancel", () => request(`${path}/cancel`, { method: "POST" }));
-  const retry = action("retry", "Retry", () => request(`${path}/retry`, { method: "POST" }));
+  const takeUp = () => request(`${path}/retry`, { method: "POST" });
+  const retry = action("retry", "Retry", takeUp);
+  const relabel = action("retry", "Retry speakers", takeUp, "retry the speakers");
+  const changing = [cancel, retry, relabel];
   const remove = action("trash", "Delete", erase);
-  const element = el("div", { class: "actions" }, downloads.element, cancel, retry, remove);
+  const element = el("div", { class: "actions" }, downloads.element, changing, remove);
 
   function update(job) {
-    const focused = [cancel, retry].find((button) => button === document.activeElement);
+    const focused = changing.find((button) => button === document.activeElement);
     cancel.hidden = !isActive(job);
     retry.hidden = isActive(job) || job.status === "completed";
+    relabel.hidden = job.status !== "completed" || !lacksSpeakers(job);
     downloads.update(job);
-    if (focused?.hidden) [cancel, retry, downloads.opener].find(({ hidden }) => !hidden).focus();
+    if (focused?.hidden) [...changing, downloads.opener].find(({ hidden }) => !hidden).focus();
   }
 
   return { element, trouble, update };

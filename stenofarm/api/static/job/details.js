@@ -10,6 +10,12 @@ function language({ language: code, language_probability: probability, options }
   return `${languageName(code)}${isDetected ? ` (${percent(probability)})` : ""}`;
 }
 
+function speakers({ diarize, speakers: exactly, min_speakers: least, max_speakers: most }) {
+  if (!diarize) return null;
+  const bounds = [least && `at least ${least}`, most && `at most ${most}`].filter(Boolean);
+  return exactly ? `${exactly}, as given` : ["Detect them", ...bounds].join(", ");
+}
+
 function facts(job) {
   const { options, started_at: start, ended_at: end } = job;
   const shares = Object.entries(job.accelerators).map(
@@ -24,6 +30,7 @@ function facts(job) {
     Model: job.model,
     "Heard on": shares.join(", "),
     Channels: options.channels === "separate" && "Separate",
+    Speakers: speakers(options),
     Hotwords: options.hotwords?.join(", "),
     Source: job.audio_url,
     Metadata: job.metadata && JSON.stringify(job.metadata),

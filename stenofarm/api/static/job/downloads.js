@@ -4,7 +4,7 @@ import { recordingAddress, request } from "../common/api.js";
 import { el, whileBusy } from "../common/dom.js";
 import { icon } from "../common/icons.js";
 import { jobName } from "../common/job-facts.js";
-import { announce } from "../common/notices.js";
+import { saveBlob, saveUrl } from "../common/save.js";
 
 const FORMATS = {
   srt: "SubRip subtitles",
@@ -12,26 +12,17 @@ const FORMATS = {
   txt: "Plain text",
   json: "Words and times",
 };
-// Some browsers read the file only once the user has said where it goes.
-const KEEP_FILE_SECONDS = 600;
-
-function save(url, name) {
-  el("a", { href: url, download: name }).click();
-  announce(`Downloading ${name}.`);
-}
 
 async function saveTranscript(job, format) {
   const partial = job.status !== "completed";
   const query = new URLSearchParams({ format, partial });
   const file = await request(`v1/jobs/${job.id}/transcript?${query}`, { as: "blob" });
-  const url = URL.createObjectURL(file);
   const stem = jobName(job).replace(/(.)\.\w+$/, "$1");
-  save(url, `${stem}${partial ? ".partial" : ""}.${format}`);
-  setTimeout(() => URL.revokeObjectURL(url), KEEP_FILE_SECONDS * 1000);
+  saveBlob(file, `${stem}${partial ? ".partial" : ""}.${format}`);
 }
 
 async function saveRecording(job) {
-  save((await recordingAddress(job.id)).url, jobName(job));
+  saveUrl((await recordingAddress(job.id)).url, jobName(job));
 }
 
 export function downloadMenu(trouble, signal) {

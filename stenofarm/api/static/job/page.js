@@ -5,7 +5,15 @@ import { el, fill, heading, redrawing, setText } from "../common/dom.js";
 import { percent } from "../common/format.js";
 import { icon } from "../common/icons.js";
 import { isActive, jobName, jobSummary, statusBadge } from "../common/job-facts.js";
-import { Trouble, announce, emptyState, loading, notice, setTitle } from "../common/notices.js";
+import {
+  Trouble,
+  announce,
+  emptyState,
+  loading,
+  notice,
+  setTitle,
+  warningNotices,
+} from "../common/notices.js";
 import { poll } from "../common/polling.js";
 import { jobActions } from "./actions.js";
 import { detailsPanel } from "./details.js";
@@ -43,6 +51,8 @@ function jobBody(first, refresh, signal) {
   const summary = el("span", { class: "muted" });
   const standingSlot = el("div", { class: "slot" });
   const showStanding = redrawing(standingSlot, standing);
+  const warnings = el("div", { class: "slot stack tight", role: "status" });
+  const showWarnings = redrawing(warnings, warningNotices);
   const actions = jobActions(first, refresh, signal);
   const transcript = reader(first.id, signal);
   const panels = [detailsPanel(), ...(first.webhook_url ? [webhooksPanel(first, signal)] : [])];
@@ -53,6 +63,7 @@ function jobBody(first, refresh, signal) {
     showStatus(status);
     setText(summary, jobSummary(job));
     showStanding({ status, error, message, progress });
+    showWarnings(job.warnings);
     for (const part of [actions, transcript, ...panels]) part.update(job);
     if (status !== lastStatus) announce(`${jobName(job)}: ${status}.`);
     lastStatus = status;
@@ -64,6 +75,7 @@ function jobBody(first, refresh, signal) {
     content: [
       actions.trouble.element,
       standingSlot,
+      warnings,
       el(
         "div",
         { class: "job-columns" },

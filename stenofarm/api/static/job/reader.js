@@ -3,7 +3,7 @@
 import { request } from "../common/api.js";
 import { el, redrawing } from "../common/dom.js";
 import { isActive } from "../common/job-facts.js";
-import { Trouble, emptyState, loading, notice } from "../common/notices.js";
+import { Trouble, emptyState, loading, warningNotices } from "../common/notices.js";
 import { poll } from "../common/polling.js";
 import { finder } from "../transcript/finder.js";
 import { legend } from "../transcript/legend.js";
@@ -41,10 +41,6 @@ function hasSound({ audio_bytes, status, duration }) {
   return audio_bytes !== null && (status !== "failed" || duration !== null);
 }
 
-function warningNotices(warnings) {
-  return warnings.map(({ message }) => notice("warning", null, message));
-}
-
 export function reader(jobId, signal) {
   let job = null;
   let transcript = null;
@@ -69,7 +65,7 @@ export function reader(jobId, signal) {
     const hasWords = Boolean(transcript?.words.length);
     showPlaceholder(placeholderFor(job, transcript));
     search.element.hidden = key.element.hidden = !hasWords;
-    toCome.hidden = !(hasWords && isActive(job));
+    toCome.hidden = !(hasWords && isActive(job) && transcript.isPartial);
   }
 
   function show(newTranscript) {

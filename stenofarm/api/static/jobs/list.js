@@ -2,8 +2,15 @@
 
 import { request } from "../common/api.js";
 import { el, keyedList, redrawing, setText } from "../common/dom.js";
-import { ago, dateTime, percent } from "../common/format.js";
-import { STATUSES, isActive, jobName, jobSummary, statusBadge } from "../common/job-facts.js";
+import { ago, dateTime, dotted, percent } from "../common/format.js";
+import {
+  STATUSES,
+  isActive,
+  jobName,
+  jobSummary,
+  lacksSpeakers,
+  statusBadge,
+} from "../common/job-facts.js";
 import { Trouble, announce, emptyState, loading } from "../common/notices.js";
 import { poll } from "../common/polling.js";
 import { uploadEvents } from "./uploads.js";
@@ -25,7 +32,8 @@ function jobRow(first) {
   let wasActive = false;
 
   function update(job) {
-    setText(note, job.error?.message ?? job.message ?? jobSummary(job));
+    const summary = dotted(jobSummary(job), lacksSpeakers(job) && "Speaker labels failed");
+    setText(note, job.error?.message ?? job.message ?? summary);
     note.classList.toggle("failure", Boolean(job.error));
     progress.hidden = job.status !== "processing";
     bar.value = job.progress;

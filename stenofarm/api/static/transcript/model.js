@@ -9,6 +9,10 @@ const SHOWN_SILENCE_SECONDS = 3;
 const SEEK_SLACK_SECONDS = 0.005;
 // So that the light does not flicker between words.
 const LINGER_SECONDS = 0.25;
+// The farm's own labels, as in the text formats.
+const LETTERS = /^[A-Z]{1,2}$/;
+// The job tells of these, and knows when a retry has put them out of date.
+const TOLD_BY_THE_JOB = ["partial", "diarization_failed"];
 
 /** Finds each word in the text, whose spacing is right in any script. Null if one is not there. */
 function placed(words, text) {
@@ -24,7 +28,8 @@ function placed(words, text) {
 }
 
 function partyOf({ speaker, channel }) {
-  const names = [speaker, channel == null ? null : `Channel ${channel}`];
+  const who = LETTERS.test(speaker ?? "") ? `Speaker ${speaker}` : speaker;
+  const names = [who, channel == null ? null : `Channel ${channel}`];
   return names.filter(Boolean).join(" · ");
 }
 
@@ -60,7 +65,7 @@ export class Transcript {
 
   constructor(result) {
     this.isPartial = result.warnings.some(({ code }) => code === "partial");
-    this.warnings = result.warnings.filter(({ code }) => code !== "partial");
+    this.warnings = result.warnings.filter(({ code }) => !TOLD_BY_THE_JOB.includes(code));
     const speech = result.segments.map((segment) => this.#addSpeech(segment));
     speech.forEach((row, index) => (row.isNewParty = row.party !== speech[index - 1]?.party));
     this.rows = [...gapRows(result), ...speech].sort((one, other) => one.start - other.start);

@@ -6,7 +6,7 @@ import { icon } from "../common/icons.js";
 import { firstWhere } from "./bisect.js";
 
 // As many as transcript.css has.
-const PARTY_COLOURS = 4;
+const PARTY_COLOURS = 8;
 const GAP_LABELS = {
   no_speech: "No speech",
   undecodable: "The recording is damaged",
@@ -58,7 +58,7 @@ function speech(row, { text, parties }, search) {
   ];
 }
 
-function gap({ reason, start, end, isLoss, quote }) {
+export function gapNote({ reason, start, end, isLoss, quote }) {
   const label = isLoss && quote ? "Not in the script" : (GAP_LABELS[reason] ?? reason);
   return el(
     "p",
@@ -73,11 +73,16 @@ function gap({ reason, start, end, isLoss, quote }) {
   );
 }
 
-export function drawRow(row, transcript, search) {
+/** `start` is null while it is not known. */
+export function timedRow(start, content, index) {
   return el(
     "div",
-    { class: "row", "data-row": row.index },
-    el("span", { class: "stamp" }, clock(row.start)),
-    el("div", {}, row.words ? speech(row, transcript, search) : gap(row)),
+    { class: "row", "data-row": index },
+    el("span", { class: "stamp" }, start !== null && clock(start)),
+    el("div", {}, content),
   );
+}
+
+export function drawRow(row, transcript, search) {
+  return timedRow(row.start, row.words ? speech(row, transcript, search) : gapNote(row), row.index);
 }

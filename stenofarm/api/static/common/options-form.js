@@ -1,0 +1,98 @@
+// A folding form of options, whose values outlast a visit to another page.
+
+import { request } from "./api.js";
+import { el, fill } from "./dom.js";
+import { dotted } from "./format.js";
+import { icon } from "./icons.js";
+import { onKeyChange } from "./session.js";
+
+export const LANGUAGE = {
+  name: "language",
+  label: "Language",
+  placeholder: "Detect it",
+  hint: "A name or a code",
+};
+export const MODEL = {
+  name: "model",
+  label: "Model",
+  placeholder: "The farm’s default",
+  hint: "A model that a worker serves",
+  suggest: servedModels,
+};
+export const HOTWORDS = {
+  name: "hotwords",
+  label: "Hotwords",
+  placeholder: "None",
+  hint: "Names and terms, with commas",
+};
+
+export async function servedModels(signal) {
+  const { workers } = await request("v1/workers", { signal });
+  const models = workers.filter(({ state }) => state !== "refused").map(({ model }) => model);
+  return [...new Set(models)];
+}
+
+function field({ name, label, hint, placeholder, inputmode, choices, suggest }, value, signal) {
+  const id = `option-${name}`;
+  const shared = { id, name, "aria-describedby": `${id}-hint` };
+  const suggestions = suggest && el("datalist", { id: `${id}-suggestions` });
+  const typed = { placeholder, inputmode, list: suggestions?.id, autocomplete: "off" };
+  const control = choices
+    ? el("select", shared, Object.entries(choices).map(([value, text]) => new Option(text, value)))
+    : el("input", { ...shared, ...typed });
+  control.value = value ?? "";
+  suggest?.(signal)
+    .then((offered) => fill(suggestions, offered.map((value) => new Option(value))))
+    .catch(() => {}); // The field works without them.
+  return el(
+    "div",
+    { class: "field" },
+    el("label", { for: id }, label),
+    control,
+    suggestions,
+    el("p", { id: `${id}-hint`, class: "muted small" }, hint),
+  );
+}
+
+/**
+ * Gives a function that builds the form. An option's `name` is the API's. One with `choices` is a
+ * menu, and any other is text, for which `suggest` may offer values. One that `needs` another is
+ * only there when that has a value. A blank value is not sent.
+ */
+export function formOf(options) {
+  let values = {};
+  onKeyChange(() => (values = {}));
+
+  const applies = ({ needs }) => !needs || Boolean(values[needs]);
+  const valueOf = ({ name }) => values[name]?.trim();
+  const given = () => options.filter(applies).filter(valueOf);
+  const chosen = () => Object.fromEntries(given().map((option) => [option.name, valueOf(option)]));
+
+  function phrase(option) {
+    return `${option.label}: ${option.choices?.[valueOf(option)] ?? valueOf(option)}`;
+  }
+
+  return (signal) => {
+    const inBrief = el("span", { class: "muted clipped" });
+    const fields = options.map((option) => field(option, values[option.name], signal));
+
+    function draw() {
+      inBrief.textContent = dotted(...given().map(phrase)) || "The farm’s defaults";
+      options.forEach((option, index) => (fields[index].hidden = !applies(option)));
+    }
+
+    function oninput({ target }) {
+      values[target.name] = target.value;
+      draw();
+    }
+
+    draw();
+    const element = el(
+      "details",
+      { class: "options" },
+      el("summary", {}, "Options", inBrief, icon("down")),
+      el("div", { class: "fields", oninput }, fields),
+    );
+    return { element, chosen };
+  };
+}
