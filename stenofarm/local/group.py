@@ -11,7 +11,7 @@ from stenofarm.local.stopping import StopRequested, stop_on_signal
 TEND_SECONDS = 0.25
 # How a command exits when it has said why it cannot run.
 EXIT_REFUSED = 1
-# The dispatcher, and the stages that need no model.
+# The dispatcher, and the stages that need no speech model.
 COORDINATION = {
     "dispatcher": stenofarm_command("dispatcher", "--no-stages"),
     **{

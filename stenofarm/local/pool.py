@@ -1,7 +1,6 @@
 """The local farm's model workers: some for the default model, and others on demand."""
 
 import logging
-import os
 import re
 import time
 from collections import Counter
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from stenofarm.catalog import Accelerator, pins_met_by
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
+from stenofarm.hardware.cores import usable_cores
 from stenofarm.hardware.detection import detect
 from stenofarm.hardware.devices import Hardware
 from stenofarm.local import placement
@@ -58,7 +58,7 @@ class WorkerPool:
         self._default = Post(model, hardware.accelerator)
         places, share = placement.places(hardware, self._farm.settings) if count else [], []
         if hardware.accelerator == "cpu" and count > 1:
-            places, share = places * count, [f"--threads={max(_cores() // count, 1)}"]
+            places, share = places * count, [f"--threads={max(usable_cores() // count, 1)}"]
         for number, place in enumerate(places, 1):
             self._standing.append(self._spawn(f"worker-{number}", model, hardware, place, *share))
 
@@ -171,7 +171,3 @@ def _refusal(row: Worker | None) -> PermanentError | None:
     if row is None or row.state != "refused":
         return None
     return PermanentError(row.error_code or "model_unavailable", row.detail or "")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -17,6 +17,7 @@ from stenofarm.farm import Farm
 from stenofarm.local import group
 from stenofarm.local.address import LOOPBACK, Address, is_loopback, resolve, with_port
 from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command, stop_all
+from stenofarm.local.diarizer import STAGE, DiarizerOnDemand
 from stenofarm.local.home import Home, occupy
 from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
@@ -80,9 +81,9 @@ def run_farm(
         settings = settings.model_copy(update={"webhook_secret": secret})
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}
-        pool = WorkerPool(farm, home, hardware, env)
+        pool, diarizer = WorkerPool(farm, home, hardware, env), DiarizerOnDemand(farm, home, env)
         parts: list[Child] = []
-        stack.callback(lambda: stop_all([*parts, *pool.children]))
+        stack.callback(lambda: stop_all([*parts, *pool.children, *diarizer.children]))
 
         on_status("the API and the workers")
         pool.start(model, workers)
@@ -94,7 +95,7 @@ def run_farm(
         home.write_env(shared)
         on_ready(settings.require("url"), home.env_file)
         stack.callback(logger.info, "Stopping the farm")
-        _supervise([*services.children, *parts], pool)
+        _supervise([*services.children, *parts], pool, diarizer)
 
 
 def _warn_of_sharing(address: Address, settings: Settings) -> None:
@@ -134,7 +135,8 @@ def _start_parts(home: Home, env: dict[str, str], listener: socket.socket) -> It
     options = {"pass_fds": [listener.fileno()]}
     yield Child("api", api, home.log("api"), env, popen_options=options).start()
     for name, command in group.COORDINATION.items():
-        yield Child(name, command, home.log(name), env).start()
+        if name != STAGE:
+            yield Child(name, command, home.log(name), env).start()
 
 
 def _answers(url: str) -> bool:
@@ -144,12 +146,13 @@ def _answers(url: str) -> bool:
         return False
 
 
-def _supervise(children: Sequence[Child], pool: WorkerPool) -> None:
+def _supervise(children: Sequence[Child], pool: WorkerPool, diarizer: DiarizerOnDemand) -> None:
     while True:
         for child in children:
             child.keep_running()
         try:
             pool.tend()
+            diarizer.tend()
         except Exception as error:
             if not outage(error):
                 logger.exception("Could not tend the workers")

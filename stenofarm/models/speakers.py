@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
-from stenofarm.models import tasks
+from stenofarm.models import backlog, fleet, tasks
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 
@@ -40,6 +40,14 @@ def finish_listening(session: Session, job: Job, task: Task, result_key: str) ->
 def piece_keys(session: Session, job: Job) -> list[str]:
     query = select(Task.result_key).where(Task.job_id == job.id, Task.kind == "diarize")
     return [key for key in session.scalars(query.order_by(Task.ordinal)) if key]
+
+
+def any_waiting(session: Session) -> bool:
+    return bool(backlog.heads(session, ["diarize"], 1))
+
+
+def has_worker(session: Session) -> bool:
+    return any(worker.stage == "diarize" for worker in fleet.alive_in_stages(session))
 
 
 def lock_waiting_jobs(session: Session, min_wait_seconds: float, limit: int) -> list[Job]:

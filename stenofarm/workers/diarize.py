@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from stenofarm import objects
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, speakers, tasks
-from stenofarm.places import cache_dir
 from stenofarm.settings import Settings
 from stenofarm.speech.speakers.clustering import Count
 from stenofarm.speech.speakers.listening import Networks, listen
@@ -20,12 +19,11 @@ from stenofarm.workers.leases import Lease
 
 def load_networks(settings: Settings) -> Networks:
     """Imports are local, so that a worker that is never needed stays small."""
-    from stenofarm.speech.speakers import weights
     from stenofarm.speech.speakers.networks import OnnxNetworks
+    from stenofarm.speech.speakers.weights import EMBEDDING, SEGMENTATION, locate
 
-    if folder := settings.speaker_models:
-        return OnnxNetworks(*weights.in_folder(folder.expanduser()))
-    return OnnxNetworks(*weights.cached(cache_dir(settings) / "speakers"))
+    folder = settings.speaker_models
+    return OnnxNetworks(locate(SEGMENTATION, folder), locate(EMBEDDING, folder))
 
 
 class Diarizer:

@@ -67,7 +67,7 @@ class Dispatcher:
             queues = [lane.queue for lane in self._lanes(session, [])]
             backlog.unpark_due(session)
             limit = self._farm.settings.cut_ahead_tasks
-            self._far_ahead = backlog.heads(session, ["transcribe"], 1, skipped=limit)
+            self._far_ahead = backlog.heads(session, ["transcribe", "diarize"], 1, skipped=limit)
             # Each of these stands for a whole job's chunks, which have no model yet.
             self._far_ahead += backlog.heads(session, ["identify"], 1, limit // TASKS_IN_A_LONG_JOB)
         sweeper.sweep(self._publisher.depths(queues))
@@ -123,9 +123,7 @@ class Dispatcher:
         return task.kind == "prepare" and any(
             last.party == task.party
             and last.priority >= task.priority
-            # Chunks whose model is not chosen yet may be waiting for this very task.
-            and last.need.model
-            and (last.need == task.need or task.need.model == AUTO)
+            and (last.kind == "diarize" or _share_a_model(last, task))
             for last in self._far_ahead
         )
 
@@ -136,3 +134,8 @@ class Dispatcher:
             for task in routing.worth_taking(lane, lanes, tasks)
             for message in dispatch.redirect(session, task, lane.queue.name)
         ]
+
+
+def _share_a_model(chunks: Waiting, prepare: Waiting) -> bool:
+    # Chunks whose model is not chosen yet may be waiting for this very task.
+    return bool(chunks.need.model) and (chunks.need == prepare.need or prepare.need.model == AUTO)

@@ -4,6 +4,7 @@ Each has a process to itself, so that a decoder crash or a slow receiver disturb
 """
 
 from stenofarm.farm import Farm
+from stenofarm.hardware.cores import usable_cores
 from stenofarm.models import fleet
 from stenofarm.models.database import Session
 from stenofarm.models.tables import TaskKind
@@ -13,7 +14,9 @@ from stenofarm.workers.leases import LeaseKeeper, Owner
 from stenofarm.workers.runner import Stage
 
 # One tenant, or one webhook receiver, gets up to half of them.
-DEFAULT_SLOTS = {"prepare": 8, "diarize": 4, "reduce": 4, "deliver": 64}
+DEFAULT_SLOTS = {"prepare": 8, "reduce": 4, "deliver": 64}
+# A diarize task keeps one core busy, so two slots a core let one tenant use the machine.
+DEFAULT_SLOTS["diarize"] = min(2 * usable_cores(), 16)
 
 
 class _StageOwner(Owner):

@@ -87,7 +87,7 @@ class Sweeper:
     def _skip_unserved_diarization(self) -> None:
         wait = min(self._farm.settings.worker_wait_seconds, DIARIZER_WAIT_SECONDS)
         with self._farm.database.transaction() as session:
-            if any(worker.stage == "diarize" for worker in fleet.alive_in_stages(session)):
+            if speakers.has_worker(session):
                 self._diarizer_seen = time.monotonic()
             elif time.monotonic() - self._diarizer_seen >= wait:
                 cause = (

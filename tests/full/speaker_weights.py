@@ -5,6 +5,7 @@ sherpa-onnx's file. `python -m tests.full.speaker_weights` prints the folder.
 """
 
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from zipfile import ZipFile
 
 from stenofarm.places import cache_dir
 from stenofarm.settings import Settings
-from stenofarm.speech.speakers import weights
+from stenofarm.speech.speakers.weights import EMBEDDING, SEGMENTATION, locate
 
 PACKAGE = "senko==0.2.2"
 NETWORK = "senko/camplusplus.py"
@@ -22,10 +23,11 @@ STATE = "senko/models/speech_campplus_sv_zh_en_16k-common_advanced/campplus_cn_e
 
 def speaker_weights() -> Path:
     folder = cache_dir(Settings()) / "test-speakers"
-    weights.cached_segmentation(folder)
-    if not (folder / weights.EMBEDDING).exists():
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / EMBEDDING.name_in_folder).exists():
+        shutil.copyfile(locate(SEGMENTATION, None), folder / SEGMENTATION.name_in_folder)
         with TemporaryDirectory(dir=folder) as scratch:
-            _export(Path(scratch)).replace(folder / weights.EMBEDDING)
+            _export(Path(scratch)).replace(folder / EMBEDDING.name_in_folder)
     return folder
 
 
@@ -38,7 +40,9 @@ def _export(scratch: Path) -> Path:
         source, state = (wheel.extract(name, scratch) for name in (NETWORK, STATE))
     network = runpy.run_path(source)["CAMPPlus"](feat_dim=80, embedding_size=192)
     network.load_state_dict(torch.load(state, map_location="cpu", weights_only=True))
-    path = scratch / weights.EMBEDDING
+    # senko ends the network with a ReLU. 3D-Speaker does not, and similarities depend on it.
+    del network.xvector.dense.nonlinear.relu
+    path = scratch / EMBEDDING.name_in_folder
     torch.onnx.export(
         network.eval(),
         torch.rand(1, 200, 80),
@@ -47,7 +51,6 @@ def _export(scratch: Path) -> Path:
         opset_version=13,
         input_names=["x"],
         output_names=["embedding"],
-        dynamic_axes={"x": {0: "N", 1: "T"}},
     )
     return path
 

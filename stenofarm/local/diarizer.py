@@ -1,0 +1,35 @@
+"""The local farm's diarize worker. Many farms never need one, so the first such job starts it."""
+
+import logging
+from collections.abc import Mapping
+
+from stenofarm.farm import Farm
+from stenofarm.local.children import Child
+from stenofarm.local.group import COORDINATION
+from stenofarm.local.home import Home
+from stenofarm.models import fleet, speakers
+
+logger = logging.getLogger(__name__)
+
+STAGE = "diarize"
+
+
+class DiarizerOnDemand:
+    def __init__(self, farm: Farm, home: Home, env: Mapping[str, str]) -> None:
+        self._farm = farm
+        self._child = Child(STAGE, COORDINATION[STAGE], home.log(STAGE), env)
+        self.children: list[Child] = []
+
+    def tend(self) -> None:
+        if self.children and self._child.running:
+            self._child.keep_running()
+            return
+        with self._farm.database.transaction() as session:
+            if self.children:
+                fleet.leave(session, fleet.worker_id(self._child.process.pid))
+            is_needed = speakers.any_waiting(session) and not speakers.has_worker(session)
+        if is_needed and self.children:
+            self._child.keep_running()
+        elif is_needed:
+            logger.info("Starting the diarize worker")
+            self.children.append(self._child.start())
