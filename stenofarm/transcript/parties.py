@@ -1,12 +1,17 @@
 """Who says a segment, as the text formats name them."""
 
+import re
+
 from stenofarm.transcript.types import Segment
 from stenofarm.transcript.writing import one_line
+
+# Our own labels. "A:" alone would read as an answer, or as an item of a list.
+_LETTERS = re.compile("[A-Z]{1,2}")
 
 
 def party_of(segment: Segment) -> str | None:
     if speaker := one_line(segment.speaker or ""):
-        return speaker
+        return f"Speaker {speaker}" if _LETTERS.fullmatch(speaker) else speaker
     return None if segment.channel is None else f"Channel {segment.channel}"
 
 

@@ -55,7 +55,9 @@ async def upload(http: Request, farm: TheFarm, caller: Caller) -> dict[str, str]
 def _request_schema() -> dict[str, Any]:
     """Written out, since a reference would be looked up in the whole document."""
     schema = TranscriptRequest.model_json_schema()
-    schema["properties"]["language_detection_options"] = schema.pop("$defs")["Detection"]
+    parts = schema.pop("$defs")
+    schema["properties"]["language_detection_options"] = parts["Detection"]
+    schema["properties"]["speaker_options"] = parts["SpeakerOptions"]
     return schema
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from stenofarm.api.options import JobRequest, parse_request, sendable, storable
+from stenofarm.api.options import JobRequest, SpeakerCount, parse_request, sendable, storable
 from stenofarm.api.problems import describe
 from stenofarm.errors import PermanentError
 
@@ -20,6 +20,7 @@ _SETTINGS_OF = {
     "summarization": "summary_",
     "content_safety": "content_safety_",
 }
+_SPEAKER_FIELDS = ("speaker_labels", "speakers_expected", "speaker_options")
 
 
 class _Options(BaseModel, extra="allow"):
@@ -45,6 +46,11 @@ class Detection(_Options):
     on_low_language_confidence: Literal["error"] | None = None
 
 
+class SpeakerOptions(_Options):
+    min_speakers_expected: SpeakerCount | None = None
+    max_speakers_expected: SpeakerCount | None = None
+
+
 class TranscriptRequest(_Options):
     audio_url: str = Field(description="An http(s) or s3 URL, or one from POST /v2/upload.")
     speech_model: str | None = None
@@ -58,6 +64,9 @@ class TranscriptRequest(_Options):
     format_text: bool = True
     multichannel: bool | None = None
     dual_channel: bool | None = None
+    speaker_labels: bool | None = None
+    speakers_expected: SpeakerCount | None = None
+    speaker_options: SpeakerOptions | None = None
     prompt: str | None = None
     keyterms_prompt: list[str] | None = None
     word_boost: list[str] | None = None
@@ -71,7 +80,7 @@ class TranscriptRequest(_Options):
 def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
     """Give our options, and what is kept of theirs: for echoing them, and for the webhook."""
     try:
-        theirs = TranscriptRequest.model_validate(_without_nulls(fields))
+        theirs = TranscriptRequest.model_validate(_without_idle_speakers(_without_nulls(fields)))
         theirs.refuse_what_we_lack()
         _check_webhook_header(theirs)
         kept = storable(theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())}))
@@ -83,6 +92,7 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
     ours = {
         **({"upload_id": upload[1]} if upload else {"audio_url": theirs.audio_url}),
         **_languages(theirs),
+        **_speakers(theirs),
         "model": _model(theirs),
         "punctuate": theirs.punctuate,
         "itn": theirs.format_text,
@@ -96,9 +106,20 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
 
 def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in fields.items() if value is not None}
-    if isinstance(detection := given.get("language_detection_options"), dict):
-        given["language_detection_options"] = {k: v for k, v in detection.items() if v is not None}
+    for name in ("language_detection_options", "speaker_options"):
+        if isinstance(inner := given.get(name), dict):
+            given[name] = {k: v for k, v in inner.items() if v is not None}
     return given
+
+
+def _without_idle_speakers(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Generated clients send 0 for a count that was not set."""
+    is_off = fields.get("speaker_labels") is False
+    return {
+        name: value
+        for name, value in fields.items()
+        if name not in _SPEAKER_FIELDS or (value and not is_off)
+    }
 
 
 def _model(theirs: TranscriptRequest) -> str | None:
@@ -119,6 +140,26 @@ def _languages(theirs: TranscriptRequest) -> dict[str, object]:
     if theirs.language_detection or theirs.language_codes or not theirs.language_code:
         return {"languages": candidates}
     return {"language": theirs.language_code}
+
+
+def _speakers(theirs: TranscriptRequest) -> dict[str, object]:
+    """Our own checks would find the same faults, and name options that the client does not have."""
+    bounds = theirs.speaker_options or SpeakerOptions()
+    bounds.refuse_what_we_lack()
+    exactly = theirs.speakers_expected
+    least, most = bounds.min_speakers_expected, bounds.max_speakers_expected
+    if not theirs.speaker_labels and (exactly or least or most):
+        message = "speaker_labels: set it to true along with a number of speakers."
+    elif theirs.speaker_labels and (theirs.multichannel or theirs.dual_channel):
+        message = "speaker_labels: multichannel makes each channel a speaker. Leave one of them out."
+    elif exactly and (least or most):
+        message = "speakers_expected: it is the exact number, so leave out speaker_options."
+    elif least and most and least > most:
+        message = "min_speakers_expected: it must not be more than max_speakers_expected."
+    else:
+        counts = {"speakers": exactly, "min_speakers": least, "max_speakers": most}
+        return {"diarize": theirs.speaker_labels, **counts}
+    raise PermanentError("invalid_option", message)
 
 
 def _check_webhook_header(theirs: TranscriptRequest) -> None:

@@ -151,7 +151,7 @@ def _whole_seconds(job: Job) -> int | None:
 
 
 def _result(stored: Stored) -> Fields:
-    confidence, has_parties = passages.MeanConfidence(), media_of(stored.job).channels
+    confidence, has_parties = passages.MeanConfidence(), _has_parties(stored.job)
     warnings = [{"message": each["message"]} for each in stored.field("warnings")]
     return {
         "text": stored.field("text"),
@@ -160,6 +160,11 @@ def _result(stored: Stored) -> Fields:
         "confidence": confidence,
         "utterances": (lambda: passages.utterances(stored.segments())) if has_parties else None,
     }
+
+
+def _has_parties(job: Job) -> bool:
+    is_labelled = job.options.get("diarize") and job.speakers_error is None
+    return bool(is_labelled or media_of(job).channels)
 
 
 def _divided(

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from stenofarm.api.openai.options import Asked
+from stenofarm.api.openai.speakers import diarized_segments, speaker_warnings
 from stenofarm.api.reading import Stored
 from stenofarm.catalog import LANGUAGES
 from stenofarm.transcript.document import in_blocks, write_object
@@ -29,8 +30,12 @@ def body(stored: Stored, asked: Asked) -> Iterator[bytes]:
         return iter([f"{stored.field('text')}\n".encode()])
     if format != "json":
         return stored.as_text(format)
-    is_verbose = asked.response_format == "verbose_json"
-    fields = _verbose(stored, asked) if is_verbose else plain(stored, asked)
+    if asked.is_diarized:
+        fields = _diarized(stored)
+    elif asked.response_format == "verbose_json":
+        fields = _verbose(stored, asked)
+    else:
+        fields = plain(stored, asked)
     usage = {"type": "duration", "seconds": stored.duration}
     return in_blocks(write_object({**fields, "usage": usage}))
 
@@ -44,6 +49,16 @@ def plain(stored: Stored, asked: Asked) -> Fields:
 def logprobs(segments: Iterable[Segment]) -> Iterator[Fields]:
     for token in (token for segment in segments for token in _tokens(segment)):
         yield {"token": token.token, "bytes": list(token.token.encode()), "logprob": token.logprob}
+
+
+def _diarized(stored: Stored) -> Fields:
+    return {
+        "task": "transcribe",
+        "duration": stored.duration,
+        "text": stored.field("text"),
+        "segments": lambda: diarized_segments(stored.segments()),
+        **speaker_warnings(stored),
+    }
 
 
 def _verbose(stored: Stored, asked: Asked) -> Fields:

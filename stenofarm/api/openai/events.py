@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 
 from stenofarm.api.openai.bodies import logprobs, plain
 from stenofarm.api.openai.options import Asked
+from stenofarm.api.openai.speakers import diarized_segments, speaker_warnings
 from stenofarm.api.reading import Stored, so_far
 from stenofarm.farm import Farm
 from stenofarm.models.tables import Job
@@ -34,8 +35,17 @@ class Deltas:
         return in_blocks(self._new(list(self._settled_segments(job))))
 
     def rest(self, stored: Stored) -> Iterator[bytes]:
+        return in_blocks(chain(self._new(stored.segments()), self._ending(stored)))
+
+    def _ending(self, stored: Stored) -> Iterator[bytes]:
         done = {"type": "transcript.text.done", **plain(stored, self._asked)}
-        return in_blocks(chain(self._new(stored.segments()), event(done), [b"data: [DONE]\n\n"]))
+        if self._asked.is_diarized:
+            # Speakers are known only once all of the recording has been heard.
+            for segment in diarized_segments(stored.segments()):
+                yield from event(segment)
+            done |= speaker_warnings(stored)
+        yield from event(done)
+        yield b"data: [DONE]\n\n"
 
     def _settled_segments(self, job: Job) -> Iterator[Segment]:
         stitching = so_far(self._farm, job)

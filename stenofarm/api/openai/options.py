@@ -28,7 +28,7 @@ def _spread(values: list[str]) -> list[object]:
 class Asked(BaseModel):
     """The fields that are not options of ours by the same name."""
 
-    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"] = "json"
     stream: bool = False
     timestamp_granularities: Annotated[
         list[Literal["word", "segment"]], BeforeValidator(_spread)
@@ -37,13 +37,17 @@ class Asked(BaseModel):
     keywords: list[str] = []
     temperature: Annotated[float, Field(ge=0, le=1, description="Decoding is always greedy.")] = 0
 
+    @property
+    def is_diarized(self) -> bool:
+        return self.response_format == "diarized_json"
+
 
 def read_asked(fields: Mapping[str, Any]) -> Asked:
     try:
         asked = Asked.model_validate({name: value for name, value in fields.items() if value})
     except ValidationError as error:
         raise PermanentError("invalid_option", describe(error.errors())) from None
-    if asked.stream and asked.response_format not in ("json", "text"):
+    if asked.stream and asked.response_format not in ("json", "text", "diarized_json"):
         message = f"stream: it sends text, so leave out response_format={asked.response_format}."
         raise PermanentError("invalid_option", message)
     return asked
@@ -73,7 +77,21 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
         ]
     if task == "translate":
         ours["task"] = task
-    return _with_tokens(parse_request(ours), asked)
+    request = _with_tokens(parse_request(ours), asked)
+    return _with_speakers(request, task) if asked.is_diarized else request
+
+
+def _with_speakers(request: JobRequest, route: Task) -> JobRequest:
+    if route == "translate":
+        message = "response_format: diarized_json is for /v1/audio/transcriptions."
+        raise PermanentError("invalid_option", message)
+    # Separate channels are speakers already.
+    if request.channels == "separate":
+        return request
+    if "diarize" in request.model_fields_set and not request.diarize:
+        message = "diarize: response_format=diarized_json asks for speakers, so leave it out."
+        raise PermanentError("invalid_option", message)
+    return request.model_copy(update={"diarize": True})
 
 
 def _with_tokens(request: JobRequest, asked: Asked) -> JobRequest:

@@ -1,0 +1,36 @@
+"""Our segments as those of OpenAI's `diarized_json`."""
+
+from collections.abc import Iterable, Iterator
+
+from stenofarm.api.reading import Stored
+from stenofarm.models.stitching import warnings_of
+from stenofarm.transcript.segments import Fields
+from stenofarm.transcript.speakers import label
+from stenofarm.transcript.types import Segment
+
+# Their schema requires a speaker, also where the stage that finds them has failed.
+UNKNOWN_SPEAKER = "unknown"
+
+
+def diarized_segments(segments: Iterable[Segment]) -> Iterator[Fields]:
+    for number, segment in enumerate(segments):
+        yield {
+            "type": "transcript.text.segment",
+            "id": f"seg_{number}",
+            "start": segment.start,
+            "end": segment.end,
+            "speaker": _speaker(segment),
+            "text": segment.text,
+        }
+
+
+def speaker_warnings(stored: Stored) -> Fields:
+    """They have no field for this, and their SDK keeps one that it does not know."""
+    warnings = warnings_of(stored.job)
+    return {"warnings": warnings} if warnings else {}
+
+
+def _speaker(segment: Segment) -> str:
+    if segment.channel is not None:
+        return label(segment.channel)
+    return segment.speaker or UNKNOWN_SPEAKER
