@@ -195,6 +195,17 @@ def test_parties_are_named_in_every_format():
     ]
 
 
+def test_speakers_are_named_and_never_share_a_cue():
+    # As brief as those that share a cue above.
+    talk = [segment("No.", speaker="A"), segment("Why <not>?", 0.4, speaker="AB")]
+    assert written(talk, "txt") == "Speaker A: No.\nSpeaker AB: Why <not>?\n"
+    assert texts_of(talk) == ["Speaker A: No.", "Speaker AB: Why ‹not›?"]
+    assert re.findall("<v.*", written(talk, "vtt")) == [
+        "<v Speaker A>No.",
+        "<v Speaker AB>Why &lt;not&gt;?",
+    ]
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_parties_who_speak_at_once_keep_their_own_cues_in_order(seed):
     draw = random.Random(seed)
