@@ -7,42 +7,26 @@ from datetime import UTC, datetime, timedelta
 import assemblyai as aai
 import pysubs2
 import pytest
-from assemblyai import types
 from standardwebhooks import Webhook
 
+from stenofarm.api.assemblyai.options import translate
 from stenofarm.api.assemblyai.search import search
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests import media, voices
 from tests.audio.files import SPEECH, encoded, placed
 from tests.running import wait_for
-from tests.sdks import assemblyai_client, strictly
+from tests.sdks import transcriber_for
 
-TYPES = {
-    "sentences": types.SentencesResponse,
-    "paragraphs": types.ParagraphsResponse,
-    "word-search": types.WordSearchMatchResponse,
-    "GET /v2/transcript": types.ListTranscriptResponse,
+SPEAKERS = {
+    "speaker_labels": True,
+    "speaker_options": {"min_speakers_expected": 2, "max_speakers_expected": 5},
 }
 HOOK = {
     "webhook_url": "http://127.0.0.1/",
     "webhook_auth_header_name": "X-Token",
     "webhook_auth_header_value": "secret",
 }
-
-
-def check_answer(response):
-    request = response.request
-    last = request.url.path.rpartition("/")[2]
-    if response.is_success and last not in ("upload", "srt", "vtt"):
-        kind = TYPES.get(f"{request.method} {request.url.path}") or TYPES.get(last)
-        strictly(kind or types.TranscriptResponse, response.read())
-
-
-def transcriber_for(farm, key):
-    client = assemblyai_client(farm, key)
-    client.http_client.event_hooks["response"].append(check_answer)
-    return aai.Transcriber(client=client)
 
 
 @pytest.fixture
@@ -181,6 +165,11 @@ def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
         ({"audio_start_from": 1000}, "audio_start_from"),
         ({"custom_spelling": {"SQL": "sequel"}}, "custom_spelling"),
         ({"language_detection_options": aai.LanguageDetectionOptions(swiss_german=True)}, "swiss"),
+        ({"speakers_expected": 2}, "speaker_labels: set it to true"),
+        ({"speaker_labels": True, "multichannel": True}, "multichannel makes"),
+        ({"speaker_labels": True, "speakers_expected": 101}, "speakers_expected"),
+        (SPEAKERS | {"speakers_expected": 2}, "leave out speaker_options"),
+        (SPEAKERS | {"speaker_options": {"use_two_stage_clustering": True}}, "use_two_stage"),
         ({"language_code": "klingon"}, "klingon"),
         (HOOK | {"webhook_auth_header_name": "Webhook-Id"}, "sets Webhook-Id itself"),
         (HOOK | {"webhook_auth_header_value": "a\r\nb: c"}, "one line"),
@@ -200,6 +189,21 @@ def test_features_that_are_switched_off_and_nulls_are_accepted(tenant, world):
     reply = tenant.http.post("/v2/transcript", content=json.dumps(body))
     assert reply.status_code == 200
     assert tenant.client.job(reply.json()["id"]).options["itn"] is True
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (SPEAKERS, (True, None, 2, 5)),
+        ({"speaker_labels": True, "speakers_expected": 3}, (True, 3, None, None)),
+        (SPEAKERS | {"speaker_labels": False, "speakers_expected": 3}, (False, None, None, None)),
+        ({"speakers_expected": 0, "speaker_options": {}}, (False, None, None, None)),
+    ],
+)
+def test_their_counts_of_speakers_become_ours(world, theirs, ours):
+    request, echoed = translate({"audio_url": world.url, **theirs})
+    assert (request.diarize, request.speakers, request.min_speakers, request.max_speakers) == ours
+    assert {k: v for k, v in echoed.items() if "speaker" in k} == (theirs if ours[0] else {})
 
 
 def test_a_wrong_key_and_an_empty_file_are_named(farm, sdk):

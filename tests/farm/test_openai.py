@@ -15,7 +15,7 @@ from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.transcript.types import Segment, Word
 from tests import media, voices
-from tests.audio.files import encoded
+from tests.audio.files import SPEECH, encoded, placed
 from tests.sdks import openai_client, strictly
 
 
@@ -95,6 +95,18 @@ def test_a_stream_adds_up_to_its_whole(sdk):
     assert media.plain_words(done.text) == media.SAMPLE_WORDS
 
 
+def test_separate_channels_are_the_speakers_of_diarized_json(sdk):
+    call = encoded([placed(SPEECH, 0, 19), placed(SPEECH, 10, 19)], "wav", "pcm_s16le")
+    asked = {"response_format": "diarized_json", "extra_body": {"channels": "separate"}}
+    result = ask(sdk.audio.transcriptions, audio.TranscriptionDiarized, ("call.wav", call), **asked)
+    assert {(each.speaker, each.start > 9) for each in result.segments} == {
+        ("A", False),
+        ("B", True),
+    }
+    with pytest.raises(openai.BadRequestError, match="is for /v1/audio/transcriptions"):
+        ask(sdk.audio.translations, audio.Translation, **asked)
+
+
 def test_translations_are_in_english(sdk):
     file = ("de.wav", encoded([to_floats(voices.speech("de"))], "wav", "pcm_s16le"))
     assert "morning" in ask(sdk.audio.translations, audio.Translation, file).text.lower()
@@ -126,6 +138,8 @@ def test_the_models_are_listed(sdk):
         ({"response_format": "docx"}, "invalid_option"),
         ({"response_format": "srt", "stream": True}, "invalid_option"),
         ({"known_speaker_names": ["agent"]}, "unsupported_option"),
+        ({"known_speaker_references": ["data:audio/wav;base64,AA=="]}, "unsupported_option"),
+        ({"response_format": "diarized_json", "extra_body": {"diarize": False}}, "invalid_option"),
         ({"extra_body": {"redact": True}}, "unknown_option"),
         ({"file": ("empty.wav", b"")}, "empty_file"),
         ({"file": ("notes.wav", b"this is no recording")}, "not_media"),

@@ -16,6 +16,7 @@ from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from stenofarm.transcript.types import Transcript
 from tests import media
 from tests.farm.scripted.stage import CHUNKS, Stage
+from tests.full.conversation import TURNS, supply_weights, write_conversation
 from tests.running import World, running_farm, wait_for
 
 PATIENCE_MS = 60_000
@@ -29,18 +30,27 @@ STUCK = {"accelerator": "metax"}
 
 
 @pytest.fixture(scope="module")
-def farm(tmp_path_factory):
+def speaker_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("speakers")
+
+
+@pytest.fixture(scope="module")
+def farm(tmp_path_factory, speaker_folder):
     settings = {"allow_hosts": "127.0.0.1", "webhook_retry_seconds": "0.1 0.1 0.1"}
+    settings["speaker_models"] = speaker_folder
     with running_farm(tmp_path_factory.mktemp("farm"), "--model=whisper-tiny", **settings) as up:
         yield up
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
     chromium = shutil.which("chromium")
     assert chromium, "Install Chromium, such as Debian's package `chromium`."
     expect.set_options(timeout=PATIENCE_MS)
     flags = ["--no-sandbox", "--disable-background-networking", "--no-proxy-server"]
+    heard = tmp_path_factory.mktemp("microphone") / "heard.wav"
+    media.write_audio(heard, media.join(media.silence(0.5), media.speech(), media.silence(2)))
+    flags += ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={heard}"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=flags)
 
@@ -337,6 +347,29 @@ def test_scripts_parties_doubts_and_gaps_are_shown(page, show):
     wait_for_player_at(page, 7.5)
 
 
+def test_speakers_are_asked_for_and_retried(page, tenant, visit, speaker_folder, tmp_path):
+    visit()
+    page.get_by_text("Options").click()
+    count = page.get_by_label("Number of speakers")
+    expect(count).to_be_hidden()
+    page.get_by_label("Speakers", exact=True).select_option("Label them")
+    count.fill("2")
+    page.locator("input[type=file]").set_input_files(write_conversation(tmp_path / "talk.wav"))
+    expect(page.get_by_role("list", name="Jobs")).to_contain_text("Speaker labels failed")
+    page.get_by_role("link", name="talk.wav").click()
+    expect(word(page, "river").first).to_be_visible()
+    expect(page.locator(".notice.warning")).to_have_text([re.compile("could not be told apart")])
+    expect(page.locator(".facts")).to_contain_text("2, as given")
+    expect(page.locator(".party")).to_have_count(0)
+
+    supply_weights(speaker_folder)
+    button(page, "Retry speakers").click()
+    expect(page.locator(".party")).to_have_text([f"Speaker {name}" for name in TURNS])
+    expect(page.locator(".notice.warning")).to_have_count(0)
+    expect(button(page, "Retry speakers")).to_be_hidden()
+    assert download(page, "Plain text").path().read_text().startswith("Speaker A: The ")
+
+
 def test_silence_and_a_missing_job_are_explained(page, tenant, visit, tmp_path, refusals):
     refusals.append(404)
     job = finished(tenant, media.write_audio(tmp_path / "quiet.wav", media.silence(4)))
@@ -522,3 +555,135 @@ def test_a_transcript_is_usable_without_its_sound(page, tenant, visit, tmp_path)
     expect(button(page, "Play")).to_be_disabled()
     word(page, "river").click()
     expect(page.locator(".spoken")).to_have_text(re.compile("river"))
+
+
+@pytest.fixture
+def microphone(page):
+    """Allows it, and gives a function that tells whether the page holds it."""
+    page.context.grant_permissions(["microphone"])
+    page.add_init_script("""{
+        const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+        window.tracks = [];
+        navigator.mediaDevices.getUserMedia = async (wanted) => {
+            const media = await open(wanted);
+            tracks.push(...media.getTracks());
+            return media;
+        };
+    }""")
+    return lambda: page.evaluate("tracks.some(track => track.readyState === 'live')")
+
+
+@pytest.fixture
+def scripted_stream(page, visit, microphone):
+    """Starts the microphone, and gives the farm's end of its WebSocket."""
+    sockets = []
+    page.route_web_socket(re.compile("/v1/live"), lambda socket: sockets.append(socket))
+    visit("live")
+
+    def start():
+        button(page, "Start the microphone").click()
+        expect(page.get_by_text("Listening")).to_be_visible()
+        return sockets[-1]
+
+    return start
+
+
+def tell(socket, type, **fields):
+    socket.send(json.dumps({"type": type, **fields}))
+
+
+def test_the_microphone_is_transcribed_by_keyboard(page, visit, microphone):
+    visit("live")
+    page.get_by_text("Options").click()
+    page.get_by_label("Language").fill("English")
+    with page.expect_websocket() as opened:
+        button(page, "Start the microphone").press("Enter")
+    assert re.search(r"/v1/live\?language=English&sample_rate=16000&ticket=", opened.value.url)
+    expect(page.locator("span.tentative")).to_contain_text(re.compile(r"\w"))
+    assert microphone()
+    expect(page.locator(".captions")).to_contain_text("river")
+    page.keyboard.press("Space")
+    expect(button(page, "Start the microphone")).to_be_focused()
+    assert not microphone()
+    expect(page.get_by_role("log")).to_contain_text(re.compile("weather.*river"))
+    expect(page.locator(".tentative:visible, .notice")).to_have_count(0)
+
+
+def test_live_text_settles_stays_text_and_outlasts_a_break(page, scripted_stream, microphone):
+    page.set_viewport_size(PHONE)
+    socket, closed = scripted_stream(), page.get_by_role("log").locator(".speech")
+    tell(socket, "partial", settled=MARKUP, tentative=f" {MARKUP}{'x' * 200}")
+    expect(page.locator(".speech .settled")).to_have_text(MARKUP)
+    expect(page.locator(".speech .tentative")).to_have_css("font-style", "italic")
+    assert page.locator("html").evaluate("html => html.scrollWidth <= html.clientWidth")
+    lines = [MARKUP, *(f"Line {number}." for number in range(1, 30))]
+    for start, text in enumerate(lines):
+        tell(socket, "final", start=start, end=start + 1, text=text, language="en")
+    tell(socket, "gap", start=30, end=32, reason="unreliable")
+    tell(socket, "partial", settled="Half a", tentative=" thought")
+    expect(closed).to_have_text(lines)
+    expect(page.locator(".gap")).to_have_text("Speech that could not be made out · 2 s")
+    expect(page.get_by_text("thought")).to_be_in_viewport()
+    expect(button(page, "Stop the microphone")).to_be_in_viewport()
+    expect(page.locator("img[src=x], b")).to_have_count(0)
+
+    socket.close(code=1011)
+    expect(page.get_by_text("The connection to the farm broke")).to_be_in_viewport()
+    assert not microphone()
+    page.get_by_role("link", name="Jobs").click()
+    page.get_by_role("link", name="Live").click()
+    with page.expect_download() as saved:
+        button(page, "Download").click()
+    assert saved.value.path().read_text().splitlines() == [*lines, "Half a thought"]
+    button(page, "Clear").click()
+    button(page.get_by_role("dialog"), "Clear").click()
+    expect(page.get_by_text("Your words appear here")).to_be_visible()
+
+
+def test_leaving_frees_the_microphone_and_signing_out_drops_the_text(
+    page, tenant, scripted_stream, microphone
+):
+    socket, sent = scripted_stream(), []
+    socket.on_message(lambda message: sent.append(message))
+    page.get_by_role("link", name="Fleet").click()
+    wait_for(lambda: not microphone() and '{"type":"stop"}' in sent)
+    page.get_by_role("link", name="Live").click()
+    expect(page.get_by_text("Finishing the last words")).to_be_visible()
+    tell(socket, "final", start=0, end=1, text="Last words.", language="en")
+    expect(page.get_by_role("log")).to_contain_text("Last words.")
+    button(page, "Sign out").click()
+    tell(socket, "final", start=1, end=2, text="And more.", language="en")
+    tell(socket, "done", duration=2)
+    page.get_by_label("API key").fill(tenant.key)
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The microphone is off")).to_be_visible()
+    expect(page.get_by_role("log")).to_be_empty()
+
+
+def test_a_microphone_that_is_unplugged_ends_the_stream(page, scripted_stream):
+    socket = scripted_stream()
+    page.evaluate("tracks[0].dispatchEvent(new Event('ended'))")
+    expect(page.get_by_text("Finishing the last words")).to_be_visible()
+    tell(socket, "done", duration=1)
+    expect(page.get_by_role("alert")).to_contain_text("unplugged")
+
+
+def test_a_farm_without_room_says_so(page, visit, microphone):
+    visit("live")
+    page.get_by_text("Options").click()
+    page.get_by_label("Model").fill("whisper-small")
+    button(page, "Start the microphone").click()
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("no room.*whisper-small"))
+    assert not microphone()
+
+
+def test_a_microphone_that_cannot_be_had_is_explained(page, visit):
+    page.context.grant_permissions([])
+    visit("live")
+    button(page, "Start the microphone").click()
+    expect(page.get_by_role("alert")).to_contain_text("The microphone is blocked")
+    # The farm is on loopback, which browsers count as secure.
+    page.add_init_script("Object.defineProperty(window, 'isSecureContext', { value: false })")
+    page.reload()
+    expect(page.get_by_text("needs a secure address")).to_be_visible()
+    expect(button(page, "Start the microphone")).to_be_disabled()

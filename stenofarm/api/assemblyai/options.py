@@ -151,7 +151,9 @@ def _speakers(theirs: TranscriptRequest) -> dict[str, object]:
     if not theirs.speaker_labels and (exactly or least or most):
         message = "speaker_labels: set it to true along with a number of speakers."
     elif theirs.speaker_labels and (theirs.multichannel or theirs.dual_channel):
-        message = "speaker_labels: multichannel makes each channel a speaker. Leave one of them out."
+        message = (
+            "speaker_labels: multichannel makes each channel a speaker. Leave one of them out."
+        )
     elif exactly and (least or most):
         message = "speakers_expected: it is the exact number, so leave out speaker_options."
     elif least and most and least > most:

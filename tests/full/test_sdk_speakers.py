@@ -1,0 +1,90 @@
+"""Speakers through AssemblyAI's and OpenAI's SDKs, with real weights and without any."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from types import SimpleNamespace
+
+import assemblyai as aai
+import pytest
+from openai.types import audio
+
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests import media
+from tests.full.conversation import TURNS, supply_weights, write_conversation
+from tests.running import running_farm
+from tests.sdks import openai_client, strictly, transcriber_for
+
+DIARIZED = {"model": "gpt-4o-transcribe-diarize", "response_format": "diarized_json"}
+EVENTS = {
+    "transcript.text.delta": audio.TranscriptionTextDeltaEvent,
+    "transcript.text.segment": audio.TranscriptionTextSegmentEvent,
+    "transcript.text.done": audio.TranscriptionTextDoneEvent,
+}
+
+
+def ask_everyone(farm, path, **counts):
+    """Both of OpenAI's requests join one job."""
+    key = farm.settings.api_key
+    route = openai_client(farm, key).audio.transcriptions
+    asked = {"file": path, "chunking_strategy": "auto", **DIARIZED}
+    with ThreadPoolExecutor() as pool:
+        whole = pool.submit(route.with_raw_response.create, **asked)
+        events = pool.submit(lambda: list(route.create(stream=True, **asked)))
+        config = aai.TranscriptionConfig(speaker_labels=True, **counts)
+        return SimpleNamespace(
+            assemblyai=transcriber_for(farm, key).transcribe(str(path), config),
+            whole=strictly(audio.TranscriptionDiarized, whole.result().text),
+            events=[strictly(EVENTS[each.type], each.to_json()) for each in events.result()],
+        )
+
+
+@pytest.fixture(scope="module")
+def answers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("speakers")
+    with running_farm(folder / "farm", "--model=whisper-tiny", speaker_models=folder) as farm:
+        failed = ask_everyone(farm, SAMPLE_PATH)
+        supply_weights(folder)
+        found = ask_everyone(farm, write_conversation(folder / "talk.wav"), speakers_expected=2)
+        yield SimpleNamespace(failed=failed, found=found)
+
+
+def turns(speakers):
+    return [speaker for speaker, _ in groupby(speakers)]
+
+
+def test_assemblyai_has_speakers_at_every_level(answers):
+    transcript = answers.found.assemblyai
+    assert [each.speaker for each in transcript.utterances] == TURNS
+    assert turns(word.speaker for word in transcript.words) == TURNS
+    for parts in (transcript.utterances, transcript.get_sentences(), transcript.get_paragraphs()):
+        assert " ".join(part.text for part in parts) == transcript.text
+        assert [(word.text, part.speaker) for part in parts for word in part.words] == [
+            (word.text, word.speaker) for word in transcript.words
+        ]
+    for subtitles in (transcript.export_subtitles_srt(), transcript.export_subtitles_vtt()):
+        assert turns(re.findall(r"Speaker (\w)", subtitles)) == TURNS
+    assert (transcript.config.speaker_labels, transcript.config.speakers_expected) == (True, 2)
+
+
+def test_openai_has_the_same_segments_whole_and_streamed(answers):
+    whole, (*events, done) = answers.found.whole, answers.found.events
+    assert turns(each.speaker for each in whole.segments) == TURNS
+    assert " ".join(each.text for each in whole.segments) == whole.text == done.text
+    assert len({each.id for each in whole.segments}) == len(whole.segments)
+    assert whole.segments[-1].end <= whole.duration == whole.usage.seconds
+    assert "".join(getattr(each, "delta", "") for each in events) == done.text
+    assert [each.to_dict() for each in events if each.type.endswith("segment")] == [
+        each.to_dict() for each in whole.segments
+    ]
+    assert whole.model_extra == done.model_extra == {}
+
+
+def test_without_speakers_the_words_come_with_a_warning(answers):
+    transcript, whole = answers.failed.assemblyai, answers.failed.whole
+    assert media.plain_words(transcript.text) == media.plain_words(whole.text) == media.SAMPLE_WORDS
+    assert (transcript.utterances, {word.speaker for word in transcript.words}) == (None, {None})
+    assert "told apart" in transcript.json_response["metadata"]["warnings"][0]["message"]
+    assert {each.speaker for each in whole.segments} == {"unknown"}
+    for answer in (whole, answers.failed.events[-1]):
+        assert [each["code"] for each in answer.warnings] == ["diarization_failed"]
