@@ -38,7 +38,9 @@ def read_voices(manifests: Iterable[Path]) -> Voices:
     return dict(voices)
 
 
-def taking_turns(voices: Voices, count: int, clips_each: int, chance: Random) -> list[tuple[str, Path]]:
+def taking_turns(
+    voices: Voices, count: int, clips_each: int, chance: Random
+) -> list[tuple[str, Path]]:
     """Choose `count` voices, and put their clips in a random order. None is used twice."""
     turns = [
         (speaker, clip)

@@ -86,12 +86,11 @@ services:
       interval: 10s
       start_period: 1m
 
-  # With the prepare, reduce and deliver workers.
+  # With the prepare, diarize, reduce and deliver workers.
   dispatcher:
-    <<: *part
+    <<: *worker
     build: *image
     command: [dispatcher]
-    stop_grace_period: 15m
 
   cpu-worker:
     <<: *worker

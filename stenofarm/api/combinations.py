@@ -34,7 +34,7 @@ def _conflicts(request: JobRequest) -> Iterator[str]:
     if request.top_logprobs is not None and not request.word_timestamps:
         yield "top_logprobs: tokens come with their words, so leave out word_timestamps=false."
     if request.diarize and request.channels == "separate":
-        yield "diarize: channels=separate labels each party by its channel, so leave out one of them."
+        yield "diarize: channels=separate labels each party already, so leave out one of them."
     if request.speakers and (request.min_speakers or request.max_speakers):
         yield "speakers: it is the exact number, so leave out min_speakers and max_speakers."
     if request.max_speakers and (request.min_speakers or 1) > request.max_speakers:

@@ -74,7 +74,7 @@ class Batch:
         job = self._find(key)
         if job is None:
             return send(key)
-        if job.status not in ("failed", "cancelled"):
+        if job.status not in ("failed", "cancelled") and not job.warnings:
             return job
         if retried := self._retry(job):
             return retried
@@ -133,7 +133,9 @@ class Batch:
         name = str(item.source.name)
         with ExitStack() as stack:
             if self.ledger and item.destination:
-                written = item.destination, item.work, self.format, self.limits
+                # What lacks its speakers is noted as other work, so the next run takes it up.
+                work = f"{item.work} in part" if job.warnings else item.work
+                written = item.destination, work, self.format, self.limits
                 stack.enter_context(self.ledger.writing(*written))
             elif self.ledger:
                 say(f"== {printable(name)}")

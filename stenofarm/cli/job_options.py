@@ -55,7 +55,9 @@ class JobFlags:
     ] = None
 
     diarize: Annotated[bool, _flag("Speakers", "Label who says each word.", "--diarize")] = False
-    speakers: Annotated[int | None, _flag("Speakers", "How many there are, if known.", min=1)] = None
+    speakers: Annotated[int | None, _flag("Speakers", "How many there are, if known.", min=1)] = (
+        None
+    )
     min_speakers: Annotated[int | None, _flag("Speakers", "At least so many.", min=1)] = None
     max_speakers: Annotated[int | None, _flag("Speakers", "At most so many.", min=1)] = None
 

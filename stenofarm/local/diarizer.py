@@ -1,6 +1,7 @@
 """The local farm's diarize worker. Many farms never need one, so the first such job starts it."""
 
 import logging
+import time
 from collections.abc import Mapping
 
 from stenofarm.farm import Farm
@@ -12,6 +13,7 @@ from stenofarm.models import fleet, speakers
 logger = logging.getLogger(__name__)
 
 STAGE = "diarize"
+LOOK_SECONDS = 0.5
 
 
 class DiarizerOnDemand:
@@ -19,8 +21,12 @@ class DiarizerOnDemand:
         self._farm = farm
         self._child = Child(STAGE, COORDINATION[STAGE], home.log(STAGE), env)
         self.children: list[Child] = []
+        self._next_look = 0.0
 
     def tend(self) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + LOOK_SECONDS
         if self.children and self._child.running:
             self._child.keep_running()
             return

@@ -110,9 +110,7 @@ class Stitching:
         else:
             yield from heapq.merge(*map(find_sentences, heard), key=lambda words: words[0].start)
 
-    def _segments(
-        self, sentences: Iterable[_Spoken], with_words: bool
-    ) -> Iterator[Fields]:
+    def _segments(self, sentences: Iterable[_Spoken], with_words: bool) -> Iterator[Fields]:
         for speaker, words in sentences:
             source = words[0].source
             if source.fallback_timing:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from stenofarm import objects
 from stenofarm.farm import Farm

@@ -20,8 +20,8 @@ BATCH = 100
 LOST_AFTER_SECONDS = 3
 # Sweeps come more often than this, unless something has stood still.
 STALL_SECONDS = 2
-# A transcript that is ready waits no longer than this for a diarize worker to appear.
-DIARIZER_WAIT_SECONDS = 60
+# Enough for an autoscaler to start a diarize worker. After that, jobs go on without speakers.
+DIARIZER_WAIT_SECONDS = 300
 
 
 class Sweeper:

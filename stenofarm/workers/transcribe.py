@@ -3,25 +3,19 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, zip_longest
-
-import numpy as np
+from itertools import zip_longest
 
 from stenofarm import objects
-from stenofarm.audio.pcm import to_floats
 from stenofarm.farm import Farm
 from stenofarm.filters import NamedFilter
 from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.models.tables import Job
-from stenofarm.speech.backend import Floats
 from stenofarm.speech.cancellation import cancelled_by
 from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
-from stenofarm.storage import Storage
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.stitch import stitch
 from stenofarm.workers.chunk_audio import read_chunks
 from stenofarm.workers.leases import Lease
-
 
 
 @dataclass(frozen=True)

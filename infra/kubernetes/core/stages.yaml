@@ -1,4 +1,4 @@
-# The workers that need no model.
+# The workers that need no speech model.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -34,6 +34,46 @@ spec:
           sum(max by (state) (stenofarm_tasks{kind="prepare",state=~"sent|running"})) or vector(0)
         # One tenant fills four of a worker's slots, so full workers ask for more.
         threshold: "3"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: stenofarm-diarize
+spec:
+  selector:
+    matchLabels: &diarize {app.kubernetes.io/component: diarize}
+  template:
+    metadata:
+      labels: *diarize
+    spec:
+      terminationGracePeriodSeconds: 300
+      containers:
+        - name: stenofarm
+          image: stenofarm-api
+          # The default follows the node's cores, not the pod's.
+          args: [worker, --stage, diarize, --slots, "4"]
+          resources:
+            requests: {cpu: "2", memory: 1Gi}
+          volumeMounts:
+            - {name: models, mountPath: /home/stenofarm/.cache}
+      volumes:
+        - {name: models, emptyDir: {}}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  name: stenofarm-diarize
+spec:
+  scaleTargetRef: {name: stenofarm-diarize}
+  minReplicaCount: 0
+  maxReplicaCount: 8
+  cooldownPeriod: 600
+  triggers:
+    - type: prometheus
+      metadata:
+        query: sum(max by (state) (stenofarm_tasks{kind="diarize"})) or vector(0)
+        # Tasks for each worker: some two hours of audio. Any task at all starts the first.
+        threshold: "32"
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -110,7 +110,9 @@ def _pieces(
 def _parts(run: Span, owned: Span) -> list[Span]:
     start, end = max(run.start, owned.start), min(run.end, owned.end)
     count = max(ceil((end - start) / _MAX_PIECE), 0)
-    return [Span(*ends) for ends in pairwise(np.linspace(start, end, count + 1, dtype=int).tolist())]
+    return [
+        Span(*ends) for ends in pairwise(np.linspace(start, end, count + 1, dtype=int).tolist())
+    ]
 
 
 def _nearest(indices: _Indices, part: Span) -> _Indices:

@@ -1,0 +1,178 @@
+"""Measures diarization: its accuracy on a real farm, and its speed on one thread.
+
+The networks are found as a worker finds them, so STENOFARM_SPEAKER_MODELS applies.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+from statistics import mean
+
+from benchmarks import conversations
+from benchmarks.conversations import Said, Voices
+from benchmarks.long import OTHER_FARM, say
+from benchmarks.speaker_scoring import Errors, diarization_errors, read_rttm, rightly_attributed
+from benchmarks.usage import Usage
+from stenofarm import objects
+from stenofarm.audio.pcm import to_floats
+from stenofarm.audio.recording import Recording
+from stenofarm.models import jobs
+from stenofarm.settings import load_settings
+from stenofarm.speech.speakers.clustering import Count
+from stenofarm.speech.speakers.listening import listen
+from stenofarm.speech.speakers.turns import find_turns
+from stenofarm.timebase import to_seconds
+from stenofarm.workers.diarize import load_networks
+from tests.running import RunningFarm, running_farm
+
+COLLARS = (0.0, 0.25)
+PARTS_OF_A_LONG_RECORDING = 6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=["conversations", "long", "der", "speed"])
+    parser.add_argument(
+        "paths",
+        type=Path,
+        nargs="+",
+        help="manifests of clips with a `speaker`; for der, folders of recordings with .rttm files",
+    )
+    parser.add_argument("--voices", type=int, nargs="+", default=[2, 4, 8])
+    parser.add_argument("--clips", type=int, default=10, help="the most that a voice says")
+    parser.add_argument("--trials", type=int, default=5, help="conversations of each size")
+    parser.add_argument("--hours", type=float, default=3, help="of the long recording")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--model", default="whisper-tiny")
+    options = parser.parse_args()
+    for path in options.paths:
+        if options.measure == "der" and not list(path.glob("*.rttm")):
+            parser.error(f"{path} is not a folder with .rttm files")
+        if options.measure != "der" and not path.is_file():
+            parser.error(f"{path} is not a file")
+    if options.measure == "der":
+        with _farm(options.model) as farm:
+            for folder in options.paths:
+                _error_rates(farm, folder)
+        return
+    voices = conversations.read_voices(options.paths)
+    if max(options.voices) > len(voices):
+        parser.error(f"the manifests have only {len(voices)} voices: lower --voices")
+    measure = {"conversations": _conversations, "long": _long, "speed": _speed}[options.measure]
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(voices, Path(scratch) / "talk.wav", Random(options.seed), options)
+
+
+def _conversations(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
+    with _farm(options.model) as farm:
+        for count in options.voices:
+            counts, marks = [], []
+            for _ in range(options.trials):
+                turns = conversations.taking_turns(voices, count, options.clips, chance)
+                said = conversations.write(path, turns, chance)
+                words = _words(farm, _completed(farm, path))
+                counts.append(len({word.speaker for word in words}))
+                marks.append(rightly_attributed(said, words))
+            pooled = [mark for each in marks for mark in each]
+            say(
+                f"{count} voices: found {counts}; {mean(pooled):.1%} of {len(pooled)} words right, "
+                f"{min(map(mean, marks)):.1%} in the worst conversation"
+            )
+
+
+def _long(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
+    count = max(options.voices)
+    turns = conversations.taking_turns(voices, count, options.clips, chance)
+    said = conversations.write(
+        path, conversations.lasting(options.hours * 3600, turns, chance), chance
+    )
+    with _farm(options.model) as farm:
+        words = _words(farm, _completed(farm, path))
+        (usage := Usage(farm.up.pid)).sample()
+        cpu_seconds = sum(farm.child("--stage diarize").cpu_times()[:2])
+    marks, length = rightly_attributed(said, words), said[-1].end
+    size = -(-len(marks) // PARTS_OF_A_LONG_RECORDING)
+    parts = [f"{mean(marks[at : at + size]):.1%}" for at in range(0, len(marks), size)]
+    say(f"{length / 3600:.2f} h, {count} voices: found {len({word.speaker for word in words})}")
+    say(f"{mean(marks):.1%} of {len(marks)} words right; from start to end: {', '.join(parts)}")
+    say(
+        f"The diarize worker: {cpu_seconds:.0f} CPU s, {length / cpu_seconds:.0f}x real time, "
+        f"{usage.peak_megabytes['diarize worker']:.0f} MB at its peak"
+    )
+
+
+def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
+    """The stage's own work: decoding and cutting are done for transcription anyway."""
+    turns = conversations.taking_turns(voices, max(options.voices), options.clips, chance)
+    length = conversations.write(path, turns, chance)[-1].end
+    with path.open("rb") as file, Recording(file) as recording:
+        chunks = [(chunk.span, to_floats(chunk.samples)) for chunk in recording.chunks()]
+    networks = load_networks(load_settings())
+    wall, cpu = time.perf_counter(), time.process_time()
+    pieces = list(listen(networks, chunks))
+    find_turns(lambda: [pieces], Count())
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    say(
+        f"{length:.0f} s on one thread: {length / wall:.1f}x real time by the clock, "
+        f"{length / cpu:.1f}x by CPU time"
+    )
+
+
+def _error_rates(farm: RunningFarm, folder: Path) -> None:
+    """Of the turns that the stage stores, before any word is given to them."""
+    totals, right_counts = dict.fromkeys(COLLARS, Errors()), []
+    for rttm in sorted(folder.glob("*.rttm")):
+        (audio,) = (path for path in folder.glob(f"{rttm.stem}.*") if path != rttm)
+        reference, found = read_rttm(rttm), _turns(farm, _completed(farm, audio))
+        errors = {collar: diarization_errors(reference, found, collar) for collar in COLLARS}
+        totals = {collar: totals[collar] + errors[collar] for collar in COLLARS}
+        true, ours = (len({turn.speaker for turn in each}) for each in (reference, found))
+        right_counts.append(true == ours)
+        say(f"  {rttm.stem}: {ours} of {true} speakers, DER {errors[0].rate:.1%} with no collar")
+    say(f"{folder.name}: the right count in {sum(right_counts)} of {len(right_counts)}")
+    for collar, each in totals.items():
+        say(
+            f"{folder.name}, collar {collar} s on each side, overlap scored: DER {each.rate:.1%} "
+            f"(missed {each.missed / each.speech:.1%}, false {each.false_alarm / each.speech:.1%}, "
+            f"confused {each.confused / each.speech:.1%}) of {each.speech:.0f} s"
+        )
+
+
+@contextmanager
+def _farm(model: str) -> Iterator[RunningFarm]:
+    for name in [name for name in os.environ if name.startswith(OTHER_FARM)]:
+        del os.environ[name]
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        running_farm(Path(scratch) / "farm", "--quiet", f"--model={model}") as farm,
+    ):
+        yield farm
+
+
+def _completed(farm: RunningFarm, path: Path) -> str:
+    job = farm.client.wait(farm.client.submit(path, diarize=True).id)
+    for notice in filter(None, [job.error, *job.warnings]):
+        sys.exit(notice.message)
+    return job.id
+
+
+def _words(farm: RunningFarm, job_id: str) -> Sequence[Said]:
+    segments = farm.client.transcript(job_id).segments
+    return [Said(w.start, w.end, w.speaker or "") for each in segments for w in each.words]
+
+
+def _turns(farm: RunningFarm, job_id: str) -> Sequence[Said]:
+    with farm.inside.database.transaction() as session:
+        key = jobs.find(session, job_id).speakers_key
+    turns = objects.read_turns(farm.inside.storage, key) or []
+    return [Said(to_seconds(t.start), to_seconds(t.end), str(t.speaker)) for t in turns]
+
+
+if __name__ == "__main__":
+    main()
