@@ -15,6 +15,7 @@ def farm(tmp_path_factory):
         allow_hosts="127.0.0.1",
         webhook_retry_seconds="0.1 0.1 0.1",
         max_upload_bytes=MAX_UPLOAD_BYTES,
+        live_idle_seconds=4,
     ) as running:
         yield running
 

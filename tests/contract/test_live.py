@@ -1,0 +1,43 @@
+"""A live stream's steps, on every family and back end."""
+
+from itertools import pairwise
+
+import pytest
+
+from stenofarm.speech.live.drafting import Draft, Pace
+from stenofarm.speech.qwen3.family import Qwen3
+from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import SAMPLE_TEXT
+from stenofarm.speech.urgency import urgently
+from stenofarm.speech.whisper.family import Whisper
+from stenofarm.speech.whisper.settings import WhisperSettings
+from tests.contract.subjects import RATE
+from tests.media import stems
+
+
+@pytest.fixture(scope="module")
+def family(subject, model, backend):
+    if subject[1] == "whisper":
+        return Whisper(backend, WhisperSettings.read(model.folder, "whisper"))
+
+    class NoTimer:
+        def time(self, utterances):
+            assert not utterances
+            return []
+
+    return Qwen3(backend, Qwen3Tokens(model.folder, "qwen3"), NoTimer(), model.context)
+
+
+def test_each_step_goes_on_from_what_has_settled(family, speech):
+    pace = Pace(len(speech), unfixed_chunks=2, unfixed_tokens=3, max_new_tokens=12)
+    draft = Draft(family, RecognitionOptions(), pace)
+    with urgently():
+        partials = [draft.step(speech[:end]) for end in (3 * RATE, None, None, None, None)]
+    assert partials[0].settled == ""
+    assert partials[0].tentative.startswith("The morning train")
+    assert all(late.settled.startswith(early.settled) for early, late in pairwise(partials))
+    # Twelve tokens a step reach the end only by building on each other.
+    assert len(stems(partials[1].settled + partials[1].tentative)) <= pace.max_new_tokens
+    assert stems(partials[-1].settled + partials[-1].tentative) == stems(SAMPLE_TEXT)
+    assert 1 <= len(stems(partials[-1].tentative)) <= pace.unfixed_tokens

@@ -1,0 +1,149 @@
+"""Live streams on a real farm. Its one worker has one live slot."""
+
+import json
+import subprocess
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from stenofarm.client import Client, StenofarmError
+from stenofarm.local.children import stenofarm_command
+from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from tests import media
+from tests.running import run, wait_for
+from tests.streaming import STOP, finals, frames, open_stream, read_until, said, send
+
+WORDS = media.stems(SAMPLE_TEXT)
+# Three seconds that end in the middle of a sentence.
+OPENING = media.speech()[:48_000]
+
+
+def assert_the_slot_is_free(farm):
+    with open_stream(farm) as socket:
+        socket.send(STOP)
+        assert read_until(socket) == [{"type": "done", "duration": 0}]
+
+
+def test_text_comes_while_it_is_spoken_and_is_timed_at_each_pause(farm):
+    tenant, speech = farm.tenant(), media.speech(2, pause=2)
+    with open_stream(farm, tenant.key, language="en") as socket:
+        send(socket, speech[: len(OPENING)])
+        early = read_until(socket, "partial")
+        send(socket, speech[len(OPENING) :])
+        socket.send(STOP)
+        messages = read_until(socket)
+    assert media.stems(early[-1]["settled"] + early[-1]["tentative"])[0] == WORDS[0]
+    assert said(early + messages) == WORDS * 2
+    assert messages[-1] == {"type": "done", "duration": pytest.approx(len(speech) / 16e3, abs=1e-3)}
+    starts = [word["start"] for final in finals(early + messages) for word in final["words"]]
+    apart = np.subtract(starts[len(WORDS) :], starts[: len(WORDS)])
+    assert np.median(apart) == pytest.approx(len(media.speech()) / 16e3 + 2, abs=0.05)
+    assert tenant.client.usage().audio_seconds == pytest.approx(len(speech) / 16e3, abs=0.1)
+
+
+def test_floats_at_another_rate_give_the_same_words(farm):
+    speech = media.speech()
+    places = np.arange(0, len(speech), 16_000 / 44_100)
+    floats = (np.interp(places, np.arange(len(speech)), speech) / 2**15).astype("<f4")
+    messages = list(farm.client.live(frames(floats), sample_rate=44_100, encoding="pcm_f32le"))
+    assert said(messages) == WORDS
+    assert messages[-1]["duration"] == pytest.approx(len(speech) / 16e3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "frame"),
+    [
+        ("pcm_s16le", b"odd"),
+        ("pcm_f32le", np.float32([0, np.nan]).tobytes()),
+        ("pcm_s16le", "hello"),
+        ("pcm_s16le", "[]"),
+    ],
+)
+def test_a_malformed_frame_is_named_and_frees_the_worker(farm, encoding, frame):
+    with open_stream(farm, encoding=encoding) as socket:
+        socket.send(frame)
+        assert read_until(socket)[-1]["code"] == "malformed_frame"
+    assert_the_slot_is_free(farm)
+
+
+def test_a_silent_client_gets_its_last_words_and_frees_the_worker(farm):
+    with open_stream(farm, language="en") as socket:
+        send(socket, OPENING)
+        messages = read_until(socket)
+        assert (said(messages)[:3], messages[-1]["code"]) == (WORDS[:3], "idle")
+    assert_the_slot_is_free(farm)
+
+
+def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
+    with open_stream(farm) as holder:
+        send(holder, OPENING)
+        read_until(holder, "partial", "final")
+        with open_stream(farm) as second:
+            holder.send(bytes(2))
+            assert read_until(second)[-1]["code"] == "no_capacity"
+            with suppress(ConnectionClosed):
+                second.recv()
+            assert second.close_code == 1013
+        holder.close_socket()
+
+    def takes_another():
+        with open_stream(farm) as socket:
+            socket.send(STOP)
+            return read_until(socket)[-1]["type"] == "done"
+
+    wait_for(takes_another)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"sample_rate": 12}, "sample_rate"),
+        ({"encoding": "mp3"}, "encoding"),
+        ({"chunk_seconds": "nan"}, "chunk_seconds"),
+        ({"language": "klingon"}, "language"),
+        ({"diarize": "true"}, "diarize"),
+        ({"model": "whisper-small"}, "whisper-small"),
+    ],
+)
+def test_a_bad_option_is_named(farm, options, named):
+    with open_stream(farm, **options) as socket:
+        assert named in read_until(socket)[-1]["message"]
+
+
+def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):
+    tenant = farm.tenant()
+    job = tenant.client.submit(SAMPLE_PATH)
+    for_audio, for_live = (
+        tenant.http.post("/v1/tickets", json=body).json()["ticket"]
+        for body in ({"job_id": job.id}, {})
+    )
+    for key, options in [("", {}), ("wrong", {}), ("", {"ticket": for_audio})]:
+        with pytest.raises(InvalidStatus, match="401"):
+            open_stream(farm, key, **options)
+    with pytest.raises(StenofarmError) as refused:
+        list(Client(farm.settings.url, "wrong").live([], sample_rate=16_000))
+    assert refused.value.code == "unauthorized"
+    audio = farm.http_as(None).get(f"/v1/jobs/{job.id}/audio", params={"ticket": for_live})
+    assert audio.status_code == 401
+    with open_stream(farm, "", ticket=for_live) as socket:
+        socket.send(STOP)
+        assert read_until(socket)[-1]["type"] == "done"
+
+
+def test_the_command_streams_a_file_and_a_pipe(farm, tmp_path):
+    path = media.write_audio(tmp_path / "talk.mp3", media.speech(), rate=44_100, layout="stereo")
+    assert media.stems(run("live", path, "--fast", env=farm.env).stdout) == WORDS
+    command = stenofarm_command("live", "--fast", "--sample-rate=16000", "--format=json")
+    piped = subprocess.run(
+        command, input=media.speech().tobytes(), env=farm.env, capture_output=True, check=True
+    )
+    assert said(map(json.loads, piped.stdout.splitlines())) == WORDS
+
+
+def test_the_command_refuses_what_is_no_recording(farm, tmp_path):
+    (tmp_path / "notes.wav").write_text("Not audio at all.")
+    refused = run("live", tmp_path / "notes.wav", env=farm.env)
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "--sample-rate" in refused.stderr

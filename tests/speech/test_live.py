@@ -1,0 +1,67 @@
+"""How a stream is divided into utterances, with real whisper-tiny."""
+
+from itertools import pairwise
+
+import pytest
+
+from stenofarm.audio.pcm import to_floats
+from stenofarm.speech.live.drafting import Pace, Partial
+from stenofarm.speech.live.stream import Closed, Stream
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import SAMPLE_TEXT
+from stenofarm.timebase import to_samples
+from tests import media
+
+PACE = Pace(to_samples(1.2), unfixed_chunks=2, unfixed_tokens=5, max_new_tokens=32)
+WORDS = media.stems(SAMPLE_TEXT)
+
+
+def events_of(tiny, audio, seconds_at_once):
+    stream, step = Stream(tiny.family, RecognitionOptions("en"), PACE), to_samples(seconds_at_once)
+    events = [
+        event
+        for at in range(0, len(audio), step)
+        for event in stream.hear(to_floats(audio[at : at + step]), at + step >= len(audio))
+    ]
+    spans = [event.span for event in events if isinstance(event, Closed)]
+    assert (spans[0].start, spans[-1].end) == (0, len(audio))
+    assert all(early.end == late.start for early, late in pairwise(spans))
+    return events
+
+
+def text_of(event):
+    return "".join(word.text for word in event.result.words).strip() if event.result else ""
+
+
+def said(events):
+    return media.stems(" ".join(text_of(each) for each in events if isinstance(each, Closed)))
+
+
+def test_settled_text_is_never_taken_back(tiny):
+    events = events_of(tiny, media.breathless_speech(1), 0.1)
+    assert said(events) == WORDS
+    settled = [
+        (early.settled, late.settled if isinstance(late, Partial) else text_of(late))
+        for early, late in pairwise(events)
+        if isinstance(early, Partial) and early.settled
+    ]
+    assert len(settled) >= 3
+    assert all(late.startswith(early) for early, late in settled)
+
+
+def test_a_worker_that_is_behind_takes_bigger_steps_and_drops_nothing(tiny):
+    events = events_of(tiny, media.speech(4, pause=1), 20)
+    assert said(events) == WORDS * 4
+    assert len(events) <= 6
+
+
+def test_speech_without_a_pause_is_closed_between_words(tiny):
+    events = events_of(tiny, media.breathless_speech(5), 7)
+    assert all(e.span.length <= to_samples(30) for e in events if isinstance(e, Closed))
+    assert said(events) == WORDS * 5
+
+
+@pytest.mark.parametrize("audio", [media.silence(20), media.noise(20)], ids=["silence", "noise"])
+def test_what_is_not_speech_is_let_go_unheard(tiny, audio):
+    events = events_of(tiny, audio, 0.5)
+    assert all(event.result is None and event.span.length < to_samples(3) for event in events)
