@@ -55,10 +55,12 @@ def test_a_worker_that_is_behind_takes_bigger_steps_and_drops_nothing(tiny):
     assert len(events) <= 6
 
 
-def test_speech_without_a_pause_is_closed_between_words(tiny):
-    events = events_of(tiny, media.breathless_speech(5), 7)
-    assert all(e.span.length <= to_samples(30) for e in events if isinstance(e, Closed))
-    assert said(events) == WORDS * 5
+def test_speech_without_a_pause_is_closed_between_words(tiny, monkeypatch):
+    longest = to_samples(5)
+    monkeypatch.setattr("stenofarm.speech.live.stream._MAX_UTTERANCE", longest)
+    events = events_of(tiny, media.breathless_speech(1), 3)
+    assert max(each.span.length for each in events if isinstance(each, Closed)) <= longest
+    assert said(events) == WORDS
 
 
 @pytest.mark.parametrize("audio", [media.silence(20), media.noise(20)], ids=["silence", "noise"])
