@@ -19,6 +19,7 @@ from tests.farm.scripted.stage import CHUNKS, Stage
 from tests.running import World, running_farm, wait_for
 
 PATIENCE_MS = 60_000
+DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 375, "height": 700}
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
 TEN_HOURS = 36_000
@@ -197,6 +198,11 @@ def test_dropped_files_are_refused_or_fail_with_a_reason(page, visit, refusals):
     page.get_by_role("link", name="notes.txt").click()
     expect(page.get_by_text("The job failed")).to_be_visible()
     expect(button(page, "Retry")).to_be_visible()
+    button(page, "Download").click()
+    expect(page.locator(".menu").get_by_role("button")).to_have_text(["The recording"])
+    drop = """dataTransfer => document.body.dispatchEvent(
+        new DragEvent('drop', { dataTransfer, bubbles: true, cancelable: true }))"""
+    assert not dragged.evaluate(drop), "the browser would open the file"
 
 
 def test_an_upload_waits_for_room_in_the_queue(page, farm, tenant, visit, refusals):
@@ -437,6 +443,11 @@ def test_no_page_scrolls_sideways_on_a_phone(page, show):
     page.get_by_role("heading", name="Details").click()
     button(page, "Download").click()
     assert_fits(page.locator(".word"))
+    page.set_viewport_size(DESKTOP)
+    # Until a frame is drawn, the page has not heard of its new width.
+    page.evaluate("new Promise(requestAnimationFrame)")
+    page.set_viewport_size(PHONE)
+    expect(page.locator(".facts")).to_be_hidden()
     page.get_by_role("link", name="All jobs").click()
     page.get_by_text("Options").click()
     page.get_by_label("Hotwords").fill("term, " * 50)

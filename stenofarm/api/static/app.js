@@ -35,7 +35,8 @@ function showPage(signInReason) {
   main.replaceChildren(currentKey() ? routedPage(visit.signal) : signInPage(signInReason));
   scrollTo(0, 0);
   // Otherwise a screen reader says nothing of the new page.
-  (main.querySelector("[autofocus]") ?? main.querySelector("h1"))?.focus({ preventScroll: true });
+  const first = main.querySelector("[autofocus]") ?? main.querySelector("h1") ?? main;
+  first.focus({ preventScroll: true });
 }
 
 function routedPage(signal) {
@@ -64,6 +65,11 @@ function signInByLink() {
   return true;
 }
 
+/** Where no page takes a dropped file, the browser would open it, and might end the uploads. */
+function refuseFiles(event) {
+  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+}
+
 function start(signInReason) {
   showPage(signInReason);
   showTenant();
@@ -72,5 +78,6 @@ function start(signInReason) {
 history.scrollRestoration = "manual";
 onKeyChange(start);
 addEventListener("hashchange", () => signInByLink() || showPage());
+for (const type of ["dragover", "drop"]) addEventListener(type, refuseFiles);
 document.getElementById("sign-out").addEventListener("click", () => signOut());
 if (!signInByLink()) start();

@@ -74,9 +74,13 @@ export function downloadMenu(trouble, signal) {
 
   function update(newJob) {
     job = newJob;
-    caveat.hidden = job.status === "completed";
-    opener.classList.toggle("primary", job.status === "completed");
+    const isWhole = job.status === "completed";
+    const isHeard = isWhole || Object.keys(job.accelerators).length > 0;
+    caveat.hidden = isWhole || !isHeard;
+    for (const button of transcripts) button.hidden = !isHeard;
     recording.hidden = job.audio_bytes === null;
+    opener.disabled = !isHeard && recording.hidden;
+    opener.classList.toggle("primary", isWhole);
   }
 
   return { element, opener, update };

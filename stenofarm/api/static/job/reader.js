@@ -82,8 +82,8 @@ export function reader(jobId, signal) {
     controls.describe(job.duration, transcript);
   }
 
-  /** Only a change of this can bring other words. */
-  const stage = () => `${job.status} ${job.progress}`;
+  /** Only a change of this can bring other words. A retry may begin and end between two polls. */
+  const stage = () => `${job.status} ${job.progress} ${job.ended_at}`;
 
   async function refresh() {
     const [wanted, began] = [stage(), performance.now()];
@@ -101,7 +101,7 @@ export function reader(jobId, signal) {
     job = newJob;
     draw();
     if (job.duration !== before?.duration) controls.describe(job.duration, transcript);
-    if (before && job.status !== before.status) poller.wake();
+    if (before && (job.status !== before.status || job.ended_at !== before.ended_at)) poller.wake();
     if (hasSound(job) && !isLoaded) recording.load();
     isLoaded ||= hasSound(job);
     toolbar.hidden = !isLoaded;
