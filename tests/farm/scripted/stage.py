@@ -7,9 +7,10 @@ from uuid import uuid4
 
 from sqlalchemy import select
 
+from stenofarm.models import fleet
 from stenofarm.models.tables import Task
 from tests import media
-from tests.farm.scripted import worker
+from tests.farm.scripted import diarizer, worker
 from tests.running import PATIENCE_SECONDS, wait_for
 
 # In the `recording` fixture, which so has two tasks.
@@ -25,7 +26,7 @@ class Forked:
         forks.set_forkserver_preload(
             [worker.__name__, "celery.worker.consumer", "kombu.transport.redis"]
         )
-        self._process = forks.Process(target=worker.serve, args=arguments)
+        self._process = forks.Process(target=worker.join, args=arguments)
         self._process.start()
         self.pid, self.kill, self.terminate = (
             self._process.pid,
@@ -56,14 +57,28 @@ class Stage:
         self.model = f"scripted/{uuid4().hex}"
 
     def worker(self, name, held=False, on="cpu", model=None, family="whisper", slots=1):
+        script = self._script(name, held)
+        return self._start(self.ready, worker.serve, slots, script, model or self.model, on, family)
+
+    def diarizer(self, name, held=False):
+        return self._start(self._in_stages, diarizer.serve, self._script(name, held))
+
+    def _script(self, name, held):
         script = self.folder / name
         script.mkdir()
         if not held:
             (script / "go").touch()
-        child = Forked(self.farm.env, slots, script, model or self.model, on, family)
+        return script
+
+    def _start(self, listing, *call):
+        child = Forked(self.farm.env, *call)
         self.stack.callback(child.close)
-        wait_for(lambda: any(w.id.endswith(f":{child.pid}") for w in self.ready()))
+        wait_for(lambda: any(w.id.endswith(f":{child.pid}") for w in listing()))
         return child
+
+    def _in_stages(self):
+        with self.farm.inside.database.transaction() as session:
+            return fleet.alive_in_stages(session)
 
     def ready(self):
         return [worker for worker in self.farm.client.fleet().workers if worker.state == "ready"]
@@ -77,8 +92,8 @@ class Stage:
     def signal(self, name, cue):
         (self.folder / name / cue).touch()
 
-    def tasks(self, job_id):
-        query = select(Task).where(Task.job_id == job_id, Task.kind == "transcribe")
+    def tasks(self, job_id, kind="transcribe"):
+        query = select(Task).where(Task.job_id == job_id, Task.kind == kind)
         with self.farm.inside.database.transaction() as session:
             return list(session.scalars(query.order_by(Task.ordinal)))
 

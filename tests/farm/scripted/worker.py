@@ -83,11 +83,15 @@ class Scripted:
             raise
 
 
-def serve(env, slots, *script):
+def serve(farm, slots, *script):
+    run_model_worker(farm, Scripted(*script), slots)
+
+
+def join(env, serve, *arguments):
     os.environ.update(env)
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
     logs.configure()
-    run_model_worker(join_farm(load_settings()), Scripted(*script), slots)
+    serve(join_farm(load_settings()), *arguments)
 
 
 def _end_with_the_tests():

@@ -1,0 +1,54 @@
+"""The real networks, on three synthetic voices."""
+
+import numpy as np
+import pytest
+from transformers import audio_utils
+
+from stenofarm.audio.pcm import to_floats
+from stenofarm.settings import Settings
+from stenofarm.speech.speakers import filterbank
+from stenofarm.speech.speakers.clustering import Count
+from stenofarm.speech.speakers.listening import listen
+from stenofarm.speech.speakers.turns import find_turns
+from stenofarm.timebase import SAMPLE_RATE, Span
+from stenofarm.workers.diarize import load_networks
+from tests import media, voices
+from tests.full.speaker_weights import speaker_weights
+
+
+@pytest.fixture(scope="module")
+def networks():
+    return load_networks(Settings(speaker_models=speaker_weights()))
+
+
+@pytest.mark.parametrize("languages", [["en", "en"], ["en", "de", "en"], ["de", "es", "en", "es"]])
+def test_voices_are_told_apart_and_known_again(networks, languages):
+    clips = [media.join(voices.speech(each), media.silence(0.3)) for each in languages]
+    audio, ends = to_floats(media.join(*clips)), np.cumsum([len(clip) for clip in clips])
+    pieces = list(listen(networks, [(Span(0, len(audio)), audio)]))
+    turns = find_turns(lambda: [pieces], Count())
+    pairs = {(languages[np.searchsorted(ends, (t.start + t.end) / 2)], t.speaker) for t in turns}
+    assert len(pairs) == len(set(languages)) == len({speaker for _, speaker in pairs})
+    assert sum(turn.end - turn.start for turn in turns) > 0.7 * len(audio)
+
+
+def test_the_filterbank_is_transformers_version_of_kaldis():
+    samples = to_floats(media.speech())
+    triangles = audio_utils.mel_filter_bank(
+        257, 80, 20, SAMPLE_RATE // 2, SAMPLE_RATE, None, "kaldi", triangularize_in_mel_space=True
+    )
+    expected = audio_utils.spectrogram(
+        samples,
+        audio_utils.window_function(400, "povey", periodic=False),
+        frame_length=400,
+        hop_length=160,
+        fft_length=512,
+        power=2,
+        center=False,
+        preemphasis=0.97,
+        mel_filters=triangles,
+        mel_floor=float(np.finfo(np.float32).eps),
+        log_mel="log",
+        remove_dc_offset=True,
+    )
+    np.testing.assert_allclose(filterbank.log_mel(samples), expected.T, atol=0.01)
