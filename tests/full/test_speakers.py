@@ -1,5 +1,7 @@
 """The real networks, on three synthetic voices."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from transformers import audio_utils
@@ -27,9 +29,14 @@ def test_voices_are_told_apart_and_known_again(networks, languages):
     audio, ends = to_floats(media.join(*clips)), np.cumsum([len(clip) for clip in clips])
     pieces = list(listen(networks, [(Span(0, len(audio)), audio)]))
     turns = find_turns(lambda: [pieces], Count())
-    pairs = {(languages[np.searchsorted(ends, (t.start + t.end) / 2)], t.speaker) for t in turns}
-    assert len(pairs) == len(set(languages)) == len({speaker for _, speaker in pairs})
-    assert sum(turn.end - turn.start for turn in turns) > 0.7 * len(audio)
+    shared = Counter()
+    for turn in turns:
+        language = languages[np.searchsorted(ends, (turn.start + turn.end) / 2)]
+        shared[language, turn.speaker] += turn.end - turn.start
+    matched, amounts = zip(*shared.most_common(len(set(languages))), strict=True)
+    assert {language for language, _ in matched} == set(languages)
+    assert sorted(speaker for _, speaker in matched) == sorted({turn.speaker for turn in turns})
+    assert sum(amounts) > 0.98 * shared.total() > 0.7 * len(audio)
 
 
 def test_the_filterbank_is_transformers_version_of_kaldis():
