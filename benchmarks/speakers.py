@@ -1,4 +1,4 @@
-"""Measures diarization: its accuracy on a real farm, and its speed on one thread.
+"""Measures diarization: its accuracy on a real farm, and its speed on one core and on all.
 
 The networks are found as a worker finds them, so STENOFARM_SPEAKER_MODELS applies.
 """
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from random import Random
@@ -22,7 +23,9 @@ from benchmarks.usage import Usage
 from stenofarm import objects
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
+from stenofarm.hardware.cores import usable_cores
 from stenofarm.models import jobs
+from stenofarm.models.chunks import PER_TASK
 from stenofarm.settings import load_settings
 from stenofarm.speech.speakers.clustering import Count
 from stenofarm.speech.speakers.listening import listen
@@ -114,14 +117,14 @@ def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespa
     with path.open("rb") as file, Recording(file) as recording:
         chunks = [(chunk.span, to_floats(chunk.samples)) for chunk in recording.chunks()]
     networks = load_networks(load_settings())
-    wall, cpu = time.perf_counter(), time.process_time()
-    pieces = list(listen(networks, chunks))
-    find_turns(lambda: [pieces], Count())
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    say(
-        f"{length:.0f} s on one thread: {length / wall:.1f}x real time by the clock, "
-        f"{length / cpu:.1f}x by CPU time"
-    )
+    batches = [chunks[at : at + PER_TASK] for at in range(0, len(chunks), PER_TASK)]
+    for threads in sorted({1, usable_cores()}):
+        start = time.perf_counter()
+        with ThreadPoolExecutor(threads) as slots:
+            pieces = list(slots.map(lambda batch: list(listen(networks, batch)), batches))
+        find_turns(pieces.copy, Count())
+        speed = length / (time.perf_counter() - start)
+        say(f"{length:.0f} s on {threads} core(s): {speed:.1f}x real time")
 
 
 def _error_rates(farm: RunningFarm, folder: Path) -> None:
