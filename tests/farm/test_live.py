@@ -130,6 +130,9 @@ def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):
     with open_stream(farm, "", ticket=for_live) as socket:
         socket.send(STOP)
         assert read_until(socket)[-1]["type"] == "done"
+    logged = (farm.data / "logs" / "api.log").read_text()
+    assert for_audio not in logged
+    assert for_live not in logged
 
 
 def test_the_command_streams_a_file_and_a_pipe(farm, tmp_path):

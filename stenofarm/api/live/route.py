@@ -28,6 +28,9 @@ from stenofarm.timebase import to_seconds
 
 logger = logging.getLogger(__name__)
 
+# Uvicorn logs each WebSocket's URL, even without its access log. Ours hold tickets and context.
+logging.getLogger("uvicorn.error").addFilter(lambda record: '"WebSocket ' not in str(record.msg))
+
 router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
