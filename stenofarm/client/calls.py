@@ -228,7 +228,7 @@ class Client:
         return Usage.model_validate_json(self._request("GET", "/v1/usage"))
 
     def live(
-        self, frames: Iterable[bytes], *, sample_rate: int, **options: str | float | None
+        self, frames: Iterable[bytes], *, sample_rate: int, **options: Sequence[str] | float | None
     ) -> Iterator[dict[str, Any]]:
         """Send raw mono `frames` from another thread, and give the messages of /v1/live."""
         from stenofarm.client.live import stream

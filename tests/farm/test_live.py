@@ -104,12 +104,22 @@ def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
         ({"chunk_seconds": "nan"}, "chunk_seconds"),
         ({"language": "klingon"}, "language"),
         ({"diarize": "true"}, "diarize"),
+        ({"context": "x" * 2001}, "context"),
         ({"model": "whisper-small"}, "whisper-small"),
     ],
 )
 def test_a_bad_option_is_named(farm, options, named):
     with open_stream(farm, **options) as socket:
         assert named in read_until(socket)[-1]["message"]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [({"languages": ["klingon", "en"]}, "klingon"), ({"context": "语" * 1500}, "context")],
+)
+def test_the_client_sends_all_of_a_list_and_names_what_is_too_long(farm, options, named):
+    with pytest.raises(StenofarmError, match=named):
+        list(farm.client.live([], sample_rate=16_000, **options))
 
 
 def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):

@@ -9,13 +9,14 @@ from fastapi.security.utils import get_authorization_scheme_param
 from pydantic import ValidationError
 from redis.asyncio import Redis
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 
 from stenofarm import streams
 from stenofarm.api.access import Account, admit, admit_by_ticket
 from stenofarm.api.admission import Admission
 from stenofarm.api.live.held import HeldAudio
 from stenofarm.api.live.relay import Relay, no_capacity
-from stenofarm.api.options import parse_request
+from stenofarm.api.options import JobRequest, parse_request
 from stenofarm.api.problems import describe
 from stenofarm.api.tickets import LIVE
 from stenofarm.catalog import UNPINNED
@@ -35,8 +36,7 @@ router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
 _WORTH_RETRYING = ("no_capacity", "unavailable", "worker_lost")
-# They are checked as a job's options of these names are.
-_AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "prompt")
+_AS_FOR_JOBS = ("model", "language", "languages", "hotwords")
 
 
 @router.websocket("/v1/live")
@@ -70,11 +70,8 @@ def _admit(farm: Farm, socket: WebSocket) -> Account:
 
 
 def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
-    given = {name: value for name, value in socket.query_params.items() if value}
-    given.pop("ticket", None)
-    if "context" in given and "prompt" not in given:
-        given["prompt"] = given.pop("context")
-    request = parse_request({name: given.pop(name, None) for name in _AS_FOR_JOBS})
+    given = _given(socket.query_params)
+    request = _as_for_a_job(given)
     resolved = Admission(farm, caller, None).resolve(request)
     shared = {name: resolved.options[name] for name in ("language", "languages", "hotwords")}
     try:
@@ -87,6 +84,24 @@ def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
         if not fleet.serving(fleet.alive(session), resolved.model, UNPINNED):
             raise no_capacity(resolved.model)
     return options
+
+
+def _given(query: QueryParams) -> dict[str, object]:
+    given: dict[str, object] = {}
+    for name in query:
+        values = list(filter(None, query.getlist(name)))
+        if values and name != "ticket":
+            given[name] = values if len(values) > 1 else values[0]
+    return given
+
+
+def _as_for_a_job(given: dict[str, object]) -> JobRequest:
+    """Take these out of `given`, and check them as a job's are."""
+    fields = {name: given.pop(name, None) for name in _AS_FOR_JOBS}
+    try:
+        return parse_request({**fields, "prompt": given.pop("context", None)})
+    except PermanentError as error:
+        raise PermanentError(error.code, error.message.replace("prompt:", "context:")) from None
 
 
 async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOptions) -> None:
