@@ -36,7 +36,7 @@ def live(
     format: Annotated[
         Literal["txt", "json"], typer.Option(help="A line for each utterance, or each message.")
     ] = "txt",
-    fast: Annotated[bool, typer.Option(help="Do not hold a recording to its own pace.")] = False,
+    fast: Annotated[bool, typer.Option(help="Do not hold a file to its own pace.")] = False,
 ) -> None:
     """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words."""
     from stenofarm.cli.live_audio import decoded_frames, paced, raw_frames
@@ -47,7 +47,8 @@ def live(
     else:
         frames = decoded_frames(file, "Standard input" if source == "-" else printable(source))
         sample_rate, encoding = SAMPLE_RATE, "pcm_s16le"
-    if not fast:
+    # A pipe has its own pace. Held to ours, what gathered while we started would be late for ever.
+    if file.seekable() and not fast:
         frames = paced(frames, sample_rate * LIVE_SAMPLE_BYTES[encoding])
     named = {name: value for name, value in {"model": model, "language": language}.items() if value}
     with connect(JobOptions(named)) as client:

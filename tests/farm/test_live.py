@@ -12,7 +12,7 @@ from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests import media
-from tests.running import run, wait_for
+from tests.running import PATIENCE_SECONDS, run, wait_for
 from tests.streaming import STOP, finals, frames, open_stream, read_until, said, send
 
 WORDS = media.stems(SAMPLE_TEXT)
@@ -148,9 +148,10 @@ def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):
 def test_the_command_streams_a_file_and_a_pipe(farm, tmp_path):
     path = media.write_audio(tmp_path / "talk.mp3", media.speech(), rate=44_100, layout="stereo")
     assert media.stems(run("live", path, "--fast", env=farm.env).stdout) == WORDS
-    command = stenofarm_command("live", "--fast", "--sample-rate=16000", "--format=json")
+    command = stenofarm_command("live", "--sample-rate=16000", "--format=json")
+    backlog = media.join(media.silence(PATIENCE_SECONDS), media.speech()).tobytes()
     piped = subprocess.run(
-        command, input=media.speech().tobytes(), env=farm.env, capture_output=True, check=True
+        command, input=backlog, env=farm.env, capture_output=True, timeout=PATIENCE_SECONDS
     )
     assert said(map(json.loads, piped.stdout.splitlines())) == WORDS
 
