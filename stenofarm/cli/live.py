@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from queue import SimpleQueue
 from typing import Annotated, Any, Literal
 
 import typer
@@ -71,15 +71,33 @@ def _opened(source: str) -> io.BufferedReader:
 
 
 def _until_interrupted(frames: Iterable[bytes]) -> Iterator[bytes]:
-    """A second Ctrl-C does not wait."""
-    is_interrupted = threading.Event()
+    """A thread reads them, as a pipe may stall. A second Ctrl-C does not wait."""
+    arrived: SimpleQueue[bytes | Exception | None] = SimpleQueue()
+    taken = threading.Semaphore(0)
+
+    def read() -> None:
+        try:
+            for frame in frames:
+                arrived.put(frame)
+                taken.acquire()
+        except Exception as error:
+            arrived.put(error)
+        arrived.put(None)
+
+    def take() -> Iterator[bytes]:
+        threading.Thread(target=read, daemon=True).start()
+        while (frame := arrived.get()) is not None:
+            if isinstance(frame, Exception):
+                raise frame
+            taken.release()
+            yield frame
 
     def interrupt(*_: object) -> None:
-        is_interrupted.set()
+        arrived.put(None)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     signal.signal(signal.SIGINT, interrupt)
-    return takewhile(lambda _: not is_interrupted.is_set(), frames)
+    return take()
 
 
 def _print_messages(messages: Iterable[dict[str, Any]]) -> None:

@@ -1,13 +1,16 @@
 """Live streams on a real farm. Its one worker has one live slot."""
 
 import json
+import signal
 import subprocess
+import threading
 from contextlib import suppress
 
 import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from stenofarm.cli.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
@@ -154,6 +157,21 @@ def test_the_command_streams_a_file_and_a_pipe(farm, tmp_path):
         command, input=backlog, env=farm.env, capture_output=True, timeout=PATIENCE_SECONDS
     )
     assert said(map(json.loads, piped.stdout.splitlines())) == WORDS
+
+
+def test_ctrl_c_ends_the_audio_of_a_pipe_that_has_stalled():
+    has_ended = threading.Event()
+
+    def stalling():
+        yield b"first"
+        has_ended.wait(PATIENCE_SECONDS)
+        raise TimeoutError
+
+    heard = _until_interrupted(stalling())
+    assert next(heard) == b"first"
+    signal.raise_signal(signal.SIGINT)
+    assert list(heard) == []
+    has_ended.set()
 
 
 def test_the_command_refuses_what_is_no_recording(farm, tmp_path):
