@@ -1,18 +1,25 @@
 """Live streams on a real farm. Its one worker has one live slot."""
 
+import asyncio
 import json
 import signal
 import subprocess
 import threading
 from contextlib import suppress
+from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
+from fastapi import WebSocketDisconnect
+from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from stenofarm.api.live.held import HeldAudio
+from stenofarm.api.live.relay import Relay
 from stenofarm.cli.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
+from stenofarm.schemas import LiveOptions
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests import media
 from tests.running import PATIENCE_SECONDS, run, wait_for
@@ -27,6 +34,12 @@ def assert_the_slot_is_free(farm):
     with open_stream(farm) as socket:
         socket.send(STOP)
         assert read_until(socket) == [{"type": "done", "duration": 0}]
+
+
+def takes_a_stream(farm):
+    with open_stream(farm) as socket:
+        socket.send(STOP)
+        return read_until(socket)[-1]["type"] == "done"
 
 
 def test_text_comes_while_it_is_spoken_and_is_timed_at_each_pause(farm):
@@ -79,6 +92,24 @@ def test_a_silent_client_gets_its_last_words_and_frees_the_worker(farm):
     assert_the_slot_is_free(farm)
 
 
+def test_a_client_that_reads_nothing_frees_the_worker(farm):
+    """A real one would first have to leave megabytes unread."""
+    options = LiveOptions(model="whisper-tiny", language="en")
+    socket = AsyncMock()
+    socket.receive.side_effect = [{"type": "", "bytes": OPENING.tobytes()}, WebSocketDisconnect]
+
+    async def relay():
+        never, held = asyncio.Event(), HeldAudio(options)
+        socket.send_json = lambda _: never.wait()
+        await held.fill(socket, PATIENCE_SECONDS)
+        async with Redis.from_url(farm.settings.broker_url) as broker:
+            await Relay(socket, broker, options, held, idle_seconds=0.01).run()
+
+    with pytest.raises(WebSocketDisconnect):
+        asyncio.run(asyncio.wait_for(relay(), PATIENCE_SECONDS))
+    wait_for(lambda: takes_a_stream(farm))
+
+
 def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
     with open_stream(farm) as holder:
         send(holder, OPENING)
@@ -90,13 +121,7 @@ def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
                 second.recv()
             assert second.close_code == 1013
         holder.close_socket()
-
-    def takes_another():
-        with open_stream(farm) as socket:
-            socket.send(STOP)
-            return read_until(socket)[-1]["type"] == "done"
-
-    wait_for(takes_another)
+    wait_for(lambda: takes_a_stream(farm))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from typing import Any
 
-from fastapi import WebSocket
+from fastapi import WebSocket, WebSocketDisconnect
 from redis import RedisError
 from redis.asyncio import Redis
 
@@ -34,9 +35,15 @@ def no_capacity(model: str) -> PermanentError:
 
 class Relay:
     def __init__(
-        self, socket: WebSocket, broker: Redis, options: LiveOptions, held: HeldAudio
+        self,
+        socket: WebSocket,
+        broker: Redis,
+        options: LiveOptions,
+        held: HeldAudio,
+        idle_seconds: float,
     ) -> None:
         self._socket, self._broker, self._options, self._held = socket, broker, options, held
+        self._idle_seconds = idle_seconds
 
     async def run(self) -> None:
         """Return when all of the audio has been transcribed."""
@@ -51,7 +58,7 @@ class Relay:
             if losses == MAX_LOSSES_AT_ONE_PLACE:
                 raise _lost("Workers keep failing at one place in the stream.")
             # The open utterance starts afresh, and may come out otherwise.
-            await self._socket.send_json({"type": "partial", "settled": "", "tentative": ""})
+            await self._send({"type": "partial", "settled": "", "tentative": ""})
             attempt = await self._resume()
 
     async def _offer(self) -> Attempt | None:
@@ -75,12 +82,20 @@ class Relay:
                 for message in report.messages:
                     if message["type"] == "error":
                         raise PermanentError(message["code"], message["message"])
-                    await self._socket.send_json(message)
+                    await self._send(message)
                 self._held.close_up_to(report.closed)
         finally:
             feeding.cancel()
             await asyncio.wait([feeding])
             await attempt.withdraw()
+
+    async def _send(self, message: dict[str, Any]) -> None:
+        """A client that reads nothing, until its buffers are full, must not keep the slot."""
+        try:
+            async with asyncio.timeout(self._idle_seconds):
+                await self._socket.send_json(message)
+        except TimeoutError:
+            raise WebSocketDisconnect from None
 
 
 def _lost(cause: str) -> PermanentError:

@@ -105,10 +105,10 @@ def _as_for_a_job(given: dict[str, object]) -> JobRequest:
 
 
 async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOptions) -> None:
-    held = HeldAudio(options)
+    held, idle_seconds = HeldAudio(options), farm.settings.live_idle_seconds
     async with Redis.from_url(farm.settings.require("broker_url"), **streams.CONNECTION) as broker:
-        listening = asyncio.create_task(held.fill(socket, farm.settings.live_idle_seconds))
-        relaying = asyncio.create_task(Relay(socket, broker, options, held).run())
+        listening = asyncio.create_task(held.fill(socket, idle_seconds))
+        relaying = asyncio.create_task(Relay(socket, broker, options, held, idle_seconds).run())
         try:
             await asyncio.wait([listening, relaying], return_when=asyncio.FIRST_COMPLETED)
             first = listening if listening.done() else relaying
