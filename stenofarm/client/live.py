@@ -50,7 +50,7 @@ def _connect(url: str, api_key: str, options: Mapping[str, Any]) -> ClientConnec
         status, said = error.response.status_code, {}
         with suppress(ValueError):
             said = json.loads(error.response.body or b"")
-        if status == httpx2.codes.REQUEST_URI_TOO_LONG:
+        if status == httpx2.codes.URI_TOO_LONG:
             message = "context and hotwords: they make the stream's URL too long. Give fewer."
             raise StenofarmError("invalid_option", message, status) from None
         detail = said.get("detail", f"{url} answered {status}. Check that it is a farm's address.")
