@@ -13,7 +13,7 @@ function language({ language: code, language_probability: probability, options }
 function speakers({ diarize, speakers: exactly, min_speakers: least, max_speakers: most }) {
   if (!diarize) return null;
   const bounds = [least && `at least ${least}`, most && `at most ${most}`].filter(Boolean);
-  return exactly ? `${exactly}, as given` : ["Detect them", ...bounds].join(", ");
+  return exactly ? `${exactly}, as given` : ["Asked for", ...bounds].join(", ");
 }
 
 function facts(job) {
