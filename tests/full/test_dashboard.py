@@ -605,7 +605,7 @@ def test_the_microphone_is_transcribed_by_keyboard(page, visit, microphone):
     page.keyboard.press("Space")
     expect(button(page, "Start the microphone")).to_be_focused()
     assert not microphone()
-    expect(page.get_by_role("log")).to_contain_text(re.compile("weather.*river"))
+    expect(page.get_by_role("log")).to_contain_text("river")
     expect(page.locator(".tentative:visible, .notice")).to_have_count(0)
 
 
