@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from queue import SimpleQueue
 from typing import Annotated, Any, Literal
 
 import typer
@@ -36,7 +36,7 @@ def live(
     format: Annotated[
         Literal["txt", "json"], typer.Option(help="A line for each utterance, or each message.")
     ] = "txt",
-    fast: Annotated[bool, typer.Option(help="Do not hold a recording to its own pace.")] = False,
+    fast: Annotated[bool, typer.Option(help="Do not hold a file to its own pace.")] = False,
 ) -> None:
     """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words."""
     from stenofarm.cli.live_audio import decoded_frames, paced, raw_frames
@@ -47,7 +47,8 @@ def live(
     else:
         frames = decoded_frames(file, "Standard input" if source == "-" else printable(source))
         sample_rate, encoding = SAMPLE_RATE, "pcm_s16le"
-    if not fast:
+    # A pipe has its own pace. Held to ours, what gathered while we started would be late for ever.
+    if file.seekable() and not fast:
         frames = paced(frames, sample_rate * LIVE_SAMPLE_BYTES[encoding])
     named = {name: value for name, value in {"model": model, "language": language}.items() if value}
     with connect(JobOptions(named)) as client:
@@ -70,15 +71,33 @@ def _opened(source: str) -> io.BufferedReader:
 
 
 def _until_interrupted(frames: Iterable[bytes]) -> Iterator[bytes]:
-    """A second Ctrl-C does not wait."""
-    is_interrupted = threading.Event()
+    """A thread reads them, as a pipe may stall. A second Ctrl-C does not wait."""
+    arrived: SimpleQueue[bytes | Exception | None] = SimpleQueue()
+    taken = threading.Semaphore(0)
+
+    def read() -> None:
+        try:
+            for frame in frames:
+                arrived.put(frame)
+                taken.acquire()
+        except Exception as error:
+            arrived.put(error)
+        arrived.put(None)
+
+    def take() -> Iterator[bytes]:
+        threading.Thread(target=read, daemon=True).start()
+        while (frame := arrived.get()) is not None:
+            if isinstance(frame, Exception):
+                raise frame
+            taken.release()
+            yield frame
 
     def interrupt(*_: object) -> None:
-        is_interrupted.set()
+        arrived.put(None)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     signal.signal(signal.SIGINT, interrupt)
-    return takewhile(lambda _: not is_interrupted.is_set(), frames)
+    return take()
 
 
 def _print_messages(messages: Iterable[dict[str, Any]]) -> None:

@@ -1,18 +1,28 @@
 """Live streams on a real farm. Its one worker has one live slot."""
 
+import asyncio
 import json
+import signal
 import subprocess
+import threading
 from contextlib import suppress
+from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
+from fastapi import WebSocketDisconnect
+from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from stenofarm.api.live.held import HeldAudio
+from stenofarm.api.live.relay import Relay
+from stenofarm.cli.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
+from stenofarm.schemas import LiveOptions
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests import media
-from tests.running import run, wait_for
+from tests.running import PATIENCE_SECONDS, run, wait_for
 from tests.streaming import STOP, finals, frames, open_stream, read_until, said, send
 
 WORDS = media.stems(SAMPLE_TEXT)
@@ -24,6 +34,12 @@ def assert_the_slot_is_free(farm):
     with open_stream(farm) as socket:
         socket.send(STOP)
         assert read_until(socket) == [{"type": "done", "duration": 0}]
+
+
+def takes_a_stream(farm):
+    with open_stream(farm) as socket:
+        socket.send(STOP)
+        return read_until(socket)[-1]["type"] == "done"
 
 
 def test_text_comes_while_it_is_spoken_and_is_timed_at_each_pause(farm):
@@ -76,6 +92,24 @@ def test_a_silent_client_gets_its_last_words_and_frees_the_worker(farm):
     assert_the_slot_is_free(farm)
 
 
+def test_a_client_that_reads_nothing_frees_the_worker(farm):
+    """A real one would first have to leave megabytes unread."""
+    options = LiveOptions(model="whisper-tiny", language="en")
+    socket = AsyncMock()
+    socket.receive.side_effect = [{"type": "", "bytes": OPENING.tobytes()}, WebSocketDisconnect]
+
+    async def relay():
+        never, held = asyncio.Event(), HeldAudio(options)
+        socket.send_json = lambda _: never.wait()
+        await held.fill(socket, PATIENCE_SECONDS)
+        async with Redis.from_url(farm.settings.broker_url) as broker:
+            await Relay(socket, broker, options, held, idle_seconds=0.01).run()
+
+    with pytest.raises(WebSocketDisconnect):
+        asyncio.run(asyncio.wait_for(relay(), PATIENCE_SECONDS))
+    wait_for(lambda: takes_a_stream(farm))
+
+
 def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
     with open_stream(farm) as holder:
         send(holder, OPENING)
@@ -87,13 +121,7 @@ def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
                 second.recv()
             assert second.close_code == 1013
         holder.close_socket()
-
-    def takes_another():
-        with open_stream(farm) as socket:
-            socket.send(STOP)
-            return read_until(socket)[-1]["type"] == "done"
-
-    wait_for(takes_another)
+    wait_for(lambda: takes_a_stream(farm))
 
 
 @pytest.mark.parametrize(
@@ -104,12 +132,22 @@ def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):
         ({"chunk_seconds": "nan"}, "chunk_seconds"),
         ({"language": "klingon"}, "language"),
         ({"diarize": "true"}, "diarize"),
+        ({"context": "x" * 2001}, "context"),
         ({"model": "whisper-small"}, "whisper-small"),
     ],
 )
 def test_a_bad_option_is_named(farm, options, named):
     with open_stream(farm, **options) as socket:
         assert named in read_until(socket)[-1]["message"]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [({"languages": ["klingon", "en"]}, "klingon"), ({"context": "语" * 1500}, "context")],
+)
+def test_the_client_sends_all_of_a_list_and_names_what_is_too_long(farm, options, named):
+    with pytest.raises(StenofarmError, match=named):
+        list(farm.client.live([], sample_rate=16_000, **options))
 
 
 def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):
@@ -130,16 +168,35 @@ def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):
     with open_stream(farm, "", ticket=for_live) as socket:
         socket.send(STOP)
         assert read_until(socket)[-1]["type"] == "done"
+    logged = (farm.data / "logs" / "api.log").read_text()
+    assert for_audio not in logged
+    assert for_live not in logged
 
 
 def test_the_command_streams_a_file_and_a_pipe(farm, tmp_path):
     path = media.write_audio(tmp_path / "talk.mp3", media.speech(), rate=44_100, layout="stereo")
     assert media.stems(run("live", path, "--fast", env=farm.env).stdout) == WORDS
-    command = stenofarm_command("live", "--fast", "--sample-rate=16000", "--format=json")
+    command = stenofarm_command("live", "--sample-rate=16000", "--format=json")
+    backlog = media.join(media.silence(PATIENCE_SECONDS), media.speech()).tobytes()
     piped = subprocess.run(
-        command, input=media.speech().tobytes(), env=farm.env, capture_output=True, check=True
+        command, input=backlog, env=farm.env, capture_output=True, timeout=PATIENCE_SECONDS
     )
     assert said(map(json.loads, piped.stdout.splitlines())) == WORDS
+
+
+def test_ctrl_c_ends_the_audio_of_a_pipe_that_has_stalled():
+    has_ended = threading.Event()
+
+    def stalling():
+        yield b"first"
+        has_ended.wait(PATIENCE_SECONDS)
+        raise TimeoutError
+
+    heard = _until_interrupted(stalling())
+    assert next(heard) == b"first"
+    signal.raise_signal(signal.SIGINT)
+    assert list(heard) == []
+    has_ended.set()
 
 
 def test_the_command_refuses_what_is_no_recording(farm, tmp_path):
