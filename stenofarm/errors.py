@@ -1,6 +1,11 @@
 """Failures that trying again here cannot mend."""
 
 
+def first_line(error: BaseException) -> str:
+    """Another library's error, for quoting within one of our sentences."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
 class PermanentError(Exception):
     """Carries a stable `code` for programs, and a `message` with the cause and the way out."""
 

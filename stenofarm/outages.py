@@ -8,6 +8,7 @@ import psycopg
 import redis
 import sqlalchemy.exc
 
+from stenofarm.errors import first_line
 from stenofarm.storage import status_of
 
 _DATABASE = (sqlalchemy.exc.OperationalError, sqlalchemy.exc.TimeoutError, psycopg.OperationalError)
@@ -43,7 +44,7 @@ def outage(error: BaseException) -> str | None:
 
 def explain(error: BaseException) -> str | None:
     """One line for an operator, unless `error` looks like a bug."""
-    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+    cause = first_line(getattr(error, "orig", error))
     missing = outage(error)
     if isinstance(error, psycopg.ProgrammingError) or isinstance(
         getattr(error, "orig", None), psycopg.ProgrammingError

@@ -8,7 +8,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils.tqdm import tqdm
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import PermanentError, first_line
 from stenofarm.speech import checkpoint
 
 
@@ -28,7 +28,7 @@ def fetch_checkpoint(repository: str, on_download: Callable[[int, int], None] | 
     except PermanentError:
         raise
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = first_line(error)
         raise PermanentError(
             "model_unavailable",
             f"{repository} could not be downloaded: {cause}. Check the name, the worker's network "

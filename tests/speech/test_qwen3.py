@@ -173,7 +173,7 @@ def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, mo
 def test_the_aligner_can_time_whispers_text(tiny, aligner):
     retimed = Loader(Recipe("whisper-tiny", aligner), RustEngine()).load()
     request = [(read_sample(), RecognitionOptions("en"))]
-    own, theirs = (family.attempt(request)[0].result.words for family in (tiny._family, retimed))
+    own, theirs = (family.attempt(request)[0].result.words for family in (tiny.family, retimed))
     assert [word.text for word in own] == [word.text for word in theirs]
     assert [word.start for word in own] != [word.start for word in theirs]
 

@@ -8,6 +8,7 @@ from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
 from stenofarm.audio.voice import runs
 from stenofarm.errors import PermanentError
+from stenofarm.speech.backend import Generation
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import Span, to_samples, to_seconds
@@ -98,7 +99,17 @@ def test_context_is_only_ever_text_and_has_a_limit(tiny):
     audio = [to_floats(media.speech())]
     (result,) = tiny.transcribe(audio, RecognitionOptions("en", prompt="Well, hello. " * 150))
     assert media.plain_words("".join(word.text for word in result.words)) == media.SAMPLE_WORDS
-    vocabulary = tiny._family._family._settings.vocabulary
+    vocabulary = tiny.family._family._settings.vocabulary
     assert max(vocabulary.encode("".join(vocabulary.controls))) < min(vocabulary.controls.values())
     crowded = RecognitionOptions("en", "Well, hello. " * 150, hotwords=("Zyxw" * 20,) * 200)
     assert tiny.transcribe(audio, crowded) == [result]
+
+
+def test_hotwords_leave_room_for_a_long_forced_prefix(tiny):
+    vocabulary = tiny.family._family._settings.vocabulary
+    said = " ".join([SAMPLE_TEXT] * 10)
+    tokens = vocabulary.encode(f" {said}")
+    prefix = Generation(tokens, [0.0] * len(tokens), "length")
+    options = RecognitionOptions("en", hotwords=("Zyxw" * 20,) * 200, prefix=prefix)
+    (attempt,) = tiny.family.attempt([(to_floats(media.speech(3)), options)])
+    assert "".join(word.text for word in attempt.result.words).startswith(f" {said}")

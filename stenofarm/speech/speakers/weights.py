@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import huggingface_hub as hub
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import PermanentError, first_line
 
 
 class Weights(NamedTuple):
@@ -45,7 +45,7 @@ def _from_hub(weights: Weights) -> Path:
             return Path(cached)
         return Path(hub.hf_hub_download(weights.repository, weights.name_on_hub))
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = first_line(error)
         raise PermanentError(
             "model_unavailable",
             f"{weights.repository} could not be downloaded: {cause}. Check the diarize worker's "

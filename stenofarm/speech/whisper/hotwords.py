@@ -17,6 +17,8 @@ from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.transcript.writing import bare
 
 _PROMPTED_HOTWORDS = 35
+# The prompt must leave room to say it all again, and hotwords may take more tokens.
+_SPARE_TOKENS = 16
 # Whisper writes these, and a hotword is boosted by its tokens.
 _STRAIGHT_APOSTROPHES = str.maketrans("‘’", "''")
 
@@ -37,7 +39,7 @@ class HotwordSteerer:
         steerer, vocabulary = self._steerer, self._settings.vocabulary
         said = steerer.decode(backend, requests, options)
         again = {
-            index: self._with_hotwords(requests[index], options[index].hotwords, heard)
+            index: self._with_hotwords(requests[index], options[index].hotwords, heard, plain)
             for index, plain in enumerate(said)
             # What ran out of tokens is decoded again in parts.
             if options[index].hotwords and plain.finish_reason == "stop"
@@ -49,13 +51,14 @@ class HotwordSteerer:
         return steerer.report(said, options)
 
     def _with_hotwords(
-        self, request: GenerateRequest[Clip], hotwords: Sequence[str], heard: str
+        self, request: GenerateRequest[Clip], hotwords: Sequence[str], heard: str, plain: Generation
     ) -> GenerateRequest[Clip]:
-        settings, room = self._settings, self._settings.context // 2 - 1
+        settings, task = self._settings, request.prompt.index(self._settings.start)
+        needed = len(request.prompt) - task + len(plain.tokens) + _SPARE_TOKENS
+        room = max(min(settings.context // 2 - 1, settings.context - needed), 0)
         hotwords = [term.translate(_STRAIGHT_APOSTROPHES) for term in hotwords]
         nearest = sorted(hotwords, key=lambda term: distance(bare(term), heard))
         terms = settings.vocabulary.encode(f" {', '.join(nearest[:_PROMPTED_HOTWORDS])}")[:room]
-        task = request.prompt.index(settings.start)
         text = request.prompt[1:task][max(len(terms) + task - 1 - room, 0) :]
         return replace(
             request,
