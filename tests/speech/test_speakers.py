@@ -4,13 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from stenofarm.errors import PermanentError
 from stenofarm.speech.speakers import clustering
 from stenofarm.speech.speakers.clustering import Count, find_voices
 from stenofarm.speech.speakers.listening import FRAMES, PRINT_SAMPLES, WINDOW, listen
 from stenofarm.speech.speakers.networks import OnnxNetworks
-from stenofarm.speech.speakers.pieces import Piece, decode_pieces, encode_pieces
+from stenofarm.speech.speakers.pieces import Piece, decode_pieces, encode_pieces, voiceprints
 from stenofarm.speech.speakers.turns import find_turns
 from stenofarm.speech.speakers.weights import EMBEDDING, locate
 from stenofarm.timebase import Span, to_samples, to_seconds
@@ -78,6 +79,17 @@ def test_a_long_recording_keeps_its_labels_and_a_brief_guest_in_the_same_memory(
     assert peaks[1] < 1.2 * peaks[0]
     true = hosts * 5 + guest + hosts * 24
     assert is_same_grouping(true, find_turns(lambda: batches(30), Count()))
+
+
+@pytest.mark.parametrize(("odd_pieces", "found"), [(6, 1), (60, 2)])
+def test_a_rare_turn_of_a_voice_is_no_speaker_but_a_frequent_likeness_is(odd_pieces, found):
+    usual, other = talk([0] * 200), talk([1] * odd_pieces, seed=9)
+    mixed = 0.56 * voiceprints(usual[:odd_pieces]) + 0.83 * voiceprints(other)
+    odd = [
+        replace(piece, voiceprint=row.astype("<f2").tobytes())
+        for piece, row in zip(other, mixed, strict=True)
+    ]
+    assert len(find_voices([usual, odd], Count())) == found
 
 
 class Levels:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import sqrt
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stenofarm.speech.speakers.groups import (
     Groups,
@@ -27,6 +28,9 @@ _DOUBTFUL_LIKENESS = 0.8
 # Coughs, laughs and crosstalk form groups too, and larger ones in a longer recording. So a speaker
 # needs this weight times the root of the whole: some 1 s of 30 s, 4 s of 10 min, 15 s of 3 h.
 _SPEAKER_WEIGHT = 0.1
+# Someone who talks for long also laughs, shouts and quotes. So a group that is this many times
+# smaller than another is taken for its voice at a lower likeness.
+_STRAY_RATIO, _STRAY_LIKENESS = 20, 0.5
 _REFINEMENTS = 3
 
 
@@ -44,9 +48,9 @@ def find_voices(batches: Iterable[Sequence[Piece]], count: Count) -> Floats:
     found = groups.joined(agglomerate(groups, mean_cosine, floor=_SURE_COSINE))
     found = found.joined(agglomerate(found, likeness, floor=_SAME_LIKENESS))
     found = found[np.argsort(-found.weights, kind="stable")]
-    needed = _SPEAKER_WEIGHT * sqrt(groups.weights.sum())
-    major = max(int((found.weights >= needed).sum()), 1)
-    speakers, spare = _refined(found[:major], groups), found[major:]
+    is_speaker = (found.weights >= _SPEAKER_WEIGHT * sqrt(groups.weights.sum())) & ~_is_stray(found)
+    is_speaker[0] = True
+    speakers, spare = _refined(found[is_speaker], groups), found[~is_speaker]
     if count.most and len(speakers) > count.most:
         fewer = speakers.joined(agglomerate(speakers, cheapness, down_to=count.most))
         speakers = _refined(fewer, groups)
@@ -65,6 +69,11 @@ def _summary(batches: Iterable[Sequence[Piece]]) -> Groups | None:
             held = Groups.of_all(parts)
             parts = [held.joined(agglomerate(held, mean_cosine, down_to=MAX_GROUPS))]
     return Groups.of_all(parts) if parts else None
+
+
+def _is_stray(found: Groups) -> NDArray[np.bool_]:
+    is_dwarfed = found.weights > _STRAY_RATIO * found.weights[:, None]
+    return np.asarray((is_dwarfed & (likeness(found, found) > _STRAY_LIKENESS)).any(axis=1))
 
 
 def _nearest(speakers: Groups, groups: Groups) -> Indices:
