@@ -133,6 +133,9 @@ class Backend(Protocol[Clip]):
 class AttendingBackend(Backend[Clip], Protocol[Clip]):
     """A back end for a model with cross-attention."""
 
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[Clip]:
+        """As `open`, for a draft. It may save time by encoding less of the window's silence."""
+
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
         """Give each request's cross-attention as [head, token, frame].
 

@@ -35,6 +35,8 @@ class RecognitionOptions:
     prefix: Generation | None = None
     # If given, no more tokens than this follow the prefix, and the words are not timed.
     draft_tokens: int | None = None
+    # Lets a draft give up some accuracy for time.
+    is_hurried: bool = False
 
 
 class Recogniser(Protocol):

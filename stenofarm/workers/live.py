@@ -26,6 +26,8 @@ from stenofarm.workers.live_link import Link, pop
 logger = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 2
+# With slower steps than this, closing an utterance makes the next one late.
+_PATIENCE_CHUNKS = 0.5
 
 
 class LiveSlots:
@@ -88,8 +90,8 @@ def _recognition(asked: LiveOptions) -> RecognitionOptions:
 
 
 def _pace(asked: LiveOptions) -> Pace:
-    chunk = to_samples(asked.chunk_seconds)
-    return Pace(chunk, asked.unfixed_chunks, asked.unfixed_tokens, asked.max_new_tokens)
+    chunk, patience = to_samples(asked.chunk_seconds), asked.chunk_seconds * _PATIENCE_CHUNKS
+    return Pace(chunk, asked.unfixed_chunks, asked.unfixed_tokens, asked.max_new_tokens, patience)
 
 
 def _partial(partial: Partial) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """How a stream is divided into utterances, with real whisper-tiny."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.live.drafting import Pace, Partial
 from stenofarm.speech.live.stream import Closed, Stream
+from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import to_samples
@@ -67,3 +69,30 @@ def test_speech_without_a_pause_is_closed_between_words(tiny, monkeypatch):
 def test_what_is_not_speech_is_let_go_unheard(tiny, audio):
     events = events_of(tiny, audio, 0.5)
     assert all(event.result is None and event.span.length < to_samples(3) for event in events)
+
+
+@pytest.mark.parametrize(("patience", "is_slow"), [(0, True), (3600, False)])
+def test_a_slow_worker_hurries_its_drafts_but_never_a_close(tiny, patience, is_slow):
+    hurried = []
+
+    class Watched:
+        def attempt(self, requests):
+            hurried.extend(options.is_hurried for _, options in requests)
+            return tiny.family.attempt(requests)
+
+    stream = Stream(Watched(), RecognitionOptions("en"), replace(PACE, patience_seconds=patience))
+    for part in range(3):
+        audio = media.breathless_speech(1)[to_samples(1.5 * part) : to_samples(1.5 * (part + 1))]
+        list(stream.hear(to_floats(audio), is_last=part == 2))
+    assert hurried[:2] == [False, is_slow]
+    assert set(hurried[2:]) == {False}
+
+
+def test_a_hurried_draft_says_the_same_from_less_silence():
+    family, audio = load_recogniser("whisper-base").family, to_floats(media.speech())
+    whole, rough = (
+        family.attempt([(audio, RecognitionOptions("en", draft_tokens=64, is_hurried=each))])[0]
+        for each in (False, True)
+    )
+    assert media.stems("".join(word.text for word in rough.result.words)) == WORDS
+    assert rough.generation.logprobs != whole.generation.logprobs

@@ -58,9 +58,15 @@ impl PyWhisper {
         array(py, py.detach(|| self.0.log_mel(&audio)).map_err(raise)?)
     }
 
-    fn open(&self, py: Python, chunks: Vec<PyReadonlyArray1<f32>>) -> PyResult<Vec<PyClip>> {
+    #[pyo3(signature = (chunks, padding=usize::MAX))]
+    fn open(
+        &self,
+        py: Python,
+        chunks: Vec<PyReadonlyArray1<f32>>,
+        padding: usize,
+    ) -> PyResult<Vec<PyClip>> {
         let chunks = copy_chunks(&chunks);
-        let clips = py.detach(|| self.0.open(&chunks)).map_err(raise)?;
+        let clips = py.detach(|| self.0.open_padded(&chunks, padding)).map_err(raise)?;
         Ok(clips.into_iter().map(PyClip).collect())
     }
 

@@ -27,8 +27,11 @@ from stenofarm.speech.backend import (
 from stenofarm.speech.packing import packed_folder
 from stenofarm.speech.steering.filtering import Chooser
 from stenofarm.speech.urgency import give_way
+from stenofarm.timebase import to_samples
 
 _KERNELS_SETTING = "STENOFARM_KERNELS"
+# Whisper needs some silence to know that the speech has ended.
+_ROUGH_PADDING = to_samples(4)
 
 _Model = TypeVar("_Model")
 
@@ -49,6 +52,10 @@ class RustBackend:
 
     def open(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
         return _in_turn(self._model.open, list(map(_samples, chunks)))
+
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
+        open = partial(self._model.open, padding=_ROUGH_PADDING)
+        return _in_turn(open, list(map(_samples, chunks)))
 
     def score(self, requests: Sequence[ScoreRequest[_engine.Clip]]) -> list[Floats]:
         give_way()

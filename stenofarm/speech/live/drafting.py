@@ -4,6 +4,7 @@ Each step decodes all of its audio again. What earlier steps have settled is for
 """
 
 from dataclasses import dataclass, replace
+from math import inf
 
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Attempt, Family, text_tokens
@@ -18,6 +19,8 @@ class Pace:
     unfixed_chunks: int
     unfixed_tokens: int
     max_new_tokens: int
+    # If hearing an utterance takes longer than this, its drafts are hurried.
+    patience_seconds: float = inf
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,13 @@ class Draft:
         self.heard = self.settled_by = 0
         self._steps = 0
 
-    def step(self, samples: Floats) -> Partial:
+    def step(self, samples: Floats, is_hurried: bool = False) -> Partial:
         pace = self._pace
         # A late step has more to say.
         chunks = max(round((len(samples) - self.heard) / pace.chunk), 1)
-        asked = replace(self.options, draft_tokens=chunks * pace.max_new_tokens)
+        asked = replace(
+            self.options, draft_tokens=chunks * pace.max_new_tokens, is_hurried=is_hurried
+        )
         (attempt,) = self._family.attempt([(samples, asked)])
         self.heard, self._steps = len(samples), self._steps + 1
         words = attempt.result.words[: self._sound_words(attempt)]

@@ -1,7 +1,10 @@
 """Divides a stream into utterances, and keeps nothing of those that it has closed."""
 
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
@@ -43,6 +46,8 @@ class Stream:
         self._recogniser, self._ear = GuardedRecogniser(family), Ear()
         self._start, self._samples = start, np.zeros(0, np.float32)
         self._unheard = 0
+        # In seconds, of the hearings that were not hurried. One slow hearing may be chance.
+        self._quickest = inf
         self._draft = Draft(family, options, pace)
 
     def hear(self, samples: Floats, is_last: bool = False) -> Iterator[Partial | Closed]:
@@ -71,7 +76,7 @@ class Stream:
         if len(window) == _MAX_UTTERANCE:
             return self._break_off(window)
         if len(window) - (draft.heard or speech[0].start) >= self._pace.chunk:
-            return draft.step(window)
+            return self._step(window)
         return None
 
     def _last_pause(self, speech: list[Span], length: int) -> int | None:
@@ -97,8 +102,21 @@ class Stream:
         unreliable = [Span(s.start, min(s.end, end)) for s in result.unreliable if s.start < end]
         return self._close(end, result.model_copy(update={"words": kept, "unreliable": unreliable}))
 
+    def _step(self, window: Floats) -> Partial:
+        if self._pace.patience_seconds < self._quickest < inf:
+            return self._draft.step(window, is_hurried=True)
+        with self._timed():
+            return self._draft.step(window)
+
     def _transcribe(self, samples: Floats) -> ChunkResult:
-        return self._recogniser.transcribe([samples], self._draft.options)[0]
+        with self._timed():
+            return self._recogniser.transcribe([samples], self._draft.options)[0]
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._quickest = min(self._quickest, time.monotonic() - start)
 
     def _close(self, length: int, result: ChunkResult | None = None) -> Closed:
         span = Span(self._start, self._start + length)

@@ -42,6 +42,8 @@ _SPELLED_OUT = frozenset(
 _SPELLED_OUT_TOKENS_PER_SECOND = 45
 # Left alone, Whisper changes between simplified and traditional characters from chunk to chunk.
 _LEAD_INS = {"zh": "这是一段简体中文的录音，我们来听一下。"}
+# large-v3-turbo repeats itself in a window that is cut short. The others have not been tried.
+_BEAR_SHORT_WINDOWS = frozenset({"whisper-base", "whisper-small"})
 
 
 class Whisper(Generic[Clip]):
@@ -54,7 +56,8 @@ class Whisper(Generic[Clip]):
         settings = self._settings
         chunks = [chunk for chunk, _ in requests]
         given = [self._given_language(options) for _, options in requests]
-        clips = self._backend.open(chunks)
+        is_rough = settings.name in _BEAR_SHORT_WINDOWS and all(o.is_hurried for _, o in requests)
+        clips = (self._backend.open_roughly if is_rough else self._backend.open)(chunks)
 
         candidates = [settings.no_speech, *settings.language_tokens.values()]
         scores = self._backend.score([ScoreRequest(c, [settings.start], candidates) for c in clips])

@@ -97,7 +97,7 @@ impl Encoder {
     }
 
     pub fn encode(&self, mel: &Matrix) -> Frames {
-        let count = self.positions.height();
+        let count = mel.height() / STRIDE;
         let share = count.div_ceil(rayon::current_num_threads());
         let block_rows = share.next_multiple_of(TILE_ROWS).min(MAX_BLOCK_ROWS);
         let starts = (0..count).into_par_iter().step_by(block_rows).with_max_len(1);

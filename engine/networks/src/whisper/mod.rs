@@ -102,15 +102,22 @@ impl Whisper {
     /// The encoder's input for a chunk, as `[frame][band]`.
     pub fn log_mel(&self, audio: &[f32]) -> Result<Matrix> {
         self.check_audio(audio)?;
-        self.pool.run(|| Ok(self.window(audio)))
+        self.pool.run(|| Ok(self.window(audio, usize::MAX)))
     }
 
     /// Encodes chunks of 16 kHz mono audio.
     pub fn open(&self, chunks: &[Vec<f32>]) -> Result<Vec<Clip>> {
+        self.open_padded(chunks, usize::MAX)
+    }
+
+    /// As `open`, with at most about `padding` samples of silence after each chunk.
+    /// The model was trained on whole windows, so this trades accuracy for time.
+    pub fn open_padded(&self, chunks: &[Vec<f32>], padding: usize) -> Result<Vec<Clip>> {
         chunks.iter().try_for_each(|audio| self.check_audio(audio))?;
+        let encode = |audio: &[f32]| self.encoder.encode(&self.window(audio, padding));
         let open = |audio: &[f32]| Clip {
             decoder: Arc::downgrade(&self.decoder),
-            audio: Arc::new(self.decoder.remember(&self.encoder.encode(&self.window(audio)))),
+            audio: Arc::new(self.decoder.remember(&encode(audio))),
             frames: audio.len().div_ceil(SAMPLES_PER_FRAME),
         };
         chunks.iter().map(|audio| self.pool.run(|| Ok(open(audio)))).collect()
@@ -161,8 +168,9 @@ impl Whisper {
         self.pool.run(|| Ok(requests.par_iter().map(align).collect()))
     }
 
-    fn window(&self, audio: &[f32]) -> Matrix {
-        self.mel.compute(audio, self.config.max_source_positions * STRIDE)
+    fn window(&self, audio: &[f32], padding: usize) -> Matrix {
+        let frames = audio.len().saturating_add(padding).div_ceil(SAMPLES_PER_FRAME);
+        self.mel.compute(audio, frames.clamp(1, self.config.max_source_positions) * STRIDE)
     }
 
     fn score_batch(&self, requests: &[ScoreRequest]) -> Result<Vec<Vec<f32>>> {

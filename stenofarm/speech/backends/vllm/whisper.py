@@ -57,6 +57,10 @@ class TorchWhisper:
             for index, (samples, (_, rendered)) in enumerate(zip(checked, heard, strict=True))
         ]
 
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[WhisperClip]:
+        """vLLM only encodes whole windows."""
+        return self.open(chunks)
+
     def score(self, requests: Sequence[ScoreRequest[WhisperClip]]) -> list[Floats]:
         work = [
             Scoring(
