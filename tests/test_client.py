@@ -21,6 +21,7 @@ JOB = dict.fromkeys(Job.model_fields) | {
     "progress": 0,
     "model": "whisper-tiny",
     "accelerators": {},
+    "warnings": [],
     "options": {},
     "created_at": "2026-01-01T00:00:00Z",
 }
