@@ -56,7 +56,8 @@ class Link:
             report = streams.encode(Report(self._sent, self._closed, [*messages], state))
             self._sent += 1
             pipeline = self._broker.pipeline()
-            pipeline.rpush(self._reports, report).expire(self._reports, streams.EXPIRY_SECONDS)
+            pipeline.rpush(self._reports, report)
+            pipeline.expire(self._reports, streams.EXPIRY_SECONDS)
             pipeline.execute()
 
     @contextmanager
