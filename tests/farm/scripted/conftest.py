@@ -6,7 +6,7 @@ import pytest
 
 from tests import media
 from tests.farm.scripted.stage import CHUNKS, CUT_AHEAD, Stage
-from tests.running import running_farm
+from tests.running import PATIENCE_SECONDS, running_farm
 
 
 @pytest.fixture(scope="package")
@@ -19,6 +19,8 @@ def farm(tmp_path_factory):
         "max_download_seconds": 3,
         "max_duration_seconds": 1500,
         "retention_days": 30,
+        # A stream is silent while its test starts another worker.
+        "live_idle_seconds": PATIENCE_SECONDS,
         "cut_ahead_tasks": CUT_AHEAD,
     }
     with running_farm(tmp_path_factory.mktemp("faults"), "--workers=0", **settings) as running:
