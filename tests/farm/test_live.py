@@ -30,16 +30,18 @@ WORDS = media.stems(SAMPLE_TEXT)
 OPENING = media.speech()[:48_000]
 
 
-def assert_the_slot_is_free(farm):
-    with open_stream(farm) as socket:
+def empty_stream(farm, key=None, **options):
+    with open_stream(farm, key, **options) as socket:
         socket.send(STOP)
-        assert read_until(socket) == [{"type": "done", "duration": 0}]
+        return read_until(socket)
+
+
+def assert_the_slot_is_free(farm):
+    assert empty_stream(farm) == [{"type": "done", "duration": 0}]
 
 
 def takes_a_stream(farm):
-    with open_stream(farm) as socket:
-        socket.send(STOP)
-        return read_until(socket)[-1]["type"] == "done"
+    return empty_stream(farm)[-1]["type"] == "done"
 
 
 def test_text_comes_while_it_is_spoken_and_is_timed_at_each_pause(farm):
@@ -165,9 +167,7 @@ def test_a_stream_needs_a_key_or_a_ticket_for_streams(farm):
     assert refused.value.code == "unauthorized"
     audio = farm.http_as(None).get(f"/v1/jobs/{job.id}/audio", params={"ticket": for_live})
     assert audio.status_code == 401
-    with open_stream(farm, "", ticket=for_live) as socket:
-        socket.send(STOP)
-        assert read_until(socket)[-1]["type"] == "done"
+    assert empty_stream(farm, "", ticket=for_live)[-1]["type"] == "done"
     logged = (farm.data / "logs" / "api.log").read_text()
     assert for_audio not in logged
     assert for_live not in logged
