@@ -14,8 +14,10 @@ from fastapi import WebSocketDisconnect
 from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from stenofarm import streams
+from stenofarm.api.live.attempt import Attempt
 from stenofarm.api.live.held import HeldAudio
-from stenofarm.api.live.relay import Relay
+from stenofarm.api.live.relay import RESUME_SECONDS, Relay
 from stenofarm.cli.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
@@ -110,6 +112,36 @@ def test_a_client_that_reads_nothing_frees_the_worker(farm):
     with pytest.raises(WebSocketDisconnect):
         asyncio.run(asyncio.wait_for(relay(), PATIENCE_SECONDS))
     wait_for(lambda: takes_a_stream(farm))
+
+
+@pytest.mark.parametrize("waits_in", ["feed", "reports", "offers"])
+def test_a_stream_can_be_ended_in_any_turn_of_the_event_loop(farm, monkeypatch, waits_in):
+    """Otherwise its heartbeat goes on, and keeps the worker's slot for ever."""
+    monkeypatch.setattr(streams, "LOST_SECONDS", 0.2)
+    options = LiveOptions(model="served-by-nobody")
+
+    async def read(attempt):
+        async for _ in attempt.reports():
+            pass
+
+    async def outcome(broker, turns):
+        held = HeldAudio(options)
+        attempt, relay = Attempt(broker, options, held), Relay(None, broker, options, held, 1)
+        work = {"feed": attempt.feed, "reports": lambda: read(attempt), "offers": relay._resume}
+        await broker.ping()
+        task = asyncio.create_task(work[waits_in]())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task], timeout=RESUME_SECONDS / 2)
+        return task.cancelled()
+
+    async def sweep():
+        async with Redis.from_url(farm.settings.broker_url, **streams.CONNECTION) as broker:
+            for turns in range(8):
+                assert await outcome(broker, turns), turns
+
+    asyncio.run(sweep())
 
 
 def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):

@@ -1,7 +1,7 @@
 """The API's end of one attempt to have a worker transcribe a stream."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -34,9 +34,9 @@ class Attempt:
         try:
             # Its first report is left in its place.
             key = self._reports
-            await self._broker.blmove(key, key, OFFER_SECONDS, "LEFT", "LEFT")
+            await _cancellable(self._broker.blmove(key, key, OFFER_SECONDS, "LEFT", "LEFT"))
         finally:
-            is_untaken = await self._broker.lrem(self._offers, 1, self._offer)
+            is_untaken = await _cancellable(self._broker.lrem(self._offers, 1, self._offer))
         return not is_untaken
 
     async def feed(self) -> None:
@@ -58,7 +58,7 @@ class Attempt:
     async def reports(self) -> AsyncIterator[Report]:
         """End when the worker has finished."""
         for number in count():
-            popped = await self._broker.blpop([self._reports], streams.LOST_SECONDS)
+            popped = await _cancellable(self._broker.blpop([self._reports], streams.LOST_SECONDS))
             report = streams.read_report(popped[1]) if popped else None
             if report is None or report.number != number or report.state == "gone":
                 raise AttemptLostError
@@ -68,13 +68,21 @@ class Attempt:
 
     async def withdraw(self) -> None:
         with suppress(RedisError):
-            await self._broker.delete(self._frames, self._reports)
+            await _cancellable(self._broker.delete(self._frames, self._reports))
             await self._push(self._frames, streams.encode(Frame(0, b"", "gone")))
 
     async def _push(self, key: str, message: bytes) -> None:
-        await (
-            self._broker.pipeline()
-            .rpush(key, message)
-            .expire(key, streams.EXPIRY_SECONDS)
-            .execute()
-        )
+        pipeline = self._broker.pipeline().rpush(key, message).expire(key, streams.EXPIRY_SECONDS)
+        await _cancellable(pipeline.execute())
+
+
+async def _cancellable(command: Awaitable[Any]) -> Any:
+    """redis-py sends through `asyncio.wait_for`, which loses cancellations before Python 3.12."""
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
+    try:
+        return await command
+    finally:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
