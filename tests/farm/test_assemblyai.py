@@ -131,6 +131,21 @@ def test_one_upload_serves_many_transcripts_until_it_is_deleted(farm, sdk, tenan
         sdk.submit(url)
 
 
+def test_an_upload_that_is_deleted_while_it_is_copied_is_asked_for_again(second_api, monkeypatch):
+    http, storage = second_api
+    body = {"audio_url": http.post("/v2/upload", content=b"anything").json()["upload_url"]}
+    first, copy = http.post("/v2/transcript", json=body).json()["id"], storage.copy
+
+    def delete_and_copy(*keys):
+        http.delete(f"/v2/transcript/{first}").raise_for_status()
+        copy(*keys)
+
+    monkeypatch.setattr(storage, "copy", delete_and_copy)
+    reply = http.post("/v2/transcript", json=body)
+    assert reply.is_client_error
+    assert "Send the recording again" in reply.json()["error"]
+
+
 def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
     failed = [sdk.transcribe(b"this is no recording") for _ in range(5)]
     assert {each.status for each in failed} == {aai.TranscriptStatus.error}

@@ -1,16 +1,10 @@
 """Long transcripts on their way into the store and out of it, also when it fails."""
 
-import socket
-import threading
-
 import httpx2
 import pytest
-import uvicorn
 from botocore.exceptions import ResponseStreamingError
 
 from stenofarm import objects
-from stenofarm.api.app import create_app
-from stenofarm.farm import Farm
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.storage import PART_BYTES
@@ -30,24 +24,6 @@ def long_job(farm):
         key = jobs.find(session, job.id).transcript_key
     farm.inside.storage.put(key, transcript.model_dump_json().encode())
     return job.id, transcript
-
-
-@pytest.fixture(scope="module")
-def second_api(farm):
-    """Give an API in this process, and the store that it reads."""
-    inside = Farm(farm.settings)
-    server = uvicorn.Server(uvicorn.Config(create_app(inside), log_config=None, lifespan="off"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
-        thread.start()
-        with httpx2.Client(
-            base_url=url, headers=farm.http.headers, timeout=60, trust_env=False
-        ) as http:
-            yield http, inside.storage
-        server.should_exit = True
-        thread.join()
-    inside.close()
 
 
 @pytest.mark.parametrize("format", MEDIA_TYPES)

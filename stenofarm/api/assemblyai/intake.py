@@ -1,8 +1,10 @@
 """POST /v2/upload and POST /v2/transcript."""
 
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 
+from botocore.exceptions import ClientError
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
@@ -17,6 +19,7 @@ from stenofarm.api.receiving import Arrival, read_json
 from stenofarm.api.uploads import add_upload, check_unfinished, own_upload
 from stenofarm.errors import PermanentError
 from stenofarm.sources import check_size
+from stenofarm.storage import status_of
 
 router = APIRouter(prefix="/v2", tags=["AssemblyAI"])
 
@@ -93,5 +96,11 @@ def _record_copy(
     admission.check_room()
     arrival = Arrival(admission.farm)
     arrival.begin()
-    admission.farm.storage.copy(objects.audio_key(audio.job_id), arrival.upload.key)
+    try:
+        admission.farm.storage.copy(objects.audio_key(audio.job_id), arrival.upload.key)
+    except ClientError as error:
+        # The transcript that owned it has just been deleted.
+        if status_of(error) == HTTPStatus.NOT_FOUND:
+            raise upload_expired() from None
+        raise
     return admission.record(request, resolved, replace(audio, job_id=arrival.job_id))
