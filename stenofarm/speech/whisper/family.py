@@ -121,10 +121,9 @@ class Whisper(Generic[Clip]):
         return _LEAD_INS.get(language, "") if is_wanted and self._settings.name in MODELS else ""
 
     def _context(self, options: RecognitionOptions, lead_in: str) -> list[int]:
-        """Whisper takes context as the text before the chunk, in half of its window at most."""
-        settings, room = self._settings, self._settings.context // 2 - 1
-        text = options.prompt or lead_in
-        tokens = settings.vocabulary.encode(f" {text}")[-room:] if text else []
+        """Whisper takes context as the text before the chunk."""
+        settings, text = self._settings, options.prompt or lead_in
+        tokens = settings.vocabulary.encode(f" {text}")[-settings.prompt_room :] if text else []
         return [settings.previous, *tokens] if tokens else []
 
     def _generate_request(

@@ -55,7 +55,7 @@ class HotwordSteerer:
     ) -> GenerateRequest[Clip]:
         settings, task = self._settings, request.prompt.index(self._settings.start)
         needed = len(request.prompt) - task + len(plain.tokens) + _SPARE_TOKENS
-        room = max(min(settings.context // 2 - 1, settings.context - needed), 0)
+        room = max(min(settings.prompt_room, settings.context - needed), 0)
         hotwords = [term.translate(_STRAIGHT_APOSTROPHES) for term in hotwords]
         nearest = sorted(hotwords, key=lambda term: distance(bare(term), heard))
         terms = settings.vocabulary.encode(f" {', '.join(nearest[:_PROMPTED_HOTWORDS])}")[:room]

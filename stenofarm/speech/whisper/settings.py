@@ -98,6 +98,11 @@ class WhisperSettings:
             ),
         )
 
+    @property
+    def prompt_room(self) -> int:
+        """Whisper takes the text before a chunk in half of its window at most."""
+        return self.context // 2 - 1
+
     def task_prompt(self, language: str, task: Task = "transcribe") -> list[int]:
         named = [self.language_tokens[language], self.tasks[task]] if self.language_tokens else []
         return [self.start, *named, self.no_timestamps]
