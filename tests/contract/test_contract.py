@@ -14,7 +14,7 @@ from tests.qwen3.prompts import alignment_prompt
 FRAME = 320
 # How far a back end may let the rest of a batch move a logit.
 BATCH_NOISE = 0.05
-# Without a GPU, each of vLLM's steps takes a second or so.
+# Without a GPU, vLLM's steps are slow.
 FEW_TOKENS = 5
 
 

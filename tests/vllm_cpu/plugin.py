@@ -8,6 +8,8 @@ import torch
 from vllm import _cpu_ops
 from vllm.engine.arg_utils import EngineArgs
 
+from tests.vllm_cpu import wide_blocks
+
 CACHE_BYTES = 256 << 20
 NO_WINDOW = -1
 
@@ -48,6 +50,7 @@ def install():
     _cpu_ops.cpu_attention_with_kv_cache = attend
     _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     torch.ops._C.init_cpu_memory_env = lambda _: None
+    wide_blocks.install()
     configure = EngineArgs.create_engine_config
 
     def configure_for_the_cpu(arguments, *more, **options):
