@@ -10,8 +10,8 @@ use std::f32::consts::LOG2_E;
 use crate::buffer::{Buffer, Tenure};
 use crate::math::{coarse_exp2, exponentiate};
 use crate::quantize::{INT8_MAX, MIN_RANGE, Panels};
-use crate::simd::{LANES, Line, Vector, for_tile_height, vectorized};
-use crate::{Kernels, PANEL_COLUMNS, QuantizedRows, TILE_ROWS};
+use crate::simd::{LANES, Line, Tiler, Vector, for_any_height, vectorized};
+use crate::{Kernels, PANEL_COLUMNS, QuantizedRows};
 
 /// Panels of keys whose probabilities share a scale. More are faster, and fewer more exact.
 const SPAN_PANELS: usize = 4;
@@ -46,7 +46,10 @@ impl AttentionMemory {
     /// Writes `softmax(query * keys^T / sqrt(width)) * values` for each query.
     pub fn attend(&self, queries: &[&[f32]], out: &mut [&mut [f32]]) {
         assert_eq!(queries.len(), out.len());
-        attend(self.kernels, self, &self.quantize(queries), out);
+        let queries = self.quantize(queries);
+        Tiler::with(self.kernels, out.len(), |tiler| {
+            attend(self.kernels, tiler, self, &queries, out)
+        });
     }
 
     /// Writes each query's softmax over the first keys, as many as the rows of `out` are wide.
@@ -145,39 +148,45 @@ vectorized! {
 /// The softmax of a tile of queries, before it is normalised.
 struct Softmax<V> {
     /// `[row][panel]`: the scores of the span in hand, without the query's scale.
-    scores: [[[V; 4]; SPAN_PANELS]; TILE_ROWS],
+    scores: Vec<[[V; 4]; SPAN_PANELS]>,
     /// `[span][row][panel]`: probabilities as bytes, relative to the greatest in their span.
     bytes: Vec<Line>,
     /// `[span][row]`: the same unrounded, and summed down to one vector.
-    sums: Vec<[V; TILE_ROWS]>,
+    sums: Vec<V>,
     /// `[row][span]`: first the greatest score, then the weight of the span's bytes.
-    weights: [Vec<f32>; TILE_ROWS],
+    weights: Vec<f32>,
     /// Minus infinity for the padding in the last panel, and otherwise zero.
     padding: [[f32; LANES]; 4],
 }
 
 vectorized! {
-    fn attend<V>(memory: &AttentionMemory, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
+    fn attend<V>(
+        tiler: &mut Tiler,
+        memory: &AttentionMemory,
+        queries: &QuantizedRows,
+        out: &mut [&mut [f32]],
+    ) {
         let panels = memory.keys.count();
-        let spans = panels.div_ceil(SPAN_PANELS);
+        let (spans, rows) = (panels.div_ceil(SPAN_PANELS), out.len().min(tiler.tallest()));
         let mut softmax = Softmax {
-            scores: [[[V::splat(0.0); 4]; SPAN_PANELS]; TILE_ROWS],
-            bytes: vec![Line::ZERO; panels * out.len().min(TILE_ROWS)],
-            sums: vec![[V::splat(0.0); TILE_ROWS]; spans],
-            weights: std::array::from_fn(|_| vec![0.0; spans]),
+            scores: vec![[[V::splat(0.0); 4]; SPAN_PANELS]; rows],
+            bytes: vec![Line::ZERO; panels * rows],
+            sums: vec![V::splat(0.0); spans * rows],
+            weights: vec![0.0; rows * spans],
             padding: [[f32::NEG_INFINITY; LANES]; 4],
         };
         softmax.padding.as_flattened_mut()[..memory.count - (panels - 1) * PANEL_COLUMNS].fill(0.0);
-        for (index, out) in out.chunks_mut(TILE_ROWS).enumerate() {
-            let first = index * TILE_ROWS;
-            for_tile_height!(out.len(), score_tile::<V>(memory, queries, first, &mut softmax));
-            for_tile_height!(out.len(), mix_values::<V>(memory, &mut softmax, out));
+        for tile in tiler.divide(out.len()) {
+            let (first, out) = (tile.start, &mut out[tile]);
+            for_any_height!(out.len(), score_tile::<V>(tiler, memory, queries, first, &mut softmax));
+            for_any_height!(out.len(), mix_values::<V>(tiler, memory, &mut softmax, out));
         }
     }
 }
 
 #[inline(always)]
 fn score_tile<V: Vector, const ROWS: usize>(
+    tiler: &mut Tiler,
     memory: &AttentionMemory,
     queries: &QuantizedRows,
     first: usize,
@@ -186,6 +195,7 @@ fn score_tile<V: Vector, const ROWS: usize>(
     // One short of the largest byte, so that the exponential's error cannot overflow it.
     let log2_top = V::splat(f32::from(V::UNSIGNED_MAX - 1).log2());
     let panels = memory.keys.count();
+    let (spans, scores) = (panels.div_ceil(SPAN_PANELS), &mut softmax.scores[..ROWS]);
     for (span, bytes) in softmax.bytes[..ROWS * panels].chunks_mut(ROWS * SPAN_PANELS).enumerate() {
         let length = bytes.len() / ROWS;
         let mut peaks = [V::splat(f32::NEG_INFINITY); ROWS];
@@ -193,14 +203,15 @@ fn score_tile<V: Vector, const ROWS: usize>(
             let panel = span * SPAN_PANELS + p;
             let (keys, key_scales) = memory.keys.get(panel);
             let padding = if panel + 1 == panels { &softmax.padding } else { &[[0.0; LANES]; 4] };
-            let products = queries.times::<V, ROWS>(first, keys);
+            let products = queries.times::<V, ROWS>(tiler, first, keys);
             for r in 0..ROWS {
-                let mut x = products[r];
+                let mut x = [V::splat(0.0); 4];
                 for c in 0..4 {
-                    x[c] = x[c].mul_add(V::load(&key_scales[c]), V::load(&padding[c]));
+                    x[c] =
+                        products.get(r, c).mul_add(V::load(&key_scales[c]), V::load(&padding[c]));
                 }
                 peaks[r] = peaks[r].max(x[0].max(x[1]).max(x[2].max(x[3])));
-                softmax.scores[r][p] = x;
+                scores[r][p] = x;
             }
         }
         for peak in &mut peaks {
@@ -209,46 +220,48 @@ fn score_tile<V: Vector, const ROWS: usize>(
         for (r, bytes) in bytes.chunks_exact_mut(length).enumerate() {
             let scale = V::splat(queries.scales[first + r]);
             let mut sum = V::splat(0.0);
-            for (line, mut x) in bytes.iter_mut().zip(softmax.scores[r].iter().copied()) {
+            for (line, mut x) in bytes.iter_mut().zip(scores[r].iter().copied()) {
                 for c in 0..4 {
                     x[c] = coarse_exp2((x[c] - peaks[r]).mul_add(scale, log2_top));
                 }
                 *line = V::interleave_bytes(x);
                 sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
             }
-            softmax.sums[span][r] = sum;
-            softmax.weights[r][span] = (peaks[r] * scale).first();
+            softmax.sums[span * ROWS + r] = sum;
+            softmax.weights[r * spans + span] = (peaks[r] * scale).first();
         }
     }
 }
 
 #[inline(always)]
 fn mix_values<V: Vector, const ROWS: usize>(
+    tiler: &mut Tiler,
     memory: &AttentionMemory,
     softmax: &mut Softmax<V>,
     out: &mut [&mut [f32]],
 ) {
-    let mut normalizers = [0.0; ROWS];
+    let panels = memory.keys.count();
+    let (spans, mut normalizers) = (panels.div_ceil(SPAN_PANELS), [0.0; ROWS]);
     for r in 0..ROWS {
-        exponentiate::<V>(&mut softmax.weights[r]);
+        let weights = &mut softmax.weights[r * spans..][..spans];
+        exponentiate::<V>(weights);
         let mut total = V::splat(0.0);
-        for (sums, &weight) in softmax.sums.iter().zip(&softmax.weights[r]) {
+        for (sums, &weight) in softmax.sums.as_chunks::<ROWS>().0.iter().zip(&*weights) {
             total = sums[r].mul_add(V::splat(weight), total);
         }
         normalizers[r] = 1.0 / total.total().first();
     }
-    let panels = memory.keys.count();
     for (group, values) in memory.values.chunks(panels * PANEL_COLUMNS).enumerate() {
         let mut totals = [[V::splat(0.0); 4]; ROWS];
         let bytes = softmax.bytes[..ROWS * panels].chunks(ROWS * SPAN_PANELS);
         for (span, (bytes, values)) in
             bytes.zip(values.chunks(SPAN_PANELS * PANEL_COLUMNS)).enumerate()
         {
-            let products = V::tile::<ROWS, false>(bytes, &[0; ROWS], values);
+            let products = tiler.multiply::<V, ROWS, false>(bytes, &[0; ROWS], values);
             for r in 0..ROWS {
-                let weight = V::splat(softmax.weights[r][span]);
+                let weight = V::splat(softmax.weights[r * spans + span]);
                 for c in 0..4 {
-                    totals[r][c] = products[r][c].mul_add(weight, totals[r][c]);
+                    totals[r][c] = products.get(r, c).mul_add(weight, totals[r][c]);
                 }
             }
         }
@@ -266,13 +279,14 @@ fn mix_values<V: Vector, const ROWS: usize>(
 
 vectorized! {
     fn probabilities<V>(memory: &AttentionMemory, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
+        let tiler = &mut Tiler::low();
         for (r, row) in out.iter_mut().enumerate() {
             for (panel, scores) in row.chunks_mut(PANEL_COLUMNS).enumerate() {
                 let (keys, key_scales) = memory.keys.get(panel);
-                let [products] = queries.times::<V, 1>(r, keys);
+                let products = queries.times::<V, 1>(tiler, r, keys);
                 for c in 0..4 {
                     let scale = V::load(&key_scales[c]) * V::splat(queries.scales[r]);
-                    (products[c] * scale).store_at(scores, c * LANES);
+                    (products.get(0, c) * scale).store_at(scores, c * LANES);
                 }
             }
             let normalizer = 1.0 / exponentiate::<V>(row);

@@ -11,7 +11,7 @@
 use crate::buffer::{Buffer, Tenure};
 use crate::math::{gelu, silu};
 use crate::quantize::{INT8_MAX, MIN_RANGE, rotate, transpose_block};
-use crate::simd::{LANES, LINE, Line, Vector, for_tile_height, vectorized};
+use crate::simd::{LANES, LINE, Line, TALLEST_ROWS, Tiler, Vector, for_any_height, vectorized};
 use crate::{Epilogue, Kernels, PANEL_COLUMNS, TILE_ROWS};
 
 const BLOCK: usize = 128;
@@ -24,6 +24,7 @@ const COARSE_RANGE: f32 = 48.0;
 const MAX_BALANCED_WEIGHT: f32 = 64.0;
 /// Rows that meet a block of weights in turn, while it and their sums are in the L1 cache.
 const GROUP_ROWS: usize = 4 * TILE_ROWS;
+const _: () = assert!(GROUP_ROWS <= TALLEST_ROWS);
 
 /// One block of every column of a panel.
 type PanelBlock = [[Line; PANEL_COLUMNS]; BLOCK_LINES];
@@ -119,7 +120,9 @@ impl BlockLinear {
         assert!(rows.count == out.len() && rows.lines.len() == rows.count * self.blocks());
         assert!(first_output.is_multiple_of(PANEL_COLUMNS));
         assert!(first_output + out[0].len() <= self.outputs);
-        multiply(self.kernels, self, rows, first_output, epilogue, out);
+        Tiler::with(self.kernels, out.len(), |tiler| {
+            multiply(self.kernels, tiler, self, rows, first_output, epilogue, out);
+        });
     }
 
     fn blocks(&self) -> usize {
@@ -232,6 +235,7 @@ fn round_block<V: Vector>(values: &mut [V; BLOCK_VECTORS], range: f32, gain: f32
 
 vectorized! {
     fn multiply<V>(
+        tiler: &mut Tiler,
         linear: &BlockLinear,
         rows: &BlockRows,
         first_output: usize,
@@ -239,19 +243,20 @@ vectorized! {
         out: &mut [&mut [f32]],
     ) {
         let parts = 1 + usize::from(linear.gated);
-        let mut totals = [[[V::splat(0.0); 4]; GROUP_ROWS]; 2];
+        let group_rows = GROUP_ROWS.max(tiler.tallest());
+        let mut totals = [[[V::splat(0.0); 4]; TALLEST_ROWS]; 2];
         for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
             let output = first_output + column;
             let mut bias = [V::splat(0.0); 4];
             for c in 0..4 {
                 bias[c] = V::load_at(&linear.bias, output + c * LANES);
             }
-            for (group, out) in out.chunks_mut(GROUP_ROWS).enumerate() {
+            for (group, out) in out.chunks_mut(group_rows).enumerate() {
                 for part in 0..parts {
                     let totals = &mut totals[part][..out.len()];
                     totals.fill(bias);
                     let panel = output / PANEL_COLUMNS * parts + part;
-                    add_panel(linear, panel, rows, group * GROUP_ROWS, totals);
+                    add_panel(tiler, linear, panel, rows, group * group_rows, totals);
                 }
                 for (r, out) in out.iter_mut().enumerate() {
                     for c in 0..4 {
@@ -273,6 +278,7 @@ vectorized! {
 /// Adds a panel's products with as many rows, from `first`, as there are `totals`.
 #[inline(always)]
 fn add_panel<V: Vector>(
+    tiler: &mut Tiler,
     linear: &BlockLinear,
     panel: usize,
     rows: &BlockRows,
@@ -282,33 +288,35 @@ fn add_panel<V: Vector>(
     let blocks = panel * linear.blocks()..(panel + 1) * linear.blocks();
     let (lines, scales) = (&linear.lines[blocks.clone()], &linear.scales[blocks]);
     for (index, right) in lines.iter().zip(scales).enumerate() {
-        for (tile, totals) in totals.chunks_mut(TILE_ROWS).enumerate() {
-            let at = index * rows.count + first + tile * TILE_ROWS;
+        for tile in tiler.divide(totals.len()) {
+            let (at, totals) = (index * rows.count + first + tile.start, &mut totals[tile]);
             let left = (&rows.lines[at..], &rows.scales[at..], &rows.sums[at..]);
-            for_tile_height!(totals.len(), add_tile::<V>(left, right, totals));
+            for_any_height!(totals.len(), add_tile::<V>(tiler, left, right, totals));
         }
     }
     let skipped = rows.remainders.partition_point(|remainder| remainder.row < first);
     for Remainder { row, index, block } in &rows.remainders[skipped..] {
         let Some(totals) = totals.get_mut(row - first..=row - first) else { break };
         let left = (std::slice::from_ref(&block.lines), &[block.scale][..], &[block.sum][..]);
-        add_tile::<V, 1>(left, (&lines[*index], &scales[*index]), totals);
+        add_tile::<V, 1>(tiler, left, (&lines[*index], &scales[*index]), totals);
     }
 }
 
 #[inline(always)]
 fn add_tile<V: Vector, const ROWS: usize>(
+    tiler: &mut Tiler,
     (lines, scales, sums): (&[[Line; BLOCK_LINES]], &[f32], &[i32]),
     (panel, weight_scales): (&PanelBlock, &PanelScales),
     totals: &mut [[V; 4]],
 ) {
     let (scales, totals) = (&scales[..ROWS], &mut totals[..ROWS]);
     let sums = sums.first_chunk().expect("a sum for each row");
-    let products = V::tile::<ROWS, true>(lines[..ROWS].as_flattened(), sums, panel.as_flattened());
+    let products =
+        tiler.multiply::<V, ROWS, true>(lines[..ROWS].as_flattened(), sums, panel.as_flattened());
     for r in 0..ROWS {
         let row_scale = V::splat(scales[r]);
         for c in 0..4 {
-            let product = products[r][c] * V::load(&weight_scales[c]);
+            let product = products.get(r, c) * V::load(&weight_scales[c]);
             totals[r][c] = product.mul_add(row_scale, totals[r][c]);
         }
     }

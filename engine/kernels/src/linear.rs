@@ -7,8 +7,8 @@ use std::ops::Range;
 use crate::buffer::Tenure;
 use crate::math::gelu;
 use crate::quantize::{Panels, restore};
-use crate::simd::{LANES, Vector, for_tile_height, vectorized};
-use crate::{Kernels, PANEL_COLUMNS, QuantizedRows, TILE_ROWS};
+use crate::simd::{LANES, Tiler, Vector, for_any_height, vectorized};
+use crate::{Kernels, PANEL_COLUMNS, QuantizedRows};
 
 /// What becomes of a product while it is still in registers.
 #[derive(Clone, Copy, Debug)]
@@ -89,12 +89,15 @@ impl Linear {
         assert!(rows.width == self.panels.width && rows.count() == out.len());
         assert!(first_output.is_multiple_of(PANEL_COLUMNS));
         assert!(first_output + out[0].len() <= self.outputs());
-        multiply(self.kernels, self, rows, first_output, epilogue, out);
+        Tiler::with(self.kernels, out.len(), |tiler| {
+            multiply(self.kernels, tiler, self, rows, first_output, epilogue, out);
+        });
     }
 }
 
 vectorized! {
     fn multiply<V>(
+        tiler: &mut Tiler,
         linear: &Linear,
         rows: &QuantizedRows,
         first_output: usize,
@@ -103,11 +106,11 @@ vectorized! {
     ) {
         for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
             let output = first_output + column;
-            for (index, out) in out.chunks_mut(TILE_ROWS).enumerate() {
-                let row = index * TILE_ROWS;
-                for_tile_height!(
+            for tile in tiler.divide(out.len()) {
+                let (row, out) = (tile.start, &mut out[tile]);
+                for_any_height!(
                     out.len(),
-                    multiply_tile::<V>(linear, output, rows, row, epilogue, out, column)
+                    multiply_tile::<V>(tiler, (linear, output), (rows, row), epilogue, (out, column))
                 );
             }
         }
@@ -116,16 +119,14 @@ vectorized! {
 
 #[inline(always)]
 fn multiply_tile<V: Vector, const ROWS: usize>(
-    linear: &Linear,
-    output: usize,
-    rows: &QuantizedRows,
-    row: usize,
+    tiler: &mut Tiler,
+    (linear, output): (&Linear, usize),
+    (rows, row): (&QuantizedRows, usize),
     epilogue: Epilogue,
-    out: &mut [&mut [f32]],
-    column: usize,
+    (out, column): (&mut [&mut [f32]], usize),
 ) {
     let (panel, scales) = linear.panels.get(output / PANEL_COLUMNS);
-    let products = rows.times::<V, ROWS>(row, panel);
+    let products = rows.times::<V, ROWS>(tiler, row, panel);
     let mut bias = [V::splat(0.0); 4];
     for c in 0..4 {
         bias[c] = V::load_at(&linear.bias, output + c * LANES);
@@ -134,7 +135,7 @@ fn multiply_tile<V: Vector, const ROWS: usize>(
         let row_scale = V::splat(rows.scales[row + r]);
         for c in 0..4 {
             let start = column + c * LANES;
-            let value = products[r][c].mul_add(row_scale * V::load(&scales[c]), bias[c]);
+            let value = products.get(r, c).mul_add(row_scale * V::load(&scales[c]), bias[c]);
             let value = match epilogue {
                 Epilogue::Store => value,
                 Epilogue::Gelu => gelu(value),

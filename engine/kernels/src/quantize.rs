@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 
 use crate::Kernels;
 use crate::buffer::{Buffer, Tenure};
-use crate::simd::{LANES, LINE, Line, PANEL_COLUMNS, Vector, vectorized};
+use crate::simd::{LANES, LINE, Line, PANEL_COLUMNS, Products, Tiler, Vector, vectorized};
 
 pub(crate) const INT8_MAX: f32 = 127.0;
 /// The least range given to a scale, so that a row of zeros divides safely.
@@ -63,14 +63,15 @@ impl QuantizedRows {
 
     /// The unscaled products of `ROWS` rows, from `first`, with one of [`Panels`].
     #[inline(always)]
-    pub(crate) fn times<V: Vector, const ROWS: usize>(
-        &self,
+    pub(crate) fn times<'a, V: Vector, const ROWS: usize>(
+        &'a self,
+        tiler: &'a mut Tiler,
         first: usize,
         panel: &[Line],
-    ) -> [[V; 4]; ROWS] {
+    ) -> Products<'a, V, ROWS> {
         let lines = &self.lines[first * self.depth()..][..ROWS * self.depth()];
         let sums = self.sums[first..].first_chunk().expect("a sum for each row");
-        V::tile::<ROWS, true>(lines, sums, panel)
+        tiler.multiply::<V, ROWS, true>(lines, sums, panel)
     }
 }
 

@@ -25,6 +25,7 @@ unsafe impl Vector for Avx512 {
     const WEIGHT_OFFSET: u8 = 128;
     const UNSIGNED_MAX: u8 = 255;
     const TILE_VECTORS: usize = 4;
+    const MAY_BE_TALL: bool = true;
 
     #[inline(always)]
     fn splat(value: f32) -> Self {

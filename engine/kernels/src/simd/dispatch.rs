@@ -4,6 +4,9 @@ use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum InstructionSet {
+    /// AVX-512, with the matrix unit for tall tiles.
+    #[cfg(target_arch = "x86_64")]
+    Amx,
     #[cfg(target_arch = "x86_64")]
     Avx512,
     #[cfg(target_arch = "x86_64")]
@@ -28,6 +31,7 @@ impl Kernels {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             if avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512vnni") {
+                sets.extend(super::amx::is_usable().then_some(Self(InstructionSet::Amx)));
                 sets.push(Self(InstructionSet::Avx512));
             }
             if avx2 {
@@ -53,6 +57,8 @@ impl Kernels {
 
     pub fn name(self) -> &'static str {
         match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Amx => "amx",
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512 => "avx512",
             #[cfg(target_arch = "x86_64")]
@@ -114,7 +120,7 @@ macro_rules! vectorized {
             match kernels.instruction_set() {
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: `Kernels::available` found these features.
-                InstructionSet::Avx512 => unsafe { avx512($($arg),*) },
+                InstructionSet::Amx | InstructionSet::Avx512 => unsafe { avx512($($arg),*) },
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: as above.
                 InstructionSet::Avx2 => unsafe { avx2($($arg),*) },

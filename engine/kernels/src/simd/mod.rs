@@ -1,6 +1,8 @@
 //! The instruction sets, and the one way into them.
 
 #[cfg(target_arch = "x86_64")]
+mod amx;
+#[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
@@ -13,10 +15,12 @@ pub(crate) mod portable;
 mod prefetch;
 #[cfg(test)]
 mod tests;
+mod tiler;
 mod vector;
 
 pub(crate) use dispatch::{InstructionSet, for_tile_height, vectorized};
 pub use dispatch::{Kernels, UnavailableKernels};
 pub(crate) use half::{Half, to_half};
+pub(crate) use tiler::{Products, TALL_ROWS, TALLEST_ROWS, Tiler, for_any_height};
 pub(crate) use vector::{LANES, LINE, Line, Vector};
 pub use vector::{PANEL_COLUMNS, TILE_ROWS};

@@ -2,13 +2,17 @@
 
 use fastrand::Rng;
 
-use super::{LANES, Line, Vector, for_tile_height, vectorized};
+use super::{LANES, Line, TALL_ROWS, TALLEST_ROWS, Tiler, Vector, for_any_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, TILE_ROWS};
 
 /// Draws a value from `low..=high`.
 type Draw = fn(&mut Rng, i32, i32) -> i32;
 
-fn check_tile<V: Vector, const ROWS: usize, const SIGNED: bool>(depth: usize, draw: Draw) {
+fn check_tile<V: Vector, const ROWS: usize, const SIGNED: bool>(
+    tiler: &mut Tiler,
+    depth: usize,
+    draw: Draw,
+) {
     let rng = &mut Rng::with_seed(depth as u64);
     let (low, high) = if SIGNED { (-127, 127) } else { (0, V::UNSIGNED_MAX.into()) };
     let offset = if SIGNED { V::WEIGHT_OFFSET.into() } else { 0 };
@@ -28,36 +32,41 @@ fn check_tile<V: Vector, const ROWS: usize, const SIGNED: bool>(depth: usize, dr
             (0..PANEL_COLUMNS).for_each(|c| expected[r][c] += left[r] * right[c]);
         }
     }
-    for (actual, expected) in V::tile::<ROWS, SIGNED>(&rows, &sums, &panel).iter().zip(expected) {
-        assert_eq!(actual.map(V::to_array).as_flattened(), expected.map(|total| total as f32));
+    let products = tiler.multiply::<V, ROWS, SIGNED>(&rows, &sums, &panel);
+    for (r, expected) in expected.into_iter().enumerate() {
+        let actual = [0, 1, 2, 3].map(|c| products.get(r, c).to_array());
+        assert_eq!(actual.as_flattened(), expected.map(|total| total as f32));
     }
 }
 
-fn check_both_signs<V: Vector, const ROWS: usize>(depth: usize, draw: Draw) {
-    check_tile::<V, ROWS, true>(depth, draw);
-    check_tile::<V, ROWS, false>(depth, draw);
+fn check_both_signs<V: Vector, const ROWS: usize>(tiler: &mut Tiler, depth: usize, draw: Draw) {
+    check_tile::<V, ROWS, true>(tiler, depth, draw);
+    check_tile::<V, ROWS, false>(tiler, depth, draw);
 }
 
 vectorized! {
-    fn check_every_height<V>(draw: Draw) {
-        for height in 1..=TILE_ROWS {
+    fn check_every_height<V>(tiler: &mut Tiler, draw: Draw) {
+        let (tallest, heights) = (tiler.tallest(), (1..=TILE_ROWS).chain([TALL_ROWS, TALLEST_ROWS]));
+        for height in heights.filter(|&height| height <= tallest) {
             for depth in [1, 2, 5] {
-                for_tile_height!(height, check_both_signs::<V>(depth, draw));
+                for_any_height!(height, check_both_signs::<V>(tiler, depth, draw));
             }
         }
     }
 }
 
-#[test]
-fn tiles_are_exact() {
+fn check_every_set(draw: Draw) {
     for kernels in Kernels::available() {
-        check_every_height(kernels, |rng, low, high| rng.i32(low..=high));
+        Tiler::with(kernels, TALLEST_ROWS, |tiler| check_every_height(kernels, tiler, draw));
     }
 }
 
 #[test]
+fn tiles_are_exact() {
+    check_every_set(|rng, low, high| rng.i32(low..=high));
+}
+
+#[test]
 fn tiles_do_not_saturate_at_the_extremes() {
-    for kernels in Kernels::available() {
-        check_every_height(kernels, |rng, low, high| if rng.bool() { low } else { high });
-    }
+    check_every_set(|rng, low, high| if rng.bool() { low } else { high });
 }

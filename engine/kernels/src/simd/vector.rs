@@ -44,6 +44,8 @@ pub(crate) unsafe trait Vector:
     const UNSIGNED_MAX: u8 = 127;
     /// How many vectors wide a tile of `f32` sums can be and still fit the registers: 1, 2 or 4.
     const TILE_VECTORS: usize = 1;
+    /// Whether a matrix unit may come with these vectors. If not, tall tiles are not compiled.
+    const MAY_BE_TALL: bool = false;
 
     fn splat(value: f32) -> Self;
     fn load(values: &[f32; LANES]) -> Self;

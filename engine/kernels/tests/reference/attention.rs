@@ -1,10 +1,10 @@
 use fastrand::Rng;
 use stenofarm_kernels::{AttentionMemory, Kernels, Tenure};
 
-use crate::{Rows, assert_close, dot, random_rows, views, views_mut};
+use crate::{EVERY_KIND_OF_TILE, Rows, assert_close, dot, random_rows, views, views_mut};
 
 /// Queries, keys and width.
-const SHAPES: [(usize, usize, usize); 8] = [
+const SHAPES: [(usize, usize, usize); 9] = [
     (1, 1, 64),
     (2, 17, 8),
     (3, 63, 64),
@@ -13,6 +13,7 @@ const SHAPES: [(usize, usize, usize); 8] = [
     (6, 256, 128),
     (7, 257, 80),
     (13, 700, 64),
+    (EVERY_KIND_OF_TILE, 300, 128),
 ];
 /// Makes a few keys matter much more than the rest, as in a real model.
 const SHARPNESS: f32 = 6.0;
@@ -78,7 +79,7 @@ fn one_dominant_key_does_not_hide_the_keys_of_other_spans() {
 
 #[test]
 fn a_query_gives_the_same_bits_alone_and_among_others() {
-    let [queries, keys, values] = problem(3, (11, 300, 64));
+    let [queries, keys, values] = problem(3, (EVERY_KIND_OF_TILE, 300, 64));
     for kernels in Kernels::available() {
         let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values), Tenure::Call);
         let whole = attend(&memory, &queries);

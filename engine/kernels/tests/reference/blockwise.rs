@@ -2,7 +2,9 @@ use fastrand::Rng;
 use stenofarm_kernels::{BlockLinear, Epilogue, Kernels, NarrowLinear, PANEL_COLUMNS};
 
 use crate::linear::{SHAPES, gelu};
-use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
+use crate::{
+    EVERY_KIND_OF_TILE, Rows, assert_close, dot, random_row, random_rows, views, views_mut,
+};
 
 /// The root mean square error of a product, as a share of its own. Rounding alone gives 0.009.
 const TOLERANCE: f64 = 0.015;
@@ -42,7 +44,7 @@ fn plant(rows: &mut [Vec<f32>]) {
 #[test]
 fn products_match_the_reference() {
     let rng = &mut Rng::with_seed(1);
-    for (height, inputs, outputs) in SHAPES.into_iter().chain([(53, 129, 70)]) {
+    for (height, inputs, outputs) in SHAPES {
         let (rows, weights) = (random_rows(rng, height, inputs), random_rows(rng, outputs, inputs));
         let bias = random_row(rng, outputs);
         let sums = exact(&weights, &rows).into_iter().zip(bias.iter().cycle());
@@ -141,9 +143,9 @@ fn an_input_with_a_single_weight_does_not_spoil_that_output() {
 #[test]
 fn dividing_rows_or_columns_changes_no_bit() {
     let rng = &mut Rng::with_seed(7);
-    let mut rows = random_rows(rng, 31, 800);
+    let mut rows = random_rows(rng, EVERY_KIND_OF_TILE, 800);
     let [gate, up] = [(); 2].map(|()| random_rows(rng, 150, 800));
-    plant(&mut rows[22..26]);
+    plant(&mut rows[22..34]);
     for kernels in Kernels::available() {
         let linear = BlockLinear::gated(kernels, &views(&gate), &views(&up));
         for (row, whole) in rows.iter().zip(product(&linear, &rows, Epilogue::Store)) {

@@ -1,10 +1,12 @@
 use fastrand::Rng;
 use stenofarm_kernels::{Epilogue, Kernels, Linear, PANEL_COLUMNS, QuantizedRows};
 
-use crate::{Rows, assert_close, dot, random_row, random_rows, views, views_mut};
+use crate::{
+    EVERY_KIND_OF_TILE, Rows, assert_close, dot, random_row, random_rows, views, views_mut,
+};
 
 /// Rows, inputs and outputs, on both sides of every tile, line and panel boundary.
-pub const SHAPES: [(usize, usize, usize); 8] = [
+pub const SHAPES: [(usize, usize, usize); 9] = [
     (1, 1, 1),
     (2, 15, 17),
     (3, 63, 64),
@@ -13,6 +15,7 @@ pub const SHAPES: [(usize, usize, usize); 8] = [
     (6, 128, 130),
     (7, 240, 15),
     (13, 387, 129),
+    (EVERY_KIND_OF_TILE, 129, 70),
 ];
 /// The rounding error of a product, times the root of the width, over the lengths of its sides.
 /// One standard deviation is about 0.01.
@@ -98,7 +101,7 @@ fn epilogues_act_on_the_stored_product() {
 #[test]
 fn dividing_rows_or_columns_changes_no_bit() {
     let rng = &mut Rng::with_seed(5);
-    let (rows, weights) = (random_rows(rng, 11, 200), random_rows(rng, 150, 200));
+    let (rows, weights) = (random_rows(rng, EVERY_KIND_OF_TILE, 200), random_rows(rng, 150, 200));
     let bias = random_row(rng, 150);
     for kernels in Kernels::available() {
         let linear = Linear::new(kernels, &views(&weights), &bias);

@@ -12,6 +12,9 @@ use stenofarm_kernels::Kernels;
 
 type Rows = Vec<Vec<f32>>;
 
+/// With a matrix unit, these are tiles of 32, 16, 6 and 1.
+const EVERY_KIND_OF_TILE: usize = 55;
+
 fn random_row(rng: &mut Rng, width: usize) -> Vec<f32> {
     (0..width).map(|_| 2.0 * rng.f32() - 1.0).collect()
 }
