@@ -30,8 +30,8 @@ class Attempt:
 
     async def offer(self) -> bool:
         """Say whether a worker has taken it."""
-        await self._push(self._offers, self._offer)
         try:
+            await self._push(self._offers, self._offer)
             # Its first report is left in its place.
             key = self._reports
             await _cancellable(self._broker.blmove(key, key, OFFER_SECONDS, "LEFT", "LEFT"))
