@@ -23,6 +23,7 @@ const COARSE_RANGE: f32 = 48.0;
 /// No weight is left larger than this by balancing, lest it drown the others of its block.
 const MAX_BALANCED_WEIGHT: f32 = 64.0;
 /// Rows that meet a block of weights in turn, while it and their sums are in the L1 cache.
+/// A tall tile is a group by itself.
 const GROUP_ROWS: usize = 4 * TILE_ROWS;
 const _: () = assert!(GROUP_ROWS <= TALLEST_ROWS);
 
@@ -247,6 +248,9 @@ vectorized! {
         let mut totals = [[[V::splat(0.0); 4]; TALLEST_ROWS]; 2];
         for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
             let output = first_output + column;
+            let (first_panel, blocks) = (output / PANEL_COLUMNS * parts, linear.blocks());
+            let weights = &linear.lines[first_panel * blocks..][..parts * blocks];
+            tiler.prefetch_after(weights.as_flattened().as_flattened());
             let mut bias = [V::splat(0.0); 4];
             for c in 0..4 {
                 bias[c] = V::load_at(&linear.bias, output + c * LANES);
@@ -255,8 +259,7 @@ vectorized! {
                 for part in 0..parts {
                     let totals = &mut totals[part][..out.len()];
                     totals.fill(bias);
-                    let panel = output / PANEL_COLUMNS * parts + part;
-                    add_panel(tiler, linear, panel, rows, group * group_rows, totals);
+                    add_panel(tiler, linear, first_panel + part, rows, group * group_rows, totals);
                 }
                 for (r, out) in out.iter_mut().enumerate() {
                     for c in 0..4 {

@@ -10,7 +10,7 @@ use crate::quantize::{Panels, restore};
 use crate::simd::{LANES, Tiler, Vector, for_any_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, QuantizedRows};
 
-/// What becomes of a product while it is still in registers.
+/// What becomes of a product before it is stored.
 #[derive(Clone, Copy, Debug)]
 pub enum Epilogue {
     Store,
@@ -106,6 +106,7 @@ vectorized! {
     ) {
         for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
             let output = first_output + column;
+            tiler.prefetch_after(linear.panels.get(output / PANEL_COLUMNS).0);
             for tile in tiler.divide(out.len()) {
                 let (row, out) = (tile.start, &mut out[tile]);
                 for_any_height!(

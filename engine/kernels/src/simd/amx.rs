@@ -1,12 +1,14 @@
 //! Intel's matrix unit, which multiplies 16 rows by 16 columns of a block in one instruction.
 //!
 //! It reads the rows and panels of the AVX-512 kernels, and gives the same integers. Stable Rust has
-//! no intrinsics for it, so this is assembly. The compiler never uses the tile registers, and they
-//! keep their values from one statement to the next.
+//! no intrinsics for it, so this is assembly. The compiler never uses the tile registers, so they
+//! keep their values from one statement to the next, and none declares them.
 
 use std::arch::asm;
 use std::arch::x86_64::__cpuid_count;
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::null;
 use std::sync::LazyLock;
 
 use super::prefetch;
@@ -61,8 +63,8 @@ fn is_permitted() -> bool {
 /// This thread's unit, while it is configured.
 pub(super) struct Unit {
     totals: [MaybeUninit<Totals>; TALLEST_ROWS],
-    /// The next line of weights to prefetch. Being a pointer, it also ties this to its thread.
-    wanted: *const Line,
+    /// What is still to be prefetched. Being pointers, they also tie this to its thread.
+    pub wanted: Range<*const Line>,
 }
 
 impl Unit {
@@ -73,7 +75,7 @@ impl Unit {
     pub unsafe fn claim() -> Self {
         // SAFETY: the caller's promise. It reads the 64 bytes of `CONFIG`.
         unsafe { asm!("ldtilecfg [{}]", in(reg) &CONFIG, options(nostack, readonly)) };
-        Self { totals: [const { MaybeUninit::uninit() }; TALLEST_ROWS], wanted: std::ptr::null() }
+        Self { totals: [const { MaybeUninit::uninit() }; TALLEST_ROWS], wanted: null()..null() }
     }
 
     /// As `Vector::tile`, but that the weights' offset is still in the totals. Signed rows meet
@@ -88,13 +90,6 @@ impl Unit {
         let blocks = blocks::<ROWS>(rows, panel);
         let totals = self.totals.as_mut_ptr();
         let (depth, has_lower) = (blocks.len(), ROWS == TALLEST_ROWS);
-
-        // The next panel comes from memory while this one meets its tiles.
-        let next = panel.as_ptr_range().end;
-        let next_end = next.wrapping_add(panel.len());
-        if !(next..=next_end).contains(&self.wanted) {
-            self.wanted = next;
-        }
 
         // Registers 0 to 3 hold sums, 4 and 5 the upper and lower rows, and 6 and 7 weights.
         macro_rules! load {
@@ -128,10 +123,10 @@ impl Unit {
                 asm!("tilezero tmm0", "tilezero tmm1", options(nostack, nomem));
                 asm!("tilezero tmm2", "tilezero tmm3", options(nostack, nomem));
                 for (line, block) in blocks.iter().enumerate() {
-                    if self.wanted < next_end {
+                    if !self.wanted.is_empty() {
                         for _ in 0..PREFETCHED_LINES {
-                            prefetch::from_memory(self.wanted.cast());
-                            self.wanted = self.wanted.wrapping_add(1);
+                            prefetch::from_memory(self.wanted.start.cast());
+                            self.wanted.start = self.wanted.start.wrapping_add(1);
                         }
                     }
                     load!(4, rows.as_ptr().add(line), depth);

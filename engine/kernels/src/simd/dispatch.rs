@@ -69,6 +69,15 @@ impl Kernels {
         }
     }
 
+    /// Int8 products are fastest on a multiple of so many rows.
+    pub fn tile_rows(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Amx => super::TALLEST_ROWS,
+            _ => super::TILE_ROWS,
+        }
+    }
+
     pub(crate) fn instruction_set(self) -> InstructionSet {
         self.0
     }

@@ -45,8 +45,8 @@ fn check_both_signs<V: Vector, const ROWS: usize>(tiler: &mut Tiler, depth: usiz
 }
 
 vectorized! {
-    fn check_every_height<V>(tiler: &mut Tiler, draw: Draw) {
-        let (tallest, heights) = (tiler.tallest(), (1..=TILE_ROWS).chain([TALL_ROWS, TALLEST_ROWS]));
+    fn check_every_height<V>(tiler: &mut Tiler, tallest: usize, draw: Draw) {
+        let heights = (1..=TILE_ROWS).chain([TALL_ROWS, TALLEST_ROWS]);
         for height in heights.filter(|&height| height <= tallest) {
             for depth in [1, 2, 5] {
                 for_any_height!(height, check_both_signs::<V>(tiler, depth, draw));
@@ -57,7 +57,9 @@ vectorized! {
 
 fn check_every_set(draw: Draw) {
     for kernels in Kernels::available() {
-        Tiler::with(kernels, TALLEST_ROWS, |tiler| check_every_height(kernels, tiler, draw));
+        Tiler::with(kernels, TALLEST_ROWS, |tiler| {
+            check_every_height(kernels, tiler, kernels.tile_rows(), draw)
+        });
     }
 }
 
@@ -69,4 +71,11 @@ fn tiles_are_exact() {
 #[test]
 fn tiles_do_not_saturate_at_the_extremes() {
     check_every_set(|rng, low, high| if rng.bool() { low } else { high });
+}
+
+#[test]
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn a_matrix_unit_is_used_where_linux_lists_one() {
+    let is_listed = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("amx_int8");
+    assert_eq!(Kernels::fastest().tile_rows() == TALLEST_ROWS, is_listed);
 }

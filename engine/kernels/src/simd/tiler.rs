@@ -25,7 +25,7 @@ impl Tiler {
         if kernels.instruction_set() == InstructionSet::Amx && rows >= TALL_ROWS {
             // SAFETY: `Kernels::available` found the unit, and `work` is a kernel of this crate.
             let unit = Some(unsafe { amx::Unit::claim() });
-            return work(&mut Self { unit, tallest: TALLEST_ROWS });
+            return work(&mut Self { unit, tallest: kernels.tile_rows() });
         }
         work(&mut Self::low());
     }
@@ -42,6 +42,17 @@ impl Tiler {
     #[inline(always)]
     pub fn tallest(&self) -> usize {
         self.tallest
+    }
+
+    /// Has the tall tiles of a panel's weights ask for as many after them. Low ones look ahead alone.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn prefetch_after(&mut self, panel: &[Line]) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(unit) = &mut self.unit {
+            let next = panel.as_ptr_range().end;
+            unit.wanted = next..next.wrapping_add(panel.len());
+        }
     }
 
     /// The tiles that cover so many rows.

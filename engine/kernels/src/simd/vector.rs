@@ -9,7 +9,7 @@ pub(crate) const LANES: usize = 16;
 pub(crate) const LINE: usize = 64;
 /// Output columns that are computed together. Work divided by columns divides at multiples of this.
 pub const PANEL_COLUMNS: usize = 64;
-/// Rows that are computed together. Work divided by rows is fastest at multiples of this.
+/// Rows that are computed together in vector registers.
 pub const TILE_ROWS: usize = 6;
 
 /// The four bytes that a dot-product instruction takes from each lane.

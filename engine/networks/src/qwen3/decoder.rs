@@ -161,7 +161,7 @@ impl Decoder {
                 hidden = self.blocks(&pick(&all_rows(&hidden), wanted));
                 attended = pick(&attended, wanted);
             }
-            let attended = attended.par_chunks(block_height(attended.len()));
+            let attended = attended.par_chunks(self.block_height(attended.len()));
             let blocks = hidden.par_iter_mut().zip(attended).with_max_len(1);
             blocks.for_each(|(block, attended)| layer.finish(block, attended));
         }
@@ -184,8 +184,14 @@ impl Decoder {
         Matrix::new(values, self.width)
     }
 
+    /// Divides `rows` evenly among as few blocks as will hold them, rounded up to whole tiles.
+    fn block_height(&self, rows: usize) -> usize {
+        let rows = rows.max(1);
+        rows.div_ceil(rows.div_ceil(MAX_BLOCK_ROWS)).next_multiple_of(self.kernels.tile_rows())
+    }
+
     fn blocks(&self, rows: &[&[f32]]) -> Vec<Matrix> {
-        let blocks = rows.chunks(block_height(rows.len()));
+        let blocks = rows.chunks(self.block_height(rows.len()));
         blocks.map(|rows| Matrix::new(rows.concat(), self.width)).collect()
     }
 
@@ -238,12 +244,6 @@ impl Decoder {
             },
         );
     }
-}
-
-/// Divides `rows` evenly among as few blocks as will hold them.
-fn block_height(rows: usize) -> usize {
-    let rows = rows.max(1);
-    rows.div_ceil(rows.div_ceil(MAX_BLOCK_ROWS)).next_multiple_of(TILE_ROWS)
 }
 
 fn all_rows(blocks: &[Matrix]) -> Vec<&[f32]> {

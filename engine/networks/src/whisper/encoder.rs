@@ -99,7 +99,7 @@ impl Encoder {
     pub fn encode(&self, mel: &Matrix) -> Frames {
         let count = mel.height() / STRIDE;
         let share = count.div_ceil(rayon::current_num_threads());
-        let block_rows = share.next_multiple_of(TILE_ROWS).min(MAX_BLOCK_ROWS);
+        let block_rows = share.next_multiple_of(self.kernels.tile_rows()).min(MAX_BLOCK_ROWS);
         let starts = (0..count).into_par_iter().step_by(block_rows).with_max_len(1);
         let mut hidden: Vec<_> =
             starts.map(|start| self.embed(mel, start..count.min(start + block_rows))).collect();
