@@ -22,7 +22,7 @@ from stenofarm.cli.sources import Source, check_destination, destinations, find_
 from stenofarm.cli.unfinished import Unfinished, state_folder, unfinished
 from stenofarm.client import Client, is_url
 from stenofarm.errors import PermanentError
-from stenofarm.local.stopping import StopRequested, stop_on_signal
+from stenofarm.stopping import StopRequested, stop_on_signal
 from stenofarm.transcript.subtitles.limits import CueLimits
 
 

@@ -3,10 +3,11 @@
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from stenofarm.errors import PermanentError
 from stenofarm.local.children import Child, stenofarm_command, stop_all
-from stenofarm.local.stopping import StopRequested, stop_on_signal
+from stenofarm.stopping import StopRequested, stop_on_signal
 
 TEND_SECONDS = 0.25
 # How a command exits when it has said why it cannot run.
@@ -24,7 +25,7 @@ COORDINATION = {
 def run_group(members: Sequence[Child]) -> None:
     """Start the members, and again when they die. SIGTERM lets running tasks finish."""
     children: list[Child] = []
-    with stop_on_signal():
+    with suppress(StopRequested), stop_on_signal():
         try:
             children.extend(member.start() for member in members)
             first_runs = [child.process for child in children]
@@ -39,5 +40,6 @@ def run_group(members: Sequence[Child]) -> None:
                     child.process.terminate()
                 for child in children:
                     child.process.wait()
+            raise
         finally:
             stop_all(children)

@@ -22,11 +22,11 @@ from stenofarm.local.home import Home, occupy
 from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
 from stenofarm.local.services import run_services
-from stenofarm.local.stopping import StopRequested, stop_on_signal
 from stenofarm.models import tenants
 from stenofarm.models.fleet import default_for
 from stenofarm.outages import outage
 from stenofarm.settings import Settings, variable
+from stenofarm.stopping import StopRequested, stop_on_signal
 
 logger = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from stenofarm.farm import Farm
 from stenofarm.models import chunks
 from stenofarm.models.tables import TaskKind
 from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.stopping import StopRequested, stop_on_signal
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.consumer import consume
 from stenofarm.workers.leases import LeaseKeeper
@@ -35,10 +36,11 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
         keeper = LeaseKeeper(farm, membership)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         try:
-            recogniser, profile = model.load(membership.note_download)
-        except (SystemExit, KeyboardInterrupt):
+            with stop_on_signal():
+                recogniser, profile = model.load(membership.note_download)
+        except StopRequested as request:
             membership.leave()
-            raise
+            sys.exit(0 if request.signal == signal.SIGTERM else 128 + request.signal)
         except PermanentError as error:
             membership.become("refused", error.message, error.code)
             raise

@@ -1,0 +1,52 @@
+"""Turns the signals that ask a process to stop into one exception."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_REPEAT_SECONDS = 0.5
+
+
+class StopRequested(BaseException):
+    def __init__(self, number: int) -> None:
+        self.signal = number
+
+
+@contextmanager
+def stop_on_signal() -> Iterator[None]:
+    """The request is raised until it leaves the block, but never into the code that handles it.
+
+    Raised once, it can be lost: a destructor drops it, and a library's clearing up may replace it.
+    """
+    first: int | None = None
+
+    def stop(number: int, _: object) -> None:
+        nonlocal first
+        if first is None:
+            first = number
+            previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, stop)
+            signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS, _REPEAT_SECONDS)
+        if not _is_handling_a_request():
+            raise StopRequested(first)
+
+    # `nohup` ignores SIGHUP on purpose.
+    ignored = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
+    previous = {number: signal.getsignal(number) for number in _SIGNALS if number not in ignored}
+    try:
+        for number in list(previous):
+            signal.signal(number, stop)
+        yield
+    finally:
+        if first is not None:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _is_handling_a_request() -> bool:
+    error = sys.exception()
+    while error is not None and not isinstance(error, StopRequested):
+        error = error.__context__
+    return error is not None

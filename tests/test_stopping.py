@@ -1,0 +1,66 @@
+"""Each case is a process of its own, since signals and alarms belong to a whole process."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.running import PATIENCE_SECONDS
+
+PROGRAM = """
+import signal, sys
+from stenofarm.stopping import StopRequested, stop_on_signal
+
+def signalled():
+    signal.raise_signal(signal.SIGTERM)
+
+def replaced():
+    try:
+        try:
+            signalled()
+        finally:
+            raise OSError
+    except OSError:
+        pass
+
+class dropped:
+    def __del__(self):
+        signalled()
+
+def cleared_up():
+    try:
+        signalled()
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        try:
+            raise OSError
+        except OSError:
+            signal.raise_signal(signal.SIGALRM)
+        print("cleared up")
+
+try:
+    with stop_on_signal():
+        globals()[sys.argv[1]]()
+        while True:
+            signal.pause()
+except StopRequested as request:
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+    assert signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
+    sys.exit(request.signal)
+"""
+
+
+def run(case):
+    command = [sys.executable, "-c", PROGRAM, case]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+
+
+@pytest.mark.parametrize("fate", ["replaced", "dropped"])
+def test_a_request_that_is_lost_on_its_way_up_comes_again(fate):
+    assert run(fate).returncode == signal.SIGTERM
+
+
+def test_nothing_interrupts_the_clearing_up():
+    result = run("cleared_up")
+    assert (result.returncode, result.stdout) == (signal.SIGTERM, "cleared up\n")
