@@ -21,11 +21,14 @@ def stop_on_signal() -> Iterator[None]:
     Raised once, it can be lost: a destructor drops it, and a library's clearing up may replace it.
     """
     first: int | None = None
+    is_leaving = False
 
     def stop(number: int, _: object) -> None:
         nonlocal first
-        if first is None:
-            first = number
+        is_first, first = first is None, first or number
+        if is_leaving:
+            return
+        if is_first:
             previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, stop)
             signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS, _REPEAT_SECONDS)
         if not _is_handling_a_request():
@@ -39,10 +42,13 @@ def stop_on_signal() -> Iterator[None]:
             signal.signal(number, stop)
         yield
     finally:
-        if first is not None:
+        is_leaving = True
+        if signal.SIGALRM in previous:
             signal.setitimer(signal.ITIMER_REAL, 0)
         for number, handler in previous.items():
             signal.signal(number, handler)
+    if first is not None:
+        raise StopRequested(first)
 
 
 def _is_handling_a_request() -> bool:

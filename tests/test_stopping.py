@@ -39,26 +39,39 @@ def cleared_up():
             signal.raise_signal(signal.SIGALRM)
         print("cleared up")
 
+def signalled_on_leaving():
+    restore = signal.signal
+    def signalled_first(number, handler):
+        signal.signal = restore
+        signalled()
+        return restore(number, handler)
+    signal.signal = signalled_first
+
 try:
     with stop_on_signal():
         globals()[sys.argv[1]]()
-        while True:
+        while sys.argv[2] == "waits":
             signal.pause()
 except StopRequested as request:
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
-    assert signal.getsignal(signal.SIGALRM) == signal.SIG_DFL
+    assert signal.getsignal(signal.SIGALRM) == signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     sys.exit(request.signal)
 """
 
 
-def run(case):
-    command = [sys.executable, "-c", PROGRAM, case]
+def run(case, then="waits"):
+    command = [sys.executable, "-c", PROGRAM, case, then]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
 
 
+@pytest.mark.parametrize("then", ["waits", "ends"])
 @pytest.mark.parametrize("fate", ["replaced", "dropped"])
-def test_a_request_that_is_lost_on_its_way_up_comes_again(fate):
-    assert run(fate).returncode == signal.SIGTERM
+def test_a_request_that_is_lost_on_its_way_up_comes_again(fate, then):
+    assert run(fate, then).returncode == signal.SIGTERM
+
+
+def test_a_request_that_comes_as_the_block_ends_leaves_nothing_behind():
+    assert run("signalled_on_leaving", "ends").returncode == signal.SIGTERM
 
 
 def test_nothing_interrupts_the_clearing_up():
