@@ -11,6 +11,7 @@ from unittest.mock import AsyncMock
 import numpy as np
 import pytest
 from fastapi import WebSocketDisconnect
+from redis import RedisError
 from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
@@ -142,6 +143,20 @@ def test_a_stream_can_be_ended_in_any_turn_of_the_event_loop(farm, monkeypatch, 
                 assert await outcome(broker, turns), turns
 
     asyncio.run(sweep())
+
+
+def test_a_stream_stays_ended_when_the_broker_fails_to_take_its_offer_back(farm):
+    options = LiveOptions(model="served-by-nobody")
+
+    async def offer():
+        async with Redis.from_url(farm.settings.broker_url) as broker:
+            broker.blmove = AsyncMock(side_effect=lambda *_: task.cancel())
+            broker.lrem = AsyncMock(side_effect=RedisError)
+            task = asyncio.create_task(Attempt(broker, options, HeldAudio(options)).offer())
+            await task
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(offer())
 
 
 def test_a_full_farm_says_so_and_a_dropped_connection_frees_the_worker(farm):

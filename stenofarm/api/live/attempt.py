@@ -30,6 +30,10 @@ class Attempt:
 
     async def offer(self) -> bool:
         """Say whether a worker has taken it."""
+        # A broker that fails as the offer is taken back must not hide a cancellation.
+        return bool(await _cancellable(self._offer_for_a_while()))
+
+    async def _offer_for_a_while(self) -> bool:
         try:
             await self._push(self._offers, self._offer)
             # Its first report is left in its place.
