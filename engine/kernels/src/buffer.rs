@@ -13,6 +13,7 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::simd::Line;
@@ -112,10 +113,16 @@ impl Drop for Slab {
     }
 }
 
-/// Nobody waits for them: in a forked child, the lock's holder may be gone.
+/// A thread that did not wait would map one slab more, and keep it. Only a forked child must not
+/// wait, since the lock's holder may be gone.
 fn spare_mappings() -> Option<MutexGuard<'static, Vec<Mapping>>> {
     static SPARE: Mutex<Vec<Mapping>> = Mutex::new(Vec::new());
-    SPARE.try_lock().ok()
+    static FIRST_PROCESS: AtomicU32 = AtomicU32::new(0);
+    let process = std::process::id();
+    match FIRST_PROCESS.compare_exchange(0, process, Ordering::AcqRel, Ordering::Acquire) {
+        Err(first) if first != process => SPARE.try_lock().ok(),
+        _ => SPARE.lock().ok(),
+    }
 }
 
 /// Hands out each byte of a slab once.
@@ -256,5 +263,14 @@ mod tests {
         }
         drop(buffers);
         assert_eq!(FOR_SEQUENCES.with_borrow(|cutter| cutter.slab.strong_count()), 0);
+    }
+
+    #[test]
+    fn threads_that_come_together_all_reach_the_spare_slabs() {
+        let ask = || assert!((0..200_000).all(|_| spare_mappings().is_some()));
+        std::thread::scope(|scope| {
+            scope.spawn(ask);
+            ask();
+        });
     }
 }
