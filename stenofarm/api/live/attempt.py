@@ -38,9 +38,9 @@ class Attempt:
             await self._push(self._offers, self._offer)
             # Its first report is left in its place.
             key = self._reports
-            await _cancellable(self._broker.blmove(key, key, OFFER_SECONDS, "LEFT", "LEFT"))
+            await self._broker.blmove(key, key, OFFER_SECONDS, "LEFT", "LEFT")
         finally:
-            is_untaken = await _cancellable(self._broker.lrem(self._offers, 1, self._offer))
+            is_untaken = await self._broker.lrem(self._offers, 1, self._offer)
         return not is_untaken
 
     async def feed(self) -> None:
