@@ -224,11 +224,14 @@ def test_the_command_streams_a_file_and_a_pipe(farm, tmp_path):
     path = media.write_audio(tmp_path / "talk.mp3", media.speech(), rate=44_100, layout="stereo")
     assert media.stems(run("live", path, "--fast", env=farm.env).stdout) == WORDS
     command = stenofarm_command("live", "--sample-rate=16000", "--format=json")
-    backlog = media.join(media.silence(PATIENCE_SECONDS), media.speech()).tobytes()
+    # Behind the silence, the speech would be cut wherever the worker happened to catch up.
+    backlog = media.join(media.speech(), media.silence(PATIENCE_SECONDS)).tobytes()
     piped = subprocess.run(
         command, input=backlog, env=farm.env, capture_output=True, timeout=PATIENCE_SECONDS
     )
-    assert said(map(json.loads, piped.stdout.splitlines())) == WORDS
+    messages = list(map(json.loads, piped.stdout.splitlines()))
+    assert said(messages) == WORDS
+    assert messages[-1]["duration"] == pytest.approx(len(backlog) / 32e3, abs=1e-3)
 
 
 def test_ctrl_c_ends_the_audio_of_a_pipe_that_has_stalled():
