@@ -26,8 +26,9 @@ Task = Literal["transcribe", "translate"]
 Channels = Literal["mix", "separate"]
 # Of audio that has no header.
 RawEncoding = Literal[
-    "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw"
-]
+    "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw",
+    "g722",
+]  # fmt: skip
 LiveEncoding = Literal["pcm_s16le", "pcm_f32le"]
 LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {"pcm_s16le": 2, "pcm_f32le": 4}
 

@@ -25,6 +25,8 @@ class RecognitionOptions:
     # Look for a change of language in every chunk, at several times the cost.
     may_switch: bool = False
     task: Task = "transcribe"
+    # Keep fillers and false starts, which a model would otherwise tidy away.
+    verbatim: bool = False
     # False also keeps words from audio in which the detector finds no speech.
     vad: bool = True
     # Only the Rust engine takes a callable.
