@@ -82,6 +82,7 @@ def _options(job: Job) -> RecognitionOptions:
         may_switch=len(voted) > 1,
         task=given.get("task", "transcribe"),
         vad=given.get("vad", True),
+        verbatim=given.get("verbatim", False),
         logits_filters=tuple(NamedFilter(**each) for each in given.get("logits_filters", ())),
         top_logprobs=given.get("top_logprobs"),
     )
