@@ -117,6 +117,7 @@ class LiveOptions(BaseModel, extra="forbid"):
     languages: list[str] = []
     context: str = ""
     hotwords: list[str] = []
+    verbatim: bool = False
     chunk_seconds: float = Field(1.2, ge=0.2, le=30)
     unfixed_chunks: int = Field(2, ge=0, le=1000)
     unfixed_tokens: int = Field(5, ge=0, le=1000)

@@ -85,7 +85,11 @@ class LiveSlots:
 
 def _recognition(asked: LiveOptions) -> RecognitionOptions:
     return RecognitionOptions(
-        asked.language, asked.context, tuple(asked.hotwords), languages=tuple(asked.languages)
+        asked.language,
+        asked.context,
+        tuple(asked.hotwords),
+        languages=tuple(asked.languages),
+        verbatim=asked.verbatim,
     )
 
 
