@@ -7,7 +7,15 @@ from difflib import get_close_matches
 from typing import Annotated, Any
 
 import httpx2
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
 
 from stenofarm.api.problems import describe
 from stenofarm.api.texts import (
@@ -99,6 +107,12 @@ def _named_filters(value: object) -> object:
     return [{"name": each.strip()} if isinstance(each, str) else each for each in listed]
 
 
+def _not_with_translation(verbatim: bool, earlier: ValidationInfo) -> bool:
+    if verbatim and earlier.data.get("task") == "translate":
+        raise ValueError("a translation is not word for word, so leave out this or task=translate")
+    return verbatim
+
+
 _Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(str.strip)]
 SpeakerCount = Annotated[int, Field(ge=1, le=MAX_SPEAKERS)]
 _Name = Annotated[str, Field(max_length=1024)]
@@ -146,6 +160,9 @@ class JobRequest(BaseModel):
         description="Give each word's tokens, with so many alternatives for each.",
     )
     word_timestamps: bool = True
+    verbatim: Annotated[bool, AfterValidator(_not_with_translation)] = Field(
+        False, description="Keep fillers and false starts."
+    )
     punctuate: bool = Field(True, description="False gives bare words.")
     itn: bool = Field(False, description="Write spoken numbers as digits, in English and Chinese.")
     script: (

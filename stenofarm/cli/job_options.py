@@ -47,6 +47,9 @@ class JobFlags:
     hotwords: Annotated[str | None, _flag("Words", "Names and terms, separated by commas.")] = None
     hotwords_file: Annotated[Path | None, _file("Words", "Names and terms, one a line.")] = None
     script: Annotated[Path | None, _file("Words", "Your own text, to be timed.")] = None
+    verbatim: Annotated[bool, _flag("Words", "Keep fillers and false starts.", "--verbatim")] = (
+        False
+    )
     itn: Annotated[bool, _flag("Words", "Write spoken numbers as digits.", "--itn")] = False
     punctuate: Annotated[bool, _flag("Words", "Without it, the words are bare.")] = True
     logits_filters: Annotated[str | None, _flag("Words", "Installed filters, as JSON.")] = None

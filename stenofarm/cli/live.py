@@ -28,6 +28,9 @@ def live(
     model: Model = None,
     language: Annotated[str | None, typer.Option(help="Detected, if left out.")] = None,
     context: Annotated[str | None, typer.Option(help="Text on the subject of the audio.")] = None,
+    verbatim: Annotated[
+        bool, typer.Option("--verbatim", help="Keep fillers and false starts.")
+    ] = False,
     sample_rate: Annotated[
         int | None, typer.Option(min=1, help="Only for mono audio without a header.")
     ] = None,
@@ -57,6 +60,7 @@ def live(
             sample_rate=sample_rate,
             encoding=encoding,
             context=context,
+            verbatim=verbatim or None,
             chunk_seconds=chunk_seconds,
             **named,
         )

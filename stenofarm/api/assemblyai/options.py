@@ -62,6 +62,7 @@ class TranscriptRequest(_Options):
     language_confidence_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     punctuate: bool = True
     format_text: bool = True
+    disfluencies: bool | None = None
     multichannel: bool | None = None
     dual_channel: bool | None = None
     speaker_labels: bool | None = None
@@ -96,6 +97,7 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
         "model": _model(theirs),
         "punctuate": theirs.punctuate,
         "itn": theirs.format_text,
+        "verbatim": theirs.disfluencies,
         "channels": "separate" if theirs.multichannel or theirs.dual_channel else "mix",
         "prompt": theirs.prompt,
         "hotwords": [*(theirs.keyterms_prompt or ()), *(theirs.word_boost or ())],

@@ -11,6 +11,12 @@ const OPTIONS = [
   },
   HOTWORDS,
   {
+    name: "verbatim",
+    label: "Verbatim",
+    choices: { "": "No", true: "Yes" },
+    hint: "Keeps fillers and false starts",
+  },
+  {
     name: "channels",
     label: "Channels",
     choices: { "": "Mix them", separate: "Keep them separate" },
