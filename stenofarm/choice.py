@@ -8,7 +8,7 @@ AUTO = "auto"
 FamilyName = Literal["whisper", "qwen3"]
 
 # Best first, by the error rates in Qwen3-ASR's technical report. A bare family stands for its
-# checkpoints that have no short name.
+# other checkpoints.
 _QWEN3 = ("qwen3-asr-1.7b", "qwen3-asr-0.6b", "qwen3")
 _LARGE_WHISPERS = ("whisper-large-v3", "whisper-large-v3-turbo")
 _SMALLER_WHISPERS = ("whisper-medium", "whisper-small", "whisper", "whisper-base", "whisper-tiny")
@@ -31,6 +31,9 @@ class Profile:
     model: str
     family: FamilyName
     languages: frozenset[str]
+    # The short name that its content has, whatever `model` calls it. None for other weights.
+    published_as: str | None = None
+    translates: bool = False
 
 
 def is_auto(option: str) -> bool:
@@ -47,10 +50,8 @@ def able(served: Collection[Profile], task: str, languages: Collection[str]) -> 
 
 
 def _translates(profile: Profile) -> bool:
-    # Turbo was trained without translation, and a checkpoint for one language has no such task.
-    return (
-        profile.family == "whisper" and len(profile.languages) > 1 and "turbo" not in profile.model
-    )
+    # A checkpoint for one language has no such task.
+    return profile.translates and len(profile.languages) > 1
 
 
 def best_for(language: str | None, served: Collection[Profile]) -> Profile | None:
@@ -72,6 +73,7 @@ def best_listener(served: Collection[Profile]) -> Profile:
     return min(served, key=lambda each: (-len(each.languages), _rank(each, _ELSEWHERE)))
 
 
-def _rank(profile: Profile, ranking: tuple[str, ...]) -> tuple[int, str]:
-    name = profile.model if profile.model in ranking else profile.family
-    return ranking.index(name), profile.model
+def _rank(profile: Profile, ranking: tuple[str, ...]) -> tuple[int, bool, str]:
+    """Of equals, one with a short name goes first, as a Qwen3 fine-tune ranks by its size."""
+    name = profile.published_as if profile.published_as in ranking else profile.family
+    return ranking.index(name), profile.model != name, profile.model

@@ -82,9 +82,9 @@ def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
 def profiles(session: Session, pin: str) -> set[Profile]:
     """The models that are loaded on workers which a job with this pin may use."""
     return {
-        Profile(worker.model, worker.family, frozenset(worker.languages))
-        for worker in alive(session)
-        if worker.family and pin in pins_met_by(worker.accelerator)
+        Profile(w.model, w.family, frozenset(w.languages), w.published_as, w.translates)
+        for w in alive(session)
+        if w.family and pin in pins_met_by(w.accelerator)
     }
 
 

@@ -170,6 +170,8 @@ class Job(Base):
 
     # A completed job whose diarization is retried keeps it meanwhile.
     transcript_key: Mapped[str | None]
+    # That transcript's `Notice`s, except those that follow from other columns. They may quote text.
+    warnings: Mapped[list[Json]] = mapped_column(JSONB, server_default="[]")
     language: Mapped[str | None]
     language_probability: Mapped[float | None]
 
@@ -329,6 +331,8 @@ class Worker(Base):
     # Known once the model is loaded.
     family: Mapped[FamilyName | None]
     languages: Mapped[list[str]] = mapped_column(JSONB, default=list)
+    published_as: Mapped[str | None]
+    translates: Mapped[bool] = mapped_column(server_default=false())
     # The logits filters that are installed there.
     filters: Mapped[list[str] | None] = mapped_column(JSONB)
     state: Mapped[WorkerState]

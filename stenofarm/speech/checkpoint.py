@@ -1,9 +1,14 @@
-"""Which files a checkpoint needs, and reading its settings."""
+"""Which files a checkpoint needs, and reading its settings and its list of tensors."""
 
 import json
+import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stenofarm.errors import PermanentError
 
@@ -21,8 +26,32 @@ _OPTIONAL = (
     *(GENERATION_CONFIG, PROCESSOR_CONFIG, TOKENIZER_CONFIG),
     *("preprocessor_config.json", "chat_template.json", "chat_template.jinja"),
 )
+# The limit of the safetensors format.
+_MAX_HEADER_BYTES = 100_000_000
+# NumPy has no bfloat16, which is the upper half of a float32.
+_STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 Kind = Literal["whisper", "qwen3", "aligner"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`size` values of the safetensors type `dtype`, from byte `offset` of `file`."""
+
+    file: Path
+    offset: int
+    dtype: str
+    size: int
+
+    def first(self, count: int) -> NDArray[np.float32]:
+        """Read at most `count` values. A type that is not a usual float gives none."""
+        if self.dtype not in _STORED_AS:
+            return np.zeros(0, np.float32)
+        count = min(count, self.size)
+        values = np.fromfile(self.file, _STORED_AS[self.dtype], count, offset=self.offset)
+        if self.dtype == "BF16":
+            return (values.astype(np.uint32) << 16).view(np.float32)
+        return values.astype(np.float32)
 
 
 def bad_checkpoint(where: object, problem: str) -> PermanentError:
@@ -59,6 +88,27 @@ def weight_files(folder: Path) -> list[Path]:
     if (folder / WEIGHTS).exists():
         return [folder / WEIGHTS]
     return [folder / name for name in shard_files(folder / WEIGHTS_INDEX)]
+
+
+def read_tensors(folder: Path) -> dict[str, Tensor]:
+    """List the tensors from the files' headers alone. This also finds a cut-off download."""
+    return {name: tensor for path in weight_files(folder) for name, tensor in _tensors(path)}
+
+
+def _tensors(path: Path) -> list[tuple[str, Tensor]]:
+    try:
+        with path.open("rb") as file:
+            header = file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES))
+            start = file.tell()
+        entries = {name: e for name, e in json.loads(header).items() if name != "__metadata__"}
+        if start + max(e["data_offsets"][1] for e in entries.values()) > path.stat().st_size:
+            raise bad_checkpoint(path.parent, f"{path.name} is cut off")
+        return [
+            (name, Tensor(path, start + e["data_offsets"][0], e["dtype"], math.prod(e["shape"])))
+            for name, e in entries.items()
+        ]
+    except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise bad_checkpoint(path.parent, f"{path.name} cannot be read") from error
 
 
 def used_files(folder: Path) -> list[Path]:

@@ -13,6 +13,7 @@ from stenofarm.speech.download import fetch_checkpoint
 from stenofarm.speech.engines import Engine, Lineup, RustEngine
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.speech.published import published_qwen3
 from stenofarm.speech.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
 from stenofarm.speech.qwen3.family import Qwen3
 from stenofarm.speech.qwen3.tokens import Qwen3Tokens
@@ -68,7 +69,13 @@ class Loader:
     def _whisper(self, folder: Path) -> Family:
         settings = WhisperSettings.read(folder, self.recipe.model)
         spoken = [settings.tuned_language] if settings.tuned_language else settings.language_tokens
-        self.profile = Profile(self.recipe.model, "whisper", frozenset(spoken or ["en"]))
+        self.profile = Profile(
+            self.recipe.model,
+            "whisper",
+            frozenset(spoken or ["en"]),
+            settings.published_as,
+            settings.translates,
+        )
         aligner = None if self.recipe.aligner in (None, "whisper") else self._find_aligner()
         self.engine.prepare(Lineup(folder, aligner))
         family: Family = Whisper(self.engine.whisper(folder), settings)
@@ -78,11 +85,13 @@ class Loader:
 
     def _qwen3(self, folder: Path) -> Family:
         tokens = Qwen3Tokens(folder, self.recipe.model)
-        self.profile = Profile(self.recipe.model, "qwen3", frozenset(QWEN3_LANGUAGES))
         aligner = None if self.recipe.aligner == "whisper" else self._find_aligner_if_possible()
         self.engine.prepare(Lineup(folder, aligner, self.recipe.timing_model))
         backend = self.engine.qwen3(folder)
         context_length = self.engine.qwen3_context(folder)
+        self.profile = Profile(
+            self.recipe.model, "qwen3", frozenset(QWEN3_LANGUAGES), published_qwen3(folder)
+        )
         if aligner is None:
             return Qwen3(backend, tokens, self._whisper_timer(), context_length)
         timer = ByLanguage(self._aligner(aligner), ALIGNED_LANGUAGES, self._whisper_timer)

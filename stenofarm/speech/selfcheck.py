@@ -31,13 +31,13 @@ def check(family: Family, loader: Loader) -> None:
         # One attempt: the guards' retries would turn wrong times into wrong words.
         result = family.attempt([(sample.read_sample(), RecognitionOptions("en"))])[0].result
     except RuntimeError as error:
-        raise _failure(model, f"its engine failed ({error})", _another_model(model)) from error
+        raise _failure(model, f"its engine failed ({error})", _another_model(loader)) from error
     expected = [bare(word) for word in sample.SAMPLE_TEXT.split()]
     matcher = SequenceMatcher(None, expected, [bare(word.text) for word in result.words])
     if matcher.ratio() < _MIN_LIKENESS:
         heard = "".join(word.text for word in result.words).strip()[:_QUOTED_CHARACTERS]
         fault = f"it wrote {heard!r} for {sample.SAMPLE_TEXT!r}"
-        raise _failure(model, fault, f"{_another_model(model)} {_IF_NOT_ENGLISH}")
+        raise _failure(model, fault, f"{_another_model(loader)} {_IF_NOT_ENGLISH}")
     errors = [
         abs(got - to_samples(wanted))
         for first, first_heard, size in matcher.get_matching_blocks()
@@ -53,7 +53,7 @@ def check(family: Family, loader: Loader) -> None:
         fault = f"its words are right, but {len(errors) - close} of {len(errors)} times are not"
         without_aligner = _commands(model, "STENOFARM_ALIGNER=whisper ")
         raise _failure(
-            model, fault, without_aligner if loader.uses_aligner else _another_model(model)
+            model, fault, without_aligner if loader.uses_aligner else _another_model(loader)
         )
 
 
@@ -72,8 +72,8 @@ def check_once(family: Family, loader: Loader, passes: Path) -> None:
         record.touch()
 
 
-def _another_model(model: str) -> str:
-    return _commands(next(other for other in _KNOWN_GOOD if other != model))
+def _another_model(loader: Loader) -> str:
+    return _commands(next(other for other in _KNOWN_GOOD if other != loader.profile.published_as))
 
 
 def _commands(model: str, setting: str = "") -> str:

@@ -56,7 +56,12 @@ class Membership(Owner):
         self._note(detail=progress if done < total else f"loading {name}")
 
     def note_profile(self, profile: Profile) -> None:
-        self._note(family=profile.family, languages=sorted(profile.languages))
+        self._note(
+            family=profile.family,
+            languages=sorted(profile.languages),
+            published_as=profile.published_as,
+            translates=profile.translates,
+        )
 
     def note_task(self, audio_seconds: float, task_seconds: float) -> None:
         self._audio_seconds = SPEED_MEMORY * self._audio_seconds + audio_seconds

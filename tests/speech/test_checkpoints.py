@@ -78,7 +78,7 @@ def test_a_fine_tune_keeps_its_own_language(folder, language):
 
 
 def test_heads_that_a_distilled_checkpoint_lacks_are_not_used():
-    heads = choose_heads("distilled", [(25, 6), (1, 2)], layers=2, heads_per_layer=20).heads
+    heads = choose_heads(None, [(25, 6), (1, 2)], layers=2, heads_per_layer=20).heads
     assert heads == [(1, head) for head in range(20)]
 
 

@@ -27,13 +27,14 @@ _MAX_GUESSED_HEADS = 40
 
 
 def choose_heads(
-    model: str, published: Sequence[tuple[int, int]], layers: int, heads_per_layer: int
+    published_as: str | None, listed: Sequence[tuple[int, int]], layers: int, heads_per_layer: int
 ) -> TimingHeads:
-    if model in _MEASURED:
-        return _MEASURED[model]
+    """Take the heads measured for these weights, or else those `listed` in their config."""
+    if published_as in _MEASURED:
+        return _MEASURED[published_as]
     # A distilled checkpoint may still list the heads of its deeper teacher.
-    if published and all(0 <= a < layers and 0 <= b < heads_per_layer for a, b in published):
-        return TimingHeads(published, _USUAL_OFFSET)
+    if listed and all(0 <= a < layers and 0 <= b < heads_per_layer for a, b in listed):
+        return TimingHeads(listed, _USUAL_OFFSET)
     # The published heads cluster around the middle of the decoder's upper half.
     upper = sorted(range(layers // 2, layers), key=lambda layer: abs(layer + 0.5 - 0.75 * layers))
     guessed = [(layer, head) for layer in upper for head in range(heads_per_layer)]

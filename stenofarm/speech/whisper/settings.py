@@ -1,4 +1,4 @@
-"""Everything that the family reads from a checkpoint, apart from its weights."""
+"""What the family needs to know of a checkpoint. All of it but `name` comes from the content."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,17 +8,22 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 
 from stenofarm.catalog import LANGUAGE_CODES, Task
 from stenofarm.speech import checkpoint
+from stenofarm.speech.published import WhisperArchitecture, published_whisper
 from stenofarm.speech.vocabulary import Vocabulary
 from stenofarm.speech.whisper.heads import TimingHeads, choose_heads
 
 # English-only checkpoints have the language tokens too, but a vocabulary smaller by one.
 _MULTILINGUAL_VOCABULARY = 51865
+# large-v3-turbo repeats itself in a window that is cut short. The others have not been tried.
+_BEAR_SHORT_WINDOWS = frozenset({"whisper-base", "whisper-small"})
 
 
 class _Config(BaseModel):
     """What is used of config.json, with generation_config.json laid over it."""
 
     vocab_size: PositiveInt
+    d_model: PositiveInt
+    encoder_layers: PositiveInt
     decoder_layers: PositiveInt
     decoder_attention_heads: PositiveInt
     max_target_positions: PositiveInt = 448
@@ -31,7 +36,16 @@ class _Config(BaseModel):
 
 @dataclass(frozen=True)
 class WhisperSettings:
+    # For messages only.
     name: str
+    # The short name of the published checkpoint that this is. None for a fine-tune.
+    published_as: str | None
+    # A fine-tune has habits of its own, and gets no text before the chunk that a user did not give.
+    follows_lead_in: bool
+    # Whether a draft may be encoded in a window of less than 30 s.
+    bears_short_windows: bool
+    # A pruned decoder, as in turbo and Distil-Whisper, was trained again without translation.
+    translates: bool
     vocabulary: Vocabulary
     context: int
     start: int
@@ -76,11 +90,20 @@ class WhisperSettings:
             if multilingual and spelling in LANGUAGE_CODES
         }
         tuned = LANGUAGE_CODES.get((config.language or "").strip("<|>").lower())
+        tuned = tuned if tuned in languages else None
+        architecture = WhisperArchitecture(
+            config.d_model, config.encoder_layers, config.decoder_layers, config.vocab_size
+        )
+        published_as = published_whisper(folder, architecture, tuned)
         end = control("endoftext")
         # All that follows the end token is a control or a timestamp, named by the tokenizer or not.
         not_text = range(end + 1, config.vocab_size)
         return cls(
             name=name,
+            published_as=published_as,
+            follows_lead_in=published_as is not None,
+            bears_short_windows=published_as in _BEAR_SHORT_WINDOWS,
+            translates=config.decoder_layers >= config.encoder_layers,
             vocabulary=vocabulary,
             context=config.max_target_positions,
             start=control("startoftranscript"),
@@ -90,11 +113,14 @@ class WhisperSettings:
             no_timestamps=control("notimestamps"),
             no_speech=control("nospeech", "nocaptions"),
             language_tokens=languages,
-            tuned_language=tuned if tuned in languages else None,
+            tuned_language=tuned,
             suppress=in_vocabulary([*config.suppress_tokens, *not_text]),
             suppress_first=in_vocabulary(config.begin_suppress_tokens),
             timing=choose_heads(
-                name, config.alignment_heads, config.decoder_layers, config.decoder_attention_heads
+                published_as,
+                config.alignment_heads,
+                config.decoder_layers,
+                config.decoder_attention_heads,
             ),
         )
 

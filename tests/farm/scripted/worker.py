@@ -15,7 +15,7 @@ import time
 from uuid import uuid4
 
 from stenofarm import logs
-from stenofarm.catalog import LANGUAGES, QWEN3_LANGUAGES
+from stenofarm.catalog import LANGUAGES, MODELS, QWEN3_LANGUAGES
 from stenofarm.choice import Profile
 from stenofarm.errors import EngineLostError
 from stenofarm.farm import join_farm
@@ -32,7 +32,11 @@ KNOWN = {"whisper": LANGUAGES, "qwen3": QWEN3_LANGUAGES}
 class Scripted:
     def __init__(self, folder, model, accelerator, family):
         self.folder, self.name, self.hardware = folder, model, Hardware(accelerator)
-        self.profile = Profile(model, family, frozenset(KNOWN[family]))
+        # A folder stands for the published checkpoint that its last part names.
+        content = model.rpartition("/")[2]
+        published_as = content if content in MODELS else None
+        translates = family == "whisper" and content != "whisper-large-v3-turbo"
+        self.profile = Profile(model, family, frozenset(KNOWN[family]), published_as, translates)
         self.healthy = threading.Event()
         self.healthy.set()
 

@@ -1,7 +1,5 @@
 """What sizing and the checks on requests need to know of a checkpoint."""
 
-import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +24,6 @@ _MILLION_PARAMETERS = {
     "whisper-large-v3-turbo": 809,
     "whisper-large-v3": 1544,
 }
-_MAX_HEADER_BYTES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -126,18 +123,4 @@ def _qwen3(
 
 
 def _weight_bytes(folder: Path) -> int:
-    return _VALUE_BYTES * sum(map(_count_values, checkpoint.weight_files(folder)))
-
-
-def _count_values(path: Path) -> int:
-    """Also finds a cut-off download, in a moment rather than a minute into vLLM's start."""
-    try:
-        with path.open("rb") as file:
-            header = file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES))
-            stored = path.stat().st_size - file.tell()
-        tensors = [entry for name, entry in json.loads(header).items() if name != "__metadata__"]
-        if max(entry["data_offsets"][1] for entry in tensors) > stored:
-            raise checkpoint.bad_checkpoint(path.parent, f"{path.name} is cut off")
-        return sum(math.prod(entry["shape"]) for entry in tensors)
-    except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise checkpoint.bad_checkpoint(path.parent, f"{path.name} cannot be read") from error
+    return _VALUE_BYTES * sum(tensor.size for tensor in checkpoint.read_tensors(folder).values())
