@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from stenofarm.audio.echoes import HOP
-from stenofarm.audio.envelopes import TINY, Series, around, narrowed, widened, windows
+from stenofarm.audio.envelopes import TINY, Series, around, dots, narrowed, widened, windows
 from stenofarm.audio.pcm import Channels
 from stenofarm.audio.voice import Flags
 
@@ -26,10 +26,10 @@ def lead(source: int, target: int, count: int) -> float:
 def exact_copies(sound: Channels) -> Flags:
     """Say in which hops each channel is just another one, at any gain and of either sign."""
     parts = windows(sound, HOP)
-    levels = np.sqrt(np.vecdot(parts, parts))
+    levels = np.sqrt(dots(parts, parts))
     is_copy = np.zeros(levels.shape, np.bool_)
     for first, second in combinations(range(len(sound)), 2):
-        product = np.abs(np.vecdot(parts[first], parts[second]))
+        product = np.abs(dots(parts[first], parts[second]))
         is_alike = product >= _COPY_CORRELATION * levels[first] * levels[second]
         is_alike = narrowed(is_alike, _REACH)
         is_first = lead(first, second, len(sound)) * levels[first] ** 2 >= levels[second] ** 2
@@ -55,4 +55,4 @@ def lesser_twin(sound: Channels, first: int, second: int) -> tuple[int, Flags] |
 
 def _nearby_energies(samples: Channels) -> Series:
     parts = windows(samples, HOP)
-    return np.asarray(around(np.vecdot(parts, parts), 2 * _REACH).sum(axis=1) + TINY)
+    return np.asarray(around(dots(parts, parts), 2 * _REACH).sum(axis=1) + TINY)

@@ -8,7 +8,7 @@ import numpy as np
 from stenofarm.audio import copies, echoes
 from stenofarm.audio.blocks import joined
 from stenofarm.audio.echoes import HOP, Spectra
-from stenofarm.audio.envelopes import ramped, windows
+from stenofarm.audio.envelopes import dots, ramped, windows
 from stenofarm.audio.leftovers import is_leftover
 from stenofarm.audio.pcm import Channels
 from stenofarm.audio.voice import BLOCK
@@ -51,8 +51,8 @@ def _cleaned(sound: Channels) -> Channels:
         if is_dropped.any():
             samples *= ramped(np.float32(1) - is_dropped, HOP, len(samples))
     # Channels that are nearly alike could each pass for the other's echo.
-    totals = np.vecdot(sound, sound)
-    if np.vecdot(cleaned, cleaned).sum() < _MIN_KEPT_ENERGY * totals.max():
+    totals = dots(sound, sound)
+    if dots(cleaned, cleaned).sum() < _MIN_KEPT_ENERGY * totals.max():
         cleaned[totals.argmax()] = sound[totals.argmax()]
     return cleaned
 

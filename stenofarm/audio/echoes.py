@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from stenofarm.audio.envelopes import TINY, Series, around, windows
+from stenofarm.audio.envelopes import TINY, Series, around, dots, windows
 from stenofarm.audio.pcm import Mono
 from stenofarm.timebase import to_samples
 
@@ -39,13 +39,13 @@ def from_spectra(spectra: Spectra, length: int) -> Mono:
 
 
 def energies(spectra: Spectra) -> Series:
-    return np.asarray(np.vecdot(spectra, spectra).real, np.float32) + TINY
+    return np.asarray(dots(spectra.conj(), spectra).real, np.float32) + TINY
 
 
 def whitened(samples: Mono) -> Spectra:
     """Give the spectrum that `delays` takes, in which all moments and frequencies count alike."""
     parts = windows(samples, HOP)
-    levels = np.sqrt(np.vecdot(parts, parts))
+    levels = np.sqrt(dots(parts, parts))
     even = parts / (levels + _WHITENING_FLOOR * levels.max() + TINY)[:, None]
     spectrum = np.fft.rfft(even.ravel(), 1 << (max(even.size, 4 * MAX_DELAY) - 1).bit_length())
     sizes = np.abs(spectrum)

@@ -23,6 +23,11 @@ def windows(samples: Channels, size: int) -> NDArray[np.float32]:
     return samples.reshape(*samples.shape[:-1], -1, size)
 
 
+def dots(first: NDArray[_T], second: NDArray[_T]) -> NDArray[_T]:
+    """Give the dot products along the last axis. `vecdot` would need NumPy 2."""
+    return np.asarray(np.matmul(first[..., None, :], second[..., None])[..., 0, 0])
+
+
 def around(values: NDArray[_T], reach: int) -> NDArray[_T]:
     """Give a row for each value: itself, and `reach` neighbours on either side."""
     return values[..., _neighbours(values.shape[-1], reach)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stenofarm.audio.envelopes import TINY, Series, around, ramped, windows
+from stenofarm.audio.envelopes import TINY, Series, around, dots, ramped, windows
 from stenofarm.audio.pcm import Channels, Mono
 from stenofarm.timebase import Span
 
@@ -40,8 +40,8 @@ class Mixer:
             return np.asarray(block[0])
         parts = windows(block, _WINDOW)
         # An offset from zero is no sound, and would pass for agreement between channels.
-        parts = parts - np.vecdot(parts, _AVERAGING)[..., None]
-        energies = np.vecdot(parts, parts)
+        parts = parts - dots(parts, _AVERAGING)[..., None]
+        energies = dots(parts, parts)
         if not energies.any():
             return np.zeros(span.length, np.float32)
         polarities, weights = self._polarities(parts, energies, span), _hiss_gains(energies)
@@ -63,7 +63,7 @@ class Mixer:
     def _polarities(self, parts: Channels, energies: Series, span: Span) -> Series:
         totals = energies.sum(axis=1)
         loudest = totals.argmax()
-        products = np.vecdot(parts, parts[loudest])
+        products = dots(parts, parts[loudest])
         by_window = products / (np.sqrt(energies) * np.sqrt(energies[loudest]) + TINY)
         by_block = products.sum(axis=1) / (np.sqrt(totals) * np.sqrt(totals[loudest]) + TINY)
         if by_block.min() < _WORTH_A_WARNING:
