@@ -91,6 +91,7 @@ class Settings(BaseSettings):
     max_upload_bytes: PositiveInt = 20 * 2**30
     max_duration_seconds: PositiveFloat = 30 * 3600
     max_download_seconds: PositiveFloat = 3600
+    fetch_retry_seconds: Delays = [1, 5, 15, 30, 60, 120, 180, 180]
     upload_expiry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * DAY_SECONDS)] = (
         DAY_SECONDS
     )

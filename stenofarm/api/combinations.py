@@ -6,6 +6,8 @@ from stenofarm.api.options import JobRequest
 from stenofarm.errors import PermanentError
 from stenofarm.sources import is_bucket_url
 
+_G722_RATE = 16_000
+
 
 def refuse_conflicts(request: JobRequest) -> None:
     """More options cannot mend these, so they hold for the first part of a form too."""
@@ -14,7 +16,7 @@ def refuse_conflicts(request: JobRequest) -> None:
 
 
 def refuse_omissions(request: JobRequest) -> None:
-    if request.encoding and not request.sample_rate:
+    if request.encoding not in (None, "g722") and not request.sample_rate:
         message = "sample_rate: give it along with encoding, such as 8000 for a telephone."
     elif not request.encoding and (request.sample_rate or request.channel_count):
         message = (
@@ -33,6 +35,13 @@ def refuse_omissions(request: JobRequest) -> None:
 def _conflicts(request: JobRequest) -> Iterator[str]:
     if request.top_logprobs is not None and not request.word_timestamps:
         yield "top_logprobs: tokens come with their words, so leave out word_timestamps=false."
+    if request.encoding == "g722" and request.sample_rate not in (None, _G722_RATE):
+        yield (
+            f"sample_rate: G.722 is always {_G722_RATE} Hz, even where SDP says 8000, so leave it "
+            "out."
+        )
+    if request.encoding == "g722" and request.channel_count not in (None, 1):
+        yield "channel_count: raw G.722 has one channel, so send each party's file on its own."
     if request.diarize and request.channels == "separate":
         yield "diarize: channels=separate labels each party already, so leave out one of them."
     if request.speakers and (request.min_speakers or request.max_speakers):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RawAudio:
-    """What a file without a header holds. `encoding` is such as `pcm_s16le`, `mulaw` or `alaw`."""
+    """What a file without a header holds. `encoding` is such as `pcm_s16le`, `mulaw` or `g722`."""
 
     encoding: str
     sample_rate: int

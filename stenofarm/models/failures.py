@@ -1,5 +1,7 @@
 """What becomes of a task that crashed or whose worker vanished, and of a job that is retried."""
 
+from collections.abc import Sequence
+
 from sqlalchemy.orm import Session
 
 from stenofarm.choice import AUTO
@@ -11,8 +13,6 @@ MAX_FAILURES = 5
 MAX_DELAY_SECONDS = 300
 # From so many failures, the death of its worker makes a task a suspect.
 SUSPECT_FAILURES = 3
-# For a source that is busy or breaks off.
-_SOURCE_DELAYS_SECONDS = (1, 5)
 
 
 def record_death(session: Session, job: Job, task: Task, cause: str) -> None:
@@ -76,13 +76,31 @@ def wait_for_service(session: Session, task: Task, delay: float) -> None:
 
 def refuse(session: Session, job: Job, task: Task, error: PermanentError) -> None:
     """The held task found that its job cannot be done."""
-    if isinstance(error, SourceAwayError) and task.failures < len(_SOURCE_DELAYS_SECONDS):
-        counters.add(session, "retries", task.kind, "source")
-        tasks.postpone(session, task, _SOURCE_DELAYS_SECONDS[task.failures])
-        task.failures += 1
-    else:
-        tasks.finish(session, task, "failed")
-        _fail(session, job, task, error)
+    tasks.finish(session, task, "failed")
+    _fail(session, job, task, error)
+
+
+def wait_for_source(
+    session: Session, job: Job, task: Task, error: SourceAwayError, delays: Sequence[float]
+) -> None:
+    """Fetch the recording again after the next of `delays`, or fail the job if none is left."""
+    if task.failures >= len(delays):
+        message = f"{error.message} It was tried {task.failures + 1} times."
+        refuse(session, job, task, PermanentError(error.code, message))
+        return
+    counters.add(session, "retries", task.kind, "source")
+    tasks.postpone(session, task, delays[task.failures])
+    task.failures += 1
+    # Without an error's code, this says what the job is waiting for.
+    job.error_message = (
+        f"Trying the download again (attempt {task.failures + 1} of {len(delays) + 1}). "
+        + error.message.replace("\0", "")
+    )
+
+
+def forget_fetch_failures(job: Job, task: Task) -> None:
+    """The recording is stored, so its host's faults must not use up the task's attempts."""
+    task.failures, job.error_message = 0, None
 
 
 def retry(session: Session, job: Job) -> None:

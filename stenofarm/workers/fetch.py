@@ -1,5 +1,7 @@
 """Reads a recording from the URL or bucket that a job names."""
 
+import socket
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -25,8 +27,10 @@ _WAY_IN = (
 )
 # Any other header may be a credential, and does not follow a redirect to another origin.
 _HARMLESS_HEADERS = frozenset({"accept", "accept-language", "user-agent"})
-# The host is there, and may do better next time.
-_BROKE_OFF = (httpx2.ReadError, httpx2.RemoteProtocolError)
+_NETWORK_FAULTS = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)
+_BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+# The resolver is there, and says that the name has no address.
+_NO_SUCH_HOST = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
 def fetch(farm: Farm, url: str, headers: Mapping[str, str] | None = None) -> Iterator[bytes]:
@@ -61,9 +65,7 @@ def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[byte
                 answer = f"{response.status_code} {response.reason_phrase}".strip()
                 way_out = _WAY_IN if response.status_code in _KEPT_OUT else _WAY_OUT
                 message = f"{response.url.host} answered {answer} for the audio URL. {way_out}"
-                busy = (
-                    response.is_server_error or response.status_code == HTTPStatus.TOO_MANY_REQUESTS
-                )
+                busy = response.is_server_error or response.status_code in _BUSY
                 raise (SourceAwayError if busy else PermanentError)("fetch_failed", message)
             declared = response.headers.get("content-length", "")
             check_size(farm.settings, int(declared) if declared.isdecimal() else 0)
@@ -71,8 +73,20 @@ def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[byte
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         cause = str(error).rstrip(".") or type(error).__name__
         message = f"Could not download from {httpx2.URL(url).host}: {cause}. {_WAY_OUT}"
-        kind = SourceAwayError if isinstance(error, _BROKE_OFF) else PermanentError
-        raise kind("fetch_failed", message) from error
+        may_pass = isinstance(error, _NETWORK_FAULTS) and not _is_lasting(error)
+        raise (SourceAwayError if may_pass else PermanentError)("fetch_failed", message) from error
+
+
+def _is_lasting(error: BaseException | None) -> bool:
+    """Say if a connection failed for a reason that waiting will not mend."""
+    while error is not None:
+        if isinstance(error, socket.gaierror):
+            return error.errno in _NO_SUCH_HOST
+        if isinstance(error, ssl.SSLError):
+            # A bad certificate or a refused handshake, as opposed to a connection that broke off.
+            return error.errno == ssl.SSL_ERROR_SSL and "EOF" not in str(error)
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _follow(client: httpx2.Client, url: str, headers: Mapping[str, str]) -> httpx2.Response:
@@ -117,5 +131,6 @@ def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
             f"Could not read {url}: {cause}. Check the bucket and the key, and that the farm's "
             "STENOFARM_SOURCE_S3_* credentials may read them."
         )
-        kind = SourceAwayError if outage(error) else PermanentError
-        raise kind("fetch_failed", message) from error
+        is_busy = isinstance(error, ClientError) and storage.status_of(error) in _BUSY
+        may_pass = is_busy or (outage(error) and not _is_lasting(error))
+        raise (SourceAwayError if may_pass else PermanentError)("fetch_failed", message) from error

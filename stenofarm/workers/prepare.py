@@ -9,9 +9,9 @@ from stenofarm.audio.recording import Chunk, RawAudio, ReadingOptions, Recording
 from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import auto, chunks, jobs, tasks
+from stenofarm.models import auto, chunks, failures, jobs, tasks
 from stenofarm.models.tables import Job, Json
-from stenofarm.timebase import Span, to_samples
+from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from stenofarm.transcript.media import Media
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
@@ -57,7 +57,9 @@ def prepare(farm: Farm, lease: Lease) -> None:
 def _reading_options(options: Json) -> ReadingOptions:
     raw = None
     if encoding := options.get("encoding"):
-        raw = RawAudio(encoding, options["sample_rate"], options["channel_count"])
+        # Only G.722 may come without a rate, as it has just the one.
+        rate = options.get("sample_rate") or SAMPLE_RATE
+        raw = RawAudio(encoding, rate, options["channel_count"])
     return ReadingOptions(
         track=options.get("audio_track"),
         separate_channels=options.get("channels") == "separate",
@@ -78,6 +80,7 @@ def _fetch_and_store(farm: Farm, lease: Lease, url: str) -> Job:
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
+        failures.forget_fetch_failures(job, task)
         # They are secrets, and are not needed again.
         task.payload = {name: value for name, value in task.payload.items() if name != "headers"}
     return job

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from stenofarm import logs, objects
-from stenofarm.errors import EngineLostError, PermanentError
+from stenofarm.errors import EngineLostError, PermanentError, SourceAwayError
 from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
@@ -88,7 +88,11 @@ class Runner:
     def _settle(self, claim: Claim, error: Exception) -> None:
         with self._farm.database.transaction() as session:
             job, task = tasks.hold(session, claim)
-            if isinstance(error, PermanentError):
+            if isinstance(error, SourceAwayError):
+                logger.warning("The recording's host is away")
+                delays = self._farm.settings.fetch_retry_seconds
+                failures.wait_for_source(session, job, task, error, delays)
+            elif isinstance(error, PermanentError):
                 logger.info("The task was refused", extra={"code": error.code})
                 failures.refuse(session, job, task, error)
             elif missing := outage(error):

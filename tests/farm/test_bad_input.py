@@ -1,7 +1,5 @@
 """Bad input gets a 4xx or a failed job that names the cause, and is not tried again."""
 
-import socket
-
 import pytest
 from sqlalchemy import select
 
@@ -53,6 +51,8 @@ def failure(farm, job_id):
         ({"metadata": '{"a": "\\ud800"}'}, "invalid_option", "metadata"),
         ({"metadata": '{"a":' * 400 + "1" + "}" * 400}, "invalid_option", "metadata"),
         ({"metadata": "[" * 9000}, "invalid_option", "metadata"),
+        ({"encoding": "g722", "sample_rate": "8000"}, "invalid_option", "always 16000"),
+        ({"encoding": "g722", "channel_count": "2"}, "invalid_option", "one channel"),
         ({"webhook_url": "example.org/hook"}, "invalid_option", "http://"),
         ({"webhook_url": "http://127.0.0.1:99999/"}, "invalid_option", "port"),
         ({"audio_url": "file:///a.wav"}, "invalid_option", "audio_url"),
@@ -152,13 +152,6 @@ def test_a_dead_url_is_asked_once(farm, world):
     error = failure(farm, farm.client.submit(f"{world.url}/gone.mp3").id)
     assert (error.code, world.gets) == ("fetch_failed", ["/gone.mp3"])
     assert "404" in error.message
-
-
-def test_a_closed_port_fails(farm):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        job = farm.client.submit(f"http://127.0.0.1:{deaf.getsockname()[1]}/a.mp3")
-        assert "refused" in failure(farm, job.id).message
 
 
 def test_a_model_folder_that_cannot_be_loaded_fails_its_job(farm, tmp_path):

@@ -1,12 +1,14 @@
 """Hosts that want headers, and hosts and recordings that would take for ever."""
 
 import hashlib
+import socket
 from contextlib import closing
 
 import pytest
 
+from stenofarm.settings import Settings
 from tests import media
-from tests.running import World
+from tests.running import World, wait_for
 
 
 def outcome(farm, echo, url):
@@ -33,6 +35,41 @@ def test_a_redirects_body_is_not_read_and_a_busy_host_is_asked_again(farm, echo,
     answers = iter([(503,), (200, sample)])
     world.handlers["/busy"] = lambda request: request.answer(*next(answers))
     assert outcome(farm, echo, f"{world.url}/moved").status == "completed"
+
+
+def hurried(farm, job):
+    """Skip the waits between attempts, and give the job once it has ended."""
+
+    def ended():
+        farm.sql("UPDATE tasks SET not_before = now() WHERE job_id = :job AND parked", job=job)
+        return farm.client.job(job).ended
+
+    wait_for(ended)
+    return farm.client.job(job)
+
+
+def test_a_closed_port_is_tried_for_minutes_before_the_job_fails(farm, echo):
+    delays = Settings().fetch_retry_seconds
+    assert sum(delays) > 300
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        job = echo.submit(f"http://127.0.0.1:{deaf.getsockname()[1]}/a.mp3")
+        noted = "SELECT error_message FROM jobs WHERE id = :job AND error_message IS NOT NULL"
+        wait_for(lambda: farm.sql(noted, job=job))
+        assert "again" in farm.sql(noted, job=job)[0][0]
+        assert farm.client.job(job).error is None
+        error = hurried(farm, job).error
+    assert error.code == "fetch_failed"
+    assert "refused" in error.message
+    assert f"tried {len(delays) + 1} times" in error.message
+
+
+def test_a_host_that_comes_back_late_costs_the_job_no_attempts(farm, echo, world, sample):
+    answers = iter([(429,), (503,), (502,), (408,), (200, sample)])
+    world.handlers["/down"] = lambda request: request.answer(*next(answers))
+    job = hurried(farm, echo.submit(f"{world.url}/down"))
+    assert job.status == "completed"
+    assert farm.sql("SELECT max(failures) FROM tasks WHERE job_id = :job", job=job.id) == [(0,)]
 
 
 def test_redirects_without_end_and_to_other_schemes_fail_the_job(farm, echo, world):
