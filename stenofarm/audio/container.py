@@ -1,6 +1,5 @@
 """Opens a stranger's file with FFmpeg, which may read that file and nothing else."""
 
-import re
 from itertools import islice
 
 import av
@@ -9,6 +8,7 @@ from av.container import InputContainer
 from stenofarm.audio import wav
 from stenofarm.audio.options import RawAudio
 from stenofarm.audio.source import Cursor
+from stenofarm.audio.unreadable import not_media, refuse_by_signature
 from stenofarm.errors import PermanentError
 
 # The file is handed over already open, so FFmpeg needs no protocol, and "none" names none.
@@ -16,13 +16,6 @@ _NO_PROTOCOLS = {"protocol_whitelist": "none"}
 # A WAV file's packets are cut to this many bytes. Small ones cost more to pass on than to decode.
 _LARGE_PACKETS = {"max_size": "32768"}
 
-# Only chooses the message: the rule above is what keeps a playlist from being followed.
-_PLAYLIST = re.compile(
-    rb"(\xef\xbb\xbf)?\s*(#EXTM3U|ffconcat |\[playlist\]|\[InternetShortcut\]|\[Reference\]"
-    rb"|v=0\r?\n|\w+://|file +['\"]|<\?wpl"
-    rb"|(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(MPD|asx|smil|playlist|rss|SmoothStreamingMedia)\b)",
-    re.IGNORECASE | re.DOTALL,
-)
 _SNIFFED_BYTES = 1024
 
 # These are told by a few bytes that recur, which raw audio can have by chance.
@@ -46,12 +39,7 @@ def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
         raise PermanentError(
             "empty_file", "The file is empty (0 bytes). Check the recording and send it again."
         )
-    if _PLAYLIST.match(head):
-        raise PermanentError(
-            "not_media",
-            "The file is a playlist: it points at other files or URLs, which are not followed. "
-            "Send the audio or video file itself.",
-        )
+    refuse_by_signature(head)
     options = _NO_PROTOCOLS | _LARGE_PACKETS
     if raw:
         options |= {"sample_rate": str(raw.sample_rate), "ch_layout": f"{raw.channel_count}C"}
@@ -64,10 +52,10 @@ def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
             file, "r", demuxer, container_options=options, metadata_errors="replace"
         )
     except av.FFmpegError as error:
-        raise _not_media() from error
+        raise not_media(head) from error
     if not raw and _is_mistaken(container, head):
         container.close()
-        raise _not_media()
+        raise not_media(head)
     return container
 
 
@@ -98,12 +86,3 @@ def _decodes(packet: "av.Packet[av.AudioStream]") -> bool:
         return bool(packet.decode())
     except av.FFmpegError:
         return False
-
-
-def _not_media() -> PermanentError:
-    return PermanentError(
-        "not_media",
-        "The file is not audio or video that FFmpeg can read, or its header is damaged or cut "
-        "off. Check that it plays, or send it in a format such as WAV, MP3 or MP4. For raw audio "
-        "without a header, give encoding, sample_rate and channel_count.",
-    )

@@ -16,7 +16,7 @@ def raw(sound, encoding, rate):
     return encoded(sound, bare, f"pcm_{bare}", rate)
 
 
-@pytest.mark.parametrize("encoding", get_args(RawEncoding))
+@pytest.mark.parametrize("encoding", [name for name in get_args(RawEncoding) if name != "g722"])
 def test_raw_audio_is_read_if_declared_and_else_refused_with_the_way_out(encoding):
     data = raw([np.zeros_like(SPEECH), SPEECH], encoding, 8000)
     # A recorder may stop in the middle of a sample.
@@ -25,6 +25,16 @@ def test_raw_audio_is_read_if_declared_and_else_refused_with_the_way_out(encodin
     assert likeness(laid_out(chunks, recording.length, 1), SPEECH) > 0.95
     assert (recording.damaged, recording.notices) == ([], [])
     with pytest.raises(PermanentError, match="encoding, sample_rate and channel_count"):
+        read(data)
+
+
+def test_raw_g722_is_read_if_declared_and_else_refused_with_the_way_out():
+    data = encoded(SPEECH, "g722", "g722")
+    chunks, recording = read(data, raw=RawAudio("g722", 16000, 1))
+    # The codec's filters delay the sound by 22 samples.
+    assert likeness(laid_out(chunks, recording.length)[22:], SPEECH) > 0.99
+    assert (recording.damaged, recording.notices) == ([], [])
+    with pytest.raises(PermanentError, match="encoding=g722"):
         read(data)
 
 

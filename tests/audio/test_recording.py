@@ -1,4 +1,5 @@
 import random
+import re
 import tracemalloc
 import wave
 from itertools import pairwise
@@ -6,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from stenofarm.audio import container
+from stenofarm.audio import unreadable
 from stenofarm.audio.recording import Recording
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples, to_seconds
@@ -144,7 +145,7 @@ def test_what_is_not_a_recording_is_refused(tmp_path, content, code, cause):
 
 
 def test_ffmpeg_opens_no_other_file_even_for_an_unrecognised_playlist(tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "_SNIFFED_BYTES", 1)
+    monkeypatch.setattr(unreadable, "_PLAYLIST", re.compile(b"(?!)"))
     monkeypatch.chdir(tmp_path)
     media.write_audio(tmp_path / "a.wav", media.speech())
     (tmp_path / "upload").write_text("ffconcat version 1.0\nfile a.wav\n")

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from stenofarm.audio import container
+from stenofarm.audio import unreadable
 from stenofarm.errors import PermanentError
 from tests.audio.files import read, speech_as
 from tests.running import World
@@ -40,7 +40,7 @@ def targets(tmp_path, monkeypatch):
 @pytest.mark.parametrize("is_recognised", [True, False])
 def test_a_playlist_is_refused_and_never_followed(tmp_path, targets, monkeypatch, is_recognised):
     if not is_recognised:
-        monkeypatch.setattr(container, "_PLAYLIST", re.compile(b"(?!)"))
+        monkeypatch.setattr(unreadable, "_PLAYLIST", re.compile(b"(?!)"))
     for kind, template in POINTERS.items():
         for target in targets:
             (tmp_path / "list.m3u8").write_text(template.format(target))
