@@ -19,6 +19,7 @@ LOOK_SECONDS = 0.5
 class DiarizerOnDemand:
     def __init__(self, farm: Farm, home: Home, env: Mapping[str, str]) -> None:
         self._farm = farm
+        env = {**env, **fleet.SUPERVISED_ENV}
         self._child = Child(STAGE, COORDINATION[STAGE], home.log(STAGE), env)
         self.children: list[Child] = []
         self._next_look = 0.0

@@ -42,7 +42,7 @@ class WorkerPool:
         self._farm = farm
         self._home = home
         self._hardware = hardware
-        self._env = env
+        self._env = {**env, **fleet.SUPERVISED_ENV}
         self._standing: list[Child] = []
         self._on_demand: dict[Post, Child] = {}
         self._last_busy: dict[Post, float] = {}

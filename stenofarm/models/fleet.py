@@ -1,6 +1,7 @@
 """The workers that are alive, and the model that the farm serves by default."""
 
 import os
+import secrets
 import socket
 from collections.abc import Iterable
 
@@ -17,13 +18,19 @@ CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
 GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"
 FORGET_DEAD_AFTER_SECONDS = 3600
 
+# Containers may share a hostname and a PID, so an id has a random part as well. A supervisor hands
+# its own on to the workers that it starts, and so knows their ids.
+_NONCE_VARIABLE = "_STENOFARM_WORKER_NONCE"
+_NONCE = os.environ.get(_NONCE_VARIABLE) or secrets.token_hex(4)
+SUPERVISED_ENV = {_NONCE_VARIABLE: _NONCE}
+
 _ALIVE = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
 _ALIVE_IN_STAGES = select(StageWorker).where(StageWorker.expires_at > func.now())
 
 
 def worker_id(pid: int | None = None) -> str:
-    """The name of this process, or of another on this machine."""
-    return f"{socket.gethostname()}:{pid or os.getpid()}"
+    """Give `HOST:NONCE:PID` for this process, or for a child that has `SUPERVISED_ENV`."""
+    return f"{socket.gethostname()}:{_NONCE}:{pid or os.getpid()}"
 
 
 def default_for(accelerator: str) -> str:
