@@ -10,7 +10,7 @@ from stenofarm.farm import Farm
 from stenofarm.filters import NamedFilter
 from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.models.tables import Job
-from stenofarm.speech.cancellation import cancelled_by
+from stenofarm.speech.cancellation import cancelled_by, reporting_progress
 from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.stitch import stitch
@@ -60,7 +60,7 @@ class Transcriber:
     ) -> objects.Results:
         start = time.perf_counter()
         audio = [chunk for batch in batches for chunk in read_chunks(farm.storage, batch)]
-        with cancelled_by(lease.check):
+        with cancelled_by(lease.check), reporting_progress(lease.progress):
             results = self.recogniser.transcribe(audio, options)
         self.on_timed(to_seconds(sum(map(len, audio))), time.perf_counter() - start)
         lease.progress()

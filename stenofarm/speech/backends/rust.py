@@ -6,7 +6,8 @@ its requests. Load a model after any fork, not before.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +25,7 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
+from stenofarm.speech.cancellation import report_progress
 from stenofarm.speech.packing import packed_folder
 from stenofarm.speech.steering.filtering import Chooser
 from stenofarm.speech.urgency import give_way
@@ -58,16 +60,18 @@ class RustBackend:
         return _in_turn(open, list(map(_samples, chunks)))
 
     def score(self, requests: Sequence[ScoreRequest[_engine.Clip]]) -> list[Floats]:
-        give_way()
-        return self._model.score(requests)
+        with _model_call():
+            return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Clip]]) -> list[Generation]:
-        give_way()
-        return [Generation(*each) for each in self._model.generate(requests, _choosers(requests))]
+        with _model_call():
+            return [
+                Generation(*each) for each in self._model.generate(requests, _choosers(requests))
+            ]
 
     def align(self, requests: Sequence[AlignRequest[_engine.Clip]]) -> list[Floats]:
-        give_way()
-        return self._model.align(requests)
+        with _model_call():
+            return self._model.align(requests)
 
 
 class RustQwen3Backend:
@@ -86,12 +90,14 @@ class RustQwen3Backend:
         return _in_turn(self._model.open, list(map(_samples, chunks)))
 
     def score(self, requests: Sequence[ScoreRequest[_engine.Qwen3Clip]]) -> list[Floats]:
-        give_way()
-        return self._model.score(requests)
+        with _model_call():
+            return self._model.score(requests)
 
     def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Clip]]) -> list[Generation]:
-        give_way()
-        return [Generation(*each) for each in self._model.generate(requests, _choosers(requests))]
+        with _model_call():
+            return [
+                Generation(*each) for each in self._model.generate(requests, _choosers(requests))
+            ]
 
     def log_mel(self, audio: Floats) -> Floats:
         """Give the encoder's input as [frame, band]."""
@@ -114,16 +120,24 @@ class RustAlignerBackend:
         return _in_turn(self._model.open, list(map(_samples, chunks)))
 
     def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Clip]]) -> list[Floats]:
-        give_way()
-        return self._model.classify(requests)
+        with _model_call():
+            return self._model.classify(requests)
+
+
+@contextmanager
+def _model_call() -> Iterator[None]:
+    """A call cannot be interrupted, so live audio goes first. Its end is the task's progress."""
+    give_way()
+    yield
+    report_progress()
 
 
 def _in_turn(open: Callable[[list[Floats]], list[Clip]], chunks: Sequence[Floats]) -> list[Clip]:
     """The engine encodes one at a time anyway, and live audio can then go in between."""
     clips = []
     for chunk in chunks:
-        give_way()
-        clips += open([chunk])
+        with _model_call():
+            clips += open([chunk])
     return clips
 
 

@@ -7,6 +7,7 @@ import redis
 
 from stenofarm.models import failures
 from stenofarm.speech.sample import SAMPLE_PATH
+from stenofarm.workers.leases import EXIT_BROKEN
 from tests import media
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
@@ -118,3 +119,14 @@ def test_a_job_that_no_worker_serves_says_so_and_then_fails(farm):
     error = farm.client.wait(job.id).error
     assert error.code == "no_worker"
     assert "STENOFARM_WORKER_WAIT_SECONDS" in error.message
+
+
+def test_a_worker_exits_when_its_engine_hangs_and_another_takes_the_task(farm, stage, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(farm.env, "STENOFARM_TASK_TIMEOUT_SECONDS", "1")
+        hung = stage.worker("hung", held=True, on="nvidia")
+    job = stage.submit(SAMPLE_PATH)
+    assert hung.wait() == EXIT_BROKEN
+    assert "made no progress" in stage.tasks(job)[0].last_error
+    stage.worker("heir")
+    assert stage.said(job) == ["heir"]

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stenofarm.errors import EngineLostError
 from stenofarm.speech.backends.vllm import options
-from stenofarm.speech.cancellation import raise_if_cancelled
+from stenofarm.speech.cancellation import raise_if_cancelled, report_progress
 
 POLL_SECONDS = 0.1
 
@@ -50,12 +50,16 @@ class Watch:
                 self.note_progress()
             self._callers += 1
         try:
+            finished = 0
             while True:
                 raise_if_cancelled()
                 done, pending = futures.wait(work, POLL_SECONDS, futures.FIRST_EXCEPTION)
                 self.check()
                 for future in done:
                     future.result()
+                if len(done) > finished:
+                    finished = len(done)
+                    report_progress()
                 if not pending:
                     return [future.result() for future in work]
         finally:
