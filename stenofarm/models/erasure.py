@@ -25,6 +25,8 @@ def mark_deleted(session: Session, job: Job) -> None:
     job.options = {}
     job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
     job.idempotency_key = job.error_message = job.script = job.assemblyai = None
+    # These may quote the script, the transcript or the recording's tags.
+    job.warnings, job.media = [], None
     # It may hold the headers for the recording's URL.
     session.execute(
         update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})

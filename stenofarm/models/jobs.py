@@ -1,6 +1,7 @@
 """How a job begins, is found, and ends."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 
@@ -11,8 +12,10 @@ from sqlalchemy.orm import Session
 from stenofarm.errors import PermanentError
 from stenofarm.models import counters, events, tasks, usage
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
+from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import WORK_KINDS, Job, Json
 from stenofarm.schemas import ACTIVE, JobStatus
+from stenofarm.transcript.types import Notice
 
 logger = logging.getLogger(__name__)
 
@@ -98,8 +101,16 @@ def start(session: Session, job_id: str) -> None:
     )
 
 
-def complete(session: Session, job: Job, transcript_key: str) -> None:
+def complete(
+    session: Session, job: Job, transcript_key: str, warnings: Iterable[Notice] = ()
+) -> None:
+    """The transcript's `warnings` replace those of an earlier one, in time for the webhook."""
     job.progress = 1.0
+    job.warnings = [
+        {"code": each.code, "message": each.message.replace("\0", "")}
+        for each in warnings
+        if each not in warnings_of(job)
+    ]
     _end(session, job, "completed")
     job.transcript_key = transcript_key
     # A retry of the diarization will need the chunks.

@@ -41,4 +41,4 @@ def reduce(farm: Farm, lease: Lease) -> None:
         job, task = tasks.hold(session, claim)
         tasks.finish(session, task)
         job.language, job.language_probability = stitching.language()
-        jobs.complete(session, job, key)
+        jobs.complete(session, job, key, stitching.warnings())

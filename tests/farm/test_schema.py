@@ -5,7 +5,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from stenofarm import migrations
-from stenofarm.models import backlog, failures, gauges, jobs, schema, usage
+from stenofarm.models import backlog, failures, fleet, gauges, jobs, schema, usage
 from stenofarm.models.database import Database
 from stenofarm.models.tables import Base
 from stenofarm.models.views import job_view
@@ -50,18 +50,54 @@ _FIRST_RELEASES_ROWS = """
 """
 
 
-def test_the_first_releases_rows_are_carried_over(farm):
+def upgraded(farm, revision, rows):
+    name = f"from_{revision}"
     with farm.inside.database.engine.connect() as admin:
-        admin.execution_options(isolation_level="AUTOCOMMIT").execute(text("CREATE DATABASE first"))
-    database = Database(f"{farm.settings.database_url.rpartition('/')[0]}/first")
-    schema.upgrade(database, "0001")
+        admin.execution_options(isolation_level="AUTOCOMMIT").execute(
+            text(f"CREATE DATABASE {name}")
+        )
+    database = Database(f"{farm.settings.database_url.rpartition('/')[0]}/{name}")
+    schema.upgrade(database, revision)
     with database.engine.begin() as connection:
-        connection.exec_driver_sql(_FIRST_RELEASES_ROWS)
+        connection.exec_driver_sql(rows)
     schema.upgrade(database)
+    return database
+
+
+def test_the_first_releases_rows_are_carried_over(farm):
+    database = upgraded(farm, "0001", _FIRST_RELEASES_ROWS)
     with database.transaction() as session:
         assert [(day.samples, day.jobs) for day in usage.days(session, "news")] == [(16400, 1)]
         assert job_view(jobs.find(session, "job_1")).duration == 1
         failures.retry(session, jobs.find(session, "job_2"))
         assert [task.party for task in backlog.heads(session, ["transcribe"], 8)] == ["news"]
         assert [group.samples for group in gauges.open_tasks(session)] == [500]
+    database.engine.dispose()
+
+
+_ROWS_OF_0005 = """
+    INSERT INTO tenants (name, webhook_secret) VALUES ('news', 'whsec_c2VjcmV0');
+    INSERT INTO jobs (id, tenant, status, progress, model, options, damaged, cut_share, samples_cut,
+        samples_transcribed, samples_by_accelerator, length, transcript_key, speakers_error)
+    VALUES ('job_1', 'news', 'completed', 1, 'm', '{}', '[]', 1, 9, 9, '{}', 16000, 'k1', NULL),
+        ('job_2', 'news', 'completed', 1, 'm', '{}', '[]', 1, 9, 9, '{}', 16000, 'k2', 'Failed.');
+    INSERT INTO workers (id, model, accelerator, slots, family, languages, state, seen_at,
+        expires_at)
+    SELECT 'host:' || model, model, 'cpu', 2, family, '["de", "en"]', 'ready', now(), '2999-01-01'
+    FROM (VALUES ('whisper-small', 'whisper'), ('whisper-large-v3-turbo', 'whisper'),
+        ('/srv/asr', 'whisper'), ('qwen3-asr-1.7b', 'qwen3')) AS served (model, family)
+"""
+
+
+def test_jobs_and_running_workers_from_before_stored_warnings_are_carried_over(farm):
+    database = upgraded(farm, "0005", _ROWS_OF_0005)
+    with database.transaction() as session:
+        views = [job_view(jobs.find(session, id)) for id in ("job_1", "job_2")]
+        assert [[w.code for w in view.warnings] for view in views] == [[], ["diarization_failed"]]
+        assert {p.model: (p.published_as, p.translates) for p in fleet.profiles(session, "")} == {
+            "whisper-small": ("whisper-small", True),
+            "whisper-large-v3-turbo": ("whisper-large-v3-turbo", False),
+            "/srv/asr": (None, True),
+            "qwen3-asr-1.7b": ("qwen3-asr-1.7b", False),
+        }
     database.engine.dispose()
