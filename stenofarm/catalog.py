@@ -3,9 +3,12 @@
 import os.path
 import re
 from difflib import get_close_matches
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from stenofarm.errors import PermanentError
+
+if TYPE_CHECKING:
+    from langcodes import Language
 
 MODELS: dict[str, str] = {
     **{
@@ -29,6 +32,8 @@ RawEncoding = Literal[
     "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw",
     "g722",
 ]  # fmt: skip
+# Whose characters Chinese is written in.
+ChineseLocale = Literal["zh-CN", "zh-HK", "zh-TW"]
 LiveEncoding = Literal["pcm_s16le", "pcm_f32le"]
 LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {"pcm_s16le": 2, "pcm_f32le": 4}
 
@@ -62,9 +67,16 @@ LANGUAGE_CODES = {
     **{code: code for code in LANGUAGES},
     **{name: code for code, name in LANGUAGES.items()},
     # Usual codes and names that Whisper spells otherwise.
-    **{"burmese": "my", "cmn": "zh", "farsi": "fa", "fil": "tl", "filipino": "tl"},
-    **{"haitian": "ht", "iw": "he", "jv": "jw", "mandarin": "zh", "nb": "no"},
+    **{"burmese": "my", "farsi": "fa", "fil": "tl", "filipino": "tl"},
+    **{"haitian": "ht", "jv": "jw", "mandarin": "zh"},
+    # The models write Swiss German as standard German.
+    "gsw": "de",
 }
+# Besides ours, ISO 639-2's codes for undetermined, multiple, uncoded and no language.
+_ASKS_FOR_DETECTION = ("auto", "und", "mul", "mis", "zxx")
+_SCRIPT_CODES = {"simplified": "hans", "traditional": "hant"}
+# More than any tag needs for its language, script and region.
+_MOST_SUBTAGS = 4
 _CANTONESE_MODELS = (
     "whisper-large-v3",
     "whisper-large-v3-turbo",
@@ -112,20 +124,21 @@ def require_translator(model: str) -> None:
         )
 
 
-def canonical_language(model: str, language: str) -> str:
-    """Give the code that the canonical `model` uses for a language code, locale or English name.
+def canonical_language(model: str, language: str) -> str | None:
+    """Give the code that the canonical `model` uses for a language, or None to have it detected.
 
-    What a checkpoint outside `MODELS` knows is found only when a worker loads it.
+    `language` is an ISO 639 code, a BCP 47 tag, a POSIX locale or an English name. What a
+    checkpoint outside `MODELS` knows is found only when a worker loads it.
     """
-    spelling = re.sub(r"[\s_]+", "-", language.strip().lower())
-    code = LANGUAGE_CODES.get(spelling) or LANGUAGE_CODES.get(spelling.partition("-")[0])
-    if code is None:
-        close = get_close_matches(spelling, LANGUAGES.values(), n=1, cutoff=0.75)
+    if _subtags(language)[0] in _ASKS_FOR_DETECTION:
+        return None
+    if (code := _code_of(language)) is None:
+        close = get_close_matches(language.strip().lower(), LANGUAGES.values(), n=1, cutoff=0.75)
         hint = f" Did you mean {close[0].title()}?" if close else ""
         raise PermanentError(
             "unknown_language",
-            f"{model} knows no language {language!r}.{hint} Give a code such as 'en' or a name "
-            "such as 'English', or leave the language out to have it detected.",
+            f"No model knows the language {language!r}.{hint} Give a code such as 'en', 'deu' or "
+            "'zh-TW', or a name such as 'English', or leave the language out to have it detected.",
         )
     if code == "yue" and model in MODELS and model not in _CANTONESE_MODELS:
         raise PermanentError(
@@ -139,3 +152,42 @@ def canonical_language(model: str, language: str) -> str:
             f"{model} does not know {LANGUAGES[code].title()}. Use a Whisper model for it.",
         )
     return code
+
+
+def chinese_locale(language: str) -> ChineseLocale | None:
+    """Give whose characters a tag asks for, or None if it names no script or region of Chinese."""
+    if _code_of(language) not in ("yue", "zh") or not (tag := _tag_of(language)):
+        return None
+    if not (tag.script or tag.territory):
+        return None
+    likely = tag.maximize()
+    if likely.script != "Hant":
+        return "zh-CN"
+    return "zh-HK" if likely.territory in ("HK", "MO") else "zh-TW"
+
+
+def _subtags(language: str) -> list[str]:
+    return re.findall(r"[^\W_]+", language.lower()) or [""]
+
+
+def _code_of(language: str) -> str | None:
+    """A language that no model has, such as Egyptian Arabic, stands for its macrolanguage."""
+    from langcodes.data_dicts import MACROLANGUAGES
+
+    if code := LANGUAGE_CODES.get("-".join(_subtags(language))):
+        return code
+    if not (tag := _tag_of(language)) or not tag.language:
+        return None
+    macrolanguage = MACROLANGUAGES.get(tag.language, "")
+    return LANGUAGE_CODES.get(tag.language) or LANGUAGE_CODES.get(macrolanguage)
+
+
+def _tag_of(language: str) -> "Language | None":
+    """Parse the longest valid start of a tag, as the lookup of RFC 4647 does."""
+    # Its tables take a tenth of a second to load, which every command would pay.
+    from langcodes import Language, tag_is_valid
+
+    first, *rest = _subtags(language)[:_MOST_SUBTAGS]
+    subtags = [LANGUAGE_CODES.get(first, first), *(_SCRIPT_CODES.get(each, each) for each in rest)]
+    starts = ("-".join(subtags[:count]) for count in range(len(subtags), 0, -1))
+    return next((Language.get(each) for each in starts if tag_is_valid(each)), None)

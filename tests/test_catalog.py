@@ -1,6 +1,7 @@
 import pytest
+from langcodes import Language
 
-from stenofarm.catalog import MODELS, canonical_language, canonical_model
+from stenofarm.catalog import LANGUAGES, MODELS, canonical_language, canonical_model, chinese_locale
 from stenofarm.errors import PermanentError
 
 
@@ -41,15 +42,44 @@ def test_qwen_is_refused_a_language_that_it_lacks():
         ("zh-Hans-CN", "zh"),
         ("Haitian Creole", "ht"),
         ("nb-NO", "no"),
+        *((spelling, "de") for spelling in ("ger", "deu", "gsw", "gsw-CH", "de_AT.UTF-8")),
+        *((spelling, "zh") for spelling in ("chi", "zho", "cmn", "zh-cmn-Hant-TW")),
+        *(("dut", "nl"), ("cze", "cs"), ("nob", "no"), ("nno", "nn"), ("tgl", "tl")),
+        *(("jav", "jw"), ("iw", "he"), ("arz", "ar"), ("pes", "fa"), ("es-419", "es")),
+        *((spelling, None) for spelling in ("und", "UND", "und-Latn", "mul", " Auto")),
     ],
 )
 def test_a_language_has_one_spelling(given, code):
     assert canonical_language("whisper-tiny", given) == code
 
 
+def test_every_language_is_known_by_its_three_letter_codes_and_its_name():
+    for code, name in LANGUAGES.items():
+        tag = Language.get(code)
+        for given in (code, name, tag.to_alpha3("T"), tag.to_alpha3("B"), f"{code}-001"):
+            assert canonical_language("whisper-large-v3", given) == code
+
+
+@pytest.mark.parametrize(
+    ("locale", "tags"),
+    [
+        ("zh-TW", ["zh-TW", "zh_tw", "zh-Hant", "cmn-Hant", "chi-TW", "Chinese (Traditional)"]),
+        ("zh-HK", ["zh-HK", "zh-MO", "zh-Hant-HK", "yue-HK", "zh_HK.UTF-8"]),
+        ("zh-CN", ["zh-CN", "zh-SG", "zh-Hans", "zh-Hans-HK"]),
+        (None, ["zh", "Chinese", "zho", "yue", "en-HK", "und-TW", "auto", ""]),
+    ],
+)
+def test_a_chinese_tag_says_whose_characters_are_wanted(locale, tags):
+    assert [chinese_locale(tag) for tag in tags] == [locale] * len(tags)
+
+
 @pytest.mark.parametrize(
     ("language", "way_out"),
-    [("Klingon", "leave the language out"), ("", "'en'"), ("Englsh", "Did you mean English")],
+    [
+        *((given, "leave the language out") for given in ("Klingon", "tlh", "x-mine", "-", "é")),
+        ("", "'en'"),
+        ("Englsh", "Did you mean English"),
+    ],
 )
 def test_an_unknown_language_is_refused_with_the_way_out(language, way_out):
     with pytest.raises(PermanentError, match=way_out) as refusal:
