@@ -13,6 +13,8 @@ def wording_of(job: Job) -> Wording:
         itn=job.options.get("itn", False),
         script=job.script,
         is_translation=job.options.get("task") == "translate",
+        chinese_locale=job.options.get("chinese_locale"),
+        hotwords=tuple(job.options.get("hotwords", ())),
     )
 
 

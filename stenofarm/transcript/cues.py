@@ -24,6 +24,7 @@ class Cue:
     end: float
     lines: list[str]
     party: str | None = None
+    is_right_to_left: bool = False
 
 
 def make_cues(
@@ -50,7 +51,7 @@ def make_cues(
         end = max(min(end, due, start + longest), start + 1)
         start = min(start, max(end - wanted, draft.start - MAX_LEAD_MS, latest_end))
         latest_start, latest_end, ends[draft.party] = start, max(latest_end, end), end
-        yield Cue(start / 1000, end / 1000, draft.lines, draft.party)
+        yield Cue(start / 1000, end / 1000, draft.lines, draft.party, draft.is_right_to_left)
 
 
 def _is_hurried(draft: Draft) -> bool:

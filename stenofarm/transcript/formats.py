@@ -24,6 +24,8 @@ MEDIA_TYPES: dict[TranscriptFormat, str] = {
 # written with characters that only look the same. They are as narrow, so lines still fit.
 _SRT_LOOKALIKES = str.maketrans("<>{}\\", "‹›❴❵⧵")
 _SRT_MARKUP = re.compile(r"<.*>|<(?=[a-zA-Z/])|-->|[{}\\]", re.DOTALL)
+# More players know these than know Unicode's newer isolates.
+_RIGHT_TO_LEFT, _END_OF_DIRECTION = "\N{RIGHT-TO-LEFT EMBEDDING}", "\N{POP DIRECTIONAL FORMATTING}"
 
 
 def render(
@@ -62,6 +64,9 @@ def _vtt(cues: Iterable[Cue]) -> Iterator[str]:
 
 
 def _text(cue: Cue) -> str:
+    """Most players take a line to run left to right, and put its closing mark at the wrong end."""
+    if cue.is_right_to_left:
+        return "\n".join(f"{_RIGHT_TO_LEFT}{line}{_END_OF_DIRECTION}" for line in cue.lines)
     return "\n".join(cue.lines)
 
 

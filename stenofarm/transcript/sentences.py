@@ -1,9 +1,9 @@
 """Groups timed words into sentences."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from stenofarm.timebase import to_samples
+from stenofarm.transcript.abbreviations import binding, is_sentence_starter
 from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.writing import has_clause_mark, has_sentence_mark
 
@@ -11,17 +11,14 @@ _LONG_PAUSE = to_samples(2)
 # Speech that the model left unpunctuated is broken up, at a clause or a pause if it has one.
 _MAX_SENTENCE = to_samples(30)
 _CLAUSE_WORTH = to_samples(0.5)
-# Titles and initials: a capital follows their full stop, as it would a sentence's.
-_ABBREVIATION = re.compile(
-    r"\W*(Mr|Mrs|Ms|Messrs|Dr|Dra|Prof|Rev|St|Mt|Sr|Sra|Jr|Mme|Mlle|Hr|Fr|Nr|Gen|Capt|Col|Lt|Sgt"
-    r"|Sen|Gov|vs|e\.g|i\.e|[A-HJ-Z]|(?:[A-Z]\.)+[A-Z])\."
-)
+# Nobody pauses this long between "Dr." and a name, or an ordinal and its noun.
+_SENTENCE_PAUSE = to_samples(0.25)
 
 
 def find_sentences(words: Iterable[PlacedWord]) -> Iterator[list[PlacedWord]]:
     held: list[PlacedWord] = []
     for word in words:
-        if held and _ends(held[-1], word):
+        if held and _ends(held, word):
             yield held
             held = []
         held.append(word)
@@ -33,16 +30,19 @@ def find_sentences(words: Iterable[PlacedWord]) -> Iterator[list[PlacedWord]]:
         yield held
 
 
-def _ends(word: PlacedWord, following: PlacedWord) -> bool:
-    if following.start - word.end >= _LONG_PAUSE:
+def _ends(sentence: list[PlacedWord], following: PlacedWord) -> bool:
+    word = sentence[-1]
+    pause = following.start - word.end
+    if pause >= _LONG_PAUSE:
         return True
     if following.source is not word.source and following.source.language != word.source.language:
         return True
-    return (
-        has_sentence_mark(word.text)
-        and not _ABBREVIATION.fullmatch(word.text)
-        and not following.text.lstrip()[:1].islower()
-    )
+    if not has_sentence_mark(word.text) or following.text.lstrip()[:1].islower():
+        return False
+    before, language = sentence[-2].text if len(sentence) > 1 else "", word.source.language
+    if not (needed := binding(before, word.text, following.text, language)):
+        return True
+    return (pause >= _SENTENCE_PAUSE) + is_sentence_starter(following.text, language) >= needed
 
 
 def _best_break(words: list[PlacedWord]) -> int:

@@ -6,6 +6,7 @@ from itertools import chain
 
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.channels import by_channel
+from stenofarm.transcript.clauses import with_clause_marks
 from stenofarm.transcript.gaps import Coverage
 from stenofarm.transcript.media import Media
 from stenofarm.transcript.placed import Chunk, PlacedWord
@@ -21,6 +22,7 @@ from stenofarm.transcript.writing import spaced_after
 
 _Spoken = tuple[str | None, list[PlacedWord]]
 
+_WIDE_STOPS = tuple("。？！")
 _UNKNOWN_MEDIA = Media()
 _AS_RECOGNISED = Wording()
 
@@ -57,7 +59,7 @@ class Stitching:
         self._fallback_timed: set[str] = set()
         self._alignment = None
         if wording.script is not None:
-            self._alignment = Alignment(wording.script, length, is_partial=is_partial)
+            self._alignment = Alignment(wording, length, is_partial=is_partial)
         sentences = self._sentences(chunks, length, media)
         self.segments = self._segments(_by_speaker(sentences, turns), word_timestamps)
 
@@ -83,7 +85,8 @@ class Stitching:
 
     def warnings(self) -> list[Notice]:
         of_script = self._alignment.warnings() if self._alignment else ()
-        return [*self._coverage.warnings(), *self._timing_warnings(), *of_script, *self._notices]
+        of_model = [*self._vote.warnings(), *self._timing_warnings()]
+        return [*self._coverage.warnings(), *of_model, *of_script, *self._notices]
 
     def unspoken(self) -> list[Unspoken] | None:
         return self._alignment.unspoken if self._alignment else None
@@ -107,8 +110,10 @@ class Stitching:
         if self._alignment:
             (mixed,) = heard
             yield from self._alignment.sentences(mixed, self._coverage)
-        else:
-            yield from heapq.merge(*map(find_sentences, heard), key=lambda words: words[0].start)
+            return
+        if not self._wording.is_translation:
+            heard = list(map(with_clause_marks, heard))
+        yield from heapq.merge(*map(find_sentences, heard), key=lambda words: words[0].start)
 
     def _segments(self, sentences: Iterable[_Spoken], with_words: bool) -> Iterator[Fields]:
         for speaker, words in sentences:
@@ -120,11 +125,15 @@ class Stitching:
             if not (words := reworded(words, self._wording)):
                 continue
             text = "".join([word.text for word in words])
-            if source.channel is not None and self._texts:
+            if self._texts and (source.channel is not None or self._follows_wide_stop()):
                 text = spaced_after(self._texts[-1], text)
             if self._texts or text.strip():
                 self._texts.append(text)
             yield segment_fields(words, text, with_words, speaker)
+
+    def _follows_wide_stop(self) -> bool:
+        """The space after a full stop goes when that is made full-width. A script keeps its own."""
+        return not self._alignment and self._texts[-1].endswith(_WIDE_STOPS)
 
 
 def _by_speaker(

@@ -1,13 +1,30 @@
-"""Decides the language of a whole recording."""
+"""Decides the language of a whole recording, and says when that is in doubt."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
+from stenofarm.catalog import LANGUAGES
 from stenofarm.transcript.placed import PlacedWord
+from stenofarm.transcript.types import Notice
 
 _MIN_REPORTED_SHARE = 0.001
+# A detected language is doubtful below this. docs/languages.md has the measurements.
+_SURE_PROBABILITY = 0.5
+
+
+def is_doubtful(probability: float) -> bool:
+    return probability < _SURE_PROBABILITY
+
+
+def doubtful_language(language: str, probability: float) -> Notice:
+    name = LANGUAGES.get(language, language).replace("-", " ").title()
+    message = (
+        f"The language is doubtful: the speech was taken for {name}, with a probability of only "
+        f"{probability:.2f}. If that is wrong, give language, or the candidates as languages."
+    )
+    return Notice(code="doubtful_language", message=message)
 
 
 class LanguageVote:
@@ -16,11 +33,17 @@ class LanguageVote:
     def __init__(self) -> None:
         self._votes: defaultdict[str, float] = defaultdict(float)
         self._total = 0
+        # By the language of the text: its samples, and those weighted by its probability there.
+        self._written: Counter[str] = Counter()
+        self._support: defaultdict[str, float] = defaultdict(float)
 
     def add(self, words: Iterable[PlacedWord]) -> None:
-        for probabilities, run in groupby(words, attrgetter("source.language_probabilities")):
+        opinion = attrgetter("source.language", "source.language_probabilities")
+        for (written, probabilities), run in groupby(words, opinion):
             samples = sum([word.end - word.start for word in run])
             self._total += samples
+            self._written[written] += samples
+            self._support[written] += probabilities.get(written, 0) * samples
             for language, probability in probabilities.items():
                 self._votes[language] += probability * samples
 
@@ -32,3 +55,12 @@ class LanguageVote:
             for place, (language, votes) in enumerate(ranked)
             if not place or votes >= _MIN_REPORTED_SHARE * self._total
         }
+
+    def warnings(self) -> Iterator[Notice]:
+        """Warn if the language of most of the text is doubtful where it was written.
+
+        Its share of the vote is no guide, as that is also low in a recording of several languages.
+        """
+        for language, samples in self._written.most_common(1):
+            if samples and is_doubtful(probability := self._support[language] / samples):
+                yield doubtful_language(language, probability)

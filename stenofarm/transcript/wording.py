@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from stenofarm.catalog import ChineseLocale
 from stenofarm.transcript.numbers.digits import with_digits
+from stenofarm.transcript.orthography import respelled
 from stenofarm.transcript.placed import PlacedWord, relabelled
 from stenofarm.transcript.unpunctuated import without_punctuation
 
@@ -16,9 +18,16 @@ class Wording:
     # The user's own text, which takes the place of the recognised words.
     script: str | None = None
     is_translation: bool = False
+    chinese_locale: ChineseLocale | None = None
+    hotwords: tuple[str, ...] = ()
+
+    def respelled(self, texts: list[str], language: str) -> list[str]:
+        return respelled(texts, language, self.chinese_locale, self.hotwords)
 
 
 def reworded(sentence: list[PlacedWord], wording: Wording) -> list[PlacedWord]:
+    if wording.script is not None:
+        return sentence
     source = sentence[0].source
     if wording.is_translation and source.language != "en":
         # Nobody said these words, so they have no true times.
@@ -26,4 +35,7 @@ def reworded(sentence: list[PlacedWord], wording: Wording) -> list[PlacedWord]:
         sentence = [replace(word, source=english, estimated=True) for word in sentence]
     if wording.itn:
         sentence = with_digits(sentence)
+    texts = [word.text for word in sentence]
+    if (spelled := wording.respelled(texts, sentence[0].source.language)) != texts:
+        sentence = [replace(word, text=text) for word, text in zip(sentence, spelled, strict=True)]
     return sentence if wording.punctuate else without_punctuation(sentence)

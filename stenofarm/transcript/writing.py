@@ -11,6 +11,15 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u31f0-\u31ff"
     "\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"
 )
+# For use in a regular expression's character class.
+HAN = "\u3005\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+KANA = "\u3041-\u30fa\u30fc-\u30ff"
+CHINESE = ("yue", "zh")
+_HAN = re.compile(f"[{HAN}]")
+# What opens a speaker's line in a dialogue. "-5" is a number.
+DIALOGUE_DASH = re.compile(r"[-‐–—―](?![\d-])")
+# Unicode's explicit bidirectional embeddings, overrides and isolates.
+BIDI_CONTROLS = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _CLOSERS = "\"')]}»«”“’›」』）】》〉 "
 _SENTENCE_MARKS = tuple(".!?…。！？｡؟۔।॥։።။។")
 _CLAUSE_MARKS = tuple(",;:—–，、；：،؛")
@@ -19,6 +28,24 @@ _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 def is_unspaced(character: str) -> bool:
     return _UNSPACED.match(character) is not None
+
+
+def is_han(character: str) -> bool:
+    return _HAN.match(character) is not None
+
+
+def is_right_to_left(text: str) -> bool:
+    """Say whether the first word, or most of the words, are in a right-to-left script."""
+    if text.isascii():
+        return False
+    directions = [
+        next(
+            (kind for kind in map(unicodedata.bidirectional, word) if kind in ("L", "R", "AL")), ""
+        )
+        for word in text.split()
+    ]
+    leftward = [kind != "L" for kind in directions if kind]
+    return any(leftward[:1]) or 2 * sum(leftward) > len(leftward)
 
 
 def has_sentence_mark(word: str) -> bool:

@@ -45,7 +45,7 @@ def misheard(words, rate, seed):
     return heard, places
 
 
-def recognised(heard, space=" "):
+def recognised(heard, space=" ", language="en"):
     """`heard` holds words, and numbers for seconds without any. Give chunks and their length."""
     chunks, words, start, now = [], [], 0, 0
     for index, item in enumerate(heard, 1):
@@ -56,17 +56,21 @@ def recognised(heard, space=" "):
         now += length
         if len(words) == _CHUNK_WORDS or index == len(heard):
             result = ChunkResult(
-                words=words, language="en", language_probabilities={"en": 1}, no_speech_prob=0
+                words=words,
+                language=language,
+                language_probabilities={language: 1},
+                no_speech_prob=0,
             )
             chunks.append((Span(start, now), result))
             words, start = [], now
     return chunks, now
 
 
-def aligned(script, heard, *, space=" ", damaged=(), unreliable=()):
+def aligned(script, heard, *, space=" ", language="en", damaged=(), unreliable=()):
     """Stitch, and check what must hold for any script and any recording."""
     script = script if isinstance(script, str) else " ".join(script)
-    chunks, length = recognised(heard.split() if isinstance(heard, str) else heard, space)
+    heard = heard.split() if isinstance(heard, str) else heard
+    chunks, length = recognised(heard, space, language)
     if unreliable:
         chunks[0] = chunks[0][0], chunks[0][1].model_copy(update={"unreliable": _spans(unreliable)})
     transcript = stitch(
@@ -79,6 +83,19 @@ def aligned(script, heard, *, space=" ", damaged=(), unreliable=()):
     )
     check(transcript, script)
     return transcript
+
+
+def transcribed(heard, language, space=" ", **wording):
+    """Stitch the words of `heard`, in which "<0.5>" is a pause and "_" a space within a word."""
+    items = [float(w[1:-1]) if w[0] + w[-1] == "<>" else w for w in heard.split()]
+    items = [each.replace("_", " ") if isinstance(each, str) else each for each in items]
+    chunks, length = recognised(items, space, language)
+    options = {"model": "test", "word_timestamps": True, "wording": Wording(**wording)}
+    return stitch(chunks, length=length, damaged=(), **options)
+
+
+def texts_of(transcript):
+    return [segment.text for segment in transcript.segments]
 
 
 def check(transcript, script):

@@ -219,7 +219,7 @@ def test_paragraphs_end_segments_and_wrapped_lines_do_not():
     script = f"Chapter one\n\n{wrapped}\n\n* * *\n\nThe end"
     assert [segment.text for segment in aligned(script, script.replace("*", "")).segments] == [
         "Chapter one",
-        wrapped.replace("\n", " ") + " * * *",
+        wrapped.replace("\n", " "),
         "The end",
     ]
 

@@ -195,3 +195,19 @@ def test_a_language_that_the_aligner_lacks_keeps_its_text_and_is_named():
     [warning] = transcript.warnings
     assert warning.code == "fallback_timing"
     assert "(sv)" in warning.message
+
+
+@pytest.mark.parametrize(
+    ("opinions", "is_doubtful"),
+    [
+        ([("cy", 0.35)], True),
+        ([("en", 0.65)], False),
+        ([("en", 0.95), ("de", 0.95), ("es", 0.95)], False),
+        ([("en", 0.3), ("en", 0.99), ("en", 0.99)], False),
+    ],
+)
+def test_a_doubtful_language_is_warned_of(opinions, is_doubtful):
+    chunks = [(span(n, n + 1), result(said("Da iawn."), *o)) for n, o in enumerate(opinions)]
+    warnings = stitched(*chunks).warnings
+    assert [warning.code for warning in warnings] == ["doubtful_language"] * is_doubtful
+    assert all("Welsh" in each.message and "give language" in each.message for each in warnings)

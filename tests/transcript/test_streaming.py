@@ -72,7 +72,8 @@ def test_words_are_ordered_and_the_time_is_accounted_for(seed):
         assert part.start - reached <= 1.002
         reached = max(reached, part.end)
     assert transcript.duration - reached <= 1.002
-    assert {w.code for w in transcript.warnings} == {gap.reason for gap in gaps} - {"no_speech"}
+    of_gaps = {warning.code for warning in transcript.warnings} - {"doubtful_language"}
+    assert of_gaps == {gap.reason for gap in gaps} - {"no_speech"}
 
 
 def test_times_round_as_everywhere_else():

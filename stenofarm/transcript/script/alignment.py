@@ -16,6 +16,7 @@ from stenofarm.transcript.script.words import Lexicon
 from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.timeline import in_order
 from stenofarm.transcript.types import Notice, Unscripted, Unspoken
+from stenofarm.transcript.wording import Wording
 
 # A word or two more, in the flow of speech, is likelier the recogniser's than the speaker's.
 _STRAY_WORDS = 2
@@ -28,15 +29,16 @@ class Alignment:
     If the recording `is_partial`, nothing is said of the script after the last word found in it.
     """
 
-    def __init__(self, script: str, length: int, *, is_partial: bool = False) -> None:
-        lexicon = Lexicon()
-        self._script, self._heard = Script(script, lexicon), Heard(lexicon, length)
+    def __init__(self, wording: Wording, length: int, *, is_partial: bool = False) -> None:
+        lexicon, self._wording = Lexicon(), wording
+        self._script, self._heard = Script(wording.script or "", lexicon), Heard(lexicon, length)
         self._timing = Timing(self._script, self._heard)
         self._is_partial = is_partial
         self.unspoken: list[Unspoken] = []
         self.unscripted: list[Unscripted] = []
         self._unscripted_spans: list[Span] = []
-        self._unspoken_words = 0
+        # How many words are unspoken, and where the first is, of those that were meant to be said.
+        self._unspoken_words, self._first_unspoken = 0, 0.0
         # Words that lie where the recording gave none: timed there, or too many to be.
         self._guessed = self._unchecked = 0
 
@@ -46,6 +48,8 @@ class Alignment:
         """Give the script's words that have times. The first comes after all are `recognised`."""
         self._heard.add(recognised)
         self._heard.doubt(coverage.lost())
+        if language := self._heard.main_language():
+            self._script.join_abbreviations(language)
         self._lay_out()
         coverage.add_unscripted(self._unscripted_spans)
         words = self._noting_unspoken(in_order(self._timing.words(), self._heard.length))
@@ -54,8 +58,8 @@ class Alignment:
             yield from find_sentences(map(itemgetter(1), paragraph))
 
     def warnings(self) -> Iterator[Notice]:
-        count, total = self._unspoken_words, len(self._script)
-        if count == total > 0:
+        count, total = self._unspoken_words, self._script.is_silent.count(False)
+        if self.unspoken and not any(self._timing.kinds):
             message = (
                 "None of the script was found in the recording, so all of it is in 'unspoken'. "
                 "Check that the two belong together, and that the language is right."
@@ -64,7 +68,7 @@ class Alignment:
         elif count:
             message = (
                 f"{count} of the script's {total} words were not heard, and have no times. See "
-                f"'unspoken'; the first would have come at {self.unspoken[0].at:.1f} s."
+                f"'unspoken'; the first would have come at {self._first_unspoken:.1f} s."
             )
             yield Notice(code="unspoken", message=message)
         if spans := self._unscripted_spans:
@@ -119,7 +123,8 @@ class Alignment:
         for first, stop in pairwise([columns.start, *pauses, columns.stop]):
             start, end = heard.starts[first], heard.ends[stop - 1]
             self._unscripted_spans.append(Span(start, end))
-            text = heard.text(first, stop).strip()
+            language = heard.source(first).language
+            (text,) = self._wording.respelled([heard.text(first, stop).strip()], language)
             self.unscripted.append(
                 Unscripted(start=to_seconds(start), end=to_seconds(end), text=text)
             )
@@ -138,7 +143,9 @@ class Alignment:
     def _add_unspoken(self, first: int, stop: int, at: int) -> None:
         text = self._script.text(first, stop).strip()
         self.unspoken.append(Unspoken(text=text, at=to_seconds(at)))
-        self._unspoken_words += stop - first
+        if not self._unspoken_words:
+            self._first_unspoken = to_seconds(at)
+        self._unspoken_words += self._script.is_silent.count(False, first, stop)
 
 
 def _joining_missed(matches: Iterable[Match], script: Script) -> Iterator[Match]:

@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 from operator import attrgetter
@@ -59,6 +60,10 @@ class Heard(Words):
         """`span` must begin and end at words."""
         first = bisect_left(self.doubtful, span.start, key=attrgetter("start"))
         return self.doubtful[first : bisect_left(self.doubtful, span.end, key=attrgetter("start"))]
+
+    def main_language(self) -> str | None:
+        counts = Counter(source.language for source in self._sources)
+        return max(counts, key=counts.__getitem__, default=None)
 
     def source(self, index: int) -> Result:
         return self._sources[bisect_right(self._source_starts, index) - 1]

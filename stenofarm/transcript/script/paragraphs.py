@@ -1,83 +1,77 @@
 """Finds a script's paragraphs, in plain text or in subtitles."""
 
-import html
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from stenofarm.transcript.writing import display_width, spaced_after
+from stenofarm.errors import PermanentError
+from stenofarm.transcript.script.cue_files import read_cues
+from stenofarm.transcript.writing import BIDI_CONTROLS, DIALOGUE_DASH, display_width, spaced_after
 
 # Controls that are not spacing, and the invisible marks that copying leaves behind.
-_UNSEEN = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u2060\ufeff]")
+_UNSEEN = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
 # An editor that wraps text ends its lines at these widths. Verse is narrower, and prose with a
 # paragraph on each line is wider.
 _WRAPPED = range(55, 101)
+_CLOSING = re.compile(r"""[.,;:!?。，？！"'”’»」』)）\] ]+""")
 _HYPHENATED = re.compile(r"[^\W\d]-")
-
-_CLOCK = r"(?:\d+:)?\d+:\d+[.,:]\d+"
-_CUE_TIMES = re.compile(rf"{_CLOCK}\s*-->\s*{_CLOCK}")
-_CUE_MARKUP = re.compile(
-    rf"<rt>[^<>]*</rt>|</?(?:[biucv]|font|lang|ruby)(?:[ .][^<>]*)?>|<{_CLOCK}>|\{{\\[^{{}}]*\}}",
-    re.IGNORECASE,
-)
-_VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 
 # A speaker's name at the start of a line: "ANNA:", "Dr. Lee (off):", "张三：".
 LABEL = re.compile(r"(?:[^\s:：]{1,16} ){0,3}[^\s:：]{1,16} ?(?::(?=\s|$)|：)")
 
 
 def find_paragraphs(script: str) -> Iterator[str]:
-    """Give each on one line. Of SubRip or WebVTT, give each cue's text without its markup."""
-    text = unicodedata.normalize("NFC", _UNSEEN.sub("", script))
-    lines = [" ".join(line.split()) for line in text.splitlines()]
-    blocks = [list(block) for has_text, block in groupby(lines, bool) if has_text]
-    if blocks and (blocks[0][0].startswith("WEBVTT") or _begins_with_cue(lines)):
-        return filter(None, _cues(blocks))
-    return (paragraph for block in blocks for paragraph in _unwrapped(block))
+    """Give each on one line. Of subtitles, give each cue's text without its markup."""
+    lines = _clean_lines(script)
+    if (cues := read_cues(lines)) is not None:
+        for cue in cues:
+            yield from _split(_clean_lines(cue), lambda _, line: bool(DIALOGUE_DASH.match(line)))
+        return
+    for has_text, block in groupby(lines, bool):
+        if has_text:
+            yield from _split(block, _starts_paragraph)
 
 
-def _unwrapped(lines: list[str]) -> Iterator[str]:
-    first = 0
-    for index in range(1, len(lines)):
-        line = lines[index]
-        runs_on = line[0].islower() or display_width(lines[index - 1]) in _WRAPPED
-        if not runs_on or (LABEL.match(line) and not line[0].islower()):
-            yield _joined(lines[first:index])
-            first = index
-    yield _joined(lines[first:])
+def check_readable(script: str) -> None:
+    """Raise `PermanentError` for subtitles that cannot be read, or that hold no words."""
+    cues = read_cues(script.splitlines())
+    if cues is not None and not any(any(map(str.isalnum, cue)) for cue in cues):
+        raise PermanentError("invalid_option", "script: its cues have no words. Check the file.")
+
+
+def _clean_lines(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", _UNSEEN.sub("", BIDI_CONTROLS.sub("", text)))
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def _split(lines: Iterable[str], starts: Callable[[str, str], bool]) -> Iterator[str]:
+    """Join lines, except where `starts` says so of two. A line such as "♪♪" stands alone."""
+    held: list[str] = []
+    for line in filter(None, lines):
+        if held and (_is_wordless(held[-1]) or _is_wordless(line) or starts(held[-1], line)):
+            yield _joined(held)
+            held = []
+        held.append(line)
+    if held:
+        yield _joined(held)
+
+
+def _is_wordless(line: str) -> bool:
+    """Closing marks that were wrapped onto a line of their own still belong to their sentence."""
+    return not any(map(str.isalnum, line)) and not _CLOSING.fullmatch(line)
+
+
+def _starts_paragraph(before: str, line: str) -> bool:
+    if line[0].islower():
+        return False
+    is_dialogue = DIALOGUE_DASH.match(line) and not line[1:].lstrip()[:1].islower()
+    return display_width(before) not in _WRAPPED or bool(is_dialogue or LABEL.match(line))
 
 
 def _joined(lines: Iterable[str]) -> str:
     pieces = [""]
-    for line in filter(None, lines):
+    for line in lines:
         is_hyphenated = _HYPHENATED.search(pieces[-1][-2:]) and line[0].islower()
         pieces.append(line if is_hyphenated else spaced_after(pieces[-1], line))
     return "".join(pieces).strip()
-
-
-def _begins_with_cue(lines: list[str]) -> bool:
-    opening = next((line for line in lines if line and not line.isdigit()), "")
-    return _CUE_TIMES.match(opening) is not None
-
-
-def _cues(blocks: list[list[str]]) -> Iterator[str]:
-    is_vtt = blocks[0][0].startswith("WEBVTT")
-    held: list[str] = []
-    for block in blocks:
-        timed = [index for index, line in enumerate(block) if _CUE_TIMES.match(line)]
-        if is_vtt and _VTT_BLOCK.match(block[0]):
-            block = block[timed[0] :] if timed else []
-        elif is_vtt and timed[:1] == [1]:
-            # The line above the times is the cue's name.
-            block = block[1:]
-        for line in block:
-            if not _CUE_TIMES.match(line):
-                bare = _CUE_MARKUP.sub("", line)
-                held.append((html.unescape(bare) if is_vtt else bare).strip())
-                continue
-            if not is_vtt and held and held[-1].isdigit():
-                held.pop()
-            yield _joined(held)
-            held = []
-    yield _joined(held)

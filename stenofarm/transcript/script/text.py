@@ -3,9 +3,9 @@
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+from stenofarm.transcript.abbreviations import Binding, binding
 from stenofarm.transcript.script.paragraphs import LABEL, find_paragraphs
 from stenofarm.transcript.script.words import Lexicon, Words, split_words
 from stenofarm.transcript.writing import bare, has_clause_mark, has_sentence_mark, spaced_after
@@ -26,14 +26,25 @@ class Script(Words):
         # What comes before each word, and after the last.
         self.breaks = bytearray([SENTENCE])
         self.is_aside = bytearray()
+        # Of the asides, those that nobody is meant to say: labels, and paragraphs such as "♪♪".
+        self.is_silent = bytearray()
         self.paragraphs = array("i")
         before = ""
-        for number, paragraph in enumerate(_with_words(find_paragraphs(script))):
+        for number, paragraph in enumerate(find_paragraphs(script)):
             self._add_paragraph(paragraph, number, before)
             before = paragraph
 
+    def join_abbreviations(self, language: str) -> None:
+        """Take away the breaks after ordinals and abbreviations, once the language is known."""
+        for row in range(1, len(self)):
+            if self.breaks[row] == SENTENCE and self.paragraphs[row - 1] == self.paragraphs[row]:
+                before = self.text(max(row - 2, 0), row - 1)
+                word, after = self.text(row - 1, row), self.text(row, row + 1)
+                if binding(before, word, after, language) == Binding.STRONG:
+                    self.breaks[row] = NOTHING
+
     def _add_paragraph(self, paragraph: str, number: int, before: str) -> None:
-        first, words = len(self), split_words(paragraph)
+        first, words = len(self), split_words(paragraph) or [paragraph]
         ends = list(accumulate(map(len, words)))
         words[0] = spaced_after(before, words[0])
         for word in words:
@@ -41,16 +52,21 @@ class Script(Words):
             self.breaks.append(_break_after(word))
         self.breaks[-1] = SENTENCE
         self.is_aside.extend(bytes(len(words)))
+        self.is_silent.extend(bytes(len(words)))
         self.paragraphs.extend([number] * len(words))
 
-        def mark_aside(start: int, stop: int) -> None:
+        def mark_aside(start: int, stop: int, is_silent: bool = False) -> None:
+            if is_silent:
+                self.is_silent[first + start : first + stop] = b"\1" * (stop - start)
             self.is_aside[first + start : first + stop] = b"\1" * (stop - start)
             self.breaks[first + start] = self.breaks[first + stop] = ASIDE
 
-        if label := LABEL.match(paragraph):
+        if not any(map(str.isalnum, paragraph)):
+            mark_aside(0, 1, is_silent=True)
+        elif label := LABEL.match(paragraph):
             stop = bisect_left(ends, label.end()) + 1
             if stop <= _LONGEST_LABEL and not words[stop - 1].islower():
-                mark_aside(0, stop)
+                mark_aside(0, stop, is_silent=True)
         for brackets in _BRACKETED.finditer(paragraph):
             start = bisect_left(ends, brackets.start() + 1)
             stop = bisect_left(ends, brackets.end()) + 1
@@ -61,21 +77,6 @@ class Script(Words):
             )
             if all(b - a <= _MOST_MARKS and not bare(paragraph[a:b]) for a, b in outside):
                 mark_aside(start, stop)
-
-
-def _with_words(paragraphs: Iterable[str]) -> Iterator[str]:
-    """A row of stars or dashes has no word to be timed by, so it joins the paragraph before."""
-    held: list[str] = []
-    has_words = False
-    for paragraph in paragraphs:
-        if any(map(str.isalnum, paragraph)):
-            if has_words:
-                yield " ".join(held)
-                held = []
-            has_words = True
-        held.append(paragraph)
-    if has_words:
-        yield " ".join(held)
 
 
 def _break_after(word: str) -> int:

@@ -9,13 +9,14 @@ from itertools import pairwise
 
 from anyascii import anyascii
 
-from stenofarm.transcript.writing import bare, starts_word
+from stenofarm.transcript.writing import DIALOGUE_DASH, bare, has_sentence_mark, starts_word
 
 # Ends the spelling of a number with a sign that is said as a word.
 SIGN = "%"
 _SIGNS = re.compile("[%％$€£¥₹°]")
 # Books set these between words without a space.
 _DASHES = ("—", "--")
+_MOST_CLOSERS = 4
 # No word is longer, and comparing a page without spaces would be slow.
 _LONGEST_SPELLING = 64
 
@@ -89,7 +90,7 @@ def split_words(line: str) -> list[str]:
             if any(map(str.isalnum, piece)):
                 starts.append(place if opening is None else opening)
                 opening = None
-            elif opening is None and _opens(piece):
+            elif opening is None and (_opens(piece) or _opens_dialogue(line, place)):
                 opening = place
             place += len(piece)
     edges = [0, *starts[1:], len(line)] if starts else []
@@ -99,6 +100,15 @@ def split_words(line: str) -> list[str]:
 def _opens(mark: str) -> bool:
     last = mark[-1:] or " "
     return last in "¿¡$€£#" or unicodedata.category(last) in ("Ps", "Pi")
+
+
+def _opens_dialogue(line: str, place: int) -> bool:
+    """A dash between two sentences is the second's: "Yes. - No." """
+    return (
+        DIALOGUE_DASH.match(line, place + 1) is not None
+        and has_sentence_mark(line[max(place - _MOST_CLOSERS, 0) : place])
+        and not line[place + 2 : place + 4].lstrip().islower()
+    )
 
 
 def _characters(token: str) -> Iterator[str]:

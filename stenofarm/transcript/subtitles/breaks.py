@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from stenofarm.transcript.abbreviations import binding
 from stenofarm.transcript.subtitles.grammar import CHINESE_TRAILING, LittleWords, little_words
 from stenofarm.transcript.subtitles.phrases import phrase_starts
 from stenofarm.transcript.subtitles.pieces import Piece
@@ -17,6 +18,7 @@ _BETWEEN_WORDS = 6.0
 _IN_NAME_OR_QUANTITY = 11.0
 _AFTER_LITTLE_WORD = 14.0
 _BETWEEN_WORDS_OF_PHRASE = 18.0
+_AFTER_ABBREVIATION = 26.0
 IN_PHRASE = 30.0
 # Added for a break that leaves no more than this many columns of a clause on one side.
 _STRANDING, _STRANDED_COLUMNS = 4.0, 10
@@ -38,24 +40,37 @@ def break_costs(pieces: Sequence[Piece], text: str, language: str) -> list[float
     ]
     little = little_words(language)
     costs = [AT_SENTENCE, *(_in_phrase(*pair) for pair in pairwise(pieces))]
-    near_clause = _near_clause(words)
+    bound = {
+        number
+        for number, (before, after) in enumerate(pairwise(words), 1)
+        if before[-1] == "."
+        and binding(words[number - 2] if number > 1 else "", before, after, language)
+    }
+    near_clause = _near_clause(words, bound)
     for number, (before, after) in enumerate(pairwise(words), 1):
         index = starts[number]
         # Where words have no spaces between them, a space is punctuation.
         is_set_off = phrases is not None and pieces[index].spaced and not _has_latin(before, after)
         cost = _AT_CLAUSE if is_set_off else _between(before, after, little, language)
+        if number in bound:
+            # A unit may end a clause, as "20 kr." does.
+            is_unit = number > 1 and words[number - 2][-1].isdigit() and before[0].isalpha()
+            cost = _BETWEEN_WORDS if is_unit else _AFTER_ABBREVIATION
         cost += _STRANDING * (cost > _AT_CLAUSE and number in near_clause)
         pause = min(max(pieces[index].start - pieces[index - 1].end, 0) / _CLAUSE_PAUSE_MS, 1)
         costs[index] = max(cost - pause * (_BETWEEN_WORDS - _AT_CLAUSE), _AT_CLAUSE - pause / 2)
     return costs
 
 
-def _near_clause(words: Sequence[str]) -> set[int]:
-    """Give the numbers of the words that start just before or after a clause does."""
+def _near_clause(words: Sequence[str], bound: set[int]) -> set[int]:
+    """Give the numbers of the words that start just before or after a clause does.
+
+    The `bound` ones follow an abbreviation or an ordinal, whose full stop ends no clause.
+    """
     columns = [0, *accumulate(display_width(word) + word.isascii() for word in words)]
     near: set[int] = set()
-    for column, word in zip(columns[1:], words[:-1], strict=False):
-        if _is_marked(word):
+    for number, column in enumerate(columns[1:-1], 1):
+        if _is_marked(words[number - 1]) and number not in bound:
             first = bisect_left(columns, column - _STRANDED_COLUMNS)
             near.update(range(first, bisect_right(columns, column + _STRANDED_COLUMNS)))
     return near
@@ -81,9 +96,6 @@ def _is_marked(word: str) -> bool:
 
 def _between(before: str, after: str, little: LittleWords, language: str) -> float:
     left, right = _plain(before), _plain(after)
-    # Inside a sentence, a full stop belongs to a title or an initial.
-    if before.endswith(".") and before[0].isupper():
-        return _AFTER_LITTLE_WORD
     if _is_marked(before):
         return _AT_CLAUSE
     if left in little or (right in CHINESE_TRAILING and language != "ja"):

@@ -40,6 +40,7 @@ class Draft:
     party: str | None
     # How long it takes to read.
     reading: int
+    is_right_to_left: bool
 
     @property
     def time_wanted(self) -> int:
@@ -69,13 +70,13 @@ class Passage:
         self._typesetter = Typesetter(pieces, costs, limits, label)
         self._ms_per_character, self._max_cue_ms = limits.ms_per_character, limits.max_cue_ms
 
-    def drafts(self, party: str | None) -> Iterator[Draft]:
+    def drafts(self, party: str | None, is_right_to_left: bool) -> Iterator[Draft]:
         strict = self._limits.max_chars_per_second is not None
         bounds = (strict and self._divide(in_reading_time=True)) or self._divide()
         for first, last in pairwise(bounds):
             lines = self._typesetter.lines(first, self._typesetter.lay_out(first, last)[1])
             start, end = self._pieces[first].start, self._pieces[last - 1].end
-            yield Draft(start, end, lines, party, self._reading(first, last))
+            yield Draft(start, end, lines, party, self._reading(first, last), is_right_to_left)
 
     def _divide(self, in_reading_time: bool = False) -> list[int]:
         """Give the bounds of the cues. There may be none that leave time to read each."""

@@ -34,10 +34,12 @@ _BY_LANGUAGE = {
         "that which who whom whose so after before",
     ),
     "de": _words(
-        "der die das den dem des ein eine einen einem einer eines kein keine mein meine seine "
-        "ihre unsere sehr herr frau dr",
-        "in im ins an am auf aus bei beim mit nach von vom zu zum zur für durch gegen ohne um "
-        "über unter vor zwischen",
+        "der die das den dem des ein eine einen einem einer eines kein keine sehr herr frau dr "
+        "mein meine meinem meinen meiner meines dein deine deinem deinen deiner deines seine "
+        "seinem seinen seiner seines ihre ihrem ihren ihrer ihres unser unsere unserem unseren "
+        "unserer unseres jede jedem jeden jeder jedes diesem diesen",
+        "in im ins an am ans auf aufs aus bei beim mit nach von vom zu zum zur für durch gegen "
+        "ohne um über unter vor zwischen ab seit",
         "und oder aber sondern denn dass weil wenn ob als obwohl während damit",
     ),
     "es": _words(

@@ -35,6 +35,8 @@ class Typesetter:
             self._left.append(self._right[-1] + piece.spaced)
             # A word that is wider than a line gets one to itself.
             self._right.append(self._left[-1] + min(display_width(piece.text), self._width))
+        self._line_starts = [at for at, piece in enumerate(pieces) if piece.starts_line]
+        self._line_starts.append(len(pieces))
 
     def width(self, first: int, last: int) -> int:
         return self._right[last] - self._left[first]
@@ -62,7 +64,9 @@ class Typesetter:
                 for start, (so_far, ends) in layouts.items():
                     width = indent + (self.width(start, end) if start < end else 0)
                     is_label_alone = not line and end == furthest[0] == first
-                    if is_label_alone or (start < end and width <= self._width):
+                    if is_label_alone or (
+                        start < end <= self._limit(start) and width <= self._width
+                    ):
                         cost = so_far + ending + _UNEVEN * (width / (mean or 1) - 1) ** 2
                         if end not in longer or cost < longer[end][0]:
                             longer[end] = cost, [*ends, end]
@@ -78,9 +82,14 @@ class Typesetter:
         ends: list[int] = []
         while first < last and len(ends) < self._max_lines:
             edge = self._left[first] + self._width - (0 if ends else self._indent)
-            first = max(bisect_right(self._right, edge, first, last + 1) - 1, first)
+            stop = min(last, self._limit(first))
+            first = max(bisect_right(self._right, edge, first, stop + 1) - 1, first)
             ends.append(first)
         return ends
+
+    def _limit(self, first: int) -> int:
+        """Give the next piece that must start a line."""
+        return self._line_starts[bisect_right(self._line_starts, first)]
 
     def _text(self, first: int, last: int) -> str:
         return "".join([" " * each.spaced + each.text for each in self._pieces[first:last]]).strip()

@@ -11,7 +11,7 @@ from stenofarm.transcript.subtitles.division import Draft, Passage
 from stenofarm.transcript.subtitles.limits import MIN_CUE_MS, CueLimits, to_ms
 from stenofarm.transcript.subtitles.pieces import Piece, cut_pieces
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import one_line, spaced_after
+from stenofarm.transcript.writing import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
 
 # Sentences that are further apart never share a cue.
 _MAX_JOINED_PAUSE_MS = 800
@@ -39,7 +39,7 @@ def draft_cues(
         until = following.start if following else duration
         label = label_of(party) if labelled else ""
         passage = Passage(*_pieces(sentences), (since, until), limits, label)
-        for draft in passage.drafts(party):
+        for draft in passage.drafts(party, is_right_to_left(sentences[0].text)):
             heapq.heappush(waiting, (draft.start, next(order), draft))
             since = max(since, draft.end_wanted)
         while waiting and (not following or waiting[0][0] <= until):
@@ -52,7 +52,7 @@ def _passages(
     """Give each with the sentence that follows it."""
     held: list[_Sentence] = []
     for segment in segments:
-        if not (text := one_line(segment.text)):
+        if not (text := one_line(BIDI_CONTROLS.sub("", segment.text))):
             continue
         times = to_ms(segment.start), to_ms(segment.end)
         sentence = _Sentence(segment, text, party_of(segment), *times)
@@ -73,6 +73,7 @@ def _may_share(one: _Sentence, other: _Sentence, limits: CueLimits) -> bool:
 
     return (
         (one.party, one.segment.language) == (other.party, other.segment.language)
+        and is_right_to_left(one.text) == is_right_to_left(other.text)
         and 0 <= other.start - one.end <= _MAX_JOINED_PAUSE_MS
         and (is_hurried(one, other.start) or is_hurried(other, other.end))
     )

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from stenofarm.transcript.subtitles.limits import to_ms
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import one_line, starts_word
+from stenofarm.transcript.writing import BIDI_CONTROLS, DIALOGUE_DASH, one_line, starts_word
 
 # Small kana, and the vowels of Thai and Lao that are written after or before their consonant.
 _NEVER_FIRST = frozenset("ぁぃぅぇぉっゃゅょゎゕゖァィゥェォッャュョヮヵヶะาำๅฯະາຳ")
@@ -30,6 +30,8 @@ class Piece:
     spaced: bool
     start: int
     end: int
+    # It has the dash of a line of dialogue.
+    starts_line: bool = False
 
 
 @dataclass(slots=True)
@@ -61,13 +63,14 @@ def cut_pieces(segment: Segment, text: str) -> list[Piece]:
             at += 1
         spaced = text[first - 1 : first] == " "
         pieces.append(Piece(piece, first, spaced, start, anchors[at].time_at(last)))
+    pieces[0].starts_line = DIALOGUE_DASH.match(text) is not None
     return pieces
 
 
 def _anchors(segment: Segment, text: str) -> Iterator[_Anchor]:
     cursor = 0
     for word in segment.words:
-        spelled = one_line(word.word)
+        spelled = one_line(BIDI_CONTROLS.sub("", word.word))
         if spelled and (found := text.find(spelled, cursor)) >= 0:
             cursor = found + len(spelled)
             yield _Anchor(found, cursor, to_ms(word.start), to_ms(word.end))
@@ -80,6 +83,8 @@ def _starts(text: str) -> Iterator[int]:
 
 
 def _parts(text: str, space: int) -> bool:
+    if space == 1 and DIALOGUE_DASH.match(text):
+        return False
     is_after_opener = text[space - 1] in _LONE_OPENERS and text[space - 2 : space - 1] in ("", " ")
     return not is_after_opener and not _LONE_CLOSER.match(text, space + 1)
 
@@ -96,6 +101,8 @@ def _starts_piece(text: str, at: int) -> bool:
 
 
 def _opens(text: str, at: int) -> bool:
+    if not at and DIALOGUE_DASH.match(text):
+        return True
     if text[at] == '"':
         return text.count('"', 0, at) % 2 == 0
     return text[at] in _NEVER_LAST or unicodedata.category(text[at]) in _OPENING

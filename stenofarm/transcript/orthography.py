@@ -1,0 +1,87 @@
+"""Writes recognised Chinese and Japanese as their readers expect: the marks, and the characters."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+from stenofarm.catalog import ChineseLocale
+from stenofarm.transcript.writing import CHINESE, HAN, KANA
+
+if TYPE_CHECKING:
+    from opencc import OpenCC
+
+# These change characters only. OpenCC's "s2twp" would also replace the words that were spoken.
+_FROM_SIMPLIFIED: dict[ChineseLocale, str] = {"zh-TW": "s2tw", "zh-HK": "s2hk"}
+
+_LETTER = f"[{HAN}{KANA}]"
+_CHINESE_MARKS = str.maketrans(",.?!:;()", "，。？！：；（）")
+_JAPANESE_MARKS = _CHINESE_MARKS | {ord(","): "、"}
+_BRACKETED = re.compile(rf"\((?=[^()]*{_LETTER})[^()]*\)")
+_MARK = re.compile(
+    # After a character and any closing quotes, but not as in "文件.txt" or "好...".
+    rf"""{_LETTER}["'”’」』）》]*(?P<after>[,?!:;]+|\.(?![.A-Za-z0-9]))"""
+    rf"""|(?P<before>[,?!:;]+)(?= ?["“「『（《]?{_LETTER})"""
+)
+_SPACE_BESIDE_MARK = re.compile("(?<=[，、。？！：；）]) | (?=（)")
+
+
+def respelled(
+    texts: Sequence[str],
+    language: str,
+    locale: ChineseLocale | None = None,
+    hotwords: Sequence[str] = (),
+) -> list[str]:
+    """Give each of a sentence's words with full-width marks, and in the characters of `locale`.
+
+    The sentence is converted whole, as a character's form depends on its phrase: 头发 is 頭髮, and
+    发现 is 發現. `hotwords` keep the user's own characters.
+    """
+    if language != "ja" and language not in CHINESE:
+        return list(texts)
+    text = _with_wide_marks("".join(texts), language)
+    if locale and language in CHINESE:
+        text = _in_locale(text, locale, hotwords)
+    # A full-width mark has its space built in.
+    spaces = {space.start() for space in _SPACE_BESIDE_MARK.finditer(text)}
+    return [
+        "".join([text[at] for at in range(start, end) if at not in spaces])
+        for start, end in pairwise(accumulate(map(len, texts), initial=0))
+    ]
+
+
+def _with_wide_marks(text: str, language: str) -> str:
+    wide = _JAPANESE_MARKS if language == "ja" else _CHINESE_MARKS
+
+    def widened(found: re.Match[str]) -> str:
+        marks = found["after"] or found["before"]
+        return found[0].removesuffix(marks) + marks.translate(wide)
+
+    return _MARK.sub(widened, _BRACKETED.sub(lambda found: f"（{found[0][1:-1]}）", text))
+
+
+def _in_locale(text: str, locale: ChineseLocale, hotwords: Sequence[str]) -> str:
+    # A model may mix the two, and OpenCC knows its phrases only by their simplified forms.
+    text = simplified = _converted(text, "t2s")
+    if locale in _FROM_SIMPLIFIED:
+        text = _converted(simplified, _FROM_SIMPLIFIED[locale])
+    for hotword in hotwords:
+        if not hotword.isascii():
+            for found in re.finditer(re.escape(_converted(hotword, "t2s")), simplified):
+                text = text[: found.start()] + hotword + text[found.end() :]
+    return text
+
+
+def _converted(text: str, configuration: str) -> str:
+    """Give one character for each, which is what keeps the words and their times apart."""
+    convert = _converter(configuration).convert
+    whole: str = convert(text)
+    return whole if len(whole) == len(text) else "".join([convert(c)[:1] or c for c in text])
+
+
+@cache
+def _converter(configuration: str) -> "OpenCC":
+    from opencc import OpenCC
+
+    return OpenCC(configuration)

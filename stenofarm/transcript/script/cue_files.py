@@ -1,0 +1,143 @@
+"""Reads the text of the cues in a subtitle or lyrics file, without their times and markup."""
+
+import html
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import Any
+from xml.etree import ElementTree
+
+from stenofarm.errors import PermanentError
+
+_CLOCK = r"(?:\d+:)?\d+:\d+[.,:]\d+"
+# SubRip's and WebVTT's, or SubViewer's, which YouTube writes.
+_CUE_TIMES = re.compile(rf"{_CLOCK}\s*-->\s*{_CLOCK}|{_CLOCK},{_CLOCK}$")
+_CUE_MARKUP = re.compile(
+    rf"<rt>[^<>]*</rt>|</?(?:[biucv]|font|lang|ruby)(?:[ .][^<>]*)?>|<{_CLOCK}>|\{{\\[^{{}}]*\}}",
+    re.IGNORECASE,
+)
+_VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
+
+_SSA_EVENT = re.compile(r"Dialogue: ?(?:Marked=)?\d+, ?\d+:\d+:\d")
+_TTML_ROOT = re.compile(r"<(?:\w+:)?tt[\s>]")
+# pysubs2's name for each, by its first line.
+_OTHER_FORMATS = {
+    "sami": re.compile("<sami>", re.IGNORECASE),
+    "microdvd": re.compile(r"\{\d+\}\{\d+\}"),
+    "mpl2": re.compile(r"\[\d+\]\[\d+\]"),
+    "tmp": re.compile(r"\d{1,2}:\d\d:\d\d:(?!\d\d\b)"),
+}
+_SCC_HEADER = "Scenarist_SCC"
+
+# Transcripts with a time before each line look the same, and Whisper's own give a range.
+_LRC_TIME = r"\d{1,3}:\d\d(?::\d{1,3})?(?:[.,]\d{1,3})?"
+_LRC_STAMPS = re.compile(rf"(?:\[{_LRC_TIME}(?: ?--?> ?{_LRC_TIME})?\] ?)+")
+_LRC_WORD_STAMP = re.compile(rf"[<\[]{_LRC_TIME}[>\]]")
+# As many as the API takes in a script.
+_MOST_LRC_CHARACTERS = 2_000_000
+_LRC_TAG = re.compile(r"\[(?:[a-z]{2,10}|#):.*\]", re.IGNORECASE)
+
+
+def read_cues(lines: list[str]) -> list[str] | None:
+    """Give each cue's text, with its line breaks, or None if the `lines` are plain text.
+
+    Raise `PermanentError` for a subtitle file that cannot be read.
+    """
+    first = next(filter(None, lines), "")
+    if first.startswith("WEBVTT") or _begins_with_cue(lines):
+        return list(_subrip_or_webvtt(lines, first.startswith("WEBVTT")))
+    if first.lower() == "[script info]" or any(map(_SSA_EVENT.match, lines)):
+        # The styles do not matter here, and ASS's events also parse as SSA's.
+        return _with_pysubs2([line for line in lines if line.startswith("Dialogue:")], "ssa")
+    if first.startswith("<") and any(map(_TTML_ROOT.search, lines)):
+        return _ttml("\n".join(lines).strip())
+    if format := next((name for name, start in _OTHER_FORMATS.items() if start.match(first)), None):
+        return _with_pysubs2(lines, format)
+    if first.startswith(_SCC_HEADER):
+        raise _unreadable("SCC", "its text is encoded for broadcast")
+    sung = [line for line in lines if line and not _LRC_TAG.fullmatch(line)]
+    stamped = sum(_LRC_STAMPS.match(line) is not None for line in sung)
+    return _lrc(sung) if sung and (_LRC_STAMPS.match(sung[0]) or 2 * stamped > len(sung)) else None
+
+
+def _unreadable(format: str, cause: object) -> PermanentError:
+    message = f"script: it cannot be read as {format}: {cause}. Save it as SubRip or plain text."
+    return PermanentError("invalid_option", message)
+
+
+def _begins_with_cue(lines: list[str]) -> bool:
+    opening = next((line for line in lines if line and not line.isdigit()), "")
+    return _CUE_TIMES.match(opening) is not None
+
+
+def _subrip_or_webvtt(lines: list[str], is_vtt: bool) -> Iterator[str]:
+    """pysubs2 takes WebVTT's notes and cue names for text, and drops what looks like a tag."""
+    held: list[str] = []
+    for block in (list(block) for has_text, block in groupby(lines, bool) if has_text):
+        timed = [index for index, line in enumerate(block) if _CUE_TIMES.match(line)]
+        if is_vtt and _VTT_BLOCK.match(block[0]):
+            block = block[timed[0] :] if timed else []
+        elif is_vtt and timed[:1] == [1]:
+            # The line above the times is the cue's name.
+            block = block[1:]
+        for line in block:
+            if not _CUE_TIMES.match(line):
+                bare = _CUE_MARKUP.sub("", line)
+                held.append((html.unescape(bare) if is_vtt else bare).strip())
+                continue
+            if not is_vtt and held and held[-1].isdigit():
+                held.pop()
+            yield "\n".join(held)
+            held = []
+    yield "\n".join(held)
+
+
+def _with_pysubs2(lines: list[str], format: str) -> list[str]:
+    import pysubs2
+
+    # MicroDVD counts in frames, whose rate may be its first cue. Any rate keeps the order.
+    options: dict[str, Any] = {"fps": 25} if format == "microdvd" else {}
+    text = "\n".join(line for line in lines if not re.fullmatch(r"\{[01]\}\{[01]\}[\d.]+", line))
+    try:
+        events = pysubs2.SSAFile.from_string(text, format, **options).get_text_events()
+    except (pysubs2.Pysubs2Error, ValueError, KeyError, OverflowError) as error:
+        raise _unreadable(format.upper(), str(error)[:100]) from None
+    # Events come in any order, and a line may be drawn in several layers.
+    ordered = sorted(events, key=attrgetter("start"))
+    return [text for _, text in dict.fromkeys((each.start, each.plaintext) for each in ordered)]
+
+
+def _ttml(text: str) -> list[str]:
+    """pysubs2 refuses times in frames or ticks, which broadcasters use and we have no need of."""
+    if "<!ENTITY" in text:
+        raise _unreadable("TTML", "it declares entities")
+    try:
+        root = ElementTree.fromstring(text.replace("\n", " "))
+    except (ElementTree.ParseError, ValueError) as error:
+        raise _unreadable("TTML", error) from None
+    for line_break in root.iterfind(".//{*}br"):
+        line_break.text = "\n"
+    for note in root.findall(".//{*}metadata"):
+        tail = note.tail
+        note.clear()
+        note.tail = tail
+    return ["".join(cue.itertext()) for cue in root.iterfind(".//{*}p")]
+
+
+def _lrc(lines: list[str]) -> list[str]:
+    """A line with several times, such as a chorus, is sung at each."""
+    cues: list[tuple[list[int], str]] = []
+    times: list[list[int]] = [[]]
+    has_repeats, length = False, 0
+    for line in lines:
+        if stamps := _LRC_STAMPS.match(line):
+            each_stamp = stamps[0].split("]")[:-1]
+            times = [list(map(int, re.findall(r"\d+", stamp))) for stamp in each_stamp]
+            line = line[stamps.end() :]
+        has_repeats = has_repeats or len(times) > 1
+        text = _LRC_WORD_STAMP.sub("", line)
+        if (length := length + len(times) * (len(text) + 1)) > _MOST_LRC_CHARACTERS:
+            raise _unreadable("LRC", "its repeated lines make it too long")
+        cues += [(time, text) for time in times]
+    return [text for _, text in (sorted(cues, key=itemgetter(0)) if has_repeats else cues)]
