@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stenofarm.catalog import LiveEncoding
+from stenofarm.catalog import ChineseLocale, LiveEncoding
 from stenofarm.transcript.types import Notice
 
 JobStatus = Literal["queued", "processing", "completed", "failed", "cancelled"]
@@ -115,6 +115,8 @@ class LiveOptions(BaseModel, extra="forbid"):
     model: str | None = None
     language: str | None = None
     languages: list[str] = []
+    # It comes from the language's tag, and is no option of its own.
+    chinese_locale: ChineseLocale | None = None
     context: str = ""
     hotwords: list[str] = []
     verbatim: bool = False

@@ -15,9 +15,18 @@ from stenofarm.catalog import (
     UNPINNED,
     canonical_language,
     canonical_model,
+    chinese_locale,
     require_translator,
 )
-from stenofarm.choice import AUTO, Profile, able, best_for, best_whatever_the_language, is_auto
+from stenofarm.choice import (
+    AUTO,
+    Profile,
+    able,
+    best_for,
+    best_listener,
+    best_whatever_the_language,
+    is_auto,
+)
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.filters import NamedFilter
@@ -27,6 +36,7 @@ from stenofarm.models.ids import new_id
 from stenofarm.models.tables import Json
 from stenofarm.models.views import job_view
 from stenofarm.sources import check_bucket, is_bucket_url
+from stenofarm.transcript.script.paragraphs import check_readable
 
 logger = logging.getLogger(__name__)
 
@@ -63,24 +73,38 @@ class Admission:
         self._most_jobs = caller.limits.queued_jobs
         self.idempotency_key = idempotency_key
 
-    def resolve(self, request: JobRequest, is_whole: bool = True) -> Resolved:
-        """Refuse now whatever is sure to fail later. Part of a form may lack options."""
+    def resolve(self, request: JobRequest, *, is_live: bool = False) -> Resolved:
+        """Validate a request, and give its model and options as they are stored.
+
+        Whatever is sure to fail later is refused now.
+        """
         refuse_conflicts(request)
-        if is_whole:
-            refuse_omissions(request)
+        refuse_omissions(request)
         with self.farm.database.transaction() as session:
             name = request.model or fleet.default_model(session)
-            model = AUTO if is_auto(name) else canonical_model(name)
-            language, languages = _languages(request, "The farm" if model == AUTO else model)
+        return self._resolve(request, name, is_live)
+
+    def check_start(self, request: JobRequest) -> None:
+        """Validate the fields that come before a form's file. Any other may still follow."""
+        refuse_conflicts(request)
+        self._resolve(request, request.model, is_live=False)
+
+    def _resolve(self, request: JobRequest, name: str | None, is_live: bool) -> Resolved:
+        """Without a model's `name`, only what no model could do is refused."""
+        model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
+        language, languages = _languages(request, model)
+        with self.farm.database.transaction() as session:
             if model == AUTO:
                 served = fleet.profiles(session, request.accelerator or UNPINNED)
                 needed = [language] if language else languages
-                model = _chosen_now(_able_ones(served, request.task, needed), language)
+                model = _chosen_now(_able_ones(served, request.task, needed), needed, is_live)
             if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
                 check_filters(named, [each.filters or () for each in workers])
         if request.task == "translate":
             require_translator(model)
+        if request.script:
+            check_readable(request.script)
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
@@ -89,6 +113,9 @@ class Admission:
             self.farm.guard.check(request.audio_url)
         options = request.model_dump(exclude=_NOT_SHOWN_AS_OPTIONS)
         options |= {"language": language, "languages": languages}
+        locales = map(chinese_locale, [request.language or "", *request.languages])
+        if locale := next(filter(None, locales), None):
+            options["chinese_locale"] = locale
         if request.encoding:
             options["channel_count"] = request.channel_count or 1
         return Resolved(model, options)
@@ -168,10 +195,11 @@ def upload_used(job_id: str) -> PermanentError:
 def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
     """Give the recording's one language, if it is known, and the candidates."""
     named = filter(None, map(str.strip, request.languages))
-    candidates = list(dict.fromkeys(canonical_language(model, each) for each in named))
-    if not request.language or is_auto(request.language):
+    codes = dict.fromkeys(canonical_language(model, each) for each in named)
+    # With an undetermined language among the candidates, any may be spoken.
+    candidates = [] if None in codes else list(filter(None, codes))
+    if not (language := canonical_language(model, request.language or AUTO)):
         return candidates[0] if len(candidates) == 1 else None, candidates
-    language = canonical_language(model, request.language)
     if candidates not in ([], [language]):
         message = "languages: they are candidates for detection, so leave out language."
         raise PermanentError("invalid_option", message)
@@ -208,7 +236,13 @@ def _able_ones(served: Collection[Profile], task: str, languages: list[str]) -> 
     return ones
 
 
-def _chosen_now(served: Collection[Profile], language: str | None) -> str:
-    """Give `auto` if the choice has to wait, for the recording's language or for a worker."""
-    best = best_for(language, served) if language else best_whatever_the_language(served)
+def _chosen_now(served: Collection[Profile], languages: list[str], is_live: bool) -> str:
+    """Give `auto` if the choice has to wait, for the recording's language or for a worker.
+
+    A stream cannot wait for its language, so it gets the model that knows the most.
+    """
+    winners = {best_for(language, served) for language in languages}
+    best = winners.pop() if len(winners) == 1 else best_whatever_the_language(served)
+    if best is None and served and is_live:
+        best = best_listener(served)
     return best.model if best else AUTO

@@ -21,8 +21,6 @@ from stenofarm.sources import check_size
 from stenofarm.storage import Upload
 
 ONE_RECORDING = "Give a file or an audio_url, not both. An upload_id stands in for either."
-# It stands in for a model that has not been named yet, and may know any language.
-_ANY_MODEL = "any/model"
 _MAX_PATH_BYTES = 255
 
 
@@ -98,10 +96,8 @@ async def submit_form(
     arrival = Arrival(admission.farm)
 
     def begin_file(fields_so_far: dict[str, Any]) -> Callable[[bytes], None]:
-        # So that a mistake costs no upload. The model may still follow, and with it the languages.
-        request = read_options(fields_so_far)
-        so_far = request.model_copy(update={"model": request.model or _ANY_MODEL})
-        admission.resolve(so_far, is_whole=False)
+        # So that a mistake costs no upload.
+        admission.check_start(read_options(fields_so_far))
         admission.check_room()
         arrival.begin()
         return arrival.write

@@ -3,8 +3,6 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
 
 import redis
 
@@ -14,14 +12,13 @@ from stenofarm.schemas import LiveOptions
 from stenofarm.settings import Settings
 from stenofarm.speech.family import Family
 from stenofarm.speech.live.drafting import Pace, Partial
-from stenofarm.speech.live.stream import Closed, Stream
+from stenofarm.speech.live.stream import Stream
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.streams import AttemptLostError, Offer
-from stenofarm.timebase import to_samples, to_seconds
-from stenofarm.transcript.placed import place
-from stenofarm.transcript.segments import segment_fields
+from stenofarm.timebase import to_samples
 from stenofarm.workers.leases import LeaseKeeper
 from stenofarm.workers.live_link import Link, pop
+from stenofarm.workers.live_messages import LanguageHistory, Messages
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +65,9 @@ class LiveSlots:
 
         asked = LiveOptions.model_construct(**offer.options)
         decoder = FrameDecoder(asked.encoding, asked.sample_rate)
-        stream = Stream(self._family, _recognition(asked), _pace(asked), offer.start)
+        history = LanguageHistory(self._family)
+        stream = Stream(history, _recognition(asked), _pace(asked), offer.start)
+        messages = Messages(asked, history)
         is_last = False
         while not is_last:
             if self._keeper.owner.has_left:
@@ -76,9 +75,9 @@ class LiveSlots:
             audio, is_last = link.receive()
             for event in stream.hear(decoder.decode(audio, is_last), is_last):
                 if isinstance(event, Partial):
-                    link.report([_partial(event)])
+                    link.report([messages.partial(event)])
                 else:
-                    link.report(list(_closing(event)), event.span.end)
+                    link.report(list(messages.closing(event)), event.span.end)
                 link.check()
         link.report(state="ended")
 
@@ -96,21 +95,3 @@ def _recognition(asked: LiveOptions) -> RecognitionOptions:
 def _pace(asked: LiveOptions) -> Pace:
     chunk, patience = to_samples(asked.chunk_seconds), asked.chunk_seconds * _PATIENCE_CHUNKS
     return Pace(chunk, asked.unfixed_chunks, asked.unfixed_tokens, asked.max_new_tokens, patience)
-
-
-def _partial(partial: Partial) -> dict[str, Any]:
-    return {"type": "partial", "settled": partial.settled, "tentative": partial.tentative}
-
-
-def _closing(closed: Closed) -> Iterator[dict[str, Any]]:
-    if closed.result is None:
-        return
-    offset = closed.span.start
-    if words := place(closed.result, offset):
-        yield {"type": "final", **segment_fields(words, "".join(w.text for w in words), True)}
-    else:
-        # What was shown of it was not speech after all.
-        yield _partial(Partial())
-    for span in closed.result.unreliable:
-        times = {"start": to_seconds(offset + span.start), "end": to_seconds(offset + span.end)}
-        yield {"type": "gap", **times, "reason": "unreliable"}

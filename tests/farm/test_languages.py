@@ -1,6 +1,7 @@
 from itertools import groupby
 
 import pytest
+from opencc import OpenCC
 
 from stenofarm.client import StenofarmError
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -36,10 +37,32 @@ def test_a_job_is_translated(farm, tmp_path):
     assert transcript.language == "es"
 
 
+def test_a_language_may_be_given_by_any_of_its_tags(farm):
+    def stored(**given):
+        job = farm.client.submit(SAMPLE_PATH, model="whisper-medium", **given)
+        farm.client.cancel(job.id)
+        return [job.options.get(name) for name in ("language", "languages", "chinese_locale")]
+
+    assert stored(language="ger") == ["de", [], None]
+    assert stored(language="und", languages=["fre", "zh-HK"]) == [None, ["fr", "zh"], "zh-HK"]
+    assert stored(languages=["eng", "und"]) == [None, [], None]
+
+
+def test_chinese_is_written_in_the_characters_of_its_region(farm):
+    # Told that English speech is Chinese, the model makes up some, which is all that this needs.
+    plain, regional = (
+        farm.client.result(farm.client.submit(SAMPLE_PATH, language=tag).id)
+        for tag in ("zh", "zh-TW")
+    )
+    assert plain.text != regional.text == OpenCC("s2tw").convert(OpenCC("t2s").convert(plain.text))
+
+
 @pytest.mark.parametrize(
     ("options", "code", "named"),
     [
         ({"languages": ["en", "Klingon"]}, "unknown_language", "Klingon"),
+        ({"language": "tlh"}, "unknown_language", "^No model knows the language 'tlh'"),
+        ({"script": "Scenarist_SCC V1.0"}, "invalid_option", "SCC"),
         ({"languages": "en, de", "language": "fr"}, "invalid_option", "leave out language"),
         ({"task": "translate", "model": "whisper-large-v3-turbo"}, "invalid_option", "translate"),
         ({"task": "translate", "model": "qwen3-asr-0.6b"}, "invalid_option", "translate"),

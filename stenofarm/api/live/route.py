@@ -36,7 +36,8 @@ router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
 _WORTH_RETRYING = ("no_capacity", "unavailable", "worker_lost")
-_AS_FOR_JOBS = ("model", "language", "languages", "hotwords")
+_AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "chinese_locale")
+_RESOLVED_AS_FOR_JOBS = _AS_FOR_JOBS[1:]
 
 
 @router.websocket("/v1/live")
@@ -72,8 +73,8 @@ def _admit(farm: Farm, socket: WebSocket) -> Account:
 def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
     given = _given(socket.query_params)
     request = _as_for_a_job(given)
-    resolved = Admission(farm, caller, None).resolve(request)
-    shared = {name: resolved.options[name] for name in ("language", "languages", "hotwords")}
+    resolved = Admission(farm, caller, None).resolve(request, is_live=True)
+    shared = {name: resolved.options.get(name) for name in _RESOLVED_AS_FOR_JOBS}
     try:
         options = LiveOptions.model_validate(
             {**given, **shared, "model": resolved.model, "context": request.prompt}
@@ -97,7 +98,7 @@ def _given(query: QueryParams) -> dict[str, object]:
 
 def _as_for_a_job(given: dict[str, object]) -> JobRequest:
     """Take these out of `given`, and check them as a job's are."""
-    fields = {name: given.pop(name, None) for name in _AS_FOR_JOBS}
+    fields = {name: given.pop(name) for name in _AS_FOR_JOBS if name in given}
     try:
         return parse_request({**fields, "prompt": given.pop("context", None)})
     except PermanentError as error:
