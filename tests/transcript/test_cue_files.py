@@ -37,8 +37,8 @@ TTML = """<?xml version="1.0" encoding="UTF-8"?>
 """
 SBV = "".join(f"0:00:0{n}.000,0:00:0{n}.900\n{text}\n\n" for n, text in enumerate(SAID))
 STAMPED = "".join(f"[00:00:0{n}] {text}\n" for n, text in enumerate(SAID))
-SAMI = (
-    "<SAMI><BODY>" + "".join(f"<SYNC Start={n}000><P>{t}" for n, t in enumerate(SAID)) + "</BODY>"
+WRAPPED_TMP = "".join(f"00:00:0{n}: {text}\n" for n, text in enumerate(SAID)).replace(
+    " open", "\nopen"
 )
 
 
@@ -66,7 +66,8 @@ def cues_of(transcript, format="srt", **limits):
 @pytest.mark.parametrize(
     "saved",
     [
-        *(ASS, LRC, TTML, SBV, STAMPED, SAMI),
+        *(ASS, LRC, TTML, SBV, STAMPED, WRAPPED_TMP),
+        subrip(*(text.replace(" open", r"\Nopen") for text in SAID)),
         *map(saved_by_pysubs2, ["ass", "ssa", "ttml", "microdvd", "mpl2", "tmp"]),
     ],
     ids=lambda saved: saved[:12],
@@ -88,6 +89,9 @@ def test_plain_text_is_not_taken_for_subtitles(line):
         (ASS.replace("0:00:05.00", "soon"), "SSA"),
         (TTML[:-20], "TTML"),
         ("Scenarist_SCC V1.0\n\n00:00:01:00 94ae 94ae", "SCC"),
+        ("<SAMI><BODY><SYNC Start=1000><P>Not me.</BODY></SAMI>", "SAMI"),
+        ("<tt><p>Not <p>me.</p></p></tt>", "inside another"),
+        (ASS.replace("{a note}", "{" * 50), "not closed"),
         ("[00:01.00]" * 2000 + "la " * 1000, "too long"),
         ("[Script Info]\nTitle: Nothing yet", "no words"),
         (subrip("♪♪"), "no words"),
@@ -129,6 +133,38 @@ def test_a_diarized_export_comes_back_without_its_labels_or_a_warning(format):
     again = transcribed(heard.replace("<1> I", "uh <0.6> I"), "en", script=exported(first, format))
     assert texts_of(again) == texts_of(first)
     assert "unspoken" not in [warning.code for warning in again.warnings]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "0:0{} ",
+        "0:0{}\n",
+        "(00:0{}) ",
+        "00:00:0{} - ",
+        "0:0{} Ann: ",
+        "Ann (0:0{}): ",
+        "**Guest {}:** ",
+    ],
+)
+def test_a_transcripts_timestamps_and_labels_stay_out_of_its_subtitles(form):
+    said = ["We could not tell who had left the gate open on that morning.", "not me.", "Then who?"]
+    script = "\n".join(form.format(number) + text for number, text in enumerate(said))
+    transcript = transcribed(" <1> ".join(said), "en", script=script)
+    assert (texts_of(transcript), transcript.warnings) == (said, [])
+
+
+@pytest.mark.parametrize("heard", ["10:30", "ten thirty"])
+def test_a_time_that_is_spoken_stays(heard):
+    transcript = transcribed(
+        f"Lunch is early. {heard} it is.", "en", script="Lunch is early.\n10:30 it is."
+    )
+    assert texts_of(transcript) == ["Lunch is early.", "10:30 it is."]
+
+
+def test_a_label_on_a_cues_second_line_is_a_label():
+    transcript = transcribed("Late? <1> Not yet.", "en", script=subrip("ANN: Late?\nBOB: Not yet."))
+    assert texts_of(transcript) == ["Late?", "Not yet."]
 
 
 @pytest.mark.parametrize("format", ["srt", "vtt"])

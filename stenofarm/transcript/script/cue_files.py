@@ -21,14 +21,19 @@ _VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)")
 
 _SSA_EVENT = re.compile(r"Dialogue: ?(?:Marked=)?\d+, ?\d+:\d+:\d")
 _TTML_ROOT = re.compile(r"<(?:\w+:)?tt[\s>]")
-# pysubs2's name for each, by its first line.
-_OTHER_FORMATS = {
-    "sami": re.compile("<sami>", re.IGNORECASE),
+# These have a cue on each line. The keys are pysubs2's names for them.
+_LINE_FORMATS = {
     "microdvd": re.compile(r"\{\d+\}\{\d+\}"),
     "mpl2": re.compile(r"\[\d+\]\[\d+\]"),
     "tmp": re.compile(r"\d{1,2}:\d\d:\d\d:(?!\d\d\b)"),
 }
-_SCC_HEADER = "Scenarist_SCC"
+_UNREAD_FORMATS = {
+    "scenarist_scc": ("SCC", "its text is encoded for broadcast"),
+    "<sami>": ("SAMI", "its cues may mix several languages"),
+}
+_DRAWING = re.compile(r"\\p[1-9]")
+# pysubs2 takes time quadratic in the tags that a line leaves open.
+_MOST_UNCLOSED = 20
 
 # Transcripts with a time before each line look the same, and Whisper's own give a range.
 _LRC_TIME = r"\d{1,3}:\d\d(?::\d{1,3})?(?:[.,]\d{1,3})?"
@@ -52,10 +57,12 @@ def read_cues(lines: list[str]) -> list[str] | None:
         return _with_pysubs2([line for line in lines if line.startswith("Dialogue:")], "ssa")
     if first.startswith("<") and any(map(_TTML_ROOT.search, lines)):
         return _ttml("\n".join(lines).strip())
-    if format := next((name for name, start in _OTHER_FORMATS.items() if start.match(first)), None):
-        return _with_pysubs2(lines, format)
-    if first.startswith(_SCC_HEADER):
-        raise _unreadable("SCC", "its text is encoded for broadcast")
+    for format, times in _LINE_FORMATS.items():
+        if times.match(first):
+            return _with_pysubs2(_one_line_each(lines, times), format)
+    for header, (format, cause) in _UNREAD_FORMATS.items():
+        if first.lower().startswith(header):
+            raise _unreadable(format, cause)
     sung = [line for line in lines if line and not _LRC_TAG.fullmatch(line)]
     stamped = sum(_LRC_STAMPS.match(line) is not None for line in sung)
     return _lrc(sung) if sung and (_LRC_STAMPS.match(sung[0]) or 2 * stamped > len(sung)) else None
@@ -83,7 +90,7 @@ def _subrip_or_webvtt(lines: list[str], is_vtt: bool) -> Iterator[str]:
             block = block[1:]
         for line in block:
             if not _CUE_TIMES.match(line):
-                bare = _CUE_MARKUP.sub("", line)
+                bare = _CUE_MARKUP.sub("", line if is_vtt else line.replace("\\N", "\n"))
                 held.append((html.unescape(bare) if is_vtt else bare).strip())
                 continue
             if not is_vtt and held and held[-1].isdigit():
@@ -93,18 +100,31 @@ def _subrip_or_webvtt(lines: list[str], is_vtt: bool) -> Iterator[str]:
     yield "\n".join(held)
 
 
+def _one_line_each(lines: list[str], times: re.Pattern[str]) -> list[str]:
+    """Join a line without times to the cue above it, as pysubs2 would drop it."""
+    pieces = (f"\n{line}" if times.match(line) else f"|{line}" for line in lines if line)
+    return "".join(pieces).splitlines()
+
+
 def _with_pysubs2(lines: list[str], format: str) -> list[str]:
     import pysubs2
 
+    for line in lines:
+        if any(
+            line.rpartition(end)[2].count(start) > _MOST_UNCLOSED for start, end in ("{}", "<>")
+        ):
+            raise _unreadable(format.upper(), f"tags are not closed in {line[:60]!r}")
     # MicroDVD counts in frames, whose rate may be its first cue. Any rate keeps the order.
     options: dict[str, Any] = {"fps": 25} if format == "microdvd" else {}
     text = "\n".join(line for line in lines if not re.fullmatch(r"\{[01]\}\{[01]\}[\d.]+", line))
     try:
-        events = pysubs2.SSAFile.from_string(text, format, **options).get_text_events()
+        events = pysubs2.SSAFile.from_string(text, format, **options).events
     except (pysubs2.Pysubs2Error, ValueError, KeyError, OverflowError) as error:
         raise _unreadable(format.upper(), str(error)[:100]) from None
+    # pysubs2's own `is_drawing` is quadratic in a line's tags, of which a sign may have thousands.
+    spoken = (each for each in events if not _DRAWING.search(each.text))
     # Events come in any order, and a line may be drawn in several layers.
-    ordered = sorted(events, key=attrgetter("start"))
+    ordered = sorted(spoken, key=attrgetter("start"))
     return [text for _, text in dict.fromkeys((each.start, each.plaintext) for each in ordered)]
 
 
@@ -116,13 +136,16 @@ def _ttml(text: str) -> list[str]:
         root = ElementTree.fromstring(text.replace("\n", " "))
     except (ElementTree.ParseError, ValueError) as error:
         raise _unreadable("TTML", error) from None
+    cues = root.findall(".//{*}p")
+    if any(cue.find(".//{*}p") is not None for cue in cues):
+        raise _unreadable("TTML", "one <p> is inside another")
     for line_break in root.iterfind(".//{*}br"):
         line_break.text = "\n"
     for note in root.findall(".//{*}metadata"):
         tail = note.tail
         note.clear()
         note.tail = tail
-    return ["".join(cue.itertext()) for cue in root.iterfind(".//{*}p")]
+    return ["".join(cue.itertext()) for cue in cues]
 
 
 def _lrc(lines: list[str]) -> list[str]:

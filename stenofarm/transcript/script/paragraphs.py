@@ -17,8 +17,13 @@ _WRAPPED = range(55, 101)
 _CLOSING = re.compile(r"""[.,;:!?。，？！"'”’»」』)）\] ]+""")
 _HYPHENATED = re.compile(r"[^\W\d]-")
 
-# A speaker's name at the start of a line: "ANNA:", "Dr. Lee (off):", "张三：".
-LABEL = re.compile(r"(?:[^\s:：]{1,16} ){0,3}[^\s:：]{1,16} ?(?::(?=\s|$)|：)")
+_TIME = r"[(\[]?\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,3})?[)\]]?"
+# As a transcript may have before each line.
+TIMESTAMP = re.compile(rf"{_TIME}:?(?: [-–—])?(?: |$)")
+# A speaker's name at the start of a line: "ANNA:", "Dr. Lee (off):", "**Ann (0:05):**", "张三：".
+LABEL = re.compile(
+    rf"(?:[^\s:：]{{1,16}} ){{0,3}}[^\s:：]{{1,16}}(?: {_TIME})? ?(?::\**(?=\s|$)|：)"
+)
 
 
 def find_paragraphs(script: str) -> Iterator[str]:
@@ -26,7 +31,7 @@ def find_paragraphs(script: str) -> Iterator[str]:
     lines = _clean_lines(script)
     if (cues := read_cues(lines)) is not None:
         for cue in cues:
-            yield from _split(_clean_lines(cue), lambda _, line: bool(DIALOGUE_DASH.match(line)))
+            yield from _split(_clean_lines(cue), _starts_turn)
         return
     for has_text, block in groupby(lines, bool):
         if has_text:
@@ -62,9 +67,16 @@ def _is_wordless(line: str) -> bool:
     return not any(map(str.isalnum, line)) and not _CLOSING.fullmatch(line)
 
 
+def _starts_turn(_: str, line: str) -> bool:
+    return bool(DIALOGUE_DASH.match(line) or (line[0].isupper() and LABEL.match(line)))
+
+
 def _starts_paragraph(before: str, line: str) -> bool:
     if line[0].islower():
         return False
+    # Wrapped prose may also have a time of day at the start of a line.
+    if TIMESTAMP.fullmatch(line) or (TIMESTAMP.match(line) and TIMESTAMP.match(before)):
+        return True
     is_dialogue = DIALOGUE_DASH.match(line) and not line[1:].lstrip()[:1].islower()
     return display_width(before) not in _WRAPPED or bool(is_dialogue or LABEL.match(line))
 

@@ -6,11 +6,11 @@ from bisect import bisect_left
 from itertools import accumulate
 
 from stenofarm.transcript.abbreviations import Binding, binding
-from stenofarm.transcript.script.paragraphs import LABEL, find_paragraphs
+from stenofarm.transcript.script.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 from stenofarm.transcript.script.words import Lexicon, Words, split_words
 from stenofarm.transcript.writing import bare, has_clause_mark, has_sentence_mark, spaced_after
 
-# What lies between two words. An aside is a speaker's label or text in brackets.
+# What lies between two words. An aside is a timestamp, a speaker's label or text in brackets.
 NOTHING, CLAUSE, SENTENCE, ASIDE = range(4)
 
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|（[^（）]*）|【[^【】]*】")
@@ -26,7 +26,7 @@ class Script(Words):
         # What comes before each word, and after the last.
         self.breaks = bytearray([SENTENCE])
         self.is_aside = bytearray()
-        # Of the asides, those that nobody is meant to say: labels, and paragraphs such as "♪♪".
+        # Of the asides, those that nobody is meant to say: timestamps, labels, and lines like "♪♪".
         self.is_silent = bytearray()
         self.paragraphs = array("i")
         before = ""
@@ -63,10 +63,12 @@ class Script(Words):
 
         if not any(map(str.isalnum, paragraph)):
             mark_aside(0, 1, is_silent=True)
-        elif label := LABEL.match(paragraph):
-            stop = bisect_left(ends, label.end()) + 1
-            if stop <= _LONGEST_LABEL and not words[stop - 1].islower():
-                mark_aside(0, stop, is_silent=True)
+        if timestamp := TIMESTAMP.match(paragraph):
+            mark_aside(0, 1, is_silent=True)
+        if label := LABEL.match(paragraph, timestamp.end() if timestamp else 0):
+            start, stop = int(bool(timestamp)), bisect_left(ends, label.end()) + 1
+            if 0 < stop - start <= _LONGEST_LABEL and not words[stop - 1].islower():
+                mark_aside(start, stop, is_silent=True)
         for brackets in _BRACKETED.finditer(paragraph):
             start = bisect_left(ends, brackets.start() + 1)
             stop = bisect_left(ends, brackets.end()) + 1
