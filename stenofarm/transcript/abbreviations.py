@@ -1,8 +1,9 @@
 """Tells the full stop of an abbreviation or an ordinal from one that ends a sentence.
 
-The word lists are yasbd's (https://github.com/speedyk-005/yasbd-lib). Its splitter is not used, as
-it sees only text. Many listed abbreviations are also words ("weg", "pen"), and "57." is an ordinal
-or a number, so the caller weighs a full stop's `Binding` against the pause after it.
+The word lists are yasbd's (https://github.com/speedyk-005/yasbd-lib), as ICU's cover few languages
+and lack even German's "ca." and "bzw.". Its splitter is not used, as it sees only text. Many listed
+abbreviations are also words ("weg", "pen"), and "57." is an ordinal or a number, so the caller
+weighs a full stop's `Binding` against the pause after it.
 """
 
 import re

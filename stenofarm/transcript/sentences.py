@@ -13,6 +13,8 @@ _MAX_SENTENCE = to_samples(30)
 _CLAUSE_WORTH = to_samples(0.5)
 # Nobody pauses this long between "Dr." and a name, or an ordinal and its noun.
 _SENTENCE_PAUSE = to_samples(0.25)
+# Where every noun has a capital, one after "57." is no sign of a sentence, so the pause must be.
+_CAPITALISES_NOUNS, _PAUSE_AFTER_NUMBER = ("de", "lb"), to_samples(0.75)
 
 
 def find_sentences(words: Iterable[PlacedWord]) -> Iterator[list[PlacedWord]]:
@@ -42,7 +44,11 @@ def _ends(sentence: list[PlacedWord], following: PlacedWord) -> bool:
     before, language = sentence[-2].text if len(sentence) > 1 else "", word.source.language
     if not (needed := binding(before, word.text, following.text, language)):
         return True
-    return (pause >= _SENTENCE_PAUSE) + is_sentence_starter(following.text, language) >= needed
+    is_starter = is_sentence_starter(following.text, language)
+    may_be_noun = not is_starter and language in _CAPITALISES_NOUNS and word.text[-2].isdigit()
+    return (
+        is_starter + (pause >= (_PAUSE_AFTER_NUMBER if may_be_noun else _SENTENCE_PAUSE)) >= needed
+    )
 
 
 def _best_break(words: list[PlacedWord]) -> int:
