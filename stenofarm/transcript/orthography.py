@@ -61,14 +61,19 @@ def _with_wide_marks(text: str, language: str) -> str:
     return _MARK.sub(widened, _BRACKETED.sub(lambda found: f"（{found[0][1:-1]}）", text))
 
 
+def in_simplified(text: str) -> str:
+    """Give the text in simplified characters, each at its own offset."""
+    return _converted(text, "t2s")
+
+
 def _in_locale(text: str, locale: ChineseLocale, hotwords: Sequence[str]) -> str:
     # A model may mix the two, and OpenCC knows its phrases only by their simplified forms.
-    text = simplified = _converted(text, "t2s")
+    text = simplified = in_simplified(text)
     if locale in _FROM_SIMPLIFIED:
         text = _converted(simplified, _FROM_SIMPLIFIED[locale])
     for hotword in hotwords:
         if not hotword.isascii():
-            for found in re.finditer(re.escape(_converted(hotword, "t2s")), simplified):
+            for found in re.finditer(re.escape(in_simplified(hotword)), simplified):
                 text = text[: found.start()] + hotword + text[found.end() :]
     return text
 

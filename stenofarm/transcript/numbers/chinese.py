@@ -7,12 +7,8 @@ from decimal import Decimal
 from stenofarm.transcript.numbers.chinese_values import DIGITS, NUMERALS, figures, value_of
 from stenofarm.transcript.numbers.chinese_words import MEASURE, UNIT, Words
 from stenofarm.transcript.numbers.edits import Edit
+from stenofarm.transcript.orthography import in_simplified
 
-# The grammar reads simplified characters, and its edits leave all but numerals as they were.
-_SIMPLIFIED = str.maketrans(
-    "○兩萬億點個歲號塊圓錢時鐘週禮幾數負這條張隻輛間層種場頁歐噸釐紀級樓屆餘來兒臘農曆陰電話碼頭載",
-    "〇两万亿点个岁号块圆钱时钟周礼几数负这条张只辆间层种场页欧吨厘纪级楼届余来儿腊农历阴电话码头载",
-)
 _NUMERAL = re.compile(f"[{NUMERALS}]+")
 _DECIMALS = re.compile(f"点([{DIGITS.replace('两', '')}]+)([万亿]*)(?![十百千点刻])")
 _BEFORE_HOUR = re.compile(
@@ -60,7 +56,8 @@ def _numerals(text: str, pauses: Set[int]) -> Iterator[tuple[int, int]]:
 
 class _Sentence:
     def __init__(self, written: str) -> None:
-        self._written, self.text = written, written.translate(_SIMPLIFIED)
+        # The grammar and the dictionary read simplified characters. Edits change only numerals.
+        self._written, self.text = written, in_simplified(written).replace("○", "〇")
         self._words = Words(self.text)
 
     def read(self, start: int, end: int, goes_on: bool = False) -> Edit | None:
