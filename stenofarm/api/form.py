@@ -7,6 +7,7 @@ from typing import Any
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from stenofarm.api.terms import require_term_list
 from stenofarm.errors import PermanentError
 
 FILE_FIELD = "file"
@@ -118,9 +119,8 @@ class FormReader:
                 self.fields[self._name] = value
             elif value:
                 self.fields.setdefault(self._name, []).append(value)
-            # A blank field asks for nothing, but an empty file is an export that failed.
-            if self._name == "script" and self._disposition.get(b"filename") and not self._value:
-                raise PermanentError("invalid_option", "script: the file is empty.")
+            if self._disposition.get(b"filename"):
+                _check_text_file(self._name, value)
 
     def _end(self) -> None:
         self._complete = True
@@ -131,6 +131,17 @@ class FormReader:
             message = f"The options are over {MAX_FIELDS_BYTES} bytes. Only `file` may be large."
             raise PermanentError("too_large", message)
         return data
+
+
+def _check_text_file(name: str, text: str) -> None:
+    # A blank field asks for nothing, but an empty file is an export that failed.
+    if name == "script" and not text:
+        raise PermanentError("invalid_option", "script: the file is empty.")
+    if name == "hotwords":
+        try:
+            require_term_list(text)
+        except ValueError as error:
+            raise PermanentError("invalid_option", f"hotwords: {error}.") from None
 
 
 def _malformed(cause: str) -> PermanentError:

@@ -18,14 +18,8 @@ from pydantic import (
 )
 
 from stenofarm.api.problems import describe
-from stenofarm.api.texts import (
-    MAX_CONTEXT_LENGTH,
-    MAX_SCRIPT_LENGTH,
-    distinct_terms,
-    split_terms,
-    storable_script,
-    tidy,
-)
+from stenofarm.api.terms import distinct_terms, split_terms
+from stenofarm.api.texts import MAX_CONTEXT_LENGTH, MAX_SCRIPT_LENGTH, storable_script, tidy
 from stenofarm.catalog import Channels, Pin, RawEncoding, Task
 from stenofarm.errors import PermanentError
 from stenofarm.sources import is_bucket_url

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from stenofarm.api.texts import terms_of
+from stenofarm.api.terms import terms_of
 from stenofarm.catalog import Channels, RawEncoding, Task
 from stenofarm.cli.options import Model, Pinned
 from stenofarm.cli.texts import read_terms, read_text

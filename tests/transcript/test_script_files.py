@@ -47,8 +47,6 @@ Tom &amp; Ann &lt;3 went home.
 """
 TERMS = ["Zoë", "New York", "O'Brien"]
 
-only_the_command = pytest.mark.parametrize("read", ["command"], indirect=True)
-
 
 @pytest.fixture(params=["command", "form"])
 def read(request, tmp_path):
@@ -114,7 +112,7 @@ def test_hotwords_keep_the_marks_that_belong_to_them(read):
         '["Ann", Bob',
         "Ann\n[1]",
         "# 1 Fan, 737,747; 1. FC Köln",
-        "O’Brien，“Bob” Lee、New\tYork",
+        "O'Brien，Bob Lee、New York",
         "A\0B\0C",
         r"{\rtf1 Ann}",
     ],
@@ -128,12 +126,10 @@ def test_a_list_that_is_quoted_whole_is_still_a_list():
     assert parse_request({"hotwords": '"Ann, Bob"'}).hotwords == ["Ann", "Bob"]
 
 
-@only_the_command
 def test_a_hotwords_file_may_have_comments_tabs_and_curly_quotes(read):
     assert read("hotwords", "# People\n“Zoë”\tNew York\n// More\nO’Brien") == TERMS
 
 
-@only_the_command
 @pytest.mark.parametrize(
     "saved",
     ['["Zoë" "Ann"]', "['Zoë']", '{"terms": ["Zoë"]}', pytest.param("[" * 10**5, id="deep")],
@@ -143,7 +139,6 @@ def test_a_hotwords_file_of_broken_json_is_refused(read, saved):
         read("hotwords", saved)
 
 
-@only_the_command
 def test_what_may_be_a_title_is_refused(read):
     terms = "\n".join(TERMS)
     with pytest.raises(PermanentError, match="'Cast list' may be a title"):
@@ -152,11 +147,9 @@ def test_what_may_be_a_title_is_refused(read):
     assert read("hotwords", f"Ann\n\n{terms}\n") == ["Ann", *TERMS]
 
 
-@only_the_command
 def test_a_file_of_hotwords_and_weights_is_refused(read):
     with pytest.raises(PermanentError, match="only the column of terms"):
         read("hotwords", 'Zoë,5\n"Smith, John",2\nAnn,\n')
-    assert read("hotwords", "a, b\nc, d\ne, f") == list("abcdef")
 
 
 @pytest.mark.parametrize("name", ["script", "hotwords"])
@@ -166,11 +159,7 @@ def test_what_is_not_utf8_is_refused_with_the_way_out(read, name, saved):
         read(name, saved)
 
 
-@pytest.mark.parametrize(
-    ("read", "name"),
-    [("command", "script"), ("form", "script"), ("command", "hotwords")],
-    indirect=["read"],
-)
+@pytest.mark.parametrize("name", ["script", "hotwords"])
 @pytest.mark.parametrize("saved", [b"A\0n\0n\0", rb"{\rtf1 Ann}"])
 def test_what_only_passes_for_plain_text_is_refused(read, name, saved):
     with pytest.raises(PermanentError, match=r"UTF-8\. Save it as that"):

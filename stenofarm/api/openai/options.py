@@ -8,7 +8,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from stenofarm.api.options import JobRequest, parse_request
 from stenofarm.api.problems import describe
-from stenofarm.api.texts import MAX_CONTEXT_LENGTH, terms_of
+from stenofarm.api.terms import terms_of
+from stenofarm.api.texts import MAX_CONTEXT_LENGTH
 from stenofarm.catalog import Task
 from stenofarm.errors import PermanentError
 

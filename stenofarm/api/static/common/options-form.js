@@ -23,7 +23,8 @@ export const HOTWORDS = {
   name: "hotwords",
   label: "Hotwords",
   placeholder: "None",
-  hint: "Names and terms, with commas",
+  hint: "Names and terms, with commas or one on each line",
+  multiline: true,
 };
 
 export async function servedModels(signal) {
@@ -32,14 +33,15 @@ export async function servedModels(signal) {
   return [...new Set(models)];
 }
 
-function field({ name, label, hint, placeholder, inputmode, choices, suggest }, value, signal) {
+function field(option, value, signal) {
+  const { name, label, hint, placeholder, inputmode, choices, suggest, multiline } = option;
   const id = `option-${name}`;
   const shared = { id, name, "aria-describedby": `${id}-hint` };
   const suggestions = suggest && el("datalist", { id: `${id}-suggestions` });
   const typed = { placeholder, inputmode, list: suggestions?.id, autocomplete: "off" };
   const control = choices
     ? el("select", shared, Object.entries(choices).map(([value, text]) => new Option(text, value)))
-    : el("input", { ...shared, ...typed });
+    : el(multiline ? "textarea" : "input", { ...shared, ...typed });
   control.value = value ?? "";
   suggest?.(signal)
     .then((offered) => fill(suggestions, offered.map((value) => new Option(value))))
@@ -57,7 +59,8 @@ function field({ name, label, hint, placeholder, inputmode, choices, suggest }, 
 /**
  * Gives a function that builds the form. An option's `name` is the API's. One with `choices` is a
  * menu, and any other is text, for which `suggest` may offer values. One that `needs` another is
- * only there when that has a value. A blank value is not sent.
+ * only there when that has a value. A blank value is not sent. Unless text is `multiline`, the
+ * browser joins the lines that are pasted into it.
  */
 export function formOf(options) {
   let values = {};
