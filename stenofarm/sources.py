@@ -8,6 +8,7 @@ from stenofarm.settings import Settings
 
 # The key is taken as written, as the AWS command line takes it.
 _BUCKET_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/(.+)")
+_PREFIX_URL = re.compile(r"(?i:s3)://[^/]+(/|/.*/)?")
 
 
 def is_bucket_url(url: str) -> bool:
@@ -15,6 +16,12 @@ def is_bucket_url(url: str) -> bool:
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
+    if _PREFIX_URL.fullmatch(url):
+        raise PermanentError(
+            "invalid_option",
+            f"{url[:200]} is a bucket or a prefix, and stenofarm cannot list one. Name each "
+            "recording, as s3://bucket/key.",
+        )
     match = _BUCKET_URL.fullmatch(url)
     # A proxy before the store might resolve `..` into another bucket.
     if match is None or ".." in match[2].split("/"):

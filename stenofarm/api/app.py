@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from types import FrameType
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from stenofarm.api import (
     audio,
@@ -32,6 +32,7 @@ from stenofarm.api.endings import Endings
 from stenofarm.api.live import route as live
 from stenofarm.api.openai import audio as openai_audio
 from stenofarm.api.openai import models
+from stenofarm.api.queries import refuse_ignored_parameters
 from stenofarm.farm import Farm
 
 # For the requests in hand. Kubernetes waits 30 s by default.
@@ -41,9 +42,10 @@ INTERRUPT_SECONDS = 3
 KEEP_ALIVE_SECONDS = 75
 _ROUTES = (
     *(intake, uploads, jobs, results, audio, tickets, webhooks, usage, live),
-    *(assemblyai_intake, listing, transcripts, openai_audio, models),
-    *(fleet, health, metrics, dashboard),
+    *(assemblyai_intake, listing, transcripts, openai_audio, models, fleet),
 )
+# Probes, scrapers, mail programs and sign-in proxies add query parameters of their own.
+_TAKING_ANY_QUERY = (health, metrics, dashboard)
 
 
 def create_app(farm: Farm) -> FastAPI:
@@ -61,6 +63,8 @@ def create_app(farm: Farm) -> FastAPI:
     problems.install(app)
     app.add_middleware(SmallBodies)
     for routes in _ROUTES:
+        app.include_router(routes.router, dependencies=[Depends(refuse_ignored_parameters)])
+    for routes in _TAKING_ANY_QUERY:
         app.include_router(routes.router)
     return app
 

@@ -38,8 +38,6 @@ async def submit(
     caller: Caller,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> schemas.Job:
-    for name in request.query_params:
-        raise PermanentError("unknown_option", f"Give {name!r} in the body, not in the URL.")
     admission = Admission(farm, caller, idempotency_key or None)
     job, media_type = None, media_type_of(request)
     if media_type == b"multipart/form-data":

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from contextlib import suppress
 from itertools import pairwise
 
@@ -78,6 +79,28 @@ def test_a_recording_is_read_from_a_bucket(farm, sample):
     assert media.plain_words(transcript.text) == media.SAMPLE_WORDS
     with pytest.raises(StenofarmError, match="NoSuchKey"):
         farm.client.result(farm.client.submit("s3://archive/absent.wav").id)
+
+
+@pytest.mark.parametrize("url", ["s3://archive", "s3://archive/", "s3://archive/calls/2025/"])
+def test_a_prefix_is_refused(farm, url):
+    with pytest.raises(StenofarmError, match="cannot list") as refusal:
+        farm.client.submit(url)
+    assert refusal.value.status == 422
+
+
+def test_no_route_ignores_a_query_parameter(farm):
+    paths = farm.http.get("/openapi.json").json()["paths"]
+    for path in ("/", "/healthz", "/readyz", "/metrics"):
+        paths.pop(path, None)
+        assert farm.http.get(path, params={"utm_source": "mail"}).is_success
+    for path, methods in paths.items():
+        for method in methods:
+            reply = farm.http.request(method, re.sub("{.*?}", "x", path), params={"older": "1"})
+            is_ours = not path.startswith(("/v2/", "/v1/audio/", "/v1/models"))
+            assert reply.status_code == (422 if is_ours else 400), (method, path)
+            assert "'older'" in reply.text
+    assert "Did you mean status?" in farm.http.get("/v1/jobs?stauts=failed").json()["detail"]
+    assert farm.http.get("/v1/jobs?status=failed&status=queued").status_code == 422
 
 
 def test_silence_completes_with_no_words(farm, tmp_path):
