@@ -36,7 +36,21 @@ _STATUSES = {
     "upload_used": HTTPStatus.CONFLICT,
     "too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "unsupported_media_type": HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
+    "bad_setting": HTTPStatus.INTERNAL_SERVER_ERROR,
+    "internal_error": HTTPStatus.INTERNAL_SERVER_ERROR,
+    "schema_outdated": HTTPStatus.INTERNAL_SERVER_ERROR,
 }
+# A job that fails with any other code has failed through no fault of its client's.
+_FAULTS_OF_THE_REQUEST = frozenset(
+    {"empty_file", "not_media", "no_audio", "no_such_track", "too_many_channels"}
+    | {"too_long", "too_large", "upload_corrupt", "fetch_failed"}
+    | {"address_refused", "bucket_refused", "unknown_language", "unknown_filter", "invalid_option"}
+)
+
+
+def is_fault_of_the_farm(job_error_code: str) -> bool:
+    """Other services' clients take a 400 to mean that the recording or the options are bad."""
+    return job_error_code not in _FAULTS_OF_THE_REQUEST
 
 
 def describe(faults: Iterable[Mapping[str, Any]], skip: int = 0) -> str:

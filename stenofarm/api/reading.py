@@ -1,9 +1,11 @@
 """Reads a job's transcript from the store, a little at a time."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+import ijson  # type: ignore[import-untyped]
 from fastapi.responses import StreamingResponse
 
 from stenofarm import objects
@@ -14,11 +16,43 @@ from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
 from stenofarm.schemas import ACTIVE
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.document import in_blocks, read_field, read_segments
+from stenofarm.transcript.document import BLOCK_BYTES, in_blocks, read_segments
 from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
 from stenofarm.transcript.stitch import Stitching
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Notice, Segment, TranscriptFormat
+
+
+class Reading:
+    """One download and one parse of a transcript: its segments, and then its text and warnings.
+
+    Asking for either of those passes over the segments that are left.
+    """
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._text = ""
+        self._warnings: list[str] = []
+        self._items = ijson.items(self._events(blocks), "segments.item")
+        self.segments: Iterator[Segment] = map(Segment.model_validate, self._items)
+
+    def text(self) -> str:
+        deque(self._items, maxlen=0)
+        return self._text
+
+    def warning_messages(self) -> list[str]:
+        deque(self._items, maxlen=0)
+        return self._warnings
+
+    def _events(self, blocks: Iterable[bytes]) -> Iterator[tuple[str, str, Any]]:
+        # All that is in a block gets parsed at once.
+        small = (b[at : at + BLOCK_BYTES] for b in blocks for at in range(0, len(b), BLOCK_BYTES))
+        for event in ijson.parse(ijson.from_iter(small), use_float=True):
+            path, _, value = event
+            if path == "text":
+                self._text = value
+            elif path == "warnings.item.message":
+                self._warnings.append(value)
+            yield event
 
 
 class Stored:
@@ -36,8 +70,8 @@ class Stored:
     def segments(self) -> Iterator[Segment]:
         return read_segments(self.blocks())
 
-    def field(self, name: str) -> Any:
-        return read_field(self.blocks(), name)
+    def read(self) -> Reading:
+        return Reading(self.blocks())
 
     def as_text(self, format: TextFormat, limits: CueLimits = DEFAULT_LIMITS) -> Iterator[bytes]:
         return as_text(self.segments(), self.duration, format, limits)

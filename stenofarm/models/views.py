@@ -12,6 +12,10 @@ from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
 
 
+def job_warnings(job: Job) -> list[Notice]:
+    return [*map(Notice.model_validate, job.warnings), *warnings_of(job)]
+
+
 def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
     error = Notice(code=job.error_code, message=job.error_message or "") if job.error_code else None
     return schemas.Job(
@@ -20,7 +24,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
         progress=round(job.progress, 4),
         message=_waiting_for(job, workers),
         error=error,
-        warnings=[*map(Notice.model_validate, job.warnings), *warnings_of(job)],
+        warnings=job_warnings(job),
         model=job.model,
         accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
         options=job.options,

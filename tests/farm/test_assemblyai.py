@@ -59,6 +59,25 @@ def test_a_file_gives_its_words_in_milliseconds(farm, spoken):
     assert spoken.utterances is None
 
 
+def test_an_answer_with_utterances_reads_the_transcript_once(farm, second_api, monkeypatch):
+    http, storage = second_api
+    call = encoded([placed(SPEECH, 0, 19), placed(SPEECH, 10, 19)], "wav", "pcm_s16le")
+    ours = farm.client.result(job_id := farm.upload(call, channels="separate").json()["id"])
+    keys, read = [], storage.read
+    monkeypatch.setattr(storage, "read", lambda key: keys.append(key) or read(key))
+    answer = http.get(f"/v2/transcript/{job_id}").json()
+    assert len(keys) == 1
+    assert (answer["text"], len(answer["utterances"])) == (ours.text, 2)
+    assert [word for each in answer["utterances"] for word in each["words"]] == answer["words"]
+    assert len(answer["words"]) == sum(len(segment.words) for segment in ours.segments)
+
+
+def test_disfluencies_ask_for_a_verbatim_job(sdk, tenant, world):
+    transcript = sdk.submit(world.url, aai.TranscriptionConfig(disfluencies=True))
+    assert transcript.config.disfluencies is True
+    assert tenant.client.job(transcript.id).options["verbatim"] is True
+
+
 def test_sentences_paragraphs_and_search(spoken):
     sentences, (paragraph,) = spoken.get_sentences(), spoken.get_paragraphs()
     assert [len(sentence.words) for sentence in sentences] == [7, 10, 8]

@@ -11,7 +11,9 @@ from openai.types import Model, audio
 from stenofarm.api.openai.bodies import body
 from stenofarm.api.openai.events import Deltas
 from stenofarm.api.openai.options import Asked
+from stenofarm.api.reading import Stored
 from stenofarm.audio.pcm import to_floats
+from stenofarm.models.tables import Job
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.transcript.types import Segment, Word
 from tests import media, voices
@@ -169,7 +171,10 @@ def heard(*sentences, late=0.0):
         scores = {"language": "en", "avg_logprob": 0, "no_speech_prob": 0}
         segments.append(Segment(start=at, end=words[-1].end, text=text, words=words, **scores))
         at = words[-1].end
-    return SimpleNamespace(segments=lambda: segments, field=lambda _: "")
+    document = json.dumps({"segments": [each.model_dump() for each in segments]}).encode()
+    storage = SimpleNamespace(read=lambda _: iter([document]))
+    job = Job(transcript_key="key", options={"task": "transcribe"}, warnings=[])
+    return Stored(SimpleNamespace(storage=storage), job)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +189,6 @@ def test_a_stream_repeats_no_word_when_a_second_hearing_moves_a_sentences_end(ag
 
 def test_segments_in_two_scripts_join_as_the_text_does():
     stored = heard("Hello.", "你好。", "他说OK", "再见。")
-    stored.duration, stored.job = 4, SimpleNamespace(options={"task": "transcribe"}, language="zh")
     answer = json.loads(b"".join(body(stored, Asked(response_format="verbose_json"))))
     assert "".join(each["text"] for each in answer["segments"]) == " Hello. 你好。他说OK 再见。"
 

@@ -1,8 +1,12 @@
 """Our segments as AssemblyAI's words, sentences, paragraphs and utterances."""
 
+import gzip
+import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
+
+import msgspec
 
 from stenofarm.transcript.segments import DECIMALS, Fields
 from stenofarm.transcript.subtitles.limits import to_ms
@@ -32,6 +36,28 @@ class MeanConfidence:
         return round(self._sum / max(self._count, 1), DECIMALS)
 
 
+class Utterances:
+    """Of the segments that have passed through `words`.
+
+    An answer has each word twice, in `words` and in `utterances`. The second copy waits here,
+    compressed to a few times the size of the text, so that the transcript is read only once.
+    """
+
+    def __init__(self) -> None:
+        self._held = io.BytesIO()
+
+    def words(self, segments: Iterable[Segment]) -> Iterator[Fields]:
+        with gzip.open(self._held, "wb", compresslevel=1) as lines:
+            for utterance in _passages(segments, _same_party):
+                lines.write(msgspec.json.encode(utterance) + b"\n")
+                yield from utterance["words"]
+
+    def __call__(self) -> Iterator[msgspec.Raw]:
+        self._held.seek(0)
+        with gzip.open(self._held) as lines:
+            yield from (msgspec.Raw(line.rstrip()) for line in lines)
+
+
 def words(segments: Iterable[Segment]) -> Iterator[Fields]:
     for segment in segments:
         party = _party(segment)
@@ -50,10 +76,6 @@ def paragraphs(segments: Iterable[Segment]) -> Iterator[Fields]:
         return _same_party(held, following) and is_prompt and len(held) < _MAX_PARAGRAPH_SENTENCES
 
     return _passages(segments, continues)
-
-
-def utterances(segments: Iterable[Segment]) -> Iterator[Fields]:
-    return _passages(segments, _same_party)
 
 
 def _same_party(held: Sequence[Segment], following: Segment) -> bool:

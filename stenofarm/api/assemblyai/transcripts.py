@@ -11,6 +11,7 @@ from stenofarm.api.assemblyai import passages
 from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.search import search
 from stenofarm.api.jobs import delete_job
+from stenofarm.api.problems import is_fault_of_the_farm
 from stenofarm.api.reading import Stored, as_text, streamed
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
@@ -151,15 +152,21 @@ def _whole_seconds(job: Job) -> int | None:
 
 
 def _result(stored: Stored) -> Fields:
-    confidence, has_parties = passages.MeanConfidence(), _has_parties(stored.job)
-    warnings = [{"message": each["message"]} for each in stored.field("warnings")]
+    """The words come first, since writing them reads what the other fields need."""
+    reading, confidence = stored.read(), passages.MeanConfidence()
+    segments = confidence.noting(reading.segments)
+    utterances = passages.Utterances() if _has_parties(stored.job) else None
     return {
-        "text": stored.field("text"),
-        "metadata": {"warnings": warnings} if warnings else None,
-        "words": passages.words(confidence.noting(stored.segments())),
+        "words": utterances.words(segments) if utterances else passages.words(segments),
+        "utterances": utterances,
         "confidence": confidence,
-        "utterances": (lambda: passages.utterances(stored.segments())) if has_parties else None,
+        "text": reading.text,
+        "metadata": lambda: _metadata(reading.warning_messages()),
     }
+
+
+def _metadata(warnings: list[str]) -> Fields | None:
+    return {"warnings": [{"message": each} for each in warnings]} if warnings else None
 
 
 def _has_parties(job: Job) -> bool:
@@ -181,7 +188,9 @@ def _stored(farm: Farm, caller: Account, job_id: str) -> Stored:
         job = own_job(session, caller.tenant, job_id)
     if (status := status_of(job)) != "completed":
         advice = error_of(job) or f"Poll GET /v2/transcript/{job.id} until it is completed."
-        raise PermanentError("not_completed", f"The transcript's status is {status}. {advice}")
+        is_ours = job.status == "failed" and is_fault_of_the_farm(job.error_code or "")
+        code = "internal_error" if is_ours else "not_completed"
+        raise PermanentError(code, f"The transcript's status is {status}. {advice}")
     return Stored(farm, job)
 
 

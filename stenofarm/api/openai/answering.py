@@ -18,6 +18,7 @@ from stenofarm.api.dialects import openai_error, problem
 from stenofarm.api.openai.bodies import body, format_of
 from stenofarm.api.openai.events import Deltas, event
 from stenofarm.api.openai.options import Asked
+from stenofarm.api.problems import is_fault_of_the_farm
 from stenofarm.api.reading import Stored
 from stenofarm.api.waiting import LOOK_AGAIN_SECONDS, is_over, wait_for_end
 from stenofarm.errors import PermanentError
@@ -30,11 +31,6 @@ from stenofarm.transcript.formats import MEDIA_TYPES
 KEEP_ALIVE_SECONDS = 20
 # Of a stream's time, what may go on stitching the transcript so far.
 _MAX_STITCHING_SHARE = 0.1
-# Any other failure lies in the recording or the options.
-_FAULTS_OF_THE_FARM = frozenset(
-    {"no_worker", "out_of_memory", "engine_failed", "vllm_missing", "vllm_too_old"}
-    | {"self_check_failed", "chunk_failed", "prepare_failed", "identify_failed", "reduce_failed"}
-)
 
 
 class _NoTranscriptError(Exception):
@@ -118,7 +114,7 @@ class Answer:
         """Give the job, which has completed or is still under way, or nothing in an outage."""
         job = await self._look(seconds)
         if job and job.error:
-            is_ours = job.error.code in _FAULTS_OF_THE_FARM
+            is_ours = is_fault_of_the_farm(job.error.code)
             status = HTTPStatus.INTERNAL_SERVER_ERROR if is_ours else HTTPStatus.BAD_REQUEST
             raise _NoTranscriptError(status, job.error.code, job.error.message)
         if job and job.status == "cancelled":

@@ -4,9 +4,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 from stenofarm.api.openai.options import Asked
-from stenofarm.api.openai.speakers import diarized_segments, speaker_warnings
+from stenofarm.api.openai.speakers import diarized_segments
 from stenofarm.api.reading import Stored
 from stenofarm.catalog import LANGUAGES
+from stenofarm.models.views import job_warnings
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import DECIMALS, Fields
 from stenofarm.transcript.types import Segment, Token, TranscriptFormat
@@ -27,7 +28,7 @@ def format_of(asked: Asked) -> TranscriptFormat:
 def body(stored: Stored, asked: Asked) -> Iterator[bytes]:
     format = format_of(asked)
     if format == "txt":
-        return iter([f"{stored.field('text')}\n".encode()])
+        return iter([f"{stored.read().text()}\n".encode()])
     if format != "json":
         return stored.as_text(format)
     if asked.is_diarized:
@@ -37,12 +38,19 @@ def body(stored: Stored, asked: Asked) -> Iterator[bytes]:
     else:
         fields = plain(stored, asked)
     usage = {"type": "duration", "seconds": stored.duration}
-    return in_blocks(write_object({**fields, "usage": usage}))
+    return in_blocks(write_object({**fields, **warnings(stored), "usage": usage}))
+
+
+def warnings(stored: Stored) -> Fields:
+    """They have no field for these, and their SDK keeps one that it does not know."""
+    notices = job_warnings(stored.job)
+    return {"warnings": notices} if notices else {}
 
 
 def plain(stored: Stored, asked: Asked) -> Fields:
-    spoken = dict.fromkeys(segment.language for segment in stored.segments())
-    fields = {"text": stored.field("text"), "languages": [{"code": code} for code in spoken]}
+    reading = stored.read()
+    spoken = dict.fromkeys(segment.language for segment in reading.segments)
+    fields = {"text": reading.text(), "languages": [{"code": code} for code in spoken]}
     return fields | {"logprobs": logprobs(stored.segments())} if asked.include else fields
 
 
@@ -52,12 +60,12 @@ def logprobs(segments: Iterable[Segment]) -> Iterator[Fields]:
 
 
 def _diarized(stored: Stored) -> Fields:
+    reading = stored.read()
     return {
         "task": "transcribe",
         "duration": stored.duration,
-        "text": stored.field("text"),
-        "segments": lambda: diarized_segments(stored.segments()),
-        **speaker_warnings(stored),
+        "segments": diarized_segments(reading.segments),
+        "text": reading.text,
     }
 
 
@@ -68,13 +76,16 @@ def _verbose(stored: Stored, asked: Asked) -> Fields:
         "task": task,
         "language": LANGUAGES.get(written_in or "", "unknown").replace("-", " "),
         "duration": stored.duration,
-        "text": stored.field("text"),
     }
-    if "word" in asked.timestamp_granularities:
-        fields["words"] = lambda: _words(stored.segments())
+    reading = stored.read()
     if "segment" in asked.timestamp_granularities:
-        fields["segments"] = lambda: _segments(stored.segments())
-    return fields
+        fields["segments"] = _segments(reading.segments)
+    if "word" in asked.timestamp_granularities:
+        # With both, a second reading saves holding all the words.
+        fields["words"] = lambda: _words(
+            stored.segments() if "segments" in fields else reading.segments
+        )
+    return fields | {"text": reading.text}
 
 
 def _words(segments: Iterable[Segment]) -> Iterator[Fields]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
-from stenofarm.api.openai.bodies import logprobs, plain
+from stenofarm.api.openai.bodies import logprobs, plain, warnings
 from stenofarm.api.openai.options import Asked
-from stenofarm.api.openai.speakers import diarized_segments, speaker_warnings
+from stenofarm.api.openai.speakers import diarized_segments
 from stenofarm.api.reading import Stored, so_far
 from stenofarm.farm import Farm
 from stenofarm.models.tables import Job
@@ -43,8 +43,7 @@ class Deltas:
             # Speakers are known only once all of the recording has been heard.
             for segment in diarized_segments(stored.segments()):
                 yield from event(segment)
-            done |= speaker_warnings(stored)
-        yield from event(done)
+        yield from event(done | warnings(stored))
         yield b"data: [DONE]\n\n"
 
     def _settled_segments(self, job: Job) -> Iterator[Segment]:

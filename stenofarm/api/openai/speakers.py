@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from stenofarm.api.reading import Stored
-from stenofarm.models.stitching import warnings_of
 from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.speakers import label
 from stenofarm.transcript.types import Segment
@@ -22,12 +20,6 @@ def diarized_segments(segments: Iterable[Segment]) -> Iterator[Fields]:
             "speaker": _speaker(segment),
             "text": segment.text,
         }
-
-
-def speaker_warnings(stored: Stored) -> Fields:
-    """They have no field for this, and their SDK keeps one that it does not know."""
-    warnings = warnings_of(stored.job)
-    return {"warnings": warnings} if warnings else {}
 
 
 def _speaker(segment: Segment) -> str:

@@ -10,6 +10,8 @@ from sqlalchemy import text
 
 from stenofarm.api.openai.answering import KEEP_ALIVE_SECONDS
 from stenofarm.api.waiting import LOOK_AGAIN_SECONDS
+from stenofarm.errors import PermanentError
+from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
@@ -102,6 +104,21 @@ def test_a_poll_sits_out_a_rate_limit_and_a_cancelled_job_is_an_error(farm, stag
     assert tenant.http.get("/v1/usage").status_code == 429
     assert transcript.wait_for_completion().error == "The job was cancelled."
     assert b'"status": "error"' in wait_for(lambda: world.posts)[0][1]
+
+
+@pytest.mark.parametrize(
+    ("code", "status"), [("model_unavailable", 500), ("bad_kernels", 500), ("no_audio", 400)]
+)
+def test_only_a_fault_of_the_request_is_a_400(farm, stage, tenant, aside, code, status):
+    sdk, *_ = watched(farm, tenant)
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model)
+    (job,) = wait_for(lambda: list(tenant.client.jobs()))
+    with farm.inside.database.transaction() as session:
+        jobs.fail(session, jobs.find(session, job.id, lock=True), PermanentError(code, "Why."))
+    with pytest.raises(openai.APIStatusError) as refusal:
+        answer.result()
+    assert (refusal.value.status_code, refusal.value.code) == (status, code)
+    assert tenant.http.get(f"/v2/transcript/{job.id}/srt").status_code == status
 
 
 def test_a_request_outlasts_a_lost_database_connection(farm, stage, tenant, aside):

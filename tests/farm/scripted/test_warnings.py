@@ -8,6 +8,7 @@ from stenofarm.models.views import job_view
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.transcript.types import Notice
 from tests.running import wait_for
+from tests.sdks import openai_client
 
 UNSPOKEN_SCRIPT = "Nobody reads these particular sentences aloud."
 
@@ -21,6 +22,14 @@ def test_the_job_its_listing_and_its_webhook_have_them(farm, echo, world):
     assert farm.http.get(f"/v1/jobs/{job}").json()["warnings"] == expected
     assert listed[job]["warnings"] == expected
     assert json.loads(wait_for(lambda: world.posts)[0][1])["data"]["warnings"] == expected
+
+
+def test_openais_answers_and_streams_have_them(farm, echo):
+    create = openai_client(farm, farm.settings.api_key).audio.transcriptions.create
+    ask = {"file": SAMPLE_PATH, "model": echo.model, "extra_body": {"script": UNSPOKEN_SCRIPT}}
+    *_, done = create(**ask, stream=True)
+    for answer in (create(**ask), done):
+        assert "script_mismatch" in [each["code"] for each in answer.warnings]
 
 
 def test_a_retry_replaces_them_and_deletion_drops_them_at_once(farm, echo):
