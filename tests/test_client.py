@@ -4,13 +4,19 @@ import io
 import json
 import os
 import socket
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx2
 import pytest
 
 from stenofarm.cli import output, reading
-from stenofarm.cli.ledger import identify
+from stenofarm.cli.batch import Batch, Item
+from stenofarm.cli.job_options import JobOptions
+from stenofarm.cli.ledger import identify, open_ledger
+from stenofarm.cli.options import Format
+from stenofarm.cli.progress import Meter
+from stenofarm.cli.sources import Source
 from stenofarm.cli.unfinished import KEEP_DAYS, unfinished
 from stenofarm.client import Client, Job, StenofarmError, connection, uploads
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -110,6 +116,30 @@ def test_an_older_farm_gets_the_form_and_gives_no_strangers_job(answering, monke
     assert SAMPLE_PATH.read_bytes() in asked[1].content
     with pytest.raises(StenofarmError, match="cannot find a job by its key"):
         client.find("mine")
+
+
+@pytest.mark.parametrize(("code", "status"), [("diarization_failed", 3), ("unreliable", 0)])
+def test_only_missing_speakers_leave_a_recording_to_be_done_again(
+    answering, tmp_path, capsys, code, status
+):
+    warnings = [{"code": code, "message": "Mind this."}]
+    job = JOB | {"status": "completed", "warnings": warnings}
+    transcript = {"segments": [{"words": []}], "warnings": warnings}
+    client, _ = answering({"jobs": [], "next_cursor": None}, job, transcript)
+    item = Item(Source(SAMPLE_PATH, Path("talks/a.wav")), tmp_path / "a.json", "work")
+    with open_ledger(tmp_path) as ledger:
+        batch = Batch(client, Meter(), JobOptions(), Format.json, ledger)
+        batch.transcribe([item])
+        assert ledger.is_written(item.destination, "work", Format.json) == (status == 0)
+    assert batch.exit_status == status
+    assert capsys.readouterr().err.count("warning: talks/a.wav: Mind this.") == 1
+
+
+@pytest.mark.parametrize("reason", ["no_speech", "unreliable"])
+def test_speech_without_words_is_not_called_no_speech(answering, capsys, reason):
+    client, _ = answering({"segments": [], "gaps": [{"reason": reason}]})
+    with output.fetched(client, "job_1", Format.json, "a.wav"):
+        assert ("no speech" in capsys.readouterr().err) == (reason == "no_speech")
 
 
 @pytest.mark.parametrize("indent", [None, 1])

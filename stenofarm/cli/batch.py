@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from stenofarm.cli import output
+from stenofarm.cli.advice import for_commands
 from stenofarm.cli.job_options import JobOptions
 from stenofarm.cli.ledger import Ledger
 from stenofarm.cli.options import Format
@@ -52,9 +53,14 @@ class Batch:
     failures: int = 0
     # Transcripts that the farm has made, but that could not be written.
     unwritten: int = 0
+    without_speakers: int = 0
     in_flight: deque[tuple[Item, Job]] = field(default_factory=deque)
     limits: CueLimits = DEFAULT_LIMITS
     _most_in_flight: int = JOBS_IN_FLIGHT
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.failures else output.LACKS_SPEAKERS if self.without_speakers else 0
 
     def transcribe(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -74,7 +80,7 @@ class Batch:
         job = self._find(key)
         if job is None:
             return send(key)
-        if job.status not in ("failed", "cancelled") and not job.warnings:
+        if job.status not in ("failed", "cancelled") and not output.lacks_speakers(job):
             return job
         if retried := self._retry(job):
             return retried
@@ -126,6 +132,7 @@ class Batch:
             self.unwritten += 1
             self._write(item, job)
             self.unwritten -= 1
+            self.without_speakers += output.lacks_speakers(job)
         self.in_flight.popleft()
         return True
 
@@ -134,7 +141,7 @@ class Batch:
         with ExitStack() as stack:
             if self.ledger and item.destination:
                 # What lacks its speakers is noted as other work, so the next run takes it up.
-                work = f"{item.work} in part" if job.warnings else item.work
+                work = f"{item.work} in part" if output.lacks_speakers(job) else item.work
                 written = item.destination, work, self.format, self.limits
                 stack.enter_context(self.ledger.writing(*written))
             elif self.ledger:
@@ -152,4 +159,4 @@ class Batch:
                 raise
             self.meter.clear()
             self.failures += 1
-            say(printable(f"stenofarm: {item.source.name}: {error}"))
+            say(printable(f"stenofarm: {item.source.name}: {for_commands(str(error))}"))

@@ -12,7 +12,7 @@ from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWid
 from stenofarm.cli.job_options import JobOptions, with_job_options
 from stenofarm.cli.options import FormatOption
 from stenofarm.cli.progress import metering, printable, say
-from stenofarm.cli.sources import find_sources
+from stenofarm.cli.sources import check_destination, find_sources
 from stenofarm.client import Client
 from stenofarm.client.errors import require_completed
 from stenofarm.errors import PermanentError
@@ -31,7 +31,7 @@ def submit(
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
     options["webhook_url"] = webhook_url
     with Client() as client, metering() as meter:
-        for source in find_sources(sources):
+        for source in find_sources(sources, is_raw="encoding" in options):
             send = functools.partial(submitting.submit, client, meter, source, options)
             job = submitting.once_there_is_room(send, meter)
             meter.clear()
@@ -45,10 +45,13 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     with Client() as client:
-        for job in islice(client.jobs(status=status), limit):
+        jobs = client.jobs(status=status)
+        for job in islice(jobs, limit):
             name = printable(job.filename or job.audio_url or "")
             when = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
             print(f"{job.id}  {job.status:<10} {job.progress:>4.0%}  {when}  {name}")
+        if next(jobs, None):
+            say(f"These are the newest {limit}. For more, raise --limit.")
 
 
 @app.command()
@@ -73,7 +76,11 @@ def transcript(
 ) -> None:
     """Wait for a job, and print its transcript."""
     path = output.target(output_path)
-    format = format or output.format_of(path)
+    if output.is_folder(output_path):
+        raise PermanentError("bad_output", f"-o: {output_path} is a folder. Give a file.")
+    if path:
+        check_destination(path)
+    format = format or output.format_of(output_path)
     limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     with Client() as client:
         if not partial:
@@ -87,6 +94,8 @@ def transcript(
             require_completed(job)
         with output.fetched(client, job_id, format, job_id, partial, limits) as text:
             output.write(text, path)
+    if not partial and output.lacks_speakers(job):
+        raise typer.Exit(output.LACKS_SPEAKERS)
 
 
 @app.command()

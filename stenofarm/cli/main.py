@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from stenofarm.cli import doctor, jobs, keys, live, parts, tenants, transcribe, up
+from stenofarm.cli.advice import for_commands
 from stenofarm.client import StenofarmError
 from stenofarm.errors import PermanentError
 
@@ -41,7 +42,7 @@ def main() -> None:
     try:
         app(prog_name="stenofarm")
     except (PermanentError, StenofarmError) as error:
-        sys.exit(f"stenofarm: {error.message}")
+        sys.exit(f"stenofarm: {for_commands(error.message)}")
     except Exception as error:
         from stenofarm.outages import explain
 

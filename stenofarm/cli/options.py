@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ import typer
 
 from stenofarm.catalog import MODELS, Accelerator, Pin
 from stenofarm.choice import AUTO
+from stenofarm.errors import PermanentError
 
 if TYPE_CHECKING:
     from stenofarm.settings import Settings
@@ -21,6 +23,14 @@ class Format(StrEnum):
     srt = "srt"
     vtt = "vtt"
     words = "words"
+
+
+def local_path(flag: str, given: str) -> Path:
+    """Give the path to write to. As a path, `s3://bucket/key` would make a folder named `s3:`."""
+    if re.match(r"[a-z][a-z0-9+.-]*://", given.lstrip(), re.IGNORECASE):
+        message = f"{flag}: stenofarm cannot write to a URL. Give a path on this machine."
+        raise PermanentError("bad_output", message)
+    return Path(given)
 
 
 def _folder_or_name(model: str | None) -> str | None:
@@ -43,7 +53,9 @@ Model = Annotated[
         "or qwen3-asr-1.7b on a GPU.",
     ),
 ]
-FormatOption = Annotated[Format | None, typer.Option(help="By default, the suffix of -o, or txt.")]
+FormatOption = Annotated[
+    Format | None, typer.Option(help="By default, by the suffix of -o. Without one, txt.")
+]
 Pinned = Annotated[
     Pin | None, typer.Option(case_sensitive=False, help="Use only workers of this kind.")
 ]

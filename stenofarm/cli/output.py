@@ -10,14 +10,17 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, cast
 
-from stenofarm.cli.options import Format
+from stenofarm.cli.options import Format, local_path
 from stenofarm.cli.progress import printable, say
 from stenofarm.cli.reading import members
-from stenofarm.client import Client
+from stenofarm.client import Client, Job
+from stenofarm.errors import PermanentError
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import TranscriptFormat
 
 IN_MEMORY_BYTES = 2**20
+# The exit status when every transcript was written, but one lacks the speakers that were asked for.
+LACKS_SPEAKERS = 3
 
 
 def suffix(format: Format) -> str:
@@ -26,12 +29,34 @@ def suffix(format: Format) -> str:
 
 def target(option: str | None) -> Path | None:
     """Where `-o` says to write. None is stdout."""
-    return None if option in (None, "-") else Path(option or "")
+    return None if option is None or option == "-" else local_path("-o", option)
 
 
-def format_of(path: Path | None) -> Format:
-    named = (format for format in Format if path and path.suffix.lower() == suffix(format))
-    return next(named, Format.txt)
+def is_folder(option: str | None) -> bool:
+    path = target(option)
+    return path is not None and (path.is_dir() or str(option).endswith("/"))
+
+
+def format_of(option: str | None, several: bool = False) -> Format:
+    """Give the format that the suffix of `-o` names. `several` recordings go in a folder."""
+    path = target(option)
+    ending = path.suffix.lower() if path else ""
+    for format in Format:
+        if ending == suffix(format):
+            return format
+    # A new folder may be named "talks.2025", but "talks.docx" was meant to be a file.
+    if not ending or is_folder(option) or (several and not ending[1:].isalpha()):
+        return Format.txt
+    message = (
+        f"-o: there is no format {printable(ending)}. Use one of {', '.join(map(suffix, Format))}, "
+        f"or give --format: {', '.join(Format)}."
+    )
+    advice = " Several recordings go in a folder: to name one so, end it with /." if several else ""
+    raise PermanentError("bad_output", message + advice)
+
+
+def lacks_speakers(job: Job) -> bool:
+    return any(warning.code == "diarization_failed" for warning in job.warnings)
 
 
 @contextmanager
@@ -45,19 +70,22 @@ def fetched(
 ) -> Iterator[IO[bytes]]:
     """Give the transcript in `format`, having told its warnings."""
     with _spool() as whole, _spool() as wanted:
-        # Only the JSON has the warnings.
+        # Not the job's warnings: it lacks them while partial, or if an earlier release made it.
         client.download(job_id, "json", whole, partial=partial)
-        has_speech = False
+        has_speech = may_lack_words = False
         for member, value in members(whole):
             if member == "warnings":
-                say(f"warning: {printable(value['message'])}")
+                say(printable(f"warning: {name}: {value['message']}"))
+            elif member == "gaps":
+                may_lack_words |= value["reason"] != "no_speech"
             elif member == "segments":
                 has_speech = True
                 for word in value["words"] if format is Format.words else ():
                     line = f"{word['start']:.2f}\t{word['end']:.2f}\t{word['word']}\n"
                     wanted.write(line.encode())
         if not has_speech and not partial:
-            say(f"{printable(name)}: no speech was found.")
+            outcome = "the transcript has no words" if may_lack_words else "no speech was found"
+            say(f"{printable(name)}: {outcome}.")
         if format is Format.json:
             whole.seek(0, os.SEEK_END)
             whole.write(b"\n")

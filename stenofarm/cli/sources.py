@@ -8,19 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
+from stenofarm.cli.folders import recordings_in
 from stenofarm.client import is_url
 from stenofarm.errors import PermanentError
-
-# Only for choosing among the files of a folder. A file that is named may be of any kind.
-MEDIA_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffixes in (
-        "aac ac3 aif aifc aiff amr ape au caf dss dts eac3 flac gsm m4a m4b mka mp2 mp3 mpga",
-        "oga ogg opus ra sph spx voc w64 wav weba wma wv",
-        "3g2 3gp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv rm ts vob webm wmv",
-    )
-    for suffix in suffixes.split()
-)
 
 
 @dataclass(frozen=True)
@@ -30,19 +20,25 @@ class Source:
     name: Path
 
 
-def find_sources(arguments: Sequence[str]) -> list[Source]:
-    found = (source for argument in arguments for source in _expand(argument))
+def find_sources(arguments: Sequence[str], is_raw: bool = False) -> list[Source]:
+    """`is_raw` says that the recordings have no header."""
+    found = (source for argument in arguments for source in _expand(argument, is_raw))
     return list({source.location: source for source in found}.values())
 
 
-def _expand(argument: str) -> Iterator[Source]:
+def _expand(argument: str, is_raw: bool) -> Iterator[Source]:
     path = Path(argument)
+    if argument.lower().startswith("s3://"):
+        from stenofarm.sources import bucket_and_key
+
+        # A prefix, or any other mistake in it, should not cost the start of a farm.
+        bucket_and_key(argument)
     if is_url(argument):
         before_query = re.split("[?#]", argument)[0]
         name = PurePosixPath(unquote(before_query)).name.strip(".").replace("\0", "")
         yield Source(argument, Path(name or "recording"))
     elif path.is_dir():
-        files = sorted(file for file in path.rglob("*") if _is_recording(file, path))
+        files = recordings_in(path, is_raw)
         if not files:
             message = f"{argument} holds no audio or video files. Name the files themselves."
             raise PermanentError("no_recording", message)
@@ -52,11 +48,6 @@ def _expand(argument: str) -> Iterator[Source]:
     else:
         cause = "is not a regular file" if path.exists() else "does not exist"
         raise PermanentError("no_recording", f"{argument} {cause}. Give a file, folder or URL.")
-
-
-def _is_recording(file: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return file.suffix.lower() in MEDIA_SUFFIXES and not hidden and file.is_file()
 
 
 def destinations(sources: Sequence[Source], folder: Path, suffix: str) -> list[Path]:
@@ -74,10 +65,10 @@ def destinations(sources: Sequence[Source], folder: Path, suffix: str) -> list[P
     return list(paths)
 
 
-def check_destination(path: Path, source: Source) -> None:
+def check_destination(path: Path, recording: str | Path | None = None) -> None:
     """Refuse before the work is done, not after."""
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if existing == path and isinstance(source.location, Path) and path.samefile(source.location):
+    if existing == path and isinstance(recording, Path) and path.samefile(recording):
         raise PermanentError("bad_output", f"{path} is the recording itself. Give another -o.")
     if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
         raise PermanentError("bad_output", f"Cannot write {path}. Give another -o.")

@@ -18,7 +18,9 @@ def submit(
     def show(sent: int, size: int) -> None:
         meter.show(f"Uploading {source.name}", share=sent / max(size, 1))
 
-    return client.submit(source.location, **options, idempotency_key=key, on_upload=show)
+    return client.submit(
+        source.location, **options, filename=str(source.name), idempotency_key=key, on_upload=show
+    )
 
 
 def once_there_is_room(

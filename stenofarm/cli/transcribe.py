@@ -48,22 +48,23 @@ def transcribe(
     """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run.
 
     A run of a folder or several recordings does only what earlier runs have left to do.
+    The exit status is 1 if a recording failed, and 3 if one only lacks its speakers.
     """
-    found = find_sources(sources)
-    format = format or output.format_of(output.target(output_path))
-    limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
+    found = find_sources(sources, is_raw="encoding" in options)
     several = len(found) > 1 or Path(sources[0]).is_dir()
+    format = format or output.format_of(output_path, several)
+    limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     paths = _plan(found, output_path, format, several)
     items = list(map(Item, found, paths))
     try:
         with stop_on_signal():
             if several:
-                failures = _several(sources, items, options, format, limits, redo)
+                status = _several(sources, items, options, format, limits, redo)
             else:
-                failures = _one(items[0], options, format, limits)
+                status = _one(items[0], options, format, limits)
     except StopRequested as request:
         raise typer.Exit(128 + request.signal) from None
-    raise typer.Exit(1 if failures else 0)
+    raise typer.Exit(status)
 
 
 def _plan(
@@ -72,14 +73,14 @@ def _plan(
     target = output.target(option)
     if target is None:
         return [None] * len(sources)
-    is_folder = target.is_dir() or str(option).endswith("/")
+    is_folder = output.is_folder(option)
     if several and not is_folder and target.suffix.lower() in map(output.suffix, Format):
         message = f"{target} can hold only one transcript. Give -o a folder, and --format."
         raise PermanentError("bad_output", message)
     in_folder = several or is_folder
     paths = destinations(sources, target, output.suffix(format)) if in_folder else [target]
     for source, path in zip(sources, paths, strict=True):
-        check_destination(path, source)
+        check_destination(path, source.location)
     return paths
 
 
@@ -94,7 +95,7 @@ def _one(item: Item, options: JobOptions, format: Format, limits: CueLimits) -> 
                 name = printable(str(item.source.name))
                 say(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
             raise
-    return batch.failures
+    return batch.exit_status
 
 
 def _several(
@@ -129,7 +130,7 @@ def _several(
         finally:
             if run.keep:
                 _say_how_to_carry_on(run, redo)
-    return batch.failures
+    return batch.exit_status
 
 
 def _model_to_be_used(options: JobOptions) -> str:

@@ -8,17 +8,18 @@ from urllib.parse import quote
 
 import typer
 
-from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
+from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, local_path, settings_with
 from stenofarm.cli.progress import metering, say
 from stenofarm.cli.starting import importing
 
 
 def up(
     data: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
+            metavar="PATH",
             help="The folder for jobs, recordings, keys and logs. By default "
-            "~/.local/share/stenofarm, or as root /var/lib/stenofarm."
+            "~/.local/share/stenofarm, or as root /var/lib/stenofarm.",
         ),
     ] = None,
     port: Port = DEFAULT_PORT,
@@ -38,6 +39,7 @@ def up(
     quiet: Annotated[bool, typer.Option(help="Print only start-up progress and faults.")] = False,
 ) -> None:
     """Run the whole farm on this machine, until Ctrl-C."""
+    folder = local_path("--data", data) if data else None
     with importing():
         from stenofarm import logs, places
         from stenofarm.local.address import is_loopback
@@ -63,7 +65,7 @@ def up(
 
         run_farm(
             settings_with(model, accelerator=accelerator),
-            data or places.default_data_dir(),
+            folder or places.default_data_dir(),
             port,
             workers,
             lambda status: meter.show("Starting the farm", status),

@@ -75,11 +75,13 @@ class Client:
         channel_count: int | None = None,
         vad: bool | None = None,
         audio_headers: Mapping[str, str] | None = None,
+        filename: str | None = None,
         idempotency_key: str | None = None,
         on_upload: Callable[[int, int], None] | None = None,
     ) -> Job:
         """Send a file, or name an http(s) or s3 URL. `on_upload` gets bytes sent and in all.
 
+        `filename` is what the job calls a file, by default the last part of its path.
         A large file whose upload was interrupted, also in another process, carries on from there.
         """
         options = {
@@ -116,7 +118,7 @@ class Client:
         submission = Submission(self._connection, options, idempotency_key or uuid4().hex)
         if isinstance(source, str) and is_url(source):
             return submission.by_reference(audio_url=source)
-        return send_file(submission, Path(source), on_upload)
+        return send_file(submission, Path(source), filename, on_upload)
 
     def find(self, idempotency_key: str) -> Job | None:
         """The job that was submitted with this key, if any."""

@@ -45,8 +45,10 @@ class Submission:
         return Job.model_validate_json(reply)
 
 
-def send_file(submission: Submission, path: Path, report: Callable[[int, int], None] | None) -> Job:
-    name = os.fsencode(path.name).decode(errors="replace")
+def send_file(
+    submission: Submission, path: Path, name: str | None, report: Callable[[int, int], None] | None
+) -> Job:
+    name = os.fsencode(name or path.name).decode(errors="replace")
     if path.stat().st_size > RESUMABLE_OVER_BYTES:
         with suppress(_OnlyTheFormError):
             return _Resumable(submission, path, name, report).submit()

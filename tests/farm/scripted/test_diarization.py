@@ -5,7 +5,9 @@ import signal
 from contextlib import suppress
 
 import pytest
+from typer.testing import CliRunner
 
+from stenofarm.cli.main import app
 from stenofarm.models import failures
 from tests import media
 from tests.farm.scripted.stage import CHUNKS
@@ -86,6 +88,9 @@ def test_without_a_worker_the_words_come_and_say_how_to_start_one(farm, echo, re
     job = farm.client.wait(echo.submit(recording, diarize=True))
     assert echo.said(job.id) == ["echo"] * CHUNKS
     assert "stenofarm worker --stage diarize" in job.warnings[0].message
+    outcome = CliRunner().invoke(app, ["jobs", "transcript", job.id], env=farm.env)
+    assert (outcome.exit_code, outcome.stdout) == (3, "echo.\n" * CHUNKS)
+    assert outcome.stderr.count("could not be told apart") == 1
 
 
 def test_silence_needs_no_worker(farm, echo, tmp_path):
