@@ -167,13 +167,15 @@ def test_a_recording_is_uploaded_heard_and_subtitled(page, tenant, visit):
     expect(page.get_by_text("No jobs yet")).to_be_visible()
     page.get_by_text("Options").click()
     page.get_by_label("Language").fill("English")
-    page.get_by_label("Hotwords").fill("river, weather")
+    page.get_by_label("Hotwords").fill("river\nWet, Dry")
+    page.get_by_label("Verbatim").select_option("Yes")
     with page.expect_file_chooser() as chooser:
         button(page, "Choose files").click()
     chooser.value.set_files(SAMPLE_PATH)
     expect(page.get_by_role("list", name="Jobs")).to_contain_text("Completed")
     [job] = tenant.client.jobs()
-    assert (job.options["language"], job.options["hotwords"]) == ("en", ["river", "weather"])
+    assert (job.options["language"], job.options["hotwords"]) == ("en", ["river", "Wet, Dry"])
+    assert job.options["verbatim"] is True
 
     page.get_by_role("link", name="sample.wav").click()
     word(page, "river").click()
@@ -345,6 +347,17 @@ def test_scripts_parties_doubts_and_gaps_are_shown(page, show):
     expect(page.locator(".spoken")).to_have_text(["天气", "مرحبا"])
     word(page, "No words are timed.").click()
     wait_for_player_at(page, 7.5)
+
+
+def test_a_warning_of_both_the_job_and_its_transcript_shows_once(page, tenant, visit):
+    script = f"{SAMPLE_TEXT} {'Nobody ever read this aloud. ' * 10}"
+    job_id = tenant.client.submit(SAMPLE_PATH, script=script).id
+    messages = [warning.message for warning in tenant.client.result(job_id).warnings]
+    assert messages
+    assert [warning.message for warning in tenant.client.job(job_id).warnings] == messages
+    visit(f"jobs/{job_id}")
+    expect(word(page, "river")).to_be_visible()
+    expect(page.locator(".notice.warning")).to_have_text(messages)
 
 
 def test_speakers_are_asked_for_and_retried(page, tenant, visit, speaker_folder, tmp_path):

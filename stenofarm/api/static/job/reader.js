@@ -64,6 +64,9 @@ export function reader(jobId, signal) {
   function draw() {
     const hasWords = Boolean(transcript?.words.length);
     showPlaceholder(placeholderFor(job, transcript));
+    // The page shows the job's own warnings, which are most often the same.
+    const isNew = ({ message }) => !job.warnings.some((shown) => shown.message === message);
+    showWarnings(transcript?.warnings.filter(isNew) ?? []);
     search.element.hidden = key.element.hidden = !hasWords;
     toCome.hidden = !(hasWords && isActive(job) && transcript.isPartial);
   }
@@ -71,7 +74,6 @@ export function reader(jobId, signal) {
   function show(newTranscript) {
     transcript = newTranscript;
     draw();
-    showWarnings(transcript.warnings);
     key.describe(transcript);
     view.show(transcript);
     search.lookIn(transcript);
