@@ -41,6 +41,14 @@ def test_a_lone_model_is_chosen_at_once_unless_it_lacks_the_language(farm, stage
         farm.client.submit(SAMPLE_PATH, model="auto", task="translate")
 
 
+def test_a_folder_is_ranked_and_kept_from_translating_by_its_content(farm, stage):
+    turbo = "/models/whisper-large-v3-turbo"
+    stage.worker("turbo", model=turbo)
+    stage.worker("small", model="whisper-small")
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto")) == ["turbo"]
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto", task="translate")) == ["small"]
+
+
 def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, stage):
     listener = stage.worker("whisper", held=True, model=MODELS["whisper"])
     stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
