@@ -1,5 +1,6 @@
 """Decodes one track to 16 kHz, with every sample where a player would put it."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import av
@@ -20,6 +21,9 @@ from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 
 # Less than this cannot have held a word.
 _MIN_DAMAGE_SECONDS = 0.1
+# Writers disagree on whether a track's length counts the codec's delay and its last frame.
+_MIN_UNREACHED_SECONDS = 0.5
+_CLOCK_TIME = re.compile(r"(\d{1,4}):(\d\d):(\d\d(?:\.\d+)?)")
 NOTHING: Channels = np.zeros((1, 0), np.float32)
 
 
@@ -103,7 +107,8 @@ class TrackDecoder:
             return
         is_reached = remaining is not None and abs(remaining) < _MIN_DAMAGE_SECONDS
         if is_reached and not is_truncated and name in endings.LENGTH_IN_THE_HEADER:
-            # Whatever follows is padding.
+            # Whatever follows is padding. But without Xing, an MP3's length comes from its size.
+            self.is_cut_short = self.trail.ends_inside_a_frame()
             return
         is_short = is_truncated or endings.is_blank(self._source, name)
         missing = self.trail.lost_end()
@@ -111,11 +116,36 @@ class TrackDecoder:
         if remaining is not None and has_ended_badly:
             missing = remaining
         elif timeline.is_timed:
-            missing = self._lost or 0.0
+            missing = max(self._lost or 0.0, self._unreached())
         if _MIN_DAMAGE_SECONDS <= missing <= MAX_HOLE_SECONDS:
             yield from self._silence(missing, is_damage=True)
         else:
-            self.is_cut_short = is_short or missing > MAX_HOLE_SECONDS
+            # FFmpeg takes a damaged block of VOC for the end of the file.
+            self.is_cut_short = (
+                is_short
+                or missing > MAX_HOLE_SECONDS
+                or self.trail.ends_inside_a_frame()
+                or endings.ends_inside_a_packet(self._source, name)
+                or (name == "voc" and self.trail.has_bytes_left())
+            )
+
+    def _unreached(self) -> float:
+        """Give the seconds by which the track falls short of an end that is stated for it alone.
+
+        A demuxer that finds nothing to resume at after damage reports an ordinary end.
+        """
+        container, end = self._container, 0.0
+        seconds = (container.duration or 0) / av.time_base
+        if container.format.name in endings.LENGTH_IS_EXACT:
+            end = seconds
+        elif container.format.name == "matroska,webm" and endings.promised_size(self._source):
+            if stated := _CLOCK_TIME.fullmatch(self._track.metadata.get("DURATION", "")):
+                end = min(int(stated[1]) * 3600 + int(stated[2]) * 60 + float(stated[3]), seconds)
+            elif len(container.streams) == 1 and self.trail.has_bytes_left():
+                # A browser's recording may have been given a length by the wall clock.
+                end = seconds
+        missing = self._timeline.seconds_until(end) if end else 0.0
+        return missing if missing >= _MIN_UNREACHED_SECONDS else 0.0
 
     def _decoded(self, packet: "av.Packet[AudioStream] | None", is_first: bool) -> list[AudioFrame]:
         if packet is None:

@@ -1,5 +1,7 @@
 """Tells from a file's bytes that its end is missing, which FFmpeg mostly passes over."""
 
+import re
+
 from stenofarm.audio.source import Part
 from stenofarm.audio.tags import id3_length
 
@@ -22,6 +24,8 @@ _BLANK_BYTES = 4096
 LENGTH_IN_THE_HEADER = frozenset({"asf", "avi", "flv", "matroska,webm", "mp3"})
 # When these are truncated, FFmpeg replaces the header's length with a guess from the size.
 LENGTH_LOST_WITH_THE_END = frozenset({"asf", "avi"})
+# Their headers count the samples, so a track that ends early has lost its end.
+LENGTH_IS_EXACT = frozenset({"ape", "tak", "tta", "wv"})
 _XING_HAS_FRAMES_AND_BYTES = 0b11
 # An Ogg page's header ends with the length of a table, which sums to the length of its body.
 _PAGE_HEADER, _MAX_PAGE = 27, 2**16
@@ -31,6 +35,17 @@ _TAG_HEADER, _BODY_SIZE, _TAG_FOOTER = 11, slice(1, 4), 4
 _FILE_PROPERTIES, _FILE_SIZE, _PACKET_SIZE = b"\xa1\xdc\xab\x8c", slice(36, 44), slice(92, 96)
 # Tags may come before that object.
 _ASF_HEAD_BYTES = _MAX_PACKET = 2**16
+_ASF = b"\x30\x26\xb2\x75"
+_RIFF_HEADER = _CAF_HEADER = 8
+_CAF_CHUNK_HEADER, _MAX_CAF_CHUNKS = 12, 64
+_CAF_CHUNK = re.compile(rb"[a-z]{3}[a-z ]\0\0|data")
+# A transport stream's packets have 188 bytes, and 16 more if they carry error correction.
+_TS_SYNC, _TS_PACKETS = b"\x47", (188, 204)
+# A programme stream's pack holds packets, each of which states its length.
+_PS_PACK, _PS_PACKET = b"\0\0\x01\xba", re.compile(rb"\0\0\x01[\xbb-\xff](..)", re.DOTALL)
+# A cluster holds a timestamp, blocks and groups of blocks, perhaps with a checksum or padding.
+_CLUSTER, _CLUSTER_ELEMENTS, _MAX_CLUSTER = b"\x1f\x43\xb6\x75", b"\xe7\xa3\xa0\xbf\xec", 2**21
+_VOC_TERMINATOR = b"\0"
 
 
 def is_blank(source: Part, format_name: str) -> bool:
@@ -41,7 +56,7 @@ def is_blank(source: Part, format_name: str) -> bool:
     if format_name == "asf":
         # Its last packet is filled up with zeros.
         size = max(size, min(_asf_field(source, _PACKET_SIZE), _MAX_PACKET))
-    ends = source.size, min(_promised_size(source, format_name) or source.size, source.size)
+    ends = source.size, min(promised_size(source) or source.size, source.size)
     return not any(any(source.read(max(end - size, 0), size)) for end in ends)
 
 
@@ -50,7 +65,20 @@ def is_truncated(source: Part, format_name: str) -> bool:
         return _ends_inside_a_page(_last(source, _MAX_PAGE))
     if format_name == "flv":
         return _ends_inside_a_tag(source)
-    return _promised_size(source, format_name) > source.size + _SLACK_BYTES
+    size = _xing_size(source) if format_name == "mp3" else promised_size(source)
+    return size > source.size + _SLACK_BYTES
+
+
+def ends_inside_a_packet(source: Part, format_name: str) -> bool:
+    """For formats that state neither a size nor a length. A cut between two packets is unseen."""
+    if format_name == "mpegts":
+        last = _last(source, max(_TS_PACKETS))
+        return not any(last[-size:].startswith(_TS_SYNC) for size in _TS_PACKETS)
+    if format_name == "mpeg":
+        return _ends_inside_a_pack(_last(source, _MAX_PACKET))
+    if format_name == "matroska,webm" and not promised_size(source):
+        return _ends_inside_a_cluster(_last(source, _MAX_CLUSTER))
+    return format_name == "voc" and _last(source, 1) != _VOC_TERMINATOR
 
 
 def _last(source: Part, size: int) -> bytes:
@@ -72,23 +100,60 @@ def _ends_inside_a_page(last: bytes) -> bool:
     return len(page) < body + sum(page[_PAGE_HEADER:body])
 
 
-def _promised_size(source: Part, format_name: str) -> int:
+def _ends_inside_a_pack(last: bytes) -> bool:
+    end = 0
+    for packet in _PS_PACKET.finditer(last, max(last.rfind(_PS_PACK), 0)):
+        if packet.start() >= end:
+            end = packet.end() + int.from_bytes(packet[1])
+    return end > len(last)
+
+
+def _ends_inside_a_cluster(last: bytes) -> bool:
+    if (position := last.rfind(_CLUSTER)) < 0:
+        return False
+    position += len(_CLUSTER)
+    position += _width(last[position:][:1])
+    # Chrome ends a whole recording with the first byte of a block that never comes.
+    while position + 1 < len(last) and last[position] in _CLUSTER_ELEMENTS:
+        field = last[position + 1 : position + 9]
+        position += 1 + _width(field) + _element_size(field)
+    return position > len(last)
+
+
+def promised_size(source: Part) -> int:
+    """Give the size of the whole file as its header states it, or zero."""
     head = source.read(0, _HEAD_BYTES)
-    if format_name == "mp3":
-        start = id3_length(head)
-        return _xing_size(source.read(start, _HEAD_BYTES) if start else head)
     if head.startswith(_MATROSKA) and _SEGMENT in head:
-        return _segment_size(head.partition(_SEGMENT)[2])
-    if format_name == "asf":
+        field = head.partition(_SEGMENT)[2]
+        size = _element_size(field)
+        return size and len(head) - len(field) + _width(field) + size
+    if head.startswith(_ASF):
         return _asf_field(source, _FILE_SIZE)
-    if field := _WIDE_SIZES.get(head[:4]):
-        size = int.from_bytes(head[field], "little")
-        return size if size < _LARGEST_SIZE else 0
+    if head.startswith(b"caff"):
+        return _caf_size(source)
+    if wide_field := _WIDE_SIZES.get(head[:4]):
+        size = int.from_bytes(head[wide_field], "little")
+        # Only Wave64's counts the header too.
+        return size + _RIFF_HEADER * (head[:4] != b"riff") if 0 < size < _LARGEST_SIZE else 0
     if head.startswith((b"RIFF", b"FORM", b".snd")):
-        field = slice(8, 12) if head.startswith(b".snd") else slice(4, 8)
-        size = int.from_bytes(head[field], "little" if head.startswith(b"RIFF") else "big")
-        if all(abs(size - placeholder) > _PLACEHOLDER_SPREAD for placeholder in _PLACEHOLDERS):
-            return size
+        size = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
+        header = _RIFF_HEADER
+        if head.startswith(b".snd"):
+            size, header = int.from_bytes(head[8:12]), size
+        if size and all(abs(size - each) > _PLACEHOLDER_SPREAD for each in _PLACEHOLDERS):
+            return header + size
+    return 0
+
+
+def _caf_size(source: Part) -> int:
+    position = _CAF_HEADER
+    for _ in range(_MAX_CAF_CHUNKS):
+        header = source.read(position, _CAF_CHUNK_HEADER)
+        if len(header) < _CAF_CHUNK_HEADER or not _CAF_CHUNK.match(header):
+            return position
+        if (size := int.from_bytes(header[4:])) >= _LARGEST_SIZE:
+            break
+        position += _CAF_CHUNK_HEADER + size
     return 0
 
 
@@ -97,16 +162,21 @@ def _asf_field(source: Part, field: slice) -> int:
     return int.from_bytes(properties[field], "little")
 
 
-def _xing_size(first_frame: bytes) -> int:
+def _xing_size(source: Part) -> int:
+    first_frame = source.read(id3_length(source.read(0, _HEAD_BYTES)), _HEAD_BYTES)
     fields = first_frame.replace(b"Info", b"Xing", 1).partition(b"Xing")[2]
     if ~int.from_bytes(fields[:4]) & _XING_HAS_FRAMES_AND_BYTES:
         return 0
     return int.from_bytes(fields[8:12])
 
 
-def _segment_size(field: bytes) -> int:
-    """The field's leading zeros give its width. All ones, as live recorders write, is unknown."""
-    width = 9 - int.from_bytes(field[:1]).bit_length()
-    unknown = 2 ** (7 * width) - 1
-    size = int.from_bytes(field[:width]) & unknown
+def _width(field: bytes) -> int:
+    """The leading zeros of a number in Matroska give its bytes."""
+    return 9 - int.from_bytes(field[:1]).bit_length()
+
+
+def _element_size(field: bytes) -> int:
+    """All ones, as live recorders write, is unknown, and gives zero."""
+    unknown = 2 ** (7 * _width(field)) - 1
+    size = int.from_bytes(field[: _width(field)]) & unknown
     return 0 if size == unknown else size

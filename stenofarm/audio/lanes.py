@@ -7,7 +7,7 @@ import numpy as np
 
 from stenofarm.audio.cutting import Chunk, Cutter
 from stenofarm.audio.pcm import Channels, Mono
-from stenofarm.audio.voice import SpeechDetector
+from stenofarm.audio.voice import Flags, SpeechDetector
 
 
 class _Lane:
@@ -16,12 +16,15 @@ class _Lane:
         self.cutter = Cutter(channel=channel, start=start, vad=vad)
 
     def add(self, samples: Mono) -> list[Chunk]:
-        # The detector turns quiet sound up by its peak, which an offset from zero would hide.
-        low, high = float(samples.min()), float(samples.max())
-        heard = samples
-        if low > 0 or high < 0 or high > 1:
-            heard = (samples - np.float32((low + high) / 2)) / np.float32(max(high, 1))
-        return self.cutter.add(samples, self._detector.listen(heard))
+        return self.cutter.add(samples, speech_in(samples, self._detector))
+
+
+def speech_in(samples: Mono, detector: SpeechDetector) -> Flags:
+    """Run the VAD. It turns quiet sound up by its peak, which an offset from zero would hide."""
+    low, high = float(samples.min()), float(samples.max())
+    if low > 0 or high < 0 or high > 1:
+        samples = (samples - np.float32((low + high) / 2)) / np.float32(max(high, 1))
+    return detector.listen(samples)
 
 
 def cut_lanes(

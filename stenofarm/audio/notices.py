@@ -1,7 +1,12 @@
 """The warnings that reading a file can give."""
 
+from collections.abc import Mapping, Sequence
+
+from stenofarm.audio.tracks import Unread
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
+
+_MAX_LISTED_TRACKS = 32
 
 
 def not_raw(format_name: str) -> Notice:
@@ -26,6 +31,27 @@ def cut_short(length: int) -> Notice:
         message=f"The file seems to be cut off: its sound ends at {to_seconds(length):.1f} s, "
         "before the file should. If the recording was longer, send all of it again.",
     )
+
+
+def unread_tracks(read: Sequence[int], unread: Mapping[int, Unread]) -> Notice:
+    by_reason: dict[Unread, list[int]] = {}
+    for number in sorted(unread):
+        by_reason.setdefault(unread[number], []).append(number)
+    listed = "; ".join(f"{_tracks(each)} ({reason.value})" for reason, each in by_reason.items())
+    way_out = "Set audio_track to transcribe one of them"
+    if Unread.OVERLAPS in by_reason:
+        way_out += ", or channels=separate if people talk at once"
+    return Notice(
+        code="unread_tracks",
+        message=f"The transcript is of audio {_tracks(read)}. Not transcribed: {listed}. "
+        f"{way_out}.",
+    )
+
+
+def _tracks(numbers: Sequence[int]) -> str:
+    listed = ", ".join(map(str, numbers[:_MAX_LISTED_TRACKS]))
+    more = " and more" * (len(numbers) > _MAX_LISTED_TRACKS)
+    return f"{'track' if len(numbers) == 1 else 'tracks'} {listed}{more}"
 
 
 def format_guessed(format_name: str) -> Notice:

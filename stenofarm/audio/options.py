@@ -14,7 +14,7 @@ class RawAudio:
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    # From 0, among the audio tracks. None is the one that a player would start with.
+    # From 0, among the audio tracks. None is every one that has speech of its own.
     track: int | None = None
     separate_channels: bool = False
     # Without it, only digital silence is skipped.

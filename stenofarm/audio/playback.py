@@ -1,42 +1,19 @@
 """Plays a file to its end, also where it is several files joined and FFmpeg stops at the first."""
 
-import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 
-from stenofarm.audio import broadcast
+from av.container import InputContainer
+
+from stenofarm.audio import broadcast, joins, mp4
 from stenofarm.audio.container import open_container
 from stenofarm.audio.decoding import NOTHING, TrackDecoder
 from stenofarm.audio.options import ReadingOptions
 from stenofarm.audio.pcm import Channels
 from stenofarm.audio.source import Cursor, Part, Source
-from stenofarm.audio.tracks import choose_track
+from stenofarm.audio.tracks import Unread, choose_track, other_tracks
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import Span
-
-_STARTS = {
-    "ogg": re.compile(rb"OggS\0\x02"),
-    "flac": re.compile(rb"fLaC[\0\x80]\0\0\x22"),
-    "wav": re.compile(rb"RIFF....WAVE", re.DOTALL),
-    "aiff": re.compile(rb"FORM....AIF[FC]", re.DOTALL),
-    "asf": re.compile(rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11"),
-    "flv": re.compile(rb"FLV\x01.\0\0\0\x09", re.DOTALL),
-}
-# Room for a page or a frame, and a tag with a picture.
-_SEARCHED_BYTES = 2**20
-_FLAC_MARK_BYTES = 8
-
-
-class _FirstFlacOnly(Cursor):
-    """FFmpeg would read on into the next FLAC file, and repeat or lose its frames."""
-
-    def read(self, size: int = -1) -> bytes:
-        position = self.tell()
-        data = super().read(size + _FLAC_MARK_BYTES)
-        found = _STARTS["flac"].search(data, 0 if position else 1)
-        data = data[: min(found.start(), size) if found else size]
-        self.seek(position + len(data))
-        return data
 
 
 class Playback:
@@ -48,6 +25,10 @@ class Playback:
         self._earlier_damage: list[Span] = []
         self._earlier_length = self._earlier_dropped = 0
         self._searched_from: int | None = None
+        # The file's other audio tracks, each with any reason not to read it.
+        self.other_tracks: dict[int, Unread | None] = {}
+        # The byte from which this track's sound went on in another file or stream.
+        self.moved_at: int | None = None
         # From 0, among the audio tracks.
         self.track = self._open(Part(source))
         self._first = self._decoder
@@ -65,6 +46,11 @@ class Playback:
     def start(self) -> int:
         """Where the first sample belongs, once it has been given."""
         return self._first.start
+
+    @property
+    def first_byte(self) -> int:
+        """Where the first packet lies, once its samples have been given."""
+        return self._first.trail.first_byte
 
     @property
     def dropped(self) -> int:
@@ -86,6 +72,7 @@ class Playback:
 
     def __iter__(self) -> Iterator[Channels]:
         while (start := (yield from self._part())) is not None:
+            self.moved_at = self.moved_at or start
             before = self.damaged, self.length, self.dropped
             try:
                 self._open(Part(self._file, self._source.start + start))
@@ -96,18 +83,35 @@ class Playback:
             yield NOTHING
         yield from self._decoder.finish()
 
-    def _open(self, source: Part) -> int:
-        is_flac = _STARTS["flac"].match(source.read(0, _FLAC_MARK_BYTES))
-        cursor = _FirstFlacOnly(source) if is_flac else Cursor(source)
+    def _open(self, rest: Part) -> int:
+        source, is_end_known = (rest, True) if self._options.raw else joins.first_file(rest)
+        container, cursor = self._opened(source)
         with ExitStack() as resources:
-            container = resources.enter_context(open_container(cursor, self._options.raw))
+            resources.enter_context(container)
             track = choose_track(container, self._options.track)
             self._decoder = TrackDecoder(container, track, source, is_first=not source.start)
             self._resources.close()
             self._resources = resources.pop_all()
         self._source, self._cursor, self._searched_from = source, cursor, None
+        self._is_end_known, self._is_only_stream = is_end_known, len(container.streams) == 1
         self.format = container.format.name
+        if not source.start:
+            self.other_tracks = other_tracks(container, track)
+        elif self.format != "mpegts":
+            later = range(len(self.other_tracks) + 1, len(container.streams.audio))
+            self.other_tracks |= dict.fromkeys(later, Unread.LATER_PART)
         return container.streams.audio.index(track)
+
+    def _opened(self, source: Part) -> tuple[InputContainer, Cursor]:
+        number, raw = self._options.track, self._options.raw
+        if number is not None and not raw and (cursor := mp4.indexing_only(source, number)):
+            container = open_container(cursor)
+            # If this track starts late, it is a hidden one that says where zero is.
+            if (container.start_time or 0) <= 0:
+                return container, cursor
+            container.close()
+        cursor = joins.cursor_for(source)
+        return open_container(cursor, raw), cursor
 
     def _part(self) -> Generator[Channels, None, int | None]:
         """Give the samples up to the next file, and then the byte at which that starts."""
@@ -116,16 +120,23 @@ class Playback:
             if self._decoder.is_failing and (start := self._next_start(self._cursor.tell())):
                 yield from self._decoder.flush()
                 return start
-        if self.format == "mpegts":
-            return broadcast.next_sound(self._source, self._decoder.trail.position)
+        source, last = self._source, self._decoder.trail.last_packet
+        if source.start + source.size < self._file.size:
+            return source.size
+        if last is None or self._is_end_known:
+            return None
+        if self.format == "mpegts" and (start := broadcast.next_sound(source, last.start)):
+            return start
         self._searched_from = None
-        return self._next_start(self._source.size)
+        if (start := self._next_start(source.size)) or not self._is_only_stream:
+            return start
+        return joins.unmarked_start(source, last, self.format)
 
     def _next_start(self, limit: int) -> int | None:
-        position = self._decoder.trail.position
-        if self.format not in _STARTS or position in (0, self._searched_from):
+        last = self._decoder.trail.last_packet
+        if self._is_end_known or last is None or last.start == self._searched_from:
             return None
-        self._searched_from = position
-        data = self._source.read(position + 1, min(limit - position, _SEARCHED_BYTES))
-        found = _STARTS[self.format].search(data)
-        return position + 1 + found.start() if found else None
+        self._searched_from = last.start
+        # A packet may have taken in the next file's start. WavPack's repeat their own signature.
+        start = last.stop if self.format == "wv" else last.start + 1
+        return joins.marked_start(self._source, start, limit)

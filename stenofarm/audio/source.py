@@ -51,14 +51,22 @@ class Source:
 
 
 class Part:
-    """A source's bytes from `start` on, as if they were a file."""
+    """A source's bytes from `start` on, or `size` of them, as if they were a file."""
 
-    def __init__(self, source: Source, start: int = 0) -> None:
+    def __init__(self, source: Source, start: int = 0, size: int | None = None) -> None:
         self._source = source
-        self.start, self.size = start, source.size - start
+        self.start, self.size = start, source.size - start if size is None else size
 
     def read(self, position: int, size: int) -> bytes:
-        return self._source.read(self.start + position, size)
+        if position >= self.size:
+            return b""
+        return self._source.read(self.start + position, min(size, self.size - position))
+
+    def until(self, end: int) -> "Part":
+        return Part(self._source, self.start, end)
+
+    def after(self, start: int) -> "Part":
+        return Part(self._source, self.start + start, self.size - start)
 
 
 class Cursor(io.RawIOBase):

@@ -75,6 +75,10 @@ class Timeline:
             seconds = (container.duration or 0) / av.time_base
         self.declared_end = seconds if seconds > 0 else None
 
+    def seconds_until(self, timestamp: float) -> float:
+        """Give how far a time on the container's own clock lies after `position`."""
+        return timestamp - self._origin - self.position
+
     def skip_start(self, seconds: float, first_pts: int | None) -> float:
         """Move zero to after the track's first `seconds` if it starts there, and give the move."""
         if self.is_timed and abs((first_pts or 0) * self.tick - self._origin) > _ROUNDING_SECONDS:

@@ -1,11 +1,14 @@
-"""Chooses a file's sound track, and reads its packets."""
+"""Tells from a file's header which audio tracks to decode, and reads a track's packets."""
 
+import re
 from collections.abc import Iterator
+from enum import Enum
 
 import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 from av.stream import Discard, Disposition
+from langcodes import Language, tag_is_valid
 
 from stenofarm.audio import avi
 from stenofarm.errors import PermanentError
@@ -15,6 +18,33 @@ _MAX_READ_FAILURES_IN_A_ROW = 100
 _MAX_SAMPLE_RATE = 6_200_000
 _MAX_LISTED_TRACKS = 32
 _LANGUAGE_TAG_LENGTH = 12
+# As many as a broadcaster's MXF has. Each takes a demuxer, and every pair is compared.
+_MAX_COMPARED_TRACKS = 16
+_ALTERNATIVE = (
+    Disposition.dub
+    | Disposition.comment
+    | Disposition.karaoke
+    | Disposition.hearing_impaired
+    | Disposition.visual_impaired
+    | Disposition.descriptions
+)
+# Most rips of discs say it only in the track's title.
+_ALTERNATIVE_TITLE = re.compile(
+    r"\b(commentary|dub|dubbed|audio[ -]?description|descriptive|described)\b", re.IGNORECASE
+)
+
+
+class Unread(Enum):
+    """Why a track was not transcribed. The values go into the warning."""
+
+    ALTERNATIVE = "marked as a dub, commentary or audio description"
+    LANGUAGE = "tagged with another language"
+    OVERLAPS = "speech at the same time as the transcribed speech, as in a dub"
+    REPEATS = "a copy or mix of what was transcribed"
+    NO_SPEECH = "no speech detected"
+    UNDECODABLE = "empty, or not decodable"
+    TOO_MANY = f"only {_MAX_COMPARED_TRACKS} tracks are compared"
+    LATER_PART = "only in a later one of several joined files"
 
 
 def choose_track(container: InputContainer, number: int | None = None) -> AudioStream:
@@ -52,6 +82,34 @@ def choose_track(container: InputContainer, number: int | None = None) -> AudioS
             stream.discard = Discard.all
     chosen.codec_context.thread_count = 1
     return chosen
+
+
+def other_tracks(container: InputContainer, main: AudioStream) -> dict[int, Unread | None]:
+    """Give the number of every other audio track, and any reason in the header not to read it."""
+    found: dict[int, Unread | None] = {}
+    compared = 1
+    for number, track in enumerate(container.streams.audio):
+        if track.index == main.index:
+            continue
+        if len({_language(main), _language(track)} - {None}) > 1:
+            found[number] = Unread.LANGUAGE
+        elif _is_alternative(track):
+            found[number] = Unread.ALTERNATIVE
+        else:
+            compared += 1
+            found[number] = Unread.TOO_MANY if compared > _MAX_COMPARED_TRACKS else None
+    return found
+
+
+def _is_alternative(track: AudioStream) -> bool:
+    titles = " ".join(track.metadata.get(key, "") for key in ("title", "name", "handler_name"))
+    return bool(track.disposition & _ALTERNATIVE or _ALTERNATIVE_TITLE.search(titles))
+
+
+def _language(track: AudioStream) -> str | None:
+    """Give one code for `de`, `deu` and `ger`, and None for `und`."""
+    tag = (track.language or "und")[:_LANGUAGE_TAG_LENGTH]
+    return Language.get(tag).language if tag_is_valid(tag) else tag
 
 
 def _described(number: int, track: AudioStream) -> str:

@@ -8,6 +8,8 @@ from stenofarm.audio.source import Part
 
 # The first byte of every frame. FFmpeg's parsers hand over junk as the start of the next one.
 _SYNC_BYTES = {"mp3": 0xFF, "aac": 0xFF, "ac3": 0x0B, "eac3": 0x0B, "loas": 0x56, "dts": 0x7F}
+# These bytes of a frame's header decide its size. Their decoders accept a part of a frame.
+_SIZE_FIELDS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4)}
 _TAG_SEARCH_BYTES = 256
 _WINDOW_BYTES = 2**18
 # Less than this at the end of a file is padding.
@@ -23,8 +25,20 @@ class ByteTrail:
         self._window, self._window_start = b"", 0
         self._bytes = self._packets = self._end = self._tag_end = 0
         self._seconds = 0.0
-        # In a container, where the last packet that decoded begins.
-        self.position = 0
+        self._last: av.Packet[AudioStream] | None = None
+        self._last_start: int | None = None
+        # In a container, where the first packet that decoded begins.
+        self.first_byte = 0
+        self._size_field = _SIZE_FIELDS.get(format_name)
+        self._frame_sizes: dict[bytes, int] = {}
+        self._is_last_partial = False
+
+    @property
+    def last_packet(self) -> range | None:
+        """The bytes of the last packet that decoded. A container's own come on top."""
+        if self._last is None or self._last_start is None:
+            return None
+        return range(self._last_start, self._last_start + self._last.size)
 
     def follow(
         self, packet: "av.Packet[AudioStream]", seconds: float, lost: float | None
@@ -32,7 +46,8 @@ class ByteTrail:
         """Take a packet that gave `seconds`, and correct the figure for those `lost` before it."""
         if self._sync is None:
             if packet.pos is not None:
-                self.position = packet.pos
+                self._last, self._last_start = packet, packet.pos
+                self.first_byte = self.first_byte or packet.pos
             return lost
         data = bytes(packet)
         if (position := self._found(data) if self._must_search else packet.pos) is None:
@@ -42,6 +57,10 @@ class ByteTrail:
             self._bytes += len(data)
             self._seconds += seconds
             self._packets += 1
+            self._last, self._last_start = packet, position
+            if field := self._size_field:
+                whole = self._frame_sizes.setdefault(data[field], len(data))
+                self._is_last_partial = len(data) < whole
             return None
         if not self._packets or self._is_tag(last_end):
             return None
@@ -56,6 +75,16 @@ class ByteTrail:
         if self._is_tag(self._source.size - _TAG_SEARCH_BYTES):
             return 0.0
         return rest * self._seconds / self._bytes
+
+    def has_bytes_left(self) -> bool:
+        """Say if more than padding follows the last packet that decoded."""
+        last = self.last_packet
+        return last is not None and self._source.size - last.stop >= _MIN_LOST_END_BYTES
+
+    def ends_inside_a_frame(self) -> bool:
+        if not self._packets:
+            return False
+        return self._is_last_partial or list(self._source.read(self._end, 1)) == [self._sync]
 
     def _found(self, data: bytes) -> int | None:
         start = self._end

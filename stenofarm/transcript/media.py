@@ -6,7 +6,7 @@ from stenofarm.transcript.types import Notice
 
 
 class Media(BaseModel, frozen=True):
-    # From 0, among the audio tracks.
+    # The first that was read: from 0, among the audio tracks.
     track: int | None = None
     # How many were cut separately, or None if they were mixed.
     channels: int | None = None

@@ -37,6 +37,8 @@ def prepare(farm: Farm, lease: Lease) -> None:
     max_length = to_samples(farm.settings.max_duration_seconds)
     options = _reading_options(job.options)
     with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
+        if len(recording.tracks) > 1:
+            stored.share()
         # A rerun groups chunks as the first run did, whichever release made that.
         is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
         lead = len(batches[0].spans) == 1 if batches else is_long

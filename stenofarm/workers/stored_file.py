@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 BLOCK_BYTES = 2 * 2**20
 # A demuxer may go to and fro between an index and its data.
 _BLOCKS_KEPT = 3
+# The demuxers of several tracks are up to a second apart, which is 50 MB of a camera's video.
+_BLOCKS_KEPT_FOR_TRACKS = 32
 
 
 class StoredFile(io.RawIOBase):
@@ -22,6 +24,10 @@ class StoredFile(io.RawIOBase):
         self._position = self._blocks_hashed = 0
         self._digest = hashlib.sha256()
         self._block = lru_cache(_BLOCKS_KEPT)(self._fetch)
+
+    def share(self) -> None:
+        """Keep enough that the demuxers of several tracks fetch each block once between them."""
+        self._block = lru_cache(_BLOCKS_KEPT_FOR_TRACKS)(self._fetch)
 
     def readable(self) -> bool:
         return True

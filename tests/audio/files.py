@@ -13,6 +13,8 @@ from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
 from tests import media
 
 SPEECH = to_floats(media.speech())
+# Another voice: slower, deeper, and starting with other words.
+OTHER = np.interp(np.arange(0, len(SPEECH), 0.85), np.arange(len(SPEECH)), np.roll(SPEECH, 70_000))
 _QUICK = {"aac": {"aac_coder": "fast"}, "libopus": {"compression_level": "0"}}
 # These encoders have no bit rate of their own.
 _RATED = {"wmav1": {"b": "64000"}, "wmav2": {"b": "64000"}}
@@ -37,6 +39,33 @@ def track_packets(output, sound, codec, rate=SAMPLE_RATE, start=0):
     frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
     frame.pts = to_samples(start)
     return track.encode(frame) + track.encode(None)
+
+
+def with_tracks(sounds, container="matroska", codec="flac", rate=SAMPLE_RATE, marks=None):
+    """Give a file with a track for each sound. `marks` has a track's `start`, flag or tags."""
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        packets = []
+        if container == "mxf":
+            packets += _film(output, max(np.shape(sound)[-1] for sound in sounds) / SAMPLE_RATE)
+        for number, sound in enumerate(sounds):
+            tags = dict((marks or {}).get(number, {}))
+            packets += track_packets(output, sound, codec, rate, tags.pop("start", 0))
+            if flag := tags.pop("flag", None):
+                output.streams.audio[number].disposition = av.stream.Disposition[flag]
+            output.streams.audio[number].metadata.update(tags)
+        output.mux(sorted(packets, key=lambda packet: packet.pts * packet.time_base))
+    return file.getvalue()
+
+
+def _film(output, seconds):
+    film = output.add_stream("mpeg2video", rate=25, width=32, height=32)
+    picture = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")
+    packets = []
+    for index in range(int(seconds * 25)):
+        picture.pts = index
+        packets += film.encode(picture)
+    return packets + film.encode(None)
 
 
 @cache
@@ -85,6 +114,13 @@ def placed(sound, start, seconds):
 
 def hiss(length, level, seed=0):
     return np.random.default_rng(seed).normal(0, level, length).astype(np.float32)
+
+
+def in_a_room(sound):
+    response = hiss(4000, 0.02) * 10 ** (-3 * np.arange(4000) / 4000) * 3
+    response[:50], response[50] = 0, 0.7
+    spectrum = np.fft.rfft(sound, 2**19) * np.fft.rfft(response, 2**19)
+    return np.fft.irfft(spectrum)[: len(sound)]
 
 
 def warnings(recording):

@@ -8,10 +8,19 @@ import pytest
 from stenofarm.audio.recording import ReadingOptions, Recording
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import to_samples
-from tests.audio.files import SPEECH, between, encoded, hiss, laid_out, likeness, placed, read
+from tests.audio.files import (
+    OTHER,
+    SPEECH,
+    between,
+    encoded,
+    hiss,
+    in_a_room,
+    laid_out,
+    likeness,
+    placed,
+    read,
+)
 
-# Another voice: slower, deeper, and starting with other words.
-OTHER = np.interp(np.arange(0, len(SPEECH), 0.85), np.arange(len(SPEECH)), np.roll(SPEECH, 70_000))
 # The caller speaks alone, then both do, and then the other party alone.
 CALLER, CALLED = placed(SPEECH, 0, 16), placed(OTHER, 5, 16)
 MP3, G711 = ("wav", "libmp3lame"), ("wav", "pcm_mulaw", 8000)
@@ -25,13 +34,6 @@ def separated(channels, *kind):
 
 def later(sound, seconds):
     return placed(sound, seconds, 16)
-
-
-def in_a_room(sound):
-    response = hiss(4000, 0.02) * 10 ** (-3 * np.arange(4000) / 4000) * 3
-    response[:50], response[50] = 0, 0.7
-    spectrum = np.fft.rfft(sound, 2**19) * np.fft.rfft(response, 2**19)
-    return np.fft.irfft(spectrum)[: len(sound)]
 
 
 def test_parties_who_talk_at_once_are_both_left_untouched():

@@ -32,6 +32,7 @@ ENDING = between(SPEECH, 7, SECONDS)
 MP3, ADTS, AC3 = ("mp3", "libmp3lame"), ("adts", "aac"), ("ac3", "ac3", 48000)
 OPUS, VORBIS, WEBM = ("ogg", "libopus"), ("ogg", "vorbis"), ("webm", "libopus")
 WAV, FLAC = ("wav", "pcm_s16le"), ("flac", "flac")
+MP4, CAF, W64 = ("mp4", "aac"), ("caf", "pcm_s16le"), ("w64", "pcm_s16le")
 WMA, AVI, FLV = ("asf", "wmav2", 44100), ("avi", "libmp3lame"), ("flv", "libmp3lame", 22050)
 
 
@@ -132,12 +133,34 @@ def test_tags_and_a_mislabelled_cover_are_neither_sound_nor_damage(kind):
         (("aiff", "pcm_s16be"),) * 2,
         (WMA, WMA),
         (FLV, FLV),
+        (MP4, MP4),
+        (("mov", "pcm_s16le"), WAV),
+        (CAF, CAF),
+        (W64, W64),
+        (("wv", "wavpack"),) * 2,
+        (("tta", "tta"),) * 2,
+        (WEBM, MP4),
+        (WAV, MP3),
+        (FLAC, MP3),
     ],
     ids=name,
 )
 def test_joined_files_are_all_played(first, second):
     opening = encoded([between(SPEECH[::-1], 0, 3)] * 2, *first)
     assert_whole(opening + speech_as(*second), ending_at=10, within=0.03)
+
+
+def test_joined_fragmented_mp4s_are_all_played():
+    muxing = {"movflags": "empty_moov", "frag_duration": "1000000"}
+    opening = encoded(between(SPEECH[::-1], 0, 3), *MP4, **muxing)
+    assert_whole(opening + speech_as(*MP4, **muxing), ending_at=10, within=0.03)
+
+
+@pytest.mark.parametrize("kind", [WAV, CAF, W64, ("aiff", "pcm_s16be"), WMA], ids=name)
+def test_a_download_that_started_again_after_its_first_half_is_played_to_its_end(kind):
+    data = speech_as(*kind)
+    chunks, recording = read(data[: len(data) // 2] + data)
+    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(SECONDS / 2 + 7, abs=0.3)
 
 
 @pytest.mark.parametrize("junk", [bytes, random.Random(0).randbytes], ids=["zeros", "random"])
@@ -215,6 +238,41 @@ def test_a_missing_end_of_unknown_length_is_a_warning(kind):
     assert warnings(recording) == ["cut_short"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "muxing"),
+    [
+        (MP3, {"write_xing": "0"}),
+        (ADTS, {}),
+        (AC3, {}),
+        (CAF, {}),
+        (WEBM, {"live": "1"}),
+        (("mpegts", "mp2"), {}),
+        (("mpeg", "mp2"), {}),
+        (("tta", "tta"), {}),
+        (("voc", "pcm_s16le"), {}),
+    ],
+    ids=name,
+)
+def test_a_cut_inside_a_packet_is_reported_and_a_whole_file_is_not(kind, muxing):
+    data = speech_as(*kind, **muxing)
+    _, whole = read(data)
+    assert (whole.damaged, whole.notices) == ([], [])
+    _, cut = read(data[: len(data) // 2 + 45])
+    assert cut.damaged or warnings(cut) == ["cut_short"]
+
+
+def test_the_stray_byte_that_ends_a_recording_by_chrome_is_no_missing_end():
+    assert_whole(speech_as(*WEBM, live="1") + b"\xa3")
+
+
+def test_what_damage_hides_of_a_voc_file_is_reported():
+    """The first block is made to end in zeros, where the second block's header should be."""
+    data = bytearray(speech_as("voc", "pcm_s16le"))
+    data[27:30], data[40_000:60_000] = (50_000).to_bytes(3, "little"), bytes(20_000)
+    _, recording = read(bytes(data))
+    assert warnings(recording) == ["cut_short"]
+
+
 def test_an_impossible_sample_rate_is_refused():
     data = bytearray(speech_as(*WAV))
     struct.pack_into("<I", data, data.index(b"fmt ") + 12, 1_224_752_768)
@@ -246,26 +304,3 @@ def test_a_stream_that_pyav_does_not_know_is_no_failure():
 
     container = SimpleNamespace(demux=demux, format=SimpleNamespace(name="mpegts"))
     assert list(read_packets(container, None)) == ["last"]
-
-
-def with_tracks(default):
-    """The tracks have the speech from 0, 1 and 2 s."""
-    file = io.BytesIO()
-    with av.open(file, "w", "matroska") as output:
-        sounds = [np.pad(SPEECH, (to_samples(start), 0)) for start in range(3)]
-        packets = [each for sound in sounds for each in track_packets(output, sound, "flac")]
-        output.streams[default].disposition = av.stream.Disposition.default
-        output.streams[1].metadata["language"] = "deu"
-        output.mux(sorted(packets, key=lambda packet: packet.pts * packet.time_base))
-    return file.getvalue()
-
-
-def test_the_default_track_or_the_chosen_one_is_read_and_reported():
-    data = with_tracks(default=1)
-    for chosen, used in ((None, 1), (0, 0), (2, 2)):
-        assert_whole(data, ending_at=7 + used, track=chosen)
-        assert read(data, track=chosen)[1].track == used
-    with pytest.raises(PermanentError) as raised:
-        read(data, track=3)
-    assert raised.value.code == "no_such_track"
-    assert "0 (flac, mono); 1 (flac, mono, deu); 2 (flac, mono)" in raised.value.message

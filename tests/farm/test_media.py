@@ -4,7 +4,7 @@ import numpy as np
 
 from stenofarm.timebase import to_samples
 from tests import media
-from tests.audio.files import SPEECH, encoded, placed
+from tests.audio.files import SPEECH, encoded, placed, with_tracks
 
 
 def transcribed(farm, content, **options):
@@ -35,6 +35,17 @@ def test_quiet_stereo_in_opposite_phase_gives_its_words_with_a_warning(farm):
     assert media.plain_words(transcript.text) == media.SAMPLE_WORDS
     assert [warning.code for warning in transcript.warnings] == ["out_of_phase"]
     assert transcript.audio_track == 0
+
+
+def test_every_track_with_speech_of_its_own_is_transcribed_and_the_rest_are_named(farm):
+    first, second = placed(SPEECH, 0, 19), placed(SPEECH, 10, 19)
+    content = with_tracks([0 * first, first, second, first + second])
+    transcript = transcribed(farm, content)
+    assert media.stems(transcript.text) == media.stems(" ".join(media.SAMPLE_WORDS * 2))
+    assert transcript.audio_track == 1
+    [warning] = transcript.warnings
+    assert warning.code == "unread_tracks"
+    assert "tracks 1, 2. Not transcribed: track 3 (a copy or mix" in warning.message
 
 
 def test_a_missing_track_fails_the_job_and_names_the_others(farm, sample):
