@@ -1,11 +1,14 @@
 from itertools import groupby
+from pathlib import Path
 
 import pytest
-from opencc import OpenCC
 
 from stenofarm.client import StenofarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests import media, voices
+
+# "我们今天去学校。这个问题很难。谢谢你们。", synthesised by eSpeak NG.
+MANDARIN = Path(__file__).parents[1] / "transcript" / "mandarin.ogg"
 
 
 def test_a_recording_that_switches_after_music_has_each_part_in_its_language(farm, tmp_path):
@@ -48,13 +51,11 @@ def test_a_language_may_be_given_by_any_of_its_tags(farm):
     assert stored(languages=["eng", "und"]) == [None, [], None]
 
 
-def test_chinese_is_written_in_the_characters_of_its_region(farm):
-    # Told that English speech is Chinese, the model makes up some, which is all that this needs.
-    plain, regional = (
-        farm.client.result(farm.client.submit(SAMPLE_PATH, language=tag).id)
-        for tag in ("zh", "zh-TW")
-    )
-    assert plain.text != regional.text == OpenCC("s2tw").convert(OpenCC("t2s").convert(plain.text))
+@pytest.mark.parametrize(("tag", "we", "other"), [("zh-TW", "我們", "们"), ("zh-CN", "我们", "們")])
+def test_chinese_is_written_in_the_characters_of_its_region(farm, tag, we, other):
+    text = farm.client.result(farm.client.submit(MANDARIN, language=tag).id).text
+    assert text.startswith(we)
+    assert other not in text
 
 
 @pytest.mark.parametrize(
