@@ -42,7 +42,7 @@ def size(part: Part) -> int:
 def indexing_only(part: Part, number: int) -> Cursor | None:
     """Give a cursor at which only that audio track has samples, if there are several.
 
-    FFmpeg indexes every track on opening, at 6 MB an hour each. With a demuxer for each track,
+    FFmpeg indexes every track on opening, at 10 MB an hour each. With a demuxer for each track,
     that would grow with the square of their number.
     """
     tracks = list(_found(part, range(part.size), b"moov", b"trak")) if is_mp4(part) else []

@@ -34,7 +34,7 @@ _SAME_VOICE, _DISTANT_VOICE = 0.5, 0.3
 _CROSSTALK_ENERGY = 0.06
 # Two tracks compete if they overlap for these shares of the lesser's and the greater's speech. A
 # listener who says "yes" now and then reaches only the first.
-_OVERLAP_OF_LESSER, _OVERLAP_OF_GREATER = 1 / 2, 1 / 6
+_OVERLAP_OF_LESSER, _OVERLAP_OF_GREATER = 2 / 5, 1 / 6
 # A copy or a mix may differ from its sources in this share of its speech.
 _MOST_UNMATCHED = 0.25
 

@@ -117,8 +117,14 @@ def test_music_on_one_track_does_not_drown_a_voice_on_another():
 
 @pytest.mark.parametrize(
     ("dub", "music"),
-    [(OTHER, 0), (OTHER * 1.5, MUSIC / 2), (OTHER / 10, 0), (between(OTHER, 0, 4), 0)],
-    ids=["plain", "same music", "quiet", "short"],
+    [
+        (OTHER, 0),
+        (OTHER * 1.5, MUSIC / 2),
+        (OTHER / 10, 0),
+        (between(OTHER, 0, 4), 0),
+        (placed(OTHER, 3.7, SECONDS), 0),
+    ],
+    ids=["plain", "same music", "quiet", "short", "late"],
 )
 def test_an_unmarked_dub_leaves_the_first_track_as_it_is(dub, music):
     sounds = [HOST + music, placed(dub, 0.8, SECONDS) + music]
