@@ -2,6 +2,7 @@
 
 import os.path
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Literal
 
@@ -84,7 +85,17 @@ _CANTONESE_MODELS = (
     "qwen3-asr-1.7b",
 )
 
-_NOT_TRANSLATORS = ("whisper-large-v3-turbo", "qwen3-asr-0.6b", "qwen3-asr-1.7b")
+_QWEN3_MODELS = ("qwen3-asr-0.6b", "qwen3-asr-1.7b")
+_NOT_TRANSLATORS = ("whisper-large-v3-turbo", *_QWEN3_MODELS)
+# Whisper writes on in the style of its prompt, so these keep fillers and false starts.
+VERBATIM_PROMPTS = {
+    "de": "Äh, also, wir, wir wollten, ähm, eigentlich schon, äh, früher anfangen. Mhm. Gut.",
+    "en": "Uh, well, we, we were going to, um, I mean, we meant to, uh, start earlier. Mm-hmm.",
+    "es": "Eh, bueno, que, queríamos, em, o sea, queríamos, eh, empezar antes. Ajá. Vale.",
+    "fr": "Euh, bon, on, on voulait, euh, enfin, on voulait, hum, commencer plus tôt. Voilà.",
+    "pt": "Hã, bom, a, a gente queria, hum, quer dizer, queria, é, começar mais cedo. Uhum. Certo.",
+    "zh": "嗯，那个，我们，我们本来是想，呃，就是，早一点开始的。嗯嗯。对。",
+}
 
 _QWEN3_CODES = """
     ar cs da de el en es fa fi fr hi hu id it ja ko mk ms nl pl pt ro ru sv th tl tr vi yue zh
@@ -122,6 +133,23 @@ def require_translator(model: str) -> None:
             f"task: {model} was not trained to translate. Name a model that was, such as "
             "whisper-large-v3 or whisper-small.",
         )
+
+
+def require_verbatim(model: str, languages: Iterable[str]) -> None:
+    """A language that is only detected later gives a warning instead."""
+    if model in _QWEN3_MODELS:
+        raise not_verbatim(model)
+    if lacking := [LANGUAGES[code].title() for code in languages if code not in VERBATIM_PROMPTS]:
+        raise PermanentError(
+            "invalid_option",
+            f"verbatim: it covers only {', '.join(VERBATIM_PROMPTS)}. For {lacking[0]}, leave it "
+            "out and give a prompt that has some fillers.",
+        )
+
+
+def not_verbatim(model: str) -> PermanentError:
+    message = f"verbatim: {model} has no such mode. Leave it out, or name a Whisper model."
+    return PermanentError("invalid_option", message)
 
 
 def canonical_language(model: str, language: str) -> str | None:

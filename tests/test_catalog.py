@@ -1,7 +1,14 @@
 import pytest
 from langcodes import Language
 
-from stenofarm.catalog import LANGUAGES, MODELS, canonical_language, canonical_model, chinese_locale
+from stenofarm.catalog import (
+    LANGUAGES,
+    MODELS,
+    canonical_language,
+    canonical_model,
+    chinese_locale,
+    require_verbatim,
+)
 from stenofarm.errors import PermanentError
 
 
@@ -91,3 +98,11 @@ def test_cantonese_needs_a_model_that_knows_it():
     assert canonical_language("whisper-large-v3-turbo", "Cantonese") == "yue"
     with pytest.raises(PermanentError, match="whisper-large-v3"):
         canonical_language("whisper-small", "yue")
+
+
+def test_verbatim_is_refused_where_it_would_change_nothing():
+    require_verbatim("whisper-base", ["en", "zh"])
+    with pytest.raises(PermanentError, match="name a Whisper model"):
+        require_verbatim("qwen3-asr-0.6b", [])
+    with pytest.raises(PermanentError, match="For Swedish"):
+        require_verbatim("whisper-base", ["en", "sv"])

@@ -17,6 +17,7 @@ from stenofarm.catalog import (
     canonical_model,
     chinese_locale,
     require_translator,
+    require_verbatim,
 )
 from stenofarm.choice import (
     AUTO,
@@ -97,12 +98,17 @@ class Admission:
             if model == AUTO:
                 served = fleet.profiles(session, request.accelerator or UNPINNED)
                 needed = [language] if language else languages
-                model = _chosen_now(_able_ones(served, request.task, needed), needed, is_live)
+                ones = _able_ones(served, request.task, needed)
+                if request.verbatim:
+                    ones = [each for each in ones if each.family == "whisper"] or ones
+                model = _chosen_now(ones, needed, cannot_wait=is_live or request.verbatim)
             if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
                 check_filters(named, [each.filters or () for each in workers])
         if request.task == "translate":
             require_translator(model)
+        if request.verbatim:
+            require_verbatim(model, [language] if language else languages)
         if request.script:
             check_readable(request.script)
         if request.webhook_url:
@@ -236,13 +242,14 @@ def _able_ones(served: Collection[Profile], task: str, languages: list[str]) -> 
     return ones
 
 
-def _chosen_now(served: Collection[Profile], languages: list[str], is_live: bool) -> str:
+def _chosen_now(served: Collection[Profile], languages: list[str], cannot_wait: bool) -> str:
     """Give `auto` if the choice has to wait, for the recording's language or for a worker.
 
-    A stream cannot wait for its language, so it gets the model that knows the most.
+    A stream cannot wait for its language, and a verbatim job might then get another family. They
+    get the model that knows the most.
     """
     winners = {best_for(language, served) for language in languages}
     best = winners.pop() if len(winners) == 1 else best_whatever_the_language(served)
-    if best is None and served and is_live:
+    if best is None and served and cannot_wait:
         best = best_listener(served)
     return best.model if best else AUTO

@@ -120,3 +120,5 @@ def _print_text(messages: Iterable[dict[str, Any]]) -> None:
                 print(printable(message["text"]), flush=True)
             elif message["type"] == "gap":
                 say(f"warning: no reliable words from {message['start']} to {message['end']} s")
+            elif message["type"] == "warning":
+                say(f"warning: {message['message']}")

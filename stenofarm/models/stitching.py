@@ -13,6 +13,7 @@ def wording_of(job: Job) -> Wording:
         itn=job.options.get("itn", False),
         script=job.script,
         is_translation=job.options.get("task") == "translate",
+        verbatim=job.options.get("verbatim", False),
         chinese_locale=job.options.get("chinese_locale"),
         hotwords=tuple(job.options.get("hotwords", ())),
     )

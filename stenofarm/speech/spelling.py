@@ -1,9 +1,11 @@
 """How byte-level tokens make words."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from stenofarm.transcript.numbers.english_words import DIGITS
 from stenofarm.transcript.writing import bare, starts_word
 
 Decode = Callable[[list[int]], str]
@@ -12,6 +14,7 @@ _UNFINISHED = "\ufffd"
 _MAX_CHARACTER_BYTES = 4
 _SPACES = re.compile(r"[ \t\r\n]+")
 _BEFORE_SPACE = re.compile("(?= )")
+_PART = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*|[\d$€£¥₹%@&+=°]")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,28 @@ def spell_words(tokens: Sequence[int], decode: Decode) -> list[SpelledWord]:
         if groups:
             groups[-1] += trailing
     return [_spelled(group) for group in groups]
+
+
+def spoken_parts(word: str) -> list[str]:
+    """Split a written word into the parts that a speaker may pause between.
+
+    Those are its digits, symbols, spelled letters and runs of letters: "$12" has three, and so
+    have "IBM" and "H-E-N". Every word has at least one.
+    """
+    runs = _PART.findall("".join(c for c in word if unicodedata.category(c)[0] != "M"))
+    parts = (list(run) if run.isupper() and run.isalpha() else [run] for run in runs)
+    return [part.casefold() for run in parts for part in run] or [word.strip()]
+
+
+def digits_in(word: str) -> str:
+    """Give a word's digits, whether they are figures or English names."""
+    return "".join(filter(str.isdigit, (str(DIGITS.get(p, p)) for p in spoken_parts(word))))
+
+
+def is_dictated(word: str) -> bool:
+    """Say whether a word has a digit, or is spelled letter by letter."""
+    parts = spoken_parts(word)
+    return bool(digits_in(word)) or len(parts) == len("".join(parts)) > 1
 
 
 def _pieces(tokens: Sequence[int], decode: Decode) -> Iterator[tuple[str, range]]:

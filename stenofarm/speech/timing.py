@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.loudness import silences
+from stenofarm.speech.spelling import is_dictated, spoken_parts
 from stenofarm.speech.warping import warp
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.spans import complement
@@ -23,18 +24,20 @@ _MAX_GROWTH = to_samples(0.5)
 _MIN_WORD = to_samples(0.02)
 # Warping must give every frame to some token, even frames of music or of speech that the model
 # skipped. A word keeps no more than it could have taken to say.
-_MAX_WORD_FRAMES = 50
+_MAX_PART_FRAMES = 50
 _MAX_FRAMES_PER_TOKEN = 20
-# No consonant is silent for this long, so a word lies wholly on one side of such a pause.
+# No consonant is silent for this long, so such a pause can only come between a word's parts.
 _MIN_PAUSE = to_samples(0.3)
 # A side shorter than this is the edge of a neighbour, however much attention it draws.
 _MIN_SIDE_FRAMES = 5
+# How long it takes to say one digit or letter.
+_MIN_CHARACTER, _MAX_CHARACTER = to_samples(0.15), to_samples(0.7)
 
 
 def time_words(
-    attention: Floats, words: Sequence[range], samples: Floats, *, offset: int
+    attention: Floats, words: Sequence[tuple[str, range]], samples: Floats, *, offset: int
 ) -> list[Span]:
-    """Take attention as [head, row, frame] and each word's rows, and give each word's samples.
+    """Take attention as [head, row, frame] and each word's text and rows, and give its samples.
 
     The spans are in order, inside the chunk, and not empty if the chunk has room for them.
     """
@@ -46,8 +49,13 @@ def time_words(
     quiet = silences(samples)
     pauses = [Span(s.start // _FRAME, s.end // _FRAME) for s in quiet if s.length >= _MIN_PAUSE]
     frames = [
-        _attended(attention[:, r.start : r.stop], Span(edges[r.start], edges[r.stop]), pauses)
-        for r in words
+        _attended(
+            attention[:, rows.start : rows.stop],
+            Span(edges[rows.start], edges[rows.stop]),
+            len(spoken_parts(text)),
+            pauses,
+        )
+        for text, rows in words
     ]
     # Junction `i` is the time between word `i - 1` and word `i`, and the ends of the chunk count.
     junctions = np.array([0, *(edge for span in frames for edge in span), 0]).reshape(-1, 2)
@@ -58,18 +66,25 @@ def time_words(
         if junction[1] - junction[0] < _CLOSED_GAP:
             junction[:] = junction.sum() // 2
     _snap(junctions, quiet)
+    _claim(junctions, [text for text, _ in words], quiet)
     return [Span(start, end) for start, end in junctions.ravel()[1:-1].reshape(-1, 2).tolist()]
 
 
-def _attended(attention: Floats, given: Span, pauses: list[Span]) -> tuple[int, int]:
+def _attended(attention: Floats, given: Span, parts: int, pauses: list[Span]) -> tuple[int, int]:
     """Take one word's rows and the frames that warping gave it, and give those that it fills."""
     weight = attention.sum(axis=(0, 1))
+    longest = _MAX_PART_FRAMES * parts + _MAX_FRAMES_PER_TOKEN * attention.shape[1]
     if inside := [p for p in pauses if given.start < p.start and p.end < given.end]:
-        given = max(
-            complement(inside, given),
-            key=lambda side: (side.length >= _MIN_SIDE_FRAMES, weight[side.start : side.end].sum()),
+        sides = complement(inside, given)
+        sides = [side for side in sides if side.length >= _MIN_SIDE_FRAMES] or sides
+        runs = (sides[i : i + n] for i in range(len(sides)) for n in range(1, parts + 1))
+        best = max(
+            (run for run in runs if len(run) == 1 or sum(s.length for s in run) <= longest),
+            key=lambda run: sum(weight[side.start : side.end].sum() for side in run),
         )
-    longest = _MAX_WORD_FRAMES + _MAX_FRAMES_PER_TOKEN * attention.shape[1]
+        given = Span(best[0].start, best[-1].end)
+        if len(best) > 1:
+            return given.start, given.end
     if given.length <= longest:
         return given.start, given.end
     width = longest // 2
@@ -96,3 +111,29 @@ def _snap(junctions: NDArray[np.int64], quiet: list[Span]) -> None:
             end = pause.end
         if start <= end:
             junctions[index] = start, end
+
+
+def _claim(junctions: NDArray[np.int64], texts: list[str], quiet: list[Span]) -> None:
+    """Give a number or a spelling the sound of its first or last character, if nothing has it.
+
+    The decoder writes several digits after one look at them. The punctuation beside them then takes
+    the rest. Of two such words, the more hurried has the first claim.
+    """
+    paces = {
+        index: (junctions[index + 1, 0] - junctions[index, 1]) / len(spoken_parts(text))
+        for index, text in enumerate(texts)
+        if is_dictated(text)
+    }
+    for index in sorted(paces, key=paces.__getitem__):
+        for side in (0, 1):
+            junction = junctions[index + side]
+            gap = Span(*junction.tolist())
+            sounds = [s for s in complement(quiet, gap) if s.length >= _MIN_SIDE_FRAMES * _FRAME]
+            if not sounds:
+                continue
+            sound = sounds[0] if side else sounds[-1]
+            pause = sound.start - gap.start if side else gap.end - sound.end
+            is_near = pause < _MIN_PAUSE or paces[index] < _MIN_CHARACTER
+            if is_near and sound.length <= _MAX_CHARACTER:
+                junction[1 - side] = sound.end if side else sound.start
+                paces[index] += sound.length

@@ -51,11 +51,6 @@ def read_segments(blocks: Iterable[bytes]) -> Iterator[Segment]:
     return map(Segment.model_validate, _read(blocks, "segments.item"))
 
 
-def read_field(blocks: Iterable[bytes], name: str) -> Any:
-    (value,) = _read(blocks, name)
-    return value
-
-
 def _read(blocks: Iterable[bytes], path: str) -> Iterator[Any]:
     # All that is in a block gets parsed at once.
     small = (

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
+from stenofarm.catalog import VERBATIM_PROMPTS
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.channels import by_channel
 from stenofarm.transcript.clauses import with_clause_marks
@@ -56,6 +57,7 @@ class Stitching:
         self._texts: list[str] = []
         self._vote = LanguageVote()
         self._coverage = Coverage(length, damaged)
+        self._languages: set[str] = set()
         self._fallback_timed: set[str] = set()
         self._alignment = None
         if wording.script is not None:
@@ -85,7 +87,7 @@ class Stitching:
 
     def warnings(self) -> list[Notice]:
         of_script = self._alignment.warnings() if self._alignment else ()
-        of_model = [*self._vote.warnings(), *self._timing_warnings()]
+        of_model = [*self._vote.warnings(), *self._timing_warnings(), *self._verbatim_warnings()]
         return [*self._coverage.warnings(), *of_model, *of_script, *self._notices]
 
     def unspoken(self) -> list[Unspoken] | None:
@@ -101,6 +103,15 @@ class Stitching:
                 "times may be less exact."
             )
             yield Notice(code="fallback_timing", message=message)
+
+    def _verbatim_warnings(self) -> Iterator[Notice]:
+        tidied = ", ".join(sorted(self._languages - VERBATIM_PROMPTS.keys()))
+        if self._wording.verbatim and tidied:
+            message = (
+                f"verbatim does not cover every language here ({tidied}), so fillers and false "
+                "starts may be missing. A prompt that has some fillers helps."
+            )
+            yield Notice(code="not_verbatim", message=message)
 
     def _sentences(
         self, chunks: Iterable[Chunk], length: int, media: Media
@@ -118,6 +129,7 @@ class Stitching:
     def _segments(self, sentences: Iterable[_Spoken], with_words: bool) -> Iterator[Fields]:
         for speaker, words in sentences:
             source = words[0].source
+            self._languages.add(source.language)
             if source.fallback_timing:
                 self._fallback_timed.add(source.language)
             self._vote.add(words)

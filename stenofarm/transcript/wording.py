@@ -18,6 +18,7 @@ class Wording:
     # The user's own text, which takes the place of the recognised words.
     script: str | None = None
     is_translation: bool = False
+    verbatim: bool = False
     chinese_locale: ChineseLocale | None = None
     hotwords: tuple[str, ...] = ()
 

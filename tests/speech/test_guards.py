@@ -2,16 +2,18 @@
 
 from itertools import accumulate, chain, pairwise, repeat
 
+import numpy as np
 import pytest
 
 from stenofarm.audio.pcm import to_floats
-from stenofarm.audio.voice import SpeechDetector, speech_spans
+from stenofarm.audio.voice import SpeechDetector, runs, speech_spans
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.family import Attempt
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.loops import find_cram, find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.speech.whisper.family import Whisper
 from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.timebase import to_samples, to_seconds
@@ -139,6 +141,70 @@ def test_short_answers_that_give_no_words_are_unreliable():
     answers, music = media.join(*[short_answer()] * 6), [word_at("Music", 0, 0.5, logprob=-4)]
     assert len(guarded(answers, []).unreliable) == 6
     assert guarded(answers, music, music).unreliable == []
+
+
+def test_a_filler_that_was_left_out_gives_no_warning_but_a_sentence_does():
+    um, sentence = [word_at("Um...", 0.3, 0.8, logprob=-1.5)], media.speech()[: to_samples(1.5)]
+    assert guarded(sentence, [], um).unreliable == []
+    assert guarded(sentence, [], [word_at("Valkey", 0.3, 0.8, logprob=-1.5)]).unreliable
+    assert guarded(media.speech(), [], um).unreliable
+
+
+def test_a_clip_of_one_word_is_not_lost_silently():
+    assert guarded(media.speech()[to_samples(0.2) : to_samples(1)], []).unreliable
+    assert guarded(media.noise(0.8), []).unreliable == []
+
+
+def test_a_second_of_music_that_the_vad_takes_for_speech_gives_no_warning():
+    music = [word_at("Music", 0.3, 0.5, logprob=-4)]
+    assert guarded(media.speech()[: to_samples(1.7)], [], music).unreliable == []
+    assert guarded(media.speech(), [], music).unreliable
+
+
+def test_a_sentence_that_was_written_before_its_time_comes_once():
+    early = [word_at("Did", 0.1, 0.6), word_at("you", 0.6, 0.62), word_at("get", 0.62, 0.64)]
+    rest = [word_at(text, n, n + 0.9) for n, text in enumerate([*"abcde", "Did", "you", "get"])]
+    assert text_of(guarded(media.speech(), early, rest)) == " a b c d e Did you get"
+
+
+def test_a_whisper_between_two_sentences_is_not_lost(tiny_folder):
+    start, end = to_samples(3.3), to_samples(6.3)
+    samples = media.speech().copy()
+    samples[start:end] = voices.whispered(samples[start:end])
+    backend = FaultyBackend(tiny_folder)
+    settings = WhisperSettings.read(tiny_folder, "tiny")
+    first, _, last = SAMPLE_TEXT.split(". ")
+    skipped = [*settings.vocabulary.encode(f" {first}. {last}"), settings.end]
+    backend.fault, backend.faulty_calls = lambda *_: (skipped, "stop"), 1
+    recogniser = GuardedRecogniser(Whisper(backend, settings))
+    [result] = recogniser.transcribe([to_floats(samples)], RecognitionOptions("en"))
+    found = [span for span in [*result.words, *result.unreliable] if start <= span.start < end]
+    assert to_seconds(sum(span.end - span.start for span in found)) > 2
+
+
+def test_the_vad_takes_a_long_low_probability_for_a_whisper():
+    class Planted:
+        def reset(self): ...
+
+        def listen(self, samples):
+            return np.repeat(np.float32([0.01, 0.3, 0.01, 0.3, 0.01]), [8, 30, 12, 6, 8])
+
+    detector = SpeechDetector()
+    detector._model = Planted()
+    [whisper] = runs(detector.listen(to_floats(media.noise(2.048))))
+    assert (whisper.start, whisper.end) == pytest.approx((8, 38), abs=2)
+
+
+def test_verbatim_keeps_the_fillers(tiny):
+    um = voices.dictation("Um", pause=0.3)[0]
+    first, second = np.split(media.speech(), [to_samples(3.3)])
+    samples = to_floats(media.join(um, first, um, second))
+    tidied, verbatim = (
+        media.plain_words(text_of(tiny.transcribe([samples], RecognitionOptions(verbatim=v))[0]))
+        for v in (False, True)
+    )
+    assert tidied.count("um") < verbatim.count("um") == 2
+    assert verbatim[-8:] == media.SAMPLE_WORDS[-8:]
 
 
 def test_a_short_phrase_before_a_hole_stays_unless_the_retry_has_it():

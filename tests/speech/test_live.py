@@ -11,8 +11,9 @@ from stenofarm.speech.live.stream import Closed, Stream
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
+from stenofarm.speech.spelling import digits_in
 from stenofarm.timebase import to_samples
-from tests import media
+from tests import media, voices
 
 PACE = Pace(to_samples(1.2), unfixed_chunks=2, unfixed_tokens=5, max_new_tokens=32)
 WORDS = media.stems(SAMPLE_TEXT)
@@ -96,3 +97,15 @@ def test_a_hurried_draft_says_the_same_from_less_silence():
     )
     assert media.stems("".join(word.text for word in rough.result.words)) == WORDS
     assert rough.generation.logprobs != whole.generation.logprobs
+
+
+@pytest.mark.parametrize(("pause", "utterances"), [(0.9, 1), (2, 3)])
+def test_a_number_stays_open_between_its_groups(tiny, pause, utterances):
+    audio, _ = voices.dictation("7319", "5276", "3925", pause=pause)
+    events = events_of(tiny, media.join(audio, media.silence(2)), 0.5)
+    finals = [text_of(each) for each in events if isinstance(each, Closed) and each.result]
+    assert len(finals) == utterances
+    assert digits_in(" ".join(finals)) == "731952763925"
+    assert not any(each.settled for each in events if isinstance(each, Partial))
+    # It is closed by the pause after it, and not by the end of the stream.
+    assert events[-1].result is None

@@ -7,6 +7,7 @@ import pytest
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.wording import Wording
 
 
 def span(start, end):
@@ -33,10 +34,15 @@ def result(words, language="en", probability=1.0, **fields):
     )
 
 
-def stitched(*chunks, length=None, damaged=(), word_timestamps=True):
+def stitched(*chunks, length=None, damaged=(), word_timestamps=True, **options):
     length = chunks[-1][0].end if length is None else to_samples(length)
     return stitch(
-        iter(chunks), length=length, damaged=damaged, model="m", word_timestamps=word_timestamps
+        iter(chunks),
+        length=length,
+        damaged=damaged,
+        model="m",
+        word_timestamps=word_timestamps,
+        **options,
     )
 
 
@@ -195,6 +201,13 @@ def test_a_language_that_the_aligner_lacks_keeps_its_text_and_is_named():
     [warning] = transcript.warnings
     assert warning.code == "fallback_timing"
     assert "(sv)" in warning.message
+
+
+@pytest.mark.parametrize(("language", "codes"), [("de", []), ("sv", ["not_verbatim"])])
+def test_verbatim_warns_of_a_language_that_it_does_not_cover(language, codes):
+    chunk = (span(0, 30), result(said("Hallo."), language))
+    transcript = stitched(chunk, wording=Wording(verbatim=True))
+    assert [warning.code for warning in transcript.warnings] == codes
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,16 @@
-"""A few seconds each of German and Spanish, synthesised by SVOX Pico, and made-up music."""
+"""Synthetic speech and music.
 
+The German and Spanish are by SVOX Pico, and the dictation by Piper's public-domain LJ Speech voice.
+"""
+
+from functools import cache
 from pathlib import Path
 
 import av
 import numpy as np
 
 from stenofarm.speech.sample import SAMPLE_TEXT
-from stenofarm.timebase import SAMPLE_RATE, to_samples
+from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from tests import media
 
 TEXTS = {
@@ -16,13 +20,51 @@ TEXTS = {
     "Estamos muy contentos porque esta semana vamos a comer en la casa de mi familia.",
     "en": SAMPLE_TEXT,
 }
+# Each begins at a multiple of 2.5 s in dictation.ogg, and lasts this long.
+PHRASES = {
+    "The number is": 0.78,
+    "7319": 1.65,
+    "5276": 1.38,
+    "3925": 1.5,
+    "It is spelled": 0.75,
+    "BLM": 1.22,
+    "KRS": 1.13,
+    "Um": 0.3,
+}
 
 
 def speech(language):
-    if language == "en":
-        return media.speech()
+    return media.speech() if language == "en" else _decoded(language)
+
+
+def dictation(*phrases, pause):
+    """Give the audio, and the span of each phrase in it."""
+    source, pieces, spans = _decoded("dictation"), [media.silence(0.3)], []
+    for phrase in phrases:
+        start, length = to_samples(2.5 * list(PHRASES).index(phrase)), to_samples(PHRASES[phrase])
+        at = sum(map(len, pieces))
+        spans.append(Span(at, at + length))
+        pieces += [source[start : start + length], media.silence(pause)]
+    return media.join(*pieces), spans
+
+
+def whispered(samples):
+    """Noise with the speech's spectral envelope, less its lowest frequencies."""
+    chance, window, sound = np.random.default_rng(0), np.hanning(512), np.zeros(len(samples))
+    for start in range(0, len(samples) - 512, 128):
+        spectrum = np.abs(np.fft.rfft(samples[start : start + 512] * window))
+        envelope = (
+            np.convolve(spectrum, np.hanning(21), "same") * np.linspace(0, 8, 257).clip(0, 1) ** 2
+        )
+        noise = np.fft.irfft(envelope * np.exp(2j * np.pi * chance.random(257)))
+        sound[start : start + 512] += noise * window
+    return (2500 * sound / np.abs(sound).max()).astype(np.int16)
+
+
+@cache
+def _decoded(name):
     resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
-    with av.open(Path(__file__).with_name(f"{language}.ogg")) as file:
+    with av.open(Path(__file__).with_name(f"{name}.ogg")) as file:
         frames = [each for frame in file.decode() for each in resampler.resample(frame)]
     return np.concatenate([frame.to_ndarray()[0] for frame in frames])
 

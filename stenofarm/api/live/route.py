@@ -36,7 +36,7 @@ router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
 _WORTH_RETRYING = ("no_capacity", "unavailable", "worker_lost")
-_AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "chinese_locale")
+_AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "verbatim", "chinese_locale")
 _RESOLVED_AS_FOR_JOBS = _AS_FOR_JOBS[1:]
 
 

@@ -1,17 +1,16 @@
 """Gathers what was kept of several hearings into one chunk's result."""
 
-from stenofarm.speech.guards.hearing import Hearing
-from stenofarm.timebase import Span, to_samples
+from stenofarm.speech.guards.duplicates import without_duplicates
+from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from stenofarm.transcript.spans import union
 from stenofarm.transcript.writing import bare, spaced_after
 
-# Two hearings of one word lie this close.
-_SAME_WORD = to_samples(0.3)
-
 
 class Draft:
-    def __init__(self, first: Hearing) -> None:
+    def __init__(self, listener: Listener, first: Hearing) -> None:
+        self._listener = listener
         self._first = first.result
         self._words: list[ChunkWord] = []
         self._others: dict[str, float] = {}
@@ -19,20 +18,25 @@ class Draft:
         self.unreliable: list[Span] = []
 
     def insert(self, hearing: Hearing, words: list[ChunkWord], *, fills_hole: bool) -> None:
-        """A hole's edge may hold some of a neighbour's sound, and give that word again."""
         if not words:
             return
-        index = sum(word.start < words[0].start for word in self._words)
-        before, after = self._words[:index], self._words[index:]
-        if fills_hole and before and _is_doubled(before[-1], words[0], words[1:2]):
-            words = words[1:]
-        if fills_hole and words and after and _is_doubled(words[-1], after[0], words[-2:-1]):
-            words = words[:-1]
+        before, after = self._around(words[0])
+        if fills_hole:
+            before, words, after = without_duplicates(self._listener, before, words, after)
         if hearing.language != self._first.language:
             self._others.setdefault(hearing.language, hearing.probability)
             words = [word.model_copy(update={"language": hearing.language}) for word in words]
         self._fallback_timing |= hearing.result.fallback_timing
         self._words = _joined(_joined(before, words), after)
+
+    def new_among(self, words: list[ChunkWord]) -> list[ChunkWord]:
+        """Give those of a retry's words that are not the word before or after its hole."""
+        before, after = self._around(words[0]) if words else ([], [])
+        if before and bare(words[0].text) == bare(before[-1].text):
+            words = words[1:]
+        if words and after and bare(words[-1].text) == bare(after[0].text):
+            words = words[:-1]
+        return words
 
     def has_replaced(self, strays: list[ChunkWord]) -> bool:
         """Say whether other words now lie over these, or the last words repeat one of them."""
@@ -51,12 +55,9 @@ class Draft:
         }
         return self._first.model_copy(update=update)
 
-
-def _is_doubled(first: ChunkWord, second: ChunkWord, beside: list[ChunkWord]) -> bool:
-    """A word that one hearing has twice running is being repeated by its speaker."""
-    said = bare(first.text)
-    is_repeated = any(bare(word.text) == said for word in beside)
-    return said == bare(second.text) and second.start - first.end < _SAME_WORD and not is_repeated
+    def _around(self, word: ChunkWord) -> tuple[list[ChunkWord], list[ChunkWord]]:
+        index = sum(each.start < word.start for each in self._words)
+        return self._words[:index], self._words[index:]
 
 
 def _joined(before: list[ChunkWord], after: list[ChunkWord]) -> list[ChunkWord]:

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, replace
+from enum import Flag, auto
 
 from stenofarm.audio.voice import SpeechDetector, speech_spans
 from stenofarm.speech.backend import Floats
@@ -10,6 +11,19 @@ from stenofarm.speech.guards.echoes import is_echo, may_echo
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+
+
+class Guard(Flag):
+    """Workers use them all. The accuracy benchmark leaves each out in turn."""
+
+    LOOPS = auto()
+    HOLES = auto()
+    HALLUCINATIONS = auto()
+    ECHOES = auto()
+    LANGUAGES = auto()
+
+
+ALL_GUARDS = ~Guard(0)
 
 
 @dataclass(frozen=True)
@@ -52,8 +66,10 @@ class Ear:
 class Listener:
     """Listens to one chunk."""
 
-    def __init__(self, samples: Floats, options: RecognitionOptions, ear: Ear) -> None:
-        self.samples, self.options, self._ear = samples, options, ear
+    def __init__(
+        self, samples: Floats, options: RecognitionOptions, ear: Ear, guards: Guard = ALL_GUARDS
+    ) -> None:
+        self.samples, self.options, self._ear, self.guards = samples, options, ear, guards
         self.whole = Span(0, len(samples))
 
     def speech_in(self, span: Span) -> list[Span]:
@@ -66,14 +82,14 @@ class Listener:
         """An attempt that only gives back the prompt or the hotwords is made again without."""
         options = replace(self.options, language=language or self.options.language)
         hearing = yield from self._attempt(span, options)
-        if may_echo(hearing.text, hearing.context):
+        if Guard.ECHOES in self.guards and may_echo(hearing.text, hearing.context):
             unprompted = yield from self._attempt(span, _without_context(options))
             if is_echo(hearing.text, hearing.context, unprompted.text):
                 return unprompted
         return hearing
 
     def without_context(self) -> "Listener":
-        return Listener(self.samples, _without_context(self.options), self._ear)
+        return Listener(self.samples, _without_context(self.options), self._ear, self.guards)
 
     def _attempt(self, span: Span, options: RecognitionOptions) -> Asking[Hearing]:
         if span != self.whole:

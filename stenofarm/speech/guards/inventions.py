@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord, mean_logprob
 from stenofarm.transcript.writing import has_sentence_mark
@@ -22,6 +22,8 @@ _REACH = to_samples(0.4)
 
 def believable(listener: Listener, hearing: Hearing, is_retry: bool) -> list[ChunkWord]:
     """A retry is of audio that has already gone wrong, so its words get less benefit of doubt."""
+    if Guard.HALLUCINATIONS not in listener.guards:
+        return hearing.words
     is_suspect = is_retry or hearing.result.no_speech_prob > DOUBTFUL_NO_SPEECH_PROB
     if not hearing.words or (is_suspect and _is_baseless(listener, hearing)):
         return []
@@ -33,10 +35,9 @@ def believable(listener: Listener, hearing: Hearing, is_retry: bool) -> list[Chu
     ]
 
 
-def denies_speech(hearing: Hearing) -> bool:
-    """Say whether the model itself takes the audio for silence, noise or music."""
-    is_wild = bool(hearing.words) and mean_logprob(hearing.words) < _WILD_LOGPROB
-    return is_wild or hearing.result.no_speech_prob > DOUBTFUL_NO_SPEECH_PROB
+def is_wild(words: list[ChunkWord]) -> bool:
+    """Say whether the words are a wild guess, which the model makes at noise and music."""
+    return len(words) <= _MAX_STOCK_PHRASE_WORDS and mean_logprob(words) < _WILD_LOGPROB
 
 
 def phrases(words: Sequence[ChunkWord]) -> Iterator[list[ChunkWord]]:
@@ -59,7 +60,7 @@ def _is_invented(listener: Listener, phrase: list[ChunkWord]) -> bool:
     logprob, is_short = mean_logprob(phrase), len(phrase) <= _MAX_STOCK_PHRASE_WORDS
     start, end = phrase[0].start, phrase[-1].end
     around = Span(start - _REACH, end + _REACH)
-    if logprob < _WILD_LOGPROB and is_short:
+    if is_wild(phrase):
         # Over speech it is a mumble, and the best guess at it stays.
         speech = sum(span.length for span in listener.speech_in(around))
         return speech < max((end - start) / 2, _MIN_MUMBLE)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from stenofarm.speech.guards.asking import Asking
-from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import DOUBTFUL_LOGPROB, phrases
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import mean_logprob
@@ -27,6 +27,8 @@ def hear_in_parts(listener: Listener, whole: Hearing, may_switch: bool) -> Askin
     """Give a hearing for each stretch that is in one language. Together they are the chunk."""
     if len(whole.result.language_probabilities) == 1:
         # The job or the checkpoint leaves no choice.
+        return [whole]
+    if Guard.LANGUAGES not in listener.guards:
         return [whole]
     if not (may_switch or (yield from _hides_a_switch(listener, whole))):
         return [whole]
@@ -66,7 +68,9 @@ def _hear_together(listener: Listener, pieces: list[Hearing], language: str) -> 
 
 
 def _is_open(listener: Listener) -> bool:
-    return listener.options.language is None and len(listener.options.languages) != 1
+    options = listener.options
+    has_choice = options.language is None and len(options.languages) != 1
+    return has_choice and Guard.LANGUAGES in listener.guards
 
 
 def _is_convincing(hearing: Hearing) -> bool:

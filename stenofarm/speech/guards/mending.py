@@ -8,11 +8,18 @@ from dataclasses import dataclass, replace
 
 from stenofarm.speech.guards.asking import Asking
 from stenofarm.speech.guards.draft import Draft
-from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import believable
 from stenofarm.speech.guards.languages import hear_again, hear_in_parts
 from stenofarm.speech.guards.loops import find_cram, find_loop
-from stenofarm.speech.guards.skips import find_holes, find_strays, rejoin_openers, utterances_in
+from stenofarm.speech.guards.recounting import recounted
+from stenofarm.speech.guards.skips import (
+    brief_utterance,
+    find_holes,
+    find_strays,
+    rejoin_openers,
+    utterances_in,
+)
 from stenofarm.speech.loudness import quietest_point
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult
@@ -34,7 +41,7 @@ def transcribe(listener: Listener) -> Asking[ChunkResult]:
 
 
 def _mend(listener: Listener, parts: list[Hearing]) -> Asking[ChunkResult]:
-    draft = Draft(parts[0])
+    draft = Draft(listener, parts[0])
     for part in parts:
         yield from _Mender(listener, draft).settle(part)
     return draft.finished()
@@ -54,7 +61,10 @@ class _Mender:
             return
         listener = self.listener
         words = believable(listener, hearing, is_retry=self.retries > 0)
+        words = yield from recounted(listener, hearing, words)
         holes = find_holes(listener, hearing.span, words)
+        if not (words or holes or self.retries):
+            self.draft.unreliable += brief_utterance(listener, hearing.span)
         strays = [] if self.retries else find_strays(words, holes)
         mended = rejoin_openers(words[: len(words) - len(strays)], holes)
         if mended != words:
@@ -72,11 +82,14 @@ class _Mender:
             self.draft.insert(hearing, strays, fills_hole=False)
 
     def _give_up(self, holes: list[Span], failed: Hearing) -> None:
+        unheard = self.draft.new_among(failed.words) if holes else []
         for hole in holes:
-            self.draft.unreliable += utterances_in(self.listener, hole, failed)
+            self.draft.unreliable += utterances_in(self.listener, hole, failed, unheard)
 
     def _sound_words(self, hearing: Hearing) -> int | None:
         """Say how many words came before the decoder left the rails, if it did."""
+        if Guard.LOOPS not in self.listener.guards:
+            return None
         faults = [find_loop(hearing.words)]
         if self.listener.options.task == "transcribe":
             faults.append(find_cram(hearing.words))

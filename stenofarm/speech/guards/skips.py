@@ -1,32 +1,50 @@
 """Finds speech that a model skipped, and mends the word times beside it."""
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 
-from stenofarm.speech.guards.hearing import Hearing, Listener
-from stenofarm.speech.guards.inventions import denies_speech, phrases
+from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
+from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB, is_wild, phrases
+from stenofarm.speech.spelling import is_dictated
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.transcript.spans import complement, union
-from stenofarm.transcript.writing import has_clause_mark, has_sentence_mark
+from stenofarm.transcript.writing import bare, has_clause_mark, has_sentence_mark
 
 # Less speech than this between two words is a filler, or an error in their times.
 _MIN_SKIPPED_SPEECH = to_samples(1)
+# But beside a number it may be a group of digits, above all one that is repeated.
+_MIN_SKIPPED_GROUP = to_samples(0.6)
 # A translation's words come in another order, and lie only roughly over their sound.
 _MIN_UNTRANSLATED_SPEECH = to_samples(3)
-_HOLE_MARGIN = to_samples(0.3)
+# The VAD is late for a soft beginning.
+_HOLE_MARGIN = to_samples(1)
 _LONG_HOLE = to_samples(4)
 _MAX_STRAY_WORDS = 2
+_MAX_HURRIED_STRAY_WORDS = 8
+# Two words in this time have no sound of their own.
+_HURRIED_PAIR = to_samples(0.12)
 _MAX_PAUSE = to_samples(1)
 _MIN_UTTERANCE = to_samples(0.8)
 _MIN_ANSWER = to_samples(0.3)
+_LONG_HESITATION = to_samples(3)
+_FILLER = re.compile(
+    r"u+h*m+|u+h+|m+h*m+|h+u?m+|e+r+m*|e+m+|[aeäöøэ]+h+m*|eu+h+|э+м*|[嗯呃啊え]ー*"
+)
 
 
 def find_holes(listener: Listener, span: Span, words: Sequence[ChunkWord]) -> list[Span]:
     """Give the speech in `span` that has no words. The detector hears only the gaps."""
+    if Guard.HOLES not in listener.guards:
+        return []
     is_translated = listener.options.task == "translate" and words
-    least = _MIN_UNTRANSLATED_SPEECH if is_translated else _MIN_SKIPPED_SPEECH
+    usual = _MIN_UNTRANSLATED_SPEECH if is_translated else _MIN_SKIPPED_SPEECH
+    dictated = [] if is_translated else [word for word in words if is_dictated(word.text)]
+    edges = {edge for word in dictated for edge in (word.start, word.end)}
     holes = []
     for gap in complement((Span(word.start, word.end) for word in words), span):
+        least = _MIN_SKIPPED_GROUP if edges & {gap.start, gap.end} else usual
         speech = listener.speech_in(gap) if gap.length >= least else []
         if sum(each.length for each in speech) >= least:
             start, end = speech[0].start - _HOLE_MARGIN, speech[-1].end + _HOLE_MARGIN
@@ -34,10 +52,21 @@ def find_holes(listener: Listener, span: Span, words: Sequence[ChunkWord]) -> li
     return holes
 
 
-def utterances_in(listener: Listener, hole: Span, failed: Hearing) -> list[Span]:
-    """Blips are what the detector makes of music, and also of answers such as "yes"."""
+def utterances_in(
+    listener: Listener, hole: Span, failed: Hearing, unheard: Sequence[ChunkWord]
+) -> list[Span]:
+    """Give the speech in `hole` that is worth a warning. `unheard` are the new words of `failed`.
+
+    The VAD also fires on "um" and on some music. So it takes more speech to raise a warning where
+    the model found only fillers, or would rather have written "[Music]".
+    """
     speech = listener.speech_in(hole)
-    least = _MIN_UTTERANCE if denies_speech(failed) else _MIN_ANSWER
+    if failed.words and (is_wild(failed.words) or all(map(_is_filler, unheard))):
+        least = _LONG_HESITATION
+    elif failed.result.no_speech_prob > DOUBTFUL_NO_SPEECH_PROB:
+        least = _MIN_UTTERANCE
+    else:
+        least = _MIN_ANSWER
     return [
         run
         for run in union(speech, bridge=_MAX_PAUSE)
@@ -45,13 +74,29 @@ def utterances_in(listener: Listener, hole: Span, failed: Hearing) -> list[Span]
     ]
 
 
+def brief_utterance(listener: Listener, chunk: Span) -> list[Span]:
+    """Give the speech of a chunk that is too short to have a hole, if it is mostly speech."""
+    if Guard.HOLES not in listener.guards or chunk.length > 2 * _MIN_SKIPPED_SPEECH:
+        return []
+    speech = listener.speech_in(chunk)
+    is_speech = sum(each.length for each in speech) >= max(_MIN_ANSWER, chunk.length // 2)
+    return union(speech, bridge=_MAX_PAUSE) if is_speech else []
+
+
 def find_strays(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
-    """Give a last short phrase that runs straight into a long hole.
+    """Give a last phrase that runs straight into a long hole, if it is short or hurried.
 
     It was most likely said at the hole's end, and would come twice when the hole is filled.
     """
     if not words or not holes or holes[-1].length < _LONG_HOLE or holes[-1].start != words[-1].end:
         return []
+    first = max(
+        (i for i, word in enumerate(words[:-1], 1) if has_sentence_mark(word.text)), default=0
+    )
+    sentence = list(words[first:])
+    is_hurried = any(b.end - a.start <= _HURRIED_PAIR for a, b in pairwise(sentence))
+    if is_hurried and len(sentence) <= _MAX_HURRIED_STRAY_WORDS:
+        return sentence
     *_, last = phrases(words)
     return last if len(last) <= _MAX_STRAY_WORDS else []
 
@@ -69,10 +114,15 @@ def rejoin_openers(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[Ch
             continue
         if index == 0 or _ends_phrase(words[index - 1]):
             opener, following = words[index : index + 2]
-            middle = (following.start + following.end) // 2
+            share = len(opener.text) / len(opener.text + following.text)
+            middle = following.start + round(share * (following.end - following.start))
             words[index] = opener.at(following.start, middle)
             words[index + 1] = following.at(middle, following.end)
     return words
+
+
+def _is_filler(word: ChunkWord) -> bool:
+    return bool(_FILLER.fullmatch(bare(word.text)))
 
 
 def _ends_phrase(word: ChunkWord) -> bool:

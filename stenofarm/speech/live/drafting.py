@@ -3,6 +3,7 @@
 Each step decodes all of its audio again. What earlier steps have settled is forced as a prefix.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -11,6 +12,12 @@ from stenofarm.speech.family import Attempt, Family, text_tokens
 from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB
 from stenofarm.speech.guards.loops import find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.spelling import digits_in
+from stenofarm.transcript.chunks import ChunkWord
+
+# The digits that follow show the model that "take" was "six". No account has more than this.
+_MAX_OPEN_DIGITS = 24
+_MIN_GROUP_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -40,24 +47,28 @@ class Draft:
         # The samples that the last step heard, and the step that last settled a word.
         self.heard = self.settled_by = 0
         self._steps = 0
+        self._settled_text = ""
+        # Those that would have settled, but for an open number.
+        self._open_tokens = 0
 
     def step(self, samples: Floats, is_hurried: bool = False) -> Partial:
         pace = self._pace
         # A late step has more to say.
         chunks = max(round((len(samples) - self.heard) / pace.chunk), 1)
-        asked = replace(
-            self.options, draft_tokens=chunks * pace.max_new_tokens, is_hurried=is_hurried
-        )
+        budget = chunks * pace.max_new_tokens + self._open_tokens
+        asked = replace(self.options, draft_tokens=budget, is_hurried=is_hurried)
         (attempt,) = self._family.attempt([(samples, asked)])
         self.heard, self._steps = len(samples), self._steps + 1
         words = attempt.result.words[: self._sound_words(attempt)]
         if self._steps >= pace.unfixed_chunks:
             self._settle(attempt, len(words))
-        texts = [word.text for word in words]
-        settled, tentative = (
-            "".join(t) for t in (texts[: self.settled_words], texts[self.settled_words :])
-        )
-        return Partial(settled.lstrip(), tentative if settled else tentative.lstrip())
+        return self.partial(words)
+
+    def partial(self, words: Sequence[ChunkWord]) -> Partial:
+        """Take a hypothesis that goes on from the settled words."""
+        settled = self._settled_text
+        tentative = "".join(word.text for word in words[self.settled_words :])
+        return Partial(settled, tentative if settled else tentative.lstrip())
 
     def _sound_words(self, attempt: Attempt) -> int:
         result = attempt.result
@@ -71,10 +82,35 @@ class Draft:
         starts = attempt.word_starts[:sound_words]
         last_fixed = len(text_tokens(attempt.generation)) - self._pace.unfixed_tokens
         # A token may hold the end of one word and the start of the next.
-        count = max(
-            (i for i in range(1, len(starts)) if starts[i - 1] < starts[i] <= last_fixed), default=0
+        ends = [i for i in range(1, len(starts)) if starts[i - 1] < starts[i] <= last_fixed]
+        words = attempt.result.words[:sound_words]
+        count = max((i for i in ends if i <= _start_of_open_number(words)), default=0)
+        open_from = max(count, self.settled_words)
+        self._open_tokens = (
+            starts[ends[-1]] - starts[open_from] if ends and ends[-1] > open_from else 0
         )
         if count > self.settled_words:
             prefix = attempt.generation.part(0, starts[count])
             self.options = replace(self.options, prefix=prefix, language=attempt.result.language)
             self.settled_words, self.settled_by = count, self.heard
+            self._settled_text = "".join(word.text for word in words[:count]).lstrip()
+
+
+def ends_in_number(words: Sequence[ChunkWord]) -> bool:
+    """Say whether the last words are digits that more may follow, as in a phone number."""
+    figures = [digits for word in words[-4:] if (digits := digits_in(word.text))]
+    return len(figures) > 1 or len("".join(figures)) >= _MIN_GROUP_DIGITS
+
+
+def _start_of_open_number(words: Sequence[ChunkWord]) -> int:
+    """Give the index of the first word of a number that is being read, or else of the end.
+
+    A word among the digits, or just before them, may be one that was misheard.
+    """
+    if not ends_in_number(words):
+        return len(words)
+    start = len(words)
+    while any(digits_in(word.text) for word in words[max(start - 3, 0) : start]):
+        start -= 1
+    digits = sum(len(digits_in(word.text)) for word in words[start:])
+    return max(start - 2, 0) if digits <= _MAX_OPEN_DIGITS else len(words)

@@ -12,7 +12,7 @@ from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.hearing import Ear
-from stenofarm.speech.live.drafting import Draft, Pace, Partial
+from stenofarm.speech.live.drafting import Draft, Pace, Partial, ends_in_number
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.urgency import urgently
 from stenofarm.timebase import Span, to_samples
@@ -21,6 +21,8 @@ from stenofarm.transcript.spans import complement
 
 _LOOK_EVERY = to_samples(0.1)
 _PAUSE = to_samples(0.6)
+# A number is read in groups. The model often takes a group that it hears alone for words.
+_PAUSE_AFTER_DIGITS = to_samples(1.5)
 # From this length on, a breath will do for a pause.
 _LONG_UTTERANCE, _BREATH = to_samples(15), to_samples(0.25)
 _MAX_UTTERANCE = to_samples(28)
@@ -49,6 +51,8 @@ class Stream:
         # In seconds, of the hearings that were not hurried. One slow hearing may be chance.
         self._quickest = inf
         self._draft = Draft(family, options, pace)
+        # The utterance up to a pause after some digits, which has not yet closed it.
+        self._open = Closed(Span(0, 0))
 
     def hear(self, samples: Floats, is_last: bool = False) -> Iterator[Partial | Closed]:
         """Take all that has arrived. The more that is, the bigger the steps."""
@@ -71,26 +75,40 @@ class Stream:
         if not speech and not draft.heard:
             skipped = len(window) if is_all else len(window) - _LEAD
             return self._close(skipped) if skipped >= (1 if is_all else _LEAD) else None
-        if end := len(window) if is_all else self._last_pause(speech, len(window)):
-            return self._close(end, self._transcribe(window[:end]))
+        if is_all or not speech:
+            return self._close(len(window), self._transcribe(window))
+        if pause := self._last_pause(speech, len(window)):
+            return self._at_pause(window, pause)
         if len(window) == _MAX_UTTERANCE:
             return self._break_off(window)
         if len(window) - (draft.heard or speech[0].start) >= self._pace.chunk:
             return self._step(window)
         return None
 
-    def _last_pause(self, speech: list[Span], length: int) -> int | None:
+    def _last_pause(self, speech: list[Span], length: int) -> Span | None:
         """The last, so that a worker that is behind catches up in few steps."""
-        if not speech:
-            return length
         least = _BREATH if length > _LONG_UTTERANCE else _PAUSE
         pauses = [
             pause
             for pause in complement(speech, Span(speech[0].start, length))
+            if pause.length >= (_PAUSE_AFTER_DIGITS if pause.start < self._open.span.end else least)
             # Settled words may lie after an earlier one.
-            if pause.length >= least and pause.end >= self._draft.settled_by
+            and pause.end >= self._draft.settled_by
         ]
-        return pauses[-1].start + min(pauses[-1].length // 2, _TAIL) if pauses else None
+        return pauses[-1] if pauses else None
+
+    def _at_pause(self, window: Floats, pause: Span) -> Partial | Closed:
+        known = self._open.span.end
+        if pause.start < known <= pause.end and self._draft.settled_by <= known:
+            return self._close(known, self._open.result)
+        end = pause.start + min(pause.length // 2, _TAIL)
+        result = self._transcribe(window[:end])
+        may_go_on = pause.length < _PAUSE_AFTER_DIGITS and len(window) <= _LONG_UTTERANCE
+        if not (may_go_on and ends_in_number(result.words)):
+            return self._close(end, result)
+        self._open = Closed(Span(0, end), result)
+        self._draft.heard = max(self._draft.heard, end)
+        return self._draft.partial(result.words)
 
     def _break_off(self, window: Floats) -> Closed:
         """Speech without a pause is cut between two words, and its end is heard again."""
@@ -122,4 +140,5 @@ class Stream:
         span = Span(self._start, self._start + length)
         self._start, self._samples = span.end, self._samples[length:]
         self._draft = Draft(self._family, self._options, self._pace)
+        self._open = Closed(Span(0, 0))
         return Closed(span, result)

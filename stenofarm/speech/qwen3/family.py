@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
-from stenofarm.catalog import QWEN3_LANGUAGES
+from stenofarm.catalog import QWEN3_LANGUAGES, not_verbatim
 from stenofarm.errors import PermanentError
 from stenofarm.speech import checkpoint
 from stenofarm.speech.backend import (
@@ -161,6 +161,8 @@ class Qwen3(Generic[Clip]):
         if options.task == "translate":
             message = f"task: {self._tokens.name} cannot translate. Use a Whisper model."
             raise PermanentError("invalid_option", message)
+        if options.verbatim:
+            raise not_verbatim(self._tokens.name)
         for language in {options.language, *options.languages} - {None, *QWEN3_LANGUAGES}:
             raise PermanentError(
                 "unknown_language",

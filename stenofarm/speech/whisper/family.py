@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from operator import add
 from typing import Generic
 
-from stenofarm.catalog import MODELS, require_translator
+from stenofarm.catalog import VERBATIM_PROMPTS
 from stenofarm.errors import PermanentError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -42,8 +42,6 @@ _SPELLED_OUT = frozenset(
 _SPELLED_OUT_TOKENS_PER_SECOND = 45
 # Left alone, Whisper changes between simplified and traditional characters from chunk to chunk.
 _LEAD_INS = {"zh": "这是一段简体中文的录音，我们来听一下。"}
-# large-v3-turbo repeats itself in a window that is cut short. The others have not been tried.
-_BEAR_SHORT_WINDOWS = frozenset({"whisper-base", "whisper-small"})
 
 
 class Whisper(Generic[Clip]):
@@ -56,7 +54,7 @@ class Whisper(Generic[Clip]):
         settings = self._settings
         chunks = [chunk for chunk, _ in requests]
         given = [self._given_language(options) for _, options in requests]
-        is_rough = settings.name in _BEAR_SHORT_WINDOWS and all(o.is_hurried for _, o in requests)
+        is_rough = settings.bears_short_windows and all(o.is_hurried for _, o in requests)
         clips = (self._backend.open_roughly if is_rough else self._backend.open)(chunks)
 
         candidates = [settings.no_speech, *settings.language_tokens.values()]
@@ -84,8 +82,11 @@ class Whisper(Generic[Clip]):
         aligning = [self._align_request(clips[i], tasks[i], generations[i]) for i in timed]
         spans = list(map(untimed, spelled))
         for i, attention in zip(timed, self._backend.align(aligning), strict=True):
-            count, places = len(text_tokens(generations[i])), [w.spoken for w in spelled[i]]
-            spans[i] = spans_from_attention(attention, count, places, chunks[i], settings)
+            count, words = (
+                len(text_tokens(generations[i])),
+                [(w.text, w.spoken) for w in spelled[i]],
+            )
+            spans[i] = spans_from_attention(attention, count, words, chunks[i], settings)
         return [
             Attempt(
                 ChunkResult(
@@ -105,8 +106,12 @@ class Whisper(Generic[Clip]):
     def _given_language(self, options: RecognitionOptions) -> str | None:
         settings = self._settings
         known = settings.language_tokens.keys() or {"en"}
-        if options.task == "translate" and settings.language_tokens:
-            require_translator(settings.name)
+        if options.task == "translate" and settings.language_tokens and not settings.translates:
+            raise PermanentError(
+                "invalid_option",
+                f"task: {settings.name} was not trained to translate. Name a model that was, such "
+                "as whisper-large-v3 or whisper-small.",
+            )
         for language in {options.language, *options.languages} - {None, *known}:
             raise PermanentError(
                 "unknown_language",
@@ -116,13 +121,16 @@ class Whisper(Generic[Clip]):
         return (options.language or settings.tuned_language) if settings.language_tokens else "en"
 
     def _lead_in(self, language: str, options: RecognitionOptions) -> str:
-        """A fine-tune has habits of its own."""
-        is_wanted = options.may_lead_in and not options.prompt and options.task == "transcribe"
-        return _LEAD_INS.get(language, "") if is_wanted and self._settings.name in MODELS else ""
+        if not options.may_lead_in or options.task != "transcribe":
+            return ""
+        if options.verbatim and language in VERBATIM_PROMPTS:
+            return VERBATIM_PROMPTS[language]
+        is_wanted = self._settings.follows_lead_in and not options.prompt
+        return _LEAD_INS.get(language, "") if is_wanted else ""
 
     def _context(self, options: RecognitionOptions, lead_in: str) -> list[int]:
         """Whisper takes context as the text before the chunk."""
-        settings, text = self._settings, options.prompt or lead_in
+        settings, text = self._settings, " ".join(filter(None, (lead_in, options.prompt)))
         tokens = settings.vocabulary.encode(f" {text}")[-settings.prompt_room :] if text else []
         return [settings.previous, *tokens] if tokens else []
 

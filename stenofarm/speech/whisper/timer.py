@@ -18,14 +18,14 @@ _NEAREST = {"yue": "zh"}
 def spans_from_attention(
     attention: Floats,
     count: int,
-    words: Sequence[range],
+    words: Sequence[tuple[str, range]],
     samples: Floats,
     settings: WhisperSettings,
 ) -> list[Span]:
-    """`words` are places among the last `count` tokens that were forced."""
+    """`words` are texts, with their places among the last `count` tokens that were forced."""
     # The model looks at a token's sound while predicting it, one step before it is the input.
     # The row before those and the row after take the audio before and after the words.
-    rows = [range(word.start + 1, word.stop + 1) for word in words]
+    rows = [(text, range(places.start + 1, places.stop + 1)) for text, places in words]
     return time_words(attention[:, -count - 2 :], rows, samples, offset=settings.timing.offset)
 
 
@@ -59,7 +59,8 @@ class WhisperTimer(Generic[Clip]):
         (attention,) = self._backend.align(
             [AlignRequest(clip, prompt + tokens, settings.timing.heads)]
         )
-        spans = spans_from_attention(attention, len(tokens), places, samples, settings)
+        words = list(zip(utterance.words, places, strict=False))
+        spans = spans_from_attention(attention, len(tokens), words, samples, settings)
         unplaced = [Span(len(samples), len(samples))] * (len(utterance.words) - len(spans))
         return in_order(spans + unplaced, len(samples))
 

@@ -27,6 +27,7 @@ def test_the_recordings_language_chooses_the_model(farm, stage, recording):
         job = stage.submit(recording, model="auto")
         assert stage.said(job) == [winner] * CHUNKS
         assert farm.client.job(job).model == farm.client.transcript(job).model == MODELS[winner]
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto", verbatim=True)) == ["whisper"]
     assert stage.said(stage.submit(SAMPLE_PATH, model="Auto", accelerator="gpu")) == ["qwen"]
 
 

@@ -34,6 +34,7 @@ export class Captions {
     const { type, start, end, text, language, reason } = message;
     if (type === "partial") this.#draft(message.settled, message.tentative);
     if (type === "gap") this.#add(start, end, gapNote({ reason, start, end, isLoss: true }));
+    if (type === "warning") this.#add(start, start, el("p", { class: "gap loss" }, message.message));
     if (type === "final") {
       this.#add(start, end, speech({ lang: language }, text));
       this.#lines.push(text);
