@@ -1,71 +1,178 @@
-"""Compares error rates with faster-whisper's, on a real farm.
+"""Compares error rates with faster-whisper's on a real farm, or with each guard left out.
 
-A manifest's clips that have text are joined into one recording for each `language`. Neither
-program is told that language.
+A manifest's clips that have text are joined into one recording for each `language`. No program is
+told that language, except for dictated numbers.
 """
 
 import argparse
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
 
 from benchmarks import contenders
+from benchmarks.ablation import SETTINGS, UNGUARDED, ablation
+from benchmarks.contenders import Heard
 from benchmarks.corpus import Entry, join, read_manifest
+from benchmarks.dictation import Dictation, dictations
+from benchmarks.scoring import UNSPACED, Errors, count_errors, digit_errors
+from stenofarm.speech.recogniser import RecognitionOptions
+
+DICTATIONS = 48
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Recordings, each with its text, that are scored together."""
+
+    name: str
+    language: str
+    recordings: list[tuple[Path, str]]
+    is_dictated: bool = False
+
+    def errors(self, texts: list[str]) -> Errors:
+        pairs = zip((reference for _, reference in self.recordings), texts, strict=True)
+        if self.is_dictated:
+            return sum((digit_errors(*pair) for pair in pairs), Errors())
+        return sum((count_errors(*pair, self.language, by_digit=True) for pair in pairs), Errors())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifests", type=Path, nargs="+")
+    parser.add_argument("manifests", type=Path, nargs="*")
     parser.add_argument("--model", default="whisper-small")
-    parser.add_argument(
+    joining = parser.add_mutually_exclusive_group()
+    joining.add_argument("--whole", action="store_true", help="do not join the clips")
+    joining.add_argument(
         "--take-turns", action="store_true", help="have each `speaker` say one clip in turn"
     )
+    joining.add_argument(
+        "--mix-languages", action="store_true", help="join one clip of each `language` in turn"
+    )
+    parser.add_argument(
+        "--digits", type=Path, metavar="MANIFEST", help="dictate numbers with these single digits"
+    )
+    parser.add_argument("--ablate", action="store_true", help="leave out each guard in turn")
+    parser.add_argument("--prompt", default="", help="a prompt for --ablate, to provoke echoes")
+    parser.add_argument("--verbatim", action="store_true", help="for --ablate")
     options = parser.parse_args()
-    for manifest in options.manifests:
+    manifests = [*options.manifests, *filter(None, [options.digits])]
+    if not manifests:
+        parser.error("give a manifest, or --digits")
+    for manifest in manifests:
         if not manifest.is_file():
             parser.error(f"{manifest} is not a file")
-    # Not at the top, as importing transformers would delay a refusal by seconds.
-    from benchmarks.scoring import UNSPACED, Errors, count_errors
+    if (options.prompt or options.verbatim) and not options.ablate:
+        parser.error("--prompt and --verbatim need --ablate")
 
-    def report(name: str, language: str, ours: Errors, theirs: Errors) -> None:
-        measure = "CER" if language in UNSPACED else "WER"
-        print(
-            f"{name:<24} {language:<3} {ours.of:>6} {measure} {ours.rate:>9.2f}"
-            f" {theirs.rate:>14.2f} {ours.longest_missing:>8} {theirs.longest_missing:>3}",
-            flush=True,
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        samples = list(_samples(options, scratch))
+        numbers = list(dictations(options.digits, DICTATIONS, scratch)) if options.digits else []
+        if options.ablate:
+            asked = RecognitionOptions(prompt=options.prompt, verbatim=options.verbatim)
+            _ablate(options.model, asked, [*samples, *([_sample_of(numbers)] if numbers else [])])
+        else:
+            _compare(options.model, samples, numbers, scratch)
 
-    pooled: defaultdict[str, list[Errors]] = defaultdict(lambda: [Errors(), Errors()])
+
+def _compare(model: str, samples: list[Sample], numbers: list[Dictation], scratch: Path) -> None:
+    pooled: defaultdict[tuple[str, str], Errors] = defaultdict(Errors)
     with (
-        tempfile.TemporaryDirectory() as scratch,
-        contenders.farm(options.model, None, "cpu") as farm,
-        contenders.faster_whisper(options.model, None, Path(scratch)) as peer,
+        contenders.farm(model, None, "cpu") as farm,
+        contenders.faster_whisper(model, None, scratch) as peer,
     ):
-        print(f"{options.model:<28} {'size':>6} {farm.name:>13} {peer.name} longest runs missing")
-        for name, language, entries in _recordings(options.manifests):
-            ordered = _taking_turns(entries) if options.take_turns else entries
-            corpus = join(ordered, Path(scratch) / "joined.mp3")
-            errors = [
-                count_errors(corpus.text or "", each.transcribe(corpus.path).text, language)
-                for each in (farm, peer)
+        _heading(model, "unreliable, s")
+        for sample in samples:
+            for contender in (farm, peer):
+                heard = [contender.transcribe(path) for path, _ in sample.recordings]
+                errors = sample.errors([each.text or "" for each in heard])
+                pooled[sample.language, contender.name] += errors
+                unreliable = sum(each.unreliable_seconds for each in heard)
+                _row(sample.name, sample.language, contender.name, errors, f"{unreliable:.1f}")
+        for (language, name), errors in sorted(pooled.items()):
+            _row("pooled", language, name, errors, "")
+    if numbers:
+        _compare_numbers(model, numbers, scratch / "english")
+
+
+def _compare_numbers(model: str, numbers: list[Dictation], scratch: Path) -> None:
+    sample, run = _sample_of(numbers), ablation(model, RecognitionOptions())
+    scratch.mkdir()
+    with (
+        contenders.farm(model, "en", "cpu") as farm,
+        contenders.faster_whisper(model, "en", scratch) as peer,
+    ):
+        _heading(model, "digits in a word")
+        for name, transcribe in {
+            "first attempt": lambda path: Heard.of(run(path, UNGUARDED, "en").transcript),
+            "stenofarm": farm.transcribe,
+            "stenofarm, live": lambda path: farm.stream(path, "en"),
+            peer.name: peer.transcribe,
+        }.items():
+            heard = [transcribe(number.path) for number in numbers]
+            timed = [
+                any(start <= time <= end for _, start, end in each.words)
+                for number, each in zip(numbers, heard, strict=True)
+                for time in number.times
             ]
-            report(name, language, *errors)
-            pooled[language] = [a + b for a, b in zip(pooled[language], errors, strict=True)]
-    for language, errors in sorted(pooled.items()):
-        report("pooled", language, *errors)
+            errors = sample.errors([each.text or "" for each in heard])
+            _row(sample.name, "en", name, errors, f"{sum(timed) / len(timed):.1%}")
 
 
-def _recordings(manifests: list[Path]) -> Iterator[tuple[str, str, list[Entry]]]:
-    for manifest in manifests:
-        with_text = [entry for entry in read_manifest(manifest) if entry.get("text")]
-        for language, entries in _grouped(with_text, "language").items():
-            yield manifest.resolve().parent.name, language or "en", entries
+def _ablate(model: str, options: RecognitionOptions, samples: list[Sample]) -> None:
+    run = ablation(model, options)
+    _heading(model, "unreliable, s  time")
+    for sample in samples:
+        language, unguarded = sample.language if sample.is_dictated else None, 0.0
+        for name, guards in SETTINGS.items():
+            runs = [run(path, guards, language) for path, _ in sample.recordings]
+            seconds = sum(each.cpu_seconds for each in runs)
+            unguarded = unguarded or seconds
+            errors = sample.errors([each.transcript.text for each in runs])
+            unreliable = sum(Heard.of(each.transcript).unreliable_seconds for each in runs)
+            last = f"{unreliable:>13.1f} {seconds / unguarded:>5.2f}"
+            _row(sample.name, sample.language, name, errors, last)
 
 
-def _taking_turns(entries: list[Entry]) -> list[Entry]:
-    rounds = zip_longest(*_grouped(entries, "speaker").values())
+def _heading(model: str, last: str) -> None:
+    print(f"{model:<52}  size      errors deleted inserted longest missing  {last}")
+
+
+def _row(sample: str, language: str, name: str, errors: Errors, last: str) -> None:
+    rate = f"{'CER' if language in UNSPACED else 'WER'} {errors.rate:6.2f}%" if errors.of else ""
+    print(
+        f"{sample:<24} {language:<4} {name:<22} {errors.of:>5} {rate:>11} {errors.deleted:>7}"
+        f" {errors.inserted:>8} {errors.longest_missing:>15}  {last}",
+        flush=True,
+    )
+
+
+def _sample_of(numbers: list[Dictation]) -> Sample:
+    return Sample("numbers", "en", [(each.path, each.digits) for each in numbers], is_dictated=True)
+
+
+def _samples(options: argparse.Namespace, scratch: Path) -> Iterator[Sample]:
+    for index, manifest in enumerate(options.manifests):
+        name = manifest.resolve().parent.name
+        entries = [entry for entry in read_manifest(manifest) if entry.get("text") is not None]
+        groups = _grouped(entries, "language")
+        if options.mix_languages:
+            groups = {"all": _taking_turns(entries, "language")}
+        for language, clips in groups.items():
+            if options.whole:
+                recordings = [(clip["audio"], clip["text"]) for clip in clips]
+            else:
+                ordered = _taking_turns(clips, "speaker") if options.take_turns else clips
+                corpus = join(ordered, scratch / f"{index}-{language}.mp3")
+                recordings = [(corpus.path, corpus.text or "")]
+            yield Sample(name, language or "en", recordings)
+
+
+def _taking_turns(entries: list[Entry], field: str) -> list[Entry]:
+    rounds = zip_longest(*_grouped(entries, field).values())
     return list(filter(None, chain.from_iterable(rounds)))
 
 

@@ -13,11 +13,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE, Popen
 
+from benchmarks.conversations import decoded
 from benchmarks.corpus import TimedWord
 from stenofarm.catalog import MODELS, Accelerator
+from stenofarm.cli.live_audio import paced
 from stenofarm.client import Client
 from stenofarm.local.children import POLL_SECONDS, START_SECONDS, Child, stenofarm_command
 from stenofarm.local.throwaway import farm_in, read_env
+from stenofarm.timebase import SAMPLE_RATE
+from stenofarm.transcript.types import Transcript
+
+_FRAME_BYTES = 2 * SAMPLE_RATE // 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,13 @@ class Heard:
     text: str | None
     language: str | None
     words: list[TimedWord]
+    unreliable_seconds: float = 0.0
+
+    @staticmethod
+    def of(transcript: Transcript) -> "Heard":
+        words = [(w.word, w.start, w.end) for part in transcript.segments for w in part.words]
+        lost = sum(gap.end - gap.start for gap in transcript.gaps if gap.reason == "unreliable")
+        return Heard(transcript.text, transcript.language, words, lost)
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,20 @@ class LocalFarm(Contender):
     model: str
     client: Client
     data: Path
+
+    def stream(self, path: Path, language: str | None) -> Heard:
+        """Send the recording to a live stream, at its own pace."""
+        audio = decoded(path).tobytes()
+        frames = (audio[at : at + _FRAME_BYTES] for at in range(0, len(audio), _FRAME_BYTES))
+        messages = self.client.live(
+            paced(frames, 2 * SAMPLE_RATE),
+            sample_rate=SAMPLE_RATE,
+            encoding="pcm_s16le",
+            language=language,
+        )
+        finals = [message for message in messages if message["type"] == "final"]
+        words = [(w["word"], w["start"], w["end"]) for final in finals for w in final["words"]]
+        return Heard(" ".join(final["text"] for final in finals), language, words)
 
     def time_another_worker(self) -> float:
         """The farm's own worker has been the first to start."""
@@ -76,9 +103,7 @@ def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator
     ):
 
         def transcribe(path: Path) -> Heard:
-            result = client.result(client.submit(path, language=language).id)
-            words = [(w.word, w.start, w.end) for part in result.segments for w in part.words]
-            return Heard(result.text, result.language, words)
+            return Heard.of(client.result(client.submit(path, language=language).id))
 
         workers = client.fleet().workers
         print(f"The farm has {len(workers)} worker(s) on {workers[0].device}")

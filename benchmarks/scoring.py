@@ -1,6 +1,7 @@
 """How right a transcript's words and times are."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -10,12 +11,9 @@ from pathlib import Path
 import jiwer
 import numpy as np
 from huggingface_hub import hf_hub_download
-from transformers.models.whisper.english_normalizer import (
-    BasicTextNormalizer,
-    EnglishTextNormalizer,
-)
 
 from benchmarks.corpus import TimedWord
+from stenofarm.transcript.numbers.english_words import DIGITS, NOUGHTS
 
 CLOSE_SECONDS = 0.1
 UNSPACED = frozenset({"ja", "km", "lo", "my", "th", "yue", "zh"})
@@ -28,29 +26,54 @@ class Errors:
     wrong: int = 0
     of: int = 0
     longest_missing: int = 0
+    deleted: int = 0
+    inserted: int = 0
 
     @property
     def rate(self) -> float:
         return 100 * self.wrong / self.of
 
     def __add__(self, other: "Errors") -> "Errors":
-        longest = max(self.longest_missing, other.longest_missing)
-        return Errors(self.wrong + other.wrong, self.of + other.of, longest)
+        return Errors(
+            self.wrong + other.wrong,
+            self.of + other.of,
+            max(self.longest_missing, other.longest_missing),
+            self.deleted + other.deleted,
+            self.inserted + other.inserted,
+        )
 
 
-def count_errors(reference: str, said: str, language: str | None) -> Errors:
-    """After Whisper's normaliser."""
+def count_errors(reference: str, said: str, language: str | None, by_digit: bool = False) -> Errors:
+    """After Whisper's normaliser, which drops fillers. `by_digit` makes each digit a word."""
     texts = map(_normaliser(language), (reference, said))
     if language in UNSPACED:
         texts = (" ".join(text.replace(" ", "")) for text in texts)
-    compared = jiwer.process_words(*texts)
+    elif by_digit:
+        texts = (" ".join(re.findall(r"\d|[^\s\d.$%]+", text)) for text in texts)
+    return _compare(*texts)
+
+
+def digit_errors(digits: str, said: str) -> Errors:
+    """Of the digits alone, whether they are written as figures or as English words."""
+    words = re.findall(r"\d|[a-z]+", said.casefold())
+    figures = [str(DIGITS.get(word, 0 if word in NOUGHTS else word)) for word in words]
+    return _compare(" ".join(digits), " ".join(filter(str.isdigit, figures)))
+
+
+def _compare(reference: str, said: str) -> Errors:
+    if not reference.strip():
+        return Errors(wrong=len(said.split()), inserted=len(said.split()))
+    compared = jiwer.process_words(reference, said)
     missing = [
         run.ref_end_idx - run.ref_start_idx
         for run in compared.alignments[0]
         if run.type == "delete"
     ]
     wrong = compared.substitutions + compared.deletions + compared.insertions
-    return Errors(wrong, len(compared.references[0]), max(missing, default=0))
+    longest = max(missing, default=0)
+    return Errors(
+        wrong, len(compared.references[0]), longest, compared.deletions, compared.insertions
+    )
 
 
 def word_error_rate(reference: str, said: str, language: str | None) -> float:
@@ -59,6 +82,12 @@ def word_error_rate(reference: str, said: str, language: str | None) -> float:
 
 @cache
 def _normaliser(language: str | None) -> Callable[[str], str]:
+    # Not at the top, as importing transformers would delay a refusal of bad arguments by seconds.
+    from transformers.models.whisper.english_normalizer import (
+        BasicTextNormalizer,
+        EnglishTextNormalizer,
+    )
+
     if language != "en":
         return BasicTextNormalizer()
     spellings = Path(hf_hub_download("openai/whisper-tiny", "normalizer.json"))

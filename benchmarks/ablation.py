@@ -1,0 +1,79 @@
+"""Runs the recogniser with each guard left out in turn, to show what the guard mends and breaks."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stenofarm.audio.pcm import to_floats
+from stenofarm.audio.recording import Recording
+from stenofarm.catalog import canonical_model
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.family import Attempt, Family
+from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.speech.guards.hearing import ALL_GUARDS, Guard
+from stenofarm.speech.loading import Loader, Recipe
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.types import Transcript
+
+UNGUARDED = Guard(0)
+SETTINGS = {
+    "no guards": UNGUARDED,
+    "all guards": ALL_GUARDS,
+    **{f"without {guard.name.lower()}": ALL_GUARDS & ~guard for guard in Guard},
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    transcript: Transcript
+    cpu_seconds: float
+
+
+class Memoised:
+    """A family that makes each attempt once, and charges its CPU time whenever it is asked for.
+
+    Most attempts are the same whichever guards are on, so seven settings cost little more than one.
+    """
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+        self._known: dict[tuple[bytes, RecognitionOptions], tuple[Attempt, float]] = {}
+        self.spent = self.charged = 0.0
+
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
+        keys = [(hashlib.sha256(samples).digest(), options) for samples, options in requests]
+        if new := {k: each for k, each in zip(keys, requests, strict=True) if k not in self._known}:
+            start = time.process_time()
+            attempts = self._family.attempt(list(new.values()))
+            seconds = time.process_time() - start
+            self.spent += seconds
+            for key, attempt in zip(new, attempts, strict=True):
+                self._known[key] = attempt, seconds / len(new)
+        self.charged += sum(self._known[key][1] for key in keys)
+        return [self._known[key][0] for key in keys]
+
+
+def ablation(model: str, options: RecognitionOptions) -> Callable[..., Run]:
+    """Give a function that transcribes a recording with some guards, as a job would."""
+    family = Memoised(Loader(Recipe(canonical_model(model)), RustEngine(None)).load())
+
+    def run(path: Path, guards: Guard, language: str | None = None) -> Run:
+        with Recording(path) as recording:
+            chunks = list(recording.chunks())
+        samples = [to_floats(chunk.samples) for chunk in chunks]
+        recogniser = GuardedRecogniser(family, guards)
+        family.spent = family.charged = 0.0
+        start = time.process_time()
+        results = recogniser.transcribe(samples, replace(options, language=language))
+        seconds = time.process_time() - start - family.spent + family.charged
+        placed = zip([chunk.span for chunk in chunks], results, strict=True)
+        transcript = stitch(
+            placed, length=recording.length, damaged=[], model=model, word_timestamps=True
+        )
+        return Run(transcript, seconds)
+
+    return run
