@@ -96,6 +96,17 @@ class TrackDecoder:
     def flush(self) -> Iterator[Channels]:
         return self._counted(self._resampler.flush())
 
+    def keep_in_step(self) -> Iterator[Channels]:
+        """Give silence until a whole file of several tracks ends, so that they go on together."""
+        container = self._container
+        seconds = (container.duration or 0) / av.time_base - self._timeline.position
+        if (
+            len(container.streams.audio) > 1
+            and JITTER_SECONDS < seconds <= MAX_HOLE_SECONDS
+            and not endings.is_truncated(self._source, container.format.name)
+        ):
+            yield from self._silence(seconds, is_damage=False)
+
     def finish(self) -> Iterator[Channels]:
         if not self._has_audio:
             return

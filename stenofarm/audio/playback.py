@@ -122,6 +122,7 @@ class Playback:
                 return start
         source, last = self._source, self._decoder.trail.last_packet
         if source.start + source.size < self._file.size:
+            yield from self._decoder.keep_in_step()
             return source.size
         if last is None or self._is_end_known:
             return None

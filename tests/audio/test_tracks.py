@@ -207,6 +207,16 @@ def test_joined_files_keep_their_tracks_and_name_those_that_come_later():
     assert "track 1 (only in a later" in notice.message
 
 
+@pytest.mark.parametrize("kind", [(), ("mp4", "aac")], ids=str)
+def test_joined_tracks_stay_in_step_if_one_ends_early(kind):
+    two = with_tracks([between(HOST, 0, 9.2), GUEST], *kind)
+    chunks, recording = read(two + two)
+    assert (recording.tracks, recording.notices) == ([0, 1], [])
+    audio = laid_out(chunks, recording.length)[len(BOTH) :]
+    assert between(audio, 0, 9).std() == pytest.approx(between(HOST, 0, 9).std(), rel=0.2)
+    assert between(audio, 10, 19).std() == pytest.approx(between(GUEST, 10, 19).std(), rel=0.2)
+
+
 def test_the_length_limit_holds_for_every_track():
     data = with_tracks([SPEECH, np.tile(SILENCE, 10)])
     with Recording(io.BytesIO(data), to_samples(60)) as recording:
