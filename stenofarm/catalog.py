@@ -75,6 +75,8 @@ LANGUAGE_CODES = {
 }
 # Besides ours, ISO 639-2's codes for undetermined, multiple, uncoded and no language.
 _ASKS_FOR_DETECTION = ("auto", "und", "mul", "mis", "zxx")
+# Its first would pass for a tag, and the others be lost. "Chinese, Traditional" is one language.
+_LIST_OF_LANGUAGES = re.compile(r"[,;/|+&，、] *(?!simplified|traditional)\w", re.IGNORECASE)
 _SCRIPT_CODES = {"simplified": "hans", "traditional": "hant"}
 # More than any tag needs for its language, script and region.
 _MOST_SUBTAGS = 4
@@ -158,6 +160,12 @@ def canonical_language(model: str, language: str) -> str | None:
     `language` is an ISO 639 code, a BCP 47 tag, a POSIX locale or an English name. What a
     checkpoint outside `MODELS` knows is found only when a worker loads it.
     """
+    if _LIST_OF_LANGUAGES.search(language):
+        raise PermanentError(
+            "unknown_language",
+            f"{language!r} is not one language. Give several as languages, with commas, and leave "
+            "language out.",
+        )
     if _subtags(language)[0] in _ASKS_FOR_DETECTION:
         return None
     if (code := _code_of(language)) is None:

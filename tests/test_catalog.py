@@ -47,6 +47,7 @@ def test_qwen_is_refused_a_language_that_it_lacks():
     [
         *((spelling, "en") for spelling in ("en", "EN", "en-US", "en_us", "English")),
         ("zh-Hans-CN", "zh"),
+        ("Chinese, Traditional", "zh"),
         ("Haitian Creole", "ht"),
         ("nb-NO", "no"),
         *((spelling, "de") for spelling in ("ger", "deu", "gsw", "gsw-CH", "de_AT.UTF-8")),
@@ -84,6 +85,7 @@ def test_a_chinese_tag_says_whose_characters_are_wanted(locale, tags):
     ("language", "way_out"),
     [
         *((given, "leave the language out") for given in ("Klingon", "tlh", "x-mine", "-", "é")),
+        *((given, "as languages") for given in ("en,de", "eng+fra", "English / German", "und;ja")),
         ("", "'en'"),
         ("Englsh", "Did you mean English"),
     ],
