@@ -36,7 +36,7 @@ class Run:
 class Memoised:
     """A family that makes each attempt once, and charges its CPU time whenever it is asked for.
 
-    Most attempts are the same whichever guards are on, so seven settings cost little more than one.
+    Most attempts are the same whichever guards are on, so all settings cost little more than one.
     """
 
     def __init__(self, family: Family) -> None:

@@ -18,6 +18,8 @@ from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 GROUPINGS = ((4, 4, 4, 4), (3, 3, 4))
+# Of the groups, as in the card number 4242 4242 4242 4242.
+REPEATED_SHARE = 0.2
 SYNTHETIC_VOICES = ("en-us", "en-gb", "en-us+f3")
 SECONDS_BETWEEN_DIGITS = (0.02, 0.15)
 SECONDS_BETWEEN_GROUPS = (0.3, 0.9)
@@ -72,9 +74,11 @@ def _trimmed(take: Pcm) -> Pcm:
 
 def _dictate(path: Path, voice: Voice, chance: Random) -> Dictation:
     pieces, digits, times = [np.zeros(to_samples(SECONDS_AROUND), np.int16)], "", []
+    group: list[int] = []
     for size in chance.choice(GROUPINGS):
-        for place in range(1, size + 1):
-            digit = chance.randrange(10)
+        if len(group) != size or chance.random() > REPEATED_SHARE:
+            group = [chance.randrange(10) for _ in range(size)]
+        for place, digit in enumerate(group, 1):
             take = chance.choice(voice[digit])
             digits += str(digit)
             times.append(to_seconds(sum(map(len, pieces)) + len(take) // 2))

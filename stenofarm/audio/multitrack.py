@@ -69,8 +69,10 @@ def stacked(blocks: Iterable[list[Channels]], widths: Sequence[int]) -> Iterator
     return in_blocks((np.vstack(list(map(filled, each, widths))) for each in blocks), STRETCH)
 
 
-def with_speech(stretches: Iterable[Channels], count: int) -> Iterator[Stretch]:
-    detectors = [SpeechDetector() for _ in range(count)]
+def with_speech(
+    stretches: Iterable[Channels], count: int, *, whispers: bool = True
+) -> Iterator[Stretch]:
+    detectors = [SpeechDetector(whispers=whispers) for _ in range(count)]
     heard = ((sound, np.stack(list(map(speech_in, sound, detectors)))) for sound in stretches)
     before = nothing = np.zeros((count, 0), np.float32), np.zeros((count, 0), np.bool_)
     sound, speech = next(heard, nothing)

@@ -237,7 +237,9 @@ class Recording:
 
         mixers = [Mixer(self._start) for _ in playbacks]
         stretches = multitrack.downmixed(map(measured, self._side_by_side(report)), mixers)
-        comparison = Comparison(multitrack.with_speech(stretches, len(numbers)), len(numbers))
+        # Music can pass for a whisper, and a voice over it would then be taken for a dub.
+        heard = multitrack.with_speech(stretches, len(numbers), whispers=False)
+        comparison = Comparison(heard, len(numbers))
         # A broadcast's next stream is listed as a track, and the first has played on into it.
         moved_at = playbacks[0].moved_at or self._source.size
         rows = [row for row, each in enumerate(playbacks) if not row or each.first_byte < moved_at]

@@ -32,7 +32,8 @@ _FORGET_AFTER_BLOCKS = 2
 class SpeechDetector:
     """Listens to one stream at a time, from one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, whispers: bool = True) -> None:
+        self._hears_whispers = whispers
         self._model = Silero(silero_weights(), None)
         self.reset()
 
@@ -64,7 +65,8 @@ class SpeechDetector:
             self._quiet_blocks = 0 if any(flags[start // FRAME :]) else self._quiet_blocks + 1
             if self._quiet_blocks == _FORGET_AFTER_BLOCKS:
                 self.reset()
-        return _with_whispers(np.array(flags, np.bool_), probabilities)
+        voiced = np.array(flags, np.bool_)
+        return _with_whispers(voiced, probabilities) if self._hears_whispers else voiced
 
 
 def _with_whispers(flags: Flags, probabilities: NDArray[np.float32]) -> Flags:

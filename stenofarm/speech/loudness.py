@@ -14,6 +14,9 @@ _RANGE_PERCENTILES = (5, 95)
 _QUIET_SHARE_OF_RANGE = 0.4
 _MIN_SILENCE_STEPS = 10
 _CUT_STEPS = 20
+_SYLLABLE_STEPS = 7
+# In bels.
+_SYLLABLE_DIP = 0.5
 
 
 def silences(samples: Floats) -> list[Span]:
@@ -33,6 +36,23 @@ def quietest_point(samples: Floats) -> int:
     """Give the middle of the quietest fifth of a second."""
     sums = np.convolve(_log_energy(samples), np.ones(_CUT_STEPS), "valid")
     return (int(sums.argmin()) + _CUT_STEPS // 2) * _STEP
+
+
+def count_syllables(samples: Floats) -> int:
+    """Count the peaks of loudness that have a dip between them.
+
+    After de Jong and Wempe (https://doi.org/10.3758/BRM.41.2.385), but without their test of pitch.
+    """
+    window = np.hanning(_SYLLABLE_STEPS + 2)[1:-1]
+    if len(energy := _log_energy(samples)) < _SYLLABLE_STEPS:
+        return 1
+    count, is_rising, extreme = 0, True, -np.inf
+    for level in np.convolve(energy, window / window.sum(), "valid").tolist():
+        if (level > extreme) == is_rising:
+            extreme = level
+        elif abs(level - extreme) >= _SYLLABLE_DIP:
+            count, is_rising, extreme = count + is_rising, not is_rising, level
+    return max(count + is_rising, 1)
 
 
 def _log_energy(samples: Floats) -> Floats:

@@ -30,6 +30,7 @@ _MAX_FRAMES_PER_TOKEN = 20
 _MIN_PAUSE = to_samples(0.3)
 # A side shorter than this is the edge of a neighbour, however much attention it draws.
 _MIN_SIDE_FRAMES = 5
+_FAINT_SIDE = 0.25
 # How long it takes to say one digit or letter.
 _MIN_CHARACTER, _MAX_CHARACTER = to_samples(0.15), to_samples(0.7)
 
@@ -66,7 +67,7 @@ def time_words(
         if junction[1] - junction[0] < _CLOSED_GAP:
             junction[:] = junction.sum() // 2
     _snap(junctions, quiet)
-    _claim(junctions, [text for text, _ in words], quiet)
+    _extend_dictated(junctions, [text for text, _ in words], quiet)
     return [Span(start, end) for start, end in junctions.ravel()[1:-1].reshape(-1, 2).tolist()]
 
 
@@ -77,10 +78,13 @@ def _attended(attention: Floats, given: Span, parts: int, pauses: list[Span]) ->
     if inside := [p for p in pauses if given.start < p.start and p.end < given.end]:
         sides = complement(inside, given)
         sides = [side for side in sides if side.length >= _MIN_SIDE_FRAMES] or sides
+        # A side that draws little attention is speech that the model skipped.
+        main = max(sides, key=lambda side: weight[side.start : side.end].sum())
+        floor = _FAINT_SIDE * weight[main.start : main.end].mean()
         runs = (sides[i : i + n] for i in range(len(sides)) for n in range(1, parts + 1))
         best = max(
             (run for run in runs if len(run) == 1 or sum(s.length for s in run) <= longest),
-            key=lambda run: sum(weight[side.start : side.end].sum() for side in run),
+            key=lambda run: sum((weight[side.start : side.end] - floor).sum() for side in run),
         )
         given = Span(best[0].start, best[-1].end)
         if len(best) > 1:
@@ -113,11 +117,11 @@ def _snap(junctions: NDArray[np.int64], quiet: list[Span]) -> None:
             junctions[index] = start, end
 
 
-def _claim(junctions: NDArray[np.int64], texts: list[str], quiet: list[Span]) -> None:
+def _extend_dictated(junctions: NDArray[np.int64], texts: list[str], quiet: list[Span]) -> None:
     """Give a number or a spelling the sound of its first or last character, if nothing has it.
 
     The decoder writes several digits after one look at them. The punctuation beside them then takes
-    the rest. Of two such words, the more hurried has the first claim.
+    the rest. Of two such words, the one with less time for each part goes first.
     """
     paces = {
         index: (junctions[index + 1, 0] - junctions[index, 1]) / len(spoken_parts(text))

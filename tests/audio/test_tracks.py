@@ -8,7 +8,7 @@ import av
 import numpy as np
 import pytest
 
-from stenofarm.audio import mp4
+from stenofarm.audio import mp4, voice
 from stenofarm.audio.recording import Recording
 from stenofarm.audio.source import Part, Source
 from stenofarm.errors import PermanentError
@@ -113,6 +113,11 @@ def test_microphones_that_each_pick_up_the_other_person_are_no_dub():
 def test_music_on_one_track_does_not_drown_a_voice_on_another():
     audio, _, _ = heard([HOST / 4, GUEST + MUSIC])
     assert likeness(between(audio, 0, 8), between(HOST, 0, 8)) > 0.99
+
+
+def test_music_that_passes_for_a_whisper_makes_no_voice_a_dub(monkeypatch):
+    monkeypatch.setattr(voice, "_with_whispers", lambda flags, _: np.ones_like(flags))
+    assert heard([MUSIC, HOST])[1] == [1]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,9 @@ def text_of(words):
         (("is $12.", 0, 1), ("dollars", 1.5, 2), "is $12."),
         (("$25.50", 0, 0.8), ("dollars and fifty cents please", 1.2, 3), "$25.50 please"),
         (("$25", 2, 2.4), ("It's twenty five", 0, 1.5), "It's $25"),
+        (("$300", 0, 0.3), ("three hundred dollars", 0.6, 1.6), "$300"),
+        (("5mg", 0, 0.5), ("milligrams daily", 0.6, 1.6), "5mg daily"),
+        (("4821-5530-7264", 0, 4), ("64", 4.5, 5.3), "4821-5530-7264"),
         (("40%", 0, 0.6), ("percent of them", 1, 2), "40% of them"),
         (("in the", 0, 0.5), ("the garden", 0.5, 1.5), "in the garden"),
     ],
@@ -63,6 +66,14 @@ def test_what_the_text_has_is_not_added(kept, retry, text):
         (("I used to smoke,", 0, 1), ("I used to smoke ten a day", 1.2, 3)),
         (("No.", 0, 0.4), ("No.", 1.2, 1.6)),
         (("a banana", 0, 0.8), ("a lot", 0.8, 1.4)),
+        (("4821-5530-7264.", 0, 4.8), ("4-9-3-7", 6, 7.7)),
+        (("4821-5530-7264", 0, 4.8), ("7268", 6, 8)),
+        (("4821", 0, 1.6), ("2137", 2.2, 4.4)),
+        (("4821", 0, 2), ("1, 9, 3, 7", 2.25, 4.2)),
+        (("He scored 20", 0, 1), ("Oh, that is good", 4, 6)),
+        (("in the area", 0, 1), ("A B C", 2, 3.5)),
+        (("No.", 0, 0.15), ("No, I never said that.", 5, 7)),
+        (("I paid $12.", 0, 1.2), ("Dollars are cheap now.", 2, 4)),
         (("12", 0, 0.5), ("dollars", 1, 1.5)),
         (("$12.", 0, 1), ("And then we left.", 1.5, 3)),
         (("example.org", 0, 1), ("Point taken.", 1.5, 3)),
@@ -70,6 +81,10 @@ def test_what_the_text_has_is_not_added(kept, retry, text):
 )
 def test_what_was_said_again_or_is_new_stays(kept, retry):
     assert merged(words(*kept), words(*retry)) == words(*kept) + words(*retry)
+
+
+def test_a_unit_before_a_number_is_not_its_own():
+    assert text_of(merged(words("£5", 3, 3.6), words("ten pounds", 1, 2.8))) == "ten pounds £5"
 
 
 def test_a_number_takes_over_the_time_of_its_duplicate():

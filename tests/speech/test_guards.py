@@ -150,6 +150,41 @@ def test_a_filler_that_was_left_out_gives_no_warning_but_a_sentence_does():
     assert guarded(media.speech(), [], um).unreliable
 
 
+def test_a_retry_does_not_add_the_groups_that_a_number_has():
+    samples, spans = voices.dictation("7319", "5276", pause=0.5)
+    number = [word_at("7319-5276.", 0.3, to_seconds(spans[0].end))]
+    result = guarded(samples, number, [word_at("5276", 0.5, 1.85)])
+    assert text_of(result) == " 7319-5276."
+    assert result.words[0].end == pytest.approx(spans[1].end, abs=to_samples(0.1))
+
+
+@pytest.mark.parametrize(
+    ("first", "group", "text"),
+    [
+        ("777-777", "777", " 777 777 777"),
+        ("777,777", "777", " 777,777"),
+        ("777777", "777,000", " 777777"),
+    ],
+)
+def test_a_repeated_group_is_put_back_but_an_amount_is_left_alone(first, group, text):
+    samples, spans = voices.dictation("7319", "7319", "7319", pause=0.5)
+    number = [word_at(first, 0.3, to_seconds(spans[-1].end))]
+    assert text_of(guarded(samples, number, [word_at(group, 0.3, 1.6)])) == text
+
+
+@pytest.mark.parametrize(
+    ("retry", "text", "is_moved"),
+    [(["Don't", "tell."], " Don't tell. Then we", True), (["Then,", "um"], " Then we", False)],
+)
+def test_a_first_word_does_not_hide_a_short_sentence(retry, text, is_moved):
+    samples, _ = voices.dictation("7319", "The number is", pause=0.5)
+    first = [word_at("Then", 0.3, 1.3), word_at("we", 2.45, 3.2)]
+    later = [word_at(retry[0], 0.3, 1), word_at(retry[1], 1.3, 1.9)]
+    result = guarded(samples, first, later)
+    assert (text_of(result), result.unreliable) == (text, [])
+    assert (result.words[-2].start == first[1].start) == is_moved
+
+
 def test_a_clip_of_one_word_is_not_lost_silently():
     assert guarded(media.speech()[to_samples(0.2) : to_samples(1)], []).unreliable
     assert guarded(media.noise(0.8), []).unreliable == []

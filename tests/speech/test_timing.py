@@ -85,13 +85,14 @@ def test_a_word_of_several_parts_spans_the_pauses_between_them(text):
     assert seconds_of(spans) == pytest.approx([1, 5.8], abs=0.011)
 
 
-def test_a_short_number_does_not_stretch_over_a_skipped_sentence():
-    sentence, pause = media.noise(4, level=5000), media.silence(1)
-    samples = to_floats(media.join(sentence, pause, media.noise(0.6, level=5000), pause))
-    attention = attention_on(7, (0, 0.02), (5, 5.6), (5.6, 7))[..., :330]
-    attention[0, 1, 1:200] = 0.01
-    spans = time_words(attention, words(1, "25"), samples, offset=0)
-    assert seconds_of(spans) == pytest.approx([5, 5.6], abs=0.011)
+@pytest.mark.parametrize("text", ["25", "415-555-0198", "well-known"])
+def test_a_word_of_several_parts_does_not_stretch_over_a_skipped_clause(text):
+    clause, pause = media.noise(1.4, level=5000), media.silence(1)
+    samples = to_floats(media.join(clause, pause, media.noise(0.6, level=5000), pause))
+    attention = attention_on(4, (0, 0.02), (2.4, 3), (3, 4))
+    attention[0, 1, 1:70] = 0.01
+    spans = time_words(attention, words(1, text), samples, offset=0)
+    assert seconds_of(spans) == pytest.approx([2.4, 3], abs=0.011)
 
 
 def test_a_digit_takes_the_sound_that_went_to_the_comma_before_it():

@@ -1,6 +1,6 @@
 """Gathers what was kept of several hearings into one chunk's result."""
 
-from stenofarm.speech.guards.duplicates import without_duplicates
+from stenofarm.speech.guards.duplicates import hull, stretched, without_duplicates
 from stenofarm.speech.guards.hearing import Hearing, Listener
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
@@ -21,6 +21,12 @@ class Draft:
         if not words:
             return
         before, after = self._around(words[0])
+        # A neighbour may have grown into a hole since that was found.
+        span = hull(words)
+        start = max([span.start, *(word.end for word in before[-1:])])
+        end = min([span.end, *(word.start for word in after[:1])])
+        if span.length and start < end:
+            words = stretched(words, Span(start, end))
         if fills_hole:
             before, words, after = without_duplicates(self._listener, before, words, after)
         if hearing.language != self._first.language:
@@ -28,6 +34,17 @@ class Draft:
             words = [word.model_copy(update={"language": hearing.language}) for word in words]
         self._fallback_timing |= hearing.result.fallback_timing
         self._words = _joined(_joined(before, words), after)
+
+    def words_in(self, span: Span) -> list[ChunkWord]:
+        return [word for word in self._words if word.start < span.end and word.end > span.start]
+
+    def restore(self, opener: ChunkWord, following: ChunkWord) -> None:
+        """Give back their first times to two words that `rejoin_openers` has moved."""
+        index = sum(word.start < following.start for word in self._words)
+        pair = self._words[index : index + 2]
+        if [bare(word.text) for word in pair] == [bare(opener.text), bare(following.text)]:
+            self._words[index] = pair[0].at(opener.start, opener.end)
+            self._words[index + 1] = pair[1].at(following.start, pair[1].end)
 
     def new_among(self, words: list[ChunkWord]) -> list[ChunkWord]:
         """Give those of a retry's words that are not the word before or after its hole."""

@@ -6,23 +6,27 @@ for "$". But speakers repeat themselves too. They take as long the second time, 
 counts twice only if both copies have time of their own.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 
 from stenofarm.speech.guards.hearing import Listener
 from stenofarm.speech.spelling import spoken_parts
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.numbers.english_words import CARDINALS, CURRENCIES
-from stenofarm.transcript.writing import bare
+from stenofarm.transcript.numbers.english_words import CARDINALS, CURRENCIES, MEASURES
+from stenofarm.transcript.writing import bare, has_sentence_mark
 
 Words = list[ChunkWord]
 
 # Two hypotheses of one word lie this close.
 _SAME_WORD = to_samples(0.3)
 # The digits or letters of two copies may differ in one place of so many.
-_PLACES_PER_ERROR = 4
+_PLACES_PER_ERROR = 6
+_MIN_MATCH = 3
+_UNIT_PAUSE = to_samples(1)
+_UNIT_LETTERS = re.compile(r"\d([A-Za-z]{1,3})\W*$")
 # The signs that stand for a word in a written number or address. A unit may also come last.
 _UNITS = CURRENCIES | {
     **dict.fromkeys(["cent", "cents"], "$€"),
@@ -40,6 +44,9 @@ class _Part:
     word: int
 
 
+_Parts = list[_Part]
+
+
 def without_duplicates(
     listener: Listener, before: Words, retry: Words, after: Words
 ) -> tuple[Words, Words, Words]:
@@ -50,36 +57,80 @@ def without_duplicates(
 
 
 def _reconcile(listener: Listener, kept: Words, retry: Words, step: int) -> tuple[Words, Words]:
-    """Both lists lead away from their junction. `step` is 1 if `retry` is the later."""
+    """Cut the duplicates at one junction. Both lists lead away from it, and come back so.
+
+    `step` is 1 if `retry` is the later, and -1 if it is the earlier.
+    """
     if not kept or not retry:
         return kept, retry
     signs = kept[0].text.strip().rstrip(".-")
-    new = _parts(retry, step, signs)
-    old = _parts(kept, -step, signs)
-    if len(new) > 1 and all(len(part.text) == 1 for part in new[:2]):
+    new, old = _parts(retry, step, signs), _parts(kept, -step, signs)
+    if len(new) >= _MIN_MATCH and all(len(part.text) == 1 for part in new[:_MIN_MATCH]):
         # A name that was spelled may have been written as a word.
         old = [_Part(letter, part.word) for part in old for letter in part.text[::-step]]
 
-    shared = _overlap([part.text for part in old], [part.text for part in new])
-    first = kept[: old[shared - 1].word + 1] if shared else kept[:1]
-    is_misplaced = False
-    if shared:
-        second = retry[: new[shared - 1].word + 1]
-        old_parts = sum(part.word < len(first) for part in old)
-        old_time = _speech(listener, first)
-        pace = _speech(listener, second) / sum(part.word < len(second) for part in new)
-        # At the retry's pace, the old words have time for fewer than half of the shared parts.
-        is_hurried = old_time < (old_parts - shared / 2) * pace
-        is_clipped = pace < old_time / old_parts / 2
-        if not (is_hurried or is_clipped or (shared == 1 and _is_split(kept[0], retry))):
+    first, rest, is_misplaced = kept[:1], retry, False
+    if shared := _overlap([part.text for part in old], [part.text for part in new]):
+        match = _Match(listener, kept, retry, old, new, shared)
+        if not match.is_duplicate():
             return kept, retry
-        is_misplaced = is_hurried and shared == old_parts
-
-    rest = _without_parts(retry, new, shared, step)
+        first, rest = match.first, _without_parts(retry, new, shared, step)
+        is_misplaced = match.is_whole and match.lacks_time
+    if step > 0 and rest and _is_unit_of(kept[0], retry[: len(retry) - len(rest)], rest):
+        rest = rest[1:]
     if taken := retry[: len(retry) - len(rest)]:
-        span = _hull(taken if is_misplaced else [*first, *taken])
-        kept = [*_stretched(first, span), *kept[len(first) :]]
+        span = hull(taken if is_misplaced else [*first, *taken])
+        kept = [*stretched(first, span), *kept[len(first) :]]
     return kept, rest
+
+
+class _Match:
+    """The `shared` parts that the kept words and the retry both have at their junction."""
+
+    def __init__(
+        self, listener: Listener, kept: Words, retry: Words, old: _Parts, new: _Parts, shared: int
+    ) -> None:
+        self._retry, self._shared = retry, shared
+        self.first, second = kept[: old[shared - 1].word + 1], retry[: new[shared - 1].word + 1]
+        old_parts = sum(part.word < len(self.first) for part in old)
+        new_parts = sum(part.word < len(second) for part in new)
+        old_time, pace = _speech(listener, self.first), _speech(listener, second) / new_parts
+        # At the retry's pace, the old words have time for fewer than half of the shared parts.
+        self.lacks_time = old_time < (old_parts - shared / 2) * pace
+        self._is_clipped = pace < old_time / old_parts / 2
+        self._ends_word = shared == new_parts
+        self.is_whole = shared == old_parts and self._ends_word
+        has_sign = len({part.word for part in new[:shared]}) < len(second)
+        # One number in ten begins with the digit that ended the last.
+        self._may_be_chance = not (
+            shared >= _MIN_MATCH or shared == len(new) or self.is_whole or has_sign
+        )
+
+    def is_duplicate(self) -> bool:
+        neighbour, word = self.first[0], self._retry[0]
+        is_near = max(word.start - neighbour.end, neighbour.start - word.end) < _SAME_WORD
+        if self._may_be_chance:
+            return is_near and self._is_clipped and self._ends_word
+        # A word that one hypothesis has twice running is being repeated by its speaker.
+        is_repeated = len(self._retry) > 1 and bare(word.text) == bare(self._retry[1].text)
+        if self._shared == 1 and self.is_whole and len(self._retry) > 1 and not is_near:
+            # "No." and then "No, never": one short word's pace says little.
+            return False
+        is_split = self._shared == 1 and is_near and not is_repeated
+        return self.lacks_time or self._is_clipped or is_split
+
+
+def _is_unit_of(number: ChunkWord, taken: Words, rest: Words) -> bool:
+    """Say whether `rest` begins with the name of a unit that `number` has as a sign or letters."""
+    unit, name = rest[0], bare(rest[0].text)
+    if unit.start - [number, *taken][-1].end > _UNIT_PAUSE:
+        return False
+    goes_on = len(rest) > 1 and not has_sentence_mark(unit.text)
+    if has_sentence_mark(number.text) and goes_on and not unit.text.islower():
+        return False
+    if (letters := _UNIT_LETTERS.search(number.text)) and name.endswith(tuple(MEASURES)):
+        return bool(re.match(".*".join(letters[1].casefold()), name))
+    return bool(set(_UNITS.get(name, "")) & set(number.text))
 
 
 def _parts(words: Words, step: int, signs: str) -> list[_Part]:
@@ -93,16 +144,22 @@ def _parts(words: Words, step: int, signs: str) -> list[_Part]:
         texts = [
             each
             for text, then in pairwise(names[: len(texts) + 1])
-            for each in _digits(text, then) or [text]
+            for each in _as_digits(text, then)
         ]
         parts += [_Part(text, index) for text in texts[::step]]
     return parts
 
 
-def _digits(name: str, following: str) -> str:
-    digits = str(CARDINALS.get(name, "0" if name == "oh" else ""))
-    is_tens = CARDINALS.get(name, 0) >= 20 and 0 < CARDINALS.get(following, 0) < 10
-    return digits[0] if is_tens else digits
+def _as_digits(name: str, following: str) -> Sequence[str]:
+    """Give the digits that a number's name adds before the `following` word, or else the word."""
+    then = CARDINALS.get(following)
+    if name == "hundred":
+        return "00" if then is None else "0" * (then < 10)
+    if name == "thousand":
+        return "000" if then is None else ""
+    if (value := CARDINALS.get(name, 0 if name == "oh" else None)) is None:
+        return [name]
+    return str(value // 10 if value >= 20 and then and then < 10 else value)
 
 
 def _overlap(old: Sequence[str], new: Sequence[str]) -> int:
@@ -115,22 +172,12 @@ def _overlap(old: Sequence[str], new: Sequence[str]) -> int:
     return 0
 
 
-def _is_split(neighbour: ChunkWord, retry: Words) -> bool:
-    """A word that one hypothesis has twice running is being repeated by its speaker."""
-    apart = max(retry[0].start - neighbour.end, neighbour.start - retry[0].end)
-    is_repeated = len(retry) > 1 and bare(retry[0].text) == bare(retry[1].text)
-    return apart < _SAME_WORD and not is_repeated
-
-
 def _without_parts(retry: Words, parts: Sequence[_Part], count: int, step: int) -> Words:
-    """Drop `count` parts, and the words without parts among them, and any unit next to them."""
-    index = parts[count].word if count < len(parts) else len(retry)
-    if not (cut := sum(part.word == index for part in parts[:count])):
-        first = parts[count - 1].word + 1 if count else 0
-        return [
-            *dropwhile(lambda word: bare(word.text) in _UNITS, retry[first:index]),
-            *retry[index:],
-        ]
+    """Drop the first `count` parts, and the words without parts among them."""
+    index = parts[count - 1].word
+    if count == len(parts) or parts[count].word > index:
+        return retry[index + 1 :]
+    cut = sum(part.word == index for part in parts[:count])
     word = retry[index]
     # One word has both old and new digits or letters, such as "5678-9012".
     places = [at for at, character in enumerate(word.text) if character.isalnum()][::step]
@@ -141,16 +188,16 @@ def _without_parts(retry: Words, parts: Sequence[_Part], count: int, step: int) 
 
 
 def _speech(listener: Listener, words: Words) -> int:
-    hull = _hull(words)
-    return sum(span.length for span in listener.speech_in(hull)) or hull.length
+    whole = hull(words)
+    return sum(span.length for span in listener.speech_in(whole)) or whole.length
 
 
-def _hull(words: Words) -> Span:
+def hull(words: Words) -> Span:
     return Span(min(word.start for word in words), max(word.end for word in words))
 
 
-def _stretched(words: Words, span: Span) -> Words:
-    old = _hull(words)
+def stretched(words: Words, span: Span) -> Words:
+    old = hull(words)
 
     def moved(time: int) -> int:
         return span.start + (time - old.start) * span.length // max(old.length, 1)

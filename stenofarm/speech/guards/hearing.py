@@ -18,6 +18,7 @@ class Guard(Flag):
 
     LOOPS = auto()
     HOLES = auto()
+    GROUPS = auto()
     HALLUCINATIONS = auto()
     ECHOES = auto()
     LANGUAGES = auto()

@@ -35,7 +35,7 @@ def believable(listener: Listener, hearing: Hearing, is_retry: bool) -> list[Chu
     ]
 
 
-def is_wild(words: list[ChunkWord]) -> bool:
+def has_wild_logprob(words: list[ChunkWord]) -> bool:
     """Say whether the words are a wild guess, which the model makes at noise and music."""
     return len(words) <= _MAX_STOCK_PHRASE_WORDS and mean_logprob(words) < _WILD_LOGPROB
 
@@ -60,7 +60,7 @@ def _is_invented(listener: Listener, phrase: list[ChunkWord]) -> bool:
     logprob, is_short = mean_logprob(phrase), len(phrase) <= _MAX_STOCK_PHRASE_WORDS
     start, end = phrase[0].start, phrase[-1].end
     around = Span(start - _REACH, end + _REACH)
-    if is_wild(phrase):
+    if has_wild_logprob(phrase):
         # Over speech it is a mumble, and the best guess at it stays.
         speech = sum(span.length for span in listener.speech_in(around))
         return speech < max((end - start) / 2, _MIN_MUMBLE)

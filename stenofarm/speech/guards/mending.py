@@ -8,21 +8,23 @@ from dataclasses import dataclass, replace
 
 from stenofarm.speech.guards.asking import Asking
 from stenofarm.speech.guards.draft import Draft
+from stenofarm.speech.guards.groups import with_missing_groups
 from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import believable
 from stenofarm.speech.guards.languages import hear_again, hear_in_parts
 from stenofarm.speech.guards.loops import find_cram, find_loop
-from stenofarm.speech.guards.recounting import recounted
 from stenofarm.speech.guards.skips import (
     brief_utterance,
     find_holes,
     find_strays,
+    is_filler,
     rejoin_openers,
+    said_first,
     utterances_in,
 )
 from stenofarm.speech.loudness import quietest_point
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 
 _MAX_RETRIES = 3
 _MIN_SPLIT = to_samples(4)
@@ -61,28 +63,46 @@ class _Mender:
             return
         listener = self.listener
         words = believable(listener, hearing, is_retry=self.retries > 0)
-        words = yield from recounted(listener, hearing, words)
+        words = yield from with_missing_groups(listener, hearing, words)
         holes = find_holes(listener, hearing.span, words)
         if not (words or holes or self.retries):
             self.draft.unreliable += brief_utterance(listener, hearing.span)
         strays = [] if self.retries else find_strays(words, holes)
-        mended = rejoin_openers(words[: len(words) - len(strays)], holes)
-        if mended != words:
-            words, holes = mended, find_holes(listener, hearing.span, mended)
-        self.draft.insert(hearing, words, fills_hole=self.fills_hole)
+        words = words[: len(words) - len(strays)]
+        rejoined = rejoin_openers(listener, words)
+        self.draft.insert(hearing, rejoined, fills_hole=self.fills_hole)
+        if (placed := self.draft.words_in(hearing.span)) != words or strays:
+            holes = find_holes(listener, hearing.span, placed)
         # The same question would get the same answer.
         is_stuck = self.retries > 0 and not words
         if self.retries < _MAX_RETRIES and (hearing.context or not is_stuck):
             asked = listener.without_context() if is_stuck else listener
             mender = replace(self, listener=asked, fills_hole=True)
-            yield from mender._retry(holes, hearing.language)
+            moved = [old for old, new in zip(words, rejoined, strict=True) if old != new]
+            for hole in holes:
+                yield from mender._fill(hole, hearing.language, moved)
         else:
-            self._give_up(holes, hearing)
+            self._give_up(holes, hearing, hearing.words)
         if strays and not self.draft.has_replaced(strays):
             self.draft.insert(hearing, strays, fills_hole=False)
 
-    def _give_up(self, holes: list[Span], failed: Hearing) -> None:
-        unheard = self.draft.new_among(failed.words) if holes else []
+    def _fill(self, hole: Span, language: str, moved: list[ChunkWord]) -> Asking[None]:
+        """`moved` has each opener that was rejoined and the word after it, at their first times."""
+        hearing = yield from hear_again(self.listener, hole, language)
+        for opener, following in zip(moved[::2], moved[1::2], strict=False):
+            if hole.start < opener.end <= hole.end and (count := said_first(hearing.words, opener)):
+                # It was said there after all, as in "So... um... I think".
+                self.draft.restore(opener, following)
+                rest = [word for word in hearing.words[count:] if word.start >= opener.end]
+                hole = Span(opener.end, hole.end)
+                if all(map(is_filler, rest)):
+                    self._give_up(find_holes(self.listener, hole, []), hearing, rest)
+                    return
+                hearing = replace(hearing, span=hole, words=rest)
+        yield from replace(self, retries=self.retries + 1).settle(hearing)
+
+    def _give_up(self, holes: list[Span], failed: Hearing, words: list[ChunkWord]) -> None:
+        unheard = self.draft.new_among(words) if holes else []
         for hole in holes:
             self.draft.unreliable += utterances_in(self.listener, hole, failed, unheard)
 
@@ -113,7 +133,9 @@ class _Mender:
             words = believable(listener, replace(hearing, words=hearing.words[:sound]), True)
             self.draft.insert(hearing, words, fills_hole=self.fills_hole)
             reached = words[-1].end if words else span.start
-            self._give_up(find_holes(listener, Span(span.start, reached), words), hearing)
+            self._give_up(
+                find_holes(listener, Span(span.start, reached), words), hearing, hearing.words
+            )
             self.draft.unreliable.append(Span(reached, span.end))
 
     def _retry(self, spans: list[Span], language: str) -> Asking[None]:

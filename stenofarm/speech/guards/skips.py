@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
-from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB, is_wild, phrases
+from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB, has_wild_logprob, phrases
+from stenofarm.speech.loudness import count_syllables
 from stenofarm.speech.spelling import is_dictated
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
@@ -22,9 +23,12 @@ _MIN_UNTRANSLATED_SPEECH = to_samples(3)
 _HOLE_MARGIN = to_samples(1)
 _LONG_HOLE = to_samples(4)
 _MAX_STRAY_WORDS = 2
-_MAX_HURRIED_STRAY_WORDS = 8
+_MAX_CRAMMED_STRAY_WORDS = 8
 # Two words in this time have no sound of their own.
-_HURRIED_PAIR = to_samples(0.12)
+_CRAMMED_PAIR = to_samples(0.12)
+_OPENER_PAUSE = to_samples(0.3)
+# A drawn-out "And... um" takes as long as a short sentence, and has fewer than these.
+_MIN_SENTENCE_SYLLABLES = 5
 _MAX_PAUSE = to_samples(1)
 _MIN_UTTERANCE = to_samples(0.8)
 _MIN_ANSWER = to_samples(0.3)
@@ -61,7 +65,7 @@ def utterances_in(
     the model found only fillers, or would rather have written "[Music]".
     """
     speech = listener.speech_in(hole)
-    if failed.words and (is_wild(failed.words) or all(map(_is_filler, unheard))):
+    if failed.words and (has_wild_logprob(failed.words) or all(map(is_filler, unheard))):
         least = _LONG_HESITATION
     elif failed.result.no_speech_prob > DOUBTFUL_NO_SPEECH_PROB:
         least = _MIN_UTTERANCE
@@ -84,7 +88,7 @@ def brief_utterance(listener: Listener, chunk: Span) -> list[Span]:
 
 
 def find_strays(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
-    """Give a last phrase that runs straight into a long hole, if it is short or hurried.
+    """Give a last phrase that runs straight into a long hole, if it is short or crammed.
 
     It was most likely said at the hole's end, and would come twice when the hole is filled.
     """
@@ -94,26 +98,27 @@ def find_strays(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[Chunk
         (i for i, word in enumerate(words[:-1], 1) if has_sentence_mark(word.text)), default=0
     )
     sentence = list(words[first:])
-    is_hurried = any(b.end - a.start <= _HURRIED_PAIR for a, b in pairwise(sentence))
-    if is_hurried and len(sentence) <= _MAX_HURRIED_STRAY_WORDS:
+    is_crammed = any(b.end - a.start <= _CRAMMED_PAIR for a, b in pairwise(sentence))
+    if is_crammed and len(sentence) <= _MAX_CRAMMED_STRAY_WORDS:
         return sentence
     *_, last = phrases(words)
     return last if len(last) <= _MAX_STRAY_WORDS else []
 
 
-def rejoin_openers(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[ChunkWord]:
-    """Move a word that opens a phrase, and stands alone before a hole, to the rest of its phrase.
+def rejoin_openers(listener: Listener, words: Sequence[ChunkWord]) -> list[ChunkWord]:
+    """Move a word that opens a phrase to the rest of it, if that leaves a hole where it was.
 
     A decoder that skips a sentence still looks at that sentence while it writes the first word of
-    the next. Left there, the word would be parted from its own when the hole is filled.
+    the next. Left there, the word would hide the hole, or be parted from its own when it is filled.
     """
     words = list(words)
-    for hole in holes:
-        index = sum(word.end <= hole.start for word in words) - 1
-        if not 0 <= index < len(words) - 1 or _ends_phrase(words[index]):
+    for index in range(len(words) - 1):
+        opener, following = words[index : index + 2]
+        if _ends_phrase(opener) or (index and not _ends_phrase(words[index - 1])):
             continue
-        if index == 0 or _ends_phrase(words[index - 1]):
-            opener, following = words[index : index + 2]
+        if following.start - opener.end >= _OPENER_PAUSE and _covers_hole(
+            listener, opener, following
+        ):
             share = len(opener.text) / len(opener.text + following.text)
             middle = following.start + round(share * (following.end - following.start))
             words[index] = opener.at(following.start, middle)
@@ -121,7 +126,28 @@ def rejoin_openers(words: Sequence[ChunkWord], holes: Sequence[Span]) -> list[Ch
     return words
 
 
-def _is_filler(word: ChunkWord) -> bool:
+def _covers_hole(listener: Listener, opener: ChunkWord, following: ChunkWord) -> bool:
+    """Say whether there is a hole after `opener`, or a short sentence that it lies over."""
+    if find_holes(listener, Span(opener.end, following.start), []):
+        return True
+    between = Span(opener.start, following.start)
+    if is_dictated(opener.text) or not find_holes(listener, between, []):
+        return False
+    speech = (listener.samples[span.start : span.end] for span in listener.speech_in(between))
+    return sum(map(count_syllables, speech)) >= _MIN_SENTENCE_SYLLABLES
+
+
+def said_first(retry: Sequence[ChunkWord], opener: ChunkWord) -> int:
+    """Give how many words of a retry are `opener` and fillers before it, or 0 if it has others."""
+    for count, word in enumerate(retry, 1):
+        if bare(word.text) == bare(opener.text):
+            return count
+        if not is_filler(word):
+            break
+    return 0
+
+
+def is_filler(word: ChunkWord) -> bool:
     return bool(_FILLER.fullmatch(bare(word.text)))
 
 

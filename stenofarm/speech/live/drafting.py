@@ -12,12 +12,12 @@ from stenofarm.speech.family import Attempt, Family, text_tokens
 from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB
 from stenofarm.speech.guards.loops import find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.spelling import digits_in
+from stenofarm.speech.spelling import digits_in, is_dictated
 from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.writing import bare
 
-# The digits that follow show the model that "take" was "six". No account has more than this.
+# The digits that follow show the model that "take" was "six". A longer run is no card number.
 _MAX_OPEN_DIGITS = 24
-_MIN_GROUP_DIGITS = 3
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,15 @@ class Draft:
 
 
 def ends_in_number(words: Sequence[ChunkWord]) -> bool:
-    """Say whether the last words are digits that more may follow, as in a phone number."""
-    figures = [digits for word in words[-4:] if (digits := digits_in(word.text))]
-    return len(figures) > 1 or len("".join(figures)) >= _MIN_GROUP_DIGITS
+    """Say whether the last words are digits or letters that more may follow.
+
+    The very last may be one that was misheard.
+    """
+    texts = [word.text for word in words[-4:]]
+    is_spelled = len(texts) > 1 and all(
+        len(bare(text)) == 1 and text.isascii() for text in texts[-2:]
+    )
+    return is_spelled or any(map(is_dictated, texts[-1:])) or sum(map(is_dictated, texts)) > 1
 
 
 def _start_of_open_number(words: Sequence[ChunkWord]) -> int:

@@ -129,7 +129,7 @@ class Whisper(Generic[Clip]):
         return _LEAD_INS.get(language, "") if is_wanted else ""
 
     def _context(self, options: RecognitionOptions, lead_in: str) -> list[int]:
-        """Whisper takes context as the text before the chunk."""
+        """Give the prompt's tokens, which Whisper takes as the text before the chunk."""
         settings, text = self._settings, " ".join(filter(None, (lead_in, options.prompt)))
         tokens = settings.vocabulary.encode(f" {text}")[-settings.prompt_room :] if text else []
         return [settings.previous, *tokens] if tokens else []

@@ -1,7 +1,7 @@
-"""Counts the groups of a number again, where the model may have left one out.
+"""Decodes a number group by group, where the model may have left a group out.
 
 A decoder loses its place in "4242 4242 4242 4242", and writes a group too few. The number's time
-still spans all of the groups, so there is no hole. Each group is then decoded alone.
+still spans all of the groups, so there is no hole.
 """
 
 import re
@@ -21,17 +21,19 @@ from stenofarm.transcript.writing import spaced_after
 
 _MIN_GROUP_DIGITS = 3
 _REPEATED_GROUP = re.compile(rf"(\d{{{_MIN_GROUP_DIGITS},}})\1")
+# An amount is not read digit by digit: "2,333,333" has a group that is heard as "333,000".
+_AMOUNT = re.compile(r"[$€£¥₹%]|(?<![\d,.])\d{1,3}([,.]\d{3})+(?![,.]?\d)")
 _MIN_GROUP_TIME = to_samples(0.6)
 _MIN_PAUSE = to_samples(0.25)
 # Few people take this long over each digit.
 _SLOW_DIGIT = to_samples(0.65)
 
 
-def recounted(
+def with_missing_groups(
     listener: Listener, hearing: Hearing, words: list[ChunkWord]
 ) -> Asking[list[ChunkWord]]:
     """Give `words`, with any number that proves to lack a group replaced by its groups."""
-    if Guard.HOLES not in listener.guards or listener.options.task == "translate":
+    if Guard.GROUPS not in listener.guards or listener.options.task == "translate":
         return words
     kept = []
     for _, run in groupby(words, lambda word: bool(digits_in(word.text))):
@@ -41,9 +43,9 @@ def recounted(
             count = len(digits_in(word.text))
             groups = _groups(listener, word) if count >= _MIN_GROUP_DIGITS else []
             is_slow = sum(group.length for group in groups) > count * _SLOW_DIGIT
-            if len(groups) > 1 and (is_repetitive or is_slow) and _is_plain(word):
+            if len(groups) > 1 and (is_repetitive or is_slow) and not _AMOUNT.search(word.text):
                 heard = yield from _hear_apart(listener, word, groups, hearing.language)
-                if len(_digits(heard)) >= count + _MIN_GROUP_DIGITS and _is_alike(word, heard):
+                if _adds_a_group(word, heard):
                     kept += heard
                     continue
             kept.append(word)
@@ -74,15 +76,12 @@ def _hear_apart(
     return [each.model_copy(update={"text": spaced_after("", each.text)}) for each in heard]
 
 
-def _is_plain(word: ChunkWord) -> bool:
-    """An amount is not read digit by digit, and its parts would be written out in full."""
-    return not re.search(r"[$€£¥₹%]|,000", word.text)
-
-
-def _is_alike(word: ChunkWord, heard: list[ChunkWord]) -> bool:
-    """Say whether the groups have nearly all of the word's digits, in their order."""
-    digits = digits_in(word.text)
-    return LCSseq.similarity(digits, _digits(heard)) >= len(digits) - len(digits) // 4
+def _adds_a_group(word: ChunkWord, heard: list[ChunkWord]) -> bool:
+    """Say whether `heard` has nearly all of the word's digits in order, and a group more."""
+    old, new = digits_in(word.text), _digits(heard)
+    has_scale = "000" in new and "000" not in old
+    is_alike = LCSseq.similarity(old, new) >= len(old) - len(old) // 4
+    return len(new) >= len(old) + _MIN_GROUP_DIGITS and is_alike and not has_scale
 
 
 def _digits(words: list[ChunkWord]) -> str:
