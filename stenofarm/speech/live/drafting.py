@@ -84,7 +84,8 @@ class Draft:
         # A token may hold the end of one word and the start of the next.
         ends = [i for i in range(1, len(starts)) if starts[i - 1] < starts[i] <= last_fixed]
         words = attempt.result.words[:sound_words]
-        count = max((i for i in ends if i <= _start_of_open_number(words)), default=0)
+        most = _start_of_open_number(words)
+        count = max((i for i in ends if i <= most), default=0)
         open_from = max(count, self.settled_words)
         self._open_tokens = (
             starts[ends[-1]] - starts[open_from] if ends and ends[-1] > open_from else 0
