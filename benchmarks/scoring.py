@@ -44,11 +44,15 @@ class Errors:
 
 
 def count_errors(reference: str, said: str, language: str | None, by_digit: bool = False) -> Errors:
-    """After Whisper's normaliser, which drops fillers. `by_digit` makes each digit a word."""
+    """After Whisper's normaliser, which drops fillers.
+
+    `by_digit` makes each digit a word, and takes "OK" for "okay" and "alright" for "all right".
+    """
     texts = map(_normaliser(language), (reference, said))
     if language in UNSPACED:
         texts = (" ".join(text.replace(" ", "")) for text in texts)
     elif by_digit:
+        texts = (re.sub(r"\balright\b", "all right", re.sub(r"\bok\b", "okay", t)) for t in texts)
         texts = (" ".join(re.findall(r"\d|[^\s\d.$%]+", text)) for text in texts)
     return _compare(*texts)
 

@@ -3,16 +3,20 @@
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from stenofarm.audio.pcm import to_floats
-from stenofarm.speech.live.drafting import Pace, Partial
+from stenofarm.speech.backend import Generation
+from stenofarm.speech.family import Attempt
+from stenofarm.speech.live.drafting import Draft, Pace, Partial
 from stenofarm.speech.live.stream import Closed, Stream
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.speech.spelling import digits_in
 from stenofarm.timebase import to_samples
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from tests import media, voices
 
 PACE = Pace(to_samples(1.2), unfixed_chunks=2, unfixed_tokens=5, max_new_tokens=32)
@@ -109,3 +113,44 @@ def test_a_number_stays_open_between_its_groups(tiny, pause, utterances):
     assert not any(each.settled for each in events if isinstance(each, Partial))
     # It is closed by the pause after it, and not by the end of the stream.
     assert events[-1].result is None
+
+
+class Planted:
+    """Says `words` at each of its attempts in turn, a token and 0.2 s for each."""
+
+    def __init__(self, *attempts, logprob):
+        self.attempts, self.logprob = iter(attempts), logprob
+
+    def attempt(self, requests):
+        texts = next(self.attempts).split()
+        step = to_samples(0.2)
+        words = [
+            ChunkWord(text=f" {text}", start=n * step, end=(n + 1) * step, logprob=self.logprob)
+            for n, text in enumerate(texts)
+        ]
+        fields = {"language": "en", "language_probabilities": {"en": 1}, "no_speech_prob": 0}
+        said = Generation([1] * (len(words) + 1), [self.logprob] * (len(words) + 1), "stop")
+        return [Attempt(ChunkResult(words=words, **fields), "stop", "", said, range(len(words)))]
+
+
+@pytest.mark.parametrize(("logprob", "settled"), [(-0.1, "we go on"), (-1, "we")])
+def test_a_doubtful_word_settles_only_when_two_steps_have_it(logprob, settled):
+    family = Planted("we know", "we go on now", logprob=logprob)
+    draft = Draft(family, RecognitionOptions(), replace(PACE, unfixed_tokens=0))
+    assert [draft.step(np.zeros(n * 16_000)).settled for n in (1, 2)] == ["", settled]
+
+
+@pytest.mark.parametrize(("logprob", "kind"), [(-0.1, Closed), (-0.9, Partial)])
+def test_a_short_doubtful_utterance_waits_for_more(logprob, kind):
+    family = Planted("bye for now then so long my dear old friend", logprob=logprob)
+    stream = Stream(family, RecognitionOptions("en"), PACE)
+    event = next(stream.hear(to_floats(voices.dictation("7319", pause=0.9)[0])))
+    assert isinstance(event, kind)
+
+
+def test_a_loop_that_settled_words_began_is_decoded_without_them(tiny):
+    prefix = tiny.family.attempt([(to_floats(media.speech()), RecognitionOptions("en"))])[0]
+    looping = prefix.generation.part(0, 2)
+    options = RecognitionOptions("en", prefix=Generation.joined([looping] * 9))
+    [result] = tiny.transcribe([to_floats(media.speech())], options)
+    assert result.words == prefix.result.words

@@ -92,6 +92,9 @@ class Listener:
     def without_context(self) -> "Listener":
         return Listener(self.samples, _without_context(self.options), self._ear, self.guards)
 
+    def without_prefix(self) -> "Listener":
+        return Listener(self.samples, replace(self.options, prefix=None), self._ear, self.guards)
+
     def _attempt(self, span: Span, options: RecognitionOptions) -> Asking[Hearing]:
         if span != self.whole:
             options = replace(options, prefix=None)

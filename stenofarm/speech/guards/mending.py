@@ -123,7 +123,11 @@ class _Mender:
             return
         may_retry = self.retries < _MAX_RETRIES
         plain = listener.without_context()
-        if may_retry and span.length >= _MIN_SPLIT:
+        if listener.options.prefix and span == listener.whole:
+            # A live stream's settled words may have begun the loop, so this is no retry.
+            afresh = replace(self, listener=listener.without_prefix())
+            yield from afresh.settle((yield from afresh.listener.hear(span, hearing.language)))
+        elif may_retry and span.length >= _MIN_SPLIT:
             # The context is worth one more chance, and may be what the decoder trips over.
             mender = replace(self, listener=plain) if self.retries else self
             yield from mender._retry(self._halves(span), hearing.language)

@@ -18,6 +18,8 @@ from stenofarm.transcript.writing import bare
 
 # The digits that follow show the model that "take" was "six". A longer run is no card number.
 _MAX_OPEN_DIGITS = 24
+# The model gives such a word less than an even chance.
+_DOUBTFUL_WORD_LOGPROB = -0.7
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,12 @@ class Draft:
         self.settled_words = 0
         # The samples that the last step heard, and the step that last settled a word.
         self.heard = self.settled_by = 0
+        # No word settles before there are so many samples.
+        self.settles_from = 0
         self._steps = 0
         self._settled_text = ""
-        # Those that would have settled, but for an open number.
+        self._last_words: list[str] = []
+        # Those that would have settled, but for an open number or a doubtful word.
         self._open_tokens = 0
 
     def step(self, samples: Floats, is_hurried: bool = False) -> Partial:
@@ -62,6 +67,7 @@ class Draft:
         words = attempt.result.words[: self._sound_words(attempt)]
         if self._steps >= pace.unfixed_chunks:
             self._settle(attempt, len(words))
+        self._last_words = [bare(word.text) for word in words]
         return self.partial(words)
 
     def partial(self, words: Sequence[ChunkWord]) -> Partial:
@@ -84,7 +90,9 @@ class Draft:
         # A token may hold the end of one word and the start of the next.
         ends = [i for i in range(1, len(starts)) if starts[i - 1] < starts[i] <= last_fixed]
         words = attempt.result.words[:sound_words]
-        most = _start_of_open_number(words)
+        most = min(_start_of_open_number(words), self._first_doubtful(words))
+        if self.heard < self.settles_from:
+            most = 0
         count = max((i for i in ends if i <= most), default=0)
         open_from = max(count, self.settled_words)
         self._open_tokens = (
@@ -95,6 +103,17 @@ class Draft:
             self.options = replace(self.options, prefix=prefix, language=attempt.result.language)
             self.settled_words, self.settled_by = count, self.heard
             self._settled_text = "".join(word.text for word in words[:count]).lstrip()
+
+    def _first_doubtful(self, words: Sequence[ChunkWord]) -> int:
+        """Give the index of the first new word that is doubtful and that the last step lacked.
+
+        It may settle once two steps agree on it, as in LocalAgreement (arxiv.org/abs/2005.11185).
+        """
+        last = self._last_words[self.settled_words :]
+        for index, word in enumerate(words[self.settled_words :], self.settled_words):
+            if word.logprob < _DOUBTFUL_WORD_LOGPROB and bare(word.text) not in last:
+                return index
+        return len(words)
 
 
 def ends_in_number(words: Sequence[ChunkWord]) -> bool:

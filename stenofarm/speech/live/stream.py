@@ -16,13 +16,14 @@ from stenofarm.speech.live.drafting import Draft, Pace, Partial, ends_in_number
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.urgency import urgently
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.chunks import ChunkResult
+from stenofarm.transcript.chunks import ChunkResult, mean_logprob
 from stenofarm.transcript.spans import complement
 
 _LOOK_EVERY = to_samples(0.1)
 _PAUSE = to_samples(0.6)
-# A number is read in groups. The model often takes a group that it hears alone for words.
+# A number is read in groups. The model often takes a group that it hears alone for doubtful words.
 _PAUSE_AFTER_DIGITS = to_samples(1.5)
+_SHORT_UTTERANCE, _DOUBTFUL_LOGPROB = to_samples(4), -0.8
 # From this length on, a breath will do for a pause.
 _LONG_UTTERANCE, _BREATH = to_samples(15), to_samples(0.25)
 _MAX_UTTERANCE = to_samples(28)
@@ -51,7 +52,7 @@ class Stream:
         # In seconds, of the hearings that were not hurried. One slow hearing may be chance.
         self._quickest = inf
         self._draft = Draft(family, options, pace)
-        # The utterance up to a pause after some digits, which has not yet closed it.
+        # The utterance up to a pause that has been too short to close it.
         self._open = Closed(Span(0, 0))
 
     def hear(self, samples: Floats, is_last: bool = False) -> Iterator[Partial | Closed]:
@@ -104,9 +105,13 @@ class Stream:
         end = pause.start + min(pause.length // 2, _TAIL)
         result = self._transcribe(window[:end])
         may_go_on = pause.length < _PAUSE_AFTER_DIGITS and len(window) <= _LONG_UTTERANCE
-        if not (may_go_on and ends_in_number(result.words)):
+        is_doubtful = bool(result.words) and mean_logprob(result.words) < _DOUBTFUL_LOGPROB
+        needs_context = ends_in_number(result.words) or (is_doubtful and end <= _SHORT_UTTERANCE)
+        if not (may_go_on and needs_context):
             return self._close(end, result)
         self._open = Closed(Span(0, end), result)
+        if is_doubtful:
+            self._draft.settles_from = end + _SHORT_UTTERANCE
         self._draft.heard = max(self._draft.heard, end)
         return self._draft.partial(result.words)
 
