@@ -154,3 +154,13 @@ def test_a_loop_that_settled_words_began_is_decoded_without_them(tiny):
     options = RecognitionOptions("en", prefix=Generation.joined([looping] * 9))
     [result] = tiny.transcribe([to_floats(media.speech())], options)
     assert result.words == prefix.result.words
+
+
+def test_settled_words_that_cost_the_rest_of_the_utterance_are_given_up():
+    misled = Planted("we go on", "we go", "", "a b c d e f g h i j k l m n o", logprob=-0.1)
+    pace = replace(PACE, unfixed_chunks=0, unfixed_tokens=0)
+    stream, audio = Stream(misled, RecognitionOptions("en"), pace), media.breathless_speech(1)
+    [partial] = stream.hear(to_floats(audio[: to_samples(1.5)]))
+    [closed] = stream.hear(to_floats(audio[to_samples(1.5) : to_samples(3)]), is_last=True)
+    assert partial.settled == "we go"
+    assert (text_of(closed)[:5], closed.result.unreliable) == ("a b c", [])

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
@@ -132,8 +132,14 @@ class Stream:
             return self._draft.step(window)
 
     def _transcribe(self, samples: Floats) -> ChunkResult:
+        options = self._draft.options
         with self._timed():
-            return self._recogniser.transcribe([samples], self._draft.options)[0]
+            (result,) = self._recogniser.transcribe([samples], options)
+        if options.prefix and result.unreliable:
+            # Words that settled wrongly can lead the decoder away from the rest.
+            (fresh,) = self._recogniser.transcribe([samples], replace(options, prefix=None))
+            return result if fresh.unreliable else fresh
+        return result
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
