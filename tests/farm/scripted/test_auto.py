@@ -5,9 +5,12 @@ import signal
 import pytest
 
 from stenofarm.client import StenofarmError
-from stenofarm.speech.sample import SAMPLE_PATH
+from stenofarm.local.children import stenofarm_command
+from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from tests import media
 from tests.farm.scripted.stage import CHUNKS
-from tests.running import wait_for
+from tests.running import process, wait_for
+from tests.streaming import STOP, open_stream, read_until, said, send
 
 MODELS = {"whisper": "whisper-large-v3-turbo", "qwen": "qwen3-asr-1.7b"}
 
@@ -76,3 +79,15 @@ def test_a_job_that_comes_before_any_worker_gets_the_default_model(farm, stage):
     wait_for(lambda: farm.client.job(job).model == default)
     stage.worker("late", model=default)
     assert stage.said(job) == ["late"]
+
+
+def test_a_stream_whose_language_is_unknown_starts_among_two_families(farm, stage, tiny_folder):
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    with process(stenofarm_command("worker", "--model=whisper-tiny"), farm.env):
+        wait_for(lambda: len(stage.ready()) == 2)
+        with open_stream(farm, model="auto", language="und") as socket:
+            send(socket, media.speech())
+            socket.send(STOP)
+            messages = read_until(socket)
+    assert messages[-1]["type"] == "done", messages[-1]
+    assert said(messages) == media.stems(SAMPLE_TEXT)

@@ -49,14 +49,3 @@ def test_no_word_is_lost_or_repeated_when_the_worker_is_killed_or_the_broker_flu
     starts = [word["start"] for final in finals(messages) for word in final["words"]]
     assert starts == sorted(starts)
     assert starts[-len(media.SAMPLE_WORDS)] - starts[0] == pytest.approx(len(once) / 8e3, abs=0.2)
-
-
-def test_auto_starts_a_stream_whose_language_is_unknown_among_two_families(
-    farm, stage, start_worker
-):
-    start_worker()
-    stage.worker("qwen", model="qwen3-asr-1.7b", family="qwen3")
-    with open_stream(farm, model="auto", language="und") as socket:
-        send(socket, media.speech())
-        socket.send(STOP)
-        assert said(read_until(socket)) == media.stems(SAMPLE_TEXT)
