@@ -30,13 +30,14 @@ class Sample:
     name: str
     language: str
     recordings: list[tuple[Path, str]]
+    is_whole: bool = False
     is_dictated: bool = False
 
     def errors(self, texts: list[str]) -> Errors:
         pairs = zip((reference for _, reference in self.recordings), texts, strict=True)
         if self.is_dictated:
             return sum((digit_errors(*pair) for pair in pairs), Errors())
-        return sum((count_errors(*pair, self.language, by_digit=True) for pair in pairs), Errors())
+        return sum((count_errors(*pair, self.language, self.is_whole) for pair in pairs), Errors())
 
 
 def main() -> None:
@@ -44,7 +45,9 @@ def main() -> None:
     parser.add_argument("manifests", type=Path, nargs="*")
     parser.add_argument("--model", default="whisper-small")
     joining = parser.add_mutually_exclusive_group()
-    joining.add_argument("--whole", action="store_true", help="do not join the clips")
+    joining.add_argument(
+        "--whole", action="store_true", help="do not join the clips, and count each digit"
+    )
     joining.add_argument(
         "--take-turns", action="store_true", help="have each `speaker` say one clip in turn"
     )
@@ -168,7 +171,7 @@ def _samples(options: argparse.Namespace, scratch: Path) -> Iterator[Sample]:
                 ordered = _taking_turns(clips, "speaker") if options.take_turns else clips
                 corpus = join(ordered, scratch / f"{index}-{language}.mp3")
                 recordings = [(corpus.path, corpus.text or "")]
-            yield Sample(name, language or "en", recordings)
+            yield Sample(name, language or "en", recordings, options.whole)
 
 
 def _taking_turns(entries: list[Entry], field: str) -> list[Entry]:
