@@ -16,7 +16,7 @@ from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
 from stenofarm.schemas import ACTIVE
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.document import BLOCK_BYTES, in_blocks, read_segments
+from stenofarm.transcript.document import in_blocks, json_source, read_segments
 from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
 from stenofarm.transcript.stitch import Stitching
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
@@ -44,9 +44,7 @@ class Reading:
         return self._warnings
 
     def _events(self, blocks: Iterable[bytes]) -> Iterator[tuple[str, str, Any]]:
-        # All that is in a block gets parsed at once.
-        small = (b[at : at + BLOCK_BYTES] for b in blocks for at in range(0, len(b), BLOCK_BYTES))
-        for event in ijson.parse(ijson.from_iter(small), use_float=True):
+        for event in ijson.parse(json_source(blocks), use_float=True):
             path, _, value = event
             if path == "text":
                 self._text = value

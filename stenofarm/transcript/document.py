@@ -48,17 +48,17 @@ def write_object(fields: Mapping[str, object]) -> Iterator[bytes]:
 
 def read_segments(blocks: Iterable[bytes]) -> Iterator[Segment]:
     """Take a `Transcript` as JSON with its fields in any order. Raise if it is cut short."""
-    return map(Segment.model_validate, _read(blocks, "segments.item"))
+    items = ijson.items(json_source(blocks), "segments.item", use_float=True)
+    yield from map(Segment.model_validate, items)
 
 
-def _read(blocks: Iterable[bytes], path: str) -> Iterator[Any]:
-    # All that is in a block gets parsed at once.
-    small = (
+def json_source(blocks: Iterable[bytes]) -> Any:
+    """Give ijson the bytes in small blocks, as all that is in one gets parsed at once."""
+    return ijson.from_iter(
         block[start : start + BLOCK_BYTES]
         for block in blocks
         for start in range(0, len(block), BLOCK_BYTES)
     )
-    yield from ijson.items(ijson.from_iter(small), path, use_float=True)
 
 
 def in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
