@@ -1,6 +1,7 @@
 """Times words from where a decoder looked in the audio while it wrote them."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,7 +82,7 @@ def _attended(attention: Floats, given: Span, parts: int, pauses: list[Span]) ->
         # A side that draws little attention is speech that the model skipped.
         main = max(sides, key=lambda side: weight[side.start : side.end].sum())
         floor = _FAINT_SIDE * weight[main.start : main.end].mean()
-        runs = (sides[i : i + n] for i in range(len(sides)) for n in range(1, parts + 1))
+        runs = (sides[i:j] for i, j in combinations(range(len(sides) + 1), 2) if j - i <= parts)
         best = max(
             (run for run in runs if len(run) == 1 or sum(s.length for s in run) <= longest),
             key=lambda run: sum((weight[side.start : side.end] - floor).sum() for side in run),
