@@ -93,6 +93,8 @@ class Limits(BaseModel):
 
     requests_per_minute: int | None
     queued_jobs: int | None
+    stored_bytes: int | None = Field(None, description="Of its recordings, in all.")
+    uploads: int | None = Field(None, description="Request bodies under way at one API at once.")
 
 
 class UsageDay(BaseModel):

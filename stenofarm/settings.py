@@ -98,6 +98,15 @@ class Settings(BaseSettings):
     retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
     tenant_requests_per_minute: NonNegativeInt | None = None
     tenant_queued_jobs: NonNegativeInt | None = None
+    tenant_stored_bytes: NonNegativeInt | None = None
+    tenant_uploads: NonNegativeInt | None = None
+    allowed_models: Words = []
+    request_idle_seconds: PositiveFloat = 30
+    data_disk: Path | None = None
+    disk_reserve_bytes: PositiveInt | None = None
+    keep_for_retry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * DAY_SECONDS)] = (
+        DAY_SECONDS
+    )
 
     live_slots: NonNegativeInt | None = None
     live_idle_seconds: PositiveFloat = 15

@@ -1,7 +1,8 @@
-"""Which recordings a tenant may submit: from which buckets, and of what size."""
+"""What a tenant may name in a job: which buckets and models, and a recording of what size."""
 
 import re
 
+from stenofarm.catalog import MODELS, canonical_model
 from stenofarm.errors import PermanentError
 from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.settings import Settings
@@ -42,6 +43,17 @@ def check_bucket(settings: Settings, tenant: str, url: str) -> None:
             f"This key may not read the bucket {bucket}. To allow it, the operator adds "
             f"{tenant}:{bucket} to STENOFARM_SOURCE_BUCKETS.",
         )
+
+
+def shared_models(settings: Settings, default_model: str) -> list[str]:
+    """Give the models that every tenant may name."""
+    listed = map(canonical_model, settings.allowed_models or MODELS)
+    return list(dict.fromkeys([default_model, *listed]))
+
+
+def may_name(settings: Settings, tenant: str, model: str, default_model: str) -> bool:
+    """Say if a tenant may use this model. Any other would have workers load what it chooses."""
+    return tenant == DEFAULT_TENANT or model in shared_models(settings, default_model)
 
 
 def check_size(settings: Settings, size: int) -> None:

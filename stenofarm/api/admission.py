@@ -70,6 +70,7 @@ class Audio:
 class Admission:
     def __init__(self, farm: Farm, caller: Account, idempotency_key: str | None) -> None:
         self.farm = farm
+        self.caller = caller
         self.tenant = caller.tenant
         self._most_jobs = caller.limits.queued_jobs
         self.idempotency_key = idempotency_key

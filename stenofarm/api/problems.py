@@ -34,6 +34,11 @@ _STATUSES = {
     "not_ready": HTTPStatus.CONFLICT,
     "upload_incomplete": HTTPStatus.CONFLICT,
     "upload_used": HTTPStatus.CONFLICT,
+    "credentials_erased": HTTPStatus.CONFLICT,
+    "transcript_lost": HTTPStatus.GONE,
+    "disk_full": HTTPStatus.INSUFFICIENT_STORAGE,
+    "storage_limit": HTTPStatus.FORBIDDEN,
+    "model_refused": HTTPStatus.FORBIDDEN,
     "too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     "unsupported_media_type": HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
     "bad_setting": HTTPStatus.INTERNAL_SERVER_ERROR,
@@ -43,6 +48,7 @@ _STATUSES = {
 # A job that fails with any other code has failed through no fault of its client's.
 _FAULTS_OF_THE_REQUEST = frozenset(
     {"empty_file", "not_media", "no_audio", "no_such_track", "too_many_channels"}
+    | {"storage_limit", "credentials_erased"}
     | {"too_long", "too_large", "upload_corrupt", "fetch_failed"}
     | {"address_refused", "bucket_refused", "unknown_language", "unknown_filter", "invalid_option"}
 )

@@ -1,65 +1,24 @@
-"""Takes a recording from a request's body into the store, and makes a job of a form."""
+"""Reads a request's body: JSON, or a form that becomes a job."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Collection
 from typing import Any
 
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm import objects, schemas
-from stenofarm.api.admission import Admission, Audio
+from stenofarm import schemas
+from stenofarm.api.admission import Admission
+from stenofarm.api.arrival import Arrival
 from stenofarm.api.form import MAX_FIELDS_BYTES, FormReader
 from stenofarm.api.options import JobRequest
 from stenofarm.errors import PermanentError
-from stenofarm.farm import Farm
-from stenofarm.models import uploads
-from stenofarm.models.ids import new_id
 from stenofarm.sources import check_size
 from stenofarm.storage import Upload
 
 ONE_RECORDING = "Give a file or an audio_url, not both. An upload_id stands in for either."
 _MAX_PATH_BYTES = 255
-
-
-class Arrival:
-    """A recording on its way into the store, for the job `job_id` that it may become."""
-
-    def __init__(self, farm: Farm) -> None:
-        self.job_id = new_id("job")
-        self.upload = Upload(farm.storage, objects.audio_key(self.job_id))
-        self._farm = farm
-
-    def begin(self) -> None:
-        with self._farm.database.transaction() as session:
-            uploads.erase_later(session, self.job_id, self._farm.settings.upload_expiry_seconds)
-
-    def write(self, data: bytes) -> None:
-        check_size(self._farm.settings, self.upload.size + len(data))
-        self.upload.write(data)
-
-    def finish(self, filename: str | None) -> Audio:
-        upload = self.upload
-        if upload.size == 0:
-            message = f"{filename or 'The file'} is empty (0 bytes). Check it, and send it again."
-            raise PermanentError("empty_file", message)
-        upload.finish()
-        return Audio(self.job_id, filename, upload.size, upload.sha256, upload.sha256)
-
-    def discard(self) -> None:
-        """If this fails, or we die first, the dispatcher sweeps the audio away in time."""
-        with suppress(Exception):
-            self.upload.discard()
-
-    @asynccontextmanager
-    async def discarded_on(self, kind: type[Exception]) -> AsyncIterator[None]:
-        try:
-            yield
-        except kind:
-            await run_in_threadpool(self.discard)
-            raise
 
 
 def media_type_of(http: Request) -> bytes:
@@ -90,16 +49,15 @@ async def submit_form(
     lists: Collection[str] = (),
 ) -> tuple[schemas.Job | None, dict[str, Any]]:
     """Give the job, unless the form has no file, and the form's fields. `lists` may be repeated."""
-    check_size(
-        admission.farm.settings, int(http.headers.get("content-length", 0)) - MAX_FIELDS_BYTES
-    )
-    arrival = Arrival(admission.farm)
+    least_size = max(int(http.headers.get("content-length", 0)) - MAX_FIELDS_BYTES, 0)
+    check_size(admission.farm.settings, least_size)
+    arrival = Arrival(admission.farm, admission.caller)
 
     def begin_file(fields_so_far: dict[str, Any]) -> Callable[[bytes], None]:
         # So that a mistake costs no upload.
         admission.check_start(read_options(fields_so_far))
         admission.check_room()
-        arrival.begin()
+        arrival.begin(least_size)
         return arrival.write
 
     _, parameters = parse_options_header(http.headers.get("content-type"))

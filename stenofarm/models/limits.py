@@ -8,21 +8,35 @@ from sqlalchemy.orm import Session
 
 from stenofarm.errors import LimitError
 from stenofarm.models.tables import Job, Tenant
+from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.schemas import ACTIVE, Limits
 from stenofarm.settings import Settings
 
+DEFAULTS = Limits(
+    requests_per_minute=6000, queued_jobs=10_000, stored_bytes=100 * 2**30, uploads=32
+)
+UNLIMITED = Limits(requests_per_minute=None, queued_jobs=None, stored_bytes=None, uploads=None)
 QUEUE_RETRY_SECONDS = 10
 _MINUTE = timedelta(minutes=1)
 _QUEUE_LOCKS = 0x5155
 
 
 def of(tenant: Tenant, settings: Settings) -> Limits:
-    def chosen(own: int | None, farms: int | None) -> int | None:
-        return (farms if own is None else own) or None
+    """Give each limit as the tenant has it, else as the farm has it, else the default."""
+    default = UNLIMITED if tenant.name == DEFAULT_TENANT else DEFAULTS
+
+    def first(*choices: int | None) -> int | None:
+        return next((each for each in choices if each is not None), None) or None
 
     return Limits(
-        requests_per_minute=chosen(tenant.requests_per_minute, settings.tenant_requests_per_minute),
-        queued_jobs=chosen(tenant.queued_jobs, settings.tenant_queued_jobs),
+        requests_per_minute=first(
+            tenant.requests_per_minute,
+            settings.tenant_requests_per_minute,
+            default.requests_per_minute,
+        ),
+        queued_jobs=first(tenant.queued_jobs, settings.tenant_queued_jobs, default.queued_jobs),
+        stored_bytes=first(tenant.stored_bytes, settings.tenant_stored_bytes, default.stored_bytes),
+        uploads=first(settings.tenant_uploads, default.uploads),
     )
 
 

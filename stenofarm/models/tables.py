@@ -79,6 +79,7 @@ class Tenant(Base):
     # Null means the farm's setting, and 0 no limit.
     requests_per_minute: Mapped[int | None]
     queued_jobs: Mapped[int | None]
+    stored_bytes: Mapped[int | None]
     # When its requests so far will have been paid off, at its rate.
     rate_clock: Mapped[datetime | None]
 
@@ -113,6 +114,17 @@ class ApiKey(Base):
     sha256: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(server_default=func.now())
     revoked_at: Mapped[datetime | None]
+
+
+class Ticket(Base):
+    """It stands in for a key. As with keys, only its digest is stored."""
+
+    __tablename__ = "tickets"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[str] = mapped_column(ForeignKey("api_keys.id"))
+    subject: Mapped[str]
+    expires_at: Mapped[datetime] = mapped_column(index=True)
 
 
 class Job(Base):

@@ -11,11 +11,12 @@ from starlette.concurrency import run_in_threadpool
 from stenofarm import objects, schemas
 from stenofarm.api.access import TheFarm
 from stenofarm.api.admission import Admission, Audio, Resolved, upload_expired
+from stenofarm.api.arrival import Arrival
 from stenofarm.api.assemblyai.access import Caller
 from stenofarm.api.assemblyai.options import TranscriptRequest, translate
 from stenofarm.api.assemblyai.transcripts import get_transcript
 from stenofarm.api.options import JobRequest
-from stenofarm.api.receiving import Arrival, read_json
+from stenofarm.api.receiving import read_json
 from stenofarm.api.uploads import add_upload, check_unfinished, own_upload
 from stenofarm.errors import PermanentError
 from stenofarm.sources import check_size
@@ -35,13 +36,14 @@ def _documented(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
     openapi_extra=_documented("application/octet-stream", {"type": "string", "format": "binary"}),
 )
 async def upload(http: Request, farm: TheFarm, caller: Caller) -> dict[str, str]:
-    check_size(farm.settings, int(http.headers.get("content-length", 0)))
-    arrival = Arrival(farm)
+    declared_size = int(http.headers.get("content-length", 0))
+    check_size(farm.settings, declared_size)
+    arrival = Arrival(farm, caller)
 
     def begin() -> None:
         with farm.database.transaction() as session:
             check_unfinished(session, caller.tenant)
-        arrival.begin()
+        arrival.begin(declared_size)
 
     def finish() -> str:
         audio = arrival.finish(None)
@@ -94,8 +96,8 @@ def _record_copy(
 ) -> schemas.Job:
     """Their upload serves any number of transcripts. Each of our jobs owns its recording."""
     admission.check_room()
-    arrival = Arrival(admission.farm)
-    arrival.begin()
+    arrival = Arrival(admission.farm, admission.caller)
+    arrival.begin(audio.size)
     try:
         admission.farm.storage.copy(objects.audio_key(audio.job_id), arrival.upload.key)
     except ClientError as error:

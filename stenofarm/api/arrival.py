@@ -1,0 +1,54 @@
+"""Streams a recording from a request into the store."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from starlette.concurrency import run_in_threadpool
+
+from stenofarm import objects
+from stenofarm.api.access import Account
+from stenofarm.api.admission import Audio
+from stenofarm.errors import PermanentError
+from stenofarm.farm import Farm
+from stenofarm.models import uploads
+from stenofarm.models.ids import new_id
+from stenofarm.sources import check_size
+from stenofarm.storage import Upload
+
+
+class Arrival:
+    """A recording on its way into the store, for the job `job_id` that it may become."""
+
+    def __init__(self, farm: Farm, caller: Account) -> None:
+        self.job_id = new_id("job")
+        self.upload = Upload(farm.storage, objects.audio_key(self.job_id))
+        self._farm, self._caller = farm, caller
+
+    def begin(self, declared_size: int) -> None:
+        with self._farm.database.transaction() as session:
+            uploads.erase_later(session, self.job_id, self._farm.settings.upload_expiry_seconds)
+
+    def write(self, data: bytes) -> None:
+        check_size(self._farm.settings, self.upload.size + len(data))
+        self.upload.write(data)
+
+    def finish(self, filename: str | None) -> Audio:
+        upload = self.upload
+        if upload.size == 0:
+            message = f"{filename or 'The file'} is empty (0 bytes). Check it, and send it again."
+            raise PermanentError("empty_file", message)
+        upload.finish()
+        return Audio(self.job_id, filename, upload.size, upload.sha256, upload.sha256)
+
+    def discard(self) -> None:
+        """If this fails, or we die first, the dispatcher sweeps the audio away in time."""
+        with suppress(Exception):
+            self.upload.discard()
+
+    @asynccontextmanager
+    async def discarded_on(self, kind: type[Exception]) -> AsyncIterator[None]:
+        try:
+            yield
+        except kind:
+            await run_in_threadpool(self.discard)
+            raise
