@@ -27,5 +27,9 @@ class SourceAwayError(PermanentError):
     """A recording's host is busy or broke off. It is asked again before the job fails."""
 
 
+class DiskFullError(PermanentError):
+    """The farm's data disk is down to its reserve. A job that has its recording waits for room."""
+
+
 class EngineLostError(Exception):
     """The engine has died or hung. Its worker can do no more, and has to end."""

@@ -1,6 +1,7 @@
 """What a tenant may name in a job: which buckets and models, and a recording of what size."""
 
 import re
+from fnmatch import fnmatchcase
 
 from stenofarm.catalog import MODELS, canonical_model
 from stenofarm.errors import PermanentError
@@ -46,14 +47,15 @@ def check_bucket(settings: Settings, tenant: str, url: str) -> None:
 
 
 def shared_models(settings: Settings, default_model: str) -> list[str]:
-    """Give the models that every tenant may name."""
-    listed = map(canonical_model, settings.allowed_models or MODELS)
+    """Give the models that every tenant may name. A `*` in one stands for any characters."""
+    listed = (n if "*" in n else canonical_model(n) for n in settings.allowed_models or MODELS)
     return list(dict.fromkeys([default_model, *listed]))
 
 
 def may_name(settings: Settings, tenant: str, model: str, default_model: str) -> bool:
     """Say if a tenant may use this model. Any other would have workers load what it chooses."""
-    return tenant == DEFAULT_TENANT or model in shared_models(settings, default_model)
+    shared = shared_models(settings, default_model)
+    return tenant == DEFAULT_TENANT or any(model == n or fnmatchcase(model, n) for n in shared)
 
 
 def check_size(settings: Settings, size: int) -> None:

@@ -148,7 +148,7 @@ class Job(Base):
     options: Mapped[Json]
     # It may be megabytes, and only stitching reads it.
     script: Mapped[str | None] = mapped_column(deferred=True)
-    # Their options as given, if it came through the AssemblyAI routes. They may hold a secret.
+    # Their options as given, if it came through the AssemblyAI routes.
     assemblyai: Mapped[Json | None]
     user_metadata: Mapped[Json | None]
     webhook_url: Mapped[str | None]
@@ -160,6 +160,10 @@ class Job(Base):
     audio_key: Mapped[str | None]
     audio_bytes: Mapped[int | None]
     audio_sha256: Mapped[str | None]
+
+    # The objects with the credentials for `audio_url` and `webhook_url`, which are masked here.
+    source_credentials_key: Mapped[str | None]
+    webhook_credentials_key: Mapped[str | None]
 
     # In samples. `length` is set when the last chunk has been cut.
     length: Mapped[int | None]

@@ -9,6 +9,8 @@ down_revision = "0006"
 
 def upgrade() -> None:
     op.add_column("tenants", sa.Column("stored_bytes", sa.BigInteger))
+    op.add_column("jobs", sa.Column("source_credentials_key", sa.Text))
+    op.add_column("jobs", sa.Column("webhook_credentials_key", sa.Text))
     op.create_table(
         "tickets",
         sa.Column("sha256", sa.Text, nullable=False),

@@ -14,6 +14,7 @@ def farm(tmp_path_factory):
     settings = {
         "lease_seconds": 3,
         "worker_wait_seconds": 8,
+        "allowed_models": "scripted/*",
         "allow_hosts": "127.0.0.1",
         "webhook_retry_seconds": "0.1 0.1",
         "max_download_seconds": 3,

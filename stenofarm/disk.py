@@ -1,0 +1,51 @@
+"""The disk that holds the database and the store, and the reserve that is kept free on it.
+
+On a disk that is quite full, neither service can even record a deletion.
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from stenofarm.errors import DiskFullError
+from stenofarm.settings import Settings
+
+_MEBIBYTE = 2**20
+_RESERVE_SHARE, _LEAST_RESERVE, _MOST_RESERVE = 0.05, 32 * _MEBIBYTE, 512 * _MEBIBYTE
+_WARNING_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Disk:
+    path: Path
+    reserve_bytes: int
+    warning_bytes: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Disk | None":
+        """Give nothing if the farm's data is on no disk that this process can see."""
+        return cls.at(settings.data_disk, settings) if settings.data_disk else None
+
+    @classmethod
+    def at(cls, path: Path, settings: Settings) -> "Disk":
+        total = shutil.disk_usage(path).total
+        usual = min(max(int(total * _RESERVE_SHARE), _LEAST_RESERVE), _MOST_RESERVE)
+        reserve = settings.disk_reserve_bytes or usual
+        return cls(path, reserve, max(2 * reserve, int(total * _WARNING_SHARE)))
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
+
+    def is_low(self) -> bool:
+        return self.free_bytes() < self.warning_bytes
+
+
+def require_room(settings: Settings, size: int, spared_share: float = 1) -> None:
+    """Refuse to store `size` more bytes, if less than that share of the reserve would be left."""
+    disk = Disk.of(settings)
+    if disk and disk.free_bytes() - size < disk.reserve_bytes * spared_share:
+        raise DiskFullError(
+            "disk_full",
+            "The farm's data disk has no room for this recording. Delete jobs that are no longer "
+            "needed, or have the operator enlarge the disk.",
+        )
