@@ -14,9 +14,9 @@ from stenofarm.errors import PermanentError
 PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "garage 2.*")
 
 
-def install(cache: Path) -> Path:
+def install(cache: Path, packages: tuple[str, ...] = PACKAGES) -> Path:
     """Give the folder that holds the programs."""
-    prefix = cache / f"programs-{hashlib.sha256(repr(PACKAGES).encode()).hexdigest()[:8]}"
+    prefix = cache / f"programs-{hashlib.sha256(repr(packages).encode()).hexdigest()[:8]}"
     finished = prefix / "installed"
     if finished.exists():
         return prefix / "bin"
@@ -27,9 +27,10 @@ def install(cache: Path) -> Path:
         with (cache / "programs.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not finished.exists():
-                print("Installing PostgreSQL, Valkey and Garage (64 MB, once)", file=sys.stderr)
+                if packages == PACKAGES:
+                    print("Installing PostgreSQL, Valkey and Garage (64 MB, once)", file=sys.stderr)
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_solve_and_install(prefix, cache / "downloads"))
+                asyncio.run(_solve_and_install(packages, prefix, cache / "downloads"))
                 finished.touch()
                 shutil.rmtree(cache / "downloads")
     except Exception as error:
@@ -44,13 +45,13 @@ def install(cache: Path) -> Path:
     return prefix / "bin"
 
 
-async def _solve_and_install(prefix: Path, downloads: Path) -> None:
+async def _solve_and_install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:
     # Slow to import, and needed once.
     import rattler
 
     records = await rattler.solve(
         ["conda-forge"],
-        PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
