@@ -20,6 +20,18 @@ MODELS: dict[str, str] = {
 }
 QWEN3_ALIGNER = "Qwen/Qwen3-ForcedAligner-0.6B"
 TIMING_MODEL = "whisper-small"
+# The commit of each on the hub, so that workers that start later get the same weights.
+REVISIONS = {
+    "openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
+    "openai/whisper-base": "e37978b90ca9030d5170a5c07aadb050351a65bb",
+    "openai/whisper-small": "973afd24965f72e36ca33b3055d56a652f456b4d",
+    "openai/whisper-medium": "abdf7c39ab9d0397620ccaea8974cc764cd0953e",
+    "openai/whisper-large-v3": "06f233fe06e710322aca913c1bc4249a0d71fce1",
+    "openai/whisper-large-v3-turbo": "41f01f3fe87f28c78e2fbf8b568835947dd65ed9",
+    "Qwen/Qwen3-ASR-0.6B": "5eb144179a02acc5e5ba31e748d22b0cf3e303b0",
+    "Qwen/Qwen3-ASR-1.7B": "7278e1e70fe206f11671096ffdd38061171dd6e5",
+    QWEN3_ALIGNER: "c7cbfc2048c462b0d63a45797104fc9db3ad62b7",
+}
 
 Accelerator = Literal["cpu", "nvidia", "amd", "metax", "iluvatar", "mthreads", "ascend"]
 # What a job may ask to run on.
@@ -42,9 +54,10 @@ _SHORT_NAMES = {
     spelling.lower(): short for short, hub in MODELS.items() for spelling in (short, hub)
 }
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+_REVISION = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _MODEL_CHOICES = (
-    f"Choose one of {', '.join(MODELS)}, or give the hub name (owner/name) or the absolute "
-    "folder of a Whisper or Qwen3-ASR checkpoint."
+    f"Choose one of {', '.join(MODELS)}, or give the hub name (owner/name, or "
+    "owner/name@revision) or the absolute folder of a Whisper or Qwen3-ASR checkpoint."
 )
 
 _WHISPER_LANGUAGES = """
@@ -115,15 +128,19 @@ def pins_met_by(accelerator: str) -> tuple[str, ...]:
 def canonical_model(name: str) -> str:
     """Give a short name if the model has one, otherwise its hub name or absolute folder.
 
-    The disk is not consulted: a folder need only exist on the workers.
+    A name keeps its `@revision`, unless that is the catalogue's own. The disk is not consulted: a
+    folder need only exist on the workers.
     """
     name = name.strip()
     if name.startswith("/") and name.isprintable():
         return os.path.normpath("/" + name.lstrip("/"))
-    if name.lower() in _SHORT_NAMES:
-        return _SHORT_NAMES[name.lower()]
-    if _HUB_NAME.fullmatch(name):
-        return name
+    model, at, revision = name.partition("@")
+    model = _SHORT_NAMES.get(model.lower(), model)
+    if model in MODELS or _HUB_NAME.fullmatch(model):
+        if not at or revision == REVISIONS.get(MODELS.get(model, model)):
+            return model
+        if _REVISION.fullmatch(revision):
+            return f"{model}@{revision}"
     raise PermanentError("unknown_model", f"There is no model {name!r}. {_MODEL_CHOICES}")
 
 

@@ -4,6 +4,8 @@ from langcodes import Language
 from stenofarm.catalog import (
     LANGUAGES,
     MODELS,
+    QWEN3_ALIGNER,
+    REVISIONS,
     canonical_language,
     canonical_model,
     chinese_locale,
@@ -20,6 +22,10 @@ from stenofarm.errors import PermanentError
         ("Qwen/Qwen3-ASR-1.7B", "qwen3-asr-1.7b"),
         ("openai/whisper-large-v3", "whisper-large-v3"),
         ("Someone/whisper-small.en", "Someone/whisper-small.en"),
+        ("openai/whisper-small@main", "whisper-small@main"),
+        (f"whisper-small@{REVISIONS['openai/whisper-small']}", "whisper-small"),
+        ("Someone/tuned@v1.2", "Someone/tuned@v1.2"),
+        ("/models/mine@2", "/models/mine@2"),
         ("//models/old/../mine/", "/models/mine"),
     ],
 )
@@ -28,12 +34,18 @@ def test_a_model_has_one_spelling(given, canonical):
     assert canonical_model(canonical) == canonical
 
 
-@pytest.mark.parametrize("name", ["", "small", "./mine", "../mine", "a/b/c", "a b/c", "/a\0b"])
+@pytest.mark.parametrize(
+    "name", ["", "small", "./mine", "../mine", "a/b/c", "a b/c", "/a\0b", "a/b@", "a/b@../c", "@v1"]
+)
 def test_an_unknown_model_is_refused_with_the_choices(name):
     with pytest.raises(PermanentError) as refusal:
         canonical_model(name)
     assert refusal.value.code == "unknown_model"
     assert all(choice in refusal.value.message for choice in MODELS)
+
+
+def test_every_model_in_the_catalogue_is_pinned():
+    assert set(REVISIONS) == {*MODELS.values(), QWEN3_ALIGNER}
 
 
 def test_qwen_is_refused_a_language_that_it_lacks():

@@ -21,11 +21,10 @@ ADDED_TOKENS, TOKENIZER_CONFIG = "added_tokens.json", "tokenizer_config.json"
 PROCESSOR_CONFIG = "processor_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
-# The last few are read only by vLLM.
-_OPTIONAL = (
-    *(GENERATION_CONFIG, PROCESSOR_CONFIG, TOKENIZER_CONFIG),
-    *("preprocessor_config.json", "chat_template.json", "chat_template.jinja"),
-)
+# vLLM needs one of each pair, and the second only for Qwen3.
+_PROCESSOR_FILES = (PROCESSOR_CONFIG, "preprocessor_config.json")
+_CHAT_TEMPLATES = ("chat_template.json", "chat_template.jinja")
+_OPTIONAL = (GENERATION_CONFIG, TOKENIZER_CONFIG, *_PROCESSOR_FILES, *_CHAT_TEMPLATES)
 # The limit of the safetensors format.
 _MAX_HEADER_BYTES = 100_000_000
 # NumPy has no bfloat16, which is the upper half of a float32.
@@ -122,6 +121,26 @@ def used_files(folder: Path) -> list[Path]:
 
 def missing_files(folder: Path) -> list[str]:
     return [path.name for path in used_files(folder) if not path.is_file()]
+
+
+def is_whole(folder: Path) -> bool:
+    """Say if the folder has the files that loading requires, with none of them cut off."""
+    try:
+        for path in used_files(folder):
+            if path.suffix == ".json":
+                read_settings(path)
+        read_tensors(folder)
+        return not missing_files(folder)
+    except (OSError, PermanentError):
+        return False
+
+
+def has_usual_files(folder: Path) -> bool:
+    """Say if the folder also has the optional files that nearly every checkpoint comes with."""
+    usual = [(GENERATION_CONFIG,), (TOKENIZER_CONFIG,), _PROCESSOR_FILES]
+    if kind_of(folder / CONFIG, folder) != "whisper":
+        usual.append(_CHAT_TEMPLATES)
+    return all(any((folder / name).is_file() for name in names) for names in usual)
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -1,52 +1,101 @@
 """Fetches a checkpoint from the Hugging Face hub into the hub's usual cache."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import (
+    HFValidationError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 from huggingface_hub.utils.tqdm import tqdm
 
+from stenofarm.catalog import MODELS, REVISIONS
 from stenofarm.errors import PermanentError, first_line
 from stenofarm.speech import checkpoint
 
+logger = logging.getLogger(__name__)
 
-def fetch_checkpoint(repository: str, on_download: Callable[[int, int], None] | None) -> Path:
-    """Give the checkpoint's folder, without touching the network if the cache has all of it."""
+_MAIN = "main"
+_HUB_TIMEOUT_SECONDS = 10
+
+
+def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None) -> Path:
+    """Give the folder of a canonical name, without touching the network if the cache has it all.
+
+    Other programs fill the same cache with the files that they need, so a snapshot that lacks a
+    usual one is completed. While the hub is out of reach, any snapshot that loads will do.
+    """
+    name, _, named_revision = model.partition("@")
+    repository = MODELS.get(name, name)
+    revision = named_revision or REVISIONS.get(repository, _MAIN)
+    cached = _whole_snapshot(repository, revision)
+    if cached and checkpoint.has_usual_files(cached):
+        return cached
     try:
-        config = hub.try_to_load_from_cache(repository, checkpoint.CONFIG)
-        if isinstance(config, str) and not checkpoint.missing_files(Path(config).parent):
-            return Path(config).parent
-        return _download(repository, on_download or (lambda done, total: None))
-    except (RepositoryNotFoundError, HFValidationError) as error:
-        raise PermanentError(
-            "model_unavailable",
-            f"The hub has no model {repository}, or it is private or gated. Check the name, or "
-            "set HF_TOKEN on the workers to a token that may read it.",
-        ) from error
+        # A snapshot's folder is named after its commit, which the branch may since have left.
+        return _download(repository, cached.name if cached else revision, on_download)
     except PermanentError:
         raise
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
-        cause = first_line(error)
-        raise PermanentError(
-            "model_unavailable",
-            f"{repository} could not be downloaded: {cause}. Check the name, the worker's network "
-            "and its free disk, set HF_ENDPOINT to a mirror (some need HF_HUB_DISABLE_XET=1), or "
-            "give the model as a folder.",
-        ) from error
+        refusal = _unavailable(repository, revision, error)
+        if not (folder := cached or _whole_snapshot(repository, named_revision or _MAIN)):
+            raise refusal from error
+        logger.warning("Using the cached commit %s as it is. %s", folder.name, refusal.message)
+        return folder
 
 
-def _download(repository: str, on_download: Callable[[int, int], None]) -> Path:
+def _whole_snapshot(repository: str, revision: str) -> Path | None:
+    try:
+        config = hub.try_to_load_from_cache(repository, checkpoint.CONFIG, revision=revision)
+    except (HFValidationError, OSError):
+        return None
+    is_whole = isinstance(config, str) and checkpoint.is_whole(Path(config).parent)
+    return Path(config).parent if is_whole else None
+
+
+def _unavailable(repository: str, revision: str, error: Exception) -> PermanentError:
+    if isinstance(error, RepositoryNotFoundError | HFValidationError):
+        message = (
+            f"The hub has no model {repository}, or it is private or gated. Check the name, or "
+            "set HF_TOKEN on the workers to a token that may read it."
+        )
+    elif isinstance(error, RevisionNotFoundError):
+        message = (
+            f"The hub has no revision {revision} of {repository}. Name a commit, tag or branch "
+            f"that it has, as in {repository}@{_MAIN}."
+        )
+    else:
+        message = (
+            f"{repository} could not be downloaded: {first_line(error)}. Check the name, the "
+            "worker's network and its free disk, set HF_ENDPOINT to a mirror (some need "
+            "HF_HUB_DISABLE_XET=1), or give the model as a folder."
+        )
+    return PermanentError("model_unavailable", message)
+
+
+def _download(
+    repository: str, revision: str, on_download: Callable[[int, int], None] | None
+) -> Path:
     api = hub.HfApi()
+    # The listing takes no time limit, and a firewall that drops packets would hold it for minutes.
+    api.model_info(repository, revision=revision, timeout=_HUB_TIMEOUT_SECONDS)
     sizes = {
         entry.path: entry.size
-        for entry in api.list_repo_tree(repository)
+        for entry in api.list_repo_tree(repository, revision=revision)
         if isinstance(entry, hub.RepoFile)
     }
 
     def fetch(name: str, on_bytes: Callable[[int], None] = lambda count: None) -> Path:
-        return Path(api.hf_hub_download(repository, name, tqdm_class=_reporting_to(on_bytes)))
+        options: dict[str, Any] = {"revision": revision, "tqdm_class": _reporting_to(on_bytes)}
+        path = Path(api.hf_hub_download(repository, name, **options))
+        if path.stat().st_size != sizes[name]:
+            logger.warning("The cached %s of %s is damaged. Downloading it again", name, repository)
+            api.hf_hub_download(repository, name, force_download=True, **options)
+        return path
 
     names = checkpoint.needed_files(sizes)
     if checkpoint.WEIGHTS_INDEX in names:
@@ -60,7 +109,8 @@ def _download(repository: str, on_download: Callable[[int, int], None]) -> Path:
     done, total = 0, sum(sizes[name] for name in names)
 
     def report(count: int) -> None:
-        on_download(min(done + count, total), total)
+        if on_download:
+            on_download(min(done + count, total), total)
 
     for name in names:
         fetch(name, report)

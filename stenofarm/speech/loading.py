@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stenofarm.catalog import MODELS, QWEN3_ALIGNER, QWEN3_LANGUAGES, TIMING_MODEL
+from stenofarm.catalog import QWEN3_ALIGNER, QWEN3_LANGUAGES, TIMING_MODEL
 from stenofarm.choice import Profile
 from stenofarm.errors import PermanentError
 from stenofarm.speech import checkpoint
@@ -143,7 +143,7 @@ def locate_checkpoint(model: str, on_download: OnDownload | None = None) -> Path
     """Give the folder that holds all of the canonical `model`, downloading it if need be."""
     folder = Path(model)
     if not folder.is_absolute():
-        folder = fetch_checkpoint(MODELS.get(model, model), on_download)
+        folder = fetch_checkpoint(model, on_download)
     try:
         if missing := checkpoint.missing_files(folder):
             raise checkpoint.bad_checkpoint(model, f"it has no {', '.join(missing)}")

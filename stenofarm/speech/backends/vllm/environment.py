@@ -5,8 +5,6 @@ from pathlib import Path
 
 # An operator may set these otherwise.
 _DEFAULTS = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
     # An engine never spans hosts, and nothing on its sockets is authenticated.
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",

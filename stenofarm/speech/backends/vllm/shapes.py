@@ -71,7 +71,8 @@ def timing_model_bytes(model: str) -> int:
     """It is fetched only when first needed, so a model of unknown size counts as the largest."""
     if Path(model).is_absolute() and Path(model).is_dir():
         return _weight_bytes(Path(model))
-    return _VALUE_BYTES * 10**6 * _MILLION_PARAMETERS.get(model, max(_MILLION_PARAMETERS.values()))
+    millions = _MILLION_PARAMETERS.get(model.partition("@")[0], max(_MILLION_PARAMETERS.values()))
+    return _VALUE_BYTES * 10**6 * millions
 
 
 def _whisper(folder: Path, config: dict[str, Any]) -> Shape:
