@@ -6,15 +6,22 @@ from http import HTTPStatus
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
+MAX_DETAIL_LENGTH = 4000
 _ASSEMBLYAI_ROUTES = "/v2/"
 _OPENAI_ROUTES = ("/v1/audio/", "/v1/models")
-_WORTH_RETRYING = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_WORTH_RETRYING = (
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+)
 
 
 def problem(
     request: Request, status: int, code: str, detail: str, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
-    # A message may quote a request that was not valid Unicode.
+    # A message may quote a request that was long, or not valid Unicode.
+    if len(detail) > MAX_DETAIL_LENGTH:
+        detail = f"{detail[: MAX_DETAIL_LENGTH // 2]}…{detail[-MAX_DETAIL_LENGTH // 2 :]}"
     detail, path = detail.encode(errors="replace").decode(), request.scope["path"]
     # Both services refuse with 400, and that is what their users' programs catch.
     theirs = HTTPStatus.BAD_REQUEST if status == HTTPStatus.UNPROCESSABLE_ENTITY else status

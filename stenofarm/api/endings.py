@@ -1,16 +1,53 @@
-"""Wakes the requests that are waiting for a job to end."""
+"""Watches the jobs that requests are waiting for, with one query for all of them."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
+from starlette.concurrency import run_in_threadpool
+
+from stenofarm import schemas
+from stenofarm.models import awaited
 from stenofarm.models.database import Database
+from stenofarm.models.views import job_view
 
 logger = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 1
+# Progress sends no notification, and an end's is lost if it is sent while the API reconnects.
+LOOK_AGAIN_SECONDS = 2
+JOBS_AT_ONCE = 100
+
+
+@dataclass(eq=False)
+class Watch:
+    """One request's interest in a job. `news` is set at each change that it wants to hear of."""
+
+    follows_progress: bool
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+    samples_transcribed: int = 0
+    ended: schemas.Job | None = None
+    is_deleted: bool = False
+    # The server is stopping, or the client has gone.
+    is_abandoned: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.ended is not None or self.is_deleted or self.is_abandoned
+
+    def abandon(self) -> None:
+        self.is_abandoned = True
+        self.news.set()
+
+    async def wait(self, seconds: float) -> None:
+        if not self.is_over:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self.news.wait()
+        self.news.clear()
 
 
 class Endings:
@@ -18,25 +55,96 @@ class Endings:
         self._database = database
         # Set when the server stops, which a long poll must not hold up.
         self.is_closing = False
-        self._waiting: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._watches: defaultdict[str, set[Watch]] = defaultdict(set)
+        self._notified: set[str] = set()
+        self._bell = asyncio.Event()
 
-    async def listen(self) -> None:
+    async def run(self) -> None:
+        await asyncio.gather(self._listen(), self._look_when_notified(), self._look_regularly())
+
+    def close(self) -> None:
+        self.is_closing = True
+        for watches in self._watches.values():
+            for watch in watches:
+                watch.abandon()
+
+    @contextmanager
+    def watch(self, job_id: str, follows_progress: bool = False) -> Iterator[Watch]:
+        watch = Watch(follows_progress, is_abandoned=self.is_closing)
+        self._watches[job_id].add(watch)
+        try:
+            yield watch
+        finally:
+            self._watches[job_id].remove(watch)
+            if not self._watches[job_id]:
+                del self._watches[job_id]
+
+    def look_soon(self, job_id: str) -> None:
+        if job_id in self._watches:
+            self._notified.add(job_id)
+            self._bell.set()
+
+    async def _listen(self) -> None:
         while True:
             try:
                 async for job_id in self._database.ended_jobs():
-                    for event in self._waiting.get(job_id, ()):
-                        event.set()
+                    self.look_soon(job_id)
             except Exception as error:
                 logger.warning("Not hearing from the database (%s)", type(error).__name__)
             await asyncio.sleep(RECONNECT_SECONDS)
 
-    @contextmanager
-    def watch(self, job_id: str) -> Iterator[asyncio.Event]:
-        event = asyncio.Event()
-        self._waiting[job_id].add(event)
-        try:
-            yield event
-        finally:
-            self._waiting[job_id].remove(event)
-            if not self._waiting[job_id]:
-                del self._waiting[job_id]
+    async def _look_regularly(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_AGAIN_SECONDS)
+            if job_ids := list(self._watches):
+                with _sitting_out_failures():
+                    self._note(job_ids, await run_in_threadpool(self._progress_of, job_ids))
+
+    def _note(self, job_ids: Sequence[str], progress: Mapping[str, int]) -> None:
+        for job_id in job_ids:
+            watches = self._watches.get(job_id, ())
+            if (samples := progress.get(job_id)) is None:
+                self.look_soon(job_id)
+                continue
+            for watch in watches:
+                if watch.follows_progress and watch.samples_transcribed != samples:
+                    watch.samples_transcribed = samples
+                    watch.news.set()
+
+    async def _look_when_notified(self) -> None:
+        while await self._bell.wait():
+            self._bell.clear()
+            while count := min(len(self._notified), JOBS_AT_ONCE):
+                with _sitting_out_failures():
+                    await self._tell([self._notified.pop() for _ in range(count)])
+
+    async def _tell(self, job_ids: Sequence[str]) -> None:
+        # Not those that come during the query: their job may have been retried since.
+        told = [(i, each) for i in job_ids for each in self._watches.get(i, ()) if not each.is_over]
+        if not told:
+            return
+        views = await run_in_threadpool(self._views_of, job_ids)
+        for job_id, watch in told:
+            job = views.get(job_id)
+            if job is None or job.ended:
+                watch.ended, watch.is_deleted = job, job is None
+                watch.news.set()
+                # Other requests get in between thousands that wake.
+                await asyncio.sleep(0)
+
+    def _progress_of(self, job_ids: Sequence[str]) -> dict[str, int]:
+        with self._database.transaction() as session:
+            return awaited.progress_of(session, job_ids)
+
+    def _views_of(self, job_ids: Sequence[str]) -> dict[str, schemas.Job]:
+        with self._database.transaction() as session:
+            return {job.id: job_view(job) for job in awaited.find_all(session, job_ids)}
+
+
+@contextmanager
+def _sitting_out_failures() -> Iterator[None]:
+    """The requests keep waiting, and the next regular look finds what this one missed."""
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Could not look at the awaited jobs (%s)", type(error).__name__)

@@ -15,6 +15,10 @@ _TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords", "script", "logits_filters
 # Room for the longest script.
 MAX_FIELDS_BYTES = 8 * 2**20
 MAX_FILENAME_LENGTH = 255
+# Room for a part for each hotword.
+MAX_PARTS = 2500
+MAX_PART_HEADERS_BYTES = 4 * 2**10
+MAX_HEADERS_BYTES = 256 * 2**10
 _BRACKETS = re.compile(r"\[[0-9]*\]$")
 
 
@@ -39,10 +43,10 @@ class FormReader:
         self.filename: str | None = None
         self.has_file = self.sent_as_file = False
         self._on_file = on_file
-        self._held_bytes = 0
+        self.fields_bytes = self._headers_bytes = self._parts = 0
         self._complete = False
         self._header_name, self._header_value = b"", b""
-        self._begin_part()
+        self._value = bytearray()
         try:
             self._parser = MultipartParser(
                 boundary,
@@ -70,16 +74,25 @@ class FormReader:
         if not self._complete:
             raise _malformed("it ends before its closing boundary")
 
+    def close(self) -> None:
+        """Free what is held. The parser refers back to us, which would put that off."""
+        self.fields, self._value = {}, bytearray()
+        del self._parser, self._on_file
+
     def _begin_part(self) -> None:
+        self._parts += 1
+        if self._parts > MAX_PARTS:
+            raise PermanentError("too_large", f"The form has over {MAX_PARTS} parts. Send fewer.")
+        self._part_headers_bytes = 0
         self._disposition: dict[bytes, bytes] = {}
         self._value = bytearray()
         self._write_file: Callable[[bytes], None] | None = None
 
     def _add_to_header_name(self, data: bytes, start: int, end: int) -> None:
-        self._header_name += self._hold(data[start:end])
+        self._header_name += self._hold_header(data[start:end])
 
     def _add_to_header_value(self, data: bytes, start: int, end: int) -> None:
-        self._header_value += self._hold(data[start:end])
+        self._header_value += self._hold_header(data[start:end])
 
     def _end_header(self) -> None:
         if self._header_name.lower() == b"content-disposition":
@@ -110,6 +123,7 @@ class FormReader:
 
     def _end_part(self) -> None:
         if self._write_file is None:
+            self.fields_bytes += len(self._name) + 1
             try:
                 value = self._value.decode("utf-8-sig")
             except UnicodeDecodeError:
@@ -125,9 +139,17 @@ class FormReader:
     def _end(self) -> None:
         self._complete = True
 
+    def _hold_header(self, data: bytes) -> bytes:
+        self._part_headers_bytes += len(data)
+        self._headers_bytes += len(data)
+        is_long = self._part_headers_bytes > MAX_PART_HEADERS_BYTES
+        if is_long or self._headers_bytes > MAX_HEADERS_BYTES:
+            raise _malformed("the headers of its parts are too long")
+        return data
+
     def _hold(self, data: bytes) -> bytes:
-        self._held_bytes += len(data)
-        if self._held_bytes > MAX_FIELDS_BYTES:
+        self.fields_bytes += len(data)
+        if self.fields_bytes > MAX_FIELDS_BYTES:
             message = f"The options are over {MAX_FIELDS_BYTES} bytes. Only `file` may be large."
             raise PermanentError("too_large", message)
         return data

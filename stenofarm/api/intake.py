@@ -39,20 +39,20 @@ async def submit(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> schemas.Job:
     admission = Admission(farm, caller, idempotency_key or None)
-    job, media_type = None, media_type_of(request)
+    media_type = media_type_of(request)
     if media_type == b"multipart/form-data":
-        job, fields = await submit_form(admission, request, parse_request)
+        job, _ = await submit_form(admission, request, parse_request)
     elif media_type == b"application/json":
-        fields = await read_json(request, _HOW_TO_SEND)
+        job = await read_json(request, caller, parse_request, _HOW_TO_SEND)
     else:
         raise PermanentError("unsupported_media_type", _HOW_TO_SEND)
-    job = job or await run_in_threadpool(_submit_named, admission, fields)
+    if isinstance(job, JobRequest):
+        job = await run_in_threadpool(_submit_named, admission, job)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 
 
-def _submit_named(admission: Admission, fields: dict[str, Any]) -> schemas.Job:
-    request = parse_request(fields)
+def _submit_named(admission: Admission, request: JobRequest) -> schemas.Job:
     if request.upload_id and request.audio_url:
         raise PermanentError("invalid_option", ONE_RECORDING)
     if request.upload_id:

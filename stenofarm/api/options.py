@@ -19,12 +19,22 @@ from pydantic import (
 
 from stenofarm.api.problems import describe
 from stenofarm.api.terms import distinct_terms, split_terms
-from stenofarm.api.texts import MAX_CONTEXT_LENGTH, MAX_SCRIPT_LENGTH, storable_script, tidy
+from stenofarm.api.texts import (
+    MAX_CONTEXT_LENGTH,
+    MAX_SCRIPT_LENGTH,
+    parse_json,
+    storable_script,
+    tidy,
+)
 from stenofarm.catalog import Channels, Pin, RawEncoding, Task
 from stenofarm.errors import PermanentError
+from stenofarm.filters.shipped import SHIPPED
 from stenofarm.sources import is_bucket_url
+from stenofarm.transcript.script.paragraphs import check_readable
 
 MAX_METADATA_BYTES = 16 * 2**10
+# Of all a job's filters. The most phrases that one takes fit, in any language.
+MAX_FILTERS_BYTES = 512 * 2**10
 MAX_URL_LENGTH = 8192
 MAX_PORT = 65535
 MAX_PRIORITY = 100
@@ -60,23 +70,20 @@ def _source_url(url: str) -> str:
 
 
 def _from_json_text(value: object) -> object:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    return parse_json(value) if isinstance(value, str) else value
 
 
 def _folded(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def storable(metadata: dict[str, Any]) -> dict[str, Any]:
+def storable(metadata: dict[str, Any], most_bytes: int = MAX_METADATA_BYTES) -> dict[str, Any]:
     try:
         text = json.dumps(metadata, ensure_ascii=False, allow_nan=False)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-    if len(text.encode()) > MAX_METADATA_BYTES:
-        raise ValueError(f"keep it within {MAX_METADATA_BYTES} bytes")
+    if len(text.encode()) > most_bytes:
+        raise ValueError(f"keep it within {most_bytes} bytes")
     if "\\u0000" in text.replace("\\\\", ""):
         raise ValueError("remove the NUL character from it")
     # Nested too deeply, it could be stored but never written out again.
@@ -98,7 +105,20 @@ def _named_filters(value: object) -> object:
     if isinstance(value, str):
         value = _from_json_text(value) if value.lstrip()[0:1] in ("[", "{") else split_terms(value)
     listed = value if isinstance(value, list) else [value]
+    if len(listed) > MAX_FILTERS:
+        raise ValueError(f"give at most {MAX_FILTERS}")
+    storable({"filters": listed}, MAX_FILTERS_BYTES)
     return [{"name": each.strip()} if isinstance(each, str) else each for each in listed]
+
+
+def _storable_arguments(arguments: dict[str, Any], earlier: ValidationInfo) -> dict[str, Any]:
+    """Our own filters have limits of their own."""
+    return arguments if earlier.data.get("name") in SHIPPED else storable(arguments)
+
+
+def _readable(script: str) -> str:
+    check_readable(script := storable_script(script))
+    return script
 
 
 def _not_with_translation(verbatim: bool, earlier: ValidationInfo) -> bool:
@@ -114,7 +134,7 @@ _Name = Annotated[str, Field(max_length=1024)]
 
 class FilterChoice(BaseModel, extra="forbid"):
     name: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
-    arguments: Annotated[dict[str, Any], AfterValidator(storable)] = {}
+    arguments: Annotated[dict[str, Any], AfterValidator(_storable_arguments)] = {}
 
 
 class JobRequest(BaseModel):
@@ -132,7 +152,7 @@ class JobRequest(BaseModel):
         None, description="The only kind of worker that may transcribe it."
     )
     language: _Name | None = Field(None, description="Detected, if left out or `auto`.")
-    languages: Annotated[list[_Name], BeforeValidator(split_terms)] = Field(
+    languages: Annotated[list[_Name], Field(fail_fast=True), BeforeValidator(split_terms)] = Field(
         [], max_length=MAX_LANGUAGES, description="The only languages that may be detected."
     )
     task: Annotated[Task, BeforeValidator(_folded)] = Field(
@@ -141,9 +161,12 @@ class JobRequest(BaseModel):
     prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(tidy)] = Field(
         "", description="Text in the style and on the subject of the recording."
     )
-    hotwords: Annotated[list[str], BeforeValidator(split_terms), AfterValidator(distinct_terms)] = (
-        Field([], description="Names and terms that the recording may hold.")
-    )
+    hotwords: Annotated[
+        list[str],
+        Field(fail_fast=True),
+        BeforeValidator(split_terms),
+        AfterValidator(distinct_terms),
+    ] = Field([], description="Names and terms that the recording may hold.")
     logits_filters: Annotated[list[FilterChoice], BeforeValidator(_named_filters)] = Field(
         [], max_length=MAX_FILTERS, description="Installed filters that steer the decoder."
     )
@@ -160,7 +183,7 @@ class JobRequest(BaseModel):
     punctuate: bool = Field(True, description="False gives bare words.")
     itn: bool = Field(False, description="Write spoken numbers as digits, in English and Chinese.")
     script: (
-        Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(storable_script)] | None
+        Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(_readable)] | None
     ) = Field(None, description="Your own text, to be timed against the recording.")
     diarize: bool = Field(False, description="Label each word and segment with its speaker.")
     speakers: SpeakerCount | None = Field(None, description="How many there are, if known.")
@@ -203,6 +226,6 @@ def parse_request(fields: Mapping[str, object]) -> JobRequest:
 def _require_known(name: str) -> None:
     known = JobRequest.model_fields
     if name not in known:
-        close = get_close_matches(name, known, n=1)
+        close = get_close_matches(name[:100], known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(known)}."
         raise PermanentError("unknown_option", f"There is no option {name[:100]!r}. {hint}")

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -13,7 +13,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from stenofarm.api.bodies import BodyTooLargeError
+from stenofarm.api.bodies import BodyError
 from stenofarm.api.dialects import problem
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.models import ids
@@ -23,6 +23,7 @@ from stenofarm.storage import status_of
 logger = logging.getLogger(__name__)
 
 RETRY_AFTER_SECONDS = 3
+MAX_FAULTS = 5
 # Any other code is a request that was understood and refused: 422.
 _STATUSES = {
     "malformed_request": HTTPStatus.BAD_REQUEST,
@@ -44,6 +45,11 @@ _STATUSES = {
     "bad_setting": HTTPStatus.INTERNAL_SERVER_ERROR,
     "internal_error": HTTPStatus.INTERNAL_SERVER_ERROR,
     "schema_outdated": HTTPStatus.INTERNAL_SERVER_ERROR,
+    "unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
+}
+_HEADERS = {
+    "unauthorized": {"WWW-Authenticate": "Bearer"},
+    "unavailable": {"Retry-After": str(RETRY_AFTER_SECONDS)},
 }
 # A job that fails with any other code has failed through no fault of its client's.
 _FAULTS_OF_THE_REQUEST = frozenset(
@@ -59,21 +65,50 @@ def is_fault_of_the_farm(job_error_code: str) -> bool:
     return job_error_code not in _FAULTS_OF_THE_REQUEST
 
 
-def describe(faults: Iterable[Mapping[str, Any]], skip: int = 0) -> str:
-    """Pydantic's errors as sentences, each beginning with the name of its field."""
-    return " ".join(
-        f"{'.'.join(map(str, fault['loc'][skip:] or fault['loc']))}: "
-        f"{fault['msg'].removeprefix('Value error, ').rstrip('.')}."
-        for fault in faults
-    )
+def describe(faults: Sequence[Mapping[str, Any]], skip: int = 0) -> str:
+    """The first few of Pydantic's errors as sentences, each beginning with its field's name."""
+    sentences = [
+        f"{'.'.join(map(str, fault['loc'][skip:] or fault['loc']))[:100]}: "
+        f"{fault['msg'].removeprefix('Value error, ').rstrip('.')[:500]}."
+        for fault in faults[:MAX_FAULTS]
+    ]
+    if len(faults) > MAX_FAULTS:
+        sentences.append(f"There are {len(faults) - MAX_FAULTS} more faults.")
+    return " ".join(sentences)
+
+
+def as_refusal(error: Exception, job_id: str = "") -> PermanentError:
+    """Give what the client is told of any failure, and log what it is not told."""
+    if isinstance(error, PermanentError):
+        return error
+    subject = {"job_id": job_id} if re.fullmatch(ids.PATTERN, job_id) else {}
+    if missing := outage(error):
+        logger.warning("A request could not reach %s", missing, extra=subject)
+        return PermanentError("unavailable", f"The farm cannot reach {missing}. Try again shortly.")
+    if subject and is_missing_object(error):
+        logger.warning("An object is gone", extra=subject)
+        return data_gone()
+    logger.error("A request failed", exc_info=error, extra=subject)
+    return PermanentError("internal_error", "The farm failed. Its log has the details.")
+
+
+def is_missing_object(error: Exception) -> bool:
+    return isinstance(error, ClientError) and status_of(error) == HTTPStatus.NOT_FOUND
+
+
+def data_gone() -> PermanentError:
+    return PermanentError("not_found", "The job's data is gone. It may just have been erased.")
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(PermanentError)
-    def refused(request: Request, error: PermanentError) -> JSONResponse:
+    def failed(request: Request, cause: Exception) -> JSONResponse:
+        error = as_refusal(cause, request.path_params.get("job_id", ""))
         status = _STATUSES.get(error.code, HTTPStatus.UNPROCESSABLE_ENTITY)
-        challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
-        return problem(request, status, error.code, error.message, challenge)
+        return problem(request, status, error.code, error.message, _HEADERS.get(error.code))
+
+    # Starlette drops the connection after the handler for `Exception`, so others have their own.
+    for kind in (PermanentError, *OUTAGE_TYPES, Exception):
+        app.add_exception_handler(kind, failed)
 
     @app.exception_handler(LimitError)
     def limited(request: Request, error: LimitError) -> JSONResponse:
@@ -91,33 +126,10 @@ def install(app: FastAPI) -> None:
         detail = f"{error.detail}. GET /openapi.json lists the routes."
         return problem(request, error.status_code, code, detail, error.headers)
 
-    @app.exception_handler(BodyTooLargeError)
-    def oversized(request: Request, error: BodyTooLargeError) -> JSONResponse:
-        return problem(
-            request, 413, "too_large", f"{error.detail} This route takes only a little JSON."
-        )
+    @app.exception_handler(BodyError)
+    def bad_body(request: Request, error: BodyError) -> JSONResponse:
+        return problem(request, error.status_code, error.code, error.detail, error.headers)
 
     @app.exception_handler(ClientDisconnect)
     def abandoned(request: Request, _: ClientDisconnect) -> JSONResponse:
         return problem(request, 400, "malformed_request", "The request ended before its body did.")
-
-    def failed(request: Request, error: Exception) -> JSONResponse:
-        job_id = request.path_params.get("job_id", "")
-        subject = {"job_id": job_id} if re.fullmatch(ids.PATTERN, job_id) else {}
-        if missing := outage(error):
-            logger.warning("A request could not reach %s", missing, extra=subject)
-            detail = f"The farm cannot reach {missing}. Try again shortly."
-            return problem(
-                request, 503, "unavailable", detail, {"Retry-After": str(RETRY_AFTER_SECONDS)}
-            )
-        if isinstance(error, ClientError) and subject and status_of(error) == HTTPStatus.NOT_FOUND:
-            logger.warning("An object is gone", extra=subject)
-            return problem(
-                request, 404, "not_found", "The job's data is gone. It may just have been erased."
-            )
-        logger.error("A request failed", exc_info=error, extra=subject)
-        return problem(request, 500, "internal_error", "The farm failed. Its log has the details.")
-
-    # Starlette drops the connection after the handler for `Exception`, so outages have their own.
-    for kind in (*OUTAGE_TYPES, Exception):
-        app.add_exception_handler(kind, failed)

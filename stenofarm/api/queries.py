@@ -49,7 +49,7 @@ def _unknown(
         return PermanentError("unauthorized", message)
     if route.body_field or "requestBody" in (route.openapi_extra or {}):
         return PermanentError("unknown_option", f"Give {name[:100]!r} in the body, not in the URL.")
-    if close := get_close_matches(name, known, n=1):
+    if close := get_close_matches(name[:100], known, n=1):
         hint = f"Did you mean {close[0]}?"
     else:
         hint = f"It takes {', '.join(known) or 'none'}."

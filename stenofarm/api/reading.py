@@ -1,26 +1,41 @@
-"""Reads a job's transcript from the store, a little at a time."""
+"""Reads a job's transcript from the store, a little at a time, and has it exported."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, TypeVar
 
 import ijson  # type: ignore[import-untyped]
+from botocore.exceptions import ClientError
+from fastapi import Request
 from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Send
 
 from stenofarm import objects
+from stenofarm.api.access import own_job
+from stenofarm.api.pool import pool_of
+from stenofarm.api.problems import data_gone, is_missing_object
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import chunks
+from stenofarm.models import awaited, chunks, jobs
 from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
 from stenofarm.schemas import ACTIVE
-from stenofarm.timebase import Span, to_seconds
+from stenofarm.timebase import Span, to_samples, to_seconds
 from stenofarm.transcript.document import in_blocks, json_source, read_segments
 from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
 from stenofarm.transcript.stitch import Stitching
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Notice, Segment, TranscriptFormat
+
+T = TypeVar("T")
+
+# Up to these sizes, about ten minutes of speech, an export takes a tenth of a second or less.
+SMALL_TRANSCRIPT_BYTES = 128 * 2**10
+SMALL_PARTIAL_SAMPLES = to_samples(600)
+SMALL_SCRIPT_BYTES = 16 * 2**10
 
 
 class Reading:
@@ -56,14 +71,34 @@ class Reading:
 class Stored:
     """A completed job's transcript. Each call reads it again, so that none holds all of it."""
 
-    def __init__(self, farm: Farm, job: Job) -> None:
+    def __init__(self, farm: Farm, job: Job, held: bytes | None = None) -> None:
         if job.transcript_key is None:
             raise _absence(job)
         self.job, self.duration = job, to_seconds(job.length or 0)
-        self._storage, self._key = farm.storage, job.transcript_key
+        self._farm, self._key, self._held = farm, job.transcript_key, held
 
     def blocks(self) -> Iterator[bytes]:
-        return self._storage.read(self._key)
+        return self._download() if self._held is None else iter([self._held])
+
+    def whole_if_small(self) -> bytes | None:
+        start = b"".join(self._download(range(SMALL_TRANSCRIPT_BYTES + 1)))
+        return start if len(start) <= SMALL_TRANSCRIPT_BYTES else None
+
+    def _download(self, part: range | None = None) -> Iterator[bytes]:
+        try:
+            return self._farm.storage.read(self._key, part)
+        except ClientError as error:
+            if not is_missing_object(error):
+                raise
+        with self._farm.database.transaction() as session:
+            job = jobs.find(session, self.job.id)
+        if job is None or job.transcript_key != self._key:
+            raise data_gone()
+        raise PermanentError(
+            "transcript_lost",
+            f"The transcript is missing from the store. POST /v1/jobs/{job.id}/retry builds it "
+            "again.",
+        )
 
     def segments(self) -> Iterator[Segment]:
         return read_segments(self.blocks())
@@ -81,15 +116,88 @@ def as_text(
     return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
 
 
-def streamed(blocks: Iterator[bytes], format: TranscriptFormat = "json") -> StreamingResponse:
-    # Until the first block is in hand, a failure can still set the status. A later one drops the
-    # connection, so that a part is not taken for the whole.
-    first = next(blocks, b"")
-    return StreamingResponse(
-        chain([first], blocks),
-        media_type=MEDIA_TYPES[format],
-        headers={"X-Content-Type-Options": "nosniff"},
-    )
+async def load_job(farm: Farm, tenant: str, job_id: str) -> Job:
+    def load() -> Job:
+        with farm.database.transaction() as session:
+            return own_job(session, tenant, job_id)
+
+    return await run_in_threadpool(load)
+
+
+async def export(
+    request: Request, job: Job, write: Callable[[Stored], Iterator[bytes]]
+) -> AsyncGenerator[bytes, None]:
+    """Give what `write` makes of a completed job. It may run in another process: see `pool`."""
+    held = await run_in_threadpool(Stored(request.app.state.farm, job).whole_if_small)
+    work = partial(_export, write, job, held)
+    async with aclosing(pool_of(request).stream(job.tenant, work, held is not None)) as blocks:
+        async for block in blocks:
+            yield block
+
+
+async def export_so_far(
+    request: Request, job: Job, write: Callable[[Stitching], Iterator[T]]
+) -> AsyncGenerator[T, None]:
+    """The same, for what has been transcribed of a job that has not completed."""
+    farm: Farm = request.app.state.farm
+
+    def is_small() -> bool:
+        with farm.database.transaction() as session:
+            has_short_script = awaited.script_bytes(session, job.id) <= SMALL_SCRIPT_BYTES
+        return has_short_script and job.samples_transcribed <= SMALL_PARTIAL_SAMPLES
+
+    work = partial(_export_so_far, write, job)
+    items = pool_of(request).stream(job.tenant, work, await run_in_threadpool(is_small))
+    async with aclosing(items):
+        async for item in items:
+            yield item
+
+
+def _export(
+    write: Callable[[Stored], Iterator[bytes]], job: Job, held: bytes | None, farm: Farm
+) -> Iterator[bytes]:
+    return write(Stored(farm, job, held))
+
+
+def _export_so_far(write: Callable[[Stitching], Iterator[T]], job: Job, farm: Farm) -> Iterator[T]:
+    try:
+        yield from write(so_far(farm, job))
+    except ClientError as error:
+        if not is_missing_object(error):
+            raise
+        raise data_gone() from None
+
+
+class _Streamed(StreamingResponse):
+    """A failure drops the connection, so that a part is not taken for the whole."""
+
+    def __init__(
+        self, first: bytes, rest: AsyncGenerator[bytes, None], headers: Mapping[str, str]
+    ) -> None:
+        super().__init__(rest, headers=headers)
+        self._first, self._rest = first, rest
+
+    async def stream_response(self, send: Send) -> None:
+        def body(block: bytes, more_body: bool = True) -> dict[str, object]:
+            return {"type": "http.response.body", "body": block, "more_body": more_body}
+
+        async with aclosing(self._rest):
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send(body(self._first))
+            with suppress(PermanentError):
+                async for block in self._rest:
+                    await send(body(block))
+                await send(body(b"", more_body=False))
+
+
+async def streamed(
+    blocks: AsyncGenerator[bytes, None],
+    format: TranscriptFormat = "json",
+    headers: Mapping[str, str] | None = None,
+) -> StreamingResponse:
+    """Until the first block is in hand, a failure can still set the status."""
+    usual = {"Content-Type": MEDIA_TYPES[format], "X-Content-Type-Options": "nosniff"}
+    return _Streamed(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 
 
 def so_far(farm: Farm, job: Job) -> Stitching:

@@ -1,45 +1,114 @@
 """Reads a request's body: JSON, or a form that becomes a job."""
 
 import json
-from collections.abc import Callable, Collection
-from typing import Any
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
+from anyio import CapacityLimiter, from_thread, to_thread
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm import schemas
+from stenofarm.api.access import Account
 from stenofarm.api.admission import Admission
 from stenofarm.api.arrival import Arrival
 from stenofarm.api.form import MAX_FIELDS_BYTES, FormReader
 from stenofarm.api.options import JobRequest
-from stenofarm.errors import PermanentError
+from stenofarm.api.pool import pool_of
+from stenofarm.api.texts import parse_json
+from stenofarm.errors import LimitError, PermanentError
 from stenofarm.sources import check_size
 from stenofarm.storage import Upload
 
+T = TypeVar("T")
+
 ONE_RECORDING = "Give a file or an audio_url, not both. An upload_id stands in for either."
+# Checking options of up to this size takes milliseconds. Larger ones go to the `pool`.
+SMALL_OPTIONS_BYTES = 32 * 2**10
+# For each tenant's bodies. They wait for the store, so they keep off the threads of other requests.
+UPLOAD_THREADS = 16
+UPLOAD_RETRY_SECONDS = 2
 _MAX_PATH_BYTES = 255
+_MAX_CONTENT_TYPE_LENGTH = 1000
+
+
+class Uploads:
+    """The bodies that are under way at this API, by tenant."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.threads: WeakValueDictionary[str, CapacityLimiter] = WeakValueDictionary()
+
+
+class InThread(Protocol):
+    def __call__(self, function: Callable[[], T], /) -> Awaitable[T]: ...
+
+
+@contextmanager
+def under_way(http: Request, caller: Account) -> Iterator[InThread]:
+    """Count a body against its tenant's limit, and give the way to run what stores it."""
+    uploads: Uploads = http.app.state.uploads
+    tenant, most = caller.tenant, caller.limits.uploads
+    if most is not None and uploads.counts[tenant] >= most:
+        message = (
+            f"This tenant may have {most} uploads under way (STENOFARM_TENANT_UPLOADS). Try again "
+            "when one has ended."
+        )
+        raise LimitError("too_many_uploads", message, UPLOAD_RETRY_SECONDS)
+    threads = uploads.threads.setdefault(tenant, CapacityLimiter(UPLOAD_THREADS))
+    uploads.counts[tenant] += 1
+    try:
+        yield partial(to_thread.run_sync, limiter=threads)
+    finally:
+        uploads.counts[tenant] -= 1
 
 
 def media_type_of(http: Request) -> bytes:
-    return parse_options_header(http.headers.get("content-type"))[0].lower()
+    return _content_type(http)[0].lower()
 
 
-async def read_json(http: Request, advice: str) -> dict[str, Any]:
+def _content_type(http: Request) -> tuple[bytes, dict[bytes, bytes]]:
+    return parse_options_header(http.headers.get("content-type", "")[:_MAX_CONTENT_TYPE_LENGTH])
+
+
+async def read_json(
+    http: Request, caller: Account, read_options: Callable[[dict[str, Any]], T], advice: str
+) -> T:
     body = bytearray()
-    async for block in http.stream():
-        body += block
-        if len(body) > MAX_FIELDS_BYTES:
-            message = f"The JSON is over {MAX_FIELDS_BYTES} bytes. {advice}"
-            raise PermanentError("too_large", message)
     try:
-        fields = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        message = f"The body is not JSON: {error}. {advice}"
+        with under_way(http, caller):
+            async for block in http.stream():
+                body += block
+                if len(body) > MAX_FIELDS_BYTES:
+                    message = f"The JSON is over {MAX_FIELDS_BYTES} bytes. {advice}"
+                    raise PermanentError("too_large", message)
+            read = partial(_options_in, body, read_options, advice)
+            return await _checked(http, caller, read, len(body))
+    finally:
+        # An error's traceback would hold it until the next collection of garbage.
+        body.clear()
+
+
+def _options_in(body: bytearray, read_options: Callable[[dict[str, Any]], T], advice: str) -> T:
+    try:
+        fields = parse_json(body.decode(json.detect_encoding(body), "surrogatepass"))
+    except ValueError as error:
+        message = f"The body cannot be read as JSON: {error}. {advice}"
         raise PermanentError("malformed_request", message) from None
     if not isinstance(fields, dict):
         raise PermanentError("malformed_request", f"The JSON is not an object. {advice}")
-    return fields
+    return read_options(fields)
+
+
+async def _checked(http: Request, caller: Account, read: Callable[[], T], size: int) -> T:
+    if size <= SMALL_OPTIONS_BYTES:
+        return await run_in_threadpool(read)
+    return await pool_of(http).call(caller.tenant, read)
 
 
 async def submit_form(
@@ -47,37 +116,47 @@ async def submit_form(
     http: Request,
     read_options: Callable[[dict[str, Any]], JobRequest],
     lists: Collection[str] = (),
-) -> tuple[schemas.Job | None, dict[str, Any]]:
-    """Give the job, unless the form has no file, and the form's fields. `lists` may be repeated."""
+) -> tuple[schemas.Job | JobRequest, dict[str, Any]]:
+    """Give the job, or its options if the form has no file, and the form's fields.
+
+    The fields in `lists` may be repeated. `read_options` may run in another process.
+    """
     least_size = max(int(http.headers.get("content-length", 0)) - MAX_FIELDS_BYTES, 0)
     check_size(admission.farm.settings, least_size)
     arrival = Arrival(admission.farm, admission.caller)
+    checked: dict[int, JobRequest] = {}
 
-    def begin_file(fields_so_far: dict[str, Any]) -> Callable[[bytes], None]:
+    async def options_so_far() -> JobRequest:
+        if (size := form.fields_bytes) not in checked:
+            read = partial(read_options, form.fields)
+            checked[size] = await _checked(http, admission.caller, read, size)
+        return checked[size]
+
+    def begin_file(_: dict[str, Any]) -> Callable[[bytes], None]:
         # So that a mistake costs no upload.
-        admission.check_start(read_options(fields_so_far))
+        admission.check_start(from_thread.run(options_so_far))
         admission.check_room()
         arrival.begin(least_size)
         return arrival.write
 
-    _, parameters = parse_options_header(http.headers.get("content-type"))
-    form = FormReader(parameters.get(b"boundary", b""), begin_file, lists)
-    async with arrival.discarded_on(Exception):
-        async for block in http.stream():
-            await run_in_threadpool(form.feed, block)
-        form.finish()
-        if not form.has_file:
-            return None, form.fields
-        request = read_options(form.fields)
-        _require_one_recording(request, form, arrival.upload)
-        resolved = await run_in_threadpool(admission.resolve, request)
-        audio = await run_in_threadpool(arrival.finish, form.filename)
+    form = FormReader(_content_type(http)[1].get(b"boundary", b""), begin_file, lists)
+    with under_way(http, admission.caller) as in_thread, closing(form):
+        async with arrival.discarded_on(Exception):
+            async for block in http.stream():
+                await in_thread(partial(form.feed, block))
+            form.finish()
+            request, fields = await options_so_far(), form.fields
+            if not form.has_file:
+                return request, fields
+            _require_one_recording(request, form, arrival.upload)
+            resolved = await run_in_threadpool(admission.resolve, request)
+            audio = await in_thread(partial(arrival.finish, form.filename))
     # After any other error the audio stays: the commit may still have happened.
     async with arrival.discarded_on(PermanentError):
         job = await run_in_threadpool(admission.record, request, resolved, audio)
     if job.id != arrival.job_id:
         await run_in_threadpool(arrival.discard)
-    return job, form.fields
+    return job, fields
 
 
 def _require_one_recording(request: JobRequest, form: FormReader, upload: Upload) -> None:

@@ -1,12 +1,14 @@
 """A job's transcript."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
-from stenofarm.api.access import Tenant, TheFarm, own_job
-from stenofarm.api.reading import Stored, as_text, so_far, streamed
+from stenofarm.api.access import Tenant, TheFarm
+from stenofarm.api.reading import Stored, as_text, export, export_so_far, load_job, streamed
 from stenofarm.errors import PermanentError
 from stenofarm.transcript.document import in_blocks, write_json
 from stenofarm.transcript.stitch import Stitching
@@ -22,7 +24,7 @@ class View(CueLimits, frozen=True):
 
 
 @router.get("/{job_id}/transcript", response_model=Transcript)
-def get_transcript(
+async def get_transcript(
     farm: TheFarm,
     tenant: Tenant,
     job_id: str,
@@ -35,18 +37,22 @@ def get_transcript(
             f"{min(given)} is for subtitles, and not {view.format}. Add format=srt or format=vtt."
         )
         raise PermanentError("invalid_parameter", message)
-    with farm.database.transaction() as session:
-        job = own_job(session, tenant, job_id)
-    is_partial = view.partial and not job.transcript_key
-    blocks = _partial(so_far(farm, job), view) if is_partial else _whole(Stored(farm, job), view)
-    return streamed(blocks, view.format)
+    job = await load_job(farm, tenant, job_id)
+    if view.partial and not job.transcript_key:
+        blocks = export_so_far(request, job, partial(_partial, view))
+    elif view.format == "json":
+        blocks = _as_stored(Stored(farm, job))
+    else:
+        blocks = export(request, job, partial(Stored.as_text, format=view.format, limits=view))
+    return await streamed(blocks, view.format)
 
 
-def _whole(stored: Stored, view: View) -> Iterator[bytes]:
-    return stored.blocks() if view.format == "json" else stored.as_text(view.format, view)
+async def _as_stored(stored: Stored) -> AsyncGenerator[bytes, None]:
+    async for block in iterate_in_threadpool(await run_in_threadpool(stored.blocks)):
+        yield block
 
 
-def _partial(stitching: Stitching, view: View) -> Iterator[bytes]:
+def _partial(view: View, stitching: Stitching) -> Iterator[bytes]:
     if view.format == "json":
         return in_blocks(write_json(stitching))
     segments = map(Segment.model_validate, stitching.segments)

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 from stenofarm.api.texts import FENCE, MAX_CONTEXT_LENGTH, require_plain, tidy, visible_lines
 
+# Of a list as it is sent, with its comments and repeats.
+MAX_LIST_LENGTH = 100_000
+MAX_TERMS = 10_000
 # A code fence, or Excel's note of its separator.
 _NOT_TERMS = re.compile(rf"{FENCE}|sep=.$")
 # "#MeToo" and "C#" are terms.
@@ -33,7 +36,18 @@ _BLANK_LINE = re.compile(r'\n[\s,;"]*\n')
 
 
 def split_terms(value: object) -> object:
-    return terms_of(value) if isinstance(value, str) else value
+    """Sizes come first, so that a list that is far too long is not read."""
+    if isinstance(value, str):
+        _require_short([value])
+        value = terms_of(value)
+    if isinstance(value, list) and len(value) > MAX_TERMS:
+        raise ValueError(f"give at most {MAX_TERMS} terms")
+    return value
+
+
+def _require_short(texts: list[str]) -> None:
+    if sum(map(len, texts)) > MAX_LIST_LENGTH:
+        raise ValueError(f"this is over {MAX_LIST_LENGTH} characters. Give only the terms")
 
 
 def terms_of(text: str) -> Sequence[object]:
@@ -54,6 +68,7 @@ def terms_of(text: str) -> Sequence[object]:
 
 def require_term_list(text: str) -> None:
     """Raise ValueError for a file in which `terms_of` would find terms that nobody meant."""
+    _require_short([text])
     require_plain(text)
     lines = _term_lines(text)
     if lines and _JSON.match(lines[0]):
@@ -69,6 +84,7 @@ def require_term_list(text: str) -> None:
 
 
 def distinct_terms(terms: list[str]) -> list[str]:
+    _require_short(terms)
     distinct = list(dict.fromkeys(filter(None, map(tidy, terms))))
     if sum(map(len, distinct)) > MAX_CONTEXT_LENGTH:
         raise ValueError(f"keep them within {MAX_CONTEXT_LENGTH} characters in all")

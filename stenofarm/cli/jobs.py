@@ -11,7 +11,7 @@ from stenofarm.cli import output, submitting
 from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
 from stenofarm.cli.job_options import JobOptions, with_job_options
 from stenofarm.cli.options import FormatOption
-from stenofarm.cli.progress import metering, printable, say
+from stenofarm.cli.progress import escaped, metering, printable, say
 from stenofarm.cli.sources import check_destination, find_sources
 from stenofarm.client import Client
 from stenofarm.client.errors import require_completed
@@ -58,7 +58,7 @@ def list_jobs(
 def show(job_id: str) -> None:
     """Print a job as JSON."""
     with Client() as client:
-        print(client.job(job_id).model_dump_json(indent=2))
+        print(escaped(client.job(job_id).model_dump_json(indent=2)))
 
 
 @app.command()

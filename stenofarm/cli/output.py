@@ -1,5 +1,6 @@
 """Writes transcripts to stdout or to files."""
 
+import codecs
 import hashlib
 import os
 import shutil
@@ -11,7 +12,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, cast
 
 from stenofarm.cli.options import Format, local_path
-from stenofarm.cli.progress import printable, say
+from stenofarm.cli.progress import escaped, printable, say
 from stenofarm.cli.reading import members
 from stenofarm.client import Client, Job
 from stenofarm.errors import PermanentError
@@ -97,6 +98,12 @@ def fetched(
 
 def write(transcript: IO[bytes], path: Path | None) -> None:
     transcript.seek(0)
+    if path is None and sys.stdout.isatty():
+        text = codecs.getreader("utf-8")(transcript)
+        while block := text.read(IN_MEMORY_BYTES):
+            sys.stdout.buffer.write(escaped(block).encode())
+        sys.stdout.buffer.flush()
+        return
     if path is None:
         shutil.copyfileobj(transcript, sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -1,5 +1,6 @@
 """Progress on stderr: a live bar on a terminal, and an occasional line anywhere else."""
 
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -9,10 +10,17 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
 
 LINE_EVERY_SECONDS = 5
+# Controls but for tab and line feed, and the characters that reorder or break a line.
+_ACTED_ON = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(escaped(message), file=sys.stderr, flush=True)
+
+
+def escaped(text: str) -> str:
+    """Write what a terminal would act on as `\\uXXXX`. JSON still means the same."""
+    return _ACTED_ON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def printable(text: str) -> str:

@@ -10,6 +10,10 @@ from stenofarm.client import Client, Job, StenofarmError
 
 # For a farm that does not say how long to wait.
 QUEUE_FULL_SECONDS = 5
+_WHY_FULL = {
+    "queue_full": "your queue on the farm is full",
+    "too_many_uploads": "you have too many uploads under way",
+}
 
 
 def submit(
@@ -31,9 +35,9 @@ def once_there_is_room(
         try:
             return ask()
         except StenofarmError as error:
-            if error.code != "queue_full":
+            if error.code not in _WHY_FULL:
                 raise
-            pause = error.retry_after or QUEUE_FULL_SECONDS
-        meter.show("Waiting for room: your queue on the farm is full")
-        if not make_room():
+            code, pause = error.code, error.retry_after or QUEUE_FULL_SECONDS
+        meter.show(f"Waiting for room: {_WHY_FULL[code]}")
+        if code != "queue_full" or not make_room():
             time.sleep(pause)

@@ -62,7 +62,9 @@ class Connection:
             except StenofarmError as error:
                 if error.code == "rate_limited":
                     self.was_rate_limited, patience = True, RATE_LIMIT_SECONDS
-                elif repeat and error.code in AWAY:
+                elif error.code == "too_many_uploads":
+                    patience = RATE_LIMIT_SECONDS
+                elif repeat and error.code in (*AWAY, "request_timeout"):
                     patience = self._outage_seconds
                 else:
                     raise

@@ -41,7 +41,7 @@ def shipped_arguments(named: NamedFilter) -> Boost | Suppress | None:
     except ValidationError as error:
         first = error.errors()[0]
         takes = " and ".join(SHIPPED[named.name].model_fields)
-        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}. It takes {takes}"
+        problem = f"{'.'.join(map(str, first['loc']))[:100]}: {first['msg']}. It takes {takes}"
         raise _bad_arguments(named.name, problem) from None
 
 

@@ -23,7 +23,7 @@ _Phrase = Annotated[
 class _Phrases(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    phrases: Annotated[tuple[_Phrase, ...], Field(max_length=_MAX_PHRASES)]
+    phrases: Annotated[tuple[_Phrase, ...], Field(max_length=_MAX_PHRASES, fail_fast=True)]
 
 
 class Boost(_Phrases):

@@ -1,6 +1,7 @@
 """A transcript's JSON, written and read a segment at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import ijson  # type: ignore[import-untyped]
@@ -13,6 +14,13 @@ from stenofarm.transcript.types import Segment
 BLOCK_BYTES = 2**16
 
 _json = msgspec.json.Encoder(enc_hook=BaseModel.model_dump).encode
+
+
+@dataclass(frozen=True)
+class Written:
+    """A value for `write_object` that is JSON already, in pieces."""
+
+    pieces: Iterable[bytes]
 
 
 def write_json(stitching: Stitching) -> Iterator[bytes]:
@@ -42,7 +50,10 @@ def write_object(fields: Mapping[str, object]) -> Iterator[bytes]:
     for index, (name, given) in enumerate(fields.items()):
         yield b"%b%b:" % (b"," if index else b"{", _json(name))
         value = given() if callable(given) else given
-        yield from _array(value) if isinstance(value, Iterator) else [_json(value)]
+        if isinstance(value, Written):
+            yield from value.pieces
+        else:
+            yield from _array(value) if isinstance(value, Iterator) else [_json(value)]
     yield b"}"
 
 

@@ -13,6 +13,7 @@ from stenofarm.transcript.writing import one_line
 
 TextFormat = Literal["txt", "srt", "vtt"]
 
+VTT_HEADER = "WEBVTT\n\n"
 MEDIA_TYPES: dict[TranscriptFormat, str] = {
     "json": "application/json",
     "txt": "text/plain; charset=utf-8",
@@ -23,7 +24,7 @@ MEDIA_TYPES: dict[TranscriptFormat, str] = {
 # SubRip has no escapes, so what players would take for a tag, an override or a time line is
 # written with characters that only look the same. They are as narrow, so lines still fit.
 _SRT_LOOKALIKES = str.maketrans("<>{}\\", "‹›❴❵⧵")
-_SRT_MARKUP = re.compile(r"<.*>|<(?=[a-zA-Z/])|-->|[{}\\]", re.DOTALL)
+_SRT_MARKUP = re.compile(r"<(?=[a-zA-Z/])|-->|[{}\\]")
 # More players know these than know Unicode's newer isolates.
 _RIGHT_TO_LEFT, _END_OF_DIRECTION = "\N{RIGHT-TO-LEFT EMBEDDING}", "\N{POP DIRECTIONAL FORMATTING}"
 
@@ -52,12 +53,18 @@ def write_text(
 
 def _srt(cues: Iterable[Cue]) -> Iterator[str]:
     for number, cue in enumerate(cues, 1):
-        text = _SRT_MARKUP.sub(lambda found: found[0].translate(_SRT_LOOKALIKES), _text(cue))
-        yield f"{number}\n{_times(cue, ',')}\n{text}\n\n"
+        yield f"{number}\n{_times(cue, ',')}\n{_without_markup(_text(cue))}\n\n"
+
+
+def _without_markup(text: str) -> str:
+    # A pattern for this would search to the end from each "<" that is not closed.
+    if 0 <= (start := text.find("<")) < (stop := text.rfind(">") + 1):
+        text = text[:start] + text[start:stop].translate(_SRT_LOOKALIKES) + text[stop:]
+    return _SRT_MARKUP.sub(lambda found: found[0].translate(_SRT_LOOKALIKES), text)
 
 
 def _vtt(cues: Iterable[Cue]) -> Iterator[str]:
-    yield "WEBVTT\n\n"
+    yield VTT_HEADER
     for cue in cues:
         voice = f"<v {html.escape(cue.party, quote=False)}>" if cue.party else ""
         yield f"{_times(cue, '.')}\n{voice}{html.escape(_text(cue), quote=False)}\n\n"

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 # Scripts that put no spaces between words: Thai and Lao, Tibetan, Myanmar, Khmer, CJK
 # punctuation and kana, Han, and full-width forms.
@@ -24,6 +24,30 @@ _CLOSERS = "\"')]}»«”“’›」』）】》〉 "
 _SENTENCE_MARKS = tuple(".!?…。！？｡؟۔।॥։።။។")
 _CLAUSE_MARKS = tuple(",;:—–，、；：،؛")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+# The most on one letter in the Stream-Safe Text Format: https://unicode.org/reports/tr15/
+MAX_MARKS = 30
+# Combining marks are among these, and Python's patterns have no class for them alone.
+_LONG_RUN = re.compile(rf"[^\w\x00-\x7f]{{{MAX_MARKS + 1}}}")
+_LONG_RUNS = re.compile(rf"[^\w\x00-\x7f]{{{MAX_MARKS + 1},}}")
+
+
+def composed(text: str) -> str:
+    """Give text in NFC, in linear time.
+
+    Normalising sorts each run of combining marks by insertion, which is quadratic. So a run that
+    is longer than any language has is normalised in pieces.
+    """
+    edges = [0, *(run.end() for run in _LONG_RUN.finditer(text)), len(text)]
+    return "".join(unicodedata.normalize("NFC", text[a:b]) for a, b in pairwise(edges))
+
+
+def has_run_of_marks(text: str) -> bool:
+    """Say whether more than `MAX_MARKS` combining marks come in a row."""
+    return any(
+        is_mark and len(list(marks)) > MAX_MARKS
+        for run in _LONG_RUNS.findall(text)
+        for is_mark, marks in groupby(run, lambda each: unicodedata.category(each)[0] == "M")
+    )
 
 
 def is_unspaced(character: str) -> bool:

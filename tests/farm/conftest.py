@@ -1,11 +1,11 @@
 import socket
 import threading
+from contextlib import contextmanager
 
 import httpx2
 import pytest
-import uvicorn
 
-from stenofarm.api.app import create_app
+from stenofarm.api.app import server_for
 from stenofarm.farm import Farm
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.running import World, running_farm
@@ -27,11 +27,11 @@ def farm(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="module")
-def second_api(farm):
-    """Give an API in this process, and the store that it reads."""
-    inside = Farm(farm.settings)
-    server = uvicorn.Server(uvicorn.Config(create_app(inside), log_config=None, lifespan="off"))
+@contextmanager
+def api_in_this_process(farm, **settings):
+    """Give a client of it, and what it is connected to."""
+    inside = Farm(farm.settings.model_copy(update=settings))
+    server = server_for(inside, "127.0.0.1", 0)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
@@ -39,10 +39,17 @@ def second_api(farm):
         with httpx2.Client(
             base_url=url, headers=farm.http.headers, timeout=60, trust_env=False
         ) as http:
-            yield http, inside.storage
+            yield http, inside
         server.should_exit = True
         thread.join()
     inside.close()
+
+
+@pytest.fixture(scope="module")
+def second_api(farm):
+    """Give an API in this process, and the store that it reads."""
+    with api_in_this_process(farm) as (http, inside):
+        yield http, inside.storage
 
 
 @pytest.fixture

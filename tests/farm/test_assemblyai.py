@@ -64,7 +64,7 @@ def test_an_answer_with_utterances_reads_the_transcript_once(farm, second_api, m
     call = encoded([placed(SPEECH, 0, 19), placed(SPEECH, 10, 19)], "wav", "pcm_s16le")
     ours = farm.client.result(job_id := farm.upload(call, channels="separate").json()["id"])
     keys, read = [], storage.read
-    monkeypatch.setattr(storage, "read", lambda key: keys.append(key) or read(key))
+    monkeypatch.setattr(storage, "read", lambda key, part: keys.append(key) or read(key, part))
     answer = http.get(f"/v2/transcript/{job_id}").json()
     assert len(keys) == 1
     assert (answer["text"], len(answer["utterances"])) == (ours.text, 2)

@@ -1,7 +1,6 @@
 """The official OpenAI SDK, unmodified, on real weights."""
 
 import json
-from types import SimpleNamespace
 
 import openai
 import pysubs2
@@ -172,16 +171,15 @@ def heard(*sentences, late=0.0):
         segments.append(Segment(start=at, end=words[-1].end, text=text, words=words, **scores))
         at = words[-1].end
     document = json.dumps({"segments": [each.model_dump() for each in segments]}).encode()
-    storage = SimpleNamespace(read=lambda _: iter([document]))
     job = Job(transcript_key="key", options={"task": "transcribe"}, warnings=[])
-    return Stored(SimpleNamespace(storage=storage), job)
+    return Stored(None, job, held=document)
 
 
 @pytest.mark.parametrize(
     "again", [heard("One two.", "Three.", late=0.02), heard("One two, Three.")]
 )
 def test_a_stream_repeats_no_word_when_a_second_hearing_moves_a_sentences_end(again):
-    deltas = Deltas(None, Asked())
+    deltas = Deltas(Asked())
     sent = b"".join([*deltas.rest(heard("One two.")), *deltas.rest(again)])
     events = (json.loads(line[6:]) for line in sent.splitlines() if line.startswith(b"data: {"))
     assert "".join(each.get("delta", "") for each in events) == "One two. Three."

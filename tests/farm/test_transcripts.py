@@ -1,16 +1,30 @@
 """Long transcripts on their way into the store and out of it, also when it fails."""
 
+import asyncio
+from functools import partial
+from types import SimpleNamespace
+
 import httpx2
+import psutil
 import pytest
 from botocore.exceptions import ResponseStreamingError
 
 from stenofarm import objects
+from stenofarm.api.pool import ITEMS_AT_ONCE, Pool
+from stenofarm.api.reading import Stored, export, load_job
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.storage import PART_BYTES
 from stenofarm.transcript.formats import MEDIA_TYPES, render
+from tests.farm.conftest import api_in_this_process
+from tests.running import is_gone, wait_for
 
 OUTAGE = ResponseStreamingError(error="the store went away")
+
+
+def key_of(farm, job_id):
+    with farm.inside.database.transaction() as session:
+        return jobs.find(session, job_id).transcript_key
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +34,7 @@ def long_job(farm):
     transcript = farm.client.result(job.id)
     first = transcript.segments[0]
     transcript.segments = [first.model_copy(update={"text": "x" * 1000, "words": []})] * 150
-    with farm.inside.database.transaction() as session:
-        key = jobs.find(session, job.id).transcript_key
-    farm.inside.storage.put(key, transcript.model_dump_json().encode())
+    farm.inside.storage.put(key_of(farm, job.id), transcript.model_dump_json().encode())
     return job.id, transcript
 
 
@@ -33,29 +45,96 @@ def test_a_transcript_of_the_first_release_opens_whole(farm, long_job, format):
 
 
 @pytest.mark.parametrize("format", MEDIA_TYPES)
-def test_a_failing_store_never_gives_a_part_as_the_whole(
-    farm, long_job, second_api, format, monkeypatch
-):
+def test_a_failing_store_sets_the_status(long_job, second_api, format, monkeypatch):
     http, storage = second_api
-    path = f"/v1/jobs/{long_job[0]}/transcript?format={format}"
 
-    def failing_at_once(key):
+    def failing(*_):
         yield from ()
         raise OUTAGE
 
-    def failing_late(key):
+    monkeypatch.setattr(storage, "read", failing)
+    reply = http.get(f"/v1/jobs/{long_job[0]}/transcript?format={format}")
+    assert (reply.status_code, reply.json()["code"]) == (503, "unavailable")
+
+
+def test_a_store_that_fails_late_never_gives_a_part_as_the_whole(
+    farm, long_job, second_api, monkeypatch
+):
+    http, storage = second_api
+
+    def failing_late(key, _):
         yield farm.inside.storage.get(key)[:-1000]
         raise OUTAGE
 
-    monkeypatch.setattr(storage, "read", failing_at_once)
-    reply = http.get(path)
-    assert (reply.status_code, reply.json()["code"]) == (503, "unavailable")
-
     monkeypatch.setattr(storage, "read", failing_late)
-    with http.stream("GET", path) as reply:
+    with http.stream("GET", f"/v1/jobs/{long_job[0]}/transcript") as reply:
         assert reply.status_code == 200
         with pytest.raises(httpx2.RemoteProtocolError):
             reply.read()
+
+
+@pytest.mark.parametrize("format", ["txt", "srt", "vtt"])
+def test_an_export_that_fails_late_never_gives_a_part_as_the_whole(farm, long_job, format):
+    job_id, transcript = long_job
+    farm.inside.storage.put(key_of(farm, job_id), transcript.model_dump_json().encode()[:-1000])
+    try:
+        with farm.http.stream("GET", f"/v1/jobs/{job_id}/transcript?format={format}") as reply:
+            assert reply.status_code == 200
+            with pytest.raises(httpx2.RemoteProtocolError):
+                reply.read()
+    finally:
+        farm.inside.storage.put(key_of(farm, job_id), transcript.model_dump_json().encode())
+
+
+def test_a_long_export_is_made_by_a_child_of_low_priority_that_is_replaced(farm, long_job):
+    job_id, transcript = long_job
+    api = farm.child("api", "--fd")
+    farm.client.export(job_id, "srt")
+    first = api.children()
+    assert first
+    for child in first:
+        assert child.nice() > api.nice()
+        child.kill()
+    wait_for(lambda: not api.children())
+    assert farm.client.export(job_id, "srt") == render(transcript, "srt")
+
+
+def test_children_end_with_their_api(farm, long_job):
+    before = set(psutil.Process().children())
+    with api_in_this_process(farm) as (http, _):
+        http.get(f"/v1/jobs/{long_job[0]}/transcript?format=txt").raise_for_status()
+        (child,) = set(psutil.Process().children()) - before
+    wait_for(lambda: is_gone(child))
+
+
+def test_readers_that_stall_hold_up_no_other_export(farm, long_job):
+    job_id, transcript = long_job
+    work = partial(Stored.as_text, format="txt")
+
+    async def stall_some_and_read_one():
+        pool = Pool(farm.inside)
+        request = SimpleNamespace(app=SimpleNamespace(state=SimpleNamespace(pool=pool)))
+        request.app.state.farm = farm.inside
+        job = await load_job(farm.inside, "default", job_id)
+        *stalled, last = (export(request, job, work) for _ in range(3 * ITEMS_AT_ONCE))
+        for each in stalled:
+            await anext(each)
+        text = b"".join([block async for block in last])
+        pool.close()
+        return text.decode()
+
+    assert asyncio.run(stall_some_and_read_one()) == render(transcript, "txt")
+
+
+def test_a_lost_transcript_is_said_to_be_lost(farm):
+    job = farm.client.submit(SAMPLE_PATH)
+    farm.client.result(job.id)
+    farm.inside.storage.delete_under(key_of(farm, job.id))
+    native = f"/v1/jobs/{job.id}/transcript"
+    for path in (native, f"{native}?format=srt", f"/v2/transcript/{job.id}"):
+        reply = farm.http.get(path)
+        assert (reply.status_code, reply.json()["code"]) == (410, "transcript_lost")
+        assert f"/v1/jobs/{job.id}/retry" in reply.text
 
 
 def test_an_unfinished_transcript_leaves_nothing_in_the_store(farm):

@@ -10,6 +10,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import APIKeyHeader
 
 from stenofarm.api.access import Account, TheFarm, admit
+from stenofarm.api.turns import turn_of
 from stenofarm.api.waiting import is_over
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.outages import outage
@@ -42,9 +43,12 @@ class PatientRoute(APIRoute):
                 try:
                     return await handle(request)
                 except Exception as error:
-                    will_pass = isinstance(error, LimitError) or outage(error)
+                    is_away = isinstance(error, PermanentError) and error.code == "unavailable"
+                    will_pass = is_away or isinstance(error, LimitError) or outage(error)
                     if not will_pass or time.monotonic() > deadline or await is_over(request):
                         raise
+                turn_of(request).end()
                 await asyncio.sleep(PAUSE_SECONDS)
+                await turn_of(request).take()
 
         return patiently if self.methods == {"GET"} else handle

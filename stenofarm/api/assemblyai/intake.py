@@ -1,6 +1,7 @@
 """POST /v2/upload and POST /v2/transcript."""
 
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -16,7 +17,7 @@ from stenofarm.api.assemblyai.access import Caller
 from stenofarm.api.assemblyai.options import TranscriptRequest, translate
 from stenofarm.api.assemblyai.transcripts import get_transcript
 from stenofarm.api.options import JobRequest
-from stenofarm.api.receiving import read_json
+from stenofarm.api.receiving import read_json, under_way
 from stenofarm.api.uploads import add_upload, check_unfinished, own_upload
 from stenofarm.errors import PermanentError
 from stenofarm.sources import check_size
@@ -50,11 +51,12 @@ async def upload(http: Request, farm: TheFarm, caller: Caller) -> dict[str, str]
         with farm.database.transaction() as session:
             return add_upload(farm, session, caller.tenant, audio.job_id, size=audio.size).id
 
-    await run_in_threadpool(begin)
-    async with arrival.discarded_on(Exception):
-        async for block in http.stream():
-            await run_in_threadpool(arrival.write, block)
-        return {"upload_url": f"{http.base_url}v2/upload/{await run_in_threadpool(finish)}"}
+    with under_way(http, caller) as in_thread:
+        await run_in_threadpool(begin)
+        async with arrival.discarded_on(Exception):
+            async for block in http.stream():
+                await in_thread(partial(arrival.write, block))
+            return {"upload_url": f"{http.base_url}v2/upload/{await in_thread(finish)}"}
 
 
 def _request_schema() -> dict[str, Any]:
@@ -68,9 +70,9 @@ def _request_schema() -> dict[str, Any]:
 
 @router.post("/transcript", openapi_extra=_documented("application/json", _request_schema()))
 async def submit(http: Request, farm: TheFarm, caller: Caller) -> Response:
-    request, theirs = translate(await read_json(http, _HOW_TO_SEND))
+    request, theirs = await read_json(http, caller, translate, _HOW_TO_SEND)
     job = await run_in_threadpool(_record, Admission(farm, caller, None), request, theirs)
-    return await run_in_threadpool(get_transcript, farm, caller, job.id)
+    return await get_transcript(http, farm, caller, job.id)
 
 
 def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -> schemas.Job:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from stenofarm.api.options import JobRequest, SpeakerCount, parse_request, sendable, storable
-from stenofarm.api.problems import describe
+from stenofarm.api.problems import MAX_FAULTS, describe
 from stenofarm.errors import PermanentError
 
 # Each means the farm's default model.
@@ -21,6 +21,7 @@ _SETTINGS_OF = {
     "content_safety": "content_safety_",
 }
 _SPEAKER_FIELDS = ("speaker_labels", "speakers_expected", "speaker_options")
+_Texts = Annotated[list[str], Field(fail_fast=True)]
 
 
 class _Options(BaseModel, extra="allow"):
@@ -33,13 +34,15 @@ class _Options(BaseModel, extra="allow"):
         on = (
             n for n, value in extra.items() if value is True or (value and not n.startswith(idle))
         )
-        if names := [name[:100] for name in on]:
-            message = f"This farm does not implement {', '.join(names)}. Leave that out."
+        if names := [name[:100] for name in on][:MAX_FAULTS]:
+            message = (
+                f"This farm does not implement {', '.join(names)}. Leave that out."
+            )
             raise PermanentError("unsupported_option", message)
 
 
 class Detection(_Options):
-    expected_languages: list[str] = []
+    expected_languages: _Texts = []
     fallback_language: str | None = None
     # We always write each part of a recording in its own language.
     code_switching: bool | None = None
@@ -54,9 +57,9 @@ class SpeakerOptions(_Options):
 class TranscriptRequest(_Options):
     audio_url: str = Field(description="An http(s) or s3 URL, or one from POST /v2/upload.")
     speech_model: str | None = None
-    speech_models: list[str] | None = None
+    speech_models: _Texts | None = None
     language_code: str | None = None
-    language_codes: list[str] | None = None
+    language_codes: _Texts | None = None
     language_detection: bool | None = None
     language_detection_options: Detection | None = None
     language_confidence_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -69,8 +72,8 @@ class TranscriptRequest(_Options):
     speakers_expected: SpeakerCount | None = None
     speaker_options: SpeakerOptions | None = None
     prompt: str | None = None
-    keyterms_prompt: list[str] | None = None
-    word_boost: list[str] | None = None
+    keyterms_prompt: _Texts | None = None
+    word_boost: _Texts | None = None
     boost_param: Literal["low", "default", "high"] | None = None
     temperature: Annotated[float, Field(ge=0, le=1)] | None = None
     webhook_url: str | None = None

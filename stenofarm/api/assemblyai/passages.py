@@ -4,10 +4,13 @@ import gzip
 import io
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from statistics import fmean
 
 import msgspec
 
+from stenofarm.transcript.document import BLOCK_BYTES, Written
 from stenofarm.transcript.segments import DECIMALS, Fields
 from stenofarm.transcript.subtitles.limits import to_ms
 from stenofarm.transcript.types import Segment
@@ -41,21 +44,42 @@ class Utterances:
 
     An answer has each word twice, in `words` and in `utterances`. The second copy waits here,
     compressed to a few times the size of the text, so that the transcript is read only once.
+    One utterance may be the whole recording, so its words are written first, as they come.
     """
 
     def __init__(self) -> None:
         self._held = io.BytesIO()
 
     def words(self, segments: Iterable[Segment]) -> Iterator[Fields]:
-        with gzip.open(self._held, "wb", compresslevel=1) as lines:
-            for utterance in _passages(segments, _same_party):
-                lines.write(msgspec.json.encode(utterance) + b"\n")
-                yield from utterance["words"]
+        with gzip.open(self._held, "wb", compresslevel=1) as file:
+            file.write(b"[")
+            for index, (_, utterance) in enumerate(groupby(segments, _party)):
+                file.write(b"," if index else b"")
+                yield from _written_utterance(utterance, file.write)
+            file.write(b"]")
 
-    def __call__(self) -> Iterator[msgspec.Raw]:
+    def __call__(self) -> Written:
         self._held.seek(0)
-        with gzip.open(self._held) as lines:
-            yield from (msgspec.Raw(line.rstrip()) for line in lines)
+        file = gzip.GzipFile(fileobj=self._held, mode="rb")
+        return Written(iter(partial(file.read, BLOCK_BYTES), b""))
+
+
+def _written_utterance(
+    segments: Iterable[Segment], write: Callable[[bytes], object]
+) -> Iterator[Fields]:
+    """Write one utterance as JSON, and give its words meanwhile."""
+    confidence, texts, comma = MeanConfidence(), list[str](), b""
+    write(b'{"words":[')
+    for segment in confidence.noting(segments):
+        if not texts:
+            fields: Fields = {"start": to_ms(segment.start), **_party(segment)}
+        texts.append(segment.text)
+        if said := list(words([segment])):
+            write(comma + msgspec.json.encode(said)[1:-1])
+            comma = b","
+        yield from said
+    fields |= {"end": to_ms(segment.end), "confidence": confidence(), "text": joined(texts)}
+    write(b"]," + msgspec.json.encode(fields)[1:])
 
 
 def words(segments: Iterable[Segment]) -> Iterator[Fields]:

@@ -1,5 +1,6 @@
 """Finds words and phrases in a transcript, whatever their case and punctuation."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from stenofarm.transcript.segments import Fields
@@ -9,14 +10,19 @@ from stenofarm.transcript.writing import bare, is_unspaced
 def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
     """Give a match for each phrase that is said. An index is that of the phrase's first word."""
     wanted = {_run(*map(bare, phrase.split())): phrase for phrase in phrases}
-    longest = max(map(len, wanted))
+    ordered = sorted(wanted)
+
+    def may_go_on(text: str) -> bool:
+        place = bisect_left(ordered, text)
+        return place < len(ordered) and ordered[place].startswith(text)
+
     found: dict[str, list[tuple[int, int, int]]] = {spelling: [] for spelling in wanted}
     # Of each recent word: the text from it on, its index and its start.
     runs: list[tuple[str, int, int]] = []
     for index, word in enumerate(words):
         if not (spelling := bare(word["text"])):
             continue
-        runs = [(_run(t, spelling), i, at) for t, i, at in runs if len(t) < longest]
+        runs = [(_run(t, spelling), i, at) for t, i, at in runs if may_go_on(t)]
         runs.append((spelling, index, word["start"]))
         for text, first, start in runs:
             if text in found:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
+from starlette.concurrency import run_in_threadpool
 
 from stenofarm.api.access import Account, TheFarm, own_job
 from stenofarm.api.assemblyai import passages
@@ -12,9 +14,8 @@ from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.search import search
 from stenofarm.api.jobs import delete_job
 from stenofarm.api.problems import is_fault_of_the_farm
-from stenofarm.api.reading import Stored, as_text, streamed
+from stenofarm.api.reading import Stored, as_text, export, load_job, streamed
 from stenofarm.errors import PermanentError
-from stenofarm.farm import Farm
 from stenofarm.models import events
 from stenofarm.models.assemblyai import error_of, status_of
 from stenofarm.models.stitching import media_of
@@ -29,7 +30,8 @@ from stenofarm.transcript.subtitles.limits import (
     MIN_LINE_WIDTH,
     CueLimits,
 )
-from stenofarm.transcript.types import Segment
+from stenofarm.transcript.types import Segment, TranscriptFormat
+from stenofarm.urls import masked
 
 router = APIRouter(prefix="/v2/transcript", tags=["AssemblyAI"], route_class=PatientRoute)
 
@@ -50,16 +52,22 @@ _CharsPerCaption = Annotated[int | None, Query(ge=MIN_LINE_WIDTH)]
 
 def audio_url_of(job: Job) -> str:
     """They always have one, and a file that came through our other routes has none."""
-    return (job.assemblyai or {}).get("audio_url") or job.audio_url or f"/v1/jobs/{job.id}/audio"
+    given = (job.assemblyai or {}).get("audio_url") or job.audio_url
+    return masked(given) if given else f"/v1/jobs/{job.id}/audio"
 
 
 @router.get("/{job_id}")
-def get_transcript(farm: TheFarm, caller: Caller, job_id: str) -> Response:
-    with farm.database.transaction() as session:
-        job = own_job(session, caller.tenant, job_id)
-        answered = events.last_status_code(session, job) if job.webhook_url else None
-    result = _result(Stored(farm, job)) if status_of(job) == "completed" else _NO_RESULT
-    return _json({**_about(job), "webhook_status_code": answered, **result})
+async def get_transcript(request: Request, farm: TheFarm, caller: Caller, job_id: str) -> Response:
+    def look() -> tuple[Job, Fields]:
+        with farm.database.transaction() as session:
+            job = own_job(session, caller.tenant, job_id)
+            answered = events.last_status_code(session, job) if job.webhook_url else None
+        return job, {**_about(job), "webhook_status_code": answered}
+
+    job, about = await run_in_threadpool(look)
+    if status_of(job) != "completed":
+        return Response(b"".join(write_object(about | _NO_RESULT)), media_type="application/json")
+    return await streamed(export(request, job, partial(_result, about)))
 
 
 @router.delete("/{job_id}")
@@ -74,45 +82,44 @@ def delete_transcript(farm: TheFarm, caller: Caller, job_id: str) -> Fields:
 
 
 @router.get("/{job_id}/srt")
-def get_srt(
-    farm: TheFarm, caller: Caller, job_id: str, chars_per_caption: _CharsPerCaption = None
+async def get_srt(
+    request: Request, caller: Caller, job_id: str, chars_per_caption: _CharsPerCaption = None
 ) -> Response:
-    return _subtitles(_stored(farm, caller, job_id), "srt", _limits(chars_per_caption))
+    write = partial(_subtitles, "srt", _limits(chars_per_caption))
+    return await _exported(request, caller, job_id, write, "srt")
 
 
 @router.get("/{job_id}/vtt")
-def get_vtt(
-    farm: TheFarm, caller: Caller, job_id: str, chars_per_caption: _CharsPerCaption = None
+async def get_vtt(
+    request: Request, caller: Caller, job_id: str, chars_per_caption: _CharsPerCaption = None
 ) -> Response:
-    return _subtitles(_stored(farm, caller, job_id), "vtt", _limits(chars_per_caption))
+    write = partial(_subtitles, "vtt", _limits(chars_per_caption))
+    return await _exported(request, caller, job_id, write, "vtt")
 
 
 @router.get("/{job_id}/sentences")
-def get_sentences(farm: TheFarm, caller: Caller, job_id: str) -> Response:
-    return _divided(_stored(farm, caller, job_id), "sentences", passages.sentences)
+async def get_sentences(request: Request, caller: Caller, job_id: str) -> Response:
+    write = partial(_divided, "sentences", passages.sentences)
+    return await _exported(request, caller, job_id, write)
 
 
 @router.get("/{job_id}/paragraphs")
-def get_paragraphs(farm: TheFarm, caller: Caller, job_id: str) -> Response:
-    return _divided(_stored(farm, caller, job_id), "paragraphs", passages.paragraphs)
+async def get_paragraphs(request: Request, caller: Caller, job_id: str) -> Response:
+    write = partial(_divided, "paragraphs", passages.paragraphs)
+    return await _exported(request, caller, job_id, write)
 
 
 @router.get("/{job_id}/word-search")
-def search_words(
-    farm: TheFarm,
+async def search_words(
+    request: Request,
     caller: Caller,
     job_id: str,
     words: Annotated[
         tuple[str, ...], Query(description="Words or phrases, separated by commas.")
     ] = (),
-) -> Fields:
-    stored = _stored(farm, caller, job_id)
+) -> Response:
     phrases = [phrase.strip() for each in words for phrase in each.split(",") if phrase.strip()]
-    if not phrases or max(map(len, phrases)) > _MAX_PHRASE_LENGTH:
-        message = f"words: give one or more, each of up to {_MAX_PHRASE_LENGTH} characters."
-        raise PermanentError("invalid_parameter", message)
-    matches = search(passages.words(stored.segments()), phrases)
-    return {"id": job_id, "total_count": sum(m["count"] for m in matches), "matches": matches}
+    return await _exported(request, caller, job_id, partial(_matches, phrases))
 
 
 @router.get("/{job_id}/redacted-audio", include_in_schema=False)
@@ -122,7 +129,7 @@ def refuse_redacted_audio(_: Caller, job_id: str) -> None:
 
 def _about(job: Job) -> Fields:
     asked = dict(job.assemblyai or {})
-    has_header = bool(asked.pop("webhook_auth_header_value", None))
+    asked.pop("webhook_auth_header_value", None)
     return {
         "language_confidence_threshold": None,
         **asked,
@@ -136,8 +143,8 @@ def _about(job: Job) -> Fields:
         "language_code": _language_code(job),
         "language_confidence": job.language_probability,
         "speech_model_used": job.model,
-        "webhook_url": job.webhook_url,
-        "webhook_auth": has_header,
+        "webhook_url": job.webhook_url and masked(job.webhook_url),
+        "webhook_auth": bool(asked.get("webhook_auth_header_name")),
     }
 
 
@@ -151,18 +158,19 @@ def _whole_seconds(job: Job) -> int | None:
     return None if job.length is None else math.ceil(to_seconds(job.length))
 
 
-def _result(stored: Stored) -> Fields:
+def _result(about: Fields, stored: Stored) -> Iterator[bytes]:
     """The words come first, since writing them reads what the other fields need."""
     reading, confidence = stored.read(), passages.MeanConfidence()
     segments = confidence.noting(reading.segments)
     utterances = passages.Utterances() if _has_parties(stored.job) else None
-    return {
+    result = {
         "words": utterances.words(segments) if utterances else passages.words(segments),
         "utterances": utterances,
         "confidence": confidence,
         "text": reading.text,
         "metadata": lambda: _metadata(reading.warning_messages()),
     }
+    return _json(about | result)
 
 
 def _metadata(warnings: list[str]) -> Fields | None:
@@ -175,32 +183,46 @@ def _has_parties(job: Job) -> bool:
 
 
 def _divided(
-    stored: Stored, name: str, divide: Callable[[Iterable[Segment]], Iterator[Fields]]
-) -> Response:
+    name: str, divide: Callable[[Iterable[Segment]], Iterator[Fields]], stored: Stored
+) -> Iterator[bytes]:
     job, confidence = stored.job, passages.MeanConfidence()
     about = {"id": job.id, "audio_duration": _whole_seconds(job), "speech_model_used": job.model}
     parts = divide(confidence.noting(stored.segments()))
     return _json({**about, name: parts, "confidence": confidence})
 
 
-def _stored(farm: Farm, caller: Account, job_id: str) -> Stored:
-    with farm.database.transaction() as session:
-        job = own_job(session, caller.tenant, job_id)
+def _matches(phrases: list[str], stored: Stored) -> Iterator[bytes]:
+    if not phrases or max(map(len, phrases)) > _MAX_PHRASE_LENGTH:
+        message = f"words: give one or more, each of up to {_MAX_PHRASE_LENGTH} characters."
+        raise PermanentError("invalid_parameter", message)
+    matches = search(passages.words(stored.segments()), phrases)
+    total = sum(match["count"] for match in matches)
+    return _json({"id": stored.job.id, "total_count": total, "matches": iter(matches)})
+
+
+async def _exported(
+    request: Request,
+    caller: Account,
+    job_id: str,
+    write: Callable[[Stored], Iterator[bytes]],
+    format: TranscriptFormat = "json",
+) -> Response:
+    job = await load_job(request.app.state.farm, caller.tenant, job_id)
     if (status := status_of(job)) != "completed":
         advice = error_of(job) or f"Poll GET /v2/transcript/{job.id} until it is completed."
         is_ours = job.status == "failed" and is_fault_of_the_farm(job.error_code or "")
         code = "internal_error" if is_ours else "not_completed"
         raise PermanentError(code, f"The transcript's status is {status}. {advice}")
-    return Stored(farm, job)
+    return await streamed(export(request, job, write), format)
 
 
-def _subtitles(stored: Stored, format: TextFormat, limits: CueLimits) -> Response:
+def _subtitles(format: TextFormat, limits: CueLimits, stored: Stored) -> Iterator[bytes]:
     """A cue names its channel, and theirs count from 1."""
     segments = (
         each if each.channel is None else each.model_copy(update={"channel": each.channel + 1})
         for each in stored.segments()
     )
-    return streamed(as_text(segments, stored.duration, format, limits), format)
+    return as_text(segments, stored.duration, format, limits)
 
 
 def _limits(chars_per_caption: int | None) -> CueLimits:
@@ -209,5 +231,5 @@ def _limits(chars_per_caption: int | None) -> CueLimits:
     return CueLimits(max_line_width=min(chars_per_caption, MAX_LINE_WIDTH), max_lines=1)
 
 
-def _json(fields: Fields) -> Response:
-    return streamed(in_blocks(write_object(fields)))
+def _json(fields: Fields) -> Iterator[bytes]:
+    return in_blocks(write_object(fields))

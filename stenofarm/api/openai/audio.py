@@ -11,6 +11,7 @@ from stenofarm.api.form import FILE_FIELD
 from stenofarm.api.openai.answering import Answer
 from stenofarm.api.openai.attaching import Attaching
 from stenofarm.api.openai.options import LISTS, Asked, read_asked, translate
+from stenofarm.api.options import JobRequest
 from stenofarm.api.receiving import media_type_of, submit_form
 from stenofarm.catalog import Task
 from stenofarm.errors import PermanentError
@@ -55,6 +56,6 @@ async def _run(
         raise PermanentError("unsupported_media_type", _HOW_TO_SEND)
     admission = Admission(farm, caller, key) if key else Attaching(farm, caller, request)
     job, fields = await submit_form(admission, request, partial(translate, task), LISTS)
-    if job is None:
+    if isinstance(job, JobRequest):
         raise PermanentError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
     return await Answer(request, farm, caller.tenant, job.id, read_asked(fields)).respond()

@@ -1,21 +1,22 @@
 """A job's text as server-sent events, while it is transcribed."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from copy import deepcopy
+from itertools import chain, islice, pairwise
 
 from stenofarm.api.openai.bodies import logprobs, plain, warnings
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
-from stenofarm.api.reading import Stored, so_far
-from stenofarm.farm import Farm
-from stenofarm.models.tables import Job
+from stenofarm.api.reading import Stored
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import Fields
+from stenofarm.transcript.stitch import Stitching
 from stenofarm.transcript.types import Segment
 from stenofarm.transcript.writing import joined, spaced_after
 
 # The next chunk may still change the words this close to the end of what has been heard.
 _UNSETTLED_SECONDS = 5
+_SEGMENTS_AT_ONCE = 200
 
 
 def event(fields: Fields) -> Iterator[bytes]:
@@ -25,14 +26,20 @@ def event(fields: Fields) -> Iterator[bytes]:
 class Deltas:
     """Sends each sentence once. It goes by their times, since a later stitching may differ."""
 
-    def __init__(self, farm: Farm, asked: Asked) -> None:
-        self._farm, self._asked = farm, asked
+    def __init__(self, asked: Asked) -> None:
+        self._asked = asked
         self._last_text = ""
         self._reached: dict[int | None, float] = {}
 
-    def settled(self, job: Job) -> Iterator[bytes]:
-        """All is read first, so that a failure leaves nothing counted as sent."""
-        return in_blocks(self._new(list(self._settled_segments(job))))
+    def settled(self, stitching: Stitching) -> Iterator[tuple[bytes, "Deltas"]]:
+        """Give whole events, each block with the `Deltas` that knows it to have been sent.
+
+        This one stays as it is, so a failure leaves nothing counted that was not given.
+        """
+        deltas, segments = self, self._settled_segments(stitching)
+        while some := list(islice(segments, _SEGMENTS_AT_ONCE)):
+            deltas = deepcopy(deltas)
+            yield b"".join(deltas._new(some)), deltas
 
     def rest(self, stored: Stored) -> Iterator[bytes]:
         return in_blocks(chain(self._new(stored.segments()), self._ending(stored)))
@@ -46,8 +53,7 @@ class Deltas:
         yield from event(done | warnings(stored))
         yield b"data: [DONE]\n\n"
 
-    def _settled_segments(self, job: Job) -> Iterator[Segment]:
-        stitching = so_far(self._farm, job)
+    def _settled_segments(self, stitching: Stitching) -> Iterator[Segment]:
         # The last may be only the start of a sentence.
         for fields, _ in pairwise(stitching.segments):
             if fields["end"] > stitching.duration - _UNSETTLED_SECONDS:

@@ -19,10 +19,13 @@ _THEIR_MODELS = re.compile(rf"{DEFAULT_ALIAS}|gpt-([\w.-]+-)?transcribe(-[\w.-]+
 _LACKING = ("known_speaker_names", "known_speaker_references")
 # The fields that come once for each value, with or without brackets after their names.
 LISTS = ("timestamp_granularities", "include", "keywords", "languages", *_LACKING)
+_MAX_LIST_LENGTH = 2000
 
 
 def _spread(values: list[str]) -> list[object]:
     """Clients that cannot repeat a field separate its values by commas, or send JSON."""
+    if sum(map(len, values)) > _MAX_LIST_LENGTH:
+        raise ValueError(f"keep it within {_MAX_LIST_LENGTH} characters")
     return [term.strip() if isinstance(term, str) else term for v in values for term in terms_of(v)]
 
 
@@ -70,7 +73,10 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
         del ours["model"]
     # They take a prompt of any length, and use its end.
     ours["prompt"] = ours.get("prompt", "")[-MAX_CONTEXT_LENGTH:]
-    ours["languages"] = _spread(ours.get("languages", []))
+    try:
+        ours["languages"] = _spread(ours.get("languages", []))
+    except ValueError as error:
+        raise PermanentError("invalid_option", f"languages: {error}.") from None
     if asked.keywords:
         ours["hotwords"] = [
             *parse_request({"hotwords": ours.get("hotwords")}).hotwords,

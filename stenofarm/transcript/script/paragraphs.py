@@ -1,13 +1,18 @@
 """Finds a script's paragraphs, in plain text or in subtitles."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from stenofarm.errors import PermanentError
 from stenofarm.transcript.script.cue_files import read_cues
-from stenofarm.transcript.writing import BIDI_CONTROLS, DIALOGUE_DASH, display_width, spaced_after
+from stenofarm.transcript.writing import (
+    BIDI_CONTROLS,
+    DIALOGUE_DASH,
+    composed,
+    display_width,
+    spaced_after,
+)
 
 # Controls that are not spacing, and the invisible marks that copying leaves behind.
 _UNSEEN = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
@@ -46,7 +51,7 @@ def check_readable(script: str) -> None:
 
 
 def _clean_lines(text: str) -> list[str]:
-    text = unicodedata.normalize("NFC", _UNSEEN.sub("", BIDI_CONTROLS.sub("", text)))
+    text = composed(_UNSEEN.sub("", BIDI_CONTROLS.sub("", text)))
     return [" ".join(line.split()) for line in text.splitlines()]
 
 

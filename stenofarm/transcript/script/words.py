@@ -35,7 +35,8 @@ class Lexicon:
 
     def number(self, text: str) -> int:
         if (number := self._by_text.get(text)) is None:
-            letters = bare(unicodedata.normalize("NFKC", text))
+            # Normalising is quadratic in a run of combining marks.
+            letters = bare(unicodedata.normalize("NFKC", text[: 4 * _LONGEST_SPELLING]))
             spelling = (bare(anyascii(letters)) or letters or "?")[:_LONGEST_SPELLING]
             if not spelling.isalpha() and _SIGNS.search(text):
                 spelling += SIGN

@@ -1,7 +1,8 @@
 """Other services' SDKs, while a job is slow, fails or meets a limit."""
 
-import time
+import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import assemblyai as aai
 import openai
@@ -9,13 +10,14 @@ import pytest
 from sqlalchemy import text
 
 from stenofarm.api.openai.answering import KEEP_ALIVE_SECONDS
-from stenofarm.api.waiting import LOOK_AGAIN_SECONDS
 from stenofarm.errors import PermanentError
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
 from tests.sdks import assemblyai_client, openai_client
+
+TEXT_FORMATS = ("text", "srt", "vtt")
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def tenant(farm):
 
 @pytest.fixture
 def aside():
-    pool = ThreadPoolExecutor()
+    pool = ThreadPoolExecutor(16)
     yield pool.submit
     pool.shutdown(wait=False)
 
@@ -61,7 +63,8 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, stage, te
     completing, cancelled = (aside(sdk.create, prompt=each, **ask) for each in ("one", "two"))
     streaming = aside(lambda: list(sdk.create(prompt="two", stream=True, **ask)))
     deleted = aside(lambda: list(sdk.create(prompt="three", stream=True, **ask)))
-    wait_for(lambda: len(responses) == 4)
+    texts = [aside(sdk.create, prompt="one", response_format=f, **ask) for f in TEXT_FORMATS]
+    wait_for(lambda: len(responses) == 4 + len(texts))
     (unwanted,) = (job for job in tenant.client.jobs() if job.options["prompt"] == "three")
     tenant.client.delete(unwanted.id)
     with pytest.raises(openai.APIError, match="deleted"):
@@ -75,6 +78,10 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, stage, te
     stage.signal("slow", "go")
     assert completing.result().text == "slow."
     assert len(list(tenant.client.jobs())) == 2
+    text, srt, vtt = (each.result() for each in texts)
+    export = partial(tenant.client.export, completing.result()._request_id)
+    assert (text.lstrip(" "), srt.lstrip("\n")) == ("slow.\n", export("srt"))
+    assert re.sub("\n\n+", "\n\n", vtt) == export("vtt")
 
 
 def test_a_stream_gives_text_before_the_job_ends(farm, stage, tenant, recording):
@@ -132,7 +139,6 @@ def test_a_request_outlasts_a_lost_database_connection(farm, stage, tenant, asid
     )
     with farm.inside.database.transaction() as session:
         session.execute(text("LOCK TABLE jobs"))
-        time.sleep(LOOK_AGAIN_SECONDS + 0.5)
         wait_for(lambda: farm.sql(end_the_look))
     stage.signal("slow", "go")
     assert answer.result().text == "slow."

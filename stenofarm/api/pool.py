@@ -1,0 +1,147 @@
+"""Runs the costly part of a request, such as an export, in a child process of low priority.
+
+That work is Python, so in a thread it would hold the interpreter's lock against every other
+request. Children start on demand and end when idle. A tenant's work all goes to one of them, so
+the kernel shares the cores between tenants. Each item is made only when it is asked for, so a
+reader that stalls keeps nobody waiting.
+"""
+
+import asyncio
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, closing, contextmanager
+from functools import partial
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from anyio import CapacityLimiter, to_thread
+from starlette.requests import HTTPConnection
+
+from stenofarm.errors import PermanentError
+from stenofarm.farm import Farm
+
+T = TypeVar("T")
+# It is pickled, so it is a module's function, or a `partial` of one.
+Work = Callable[[Farm], Iterator[T]]
+
+MAX_CHILDREN = 4
+IDLE_SECONDS = 60
+# Of one tenant. With one, an item that takes long would hold up all of that tenant's others.
+ITEMS_AT_ONCE = 2
+LENGTH_BYTES = 4
+
+
+class _Child:
+    """It gets a socket for each piece of work over its stdin, and ends when that closes."""
+
+    def __init__(self, farm: Farm) -> None:
+        self.tenants: Counter[str] = Counter()
+        self.idle: asyncio.TimerHandle | None = None
+        self._settings = farm.settings
+        self._control, theirs = socket.socketpair()
+        self._control.setblocking(False)
+        with theirs:
+            command = [sys.executable, "-P", "-m", "stenofarm.api.pool_child"]
+            self._process = subprocess.Popen(command, stdin=theirs.fileno())
+        threading.Thread(target=self._process.wait, daemon=True).start()
+
+    @property
+    def is_usable(self) -> bool:
+        return self._process.returncode is None and self._control.fileno() != -1
+
+    def close(self) -> None:
+        self._control.close()
+
+    async def run(self, work: Work[T], limiter: CapacityLimiter) -> AsyncGenerator[T, None]:
+        async with limiter:
+            ours, theirs = socket.socketpair()
+            reader, writer = await asyncio.open_unix_connection(sock=ours)
+            try:
+                with theirs:
+                    socket.send_fds(self._control, [b"w"], [theirs.fileno()])
+                writer.write(pickle.dumps((self._settings, work)))
+                reply = await _reply(reader)
+            except BaseException:
+                writer.close()
+                raise
+        with closing(writer):
+            while reply:
+                yield pickle.loads(reply)
+                async with limiter:
+                    writer.write(b"n")
+                    reply = await _reply(reader)
+
+
+async def _reply(reader: asyncio.StreamReader) -> bytes:
+    """Give a pickled item, or nothing at the end. A negative length announces an error."""
+    length = int.from_bytes(await reader.readexactly(LENGTH_BYTES), signed=True)
+    data = await reader.readexactly(abs(length))
+    if length < 0:
+        raise PermanentError(*pickle.loads(data))
+    return data
+
+
+class Pool:
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._children: list[_Child] = []
+        self._limiters: WeakValueDictionary[str, CapacityLimiter] = WeakValueDictionary()
+
+    async def stream(self, tenant: str, work: Work[T], is_small: bool) -> AsyncGenerator[T, None]:
+        """Small work is done at once, in a thread: a child would take longer to start."""
+        limiter = self._limiters.setdefault(tenant, CapacityLimiter(ITEMS_AT_ONCE))
+        if is_small:
+            for item in await to_thread.run_sync(lambda: list(work(self._farm)), limiter=limiter):
+                yield item
+            return
+        try:
+            with self._child_for(tenant) as child:
+                async with aclosing(child.run(work, limiter)) as items:
+                    async for item in items:
+                        yield item
+        except (OSError, asyncio.IncompleteReadError) as error:
+            message = "The process that was working on this has ended. Try again shortly."
+            raise PermanentError("unavailable", message) from error
+
+    async def call(self, tenant: str, function: Callable[[], T]) -> T:
+        (result,) = [each async for each in self.stream(tenant, partial(_once, function), False)]
+        return result
+
+    def close(self) -> None:
+        for child in self._children:
+            child.close()
+
+    @contextmanager
+    def _child_for(self, tenant: str) -> Iterator[_Child]:
+        child = self._choose(tenant)
+        child.tenants[tenant] += 1
+        if child.idle:
+            child.idle.cancel()
+        try:
+            yield child
+        finally:
+            child.tenants -= Counter([tenant])
+            if not child.tenants:
+                child.idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, child.close)
+
+    def _choose(self, tenant: str) -> _Child:
+        """Give the tenant's own child, else a free one, else a new one, else the least shared."""
+        children = self._children = [each for each in self._children if each.is_usable]
+        has_room = any(tenant in each.tenants or not each.tenants for each in children)
+        if not has_room and len(children) < MAX_CHILDREN:
+            children.append(_Child(self._farm))
+        return min(children, key=lambda each: (tenant not in each.tenants, len(each.tenants)))
+
+
+def _once(function: Callable[[], T], _: Farm) -> Iterator[T]:
+    yield function()
+
+
+def pool_of(request: HTTPConnection) -> Pool:
+    pool: Pool = request.app.state.pool
+    return pool
