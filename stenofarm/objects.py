@@ -41,6 +41,15 @@ def pieces_key(job_id: str, ordinal: int, token: str) -> str:
     return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
 
 
+def source_credentials_key(job_id: str, token: str) -> str:
+    """They lie with the chunks, since a retry needs them for just as long."""
+    return f"{chunks_prefix(job_id)}{token}.credentials"
+
+
+def webhook_credentials_key(job_id: str, token: str) -> str:
+    return f"{job_prefix(job_id)}webhook/{token}.credentials"
+
+
 def speakers_key(job_id: str, token: str) -> str:
     return f"{job_prefix(job_id)}speakers/{token}.json"
 
@@ -51,6 +60,12 @@ def results_key(job_id: str, first_chunk: int, token: str) -> str:
 
 def transcript_key(job_id: str, token: str) -> str:
     return f"{job_prefix(job_id)}transcripts/{token}.json"
+
+
+def keys_under(storage: Storage, prefix: str) -> set[str]:
+    pages = storage.client.get_paginator("list_objects_v2")
+    listing = pages.paginate(Bucket=storage.bucket, Prefix=prefix)
+    return {item["Key"] for page in listing for item in page.get("Contents", ())}
 
 
 def write_results(storage: Storage, key: str, results: Results) -> None:

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import logging
-from collections.abc import Collection
+import secrets
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from stenofarm import objects, schemas
+from stenofarm import credentials, objects, schemas
 from stenofarm.api.access import Account
 from stenofarm.api.combinations import refuse_conflicts, refuse_omissions
 from stenofarm.api.options import JobRequest
@@ -28,16 +31,20 @@ from stenofarm.choice import (
     best_whatever_the_language,
     is_auto,
 )
+from stenofarm.credentials import Address
+from stenofarm.disk import require_room
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.filters import NamedFilter
 from stenofarm.filters.registry import check_filters
 from stenofarm.models import fleet, jobs, limits, uploads
+from stenofarm.models.assemblyai import webhook_headers, without_credentials
 from stenofarm.models.ids import new_id
 from stenofarm.models.tables import Json
 from stenofarm.models.views import job_view
-from stenofarm.sources import check_bucket, is_bucket_url
+from stenofarm.sources import check_bucket, is_bucket_url, may_name
 from stenofarm.transcript.script.paragraphs import check_readable
+from stenofarm.urls import masked
 
 logger = logging.getLogger(__name__)
 
@@ -95,9 +102,15 @@ class Admission:
         """Without a model's `name`, only what no model could do is refused."""
         model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
         language, languages = _languages(request, model)
+        settings = self.farm.settings
         with self.farm.database.transaction() as session:
+            default = fleet.default_model(session)
+            is_ours = partial(may_name, settings, self.tenant, default_model=default)
+            if model not in ("", AUTO) and not is_ours(model):
+                raise _model_refused(model)
             if model == AUTO:
-                served = fleet.profiles(session, request.accelerator or UNPINNED)
+                profiles = fleet.profiles(session, request.accelerator or UNPINNED)
+                served = [each for each in profiles if is_ours(each.model)]
                 needed = [language] if language else languages
                 ones = _able_ones(served, request.task, needed)
                 if request.verbatim:
@@ -105,6 +118,7 @@ class Admission:
                 model = _chosen_now(ones, needed, cannot_wait=is_live or request.verbatim)
             if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
+                workers = [each for each in workers if is_ours(each.model)]
                 check_filters(named, [each.filters or () for each in workers])
         if request.task == "translate":
             require_translator(model)
@@ -115,7 +129,7 @@ class Admission:
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
-            check_bucket(self.farm.settings, self.tenant, request.audio_url)
+            check_bucket(settings, self.tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
         options = request.model_dump(exclude=_NOT_SHOWN_AS_OPTIONS)
@@ -152,34 +166,23 @@ class Admission:
         self, request: JobRequest, resolved: Resolved, audio: Audio | None = None
     ) -> schemas.Job:
         """A repeated request gives the job that it made the first time."""
-        with self.farm.database.transaction() as session:
-            job = jobs.create(
-                session,
-                _for_prepare(request, audio),
-                id=audio.job_id if audio else new_id("job"),
-                tenant=self.tenant,
-                idempotency_key=self.idempotency_key,
-                request_sha256=digest_of(request, audio),
-                model=resolved.model,
-                options=resolved.options,
-                assemblyai=resolved.assemblyai,
-                script=request.script,
-                user_metadata=request.metadata,
-                webhook_url=request.webhook_url,
-                audio_url=request.audio_url,
-                filename=audio and audio.filename,
-                audio_key=audio and objects.audio_key(audio.job_id),
-                audio_bytes=audio and audio.size,
-                audio_sha256=audio and audio.measured_sha256,
-            )
-            if job is not None:
-                limits.check_queue(session, self.tenant, self._most_jobs, besides=job.id)
-                if audio and not uploads.keep(session, job.id):
-                    raise upload_expired()
-                view = job_view(job, fleet.alive(session))
+        if audio is None:
+            if self.idempotency_key and (first := self.earlier(request)):
+                return first
+            # The recording is yet to be fetched, and would be refused then.
+            require_room(self.farm.settings, 0)
+        job_id = audio.job_id if audio else new_id("job")
+        keys = self._store_credentials(job_id, request, resolved, is_new=audio is None)
+        try:
+            job = self._create(job_id, request, resolved, audio, keys)
+        except PermanentError:
+            # After any other error they stay: the commit may still have happened.
+            self._discard(keys.values())
+            raise
         if job is not None:
             logger.info("A job was accepted", extra={"job_id": job.id, "tenant": self.tenant})
-            return view
+            return job
+        self._discard(keys.values())
         if first := self.earlier(request, audio):
             return first
         with self.farm.database.transaction() as session:
@@ -187,6 +190,77 @@ class Admission:
                 raise upload_used(audio.job_id)
         # The job that had the key has just given it up.
         return self.record(request, resolved, audio)
+
+    def _store_credentials(
+        self, job_id: str, request: JobRequest, resolved: Resolved, is_new: bool
+    ) -> dict[str, str]:
+        """Give the objects' keys, by the job's columns for them."""
+        token, wanted = secrets.token_hex(8), {}
+        source = Address(request.audio_url or "", request.audio_headers or {})
+        if source.is_secret:
+            wanted["source_credentials_key"] = objects.source_credentials_key(job_id, token), source
+        webhook = Address(request.webhook_url or "", webhook_headers(resolved.assemblyai))
+        if webhook.is_secret:
+            key = objects.webhook_credentials_key(job_id, token)
+            wanted["webhook_credentials_key"] = key, webhook
+        if wanted and is_new:
+            with self.farm.database.transaction() as session:
+                uploads.erase_later(session, job_id, self.farm.settings.upload_expiry_seconds)
+        for key, address in wanted.values():
+            credentials.store(self.farm.storage, key, address)
+        return {column: key for column, (key, _) in wanted.items()}
+
+    def _discard(self, keys: Iterable[str]) -> None:
+        """If this fails, they go with the other objects under their job's id."""
+        with suppress(Exception):
+            for key in keys:
+                self.farm.storage.delete_under(key)
+
+    def _create(
+        self,
+        job_id: str,
+        request: JobRequest,
+        resolved: Resolved,
+        audio: Audio | None,
+        credentials_keys: dict[str, str],
+    ) -> schemas.Job | None:
+        with self.farm.database.transaction() as session:
+            job = jobs.create(
+                session,
+                {"sha256": audio.declared_sha256} if audio and audio.declared_sha256 else None,
+                id=job_id,
+                tenant=self.tenant,
+                idempotency_key=self.idempotency_key,
+                request_sha256=digest_of(request, audio),
+                model=resolved.model,
+                options=resolved.options,
+                assemblyai=without_credentials(resolved.assemblyai),
+                script=request.script,
+                user_metadata=request.metadata,
+                webhook_url=masked(request.webhook_url),
+                audio_url=masked(request.audio_url),
+                filename=audio and audio.filename,
+                audio_key=audio and objects.audio_key(job_id),
+                audio_bytes=audio and audio.size,
+                audio_sha256=audio and audio.measured_sha256,
+                **credentials_keys,
+            )
+            if job is None:
+                return None
+            limits.check_queue(session, self.tenant, self._most_jobs, besides=job.id)
+            if (audio or credentials_keys) and not uploads.keep(session, job.id):
+                raise upload_expired()
+            most = self.caller.limits.stored_bytes
+            limits.check_stored(session, self.tenant, most, adding=0 if audio else 1)
+            return job_view(job, fleet.alive(session))
+
+
+def _model_refused(model: str) -> PermanentError:
+    return PermanentError(
+        "model_refused",
+        f"This key may not use {model[:200]}. Leave model out or choose from GET /v1/models, or "
+        "have the operator add it to STENOFARM_ALLOWED_MODELS.",
+    )
 
 
 def upload_expired() -> PermanentError:
@@ -211,11 +285,6 @@ def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
         message = "languages: they are candidates for detection, so leave out language."
         raise PermanentError("invalid_option", message)
     return language, candidates
-
-
-def _for_prepare(request: JobRequest, audio: Audio | None) -> Json:
-    given = {"sha256": audio and audio.declared_sha256, "headers": request.audio_headers}
-    return {name: value for name, value in given.items() if value}
 
 
 def digest_of(request: JobRequest, audio: Audio | None) -> str:

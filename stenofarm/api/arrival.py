@@ -8,12 +8,13 @@ from starlette.concurrency import run_in_threadpool
 from stenofarm import objects
 from stenofarm.api.access import Account
 from stenofarm.api.admission import Audio
+from stenofarm.disk import require_room
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import uploads
+from stenofarm.models import limits, uploads
 from stenofarm.models.ids import new_id
 from stenofarm.sources import check_size
-from stenofarm.storage import Upload
+from stenofarm.storage import PART_BYTES, Upload
 
 
 class Arrival:
@@ -23,13 +24,22 @@ class Arrival:
         self.job_id = new_id("job")
         self.upload = Upload(farm.storage, objects.audio_key(self.job_id))
         self._farm, self._caller = farm, caller
+        self._room = 0.0
 
     def begin(self, declared_size: int) -> None:
+        """Refuse a recording that cannot fit, before any of it is stored."""
+        require_room(self._farm.settings, declared_size)
+        tenant, most = self._caller.tenant, self._caller.limits.stored_bytes
         with self._farm.database.transaction() as session:
+            self._room = limits.check_stored(session, tenant, most, declared_size)
             uploads.erase_later(session, self.job_id, self._farm.settings.upload_expiry_seconds)
 
     def write(self, data: bytes) -> None:
-        check_size(self._farm.settings, self.upload.size + len(data))
+        settings, size = self._farm.settings, self.upload.size
+        check_size(settings, size + len(data))
+        require_room(settings, size % PART_BYTES + len(data))
+        if size + len(data) > self._room:
+            raise limits.over_storage_limit(self._caller.limits.stored_bytes)
         self.upload.write(data)
 
     def finish(self, filename: str | None) -> Audio:
@@ -44,6 +54,8 @@ class Arrival:
         """If this fails, or we die first, the dispatcher sweeps the audio away in time."""
         with suppress(Exception):
             self.upload.discard()
+        # An error's traceback holds on to us, and so would to the buffer.
+        self.upload = Upload(self._farm.storage, self.upload.key)
 
     @asynccontextmanager
     async def discarded_on(self, kind: type[Exception]) -> AsyncIterator[None]:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from stenofarm import objects, schemas
+from stenofarm import credentials, objects, schemas
 from stenofarm.api.access import Caller, Tenant, TheFarm, own_job
 from stenofarm.api.waiting import wait_for_end
 from stenofarm.errors import PermanentError
-from stenofarm.models import erasure, failures, fleet, ids, jobs, limits
+from stenofarm.models import erasure, fleet, ids, jobs, limits, retries
 from stenofarm.models.views import job_view
 
 router = APIRouter(prefix="/v1/jobs")
@@ -66,14 +66,21 @@ def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
 
 @router.post("/{job_id}/retry", status_code=202)
 def retry_job(farm: TheFarm, caller: Caller, job_id: str) -> schemas.Job:
-    """Take up a job that failed, was cancelled or lacks its speakers. Nothing is done twice."""
+    """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
+    with farm.database.transaction() as session:
+        before = own_job(session, caller.tenant, job_id)
+    stored = objects.keys_under(farm.storage, objects.job_prefix(job_id))
     with farm.database.transaction() as session:
         job = own_job(session, caller.tenant, job_id, lock=True)
-        if job.status == "completed" and job.speakers_error is None:
-            raise PermanentError("job_ended", "The job has completed, so nothing is left to redo.")
-        if job.status not in schemas.ACTIVE:
+        # The listing is out of date for a job that has run meanwhile.
+        if job.status not in schemas.ACTIVE and job.ended_at == before.ended_at:
+            if not retries.has_work_left(job, stored):
+                message = "The job has completed, so nothing is left to redo."
+                raise PermanentError("job_ended", message)
+            if job.audio_key is None and job.source_credentials_key not in (None, *stored):
+                raise credentials.erased("audio_url")
             limits.check_queue(session, caller.tenant, caller.limits.queued_jobs)
-            failures.retry(session, job)
+            retries.retry(session, job, stored)
         return job_view(job, fleet.alive(session))
 
 

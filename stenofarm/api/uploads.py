@@ -8,11 +8,12 @@ from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
 from stenofarm import objects, schemas
-from stenofarm.api.access import Caller, Tenant, TheFarm
+from stenofarm.api.access import Account, Caller, Tenant, TheFarm
 from stenofarm.api.admission import Admission, Audio, upload_expired, upload_used
 from stenofarm.api.form import kept_filename
 from stenofarm.api.options import JobRequest
-from stenofarm.api.parts import Parts, part_bytes
+from stenofarm.api.parts import URL_SECONDS, Parts, part_bytes
+from stenofarm.disk import require_room
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import ids, jobs, limits, uploads
@@ -38,7 +39,7 @@ def begin_upload(
     farm: TheFarm, caller: Caller, request: UploadRequest, response: Response
 ) -> schemas.Upload:
     check_size(farm.settings, request.size)
-    upload = _find_or_add(farm, caller.tenant, request)
+    upload = _find_or_add(farm, caller, request)
     response.headers["Location"] = f"/v1/uploads/{upload.id}"
     return _view(farm, upload)
 
@@ -70,7 +71,8 @@ def submit_upload(admission: Admission, request: JobRequest) -> schemas.Job:
     return admission.record(request, resolved, audio)
 
 
-def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> PartedUpload:
+def _find_or_add(farm: Farm, caller: Account, request: UploadRequest) -> PartedUpload:
+    tenant = caller.tenant
     with farm.database.transaction() as session:
         uploads.lock_beginnings(session, tenant)
         begun = request.sha256 and uploads.resumable(session, tenant, request.sha256, request.size)
@@ -78,6 +80,10 @@ def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> PartedUploa
             begun.filename = request.filename
             return begun
         check_unfinished(session, tenant)
+        limits.check_stored(session, tenant, caller.limits.stored_bytes, request.size)
+        # Parts go straight to the store, so room is set aside for as long as their URLs last.
+        with_urls = max(farm.settings.upload_expiry_seconds - URL_SECONDS, 0)
+        require_room(farm.settings, uploads.expected_bytes(session, with_urls) + request.size)
         return add_upload(farm, session, tenant, ids.new_id("job"), **request.model_dump())
 
 
@@ -131,6 +137,8 @@ def _view(farm: Farm, upload: PartedUpload) -> schemas.Upload:
     if missing is None:
         _abandon(farm, upload)
         raise upload_expired()
+    if missing:
+        require_room(farm.settings, sum(part.size for part in missing))
     return schemas.Upload(id=upload.id, size=upload.size, expires_at=expiry, missing=missing)
 
 

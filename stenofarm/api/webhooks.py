@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from stenofarm import schemas
+from stenofarm import credentials, schemas
 from stenofarm.api.access import Tenant, TheFarm, own_job
 from stenofarm.errors import PermanentError
 from stenofarm.models import events, tenants
@@ -30,6 +30,10 @@ def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Webho
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
 def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> schemas.WebhookEvent:
+    with farm.database.transaction() as session:
+        key = own_job(session, tenant, job_id).webhook_credentials_key
+    if key and farm.storage.size(key) is None:
+        raise credentials.erased("webhook_url")
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id, lock=True)
         for event in events.of_job(session, job):

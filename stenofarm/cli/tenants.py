@@ -38,12 +38,14 @@ def list_tenants() -> None:
     """List tenants, with their usage so far and their limits."""
     from stenofarm.models import tenants, usage
 
-    print("tenant\taudio_seconds\tjobs\trequests_per_minute\tqueued_jobs")
+    print("tenant\taudio_seconds\tjobs\trequests_per_minute\tqueued_jobs\tstored_bytes")
     with transaction() as session:
         for tenant in tenants.list_tenants(session):
             days = usage.days(session, tenant.name)
             used = to_seconds(sum(day.samples for day in days)), sum(day.jobs for day in days)
-            limits = _shown(tenant.requests_per_minute), _shown(tenant.queued_jobs)
+            limits = map(
+                _shown, (tenant.requests_per_minute, tenant.queued_jobs, tenant.stored_bytes)
+            )
             print(tenant.name, *used, *limits, sep="\t")
 
 
@@ -52,20 +54,25 @@ def limit(
     tenant: str,
     requests_per_minute: _Limit = None,
     queued_jobs: _Limit = None,
+    stored_bytes: Annotated[
+        int | None, typer.Option(min=0, max=_MOST**2, help="Of recordings. 0 is no limit.")
+    ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the farm's limits.")] = False,
 ) -> None:
     """Give a tenant limits of its own. They hold from its next request."""
     with transaction() as session:
         row = _find(session, tenant)
         if reset:
-            row.requests_per_minute = row.queued_jobs = row.rate_clock = None
+            row.requests_per_minute = row.queued_jobs = row.stored_bytes = row.rate_clock = None
         if requests_per_minute is not None:
             row.requests_per_minute, row.rate_clock = requests_per_minute, None
         if queued_jobs is not None:
             row.queued_jobs = queued_jobs
+        if stored_bytes is not None:
+            row.stored_bytes = stored_bytes
     say(
         f"Requests a minute: {_shown(row.requests_per_minute)}. "
-        f"Queued jobs: {_shown(row.queued_jobs)}."
+        f"Queued jobs: {_shown(row.queued_jobs)}. Stored bytes: {_shown(row.stored_bytes)}."
     )
 
 

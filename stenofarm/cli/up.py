@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -52,10 +53,12 @@ def up(
         def announce(url: str, env_file: Path) -> None:
             meter.clear()
             if not quiet:
-                key = read_env(env_file)["STENOFARM_API_KEY"]
+                key = quote(read_env(env_file)["STENOFARM_API_KEY"], safe="")
+                # Anything else is a log, which others may read.
+                link = f", signed in: {url}/#key={key}" if sys.stderr.isatty() else f": {url}/"
                 say(
                     f"The farm is ready at {url}. Its logs are in {env_file.parent / 'logs'}.\n"
-                    f"Its dashboard, signed in: {url}/#key={quote(key, safe='')}\n"
+                    f"Its dashboard{link}\n"
                     "In another shell:\n\n"
                     f"  set -a; . {shlex.quote(str(env_file))}; set +a\n"
                     "  stenofarm transcribe RECORDING\n"

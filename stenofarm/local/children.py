@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -119,7 +120,9 @@ class Child:
     def _rotate_log(self) -> None:
         """The child holds the file open for appending, so it is copied and then emptied."""
         if self.log and self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
-            self.log.with_suffix(".old").write_bytes(self.log.read_bytes())
+            # On a full disk, the room is worth more than the copy.
+            with suppress(OSError):
+                self.log.with_suffix(".old").write_bytes(self.log.read_bytes())
             os.truncate(self.log, 0)
 
 

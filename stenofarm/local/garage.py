@@ -2,12 +2,15 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing, suppress
+from itertools import product
 from pathlib import Path
 
 from stenofarm.errors import PermanentError
 from stenofarm.local.address import LOOPBACK, with_port
-from stenofarm.local.children import Child
+from stenofarm.local.children import Child, stop_all
 from stenofarm.local.home import Home, write_private
 
 REGION = "us-east-1"
@@ -27,6 +30,12 @@ rpc_secret = "{rpc_secret}"
 [s3_api]
 s3_region = "{region}"
 api_bind_addr = "{api}"
+"""
+# Blocks that wait to be deleted. Their reference count is zero, and is followed by a time.
+_UNREFERENCED = """
+SELECT lower(hex(k)) FROM tree_block_local_rc
+WHERE k IN (SELECT substr(k, 9) FROM tree_block_local_resync_queue)
+    AND length(v) = 16 AND substr(v, 1, 8) = zeroblob(8)
 """
 _ENVIRONMENT = {
     "PATH": os.defpath,
@@ -65,14 +74,42 @@ class Garage:
             region=REGION,
         )
         write_private(folder / "garage.toml", config)
-        return Child(
+        self._child = Child(
             "Garage",
             [programs / "garage", "server"],
             home.log("garage"),
             _ENVIRONMENT,
             signal.SIGTERM,
             {"cwd": folder},
-        ).start()
+        )
+        return self._child.start()
+
+    def reclaim(self, least_bytes: int) -> None:
+        """Free the blocks of deleted objects now, if they take more than so many bytes.
+
+        Garage waits ten minutes, since an upload under way may be about to share a block. With
+        Garage stopped there is none. https://garagehq.deuxfleurs.fr/documentation/design/internals/
+        """
+        if not self._child.running or sum(self._unreferenced().values()) <= least_bytes:
+            return
+        stop_all([self._child])
+        try:
+            for path in self._unreferenced():
+                path.unlink()
+        finally:
+            self._child.start()
+
+    def _unreferenced(self) -> dict[Path, int]:
+        """Give the size of each block's file."""
+        folder, sizes = self._home.folder("garage"), {}
+        location = f"{(folder / 'meta' / 'db.sqlite').as_uri()}?mode=ro"
+        with closing(sqlite3.connect(location, uri=True)) as database:
+            digests = database.execute(_UNREFERENCED).fetchall()
+        for (digest,), suffix in product(digests, ("", ".zst")):
+            path = folder / "data" / digest[:2] / digest[2:4] / (digest + suffix)
+            with suppress(FileNotFoundError):
+                sizes[path] = path.stat().st_size
+        return sizes
 
     def wait_ready(self, programs: Path, child: Child) -> None:
         child.wait_until(lambda: self._run(programs, "status").returncode == 0)

@@ -42,10 +42,11 @@ class Home:
         self.identity = Identity()
         if self._identity_file.exists():
             self.identity = Identity.model_validate_json(self._identity_file.read_bytes())
+        else:
+            self._save()
         # Folders from before `endpoints` was kept have listened only on loopback.
         for name, port in self.identity.ports.items():
             self.identity.endpoints.setdefault(name, [with_port(LOOPBACK.host, port)])
-        self._save()
 
     def folder(self, name: str) -> Path:
         (self.path / name).mkdir(mode=0o700, exist_ok=True)

@@ -15,7 +15,11 @@ from stenofarm.places import is_root
 
 USER = "stenofarm"
 _UNPRIVILEGED_USER = "nobody"
-_SETTINGS = ("max_connections=300", "shared_buffers=64MB", "unix_socket_directories=", "jit=off")
+_SETTINGS = (
+    *("max_connections=300", "shared_buffers=64MB", "unix_socket_directories=", "jit=off"),
+    # The write-ahead log must fit in the disk's reserve, and a recycled file keeps erased rows.
+    *("max_wal_size=256MB", "wal_recycle=off"),
+)
 # The folder's own rules admit only loopback. These are in force only while the farm is shared.
 _SHARED_RULES_FILE = "pg_hba.shared.conf"
 _SHARED_RULES = f"include pg_hba.conf\nhost all {USER} all scram-sha-256\n"
@@ -64,7 +68,7 @@ class Postgres:
         if is_root():
             os.fchown(password, options["user"], options["group"])
         command = [f"{programs}/initdb", "-D", location, "-U", USER, "-A", "scram-sha-256"]
-        command += ["--pwfile=/dev/stdin", "--encoding=UTF8", "--no-locale"]
+        command += ["--pwfile=/dev/stdin", "--encoding=UTF8", "--no-locale", "--wal-segsize=1"]
         try:
             subprocess.run(
                 command,

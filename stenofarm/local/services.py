@@ -19,11 +19,14 @@ class Services:
     children: list[Child]
     # How to reach them, by the names of `Settings`.
     settings: dict[str, str]
+    # Unless the settings name another.
+    store: Garage | None
 
 
 @contextmanager
 def run_services(home: Home, settings: Settings) -> Iterator[Services]:
-    services = (Garage(home), Valkey(home), Postgres(home))
+    garage = Garage(home)
+    services = (garage, Valkey(home), Postgres(home))
     needed = [service for service in services if _is_ours_to_run(service, home, settings)]
     children: list[Child] = []
     try:
@@ -34,7 +37,8 @@ def run_services(home: Home, settings: Settings) -> Iterator[Services]:
             for service, child in zip(needed, children, strict=True):
                 service.wait_ready(folder, child)
         found = (service.settings(home.endpoint(service.name)) for service in needed)
-        yield Services(children, {k: v for each in found for k, v in each.items()})
+        ways_in = {name: value for each in found for name, value in each.items()}
+        yield Services(children, ways_in, garage if garage in needed else None)
     finally:
         stop_all(children)
 

@@ -6,12 +6,14 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
 
 from stenofarm.catalog import canonical_model
+from stenofarm.disk import Disk
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.local import group
@@ -21,6 +23,7 @@ from stenofarm.local.diarizer import STAGE, DiarizerOnDemand
 from stenofarm.local.home import Home, occupy
 from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
+from stenofarm.local.reserve import Reserve
 from stenofarm.local.services import run_services
 from stenofarm.models import tenants
 from stenofarm.models.fleet import default_for
@@ -59,6 +62,8 @@ def run_farm(
     model = canonical_model(settings.model or default_for(hardware.accelerator))
     with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
         home = stack.enter_context(occupy(data, address))
+        reserve = Reserve(Disk.at(home.path, settings))
+        reserve.prepare_start()
         # We hold the port, so that requests queue instead of failing while the API restarts.
         listener = stack.enter_context(_listen(address, port))
         on_status("the database, the broker and the store")
@@ -81,6 +86,8 @@ def run_farm(
         settings = settings.model_copy(update={"webhook_secret": secret})
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}
+        if services.store:
+            env[variable("data_disk")] = str(home.path)
         pool, diarizer = WorkerPool(farm, home, hardware, env), DiarizerOnDemand(farm, home, env)
         parts: list[Child] = []
         stack.callback(lambda: stop_all([*parts, *pool.children, *diarizer.children]))
@@ -95,7 +102,9 @@ def run_farm(
         home.write_env(shared)
         on_ready(settings.require("url"), home.env_file)
         stack.callback(logger.info, "Stopping the farm")
-        _supervise([*services.children, *parts], pool, diarizer)
+        reclaim = services.store.reclaim if services.store else None
+        restarts = [child.keep_running for child in (*services.children, *parts)]
+        _supervise([partial(reserve.tend, reclaim), *restarts, pool.tend, diarizer.tend])
 
 
 def _warn_of_sharing(address: Address, settings: Settings) -> None:
@@ -146,14 +155,12 @@ def _answers(url: str) -> bool:
         return False
 
 
-def _supervise(children: Sequence[Child], pool: WorkerPool, diarizer: DiarizerOnDemand) -> None:
+def _supervise(chores: Sequence[Callable[[], None]]) -> None:
     while True:
-        for child in children:
-            child.keep_running()
-        try:
-            pool.tend()
-            diarizer.tend()
-        except Exception as error:
-            if not outage(error):
-                logger.exception("Could not tend the workers")
+        for chore in chores:
+            try:
+                chore()
+            except Exception as error:
+                if not outage(error):
+                    logger.exception("Could not tend the farm")
         time.sleep(group.TEND_SECONDS)

@@ -5,6 +5,7 @@ from typing import Literal
 from sqlalchemy import ColumnElement, func
 
 from stenofarm.models.tables import Job, Json
+from stenofarm.urls import masked
 
 Status = Literal["queued", "processing", "completed", "error"]
 
@@ -40,7 +41,15 @@ def webhook_body(job: Job) -> Json:
     return {"transcript_id": job.id, "status": status_of(job)}
 
 
-def webhook_headers(job: Job) -> dict[str, str]:
-    asked = job.assemblyai or {}
-    name = asked.get("webhook_auth_header_name")
-    return {name: asked["webhook_auth_header_value"]} if name else {}
+def webhook_headers(asked: Json | None) -> dict[str, str]:
+    name = (asked or {}).get("webhook_auth_header_name")
+    return {name: asked["webhook_auth_header_value"]} if asked and name else {}
+
+
+def without_credentials(asked: Json | None) -> Json | None:
+    """Give their options as a job's row may hold them."""
+    return asked and {
+        name: masked(value) if name in ("audio_url", "webhook_url") else value
+        for name, value in asked.items()
+        if name != "webhook_auth_header_value"
+    }

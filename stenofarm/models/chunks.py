@@ -1,6 +1,6 @@
 """The fan-out of a job into transcribe tasks, and the fan-in to its reduce task."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
@@ -22,7 +22,13 @@ PER_TASK = 8
 TRANSCRIBED_PROGRESS = 0.99
 
 _OF_JOB = (Task.job_id == bindparam("job"), Task.kind == "transcribe")
-_ANY_OPEN = select(exists().where(*_OF_JOB, Task.state.in_(OPEN)))
+_ANY_OPEN = select(
+    exists().where(
+        Task.job_id == bindparam("job"),
+        Task.kind.in_(("prepare", "transcribe")),
+        Task.state.in_(OPEN),
+    )
+)
 _IN_ORDER = select(Task).where(*_OF_JOB).order_by(Task.ordinal)
 _FAILED = _IN_ORDER.where(Task.state == "failed")
 
@@ -115,9 +121,32 @@ def finish_cutting(
     job.length, job.cut_share = length, 1.0
     job.media = media.model_dump() if media else None
     job.damaged = [[span.start, span.end] for span in damaged]
-    if job.options.get("diarize"):
+    if is_cut_again(task.payload):
+        tasks.reopen(session, job, "transcribe")
+    if job.options.get("diarize") and job.speakers_key is None:
         speakers.begin(session, job, (batch.to_payload() for batch in batches(session, job)))
     settle(session, job)
+
+
+def forget_lost_results(session: Session, job: Job, stored: Set[str]) -> None:
+    """The locked job has ended. Tasks whose results are not among `stored` count as cancelled."""
+    for task in session.scalars(_IN_ORDER, {"job": job.id}).all():
+        if task.result_key and task.result_key not in stored:
+            job.samples_transcribed -= task.samples if task.state == "done" else 0
+            task.state, task.result_key = "cancelled", None
+            task.payload = Batch.from_payload(task.payload).to_payload()
+
+
+def cut_again(session: Session, job: Job) -> None:
+    """Have prepare restore the locked job's decoded audio, and then take up its other tasks."""
+    query = select(Task).where(Task.job_id == job.id, Task.kind == "prepare")
+    task = session.scalars(query).one()
+    task.state, task.payload = "cancelled", {**task.payload, "restore": True}
+    tasks.reopen(session, job, "prepare")
+
+
+def is_cut_again(payload: Json) -> bool:
+    return "restore" in payload
 
 
 def finish_batch(session: Session, job: Job, task: Task, result_key: str, accelerator: str) -> None:

@@ -1,10 +1,11 @@
 """How a job is erased: it is hidden, then its objects go, and then its rows."""
 
-from sqlalchemy import delete, exists, func, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy import Exists, delete, exists, func, select, update
+from sqlalchemy.orm import Mapped, Session
 
 from stenofarm.models import tasks, uploads, usage
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
+from stenofarm.models.jobs import KEPT_SECONDS
 from stenofarm.models.tables import OPEN, Event, Job, Task
 from stenofarm.schemas import ACTIVE
 
@@ -27,12 +28,28 @@ def mark_deleted(session: Session, job: Job) -> None:
     job.idempotency_key = job.error_message = job.script = job.assemblyai = None
     # These may quote the script, the transcript or the recording's tags.
     job.warnings, job.media = [], None
-    # It may hold the headers for the recording's URL.
+    # In format 1, it holds the headers for the recording's URL.
     session.execute(
         update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})
     )
     notify(session, JOBS_CHANNEL, job.id)
     tasks.add(session, job, "cleanup", {"erase": True}, delay=delay)
+
+
+def expire_webhook_credentials(session: Session, job: Job) -> None:
+    """An event of the locked job was delivered. They stay a while, for a redelivery."""
+    if job.webhook_credentials_key and is_done_with_webhook(session, job):
+        tasks.add(session, job, "cleanup", {"erase": False, "webhook": True}, KEPT_SECONDS)
+
+
+def is_done_with_webhook(session: Session, job: Job) -> bool:
+    """Say if no event is owed, and no retry can make another."""
+    is_owed = session.scalar(select(_owes_event(job.id)))
+    return job.status == "completed" and job.speakers_error is None and not is_owed
+
+
+def _owes_event(job_id: str | Mapped[str]) -> Exists:
+    return exists().where(Task.job_id == job_id, Task.kind == "deliver", Task.state.in_(OPEN))
 
 
 def remove(session: Session, job: Job, erase_again_seconds: float) -> None:
@@ -43,9 +60,8 @@ def remove(session: Session, job: Job, erase_again_seconds: float) -> None:
 
 def lock_expired(session: Session, retention_seconds: float, limit: int) -> list[Job]:
     """A job whose webhook is still owed stays until that is settled."""
-    owed = exists().where(Task.job_id == Job.id, Task.kind == "deliver", Task.state.in_(OPEN))
     query = select(Job).where(
-        Job.deleted_at.is_(None), Job.ended_at < from_now(-retention_seconds), ~owed
+        Job.deleted_at.is_(None), Job.ended_at < from_now(-retention_seconds), ~_owes_event(Job.id)
     )
     oldest = query.order_by(Job.ended_at).limit(limit)
     return list(session.scalars(oldest.with_for_update(skip_locked=True, key_share=True)))

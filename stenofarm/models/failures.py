@@ -1,18 +1,18 @@
-"""What becomes of a task that crashed or whose worker vanished, and of a job that is retried."""
+"""What becomes of a task that crashed or whose worker vanished."""
 
 from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError, SourceAwayError
-from stenofarm.models import auto, chunks, counters, jobs, tasks
+from stenofarm.models import chunks, counters, jobs, tasks
 from stenofarm.models.tables import WORK_KINDS, Job, Task
 
 MAX_FAILURES = 5
 MAX_DELAY_SECONDS = 300
 # From so many failures, the death of its worker makes a task a suspect.
 SUSPECT_FAILURES = 3
+ROOM_DELAY_SECONDS = 10
 
 
 def record_death(session: Session, job: Job, task: Task, cause: str) -> None:
@@ -74,6 +74,13 @@ def wait_for_service(session: Session, task: Task, delay: float) -> None:
     tasks.postpone(session, task, delay)
 
 
+def wait_for_room(session: Session, job: Job, task: Task) -> None:
+    """The held task has audio to decode, and the disk has no room for it."""
+    counters.add(session, "retries", task.kind, "disk")
+    tasks.postpone(session, task, ROOM_DELAY_SECONDS)
+    job.error_message = "Waiting for room on the farm's data disk. Deleting jobs makes some."
+
+
 def refuse(session: Session, job: Job, task: Task, error: PermanentError) -> None:
     """The held task found that its job cannot be done."""
     tasks.finish(session, task, "failed")
@@ -101,13 +108,3 @@ def wait_for_source(
 def forget_fetch_failures(job: Job, task: Task) -> None:
     """The recording is stored, so its host's faults must not use up the task's attempts."""
     task.failures, job.error_message = 0, None
-
-
-def retry(session: Session, job: Job) -> None:
-    """Take up the locked job, which failed, was cancelled or lacks its speakers."""
-    job.status = "processing" if job.started_at else "queued"
-    job.error_code = job.error_message = job.ended_at = job.speakers_error = None
-    tasks.reopen(session, job, "prepare", "transcribe", "diarize")
-    if job.model == AUTO and job.length is not None:
-        auto.choose_or_listen(session, job)
-    chunks.settle(session, job)

@@ -15,9 +15,13 @@ from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import WORK_KINDS, Job, Json
 from stenofarm.schemas import ACTIVE, JobStatus
+from stenofarm.timebase import DAY_SECONDS
 from stenofarm.transcript.types import Notice
 
 logger = logging.getLogger(__name__)
+
+# How long decoded audio, voiceprints and credentials are kept for a retry or a redelivery.
+KEPT_SECONDS = DAY_SECONDS
 
 
 def create(session: Session, for_prepare: Json | None = None, **columns: object) -> Job | None:
@@ -113,9 +117,6 @@ def complete(
     ]
     _end(session, job, "completed")
     job.transcript_key = transcript_key
-    # A retry of the diarization will need the chunks.
-    if job.speakers_error is None:
-        tasks.add(session, job, "cleanup", {"erase": False})
 
 
 def fail(session: Session, job: Job, error: PermanentError) -> None:
@@ -126,6 +127,7 @@ def fail(session: Session, job: Job, error: PermanentError) -> None:
 
 def cancel(session: Session, job: Job) -> None:
     if job.status in ACTIVE:
+        job.error_message = None
         _end(session, job, "cancelled")
 
 
@@ -134,6 +136,8 @@ def _end(session: Session, job: Job, status: JobStatus) -> None:
     job.status, job.ended_at = status, session.scalar(select(func.now()))
     # The event of an end before a retry is still owed.
     tasks.cancel_open(session, job, *WORK_KINDS)
+    may_be_retried = status != "completed" or job.speakers_error is not None
+    tasks.add(session, job, "cleanup", {"erase": False}, KEPT_SECONDS if may_be_retried else 0)
     notify(session, JOBS_CHANNEL, job.id)
     events.announce_end(session, job)
     # A job that has a transcript has completed before, and was counted then.

@@ -1,12 +1,13 @@
 """How much a tenant may ask of the farm. The counts are in Postgres, so all APIs share them."""
 
 from datetime import timedelta
-from math import ceil
+from math import ceil, inf
 
 from sqlalchemy import func, select, text, update
 from sqlalchemy.orm import Session
 
-from stenofarm.errors import LimitError
+from stenofarm.errors import LimitError, PermanentError
+from stenofarm.models import uploads
 from stenofarm.models.tables import Job, Tenant
 from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.schemas import ACTIVE, Limits
@@ -18,7 +19,7 @@ DEFAULTS = Limits(
 UNLIMITED = Limits(requests_per_minute=None, queued_jobs=None, stored_bytes=None, uploads=None)
 QUEUE_RETRY_SECONDS = 10
 _MINUTE = timedelta(minutes=1)
-_QUEUE_LOCKS = 0x5155
+_TENANT_LOCKS = 0x5155
 
 
 def of(tenant: Tenant, settings: Settings) -> Limits:
@@ -63,7 +64,7 @@ def check_queue(session: Session, tenant: str, most: int | None, besides: str = 
     """Refuse unless one more job fits. Nobody else is told so until this transaction ends."""
     if most is None:
         return
-    session.execute(select(func.pg_advisory_xact_lock(_QUEUE_LOCKS, func.hashtext(tenant))))
+    _lock(session, tenant)
     others = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), Job.id != besides)
     if session.scalar(others.offset(most - 1).limit(1)) is not None:
         message = (
@@ -71,3 +72,27 @@ def check_queue(session: Session, tenant: str, most: int | None, besides: str = 
             "or have the operator raise the limit: stenofarm tenants limit"
         )
         raise LimitError("queue_full", message, QUEUE_RETRY_SECONDS)
+
+
+def check_stored(session: Session, tenant: str, most: int | None, adding: int = 0) -> float:
+    """Refuse unless so many more bytes of recordings fit. Give the room that there is now."""
+    if most is None:
+        return inf
+    _lock(session, tenant)
+    held = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
+    room = most - int(session.scalar(held) or 0) - uploads.unfinished_bytes(session, tenant)
+    if adding > room:
+        raise over_storage_limit(most)
+    return room
+
+
+def over_storage_limit(most: int | None) -> PermanentError:
+    return PermanentError(
+        "storage_limit",
+        f"This tenant may store {most} bytes of recordings. Delete jobs or unfinished uploads, or "
+        "have the operator raise the limit: stenofarm tenants limit",
+    )
+
+
+def _lock(session: Session, tenant: str) -> None:
+    session.execute(select(func.pg_advisory_xact_lock(_TENANT_LOCKS, func.hashtext(tenant))))

@@ -79,6 +79,20 @@ def count_unfinished(session: Session, tenant: str) -> int:
     return session.scalar(select(func.count()).select_from(_unfinished(tenant).subquery())) or 0
 
 
+def unfinished_bytes(session: Session, tenant: str) -> int:
+    return int(session.scalar(select(func.sum(_unfinished(tenant).subquery().c.size))) or 0)
+
+
+def expected_bytes(session: Session, erased_after_seconds: float) -> int:
+    """Add up all tenants' uploads in parts whose time is up later than this."""
+    recent = select(func.sum(PartedUpload.size)).where(
+        PartedUpload.multipart_id.is_not(None),
+        Leftover.job_id == PartedUpload.job_id,
+        Leftover.erase_at > from_now(erased_after_seconds),
+    )
+    return int(session.scalar(recent) or 0)
+
+
 def name_in_store(session: Session, upload: PartedUpload, multipart_id: str) -> str | None:
     """Of two requests that begin one upload, the first decides. Give the name that counts."""
     return session.scalar(

@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 import httpx2
 from standardwebhooks import Webhook
 
+from stenofarm import credentials
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import assemblyai, events, tasks, tenants
+from stenofarm.models import assemblyai, erasure, events, tasks, tenants
 from stenofarm.models.tables import Event, Job
 from stenofarm.workers.leases import Lease
 
@@ -29,9 +30,11 @@ def deliver(farm: Farm, lease: Lease) -> None:
     if failure:
         logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
     with farm.database.transaction() as session:
-        _, task = tasks.hold(session, lease.claim)
+        job, task = tasks.hold(session, lease.claim)
         delays = farm.settings.webhook_retry_seconds
         events.record_attempt(session, task, seconds, status, failure, delays)
+        if not failure:
+            erasure.expire_webhook_credentials(session, job)
 
 
 def _post(
@@ -41,18 +44,17 @@ def _post(
     now = datetime.now(UTC)
     signatures = (Webhook(secret).sign(event.id, now, event.body) for secret in secrets)
     headers = {
-        **assemblyai.webhook_headers(job),
         "Content-Type": "application/json",
         "webhook-id": event.id,
         "webhook-timestamp": str(int(now.timestamp())),
         "webhook-signature": " ".join(signatures),
     }
     try:
+        receiver = _receiver(farm, job)
+        headers = receiver.headers | headers
         with (
             farm.guard.client(TIMEOUT_SECONDS, TIMEOUT_SECONDS) as client,
-            client.stream(
-                "POST", job.webhook_url or "", content=event.body, headers=headers
-            ) as response,
+            client.stream("POST", receiver.url, content=event.body, headers=headers) as response,
         ):
             status = response.status_code
             return status, None if response.is_success else f"The receiver answered {status}."
@@ -62,3 +64,10 @@ def _post(
         return None, f"The receiver did not answer within {TIMEOUT_SECONDS} s."
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         return None, f"The receiver could not be reached ({type(error).__name__})."
+
+
+def _receiver(farm: Farm, job: Job) -> credentials.Address:
+    if job.webhook_credentials_key:
+        return credentials.load(farm.storage, job.webhook_credentials_key, "webhook_url")
+    # In format 1, a job's row has its credentials.
+    return credentials.Address(job.webhook_url or "", assemblyai.webhook_headers(job.assemblyai))

@@ -1,24 +1,31 @@
 """The prepare stage: fetch the recording, cut it, and release the chunks as they come."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat, zip_longest
 
-from stenofarm import objects
+from stenofarm import credentials, objects
 from stenofarm.audio.recording import Chunk, RawAudio, ReadingOptions, Recording
 from stenofarm.choice import AUTO
-from stenofarm.errors import PermanentError
+from stenofarm.disk import require_room
+from stenofarm.errors import DiskFullError, PermanentError, SourceAwayError
 from stenofarm.farm import Farm
-from stenofarm.models import auto, chunks, failures, jobs, tasks
-from stenofarm.models.tables import Job, Json
+from stenofarm.models import auto, chunks, failures, jobs, limits, tasks
+from stenofarm.models.tables import Job, Json, Tenant
+from stenofarm.storage import PART_BYTES
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from stenofarm.transcript.media import Media
+from stenofarm.urls import masked
 from stenofarm.workers.fetch import fetch
 from stenofarm.workers.leases import Lease
 from stenofarm.workers.stored_file import StoredFile
 
 # From this length, the first chunk leads in a task of its own, so that words come within seconds.
 LONG_RECORDING = to_samples(20 * 60)
+
+# Jobs that were accepted may decode into the disk's reserve, leaving this share of it. A rerun
+# decodes from the start, and so waits for more room than stopped it.
+_SPARED, _SPARED_TO_BEGIN = 0.5, 0.6
 
 # A chunk's samples, and its channel unless they are mixed.
 _Place = tuple[Span, int | None]
@@ -29,10 +36,12 @@ def prepare(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, lease.claim)
         if job.audio_key is None:
             jobs.start(session, job.id)
+        else:
+            require_room(farm.settings, 0, _SPARED_TO_BEGIN)
+            job.error_message = None
         batches = chunks.batches(session, job)
-        released = [place for batch in batches for place in _places(batch.spans, batch.channels)]
     if job.audio_key is None:
-        job = _fetch_and_store(farm, lease, job.audio_url or "")
+        job = _fetch_and_store(farm, lease, job)
     stored = StoredFile(farm.storage, job.audio_key or "", job.audio_bytes or 0)
     max_length = to_samples(farm.settings.max_duration_seconds)
     options = _reading_options(job.options)
@@ -42,13 +51,13 @@ def prepare(farm: Farm, lease: Lease) -> None:
         # A rerun groups chunks as the first run did, whichever release made that.
         is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
         lead = len(batches[0].spans) == 1 if batches else is_long
-        count = _cut(farm, lease, recording, released, lead)
+        count = _cut(farm, lease, recording, batches, lead)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
         job.audio_sha256 = sha256
-        if count < len(released):
+        if count < sum(len(batch.spans) for batch in batches):
             chunks.withdraw(session, job, count)
         media = Media(track=recording.track, channels=recording.channels, notices=recording.notices)
         chunks.finish_cutting(session, job, task, recording.length, recording.damaged, media)
@@ -74,18 +83,42 @@ def _places(spans: Sequence[Span], channels: Sequence[int]) -> list[_Place]:
     return list(zip_longest(spans, channels))
 
 
-def _fetch_and_store(farm: Farm, lease: Lease, url: str) -> Job:
+def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
     """A URL may give other audio next time, so a rerun must read our copy."""
-    key = objects.audio_key(lease.claim.job_id, lease.claim.token)
-    blocks = fetch(farm, url, lease.claim.payload.get("headers"))
+    if job.source_credentials_key:
+        source = credentials.load(farm.storage, job.source_credentials_key, "audio_url")
+    else:
+        # In format 1, the rows have the credentials.
+        source = credentials.Address(job.audio_url or "", lease.claim.payload.get("headers", {}))
+    blocks = _while_room(farm, job.tenant, fetch(farm, source.url, source.headers))
+    key = objects.audio_key(job.id, lease.claim.token)
     upload = objects.write_whole(farm.storage, key, lease.following(blocks))
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
         failures.forget_fetch_failures(job, task)
-        # They are secrets, and are not needed again.
+        job.audio_url = masked(job.audio_url)
         task.payload = {name: value for name, value in task.payload.items() if name != "headers"}
+    if job.source_credentials_key:
+        farm.storage.delete_under(job.source_credentials_key)
     return job
+
+
+def _while_room(farm: Farm, tenant: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Pass a download on, for as long as the disk and the tenant's limit have room for it."""
+    with farm.database.transaction() as session:
+        most = limits.of(session.get_one(Tenant, tenant), farm.settings).stored_bytes
+        room, size = limits.check_stored(session, tenant, most), 0
+    for block in blocks:
+        try:
+            require_room(farm.settings, size % PART_BYTES + len(block))
+        except DiskFullError as error:
+            # Waiting without end would download the same start again and again.
+            raise SourceAwayError(error.code, error.message) from None
+        size += len(block)
+        if size > room:
+            raise limits.over_storage_limit(most)
+        yield block
 
 
 def _verified(sha256: str, lease: Lease) -> str:
@@ -98,11 +131,17 @@ def _verified(sha256: str, lease: Lease) -> str:
     return sha256
 
 
-def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[_Place], lead: bool) -> int:
-    """Give the number of chunks. What an earlier run `released` stands while this one agrees.
+def _cut(
+    farm: Farm, lease: Lease, recording: Recording, batches: Sequence[chunks.Batch], lead: bool
+) -> int:
+    """Give the number of chunks. The `batches` of an earlier run stand while this one agrees.
 
     Another release or another processor may cut at other samples.
     """
+    released = [place for batch in batches for place in _places(batch.spans, batch.channels)]
+    keys = [batch.key for batch in batches for _ in batch.spans]
+    prefix = objects.chunks_prefix(lease.claim.job_id)
+    stored = objects.keys_under(farm.storage, prefix) if batches else set()
     stream = recording.chunks(lambda _: lease.progress())
     count = 0
     for size in chain([1, chunks.PER_TASK - 1] if lead else [], repeat(chunks.PER_TASK)):
@@ -112,8 +151,16 @@ def _cut(farm: Farm, lease: Lease, recording: Recording, released: list[_Place],
         if before != [(chunk.span, chunk.channel) for chunk in group]:
             _release(farm, lease, count, group, recording.estimated_length, replacing=bool(before))
             released = []
+        elif keys[count] not in stored:
+            _store(farm, keys[count], group)
         count += len(group)
     return count
+
+
+def _store(farm: Farm, key: str, group: Sequence[Chunk]) -> None:
+    pcm = b"".join(chunk.samples.astype("<i2", copy=False).data for chunk in group)
+    require_room(farm.settings, len(pcm), _SPARED)
+    farm.storage.put(key, pcm)
 
 
 def _release(
@@ -125,7 +172,7 @@ def _release(
     replacing: bool,
 ) -> None:
     key = objects.chunks_key(lease.claim.job_id, first_chunk, lease.claim.token)
-    farm.storage.put(key, b"".join(chunk.samples.astype("<i2", copy=False).data for chunk in group))
+    _store(farm, key, group)
     channels = [chunk.channel for chunk in group if chunk.channel is not None]
     batch = chunks.Batch(key, 0, [chunk.span for chunk in group], channels)
     # A container that states no length, or too short a one, gives no basis for progress.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from stenofarm import logs, objects
-from stenofarm.errors import EngineLostError, PermanentError, SourceAwayError
+from stenofarm.errors import DiskFullError, EngineLostError, PermanentError, SourceAwayError
 from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
@@ -92,6 +92,9 @@ class Runner:
                 logger.warning("The recording's host is away")
                 delays = self._farm.settings.fetch_retry_seconds
                 failures.wait_for_source(session, job, task, error, delays)
+            elif isinstance(error, DiskFullError):
+                logger.warning("The task waits for room on the data disk")
+                failures.wait_for_room(session, job, task)
             elif isinstance(error, PermanentError):
                 logger.info("The task was refused", extra={"code": error.code})
                 failures.refuse(session, job, task, error)

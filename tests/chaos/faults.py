@@ -1,7 +1,6 @@
 """The harm that is done to a farm. Every process here was started by the run itself."""
 
 import signal
-import subprocess
 import time
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,20 +16,6 @@ AIM_SECONDS = 3
 WORKERS = {"--model": "transcribe", "prepare": "prepare", "reduce": "reduce", "deliver": "deliver"}
 PARTS = ("dispatcher", " api ")
 SERVICES = ("valkey", "bin/postgres", "garage")
-
-
-@contextmanager
-def small_disk(folder):
-    """Give a folder on a file system of its own, or None if we may not mount one."""
-    folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "scratch", folder]
-    if subprocess.run(mount, capture_output=True).returncode:
-        yield None
-        return
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 class Faults:

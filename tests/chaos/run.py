@@ -22,8 +22,9 @@ import psutil
 from standardwebhooks import Webhook
 
 from stenofarm.local.children import Child, stenofarm_command, stop_all
-from tests.chaos.faults import LEASE_SECONDS, Faults, small_disk
+from tests.chaos.faults import LEASE_SECONDS, Faults
 from tests.chaos.work import PATIENCE_SECONDS, Caller, make_recordings
+from tests.disks import MEBIBYTE, small_disk
 from tests.running import World, running_farm, wait_for
 
 # No more are submitted while so many are open, so that the faults meet work in every stage.
@@ -64,7 +65,7 @@ def run(folder, jobs, faults, seed, workers=2, longest_fault=12):
     random = Random(seed)
     recordings = make_recordings(folder, max(jobs // JOBS_PER_RECORDING, 3), random)
     with ExitStack() as stack:
-        scratch = stack.enter_context(small_disk(folder / "scratch"))
+        scratch = stack.enter_context(small_disk(folder / "scratch", 4 * MEBIBYTE))
         with patch.dict(os.environ, {"TMPDIR": str(scratch)} if scratch else {}):
             farm = stack.enter_context(_farm(folder / "farm", workers))
         twins = stack.enter_context(closing(Twins(farm)))

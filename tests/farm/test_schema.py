@@ -1,11 +1,12 @@
 from pathlib import Path
+from uuid import uuid4
 
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from stenofarm import migrations
-from stenofarm.models import backlog, failures, fleet, gauges, jobs, schema, usage
+from stenofarm.models import backlog, fleet, gauges, jobs, retries, schema, usage
 from stenofarm.models.database import Database
 from stenofarm.models.tables import Base
 from stenofarm.models.views import job_view
@@ -51,7 +52,7 @@ _FIRST_RELEASES_ROWS = """
 
 
 def upgraded(farm, revision, rows):
-    name = f"from_{revision}"
+    name = f"from_{uuid4().hex}"
     with farm.inside.database.engine.connect() as admin:
         admin.execution_options(isolation_level="AUTOCOMMIT").execute(
             text(f"CREATE DATABASE {name}")
@@ -69,7 +70,7 @@ def test_the_first_releases_rows_are_carried_over(farm):
     with database.transaction() as session:
         assert [(day.samples, day.jobs) for day in usage.days(session, "news")] == [(16400, 1)]
         assert job_view(jobs.find(session, "job_1")).duration == 1
-        failures.retry(session, jobs.find(session, "job_2"))
+        retries.retry(session, jobs.find(session, "job_2"), {"k"})
         assert [task.party for task in backlog.heads(session, ["transcribe"], 8)] == ["news"]
         assert [group.samples for group in gauges.open_tasks(session)] == [500]
     database.engine.dispose()
@@ -100,4 +101,30 @@ def test_jobs_and_running_workers_from_before_stored_warnings_are_carried_over(f
             "/srv/asr": (None, True),
             "qwen3-asr-1.7b": ("qwen3-asr-1.7b", False),
         }
+    database.engine.dispose()
+
+
+_ROWS_WITH_CREDENTIALS = """
+    INSERT INTO tenants (name, webhook_secret) VALUES ('news', 'whsec_c2VjcmV0');
+    INSERT INTO jobs (id, tenant, status, audio_key, ended_at, assemblyai, audio_url, progress,
+        model, options, damaged, cut_share, samples_cut, samples_transcribed,
+        samples_by_accelerator)
+    SELECT *, 'https://me:pw@host/a', 0, 'm', '{}', '[]', 0, 0, 0, '{}' FROM (VALUES
+        ('job_1', 'news', 'completed', 'k', now(), '{"audio_url": "https://me:pw@host/a"}'::jsonb),
+        ('job_2', 'news', 'failed', 'k', now(), NULL),
+        ('job_3', 'news', 'queued', NULL, NULL, NULL)) AS rows
+"""
+
+
+def test_an_upgrade_keeps_only_the_credentials_and_decoded_audio_that_are_needed(farm):
+    database = upgraded(farm, "0005", _ROWS_WITH_CREDENTIALS)
+    with database.transaction() as session:
+        stored = session.execute(text("SELECT audio_url, assemblyai FROM jobs ORDER BY id")).all()
+        assert stored == [
+            ("https://me:***@host/a", {"audio_url": "https://me:***@host/a"}),
+            ("https://me:***@host/a", None),
+            ("https://me:pw@host/a", None),
+        ]
+        due = "SELECT job_id, kind FROM tasks WHERE not_before > now() + interval '23 hours'"
+        assert session.execute(text(due)).all() == [("job_2", "cleanup")]
     database.engine.dispose()

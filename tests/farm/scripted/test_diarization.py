@@ -97,3 +97,15 @@ def test_silence_needs_no_worker(farm, echo, tmp_path):
     silence = media.write_audio(tmp_path / "silence.wav", media.silence(3))
     job = farm.client.wait(echo.submit(silence, diarize=True))
     assert (job.status, job.warnings) == ("completed", [])
+
+
+def test_retry_tells_the_speakers_apart_again_if_they_are_lost(farm, stage, echo, recording):
+    stage.diarizer("voices")
+    job = echo.submit(recording, diarize=True)
+    transcript, results = farm.client.result(job), farm.objects(f"jobs/{job}/results/")
+    wait_for(lambda: not farm.objects(f"jobs/{job}/chunks/"))
+    for folder in ("speakers", "transcripts"):
+        farm.inside.storage.delete_under(f"jobs/{job}/{folder}/")
+    farm.http.post(f"/v1/jobs/{job}/retry").raise_for_status()
+    assert farm.client.result(job) == transcript
+    assert farm.objects(f"jobs/{job}/results/") == results

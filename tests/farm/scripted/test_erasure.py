@@ -40,8 +40,8 @@ def test_what_a_dying_worker_writes_after_the_erasure_is_swept(farm, echo):
     wait_for(lambda: not farm.objects(f"jobs/{job}/"))
 
 
-def test_a_read_that_an_erasure_overtakes_finds_nothing(farm, echo):
+def test_a_job_whose_objects_are_gone_says_so(farm, echo):
     job = farm.client.wait(echo.submit(SAMPLE_PATH)).id
     farm.inside.storage.erase_under(f"jobs/{job}/")
-    for part in ("audio", "transcript"):
-        assert farm.http.get(f"/v1/jobs/{job}/{part}").json()["code"] == "not_found"
+    for part, code in (("audio", "not_found"), ("transcript", "transcript_lost")):
+        assert farm.http.get(f"/v1/jobs/{job}/{part}").json()["code"] == code

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stenofarm.models import failures
+from stenofarm.models import chunks, failures
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
@@ -82,3 +82,53 @@ def test_prepare_run_again_keeps_what_it_agrees_with(farm, stage, recording, shi
         t.payload["spans"] for t in (first, second)
     ]
     assert (after[0].id == first.id, after[1].id == second.id) == (True, shift == 0)
+
+
+def lose(farm, job, *folders):
+    for folder in folders:
+        assert farm.objects(f"jobs/{job}/{folder}")
+        farm.inside.storage.delete_under(f"jobs/{job}/{folder}")
+
+
+def test_a_cancelled_jobs_decoded_audio_expires_and_retry_decodes_it_again(farm, stage, recording):
+    first = stage.worker("first", held=True)
+    job = stage.submit(recording)
+    stage.wait_until_busy("first")
+    wait_for(lambda: farm.client.job(job).duration)
+    first.terminate()
+    wait_for(lambda: stage.model not in [worker.model for worker in stage.ready()])
+    stage.signal("first", "go")
+    first.wait()
+    farm.client.cancel(job)
+    assert len(farm.objects(f"jobs/{job}/chunks/")) == 2
+    farm.sql("UPDATE tasks SET not_before = now() WHERE job_id = :job", job=job)
+    wait_for(lambda: not farm.objects(f"jobs/{job}/chunks/"))
+
+    stage.worker("second")
+    assert farm.http.post(f"/v1/jobs/{job}/retry").status_code == 202
+    assert stage.said(job) == ["first"] * chunks.PER_TASK + ["second"] * (CHUNKS - chunks.PER_TASK)
+
+
+@pytest.mark.parametrize("also", [[], ["results/000008"], ["results/"]])
+def test_retry_builds_a_lost_transcript_again(farm, echo, recording, also):
+    job = echo.submit(recording)
+    transcript, used = farm.client.result(job), farm.client.usage()
+    before = {task.result_key for task in echo.tasks(job)}
+    wait_for(lambda: not farm.objects(f"jobs/{job}/chunks/"))
+    assert farm.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "job_ended"
+    lose(farm, job, "transcripts/", *also)
+    kept = before.intersection(farm.objects(f"jobs/{job}/"))
+    assert farm.http.get(f"/v1/jobs/{job}/transcript").json()["code"] == "transcript_lost"
+
+    assert farm.http.post(f"/v1/jobs/{job}/retry").status_code == 202
+    assert farm.client.result(job) == transcript
+    assert before & {task.result_key for task in echo.tasks(job)} == kept
+    assert farm.client.usage() == used
+
+
+def test_retry_says_so_if_the_recording_is_lost_too(farm, echo):
+    job = farm.client.wait(echo.submit(SAMPLE_PATH)).id
+    wait_for(lambda: not farm.objects(f"jobs/{job}/chunks/"))
+    lose(farm, job, "")
+    assert farm.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "recording_lost"
+    assert farm.client.job(job).status == "completed"

@@ -1,0 +1,49 @@
+"""What a tenant other than the operator's may name and store."""
+
+import pytest
+
+from stenofarm.models import limits
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests.running import run
+
+SAMPLE = SAMPLE_PATH.read_bytes()
+
+
+@pytest.mark.parametrize("model", ["/srv/models/ours", "someone/anything", "whisper-large-v3"])
+def test_only_the_operator_may_name_a_model_that_is_not_listed(farm, model):
+    http, files = farm.tenant().http, {"file": SAMPLE}
+    refusal = http.post("/v1/jobs", data={"model": model}, files=files)
+    assert (refusal.status_code, refusal.json()["code"]) == (403, "model_refused")
+    assert http.post("/v1/audio/transcriptions", data={"model": model}, files=files).is_client_error
+    assert http.get("/v1/jobs").json()["jobs"] == []
+    farm.client.delete(farm.upload(SAMPLE, model=model).json()["id"])
+
+
+def test_only_the_operator_has_no_limits_by_default(farm):
+    assert farm.tenant().client.usage().limits == limits.DEFAULTS
+    assert set(farm.client.usage().limits.model_dump().values()) == {None}
+
+
+def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, echo, world):
+    tenant, size = farm.tenant(), len(SAMPLE)
+    done = run("tenants", "limit", tenant.name, f"--stored-bytes={size * 5 // 2}", env=farm.env)
+    assert done.returncode == 0, done.stderr
+    world.pages["/a.wav"] = SAMPLE
+    job = tenant.client.wait(tenant.client.submit(f"{world.url}/a.wav", model=echo.model).id)
+    upload = tenant.http.post("/v1/uploads", json={"size": size}).raise_for_status().json()
+
+    def by_form():
+        return tenant.http.post("/v1/jobs", data={"model": echo.model}, files={"file": SAMPLE})
+
+    assert by_form().json()["code"] == "storage_limit"
+    assert tenant.http.post("/v1/uploads", json={"size": size}).json()["code"] == "storage_limit"
+    for content in (SAMPLE, iter([SAMPLE])):
+        assert "may store" in tenant.http.post("/v2/upload", content=content).json()["error"]
+    fetched = tenant.client.wait(tenant.client.submit(f"{world.url}/a.wav", model=echo.model).id)
+    assert fetched.error.code == "storage_limit"
+
+    tenant.client.delete(job.id)
+    tenant.http.post(f"/v1/jobs/{fetched.id}/retry").raise_for_status()
+    assert tenant.client.wait(fetched.id).status == "completed"
+    tenant.http.delete(f"/v1/uploads/{upload['id']}").raise_for_status()
+    assert by_form().status_code == 202
