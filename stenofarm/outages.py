@@ -1,6 +1,7 @@
 """Tells a service that is away from a fault in the work itself."""
 
 import errno
+import re
 
 import botocore.exceptions
 import kombu.exceptions
@@ -9,10 +10,24 @@ import redis
 import sqlalchemy.exc
 
 from stenofarm.errors import first_line
-from stenofarm.storage import status_of
+from stenofarm.storage import is_busy
 
-_DATABASE = (sqlalchemy.exc.OperationalError, sqlalchemy.exc.TimeoutError, psycopg.OperationalError)
-_BROKER = (redis.ConnectionError, redis.TimeoutError, kombu.exceptions.OperationalError)
+_DATABASE = (
+    sqlalchemy.exc.OperationalError,
+    sqlalchemy.exc.TimeoutError,
+    psycopg.OperationalError,
+    psycopg.errors.ReadOnlySqlTransaction,
+)
+_BROKER = (
+    redis.ConnectionError,
+    redis.TimeoutError,
+    redis.ReadOnlyError,
+    redis.OutOfMemoryError,
+    redis.exceptions.MasterDownError,
+    kombu.exceptions.OperationalError,
+)
+# Replies during a failover for which redis-py has no class.
+_FAILOVER_REPLY = re.compile(r"\b(UNBLOCKED|NOREPLICAS)\b")
 _STORE = (
     botocore.exceptions.ConnectionError,
     botocore.exceptions.HTTPClientError,
@@ -24,17 +39,19 @@ _SETTINGS = {
     "the object store": "the STENOFARM_S3_* settings",
 }
 # The classes that `outage` may recognise in a request to the API.
-OUTAGE_TYPES = (*_DATABASE, *_STORE, botocore.exceptions.ClientError)
+OUTAGE_TYPES = (*_DATABASE, sqlalchemy.exc.InternalError, *_STORE, botocore.exceptions.ClientError)
 
 
 def outage(error: BaseException) -> str | None:
     """Name what is unavailable, if that is the cause of `error`."""
     if isinstance(error, _DATABASE) or getattr(error, "connection_invalidated", False):
         return "the database"
-    if isinstance(error, _BROKER):
+    if isinstance(error, _BROKER) or (
+        isinstance(error, redis.ResponseError) and _FAILOVER_REPLY.search(str(error))
+    ):
         return "the broker"
     if isinstance(error, _STORE) or (
-        isinstance(error, botocore.exceptions.ClientError) and status_of(error) >= 500
+        isinstance(error, botocore.exceptions.ClientError) and is_busy(error)
     ):
         return "the object store"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -50,6 +67,8 @@ def explain(error: BaseException) -> str | None:
         getattr(error, "orig", None), psycopg.ProgrammingError
     ):
         missing = "the database"
+    if isinstance(error, redis.RedisError):
+        missing = "the broker"
     if isinstance(error, botocore.exceptions.ClientError | botocore.exceptions.BotoCoreError):
         missing = "the object store"
     if missing in _SETTINGS:

@@ -1,9 +1,11 @@
 """Every `STENOFARM_*` variable. docs/settings.md says what each is for."""
 
 import base64
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -35,24 +37,51 @@ def _check_webhook_secret(secret: str) -> str:
     return secret
 
 
-def _url_of(*schemes: str) -> AfterValidator:
-    def check(url: str) -> str:
+def _split_url(url: str, schemes: tuple[str, ...], way_out: str) -> SplitResult:
+    """Python's own errors for a malformed URL would quote a part of the password."""
+    with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.scheme not in schemes or not parts.hostname or parts.port == 0:
-            raise ValueError(f"write it as {schemes[0]}://host:port")
-        return url
-
-    return AfterValidator(check)
+        if parts.scheme in schemes and parts.hostname and parts.port != 0:
+            return parts
+    raise ValueError(way_out)
 
 
-WebUrl = Annotated[str, _url_of("https", "http")]
+def _store_url(url: str) -> str:
+    """Drop any user and password, which boto3 never sends but does quote in its errors."""
+    parts = _split_url(url, ("https", "http"), "write it as https://host:port")
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def _broker_url(url: str) -> str:
+    """Spell the URL so that Celery and redis-py read it alike."""
+    way_out = (
+        "write it as redis://:password@host:port/0, or rediss:// for TLS, and percent-encode the "
+        "password. Sentinel and cluster URLs are not supported"
+    )
+    parts = _split_url(url, ("redis", "rediss"), way_out)
+    if not re.fullmatch(r"/?\d*/?", parts.path) or "@" in parts.query + parts.fragment:
+        raise ValueError(way_out)
+    query = re.sub(r"(?<=ssl_cert_reqs=)(?:CERT_)?(\w+)", lambda m: m[1].lower(), parts.query)
+    options = parse_qs(query)
+    if parts.scheme == "redis" and any(name.startswith("ssl_") for name in options):
+        raise ValueError("the ssl_ parameters need rediss://")
+    if set(options.get("ssl_cert_reqs", ())) - {"required", "optional", "none"}:
+        raise ValueError("ssl_cert_reqs is required (the default), optional or none")
+    # Celery takes a semicolon for the start of another URL.
+    return parts._replace(query=query).geturl().replace(";", "%3B")
+
+
+StoreUrl = Annotated[str, AfterValidator(_store_url)]
+Addressing = Annotated[Literal["auto", "path", "virtual"], BeforeValidator(str.lower)]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, hide_input_in_errors=True
+    )
 
     url: str | None = None
     api_key: str | None = None
@@ -73,16 +102,18 @@ class Settings(BaseSettings):
     engine_timeout_seconds: PositiveFloat = 120
 
     database_url: str | None = None
-    broker_url: Annotated[str, _url_of("redis", "rediss")] | None = None
-    s3_url: WebUrl | None = None
-    s3_public_url: WebUrl | None = None
+    broker_url: Annotated[str, AfterValidator(_broker_url)] | None = None
+    s3_url: StoreUrl | None = None
+    s3_public_url: StoreUrl | None = None
     s3_bucket: str = "stenofarm"
-    s3_region: str = "us-east-1"
+    s3_region: str | None = None
+    s3_addressing: Addressing = "auto"
     s3_access_key: str | None = None
     s3_secret_key: str | None = None
 
-    source_s3_url: WebUrl | None = None
+    source_s3_url: StoreUrl | None = None
     source_s3_region: str | None = None
+    source_s3_addressing: Addressing | None = None
     source_s3_access_key: str | None = None
     source_s3_secret_key: str | None = None
     source_buckets: Words = []

@@ -8,12 +8,19 @@ A missing number or a long silence ends the attempt, and the API then makes anot
 from typing import Any, Literal
 
 import msgspec
+import redis
 
 BEAT_SECONDS = 1
 LOST_SECONDS = 4
 # Whatever a dead party leaves in the broker goes after this.
 EXPIRY_SECONDS = 60
-CONNECTION: dict[str, Any] = {"socket_timeout": 5, "socket_connect_timeout": 5}
+# For each redis-py client, synchronous or not.
+CONNECTION: dict[str, Any] = {
+    "socket_timeout": 5,
+    "socket_connect_timeout": 5,
+    # This reconnects. Otherwise a client would stay with a demoted server for ever.
+    "retry_on_error": [redis.ReadOnlyError],
+}
 
 
 class AttemptLostError(Exception):

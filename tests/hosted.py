@@ -7,13 +7,17 @@
 A pair has `url`, `primary_pid`, `fail_over()`, and `restart()` for a primary that was killed.
 """
 
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from urllib.parse import urlsplit
 
+import httpx2
 import psutil
 import psycopg
 import redis
@@ -25,7 +29,7 @@ from stenofarm.local.home import Home
 from stenofarm.local.postgres import Postgres
 from stenofarm.local.valkey import Valkey
 from stenofarm.settings import Settings
-from tests.running import is_gone, wait_for
+from tests.running import is_gone, process, wait_for
 
 
 def installed(packages=programs.PACKAGES):
@@ -37,9 +41,15 @@ class Endpoint:
 
     def __init__(self, target):
         self.target = target
+        self._vanished = threading.Event()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def vanish(self):
+        """The connections so far fall silent and stay open, as if their server had lost power."""
+        self._vanished.set()
+        self._vanished = threading.Event()
 
     def close(self):
         self._listener.shutdown(socket.SHUT_RDWR)
@@ -52,19 +62,21 @@ class Endpoint:
                 threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
     def _serve(self, client):
-        target = ("127.0.0.1", self.target)
+        target, vanished = ("127.0.0.1", self.target), self._vanished
         with suppress(OSError), client, socket.create_connection(target) as server:
-            replies = threading.Thread(target=self._copy, args=[server, client], daemon=True)
+            replies = threading.Thread(target=_copy, args=[server, client, vanished], daemon=True)
             replies.start()
-            self._copy(client, server)
+            _copy(client, server, vanished)
             replies.join()
 
-    @staticmethod
-    def _copy(source, sink):
-        with suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(2**16):
+
+def _copy(source, sink, vanished):
+    with suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(2**16):
+            if not vanished.is_set():
                 sink.sendall(data)
+    if not vanished.is_set():
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
@@ -99,8 +111,8 @@ class Server:
 
     @property
     def is_serving(self):
-        process = self.child and self.child.running and psutil.Process(self.child.process.pid)
-        return bool(process) and process.status() != psutil.STATUS_STOPPED
+        is_running = self.child is not None and self.child.running
+        return is_running and psutil.Process(self.child.process.pid).status() != "stopped"
 
     def start(self):
         self.child = self._starter.submit(self._service.start, installed()).result()
@@ -110,18 +122,18 @@ class Server:
     def processes(self):
         """Also those that outlive a killed parent, as PostgreSQL's do for a moment."""
         found = []
-        for process in psutil.process_iter(["name"]):
+        for each in psutil.process_iter(["name"]):
             with suppress(psutil.Error):
-                is_service = process.info["name"].startswith(self._service.name)
-                if is_service and process.cwd().startswith(f"{self.home.path.resolve()}/"):
-                    found.append(process)
+                is_service = each.info["name"].startswith(self._service.name)
+                if is_service and each.cwd().startswith(f"{self.home.path.resolve()}/"):
+                    found.append(each)
         return found
 
     def kill(self):
-        while living := [process for process in self.processes() if not is_gone(process)]:
-            for process in living:
+        while living := [each for each in self.processes() if not is_gone(each)]:
+            for each in living:
                 with suppress(psutil.NoSuchProcess):
-                    process.kill()
+                    each.kill()
         if self.child:
             self.child.process.wait()
 
@@ -232,3 +244,70 @@ def postgres_pair(folder):
 
 def valkey_pair(folder):
     return _running(ValkeyPair(Valkey, folder))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, port, env=None, **options):
+    """Run a server, once it listens on `port`."""
+
+    def listens():
+        assert child.poll() is None, f"{command[0]} did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with process(command, env, **options) as child:
+        try:
+            wait_for(listens)
+            yield child
+        finally:
+            child.send_signal(signal.SIGKILL)
+
+
+@contextmanager
+def pgbouncer(folder, url):
+    """Give the URL of a transaction pooler before `url`. It is Debian's package pgbouncer."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, "install PgBouncer: apt-get install pgbouncer"
+    parts, port = urlsplit(url), free_port()
+    folder.mkdir()
+    (folder / "users").write_text(f'"{parts.username}" "{parts.password}"\n')
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={parts.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+        # Each transaction gets another server connection, so that any session state goes astray.
+        "server_round_robin = 1\nmin_pool_size = 3\nserver_login_retry = 1\n"
+        "log_connections = 0\nlog_disconnections = 0\n"
+    )
+    # It refuses to run as root.
+    user = {"user": "nobody"} if places.is_root() else {}
+    for path in (folder, *folder.iterdir()):
+        path.chmod(0o755)
+    with serving([program, "pgbouncer.ini"], port, cwd=folder, **user):
+        yield url.replace(f":{parts.port}/", f":{port}/")
+
+
+@contextmanager
+def minio(folder):
+    """Give the `settings` of a MinIO outside us-east-1, from a release that wants Content-MD5."""
+    port, region, key, secret = free_port(), "eu-west-2", "stenofarm", "stenofarm-secret"
+    env = {
+        "PATH": os.defpath,
+        "HOME": str(folder),
+        "MINIO_ROOT_USER": key,
+        "MINIO_ROOT_PASSWORD": secret,
+        "MINIO_SITE_REGION": region,
+        "MINIO_DOMAIN": "localhost",
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    program, url = installed(("minio-server 2024.12.18.*",)) / "minio", f"http://127.0.0.1:{port}"
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "objects"]
+    with serving(command, port, env):
+        wait_for(lambda: httpx2.get(f"{url}/minio/health/cluster", trust_env=False).is_success)
+        yield {"s3_url": url, "s3_region": region, "s3_access_key": key, "s3_secret_key": secret}

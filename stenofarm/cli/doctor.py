@@ -20,7 +20,7 @@ MEGABYTE = 10**6
 
 
 def doctor(model: Model = None, accelerator: Detected = None) -> None:
-    """Say what this machine can reach and run, and try a model on the bundled sample."""
+    """Write, list and delete in each service, and try a model on the bundled sample."""
     from stenofarm import logs
     from stenofarm.outages import explain
 
@@ -45,7 +45,7 @@ class _Examination:
         self._farms_model: str | None = None
 
     def steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
-        """Only the services that the settings name are tried."""
+        """Only the services that the settings name are tried. A farm's store may be implied."""
         settings = self._settings
         yield "machine", self._machine
         if settings.url:
@@ -54,7 +54,7 @@ class _Examination:
             yield "database", self._database
         if settings.broker_url:
             yield "broker", self._broker
-        if settings.s3_url or settings.s3_access_key:
+        if settings.database_url or any(n.startswith("s3_") for n in settings.model_fields_set):
             yield "object store", self._store
         yield "model", self._model
 
@@ -71,26 +71,34 @@ class _Examination:
         return f"{client.url}, with {len(fleet.workers)} model worker(s)"
 
     def _database(self) -> str:
-        from stenofarm.models import fleet, schema
+        from stenofarm.models import fleet, ids, schema, uploads
         from stenofarm.models.database import Database
+        from stenofarm.timebase import DAY_SECONDS
 
-        database = Database(self._settings.require("database_url"))
+        database, probe = Database(self._settings.require("database_url")), ids.new_id("job")
         schema.require_current(database)
         with database.transaction() as session:
             self._farms_model = fleet.default_model(session)
-        return f"at revision {schema.current_revision(database)}"
+            uploads.erase_later(session, probe, DAY_SECONDS)
+        with database.transaction() as session:
+            if not uploads.keep(session, probe):
+                raise PermanentError("bad_setting", "A row that was committed is not there.")
+        pooler = ", through a pooler" if database.is_pooled() else ""
+        revision = schema.current_revision(database)
+        return f"wrote, found and deleted a row{pooler}, at revision {revision}"
 
     def _broker(self) -> str:
-        from stenofarm.workers.broker import Publisher, Queue
+        from stenofarm.workers.broker import Publisher
 
-        Publisher(self._settings).depths([Queue("prepare")])
-        return "it answers"
+        Publisher(self._settings).prove()
+        return "wrote, listed and deleted a message"
 
     def _store(self) -> str:
         from stenofarm.storage import Storage
 
-        Storage(self._settings).check()
-        return f"the bucket {self._settings.s3_bucket} is there"
+        is_versioned = Storage(self._settings).prove()
+        what = "an object and its versions" if is_versioned else "an object"
+        return f"wrote, listed and deleted {what} in the bucket {self._settings.s3_bucket}"
 
     def _model(self) -> str:
         from stenofarm.catalog import canonical_model

@@ -1,28 +1,70 @@
 """Connections, the database's clock, and its notifications."""
 
+import asyncio
+import re
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
-from sqlalchemy import ColumnElement, create_engine, func, select
+from psycopg.abc import PQGen
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.errors import ReadOnlySqlTransaction
+from sqlalchemy import ColumnElement, Connection, create_engine, event, func
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session as Session
 from sqlalchemy.orm import sessionmaker
+
+from stenofarm.errors import PermanentError
+
+T = TypeVar("T")
 
 TASKS_CHANNEL = "stenofarm_tasks"
 JOBS_CHANNEL = "stenofarm_jobs"
 
-_NETWORK_LIMITS: dict[str, Any] = {
+# After this long without a word from the server, we check that it is still there.
+SILENCE_SECONDS = 5.0
+POLL_SECONDS = 0.05
+
+# The URL may override each of these.
+_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 5,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
+    # Keepalives do nothing while data is unacknowledged.
+    "tcp_user_timeout": 10_000,
+    # After a failover, the name may still lead to the demoted server.
+    "target_session_attrs": "read-write",
 }
 # A frozen process must not keep a job's row locked.
-_SESSION_SETUP = (
-    "SET idle_in_transaction_session_timeout = '10s'; SET timezone = 'UTC'; SET jit = off"
-)
+_CONFIGURE = """
+SELECT set_config('idle_in_transaction_session_timeout', '10s', %(local)s),
+    set_config('timezone', 'UTC', %(local)s), set_config('jit', 'off', %(local)s)
+"""
+_REQUIRE_WRITABLE = """
+DO $$ BEGIN IF current_setting('transaction_read_only')::boolean THEN
+    RAISE read_only_sql_transaction USING MESSAGE = 'the server is read-only';
+END IF; END $$
+"""
+# Behind a pooler we do not know our server process, so any slow statement may be ours.
+_IS_RUNNING = """
+SELECT FROM pg_stat_activity
+WHERE usename = session_user AND datname = current_database() AND pid <> pg_backend_pid()
+    AND NOT starts_with(state, 'idle')
+    AND coalesce(pid = %s, query_start < now() - interval '1 second')
+"""
+# Behind a pooler, a new row from one of these stands for a notification.
+_POLLS = {
+    # It changes whenever a transaction that wrote has ended.
+    TASKS_CHANNEL: "SELECT pg_current_snapshot()::text",
+    JOBS_CHANNEL: (
+        "SELECT id FROM jobs WHERE deleted_at IS NULL AND ended_at > now() - interval '2 seconds'"
+    ),
+}
 
 
 def from_now(seconds: float) -> ColumnElement[datetime]:
@@ -36,7 +78,7 @@ def notify(session: Session, channel: str, payload: str = "") -> None:
 
 class Database:
     def __init__(self, url: str) -> None:
-        self._url = url.replace("postgresql+psycopg://", "postgresql://")
+        self._conninfo = _conninfo(url)
         self.engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -45,40 +87,182 @@ class Database:
             max_overflow=15,
             hide_parameters=True,
         )
+        event.listen(self.engine, "begin", _configure_transaction)
+        event.listen(self.engine, "handle_error", _reconnect_if_read_only)
         self._sessions = sessionmaker(self.engine, expire_on_commit=False)
 
     def transaction(self) -> AbstractContextManager[Session]:
         return self._sessions.begin()
 
     def check(self) -> None:
-        with self.transaction() as session:
-            session.execute(select(1))
+        """Raise unless the server answers and takes writes."""
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql(_REQUIRE_WRITABLE)
 
-    @contextmanager
-    def task_changes(self) -> Iterator["Bell"]:
-        with psycopg.connect(self._url, autocommit=True, **_NETWORK_LIMITS) as connection:
-            connection.execute(f"LISTEN {TASKS_CHANNEL}")
-            yield Bell(connection)
+    def is_pooled(self) -> bool:
+        """Say if a pooler, such as PgBouncer, stands before the server."""
+        with self.engine.connect() as connection:
+            return _is_pooled(connection)
+
+    def task_changes(self) -> AbstractContextManager["Bell"]:
+        return self._listen(TASKS_CHANNEL)
 
     async def ended_jobs(self) -> AsyncIterator[str]:
-        connecting = psycopg.AsyncConnection.connect(self._url, autocommit=True, **_NETWORK_LIMITS)
-        async with await connecting as connection:
-            await connection.execute(f"LISTEN {JOBS_CHANNEL}")
-            async for notification in connection.notifies():
-                yield notification.payload
+        """Give each job's id as it ends. After a failover this raises, and is to be called anew."""
+        run, stack = asyncio.get_running_loop().run_in_executor, ExitStack()
+        thread = ThreadPoolExecutor(1, "listen")
+        try:
+            bell = await run(thread, stack.enter_context, self._listen(JOBS_CHANNEL))
+            while True:
+                # The wait is short, because the process cannot exit during it.
+                for job_id in await run(thread, bell.wait, 0.25):
+                    yield job_id
+        finally:
+            thread.submit(stack.close)
+            thread.shutdown(wait=False)
 
-    def _connect(self) -> psycopg.Connection:
-        connection = psycopg.connect(self._url, **_NETWORK_LIMITS)
-        connection.execute(_SESSION_SETUP)
-        connection.commit()
+    @contextmanager
+    def _listen(self, channel: str) -> Iterator["Bell"]:
+        with closing(_Connection.open(self._conninfo)) as connection:
+            yield (_PollingBell if connection.is_pooled else _ListeningBell)(connection, channel)
+
+    def _connect(self) -> "_Connection":
+        connection = _Connection.open(self._conninfo)
+        connection.autocommit = False
         return connection
 
 
-class Bell:
-    def __init__(self, connection: psycopg.Connection) -> None:
-        self._connection = connection
+def _conninfo(url: str) -> str:
+    """Add our defaults. libpq's own errors for a malformed URL would quote the password."""
+    try:
+        given = conninfo_to_dict(url.replace("postgresql+psycopg://", "postgresql://"))
+    except (psycopg.ProgrammingError, UnicodeError):
+        given = None
+    if (
+        given is None
+        or "@" in str(given.get("host", ""))[1:]
+        or not re.fullmatch(r"[\d,]*", str(given.get("port", "")))
+    ):
+        raise PermanentError(
+            "bad_setting",
+            "STENOFARM_DATABASE_URL: write it as postgresql://user:password@host:port/database, "
+            "with only libpq's parameters, and percent-encode any @, / or % in the password.",
+        )
+    return make_conninfo("", **_DEFAULTS | given)
 
-    def wait(self, seconds: float) -> None:
-        """Return at the first ring, and take every ring that has piled up."""
-        if list(self._connection.notifies(timeout=seconds, stop_after=1)):
-            list(self._connection.notifies(timeout=0))
+
+def _is_pooled(connection: Connection) -> bool:
+    ours = connection.connection.driver_connection
+    return isinstance(ours, _Connection) and ours.is_pooled
+
+
+def _configure_transaction(connection: Connection) -> None:
+    if _is_pooled(connection):
+        connection.exec_driver_sql(_CONFIGURE, {"local": True})
+
+
+def _reconnect_if_read_only(context: ExceptionContext) -> None:
+    """Drop the whole pool: https://github.com/sqlalchemy/sqlalchemy/issues/7839."""
+    if isinstance(context.original_exception, ReadOnlySqlTransaction):
+        context.is_disconnect = True
+
+
+class _Connection(psycopg.Connection[tuple[Any, ...]]):
+    """Keeps no session state behind a pooler, and stops waiting for a server that has gone.
+
+    TCP's timeouts miss a frozen server, and one that has vanished behind a proxy. A time limit on
+    statements would end slow ones too, so a late reply is checked on through a second connection.
+    """
+
+    is_pooled = False
+    _conninfo: str | None = None
+
+    @classmethod
+    def open(cls, conninfo: str) -> "_Connection":
+        with ExitStack() as on_failure:
+            self = on_failure.enter_context(closing(cls.connect(conninfo, autocommit=True)))
+            # A pooler greets each client with a made-up process id.
+            ((pid,),) = self.execute("SELECT pg_backend_pid()")
+            self.is_pooled = pid != self.info.backend_pid
+            if self.is_pooled:
+                self.prepare_threshold = None
+            else:
+                self.execute(_CONFIGURE, {"local": False})
+            on_failure.pop_all()
+        self._conninfo = conninfo
+        return self
+
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        return super().wait(self._watched(gen), *args, **kwargs)
+
+    def _watched(self, gen: PQGen[T]) -> PQGen[T]:
+        """psycopg resumes `gen` ten times a second, with no event if the socket has none."""
+        due, is_lost = time.monotonic() + SILENCE_SECONDS, False
+        try:
+            awaited = next(gen)
+            while True:
+                if events := (yield awaited):
+                    due, is_lost = time.monotonic() + SILENCE_SECONDS, False
+                elif time.monotonic() > due:
+                    if is_lost:
+                        self.pgconn.finish()
+                        raise psycopg.OperationalError("the server has stopped answering")
+                    is_lost = not self._is_statement_running()
+                    # If it has only just finished, its reply is on the way.
+                    due = time.monotonic() + (SILENCE_SECONDS / 5 if is_lost else SILENCE_SECONDS)
+                awaited = gen.send(events)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _is_statement_running(self) -> bool:
+        if self._conninfo is None:
+            return False
+        pid = None if self.is_pooled else self.info.backend_pid
+        try:
+            with closing(_Connection.connect(self._conninfo, autocommit=True)) as second:
+                return second.execute(_IS_RUNNING, [pid]).rowcount > 0
+        except psycopg.OperationalError:
+            return False
+
+
+class Bell:
+    def wait(self, seconds: float) -> list[str]:
+        """Return at the first notification, with the payloads of all that have piled up."""
+        raise NotImplementedError
+
+
+class _ListeningBell(Bell):
+    def __init__(self, connection: _Connection, channel: str) -> None:
+        self._connection = connection
+        self._checked = time.monotonic()
+        connection.execute(f"LISTEN {channel}")
+
+    def wait(self, seconds: float) -> list[str]:
+        # A server that is no longer the primary just falls silent.
+        if time.monotonic() - self._checked > SILENCE_SECONDS:
+            self._connection.execute(_REQUIRE_WRITABLE)
+            self._checked = time.monotonic()
+        if heard := list(self._connection.notifies(timeout=seconds, stop_after=1)):
+            heard += self._connection.notifies(timeout=0)
+        return [notification.payload for notification in heard]
+
+
+class _PollingBell(Bell):
+    """A transaction pooler does not pass notifications on."""
+
+    def __init__(self, connection: _Connection, channel: str) -> None:
+        self._connection, self._query = connection, _POLLS[channel]
+        self._seen: set[str] = set()
+
+    def wait(self, seconds: float) -> list[str]:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+            before, self._seen = (
+                self._seen,
+                {row[0] for row in self._connection.execute(self._query)},
+            )
+            if news := self._seen - before:
+                return list(news)
+        return []

@@ -49,6 +49,7 @@ class Dispatcher:
                     logger.warning("Waiting for %s", missing)
                 else:
                     logger.exception("Dispatch failed")
+                self._publisher.disconnect()
                 stop.wait(SWEEP_SECONDS)
 
     def _run_while_connected(self, stop: threading.Event) -> None:

@@ -109,14 +109,9 @@ def _follow(client: httpx2.Client, url: str, headers: Mapping[str, str]) -> http
 
 def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
     settings = farm.settings
-    client = farm.storage.client
-    if settings.source_s3_url or settings.source_s3_access_key:
-        client = storage.connect(
-            settings.source_s3_url,
-            settings.source_s3_region or settings.s3_region,
-            settings.source_s3_access_key,
-            settings.source_s3_secret_key,
-        )
+    access = storage.Access.to_sources(settings)
+    is_own = access == storage.Access.to_own_store(settings)
+    client = farm.storage.client if is_own else access.connect()
     bucket, key = bucket_and_key(url)
     try:
         reply = client.get_object(Bucket=bucket, Key=key)
@@ -124,13 +119,12 @@ def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
             check_size(settings, reply["ContentLength"])
             yield from body.iter_chunks(storage.READ_BYTES)
     except (ClientError, BotoCoreError) as error:
-        if outage(error) and client is farm.storage.client:
+        if outage(error) and is_own:
             raise
         cause = error.response["Error"].get("Code") if isinstance(error, ClientError) else error
         message = (
             f"Could not read {url}: {cause}. Check the bucket and the key, and that the farm's "
             "STENOFARM_SOURCE_S3_* credentials may read them."
         )
-        is_busy = isinstance(error, ClientError) and storage.status_of(error) in _BUSY
-        may_pass = is_busy or (outage(error) and not _is_lasting(error))
+        may_pass = outage(error) and not _is_lasting(error)
         raise (SourceAwayError if may_pass else PermanentError)("fetch_failed", message) from error
