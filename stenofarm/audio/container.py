@@ -1,18 +1,32 @@
 """Opens a stranger's file with FFmpeg, which may read that file and nothing else."""
 
+from contextlib import suppress
 from itertools import islice
 
 import av
 from av.container import InputContainer
 
-from stenofarm.audio import wav
+from stenofarm.audio import tags, wav
 from stenofarm.audio.options import RawAudio
-from stenofarm.audio.source import Cursor
+from stenofarm.audio.source import Cursor, Part, Source
 from stenofarm.audio.unreadable import not_media, refuse_by_signature
 from stenofarm.errors import PermanentError
 
-# The file is handed over already open, so FFmpeg needs no protocol, and "none" names none.
-_NO_PROTOCOLS = {"protocol_whitelist": "none"}
+
+def _decodes_sound(codec: str) -> bool:
+    try:
+        return av.Codec(codec, "r").type == "audio"
+    except ValueError:
+        return False
+
+
+SOUND_ONLY = {
+    # The file is handed over already open, so FFmpeg needs no protocol, and "none" names none.
+    "protocol_whitelist": "none",
+    # On opening, FFmpeg decodes the start of every stream whose decoder it may use, and so would
+    # decode each cover picture, however large.
+    "codec_whitelist": ",".join(name for name in av.codecs_available if _decodes_sound(name)),
+}
 # A WAV file's packets are cut to this many bytes. Small ones cost more to pass on than to decode.
 _LARGE_PACKETS = {"max_size": "32768"}
 
@@ -30,6 +44,7 @@ SURE_FORMATS = _MARKED_FORMATS | _BARE_STREAMS
 # Each frame of GSM starts with these four bits, and so does nearly every byte of quiet A-law.
 _GSM_FRAME, _GSM_MARK = 33, 0xD
 _TRIED_PACKETS = 50
+_NO_DECODING_TIMES = ("matroska,webm", "nut")
 
 
 def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
@@ -40,12 +55,13 @@ def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
             "empty_file", "The file is empty (0 bytes). Check the recording and send it again."
         )
     refuse_by_signature(head)
-    options = _NO_PROTOCOLS | _LARGE_PACKETS
+    options = SOUND_ONLY | _LARGE_PACKETS
     if raw:
         options |= {"sample_rate": str(raw.sample_rate), "ch_layout": f"{raw.channel_count}C"}
     elif wav.understates_length(file):
         options |= {"ignore_length": "1"}
     demuxer = raw.encoding.removeprefix("pcm_") if raw else None
+    file = tags.without_id3(file)
     file.seek(0)
     try:
         container = av.open(
@@ -57,6 +73,22 @@ def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
         container.close()
         raise not_media(head)
     return container
+
+
+def start_time(container: InputContainer, source: Source | Part) -> float:
+    """Give the second at which the first stream starts, on the container's clock.
+
+    Where no decoding times are stored, FFmpeg learns the start of H.264 only by decoding it. So
+    the first packets are read instead.
+    """
+    starts = [] if container.start_time is None else [container.start_time / av.time_base]
+    if container.streams.video and container.format.name in _NO_DECODING_TIMES and starts != [0]:
+        with open_container(Cursor(source)) as again, suppress(av.FFmpegError, IndexError):
+            for packet in islice(again.demux(), _TRIED_PACKETS):
+                if packet.stream.type == "video" and packet.pts is not None:
+                    starts.append(float(packet.pts * packet.time_base))
+                    break
+    return min(starts, default=0.0)
 
 
 def own_format(file: Cursor) -> str | None:

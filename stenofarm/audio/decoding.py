@@ -1,7 +1,9 @@
 """Decodes one track to 16 kHz, with every sample where a player would put it."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -9,7 +11,8 @@ from av.audio.frame import AudioFrame
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from stenofarm.audio import endings
+from stenofarm.audio import endings, joins, mp4
+from stenofarm.audio.container import start_time
 from stenofarm.audio.pcm import Channels
 from stenofarm.audio.priming import unmarked_priming
 from stenofarm.audio.resampling import Resampler
@@ -23,6 +26,8 @@ from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 _MIN_DAMAGE_SECONDS = 0.1
 # Writers disagree on whether a track's length counts the codec's delay and its last frame.
 _MIN_UNREACHED_SECONDS = 0.5
+# An Opus packet of up to this many bytes stands for silence that was not sent.
+_EMPTY_OPUS = 2
 _CLOCK_TIME = re.compile(r"(\d{1,4}):(\d\d):(\d\d(?:\.\d+)?)")
 NOTHING: Channels = np.zeros((1, 0), np.float32)
 
@@ -38,20 +43,23 @@ class TrackDecoder:
         self, container: InputContainer, track: AudioStream, source: Part, *, is_first: bool
     ) -> None:
         self._container, self._track, self._source = container, track, source
-        self._timeline = Timeline(container, track)
+        self._timeline = Timeline(container, track, start_time(container, source))
         self._drift = Drift()
         self._resampler = Resampler()
         self._holes: list[Span] = []
         self._has_audio = False
         # Seconds that failed to decode since the last good frame, or None if nothing failed.
         self._lost: float | None = None
-        self._priming = 0
-        self.trail = ByteTrail(source, container.format.name)
+        self._priming = self._joint = 0
+        self._codec = track.codec_context.codec.canonical_name
+        self.trail = ByteTrail(source, container.format.name, self._codec)
         self._is_first = is_first
         # A recording's sound may start after its picture. No silence is given for that.
         self.start = self.length = self.dropped = 0
         # The end is missing, and nothing says how long it was.
         self.is_cut_short = False
+        # Where sound first seems to be missing that nothing gives the length of.
+        self.first_break: int | None = None
 
     @property
     def estimated_length(self) -> int | None:
@@ -76,6 +84,8 @@ class TrackDecoder:
                 if not place and packet is not None:
                     self._lost = self.trail.follow(packet, seconds, self._lost)
                 lead = timeline.lead(frame.pts, self._lost or 0.0)
+                if timeline.was_set:
+                    self._check_joint()
                 correction = self._drift.correction(lead, seconds)
                 if correction < 0:
                     self.dropped += to_samples(seconds)
@@ -106,6 +116,17 @@ class TrackDecoder:
             and not endings.is_truncated(self._source, container.format.name)
         ):
             yield from self._silence(seconds, is_damage=False)
+
+    def ends_early(self, part: Part) -> bool:
+        """Say if the file that fills `part`, and has been decoded, lacks its end."""
+        name = self._container.format.name
+        return (
+            endings.is_truncated(part, name)
+            or endings.ends_inside_a_packet(part, name)
+            or (mp4.is_mp4(part) and not mp4.size(part))
+            or self._unreached() > 0
+            or self._lacks_samples()
+        )
 
     def finish(self) -> Iterator[Channels]:
         if not self._has_audio:
@@ -138,7 +159,27 @@ class TrackDecoder:
                 or self.trail.ends_inside_a_frame()
                 or endings.ends_inside_a_packet(self._source, name)
                 or (name == "voc" and self.trail.has_bytes_left())
+                or self._lacks_samples()
             )
+
+    def _check_joint(self) -> None:
+        """FFmpeg reads on from one Ogg or WebM file into the next, even from one that is cut."""
+        name, starts = self._container.format.name, self.trail.latest_starts
+        if name not in ("matroska,webm", "ogg") or not starts:
+            return
+        if joint := joins.marked_start(self._source, max(starts[0], self._joint) + 1, starts[-1]):
+            part = self._source.until(joint).after(self._joint)
+            self._joint = joint
+            if endings.is_truncated(part, name) or endings.ends_inside_a_packet(part, name):
+                self._lost = self._lost or 0.0
+
+    def _lacks_samples(self) -> bool:
+        """Say if a header counts more than was decoded, where the loss may be anywhere."""
+        timeline, name = self._timeline, self._container.format.name
+        # The duration of an AVI's track may be that of its picture.
+        counted = {"avi": self._track.frames * timeline.tick, "flac": math.inf}.get(name, 0.0)
+        end = min(counted, timeline.declared_end or 0.0)
+        return end - timeline.position >= _MIN_UNREACHED_SECONDS
 
     def _unreached(self) -> float:
         """Give the seconds by which the track falls short of an end that is stated for it alone.
@@ -165,11 +206,13 @@ class TrackDecoder:
         if is_first:
             priming = unmarked_priming(self._track, packet)
             self._priming = to_samples(self._timeline.skip_start(priming, packet.pts))
-        try:
-            return self._track.decode(packet)
-        except av.FFmpegError:
-            self._lost = (self._lost or 0.0) + (packet.duration or 0) * self._timeline.tick
-            return []
+        # Opus has no checksum, and takes a packet that was overwritten with zeros for sound.
+        is_blank = self._codec == "opus" and bytes(packet).count(0) == packet.size > _EMPTY_OPUS
+        if not is_blank:
+            with suppress(av.FFmpegError):
+                return self._track.decode(packet)
+        self._lost = (self._lost or 0.0) + (packet.duration or 0) * self._timeline.tick
+        return []
 
     def _waited(self, lead: float, correction: float) -> Iterator[Channels]:
         """Fill the time before a frame. After a failure or at the start, every sample counts."""
@@ -182,6 +225,10 @@ class TrackDecoder:
         elif seconds:
             is_damage = self.is_failing or (self._has_audio and seconds > JITTER_SECONDS)
             yield from self._silence(seconds, is_damage=is_damage)
+        if self._has_audio and self.is_failing and self.first_break is None:
+            is_placed = self._timeline.is_timed and not self._timeline.was_set
+            if not is_placed and seconds < _MIN_DAMAGE_SECONDS:
+                self.first_break = to_samples(self._timeline.position)
         self._has_audio, self._lost = True, None
 
     def _silence(self, seconds: float, *, is_damage: bool) -> Iterator[Channels]:

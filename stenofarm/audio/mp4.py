@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from stenofarm.audio.source import Cursor, Part
+from stenofarm.audio.source import Cursor, Part, Patched
 
 _NAME = re.compile(rb"[ -~\xa9]{4}")
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
@@ -56,24 +56,9 @@ def indexing_only(part: Part, number: int) -> Cursor | None:
         for parent in _found(part, track.body, b"mdia", b"minf", b"stbl")
         for table in islice(_boxes(part, parent.body), _MAX_CHILDREN)
     )
-    return _Hiding(part, [table for table in tables if table.name in _SAMPLE_TABLES])
-
-
-class _Hiding(Cursor):
-    """Renames boxes to `free`, which every reader skips."""
-
-    def __init__(self, part: Part, boxes: list[_Box]) -> None:
-        super().__init__(part)
-        self._names = [box.start + 4 for box in boxes]
-
-    def read(self, size: int = -1) -> bytes:
-        position = self.tell()
-        data = bytearray(super().read(size))
-        for name in self._names:
-            for at, letter in enumerate(b"free", name - position):
-                if 0 <= at < len(data):
-                    data[at] = letter
-        return bytes(data)
+    # Every reader skips a box named `free`.
+    names = [table.start + 4 for table in tables if table.name in _SAMPLE_TABLES]
+    return Patched(Cursor(part), dict.fromkeys(names, b"free"))
 
 
 def _handler(part: Part, track: _Box) -> bytes | None:

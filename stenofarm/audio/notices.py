@@ -29,7 +29,17 @@ def cut_short(length: int) -> Notice:
     return Notice(
         code="cut_short",
         message=f"The file seems to be cut off: its sound ends at {to_seconds(length):.1f} s, "
-        "before the file should. If the recording was longer, send all of it again.",
+        "before the file should. If it is an earlier part that is missing, the words after that "
+        "come too early. If the recording was longer, send all of it again.",
+    )
+
+
+def discontinuity(position: int) -> Notice:
+    return Notice(
+        code="discontinuity",
+        message=f"The sound breaks off near {to_seconds(position):.1f} s and goes straight on. The "
+        "file does not show how much is missing there, so words may be lost, and later ones may "
+        "come too early. If you have a whole copy, send that.",
     )
 
 

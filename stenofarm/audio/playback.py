@@ -24,6 +24,7 @@ class Playback:
         self._resources = ExitStack()
         self._earlier_damage: list[Span] = []
         self._earlier_length = self._earlier_dropped = 0
+        self._earlier_break: int | None = None
         self._searched_from: int | None = None
         # The file's other audio tracks, each with any reason not to read it.
         self.other_tracks: dict[int, Unread | None] = {}
@@ -70,9 +71,19 @@ class Playback:
     def is_cut_short(self) -> bool:
         return self._is_unfinished or self._decoder.is_cut_short
 
+    @property
+    def first_break(self) -> int | None:
+        """Where sound first seems to be missing that is in no gap, as its length is unknown."""
+        latest = self._decoder.first_break
+        return self._earlier_break or (latest and self._earlier_length + latest)
+
     def __iter__(self) -> Iterator[Channels]:
         while (start := (yield from self._part())) is not None:
             self.moved_at = self.moved_at or start
+            self._earlier_break = self.first_break
+            # A broadcast's sound may move to another stream at any byte.
+            if self.format != "mpegts" and self._decoder.ends_early(self._source.until(start)):
+                self._earlier_break = self._earlier_break or self.length
             before = self.damaged, self.length, self.dropped
             try:
                 self._open(Part(self._file, self._source.start + start))

@@ -159,6 +159,8 @@ class Recording:
                 break
         if ends := [playback.length for playback in self._playbacks if playback.is_cut_short]:
             found.append(notices.cut_short(min(ends)))
+        if breaks := [at for playback in self._playbacks if (at := playback.first_break)]:
+            found.append(notices.discontinuity(min(breaks)))
         if self._options.track is None:
             marked = {number: why for number, why in self._other_tracks.items() if why}
             if unread := marked | self._unread:

@@ -3,7 +3,7 @@
 import errno
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import BinaryIO
 
@@ -95,3 +95,22 @@ class Cursor(io.RawIOBase):
             return -errno.EINVAL
         self._position = position
         return position
+
+
+class Patched(Cursor):
+    """Reads through another cursor, with other bytes laid over the file's at some positions."""
+
+    def __init__(self, file: Cursor, patches: Mapping[int, bytes]) -> None:
+        self._file, self._patches = file, patches
+
+    def read(self, size: int = -1) -> bytes:
+        position = self.tell()
+        data = bytearray(self._file.read(size))
+        for start, patch in self._patches.items():
+            for at, byte in enumerate(patch, start - position):
+                if 0 <= at < len(data):
+                    data[at] = byte
+        return bytes(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)

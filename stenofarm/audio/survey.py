@@ -9,7 +9,7 @@ import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from stenofarm.audio.container import open_container
+from stenofarm.audio.container import open_container, start_time
 from stenofarm.audio.options import AS_A_PLAYER, ReadingOptions
 from stenofarm.audio.source import Cursor, Source
 from stenofarm.audio.timeline import JITTER_SECONDS, MAX_HOLE_SECONDS, MAX_SURPLUS_SECONDS, Timeline
@@ -62,16 +62,19 @@ def runs_past(
     limit = max_length / SAMPLE_RATE * _TOLERANCE
     for positions in (_positions_by_seeking, _positions_by_reading):
         with source.checked(), open_container(Cursor(source), options.raw) as container:
-            for position in positions(container, choose_track(container, options.track)):
+            track = choose_track(container, options.track)
+            timeline = Timeline(container, track, start_time(container, source))
+            for position in positions(container, track, timeline):
                 if position > limit:
                     return True
                 on_progress()
     return False
 
 
-def _positions_by_seeking(container: InputContainer, track: AudioStream) -> Iterator[float]:
+def _positions_by_seeking(
+    container: InputContainer, track: AudioStream, timeline: Timeline
+) -> Iterator[float]:
     """Leap along the timestamps for as long as they hold: days can be millions of packets."""
-    timeline = Timeline(container, track)
     if container.format.name not in _STAMPED_FORMATS or not timeline.is_timed:
         return
     with suppress(av.FFmpegError, OverflowError):
@@ -87,8 +90,9 @@ def _positions_by_seeking(container: InputContainer, track: AudioStream) -> Iter
             container.seek(packet.pts + int(_LEAP_SECONDS / timeline.tick), stream=track)
 
 
-def _positions_by_reading(container: InputContainer, track: AudioStream) -> Iterator[float]:
-    timeline = Timeline(container, track)
+def _positions_by_reading(
+    container: InputContainer, track: AudioStream, timeline: Timeline
+) -> Iterator[float]:
     tick = timeline.tick
     decoded = None
     for index, packet in enumerate(read_packets(container, track)):

@@ -55,7 +55,8 @@ class Drift:
 class Timeline:
     """Follows one pass over a track, in seconds. Its user adds what it places to `position`."""
 
-    def __init__(self, container: InputContainer, track: AudioStream) -> None:
+    def __init__(self, container: InputContainer, track: AudioStream, start: float) -> None:
+        """`start` is when the file's first stream starts, on the container's clock."""
         self.tick = float(track.time_base or 0)
         self.is_timed = self.tick > 0 and (
             container.format.name not in _UNTIMED_FORMATS
@@ -63,14 +64,16 @@ class Timeline:
         )
         # The timestamp of the timeline's zero. A start below zero is a codec's priming, except
         # where it is a clock that is about to wrap.
-        self._origin = (container.start_time or 0) / av.time_base
+        self._origin = start
         if container.format.name not in _WRAPPING_FORMATS:
             self._origin = max(self._origin, 0.0)
         self._last_timestamp = -math.inf
         self.position = 0.0
+        # Whether the clock was set just before the latest sound.
+        self.was_set = False
         if track.duration and self.tick:
-            start = (track.start_time or 0) * self.tick - self._origin
-            seconds = max(start, 0.0) + track.duration * self.tick
+            delay = (track.start_time or 0) * self.tick - self._origin
+            seconds = max(delay, 0.0) + track.duration * self.tick
         else:
             seconds = (container.duration or 0) / av.time_base
         self.declared_end = seconds if seconds > 0 else None
@@ -92,6 +95,7 @@ class Timeline:
 
         Without timestamps, that is the seconds `lost` since the last sound.
         """
+        self.was_set = False
         if not self.is_timed or pts is None:
             return min(lost, MAX_HOLE_SECONDS)
         timestamp = pts * self.tick
@@ -105,5 +109,6 @@ class Timeline:
         if lead > longest_hole or (went_back and lead < 0):
             # The clock was set, as where two recordings are joined: play straight on.
             self._origin += lead
+            self.was_set = True
             return 0.0
         return lead

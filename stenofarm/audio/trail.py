@@ -1,5 +1,7 @@
 """Follows the bytes that decode. Where a stream has no timestamps, they say how much was lost."""
 
+from collections import deque
+
 import av
 from av.audio.stream import AudioStream
 
@@ -10,6 +12,7 @@ from stenofarm.audio.source import Part
 _SYNC_BYTES = {"mp3": 0xFF, "aac": 0xFF, "ac3": 0x0B, "eac3": 0x0B, "loas": 0x56, "dts": 0x7F}
 # These bytes of a frame's header decide its size. Their decoders accept a part of a frame.
 _SIZE_FIELDS = {"mp3": slice(1, 3), "ac3": slice(4, 5), "eac3": slice(2, 4)}
+_TS_PACKETS = (188, 192, 204)
 _TAG_SEARCH_BYTES = 256
 _WINDOW_BYTES = 2**18
 # Less than this at the end of a file is padding.
@@ -17,8 +20,11 @@ _MIN_LOST_END_BYTES = 2048
 
 
 class ByteTrail:
-    def __init__(self, source: Part, format_name: str) -> None:
+    def __init__(self, source: Part, format_name: str, codec: str) -> None:
         self._source = source
+        # WAV has no timestamps either, and does not say exactly where its frames are.
+        self._wrapped_sync = _SYNC_BYTES.get(codec) if format_name == "wav" else None
+        self._is_transport_stream = format_name == "mpegts"
         self._sync = _SYNC_BYTES.get(format_name)
         # This demuxer skips junk by itself, and numbers the bytes as if there had been none.
         self._must_search = format_name == "aac"
@@ -27,6 +33,8 @@ class ByteTrail:
         self._seconds = 0.0
         self._last: av.Packet[AudioStream] | None = None
         self._last_start: int | None = None
+        # In a container, where the latest packets begin. Those of an Ogg page share its start.
+        self.latest_starts: deque[int] = deque(maxlen=3)
         # In a container, where the first packet that decoded begins.
         self.first_byte = 0
         self._size_field = _SIZE_FIELDS.get(format_name)
@@ -43,9 +51,16 @@ class ByteTrail:
     def follow(
         self, packet: "av.Packet[AudioStream]", seconds: float, lost: float | None
     ) -> float | None:
-        """Take a packet that gave `seconds`, and correct the figure for those `lost` before it."""
+        """Take a packet that gave `seconds`, and correct the figure for those `lost` before it.
+
+        That is None if the packet follows straight on, and zero after a break of unknown length.
+        """
         if self._sync is None:
+            if self._is_out_of_step(packet):
+                lost = lost or 0.0
             if packet.pos is not None:
+                if packet.pos != self._last_start:
+                    self.latest_starts.append(packet.pos)
                 self._last, self._last_start = packet, packet.pos
                 self.first_byte = self.first_byte or packet.pos
             return lost
@@ -65,7 +80,7 @@ class ByteTrail:
         if not self._packets or self._is_tag(last_end):
             return None
         frames = round((self._end - last_end) * self._packets / self._bytes) - 1
-        return frames * self._seconds / self._packets if frames > 0 else None
+        return frames * self._seconds / self._packets if frames > 0 else 0.0
 
     def lost_end(self) -> float:
         """Give the seconds that the bytes after the last good packet would have held."""
@@ -85,6 +100,13 @@ class ByteTrail:
         if not self._packets:
             return False
         return self._is_last_partial or list(self._source.read(self._end, 1)) == [self._sync]
+
+    def _is_out_of_step(self, packet: "av.Packet[AudioStream]") -> bool:
+        if self._last_start is None:
+            return False
+        if self._is_transport_stream and packet.pos is not None:
+            return all((packet.pos - self._last_start) % size for size in _TS_PACKETS)
+        return self._wrapped_sync is not None and list(bytes(packet)[:1]) != [self._wrapped_sync]
 
     def _found(self, data: bytes) -> int | None:
         start = self._end

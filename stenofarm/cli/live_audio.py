@@ -7,12 +7,13 @@ from itertools import chain
 
 import av
 
+from stenofarm.audio.container import SOUND_ONLY
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE
 
 _READ_BYTES = 4096
 # FFmpeg would otherwise hold back the first seconds of a pipe, to study them.
-_PROMPTLY = {"protocol_whitelist": "none", "analyzeduration": "100000"}
+_PROMPTLY = SOUND_ONLY | {"analyzeduration": "100000"}
 
 
 def raw_frames(file: io.BufferedReader, sample_bytes: int) -> Iterator[bytes]:

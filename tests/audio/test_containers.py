@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import struct
 from types import SimpleNamespace
 
@@ -161,6 +162,47 @@ def test_a_download_that_started_again_after_its_first_half_is_played_to_its_end
     data = speech_as(*kind)
     chunks, recording = read(data[: len(data) // 2] + data)
     assert heard_at(chunks, recording.length, ENDING) == pytest.approx(SECONDS / 2 + 7, abs=0.3)
+    assert warnings(recording) == ["discontinuity"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "muxing"),
+    [
+        (MP3, {}),
+        (FLAC, {}),
+        (OPUS, {}),
+        (WEBM, {"live": "1"}),
+        (MP4, {"movflags": "empty_moov", "frag_duration": "1000000"}),
+        (("mpegts", "mp2"), {}),
+    ],
+    ids=name,
+)
+def test_a_cut_file_is_reported_though_another_follows_it(kind, muxing):
+    data = encoded(between(SPEECH, 0, 5), *kind, **muxing)
+    assert warnings(read(data + data)[1]) == []
+    assert warnings(read(data[: len(data) // 2 + 45] + data)[1]) == ["discontinuity"]
+
+
+@pytest.mark.parametrize("kind", [MP3, ADTS, AC3, ("wav", "libmp3lame")], ids=name)
+def test_bytes_cut_out_of_a_stream_without_timestamps_are_reported_where_they_were(kind):
+    data = speech_as(*kind)
+    _, recording = read(data[: len(data) * 3 // 10 + 5] + data[len(data) // 2 + 45 :])
+    assert warnings(recording) == ["discontinuity"]
+    seconds = re.search(r"near ([\d.]+) s", recording.notices[0].message)[1]
+    assert float(seconds) == pytest.approx(SECONDS * 0.3, abs=0.3)
+
+
+def test_damage_in_an_avi_without_an_index_is_reported():
+    data = speech_as(*AVI).replace(b"idx1", b"JUNK")
+    assert_whole(data)
+    start, end = len(data) * 3 // 10, len(data) * 4 // 10
+    assert warnings(read(data[:start] + b"\xee" * (end - start) + data[end:])[1]) == ["cut_short"]
+
+
+def test_zeros_in_opus_are_damage():
+    data = speech_as("mp4", "libopus")
+    start, end = len(data) * 3 // 10, len(data) * 4 // 10
+    assert read(data[:start] + bytes(end - start) + data[end:])[1].damaged
 
 
 @pytest.mark.parametrize("junk", [bytes, random.Random(0).randbytes], ids=["zeros", "random"])
