@@ -1,19 +1,28 @@
 """Proves a loaded model on the bundled sample, before it is trusted with anyone's recordings."""
 
+import logging
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 
+import numpy as np
+
+from stenofarm.catalog import MODELS
 from stenofarm.errors import PermanentError
 from stenofarm.speech import sample
+from stenofarm.speech.backend import Floats
 from stenofarm.speech.checkpoint import used_files
 from stenofarm.speech.family import Family
 from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.stamps import digest, stamps
 from stenofarm.timebase import to_samples
+from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.transcript.writing import bare
+
+logger = logging.getLogger(__name__)
 
 # The smallest sound model passes these easily, and a broken one comes nowhere near.
 _MIN_LIKENESS = 0.8
@@ -21,28 +30,34 @@ _CLOSE = to_samples(0.25)
 _MIN_CLOSE_SHARE = 0.75
 _QUOTED_CHARACTERS = 160
 _KNOWN_GOOD = ("whisper-large-v3-turbo", "whisper-small")
-_IF_NOT_ENGLISH = "If the checkpoint does not speak English, set STENOFARM_SELF_CHECK=false."
+# For each token. A sound model is far surer, even in the wrong language, and noise is near -10.
+_MIN_MEAN_LOGPROB = -3.0
 
 
-def check(family: Family, loader: Loader) -> None:
-    """Raise `PermanentError` (`self_check_failed`) if the words or their times are wrong."""
-    model = loader.recipe.model
-    try:
-        # One attempt: the guards' retries would turn wrong times into wrong words.
-        result = family.attempt([(sample.read_sample(), RecognitionOptions("en"))])[0].result
-    except RuntimeError as error:
-        raise _failure(model, f"its engine failed ({error})", _another_model(loader)) from error
+def check(family: Family, loader: Loader) -> str:
+    """Say what the model did right, or raise `PermanentError` (`self_check_failed`).
+
+    The sample is English. A fine-tune may have lost that language, and need not say so in its
+    config, so one that gets the words wrong must only show that it hears the sample.
+    """
+    model, languages = loader.recipe.model, loader.profile.languages
+    if "en" not in languages:
+        return _check_hearing(family, loader)
+    (words,) = _recognise(family, loader, [sample.read_sample()], "en")
     expected = [bare(word) for word in sample.SAMPLE_TEXT.split()]
-    matcher = SequenceMatcher(None, expected, [bare(word.text) for word in result.words])
+    matcher = SequenceMatcher(None, expected, [bare(word.text) for word in words])
     if matcher.ratio() < _MIN_LIKENESS:
-        heard = "".join(word.text for word in result.words).strip()[:_QUOTED_CHARACTERS]
-        fault = f"it wrote {heard!r} for {sample.SAMPLE_TEXT!r}"
-        raise _failure(model, fault, f"{_another_model(loader)} {_IF_NOT_ENGLISH}")
+        fault = f"it wrote {_quoted(words)} for {sample.SAMPLE_TEXT!r}"
+        if _must_know_english(loader):
+            raise _failure(model, fault, _another_model(loader))
+        passed = _check_hearing(family, loader)
+        logger.warning("%s seems not to know English: %s", model, fault)
+        return passed
     errors = [
         abs(got - to_samples(wanted))
         for first, first_heard, size in matcher.get_matching_blocks()
         for word, times in zip(
-            result.words[first_heard : first_heard + size],
+            words[first_heard : first_heard + size],
             sample.SAMPLE_TIMES[first:],
             strict=False,
         )
@@ -55,6 +70,45 @@ def check(family: Family, loader: Loader) -> None:
         raise _failure(
             model, fault, without_aligner if loader.uses_aligner else _another_model(loader)
         )
+    return "gets the sample's words and times right"
+
+
+def _must_know_english(loader: Loader) -> bool:
+    profile = loader.profile
+    # Qwen3-ASR and large-v3 are known only by their shapes, which fine-tunes share.
+    is_original = profile.family == "whisper" and profile.published_as not in (
+        None,
+        "whisper-large-v3",
+    )
+    return is_original or profile.model in MODELS or profile.languages == {"en"}
+
+
+def _check_hearing(family: Family, loader: Loader) -> str:
+    """A broken engine writes nothing, noise, or the same for any audio."""
+    sentences = np.split(sample.read_sample(), [to_samples(t) for t in sample.SAMPLE_PAUSES])
+    answers = _recognise(family, loader, sentences, None)
+    words = [word for answer in answers for word in answer]
+    logprob = sum(word.logprob for word in words) / max(sum(w.token_count for w in words), 1)
+    if len({_quoted(answer) for answer in answers if answer}) > 1 and logprob > _MIN_MEAN_LOGPROB:
+        return "hears the sample, whose English words it is not held to"
+    fault = f"it wrote {', '.join(map(_quoted, answers))} for {len(answers)} different sentences"
+    raise _failure(loader.recipe.model, fault, _another_model(loader))
+
+
+def _recognise(
+    family: Family, loader: Loader, chunks: Sequence[Floats], language: str | None
+) -> list[Sequence[ChunkWord]]:
+    """One attempt each: the guards' retries would turn wrong times into wrong words."""
+    try:
+        attempts = family.attempt([(chunk, RecognitionOptions(language)) for chunk in chunks])
+    except RuntimeError as error:
+        fault = f"its engine failed ({error})"
+        raise _failure(loader.recipe.model, fault, _another_model(loader)) from error
+    return [attempt.result.words for attempt in attempts]
+
+
+def _quoted(words: Sequence[ChunkWord]) -> str:
+    return repr("".join(word.text for word in words).strip()[:_QUOTED_CHARACTERS])
 
 
 def check_once(family: Family, loader: Loader, passes: Path) -> None:

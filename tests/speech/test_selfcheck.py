@@ -1,23 +1,57 @@
+import json
 import os
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from stenofarm.errors import PermanentError
-from stenofarm.speech import selfcheck
+from stenofarm.speech import checkpoint, selfcheck
 from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.loading import Loader, Recipe
+from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from tests.qwen3 import write_aligner, write_recogniser
 
 
 def check(model, aligner=None):
     loader = Loader(Recipe(str(model), aligner and str(aligner), "whisper-tiny"), RustEngine())
-    selfcheck.check(loader.load(), loader)
+    return selfcheck.check(loader.load(), loader)
 
 
 def test_wrong_words_are_quoted_with_a_command_that_works(tmp_path):
     with pytest.raises(PermanentError, match=r"Hello world.*`stenofarm worker --model whisper-"):
         check(write_recogniser(tmp_path, says="Hello world."), "whisper")
+
+
+@pytest.mark.parametrize("language", ["german", "tamil"])
+def test_a_checkpoint_for_another_language_need_only_hear(tiny_folder, tmp_path, language):
+    folder = shutil.copytree(tiny_folder, tmp_path / "tuned")
+    config = folder / "generation_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"language": language}))
+    assert check(folder).startswith("hears")
+
+    tensor = checkpoint.read_tensors(folder)["model.encoder.layer_norm.weight"]
+    with tensor.file.open("r+b") as file:
+        file.seek(tensor.offset)
+        file.write(np.zeros(tensor.size, np.float32).tobytes())
+    with pytest.raises(PermanentError, match="3 different sentences"):
+        check(folder)
+
+
+def test_only_a_fine_tune_is_excused_its_english(tiny_folder):
+    loader = Loader(Recipe(str(tiny_folder)), RustEngine())
+    family = loader.load()
+
+    def in_chinese(requests):
+        return family.attempt([(chunk, RecognitionOptions("zh")) for chunk, _ in requests])
+
+    with pytest.raises(PermanentError, match="The morning train"):
+        selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
+    loader.profile = replace(loader.profile, published_as=None)
+    assert selfcheck.check(SimpleNamespace(attempt=in_chinese), loader).startswith("hears")
 
 
 def test_wrong_times_point_to_whispers_timing_which_passes(tmp_path):
@@ -26,7 +60,6 @@ def test_wrong_times_point_to_whispers_timing_which_passes(tmp_path):
         check(model, write_aligner(tmp_path / "aligner"))
     for part in ("up", "worker"):
         assert f"`STENOFARM_ALIGNER=whisper stenofarm {part} --model {model}`" in str(refusal.value)
-    assert "English" not in refusal.value.message
     check(model, "whisper")
 
 
