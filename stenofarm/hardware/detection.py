@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stenofarm.catalog import Accelerator
 from stenofarm.hardware import probes
+from stenofarm.hardware.cuda import installed_cuda
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.hardware.machine import Machine
 from stenofarm.hardware.visibility import Card, visible
@@ -55,21 +56,25 @@ def detect(
     environment: Mapping[str, str] = os.environ,
     root: Path = Path("/"),
     timeout_s: float = TOOL_TIMEOUT_S,
+    cuda: int | None = None,
 ) -> Hardware:
-    """The first vendor with devices that this process may use, or else the CPU.
+    """The first vendor with suitable devices that this process may use, or else the CPU.
 
-    An `override` is trusted even if none of its devices is found. Tools are looked for on the
-    PATH of `environment`, and /dev and /sys under `root`.
+    An `override` is trusted even if none of its devices is found or suitable. Tools are looked for
+    on the PATH of `environment`, and /dev and /sys under `root`. `cuda` is the major version that
+    vLLM is built for, by default as it is installed.
     """
     if override == "cpu":
         return Hardware("cpu")
-    machine = Machine(environment, root, timeout_s)
+    machine = Machine(environment, root, timeout_s, cuda or installed_cuda())
+    unsuitable: tuple[tuple[Device, str], ...] = ()
     for accelerator in [override] if override else _by_preference(environment):
         cards = _visible_cards(_VENDORS[accelerator], machine)
-        chosen = [card for card in cards if card.suitable]
+        unsuitable += tuple((card.device, card.fault) for card in cards if card.fault)
+        chosen = [card for card in cards if not card.fault]
         if chosen or override:
-            return Hardware(accelerator, tuple(card.device for card in chosen or cards))
-    return Hardware("cpu")
+            return Hardware(accelerator, tuple(card.device for card in chosen or cards), unsuitable)
+    return Hardware("cpu", (), unsuitable)
 
 
 def only(hardware: Hardware, devices: Sequence[Device]) -> dict[str, str]:
@@ -89,7 +94,22 @@ def only(hardware: Hardware, devices: Sequence[Device]) -> dict[str, str]:
 
 
 def describe(hardware: Hardware) -> str:
-    """One line for people, such as `2 x NVIDIA L4, 22.5 GiB each`."""
+    """One line for people, such as `2 x NVIDIA L4, 22.5 GiB each`, with any `objections`."""
+    return ". ".join([_describe_used(hardware), *objections(hardware)])
+
+
+def objections(hardware: Hardware) -> list[str]:
+    """Give a sentence for each kind of unsuitable device, without its full stop."""
+    kinds: dict[tuple[str, str, bool], list[str]] = {}
+    for device, fault in hardware.unsuitable:
+        kinds.setdefault((device.name, fault, device in hardware.devices), []).append(device.id)
+    return [
+        f"{name} ({', '.join(ids)}) {'may not work' if is_used else 'is skipped'}: {fault}"
+        for (name, fault, is_used), ids in kinds.items()
+    ]
+
+
+def _describe_used(hardware: Hardware) -> str:
     if hardware.accelerator == "cpu":
         return "CPU"
     if not hardware.devices:

@@ -21,3 +21,6 @@ class Hardware:
 
     accelerator: Accelerator
     devices: tuple[Device, ...] = ()
+    # Visible devices that should get no worker, each with the reason. They are among `devices` only
+    # if the operator named their vendor, and it has no others.
+    unsuitable: tuple[tuple[Device, str], ...] = ()

@@ -24,6 +24,8 @@ class Machine:
     environment: Mapping[str, str]
     root: Path
     timeout_s: float
+    # The major version of CUDA that vLLM is built for.
+    cuda: int
 
     def run(self, tool: str, *arguments: str) -> str:
         """What the tool prints, or nothing if it is missing, fails or hangs."""
@@ -35,7 +37,7 @@ class Machine:
         try:
             return self._output([program, *arguments])
         except (OSError, subprocess.SubprocessError) as error:
-            logger.warning("%s gave no answer, so device nodes are used instead: %s", tool, error)
+            logger.warning("%s gave no answer, so less is known of the devices: %s", tool, error)
             return ""
 
     def has(self, pattern: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from stenofarm.hardware import cuda
 from stenofarm.hardware.devices import Device
 from stenofarm.hardware.machine import Machine
 from stenofarm.hardware.visibility import Card, visible
@@ -18,6 +19,7 @@ _QUERY_ROW = re.compile(r"^ *(\d+), *([^,\n]*), *([^,\n]+),([^,\n]*),([^,\n]*)",
 _NVIDIA_NAME = re.compile(r"NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN")
 _IMITATOR_NAME = re.compile(r"Iluvatar|MetaX|MX[CN]\d|MTT|AMD|Radeon|Ascend|PPU", re.IGNORECASE)
 _IMITATOR_NODES = ("dev/mxcd", "dev/iluvatar*", "dev/mtgpu*", "dev/davinci*", "dev/kfd")
+_VERSIONS_ROW = re.compile(r"^ *(\d+), *([^,\n]*?) *(?:, *([^,\n]*?) *)?$", re.MULTILINE)
 _MIG_ENABLED = re.compile(r"^ *(\d+),.*, *Enabled *$", re.MULTILINE)
 _MIG_SLICE = re.compile(r"MIG +(\S*?(\d+)gb\S*) +Device +\d+: \(UUID: (MIG-[^)]+)\)")
 
@@ -48,8 +50,20 @@ def nvidia(machine: Machine) -> list[Card]:
     if not cards:
         return _unmeasured("NVIDIA GPU", machine.numbers("dev", "nvidia")) if has_driver else []
     if partitioned := {int(index) for index in _MIG_ENABLED.findall(report)}:
-        return _with_mig_slices(cards, partitioned, machine.run("nvidia-smi", "-L"))
-    return cards
+        cards = _with_mig_slices(cards, partitioned, machine.run("nvidia-smi", "-L"))
+    faults = _nvidia_faults(machine)
+    return [replace(card, fault=faults.get(card.index)) for card in cards]
+
+
+def _nvidia_faults(machine: Machine) -> dict[int, str | None]:
+    """The tool of an old driver refuses a whole query that asks for the compute capability."""
+    query = "--query-gpu=index,driver_version"
+    report = machine.run("nvidia-smi", f"{query},compute_cap", _AS_CSV)
+    rows = _VERSIONS_ROW.findall(report or machine.run("nvidia-smi", query, _AS_CSV))
+    return {
+        int(index): cuda.fault(driver, capability, machine.cuda)
+        for index, driver, capability in rows
+    }
 
 
 def _with_mig_slices(cards: list[Card], partitioned: set[int], listing: str) -> list[Card]:
@@ -103,11 +117,12 @@ def _amd_card(machine: Machine, node: str, facts: dict[str, int], index: int) ->
         used = None
     name = machine.read(f"{drm}/product_name") or _amd_architecture(facts)
     compute_units = facts["simd_count"] // (facts.get("simd_per_cu") or 1)
+    is_integrated = compute_units <= _MOST_INTEGRATED_COMPUTE_UNITS
     return Card(
         _device(index, name, total, used),
         index,
         uuids=(f"GPU-{facts['unique_id']:016x}",) if facts.get("unique_id") else (),
-        suitable=compute_units > _MOST_INTEGRATED_COMPUTE_UNITS,
+        fault=f"it has only {compute_units} compute units" if is_integrated else None,
     )
 
 
@@ -133,7 +148,8 @@ def metax(machine: Machine) -> list[Card]:
         total, used = (_bytes(sizes.get(key, ""), _KIB) for key in ("total", "used"))
         device = _device(index, f"MetaX {model.removeprefix('MetaX ')}", total, used)
         uuids = tuple(re.findall(r"UUID: ([\w-]+)", state)) or None
-        cards.append(Card(device, index, uuids, suitable=not state.startswith(("Un", "Not"))))
+        fault = "mx-smi calls it unavailable" if state.startswith(("Un", "Not")) else None
+        cards.append(Card(device, index, uuids, fault))
     return cards
 
 

@@ -17,8 +17,8 @@ class Card:
     index: int
     # None where the probe cannot tell, as opposed to a card that has none.
     uuids: tuple[str, ...] | None = None
-    # A card that is faulty or too weak still takes up its index.
-    suitable: bool = True
+    # Why it should get no worker, if so. Such a card still takes up its index.
+    fault: str | None = None
 
 
 def visible(cards: Sequence[Card], listing: str) -> list[Card]:

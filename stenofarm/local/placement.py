@@ -4,22 +4,34 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
+from stenofarm.catalog import canonical_model
 from stenofarm.errors import PermanentError
-from stenofarm.hardware.detection import detect, only
+from stenofarm.hardware.detection import detect, objections, only
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.local.children import Child, stenofarm_command
+from stenofarm.models.fleet import default_for
 from stenofarm.settings import Settings
+from stenofarm.speech.backends.vllm.sizing import GIB, least_bytes
 from stenofarm.speech.backends.vllm.support import require_installed
 
 logger = logging.getLogger(__name__)
 
 # The devices of one worker: none on a CPU, or where the operator named a vendor that was not found.
 Place = Sequence[Device]
+# The settings that can make a model fit a smaller device.
+_SIZING = (
+    *("aligner", "gpu_aligner_memory_share", "gpu_context_length", "gpu_eager"),
+    *("gpu_memory_share", "timing_model", "topology"),
+)
 
 
 def usable_hardware(settings: Settings) -> Hardware:
     """A first try on a machine with a GPU should work, even before vLLM is installed."""
     hardware = detect(settings.accelerator)
+    model = canonical_model(settings.model or default_for(hardware.accelerator))
+    hardware = with_room_for(model, hardware, settings)
+    for objection in objections(hardware):
+        logger.warning("%s.", objection)
     if hardware.accelerator != "cpu":
         try:
             require_installed(hardware.accelerator)
@@ -29,6 +41,20 @@ def usable_hardware(settings: Settings) -> Hardware:
             logger.warning("Using the CPU. %s", error.message)
             return Hardware("cpu")
     return hardware
+
+
+def with_room_for(model: str, hardware: Hardware, settings: Settings) -> Hardware:
+    """Skip the devices that are too small for a model, unless the operator has sized it."""
+    if any(getattr(settings, name) != Settings.model_fields[name].default for name in _SIZING):
+        return hardware
+    needed = least_bytes(model, hardware.accelerator)
+    small = [device for device in hardware.devices if 0 < (device.total_bytes or 0) < needed]
+    fault = f"{model} needs {needed / GIB:.1f} GiB. To use it, name a smaller model"
+    unsuitable = hardware.unsuitable + tuple((device, fault) for device in small)
+    others = tuple(device for device in hardware.devices if device not in small)
+    if others or settings.accelerator or not small:
+        return Hardware(hardware.accelerator, others or hardware.devices, unsuitable)
+    return Hardware("cpu", (), unsuitable)
 
 
 def places(hardware: Hardware, settings: Settings) -> list[Place]:

@@ -1,12 +1,13 @@
 """Loads a model as the settings say, and proves it."""
 
+import logging
 import os
 
 from stenofarm import places
 from stenofarm.catalog import QWEN3_ALIGNER, canonical_model
 from stenofarm.choice import Profile
 from stenofarm.errors import PermanentError
-from stenofarm.hardware.detection import only
+from stenofarm.hardware.detection import objections, only
 from stenofarm.hardware.devices import Hardware
 from stenofarm.settings import Settings, variable
 from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
@@ -15,6 +16,8 @@ from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.loading import Loader, OnDownload, Recipe
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.speech.selfcheck import check_once
+
+logger = logging.getLogger(__name__)
 
 _ALIGNERS = {None: None, "whisper": "whisper", "qwen3": QWEN3_ALIGNER}
 
@@ -65,6 +68,8 @@ class ProvenModel:
 
     def load(self, on_download: OnDownload) -> tuple[Recogniser, Profile]:
         settings, recipe = self._settings, recipe_for(self._settings, self.name)
+        for objection in objections(self.hardware):
+            logger.warning("%s.", objection)
         self._engine = engine_for(settings, self.hardware, self._threads)
         loader = Loader(recipe, self._engine, on_download)
         family = loader.load()

@@ -4,13 +4,19 @@ import logging
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
 from stenofarm.errors import EngineLostError
+from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.speech.backend import AlignRequest, ClassifyRequest, GenerateRequest, ScoreRequest
+from stenofarm.speech.backends.vllm import sizing
+from stenofarm.speech.backends.vllm.arguments import engine_arguments
+from stenofarm.speech.backends.vllm.options import VllmOptions
+from stenofarm.speech.backends.vllm.shapes import read_shape
 from stenofarm.speech.backends.vllm.sizing import ACTIVATION_BYTES
 from stenofarm.speech.cancellation import cancelled_by
 from stenofarm.speech.sample import SAMPLE_TEXT
@@ -19,6 +25,7 @@ from tests.contract.subjects import HEADS, generate
 from tests.qwen3.prompts import alignment_prompt
 from tests.qwen3.sizes import RECOGNISER_0_6B
 from tests.running import is_gone, wait_for
+from tests.vllm_cpu import HARDWARE
 
 pytestmark = pytest.mark.vllm
 
@@ -38,6 +45,34 @@ def assert_same_choices(chosen, logits):
     shortfall = logits.max(axis=-1) - logits[range(len(chosen)), chosen]
     assert shortfall.max() < TIE
     assert (shortfall == 0).mean() >= MIN_SAME
+
+
+def test_the_least_that_the_plan_takes_passes_vllms_own_checks(start_vllm, tiny_folder):
+    from vllm.config import SchedulerConfig
+    from vllm.v1.core.single_type_kv_cache_manager import CrossAttentionManager
+    from vllm.v1.worker.extensible_kv_cache import measure_kv_cache_bytes
+
+    shape, options, accelerator = read_shape(tiny_folder), VllmOptions(), HARDWARE.accelerator
+    free = sizing.least_bytes("whisper-tiny", accelerator)
+    hardware = Hardware(accelerator, (Device("0", "a card", free),))
+    share = sizing.share_memory(hardware, options, shape, None, shape.weight_bytes).recogniser
+    # The torch pass and both processes come first. The rest is as the plan estimates it.
+    free -= shape.weight_bytes + sizing.TORCH_WORKING_BYTES + 2 * sizing.PROCESS_BYTES
+    cache_bytes = measure_kv_cache_bytes(
+        init_free_memory=free,
+        free_memory=free - shape.weight_bytes - sizing.GRAPH_BYTES,
+        committed_bytes=0,
+        requested_memory=int(share * hardware.devices[0].total_bytes),
+        transient_peak_bytes=ACTIVATION_BYTES,
+    )
+    scheduler = SchedulerConfig(
+        max_num_batched_tokens=engine_arguments(shape, options, share, 1)["max_num_batched_tokens"],
+        max_model_len=shape.context,
+        is_encoder_decoder=True,
+    )
+    config = SimpleNamespace(scheduler_config=scheduler)
+    positions = CrossAttentionManager.max_allocated_blocks_per_request(None, 1, False, config)
+    assert cache_bytes >= (positions + shape.context) * shape.cache_bytes_per_token
 
 
 def test_both_give_qwen3s_tokens(load, listeners, clips):

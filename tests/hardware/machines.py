@@ -16,9 +16,11 @@ class FakeMachine:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def detect(self, override=None, timeout_s=20, **variables):
+    def detect(self, override=None, timeout_s=20, cuda=13, **variables):
         environment = {"PATH": str(self.root / "bin"), **variables}
-        return detect(override, environment=environment, root=self.root, timeout_s=timeout_s)
+        return detect(
+            override, environment=environment, root=self.root, timeout_s=timeout_s, cuda=cuda
+        )
 
     def ids(self, **variables):
         return [device.id for device in self.detect(**variables).devices]
@@ -44,8 +46,14 @@ class FakeMachine:
         )
         self.script(name, f'case "$*" in\n{cases}*) exit 2;;\nesac', folder)
 
-    def nvidia_smi(self, rows, listing="", folder="bin"):
+    def nvidia_smi(self, rows, listing="", folder="bin", driver="580.65.06", capabilities=None):
+        """With no `capabilities`, it is the tool of a driver that lacks that field."""
+        rows, versions = list(rows), "--query-gpu=index,driver_version"
         answers = {f"{QUERY},mig.mode.current {AS_CSV}": "\n".join(rows) + "\n", "-L": listing}
+        answers[f"{versions} {AS_CSV}"] = "".join(f"{n}, {driver}\n" for n in range(len(rows)))
+        if capabilities := ["8.9"] * len(rows) if capabilities is None else capabilities:
+            lines = (f"{n}, {driver}, {each}\n" for n, each in enumerate(capabilities))
+            answers[f"{versions},compute_cap {AS_CSV}"] = "".join(lines)
         self.tool("nvidia-smi", answers, folder)
 
     def kfd_gpu(self, node, *, units=104, total=64 * GIB, vram=None, target=90010, vendor=0x1002):

@@ -1,3 +1,4 @@
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -5,6 +6,7 @@ from typing import NamedTuple
 import psutil
 import pytest
 
+from stenofarm.hardware.cuda import installed_cuda
 from stenofarm.hardware.detection import describe, only
 from stenofarm.hardware.devices import Device, Hardware
 from tests.hardware import machines
@@ -165,6 +167,52 @@ def test_memory_that_the_tool_does_not_know_is_unknown(machine):
     assert machine.detect() == Hardware("nvidia", (Device("0", "NVIDIA GB10"),))
 
 
+def test_a_card_that_vllm_has_no_kernels_for_is_skipped_with_the_reason(machine):
+    names = "Quadro P400", "NVIDIA GeForce RTX 4090", "Tesla T4"
+    rows = [f"{n}, {UUIDS[n]}, {name}, 16384, 16000, [N/A]" for n, name in enumerate(names)]
+    machine.nvidia_smi(rows, capabilities=["6.1", "8.9", "7.5"])
+    assert machine.ids() == machine.ids(override="nvidia") == ["1", "2"]
+    assert describe(machine.detect()).endswith(
+        "Quadro P400 (0) is skipped: its compute capability is 6.1, and vLLM needs 7.5"
+    )
+    assert machine.detect(CUDA_VISIBLE_DEVICES="0").accelerator == "cpu"
+    assert not machine.detect(CUDA_VISIBLE_DEVICES="1").unsuitable
+
+
+@pytest.mark.parametrize(
+    ("driver", "capabilities", "cuda", "objection"),
+    [
+        ("580.65.06", ["12.0"], 13, None),
+        ("[N/A]", ["[N/A]"], 13, None),
+        (
+            "575.57.08",
+            ["8.9"],
+            13,
+            "needs 580. Update the driver, or install the build for CUDA 12.9",
+        ),
+        ("575.57.08", ["8.9"], 12, None),
+        ("470.256.02", [], 13, "needs 580. Update the driver"),
+        ("470.256.02", [], 12, "needs 525. Update the driver"),
+    ],
+)
+def test_the_driver_must_suit_the_installed_build(machine, driver, capabilities, cuda, objection):
+    row = f"0, {UUIDS[0]}, NVIDIA L4, 23034, 23000, [N/A]"
+    machine.nvidia_smi([row], driver=driver, capabilities=capabilities)
+    hardware = machine.detect(cuda=cuda)
+    assert hardware.accelerator == ("cpu" if objection else "nvidia")
+    assert describe(hardware).endswith(objection or "GiB")
+    assert machine.ids(override="nvidia", cuda=cuda) == ["0"]
+
+
+@pytest.mark.parametrize(("built_for", "major"), [("'12.9'", 12), ("None", 13)])
+def test_the_build_is_read_from_torch_without_importing_it(machine, monkeypatch, built_for, major):
+    machine.write("torch/__init__.py", "raise ImportError")
+    machine.write("torch/version.py", f"debug = False\ncuda: Optional[str] = {built_for}\n")
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.syspath_prepend(machine.root)
+    assert installed_cuda() == major
+
+
 def test_wsl_has_no_nodes_and_keeps_its_tool_off_the_path(machine):
     row = f"0, {UUIDS[0]}, NVIDIA GeForce RTX 4090, 24564, 0, [N/A]"
     machine.nvidia_smi([row], folder="usr/lib/wsl/lib")
@@ -259,8 +307,9 @@ def test_hygon_is_not_amd(machine):
 
 def test_small_integrated_graphics_are_used_only_when_asked_for_and_alone(machine):
     machine.kfd_gpu(1, units=12, total=16 * GIB, target=110003)
-    assert machine.detect() == CPU
-    assert describe(machine.detect("amd")) == "AMD gfx1103, 16.0 GiB"
+    reason = "it has only 12 compute units"
+    assert describe(machine.detect()) == f"CPU. AMD gfx1103 (0) is skipped: {reason}"
+    assert describe(machine.detect("amd")).endswith(f"GiB. AMD gfx1103 (0) may not work: {reason}")
     machine.kfd_gpu(2)
     assert machine.ids() == machine.ids(override="amd") == ["1"]
 
@@ -285,7 +334,8 @@ def test_an_unavailable_metax_card_gets_no_worker(machine):
         f"GPU#1    MXC550      0000:1a:00.0   Available (UUID: {UUIDS[1]})\n"
     )
     machine.tool("mx-smi", {"-L": listing})
-    assert machine.detect() == Hardware("metax", (Device("1", "MetaX MXC550"),))
+    assert machine.ids() == ["1"]
+    assert describe(machine.detect()).endswith("(0) is skipped: mx-smi calls it unavailable")
 
 
 def test_each_chip_of_an_ascend_310p_card_is_a_device(machine):

@@ -4,7 +4,7 @@ from typing import Any
 
 from stenofarm.speech.backends.vllm.options import VllmOptions
 from stenofarm.speech.backends.vllm.shapes import Shape
-from stenofarm.speech.backends.vllm.support import ARCHITECTURES
+from stenofarm.speech.backends.vllm.support import ARCHITECTURES, lacks_flashinfer_kernels
 
 # What one step may read. It also bounds the encoder, to 5 chunks of Whisper's or 21 of Qwen3's.
 STEP_TOKENS = 8192
@@ -17,6 +17,10 @@ _REPORT_INTERVAL = 8
 _CONVOLVED_SECONDS = 60
 # In the order in which they are applied.
 _PROCESSORS = ("biasing:Biasing", "suppression:Suppression", "filtering:Filtering")
+
+
+def step_tokens(options: VllmOptions) -> int:
+    return max(STEP_TOKENS, options.batch_size)
 
 
 def engine_arguments(
@@ -33,7 +37,7 @@ def engine_arguments(
         "enforce_eager": options.eager,
         "max_model_len": shape.context,
         "max_num_seqs": options.batch_size,
-        "max_num_batched_tokens": max(STEP_TOKENS, options.batch_size),
+        "max_num_batched_tokens": step_tokens(options),
         "scheduling_policy": "priority",
         "limit_mm_per_prompt": {"audio": 1},
         # A clip keeps its own features. vLLM's cache of them is mirrored in two processes, and
@@ -42,6 +46,9 @@ def engine_arguments(
         "renderer_num_workers": FEATURE_THREADS,
         "disable_log_stats": True,
     }
+    if lacks_flashinfer_kernels():
+        # vLLM's second choice, whose kernels are in its own wheel.
+        common["attention_backend"] = "FLASH_ATTN"
     return common | (_pooling(shape) if shape.kind == "aligner" else _generating(shape))
 
 

@@ -57,7 +57,7 @@ class VllmEngine:
         if lineup.timing_model:
             in_torch += shapes.timing_model_bytes(lineup.timing_model)
         self._shares = sizing.share_memory(
-            self._hardware.devices, self._options, recogniser, aligner, in_torch
+            self._hardware, self._options, recogniser, aligner, in_torch
         )
 
     def whisper(self, folder: Path) -> AttendingBackend[Any]:

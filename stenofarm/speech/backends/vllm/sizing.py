@@ -2,16 +2,17 @@
 
 vLLM takes a share of the device's *total* memory, for its weights, working memory and cache, and
 will not start unless that much is free. So the shares are planned together: a second engine gets
-only what the first has left, less the context that every process needs outside its share.
+only what the first has left, less the context that every process needs outside its share. After
+its warm-up an engine also leaves a margin of the device free, and shrinks its cache to do so.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stenofarm.catalog import Accelerator
 from stenofarm.errors import PermanentError
-from stenofarm.hardware.devices import Device
+from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.speech.backends.vllm import options as settings
-from stenofarm.speech.backends.vllm.arguments import STEP_TOKENS
+from stenofarm.speech.backends.vllm.arguments import STEP_TOKENS, step_tokens
 from stenofarm.speech.backends.vllm.options import VllmOptions
 from stenofarm.speech.backends.vllm.shapes import Shape
 
@@ -21,11 +22,23 @@ GIB = 1 << 30
 PROCESS_BYTES = GIB // 2
 TORCH_WORKING_BYTES = GIB // 2
 ACTIVATION_BYTES = GIB
-_GRAPH_BYTES = GIB // 2
+GRAPH_BYTES = GIB // 2
 # A 30 s chunk with its prompt and transcript, and room to stay cached from scoring to decoding.
 _USUAL_TOKENS = 1024
 # The aligner holds a request only for the step or two that read it.
 _ALIGNER_STEPS = 2
+# What `share_memory` asks of one device under default settings, rounded up and without the margin.
+# These let a device be passed over before anything is downloaded.
+_LEAST_GIB = {
+    "whisper-tiny": 3.2,
+    "whisper-base": 3.4,
+    "whisper-small": 4.2,
+    "whisper-medium": 6.7,
+    "whisper-large-v3": 10.1,
+    "whisper-large-v3-turbo": 6.2,
+    "qwen3-asr-0.6b": 10.3,
+    "qwen3-asr-1.7b": 12.9,
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,16 @@ class _Need:
     wanted: float
 
 
+def margin_bytes(accelerator: Accelerator) -> int:
+    """vLLM's `KV_CACHE_MARGIN_FLOOR_BYTES`."""
+    return 3 * GIB if accelerator == "amd" else GIB
+
+
+def least_bytes(model: str, accelerator: Accelerator) -> int:
+    """Give the free memory that a catalogue model needs by default, and 0 for any other."""
+    return int(_LEAST_GIB[model] * GIB) + margin_bytes(accelerator) if model in _LEAST_GIB else 0
+
+
 def blind_shares(options: VllmOptions) -> Shares:
     return Shares(
         options.memory_share or _BLIND.recogniser, options.aligner_memory_share or _BLIND.aligner
@@ -55,7 +78,7 @@ def blind_shares(options: VllmOptions) -> Shares:
 
 
 def share_memory(
-    devices: Sequence[Device],
+    hardware: Hardware,
     options: VllmOptions,
     recogniser: Shape,
     aligner: Shape | None = None,
@@ -65,6 +88,7 @@ def share_memory(
 
     Raises `PermanentError` (`out_of_memory`) if they cannot fit.
     """
+    devices = hardware.devices
     totals = [device.total_bytes or 0 for device in devices]
     if not totals or not all(totals):
         return blind_shares(options)
@@ -81,7 +105,7 @@ def share_memory(
     least = sum(need.least for need in needs) / smallest
     wanted = sum(need.wanted for need in needs) / smallest
 
-    outside = [len(networks) * PROCESS_BYTES] * len(devices)
+    outside = [len(networks) * PROCESS_BYTES + margin_bytes(hardware.accelerator)] * len(devices)
     if torch_weight_bytes:
         outside[0] += PROCESS_BYTES + TORCH_WORKING_BYTES + torch_weight_bytes
     # An operator who sets every share is not held to estimates.
@@ -100,12 +124,14 @@ def share_memory(
 
 
 def _estimated(shape: Shape, options: VllmOptions, devices: int) -> _Need:
-    longest = shape.audio_positions + shape.context
+    # vLLM's check at start-up allows one request a whole step of cross-attention
+    # (`CrossAttentionManager`), though Whisper's uses far less.
+    longest = shape.context + (step_tokens(options) if shape.audio_positions else 0)
     if shape.kind == "aligner":
         batch = _ALIGNER_STEPS * STEP_TOKENS
     else:
         batch = options.batch_size * (shape.audio_positions + min(shape.context, _USUAL_TOKENS))
-    fixed = shape.weight_bytes / devices + ACTIVATION_BYTES + (0 if options.eager else _GRAPH_BYTES)
+    fixed = shape.weight_bytes / devices + ACTIVATION_BYTES + (0 if options.eager else GRAPH_BYTES)
     per_token = shape.cache_bytes_per_token / devices
     return _Need(fixed + per_token * longest, fixed + per_token * max(batch, longest))
 

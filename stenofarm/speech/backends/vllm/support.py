@@ -10,7 +10,7 @@ from stenofarm.catalog import Accelerator
 from stenofarm.errors import PermanentError
 from stenofarm.speech.checkpoint import Kind
 
-TESTED_VERSION = "0.35"
+OLDEST_VERSION, TESTED_VERSION = "0.31", "0.35"
 
 _ON_IMAGE = "install stenofarm, without extras, in {}"
 _INSTALL: dict[Accelerator, str] = {
@@ -77,6 +77,16 @@ def require_network(kind: Kind, accelerator: Accelerator) -> None:
     _refuse(lacking, accelerator)
 
 
+def lacks_flashinfer_kernels() -> bool:
+    """Say if vLLM would choose FlashInfer's attention, and then fail to compile it.
+
+    On compute capability 10.x it does so without looking for nvcc or precompiled kernels.
+    """
+    platform = import_module("vllm.platforms").current_platform
+    is_chosen = platform.is_cuda() and platform.is_device_capability_family(100)
+    return bool(is_chosen and not import_module("vllm.utils.flashinfer").has_flashinfer())
+
+
 def takes(function: Callable[..., Any], parameter: str) -> bool:
     return parameter in inspect.signature(function).parameters
 
@@ -109,8 +119,9 @@ def _refuse(lacking: list[str], accelerator: Accelerator) -> None:
         version = getattr(import_module("vllm"), "__version__", "as installed")
         raise PermanentError(
             "vllm_too_old",
-            f"vLLM {version} lacks {', '.join(lacking)}. Version {TESTED_VERSION} has all that "
-            f"is needed: {_how_to_install(accelerator)}. {_OR_CPU}",
+            f"vLLM {version} lacks {', '.join(lacking)}. Nothing before {OLDEST_VERSION} will do, "
+            f"and {TESTED_VERSION} has all that is needed: {_how_to_install(accelerator)}. "
+            f"{_OR_CPU}",
         )
 
 
