@@ -179,6 +179,20 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
     @classmethod
     def open(cls, conninfo: str) -> "_Connection":
+        try:
+            return cls._open(conninfo)
+        except psycopg.OperationalError as error:
+            if "session is read-only" not in str(error):
+                raise
+            # PgBouncer repeats what its first server said of itself, even once that is promoted.
+            self = cls._open(make_conninfo(conninfo, target_session_attrs="any"))
+            if not self.is_pooled:
+                self.close()
+                raise
+            return self
+
+    @classmethod
+    def _open(cls, conninfo: str) -> "_Connection":
         with ExitStack() as on_failure:
             self = on_failure.enter_context(closing(cls.connect(conninfo, autocommit=True)))
             # A pooler greets each client with a made-up process id.

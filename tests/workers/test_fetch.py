@@ -1,5 +1,6 @@
 """Which faults in a download are worth another attempt. Every host here is on loopback."""
 
+import re
 import socket
 import ssl
 from contextlib import closing
@@ -10,6 +11,7 @@ import pytest
 from stenofarm.errors import PermanentError, SourceAwayError
 from stenofarm.outbound import AddressGuard
 from stenofarm.settings import Settings
+from stenofarm.storage import Access
 from stenofarm.workers import fetch
 from tests.running import World
 
@@ -54,6 +56,20 @@ def test_a_refused_connection_and_a_silent_host_are_tried_again(monkeypatch):
 def test_a_resolver_that_is_down_is_asked_again_and_an_unknown_name_is_not(monkeypatch, code):
     monkeypatch.setattr(socket, "getaddrinfo", raising(socket.gaierror(code, "No address")))
     assert is_retried("http://localhost/a") == (code != socket.EAI_NONAME)
+
+
+def test_a_key_for_sources_is_used_at_the_farms_own_store(host):
+    seen = []
+    host.handlers["/talks/a.wav"] = lambda request: (
+        seen.append(request.headers["Authorization"]),
+        request.answer(200, b"audio"),
+    )
+    keys = {"source_s3_access_key": "reader", "source_s3_secret_key": "secret"}
+    settings = Settings(s3_url=host.url, source_s3_region="far", **keys)
+    # Asked first, since a request that ignored the farm's own URL would leave this machine.
+    assert Access.to_sources(settings).url == host.url
+    assert list(fetch.fetch(SimpleNamespace(settings=settings), "s3://talks/a.wav")) == [b"audio"]
+    assert re.search(r"Credential=reader/\d+/far/", seen[0])
 
 
 def test_a_blocked_address_fails_at_once(host):
