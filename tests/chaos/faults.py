@@ -8,20 +8,28 @@ from functools import partial
 import psutil
 import redis
 
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests.disks import fill
+
 LEASE_SECONDS = 4
 # Some end within a lease, and some outlast it and the database's patience with a transaction.
 SPELLS = (1, 3, 6, 12)
 AIM_SECONDS = 3
 # The words in each one's command, and the kind of task that it runs.
-WORKERS = {"--model": "transcribe", "prepare": "prepare", "reduce": "reduce", "deliver": "deliver"}
+WORKERS = {"--model": "transcribe", **{s: s for s in ("prepare", "diarize", "reduce", "deliver")}}
 PARTS = ("dispatcher", " api ")
-SERVICES = ("valkey", "bin/postgres", "garage")
+POSTGRES, VALKEY = "bin/postgres", "valkey"
+SERVICES = (POSTGRES, VALKEY, "garage")
 
 
 class Faults:
-    def __init__(self, farm, twins, scratch, random, longest):
-        """`twins` are the second API and dispatcher, which the farm does not supervise."""
-        self.farm, self.twins, self.scratch, self.random = farm, twins, scratch, random
+    def __init__(self, farm, twins, pairs, disks, random, longest):
+        """`twins` are the second API and dispatcher, which the farm does not supervise.
+
+        `pairs` has the services that are replicated, and `disks` the folders that may be filled.
+        """
+        self.farm, self.twins, self.pairs, self.disks = farm, twins, pairs, disks
+        self.random = random
         self.spells = [spell for spell in SPELLS if spell <= longest]
 
     def draw(self, count):
@@ -29,8 +37,8 @@ class Faults:
         ways = {name: [self.kill, self.freeze, self.drain] for name in (*WORKERS, *PARTS)}
         ways |= {name: [self.take_away, self.freeze] for name in SERVICES}
         ways["queues"] = [self.flush]
-        if self.scratch:
-            ways["scratch"] = [self.fill]
+        ways |= {f"to {name}": [self.fail_over] for name in self.pairs}
+        ways |= {name: [self.fill] for name in self.disks}
         for choices in ways.values():
             self.random.shuffle(choices)
         plan = []
@@ -60,6 +68,15 @@ class Faults:
         with _stopped(psutil.Process(self.farm.up.pid)):
             _signal([victim, *victim.children()], signal.SIGKILL)
             time.sleep(seconds)
+        if name in self.pairs:
+            self.pairs[name].restart()
+
+    def fail_over(self, name, seconds, _):
+        """The address follows late, as a DNS name does, and leads to a replica meanwhile."""
+        pair = self.pairs[name.removeprefix("to ")]
+        pair.fail_over(move_endpoint=False)
+        time.sleep(seconds)
+        pair.move_endpoint()
 
     def flush(self, _, seconds, __):
         """Messages wait only for moments, so it takes many flushes to catch one."""
@@ -70,17 +87,20 @@ class Faults:
                     broker.flushall()
                 time.sleep(0.01)
 
-    def fill(self, _, seconds, __):
-        ballast = self.scratch / "ballast"
-        with suppress(OSError):
-            ballast.write_bytes(bytes(8 * 2**20))
-        assert psutil.disk_usage(str(self.scratch)).free == 0
+    def fill(self, name, seconds, _):
+        filler = self.disks[name] / "filler"
+        fill(filler)
         time.sleep(seconds)
-        ballast.unlink()
+        filler.unlink()
 
     def _aim(self, name, pick):
         """Choose a process, and if it can be had in time, one that is in the middle of a task."""
+        if name in self.pairs:
+            return psutil.Process(self.pairs[name].primary_pid)
         deadline = time.monotonic() + AIM_SECONDS
+        if name == "diarize":
+            # It runs on demand.
+            self.farm.client.submit(SAMPLE_PATH, diarize=True)
         while True:
             ours = [*psutil.Process(self.farm.up.pid).children(), *self.twins.processes()]
             able = [process for process in ours if name in _command(process)]

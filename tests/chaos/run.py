@@ -22,14 +22,17 @@ import psutil
 from standardwebhooks import Webhook
 
 from stenofarm.local.children import Child, stenofarm_command, stop_all
-from tests.chaos.faults import LEASE_SECONDS, Faults
-from tests.chaos.work import PATIENCE_SECONDS, Caller, make_recordings
+from tests.chaos.faults import LEASE_SECONDS, POSTGRES, VALKEY, Faults
+from tests.chaos.work import PATIENCE_SECONDS, Caller, Speaker, make_recordings
 from tests.disks import MEBIBYTE, small_disk
+from tests.full.speaker_weights import speaker_weights
+from tests.hosted import postgres_pair, valkey_pair
 from tests.running import World, running_farm, wait_for
 
 # No more are submitted while so many are open, so that the faults meet work in every stage.
 MAX_OPEN = 6
 JOBS_PER_RECORDING = 8
+DIARIZED_EVERY = 5
 
 
 class Twins:
@@ -61,33 +64,54 @@ class Twins:
         stop_all(self.children)
 
 
-def run(folder, jobs, faults, seed, workers=2, longest_fault=12):
+def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=False):
     random = Random(seed)
     recordings = make_recordings(folder, max(jobs // JOBS_PER_RECORDING, 3), random)
+    requests = [(path, n % DIARIZED_EVERY == 0) for n, path in enumerate(recordings)]
     with ExitStack() as stack:
-        scratch = stack.enter_context(small_disk(folder / "scratch", 4 * MEBIBYTE))
-        with patch.dict(os.environ, {"TMPDIR": str(scratch)} if scratch else {}):
-            farm = stack.enter_context(_farm(folder / "farm", workers))
+        sizes = {"scratch": 4 * MEBIBYTE, "data": (200 + 2 * jobs) * MEBIBYTE}
+        disks = {n: stack.enter_context(small_disk(folder / n, size)) for n, size in sizes.items()}
+        disks = {name: disk for name, disk in disks.items() if disk}
+        pairs = {} if own_services else _replicated_services(folder, stack)
+        with patch.dict(os.environ, {"TMPDIR": str(folder / "scratch")}):
+            farm = stack.enter_context(_farm(folder, workers, pairs))
         twins = stack.enter_context(closing(Twins(farm)))
         world = stack.enter_context(closing(World()))
-        calm = {path: farm.client.submit(path).id for path in recordings}
-        expected = {p: farm.client.result(job).model_dump(mode="json") for p, job in calm.items()}
-        assert all(transcript["segments"] for transcript in expected.values())
+        calm = {each: farm.client.submit(each[0], diarize=each[1]).id for each in requests}
+        expected = {r: farm.client.result(job).model_dump(mode="json") for r, job in calm.items()}
+        for (_, diarize), transcript in expected.items():
+            assert {bool(each["speaker"]) for each in transcript["segments"]} == {diarize}
 
         tenant = farm.tenant()
         caller = Caller([farm.settings.url, twins.url], tenant.key, world)
-        paths = random.sample((recordings * jobs)[:jobs], jobs)
-        plan = Faults(farm, twins, scratch, random, longest_fault).draw(faults)
-        accepted = _disturb(caller, twins, paths, plan)
-        _check(caller, world, tenant, {job: expected[path] for job, path in accepted.items()})
+        speaker = stack.enter_context(closing(Speaker(farm)))
+        work = random.sample((requests * jobs)[:jobs], jobs)
+        plan = Faults(farm, twins, pairs, disks, random, longest_fault).draw(faults)
+        accepted = _disturb(caller, twins, work, plan)
+        _check(caller, world, tenant, {job: expected[each] for job, each in accepted.items()})
+        speaker.check()
         open_tasks = "SELECT kind FROM tasks WHERE state IN ('ready', 'sent', 'running')"
         wait_for(lambda: not farm.sql(open_tasks))
         print(f"{jobs} jobs came through {Counter(name.split()[0] for name, _ in plan)}")
+        print("Diarized:", sum(diarize for _, diarize in work), "Streams:", dict(speaker.endings))
         retries = "SELECT labels, value FROM counters WHERE name = 'retries' ORDER BY labels"
         print("Tasks sent again:", dict(farm.sql(retries)))
 
 
-def _farm(data, workers):
+def _replicated_services(folder, stack):
+    return {
+        POSTGRES: stack.enter_context(postgres_pair(folder / "postgres")),
+        VALKEY: stack.enter_context(valkey_pair(folder / "valkey")),
+    }
+
+
+def _farm(folder, workers, pairs):
+    data = folder / "data" / "farm"
+    data.mkdir()
+    # They outlast the disk.
+    (folder / "logs").mkdir()
+    (data / "logs").symlink_to(folder / "logs")
+    urls = {"database_url": pairs[POSTGRES].url, "broker_url": pairs[VALKEY].url} if pairs else {}
     return running_farm(
         data,
         "--model=whisper-tiny",
@@ -95,6 +119,9 @@ def _farm(data, workers):
         lease_seconds=LEASE_SECONDS,
         allow_hosts="127.0.0.1",
         self_check="false",
+        speaker_models=speaker_weights(),
+        data_disk=data,
+        **urls,
     )
 
 
@@ -110,20 +137,20 @@ def _wait_until_open(caller, twins, most):
         time.sleep(0.5)
 
 
-def _disturb(caller, twins, paths, plan):
+def _disturb(caller, twins, work, plan):
     """Each fault strikes while its share of the jobs is being submitted. Give them by id."""
     accepted, start = {}, time.monotonic()
     with ThreadPoolExecutor(8) as pool:
         for turn, (name, strike) in enumerate(plan):
-            numbers = range(len(paths) * turn // len(plan), len(paths) * (turn + 1) // len(plan))
-            sending = {n: pool.submit(caller.submit, n, paths[n]) for n in numbers}
+            numbers = range(len(work) * turn // len(plan), len(work) * (turn + 1) // len(plan))
+            sending = {n: pool.submit(caller.submit, n, *work[n]) for n in numbers}
             print(f"{time.monotonic() - start:4.0f} s, {len(accepted)} jobs: {name}", flush=True)
             strike()
             twins.processes()
-            accepted |= {job.result(): paths[n] for n, job in sending.items()}
+            accepted |= {job.result(): work[n] for n, job in sending.items()}
             _wait_until_open(caller, twins, MAX_OPEN)
     _wait_until_open(caller, twins, 0)
-    assert len(accepted) == len(paths)
+    assert len(accepted) == len(work)
     return accepted
 
 
@@ -158,12 +185,17 @@ def _signature(receiver, event_id, timestamp, body):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=200, help="up to 1000")
-    parser.add_argument("--faults", type=int, default=55)
+    parser.add_argument("--jobs", type=int, default=500, help="up to 1000")
+    parser.add_argument("--faults", type=int, default=150)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--own-services", action="store_true", help="let `up` run them, with no failover"
+    )
     options = parser.parse_args()
-    os.environ.update(AWS_EC2_METADATA_DISABLED="true", STENOFARM_ACCELERATOR="cpu")
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", ORT_DISABLE_TELEMETRY="1", STENOFARM_ACCELERATOR="cpu"
+    )
     kept = Path(tempfile.mkdtemp(prefix="stenofarm-chaos-"))
-    print(f"If the run fails, its farm stays in {kept}")
+    print(f"If the run fails, its logs stay in {kept}")
     run(kept, **vars(options))
     shutil.rmtree(kept)

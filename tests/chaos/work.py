@@ -1,12 +1,23 @@
-"""The jobs of a chaos run, sent in each of the three ways by a caller who keeps trying."""
+"""The jobs of a chaos run, sent in each of the three ways by a caller who keeps trying.
+
+Live streams run beside them.
+"""
 
 import hashlib
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import pairwise
 
 import httpx2
+from rapidfuzz.distance import Levenshtein
+from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from stenofarm.timebase import to_samples
-from tests import media
+from stenofarm.timebase import to_samples, to_seconds
+from tests import media, streaming
+from tests.running import wait_for
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".m4a")
 # Every so many recordings, one is long enough for two tasks.
@@ -40,10 +51,10 @@ class Caller:
         ]
         self.world = world
 
-    def submit(self, number, path):
+    def submit(self, number, path, diarize):
         """Give the job's id. It is accepted once this returns."""
         content = path.read_bytes()
-        options = {"webhook_url": f"{self.world.url}/hook"}
+        options = {"webhook_url": f"{self.world.url}/hook", "diarize": diarize}
         headers = {"Idempotency-Key": str(number)}
 
         def by_form(api):
@@ -78,9 +89,63 @@ class Caller:
             except httpx2.HTTPError as error:
                 if isinstance(error, httpx2.HTTPStatusError):
                     reply = error.response
+                    # The store's own answer to a part, on a full disk.
+                    is_stores = reply.request.method == "PUT" and reply.is_server_error
                     # Two jobs of one recording may meet in one upload.
-                    assert reply.status_code in (404, 409, 503), reply.text
+                    assert is_stores or reply.status_code in (404, 409, 503, 507), reply.text
                 if time.monotonic() > deadline:
                     raise
             turn += 1
             time.sleep(0.3)
+
+
+class Speaker:
+    """Streams the sample again and again, at its own pace, until it is closed.
+
+    A fault may end a stream, with an error or with its connection. One that is done must be whole.
+    """
+
+    def __init__(self, farm):
+        self.farm, self.key, self.endings = farm, farm.tenant().key, Counter()
+        self.expected = streaming.said(self._stream())
+        assert len(self.expected) > 10
+        self._stop, self._pool = threading.Event(), ThreadPoolExecutor(1)
+        self._streaming = self._pool.submit(self._keep_streaming)
+
+    def close(self):
+        self._stop.set()
+        self._pool.shutdown()
+
+    def check(self):
+        self.close()
+        self._streaming.result()
+        wait_for(lambda: self._try() == "done")
+
+    def _keep_streaming(self):
+        while not self._stop.wait(1):
+            self.endings[self._try()] += 1
+
+    def _try(self):
+        try:
+            messages = self._stream()
+        except (OSError, WebSocketException):
+            return "dropped"
+        ending, finals = messages[-1].get("code", "done"), streaming.finals(messages)
+        assert ending != "internal_error"
+        assert all(one["end"] <= other["start"] for one, other in pairwise(finals)), finals
+        if ending == "done":
+            # Another worker takes over at another sample, and may hear a word or two otherwise.
+            assert Levenshtein.distance(streaming.said(messages), self.expected) <= 3, finals
+        return ending
+
+    def _stream(self):
+        with streaming.open_stream(self.farm, self.key, language="en") as socket:
+            with suppress(ConnectionClosed):
+                for frame in streaming.frames(media.speech()):
+                    socket.send(frame)
+                    time.sleep(to_seconds(len(frame) // 2))
+                socket.send(streaming.STOP)
+            try:
+                return streaming.read_until(socket)
+            except TimeoutError:
+                raise AssertionError("a stream hung") from None
