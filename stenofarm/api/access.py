@@ -9,10 +9,12 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
+from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import ids, jobs, limits, tables, tenants, tickets
+from stenofarm.models import fleet, ids, jobs, limits, tables, tenants, tickets
 from stenofarm.schemas import Limits
+from stenofarm.sources import may_name, shared_models
 
 
 async def _farm(request: Request) -> Farm:
@@ -28,23 +30,27 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 class Account:
     tenant: str
     limits: Limits
+    key_id: str
 
 
 def admit(farm: Farm, key: str) -> Account:
     refusal = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
-    return _admit(farm, lambda session: tenants.tenant_of(session, key), refusal)
+    return _admit(farm, lambda session: tenants.holder_of(session, key), refusal)
 
 
 def admit_by_ticket(farm: Farm, ticket: str, subject: str) -> Account:
     refusal = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
-    return _admit(farm, lambda session: tickets.tenant_of(session, ticket, subject), refusal)
+    return _admit(farm, lambda session: tickets.holder_of(session, ticket, subject), refusal)
 
 
-def _admit(farm: Farm, find: Callable[[Session], tables.Tenant | None], refusal: str) -> Account:
+def _admit(farm: Farm, find: Callable[[Session], tenants.Holder | None], refusal: str) -> Account:
     with farm.database.transaction() as session:
-        if (tenant := find(session)) is None:
+        if (holder := find(session)) is None:
             raise PermanentError("unauthorized", refusal)
-        account = Account(tenant.name, limits.of(tenant, farm.settings))
+        tenant = holder.tenant
+        # It is written only when it has changed.
+        tenant.shared_models = shared_models(farm.settings, AUTO)
+        account = Account(tenant.name, limits.of(tenant, farm.settings), holder.key_id)
         limits.spend_request(session, tenant.name, account.limits.requests_per_minute)
     return account
 
@@ -70,6 +76,16 @@ async def _tenant(caller: Caller) -> str:
 
 
 Tenant = Annotated[str, Depends(_tenant)]
+
+
+def _may_name(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
+    with farm.database.transaction() as session:
+        default = fleet.default_model(session)
+    return lambda model: model == AUTO or may_name(farm.settings, tenant, model, default)
+
+
+# Says if the caller may name a model, and so may know of it.
+MayName = Annotated[Callable[[str], bool], Depends(_may_name)]
 
 
 def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:

@@ -1,7 +1,10 @@
-"""GET /metrics. Every API reads the whole farm's from Postgres. They name no tenant."""
+"""GET /metrics. Every API reads the whole farm's from Postgres. They name no tenant.
+
+Without the operator's key, a model outside the catalogue has an opaque label for its name.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
@@ -16,8 +19,11 @@ from prometheus_client.core import (
 )
 from sqlalchemy.orm import Session
 
-from stenofarm.api.access import TheFarm
-from stenofarm.models import counters, fleet, gauges, usage
+from stenofarm.api.access import Bearer, TheFarm
+from stenofarm.catalog import MODELS
+from stenofarm.choice import AUTO
+from stenofarm.disk import Disk
+from stenofarm.models import counters, fleet, gauges, tenants, usage
 from stenofarm.models.tables import OPEN, TaskKind
 from stenofarm.timebase import to_seconds
 
@@ -35,9 +41,20 @@ class _Collected:
 
 
 @router.get("/metrics", response_class=Response)
-def get_metrics(farm: TheFarm) -> Response:
+def get_metrics(farm: TheFarm, bearer: Bearer) -> Response:
     with farm.database.transaction() as session:
-        found = [m for part in (_work, _workers, _totals, _webhooks) for m in part(session)]
+        # A scraper may send a token that is meant for a proxy, so no key is refused.
+        holder = tenants.holder_of(session, bearer.credentials) if bearer else None
+        is_operator = holder is not None and holder.tenant.name == tenants.DEFAULT_TENANT
+
+        def label(model: str) -> str:
+            is_shown = is_operator or model in (AUTO, *MODELS)
+            return model if is_shown else fleet.opaque_label(session, model)
+
+        found = [*_work(session, label), *_workers(session, label)]
+        found += [*_totals(session), *_webhooks(session)]
+    if disk := Disk.of(farm.settings):
+        found += _disk(disk)
     return Response(generate_latest(_Collected(found)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -54,13 +71,14 @@ def _family(
     return family
 
 
-def _work(session: Session) -> Iterator[Metric]:
+def _work(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
     tasks = {(kind, state): 0 for kind in get_args(TaskKind) for state in OPEN}
     groups = gauges.open_tasks(session)
     for group in groups:
         tasks[group.kind, group.state] += group.tasks
     backlog = gauges.backlog_seconds(groups, fleet.alive(session))
-    seconds: Values = {(".".join(["transcribe", *kind]), *kind): n for kind, n in backlog.items()}
+    by_kind = {(label(model), accelerator): n for (model, accelerator), n in backlog.items()}
+    seconds: Values = {(".".join(["transcribe", *kind]), *kind): n for kind, n in by_kind.items()}
     yield _family(
         GaugeMetricFamily,
         "backlog_audio_seconds",
@@ -72,12 +90,12 @@ def _work(session: Session) -> Iterator[Metric]:
     yield _family(GaugeMetricFamily, "tasks", "Open tasks.", ["kind", "state"], by_labels)
 
 
-def _workers(session: Session) -> Iterator[Metric]:
+def _workers(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
     kinds: defaultdict[tuple[str, ...], list[float | None]] = defaultdict(list)
     for worker in fleet.alive(session):
         if worker.state == "ready":
             speed = worker.speed and worker.speed * worker.slots
-            kinds[worker.model, worker.accelerator].append(speed)
+            kinds[label(worker.model), worker.accelerator].append(speed)
     labels = ["model", "accelerator"]
     counts = {kind: len(speeds) for kind, speeds in kinds.items()}
     yield _family(GaugeMetricFamily, "workers", "Model workers that are ready.", labels, counts)
@@ -96,6 +114,15 @@ def _totals(session: Session) -> Iterator[Metric]:
     yield _family(CounterMetricFamily, "retries", meaning, ["kind", "cause"], retries)
     heard: Values = {(): to_seconds(usage.total_samples(session))}
     yield _family(CounterMetricFamily, "audio_seconds", "All tenants' usage.", [], heard)
+
+
+def _disk(disk: Disk) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("free_bytes", "Free space on the farm's data disk.", disk.free_bytes()),
+        ("reserve_bytes", "The free space below which recordings are refused.", disk.reserve_bytes),
+        ("low", "1 once the data disk is near its reserve.", disk.is_low()),
+    ):
+        yield GaugeMetricFamily(f"stenofarm_disk_{name}", meaning, float(value))
 
 
 def _webhooks(session: Session) -> Iterator[Metric]:

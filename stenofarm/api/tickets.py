@@ -23,6 +23,6 @@ class TicketRequest(BaseModel, extra="forbid"):
 def issue_ticket(farm: TheFarm, tenant: Tenant, key: Key, wanted: TicketRequest) -> schemas.Ticket:
     with farm.database.transaction() as session:
         subject = LIVE if wanted.job_id is None else own_job(session, tenant, wanted.job_id).id
-        signer = tenants.stored_key(session, key)
-        ticket, expiry = tickets.issue(session, signer, subject, TICKET_SECONDS)
+        stored = tenants.stored_key(session, key)
+        ticket, expiry = tickets.issue(session, stored, subject, TICKET_SECONDS)
     return schemas.Ticket(ticket=ticket, expires_at=expiry)

@@ -44,7 +44,7 @@ def list_keys() -> None:
 
 @app.command()
 def revoke(key_id: str) -> None:
-    """Refuse a key from now on. The tenant's jobs stay."""
+    """Refuse a key from now on, and end its tickets and live streams. The tenant's jobs stay."""
     from stenofarm.models import tenants
 
     with transaction() as session:

@@ -2,39 +2,42 @@
 
 import logging
 import re
+import shutil
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
 
-from stenofarm.catalog import Accelerator, pins_met_by
+from stenofarm.catalog import Accelerator
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.hardware.cores import usable_cores
 from stenofarm.hardware.detection import detect
 from stenofarm.hardware.devices import Hardware
 from stenofarm.local import placement
-from stenofarm.local.children import Child, stop_all
+from stenofarm.local.children import STOP_SECONDS, Child, stop_all
 from stenofarm.local.home import Home
-from stenofarm.models import backlog, dispatch, fleet, jobs
+from stenofarm.local.turns import Demand, Turns
+from stenofarm.models import backlog, dispatch, fleet, jobs, live
 from stenofarm.models.backlog import Need
+from stenofarm.models.database import Session
+from stenofarm.models.disclosure import CANNOT_LOAD
+from stenofarm.models.fleet import Post
 from stenofarm.models.tables import Worker
+from stenofarm.models.tenants import DEFAULT_TENANT
+from stenofarm.places import cache_dir
+from stenofarm.settings import variable
 
 logger = logging.getLogger(__name__)
 
 # Each holds a model in memory.
 MAX_ON_DEMAND = 2
-IDLE_SECONDS = 300
+KEPT_LOGS, KEPT_CACHES = 10, 4
+ANNOUNCE_SECONDS, LEASE_SECONDS = 1, 60
 MAX_LOAD_DEATHS = 3
 JOBS_FAILED_AT_ONCE = 100
-
-
-class Post(NamedTuple):
-    """What a worker serves, and on what."""
-
-    model: str
-    accelerator: Accelerator
 
 
 class WorkerPool:
@@ -45,7 +48,11 @@ class WorkerPool:
         self._env = {**env, **fleet.SUPERVISED_ENV}
         self._standing: list[Child] = []
         self._on_demand: dict[Post, Child] = {}
-        self._last_busy: dict[Post, float] = {}
+        # When each worker that has to exit was last seen with a task.
+        self._draining: dict[Post, float] = {}
+        self._turns = Turns()
+        self._caches = cache_dir(farm.settings) / "on-demand"
+        self._next_announcement = 0.0
         self._load_deaths: Counter[Post] = Counter()
 
     @property
@@ -61,9 +68,11 @@ class WorkerPool:
             places, share = places * count, [f"--threads={max(usable_cores() // count, 1)}"]
         for number, place in enumerate(places, 1):
             self._standing.append(self._spawn(f"worker-{number}", model, hardware, place, *share))
+        self._announce()
 
     def still_starting(self) -> str | None:
         """Say what the standing workers are doing, until all are ready. Raise if one cannot be."""
+        self._announce()
         for child in self._standing:
             running, row = child.running, self._row(child)
             if not running:
@@ -76,13 +85,22 @@ class WorkerPool:
     def tend(self) -> None:
         if not self._standing:
             return
+        self._announce()
         for post, child in list(self._on_demand.items()):
-            if not child.running:
+            if child.running:
+                # This also rotates its log.
+                child.keep_running()
+            elif post in self._draining:
+                self._forget(child)
+                del self._draining[post], self._on_demand[post]
+            else:
                 self._bury(post, child)
         for child in self._standing:
             if not child.running:
                 self._forget(child)
             child.keep_running()
+        if self._draining:
+            self._stop_lingering()
         self._follow_demand()
 
     def _bury(self, post: Post, child: Child) -> None:
@@ -98,40 +116,96 @@ class WorkerPool:
             )
             refusal = PermanentError("model_unavailable", message)
         if refusal:
+            logger.warning("Cannot serve %s on %s. %s", *post, refusal.message)
             self._fail_jobs(post, refusal)
             del self._load_deaths[post]
         del self._on_demand[post]
 
     def _forget(self, child: Child) -> None:
         with self._farm.database.transaction() as session:
-            fleet.leave(session, fleet.worker_id(child.process.pid))
+            fleet.leave(session, _id_of(child))
+
+    def _announce(self) -> None:
+        """Tell dispatchers that a job which waits for a place here is not without a worker."""
+        if self._standing and time.monotonic() >= self._next_announcement:
+            with self._farm.database.transaction() as session:
+                fleet.report_pool(session, self._default, LEASE_SECONDS)
+            self._next_announcement = time.monotonic() + ANNOUNCE_SECONDS
 
     def _follow_demand(self) -> None:
         with self._farm.database.transaction() as session:
-            needs, workers = dispatch.open_needs(session), fleet.alive(session)
-        posts = {need: post for need in needs if (post := self._post_for(need))}
-        unserved = {post for need, post in posts.items() if not fleet.serving(workers, *need)}
-        wanted, busy = sorted(unserved - {self._default, *self._on_demand}), set(posts.values())
-        now = time.monotonic()
-        self._last_busy = {
-            post: now if post in busy else self._last_busy.get(post, now)
-            for post in self._on_demand
-        }
-        for post, last_busy in self._last_busy.items():
-            crowded = len(self._on_demand) + len(wanted) > MAX_ON_DEMAND
-            if post not in busy and (crowded or now - last_busy > IDLE_SECONDS):
-                logger.info("Stopping the idle worker for %s on %s", *post)
-                stop_all([self._on_demand.pop(post)])
-        for post in wanted[: MAX_ON_DEMAND - len(self._on_demand)]:
-            # Each plans from free memory, and vLLM counts what another takes meanwhile as its own.
-            if post.accelerator != "cpu" and self._is_loading_on(post.accelerator):
-                continue
-            logger.info("Starting a worker for %s on %s", *post)
-            name = "worker-" + re.sub(r"[^\w-]+", "_", "-".join(post), flags=re.ASCII)[-60:]
-            # Free memory has changed since the farm started.
-            hardware = detect(post.accelerator)
-            place = placement.roomiest(hardware, self._farm.settings)
-            self._on_demand[post] = self._spawn(name, post.model, hardware, place)
+            workers = fleet.alive(session)
+            demand = self._demand(session, workers)
+        ready = {worker.id for worker in workers if worker.state == "ready"}
+        placed = {post: _id_of(child) in ready for post, child in self._on_demand.items()}
+        self._turns.observe(time.monotonic(), placed, demand)
+        for post in self._turns.unused():
+            self._drain(post)
+        if (wanted := self._turns.next_in_line()) is None:
+            return
+        if len(self._on_demand) < MAX_ON_DEMAND:
+            self._start_on_demand(wanted)
+        elif not self._draining and (other := self._turns.giving_way_to(wanted)):
+            self._drain(other)
+
+    def _demand(self, session: Session, workers: Sequence[Worker]) -> Demand:
+        demand: defaultdict[Post, set[str]] = defaultdict(set)
+        for need, tenant in dispatch.open_demand(session):
+            post = self._post_for(need)
+            is_ours = post in self._on_demand or not fleet.serving(workers, *need)
+            if post and post != self._default and is_ours:
+                demand[post].add(tenant)
+        # A stream starts no worker, but keeps one.
+        for stream in live.running(session):
+            for post in self._on_demand:
+                if post.model == stream.model:
+                    demand[post].add(stream.tenant)
+        return dict(demand)
+
+    def _drain(self, post: Post) -> None:
+        """Have a worker finish its running tasks and exit. It keeps its place until then."""
+        if post not in self._draining:
+            logger.info("Stopping the worker for %s on %s", *post)
+            self._on_demand[post].process.terminate()
+            self._draining[post] = time.monotonic()
+
+    def _stop_lingering(self) -> None:
+        """A worker that has no task left and still does not exit must not keep its place."""
+        with self._farm.database.transaction() as session:
+            busy = {task.worker for task in dispatch.under_way(session)}
+        for post, last_busy in self._draining.items():
+            if _id_of(self._on_demand[post]) in busy:
+                self._draining[post] = time.monotonic()
+            elif time.monotonic() - last_busy > STOP_SECONDS:
+                stop_all([self._on_demand[post]])
+
+    def _start_on_demand(self, post: Post) -> None:
+        # Each plans from free memory, and vLLM counts what another takes meanwhile as its own.
+        if post.accelerator != "cpu" and self._is_loading_on(post.accelerator):
+            return
+        logger.info("Starting a worker for %s on %s", *post)
+        name = _name_of(post)
+        # Free memory has changed since the farm started.
+        hardware = detect(post.accelerator)
+        place = placement.roomiest(hardware, self._farm.settings)
+        cache = {variable("cache_dir"): str(self._caches / name)}
+        self._on_demand[post] = self._spawn(name, post.model, hardware, place, env=cache)
+        self._remove_old_files(name)
+
+    def _remove_old_files(self, newest: str) -> None:
+        """Keep the logs and the quantised weights of only the last few on-demand workers."""
+        in_use = {child.name for child in self._on_demand.values()}
+        with suppress(OSError):
+            logs = self._home.log(newest).parent.glob("worker-*-*.log")
+            for log in _least_recent(logs, in_use, KEPT_LOGS):
+                log.with_suffix(".old").unlink(missing_ok=True)
+                log.unlink()
+        # A worker does without a cache that cannot be written.
+        with suppress(OSError):
+            (self._caches / newest).mkdir(parents=True, exist_ok=True)
+            (self._caches / newest).touch()
+            for cache in _least_recent(self._caches.iterdir(), in_use, KEPT_CACHES):
+                shutil.rmtree(cache)
 
     def _is_loading_on(self, accelerator: Accelerator) -> bool:
         posted = [*self._on_demand.items(), *((self._default, child) for child in self._standing)]
@@ -141,20 +215,28 @@ class WorkerPool:
 
     def _post_for(self, need: Need) -> Post | None:
         """Give None for a need that only another machine can meet."""
-        ours: tuple[Accelerator, ...] = (self._hardware.accelerator, "cpu")
-        return next((Post(need.model, a) for a in ours if need.pin in pins_met_by(a)), None)
+        return fleet.post_for(need, self._hardware.accelerator)
 
     def _spawn(
-        self, name: str, model: str, hardware: Hardware, place: placement.Place, *options: str
+        self,
+        name: str,
+        model: str,
+        hardware: Hardware,
+        place: placement.Place,
+        *options: str,
+        env: Mapping[str, str] | None = None,
     ) -> Child:
-        worker = placement.worker(model, hardware, place, *options, env=self._env)
+        worker = placement.worker(
+            model, hardware, place, *options, env={**self._env, **(env or {})}
+        )
         return replace(worker, name=name, log=self._home.log(name)).start()
 
     def _row(self, child: Child) -> Worker | None:
         with self._farm.database.transaction() as session:
-            return fleet.find(session, fleet.worker_id(child.process.pid))
+            return fleet.find(session, _id_of(child))
 
     def _fail_jobs(self, post: Post, refusal: PermanentError) -> None:
+        for_others = PermanentError(refusal.code, CANNOT_LOAD)
         with self._farm.database.transaction() as session:
             needs, workers = backlog.needs(session), fleet.alive(session)
         for need in needs:
@@ -162,9 +244,22 @@ class WorkerPool:
                 with self._farm.database.transaction() as session:
                     waiting = backlog.lock_jobs(session, need, 0, JOBS_FAILED_AT_ONCE)
                     for job in waiting:
-                        jobs.fail(session, job, refusal)
+                        is_operators = job.tenant == DEFAULT_TENANT
+                        jobs.fail(session, job, refusal if is_operators else for_others)
                 if not waiting:
                     break
+
+
+def _id_of(child: Child) -> str:
+    return fleet.worker_id(child.process.pid)
+
+
+def _name_of(post: Post) -> str:
+    return "worker-" + re.sub(r"[^\w-]+", "_", "-".join(post), flags=re.ASCII)[-60:]
+
+
+def _least_recent(paths: Iterable[Path], in_use: Collection[str], kept: int) -> list[Path]:
+    return sorted(paths, key=lambda path: (path.stem in in_use, path.stat().st_mtime))[:-kept]
 
 
 def _refusal(row: Worker | None) -> PermanentError | None:

@@ -1,15 +1,18 @@
 """How a job with `model=auto` gets its model. Until then, no worker takes its chunks."""
 
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
+from stenofarm.catalog import MODELS
 from stenofarm.choice import Profile, able, best_for, best_listener, best_whatever_the_language
 from stenofarm.models import chunks, fleet, tasks
 from stenofarm.models.chunks import Batch
 from stenofarm.models.database import TASKS_CHANNEL, notify
-from stenofarm.models.tables import Job, Task
+from stenofarm.models.tables import Job, Task, Tenant
+from stenofarm.models.tenants import DEFAULT_TENANT
 
 # They are spread over the recording, so that an introduction in another language is outvoted.
 SAMPLED_CHUNKS = 5
@@ -38,9 +41,19 @@ def finish_listening(session: Session, job: Job, task: Task, language: str | Non
     _assign(session, job, language, _candidates(session, job))
 
 
+def served_for(session: Session, job: Job) -> set[Profile]:
+    """Give the loaded models that the job's pin allows, and that its tenant may name."""
+    served = fleet.profiles(session, job.pin)
+    if job.tenant == DEFAULT_TENANT:
+        return served
+    listed = session.get_one(Tenant, job.tenant).shared_models or MODELS
+    shared = [fleet.default_model(session), *listed]
+    return {p for p in served if any(p.model == n or fnmatchcase(p.model, n) for n in shared)}
+
+
 def _candidates(session: Session, job: Job) -> list[Profile]:
     task, languages = job.options.get("task", "transcribe"), job.options.get("languages", ())
-    return able(fleet.profiles(session, job.pin), task, languages)
+    return able(served_for(session, job), task, languages)
 
 
 def _assign(session: Session, job: Job, language: str | None, served: Collection[Profile]) -> None:

@@ -60,7 +60,9 @@ _STRETCH = text(f"""
     ) AS stretch
     WHERE lines.kind = ANY(:kinds)
 """)
-_NEEDS = text(f"{_LINES} SELECT model, pin FROM lines WHERE kind = ANY(:kinds) AND model != ''")
+_NEEDS = text(
+    f"{_LINES} SELECT model, pin, party FROM lines WHERE kind = ANY(:kinds) AND model != ''"
+)
 # When a backlog is newer than the table's statistics, the planner would sort all of it.
 _FOLLOW_THE_INDEX = text("SET LOCAL enable_sort = off")
 
@@ -78,8 +80,14 @@ def heads(
 
 
 def needs(session: Session) -> set[Need]:
+    return {need for need, _ in demand(session)}
+
+
+def demand(session: Session) -> set[tuple[Need, str]]:
+    """Each need, with each tenant that has it."""
     session.execute(_FOLLOW_THE_INDEX)
-    return {Need(*row) for row in session.execute(_NEEDS, {"kinds": list(MODEL_KINDS)})}
+    rows = session.execute(_NEEDS, {"kinds": list(MODEL_KINDS)})
+    return {(Need(model, pin), party) for model, pin, party in rows}
 
 
 def unpark_due(session: Session) -> None:

@@ -103,9 +103,10 @@ def under_way(session: Session) -> list[UnderWay]:
     ]
 
 
-def open_needs(session: Session) -> set[Need]:
-    running = {task.need for task in under_way(session) if task.kind in MODEL_KINDS}
-    return running | backlog.needs(session)
+def open_demand(session: Session) -> set[tuple[Need, str]]:
+    """The need of each open task, with its tenant."""
+    running = {(task.need, task.party) for task in under_way(session) if task.kind in MODEL_KINDS}
+    return running | backlog.demand(session)
 
 
 def _recall(session: Session, chosen: Select[int]) -> int:

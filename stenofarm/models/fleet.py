@@ -1,18 +1,21 @@
 """The workers that are alive, and the model that the farm serves by default."""
 
+import hmac
 import os
 import secrets
 import socket
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog import pins_met_by
+from stenofarm.catalog import Accelerator, pins_met_by
 from stenofarm.choice import Profile
+from stenofarm.models.backlog import Need
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
-from stenofarm.models.tables import FarmSetting, StageWorker, TaskKind, Worker
+from stenofarm.models.tables import FarmSetting, Pool, StageWorker, Stream, TaskKind, Worker
 
 CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
 GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"
@@ -26,6 +29,19 @@ SUPERVISED_ENV = {_NONCE_VARIABLE: _NONCE}
 
 _ALIVE = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
 _ALIVE_IN_STAGES = select(StageWorker).where(StageWorker.expires_at > func.now())
+
+
+class Post(NamedTuple):
+    """What a worker serves, and on what."""
+
+    model: str
+    accelerator: Accelerator
+
+
+def post_for(need: Need, accelerator: Accelerator) -> Post | None:
+    """Give the worker that would meet the need on a machine of this kind, if any would."""
+    kinds: tuple[Accelerator, ...] = (accelerator, "cpu")
+    return next((Post(need.model, kind) for kind in kinds if need.pin in pins_met_by(kind)), None)
 
 
 def worker_id(pid: int | None = None) -> str:
@@ -46,6 +62,12 @@ def set_default_model(session: Session, model: str) -> None:
     session.merge(FarmSetting(name="default_model", value=model))
 
 
+def opaque_label(session: Session, model: str) -> str:
+    """Give a stable stand-in for a model's name. It is keyed, so a guess cannot be confirmed."""
+    secret = session.get_one(FarmSetting, "label_secret").value
+    return "private-" + hmac.new(secret.encode(), model.encode(), "sha256").hexdigest()[:12]
+
+
 def report(session: Session, worker_id: str, lease_seconds: float, **facts: object) -> None:
     values = {**facts, "seen_at": func.now(), "expires_at": from_now(lease_seconds)}
     fresh = insert(Worker).values(id=worker_id, **values)
@@ -58,6 +80,20 @@ def report_stage(
     values = {"stage": stage, "slots": slots, "expires_at": from_now(lease_seconds)}
     fresh = insert(StageWorker).values(id=worker_id, **values)
     session.execute(fresh.on_conflict_do_update(index_elements=[StageWorker.id], set_=values))
+
+
+def report_pool(session: Session, standing: Post, lease_seconds: float) -> None:
+    values = {**standing._asdict(), "expires_at": from_now(lease_seconds)}
+    fresh = insert(Pool).values(id=worker_id(), **values)
+    session.execute(fresh.on_conflict_do_update(index_elements=[Pool.id], set_=values))
+
+
+def starts_on_demand(session: Session, need: Need) -> bool:
+    """Say if a pool will start a worker for the need, once it has a place for one."""
+    return any(
+        post_for(need, pool.accelerator) not in (None, Post(pool.model, pool.accelerator))
+        for pool in session.scalars(select(Pool).where(Pool.expires_at > func.now()))
+    )
 
 
 def announce(session: Session) -> None:
@@ -97,5 +133,5 @@ def profiles(session: Session, pin: str) -> set[Profile]:
 
 def forget_dead(session: Session) -> None:
     long_ago = from_now(-FORGET_DEAD_AFTER_SECONDS)
-    for table in (Worker, StageWorker):
+    for table in (Worker, StageWorker, Pool, Stream):
         session.execute(delete(table).where(table.expires_at < long_ago))

@@ -19,7 +19,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from stenofarm.catalog import UNPINNED
+from stenofarm.catalog import UNPINNED, Accelerator
 from stenofarm.choice import FamilyName
 from stenofarm.schemas import JobStatus, WorkerState
 
@@ -29,6 +29,7 @@ MODEL_KINDS: tuple[TaskKind, ...] = ("identify", "transcribe")
 WORK_KINDS: tuple[TaskKind, ...] = ("prepare", *MODEL_KINDS, "diarize", "reduce")
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN: tuple[TaskState, ...] = ("ready", "sent", "running")
+StreamState = Literal["new", "waiting", "running"]
 Json = dict[str, Any]
 
 
@@ -46,8 +47,10 @@ class Base(DeclarativeBase):
         int: BigInteger,
         datetime: DateTime(timezone=True),
         Json: JSONB(none_as_null=True),
+        Accelerator: Text,
         FamilyName: Text,
         JobStatus: Text,
+        StreamState: Text,
         TaskKind: Text,
         TaskState: Text,
         WorkerState: Text,
@@ -82,6 +85,9 @@ class Tenant(Base):
     stored_bytes: Mapped[int | None]
     # When its requests so far will have been paid off, at its rate.
     rate_clock: Mapped[datetime | None]
+    # The models that it may name beside the default, as of its last request. Workers choose among
+    # them for `auto`, and may lack the API's settings.
+    shared_models: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
 
 
 class DailyUsage(Base):
@@ -133,6 +139,7 @@ class Job(Base):
         UniqueConstraint("tenant", "idempotency_key"),
         Index(None, "tenant", "id"),
         Index(None, "tenant", "status", "id"),
+        Index(None, "tenant", "audio_bytes", postgresql_where=text("deleted_at IS NULL")),
         Index(None, "ended_at", postgresql_where=text("deleted_at IS NULL")),
     )
 
@@ -329,6 +336,33 @@ class StageWorker(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     stage: Mapped[TaskKind]
     slots: Mapped[int]
+    expires_at: Mapped[datetime]
+
+
+class Pool(Base):
+    """A supervisor that starts workers on demand, for any model but its standing one."""
+
+    __tablename__ = "pools"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[str]
+    accelerator: Mapped[Accelerator]
+    expires_at: Mapped[datetime]
+
+
+class Stream(Base):
+    """A live stream. It is connected until `expires_at`, which its API moves on."""
+
+    __tablename__ = "streams"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    model: Mapped[str]
+    state: Mapped[StreamState]
+    # When it entered that state.
+    since: Mapped[datetime]
+    # The waiting stream that it has to give its slot to.
+    preempted_by: Mapped[str | None]
     expires_at: Mapped[datetime]
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import secrets
 from datetime import datetime
+from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -17,6 +18,16 @@ from stenofarm.models.tables import ApiKey, Tenant
 DEFAULT_TENANT = "default"
 
 
+class Holder(NamedTuple):
+    """Whose valid key a request carries."""
+
+    tenant: Tenant
+    key_id: str
+
+
+HOLDERS = select(Tenant, ApiKey.id).join(ApiKey).where(ApiKey.revoked_at.is_(None))
+
+
 def new_key() -> str:
     return f"sf_{secrets.token_hex(24)}"
 
@@ -25,8 +36,8 @@ def new_webhook_secret() -> str:
     return f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}"
 
 
-def _digest(key: str) -> str:
-    # Keys are long and random, so a fast hash is enough.
+def digest(key: str) -> str:
+    # Keys and tickets are long and random, so a fast hash is enough.
     return hashlib.sha256(key.encode()).hexdigest()
 
 
@@ -34,7 +45,7 @@ def ensure_tenant(session: Session, name: str, webhook_secret: str | None = None
     fresh = insert(Tenant).values(name=name, webhook_secret=new_webhook_secret())
     session.execute(fresh.on_conflict_do_nothing())
     tenant = session.get_one(Tenant, name)
-    if webhook_secret and _digest(webhook_secret) not in tenant.retired_secrets:
+    if webhook_secret and digest(webhook_secret) not in tenant.retired_secrets:
         tenant.webhook_secret = webhook_secret
     return tenant
 
@@ -51,7 +62,7 @@ def rotate_secret(session: Session, name: str, overlap_seconds: float) -> tuple[
     """Give the new secret, and the time until which the one before it also signs."""
     tenant = session.get_one(Tenant, name, with_for_update={"key_share": True})
     until = session.execute(select(from_now(overlap_seconds))).scalar_one()
-    tenant.retired_secrets = [*tenant.retired_secrets, _digest(tenant.webhook_secret)]
+    tenant.retired_secrets = [*tenant.retired_secrets, digest(tenant.webhook_secret)]
     tenant.previous_secret, tenant.previous_secret_until = tenant.webhook_secret, until
     tenant.webhook_secret = new_webhook_secret()
     return tenant.webhook_secret, until
@@ -67,13 +78,13 @@ def signing_secrets(session: Session, name: str) -> list[str]:
 
 def add_key(session: Session, tenant: str, key: str) -> ApiKey:
     """A key that is known already stays as it is, revoked or not."""
-    fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=_digest(key))
+    fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=digest(key))
     session.execute(fresh.on_conflict_do_nothing())
     return stored_key(session, key)
 
 
 def stored_key(session: Session, key: str) -> ApiKey:
-    return session.scalars(select(ApiKey).where(ApiKey.sha256 == _digest(key))).one()
+    return session.scalars(select(ApiKey).where(ApiKey.sha256 == digest(key))).one()
 
 
 def list_keys(session: Session) -> list[ApiKey]:
@@ -89,6 +100,10 @@ def revoke_key(session: Session, key_id: str) -> bool:
     return session.scalar(revoke.returning(ApiKey.id)) is not None
 
 
-def tenant_of(session: Session, key: str) -> Tenant | None:
-    owners = select(Tenant).join(ApiKey)
-    return session.scalar(owners.where(ApiKey.sha256 == _digest(key), ApiKey.revoked_at.is_(None)))
+def is_revoked(session: Session, key_id: str) -> bool:
+    return session.scalar(select(ApiKey.revoked_at).where(ApiKey.id == key_id)) is not None
+
+
+def holder_of(session: Session, key: str) -> Holder | None:
+    row = session.execute(HOLDERS.where(ApiKey.sha256 == digest(key))).first()
+    return Holder(*row) if row else None

@@ -1,36 +1,36 @@
 """Tickets stand in for a key in a URL, for one subject and a short time.
 
-They are signed with the key's digest rather than stored, and so end when the key is revoked.
+They are random and only their digests are stored, so a copy of the database gives none away.
 """
 
-import hmac
-import re
+import secrets
 from datetime import datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from stenofarm.models.database import from_now
-from stenofarm.models.tables import ApiKey, Tenant
-
-_TICKET = re.compile(r"(key_[0-9a-f]+)\.([0-9]{1,12})\.[0-9a-f]+")
+from stenofarm.models.tables import ApiKey, Ticket
+from stenofarm.models.tenants import HOLDERS, Holder, digest
 
 
 def issue(session: Session, key: ApiKey, subject: str, seconds: float) -> tuple[str, datetime]:
-    expiry = session.execute(select(from_now(seconds))).scalar_one().replace(microsecond=0)
-    return _signed(key, subject, int(expiry.timestamp())), expiry
+    """Give a new ticket and its expiry, and remove those that have expired."""
+    expired = select(Ticket.sha256).where(Ticket.expires_at <= func.now())
+    session.execute(
+        delete(Ticket).where(Ticket.sha256.in_(expired.with_for_update(skip_locked=True))),
+        execution_options={"synchronize_session": False},
+    )
+    ticket = secrets.token_hex(24)
+    fresh = insert(Ticket).values(
+        sha256=digest(ticket), key_id=key.id, subject=subject, expires_at=from_now(seconds)
+    )
+    return ticket, session.execute(fresh.returning(Ticket.expires_at)).scalar_one()
 
 
-def tenant_of(session: Session, ticket: str, subject: str) -> Tenant | None:
-    match = _TICKET.fullmatch(ticket)
-    key = session.get(ApiKey, match[1]) if match else None
-    if match is None or key is None or key.revoked_at:
-        return None
-    expiry, now = int(match[2]), session.execute(select(func.now())).scalar_one().timestamp()
-    is_valid = now < expiry and hmac.compare_digest(ticket, _signed(key, subject, expiry))
-    return session.get(Tenant, key.tenant) if is_valid else None
-
-
-def _signed(key: ApiKey, subject: str, expiry: int) -> str:
-    signature = hmac.new(key.sha256.encode(), f"{expiry} {subject}".encode(), "sha256")
-    return f"{key.id}.{expiry}.{signature.hexdigest()}"
+def holder_of(session: Session, ticket: str, subject: str) -> Holder | None:
+    query = HOLDERS.join(Ticket).where(
+        Ticket.sha256 == digest(ticket), Ticket.subject == subject, Ticket.expires_at > func.now()
+    )
+    row = session.execute(query).first()
+    return Holder(*row) if row else None

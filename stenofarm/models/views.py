@@ -6,31 +6,39 @@ from stenofarm import schemas
 from stenofarm.choice import AUTO
 from stenofarm.models import fleet
 from stenofarm.models.backlog import Need
+from stenofarm.models.disclosure import told
 from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import Job, Worker
+from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
+from stenofarm.urls import masked
 
 
 def job_warnings(job: Job) -> list[Notice]:
     return [*map(Notice.model_validate, job.warnings), *warnings_of(job)]
 
 
+def job_error(job: Job) -> Notice | None:
+    if not (code := job.error_code):
+        return None
+    return Notice(code=code, message=told(job.tenant, code, job.error_message or ""))
+
+
 def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
-    error = Notice(code=job.error_code, message=job.error_message or "") if job.error_code else None
     return schemas.Job(
         id=job.id,
         status=job.status,
         progress=round(job.progress, 4),
         message=_waiting_for(job, workers),
-        error=error,
+        error=job_error(job),
         warnings=job_warnings(job),
         model=job.model,
         accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
         options=job.options,
         metadata=job.user_metadata,
-        webhook_url=job.webhook_url,
-        audio_url=job.audio_url,
+        webhook_url=masked(job.webhook_url),
+        audio_url=masked(job.audio_url),
         filename=job.filename,
         audio_bytes=job.audio_bytes,
         audio_sha256=job.audio_sha256,
@@ -44,6 +52,8 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
 
 
 def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
+    if job.status in schemas.ACTIVE and job.error_message and not job.error_code:
+        return job.error_message
     if job.status == "processing" and job.audio_key is None:
         return "Downloading the recording."
     if job.status == "processing" and _waits_only_for_speakers(job):
@@ -54,7 +64,8 @@ def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
     if job.model == AUTO:
         return "Choosing a model by the recording's language."
     if serving:
-        return f"Waiting for a worker that is starting: {serving[0].detail}"
+        detail = f": {serving[0].detail}" if job.tenant == DEFAULT_TENANT else "."
+        return f"Waiting for a worker that is starting{detail}"
     return f"Waiting for a worker that serves {Need(job.model, job.pin)}."
 
 
@@ -64,5 +75,6 @@ def _waits_only_for_speakers(job: Job) -> bool:
     return bool(job.options.get("diarize")) and is_transcribed and not is_settled
 
 
-def worker_view(worker: Worker) -> schemas.Worker:
-    return schemas.Worker.model_validate(worker, from_attributes=True)
+def worker_view(worker: Worker, tenant: str) -> schemas.Worker:
+    view = schemas.Worker.model_validate(worker, from_attributes=True)
+    return view if tenant == DEFAULT_TENANT else view.model_copy(update={"detail": None})

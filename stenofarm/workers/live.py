@@ -8,6 +8,7 @@ import redis
 
 from stenofarm import streams
 from stenofarm.errors import EngineLostError, PermanentError
+from stenofarm.models.disclosure import log_if_withheld
 from stenofarm.schemas import LiveOptions
 from stenofarm.settings import Settings
 from stenofarm.speech.family import Family
@@ -57,6 +58,7 @@ class LiveSlots:
             try:
                 self._transcribe(offer, link)
             except PermanentError as error:
+                log_if_withheld(error)
                 link.report([streams.error_message(error.code, error.message)], state="ended")
 
     def _transcribe(self, offer: Offer, link: Link) -> None:

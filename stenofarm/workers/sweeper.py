@@ -39,8 +39,8 @@ class Sweeper:
         # After the database was away or stood still, live workers first get the chance to renew.
         if now - self._watching_since > grace:
             self._take_back_expired()
+            self._fail_unserved()
         self._last_sweep = time.monotonic()
-        self._fail_unserved()
         self._skip_unserved_diarization()
 
     def _recall_messages(self, depths: Mapping[Queue, int]) -> None:
@@ -74,12 +74,13 @@ class Sweeper:
                 need: self._unserved_since.get(need, now)
                 for need, able in serving.items()
                 if not any(worker.state == "ready" for worker in able)
+                and not fleet.starts_on_demand(session, need)
             }
             for need, since in self._unserved_since.items():
                 # A download may take long, but workers that die in it do not reset the clock.
                 if now - since >= wait and not serving[need]:
                     for job in backlog.lock_jobs(session, need, wait, BATCH):
-                        if job.model == AUTO and fleet.profiles(session, job.pin):
+                        if job.model == AUTO and auto.served_for(session, job):
                             auto.choose_again(session, job)
                         else:
                             jobs.fail(session, job, _no_worker(need, wait))

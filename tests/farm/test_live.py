@@ -5,7 +5,9 @@ import json
 import signal
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import numpy as np
@@ -22,6 +24,7 @@ from stenofarm.api.live.relay import RESUME_SECONDS, Relay
 from stenofarm.cli.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
+from stenofarm.models import live, tenants
 from stenofarm.schemas import LiveOptions
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests import media
@@ -31,6 +34,7 @@ from tests.streaming import STOP, finals, frames, open_stream, read_until, said,
 WORDS = media.stems(SAMPLE_TEXT)
 # Three seconds that end in the middle of a sentence.
 OPENING = media.speech()[:48_000]
+SILENCE = bytes(3200)
 
 
 def empty_stream(farm, key=None, **options):
@@ -45,6 +49,25 @@ def assert_the_slot_is_free(farm):
 
 def takes_a_stream(farm):
     return empty_stream(farm)[-1]["type"] == "done"
+
+
+@contextmanager
+def repeating(socket, frame):
+    """Send a frame ten times a second."""
+    has_ended = threading.Event()
+
+    def repeat():
+        with suppress(ConnectionClosed):
+            while not has_ended.wait(0.1):
+                socket.send(frame)
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join()
 
 
 def test_text_comes_while_it_is_spoken_and_is_timed_at_each_pause(farm):
@@ -97,6 +120,50 @@ def test_a_silent_client_gets_its_last_words_and_frees_the_worker(farm):
     assert_the_slot_is_free(farm)
 
 
+def test_a_client_that_sends_next_to_no_audio_is_idle(farm):
+    with open_stream(farm) as socket, repeating(socket, bytes(2)):
+        assert read_until(socket)[-1]["code"] == "idle"
+    assert_the_slot_is_free(farm)
+
+
+@pytest.mark.parametrize("by_ticket", [False, True])
+def test_revoking_a_key_ends_its_stream(farm, by_ticket):
+    tenant = farm.tenant()
+    ticket = tenant.http.post("/v1/tickets", json={}).json()["ticket"]
+    access = {"key": "", "ticket": ticket} if by_ticket else {"key": tenant.key}
+    with open_stream(farm, language="en", **access) as socket, repeating(socket, SILENCE):
+        send(socket, OPENING)
+        read_until(socket, "partial", "final")
+        with farm.inside.database.transaction() as session:
+            tenants.revoke_key(session, tenants.stored_key(session, tenant.key).id)
+        error = read_until(socket)[-1]
+    assert error["code"] == "unauthorized"
+    assert "revoked" in error["message"]
+    wait_for(lambda: takes_a_stream(farm))
+
+
+def test_the_only_slot_goes_to_a_waiting_tenant_and_no_word_is_lost(farm, second_api):
+    newcomer, (http, _) = farm.tenant(), second_api
+    settings = farm.settings.model_copy(update={"url": str(http.base_url).rstrip("/")})
+    elsewhere = SimpleNamespace(settings=settings)
+    with open_stream(farm, language="en") as holder:
+        send(holder, media.speech())
+        with repeating(holder, SILENCE):
+            first = read_until(holder, "partial", "final")
+            with open_stream(elsewhere, newcomer.key, language="en") as waiter:
+                send(waiter, media.speech())
+                waiter.send(STOP)
+                assert read_until(waiter, "warning")[-1]["code"] == "waiting_for_slot"
+                turn = timedelta(seconds=live.TURN_SECONDS)
+                farm.sql("UPDATE streams SET since = since - :turn", turn=turn)
+                first += read_until(holder)
+                second = read_until(waiter)
+    assert (first[-1]["code"], holder.close_code) == ("preempted", 1013)
+    assert first[-1]["duration"] >= len(media.speech()) / 16e3
+    assert said(first) == said(second) == WORDS
+    assert second[-1]["type"] == "done"
+
+
 def test_a_client_that_reads_nothing_frees_the_worker(farm):
     """A real one would first have to leave megabytes unread."""
     options = LiveOptions(model="whisper-tiny", language="en")
@@ -108,7 +175,8 @@ def test_a_client_that_reads_nothing_frees_the_worker(farm):
         socket.send_json = lambda _: never.wait()
         await held.fill(socket, PATIENCE_SECONDS)
         async with Redis.from_url(farm.settings.broker_url) as broker:
-            await Relay(socket, broker, options, held, idle_seconds=0.01).run()
+            relay = Relay(socket, broker, options, held, idle_seconds=0.01)
+            await relay.run(await relay.first_offer())
 
     with pytest.raises(WebSocketDisconnect):
         asyncio.run(asyncio.wait_for(relay(), PATIENCE_SECONDS))

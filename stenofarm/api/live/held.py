@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import time
 from array import array
 
 from fastapi import WebSocket, WebSocketDisconnect
@@ -14,6 +15,8 @@ from stenofarm.timebase import SAMPLE_RATE
 
 # With more than this in hand, the client is made to wait.
 MAX_HELD_SECONDS = 90
+# A client that keeps sending less than this share of real time is idle.
+MIN_PACE = 0.1
 _HOW_TO_SEND = 'Send audio in binary frames, and then the text {"type": "stop"}.'
 
 
@@ -38,34 +41,52 @@ class HeldAudio:
         self.closed, self.first_byte = sample, byte
         self._has_shrunk.set()
 
+    def end(self, fault: PermanentError | None = None) -> None:
+        """Take no more audio. What has come is still transcribed."""
+        if not self.has_ended:
+            self.has_ended, self.fault = True, fault
+            self.has_grown.set()
+
     async def fill(self, socket: WebSocket, idle_seconds: float) -> None:
-        """Return when the client has gone. What came before a fault is still transcribed."""
+        """Return when the client has gone."""
         try:
-            while (frame := await self._next_frame(socket, idle_seconds)) is not None:
-                self._data += frame
-                self.has_grown.set()
-                while len(self._data) > MAX_HELD_SECONDS * self._rate * self._width:
-                    self._has_shrunk.clear()
-                    await self._has_shrunk.wait()
+            await self._take_frames(socket, idle_seconds)
         except PermanentError as error:
-            self.fault = error
+            self.end(error)
         except WebSocketDisconnect:
             return
-        self.has_ended = True
-        self.has_grown.set()
+        self.end()
         while (await socket.receive())["type"] != "websocket.disconnect":
             pass
 
-    async def _next_frame(self, socket: WebSocket, idle_seconds: float) -> bytes | None:
-        try:
-            async with asyncio.timeout(idle_seconds):
-                while (message := await socket.receive()).get("bytes") == b"":
-                    pass
-        except TimeoutError:
-            cause = (
-                f"No audio came for {idle_seconds:g} s. Send silence, or stop and connect again."
-            )
-            raise PermanentError("idle", cause) from None
+    async def _take_frames(self, socket: WebSocket, idle_seconds: float) -> None:
+        """Idleness is a token bucket: waiting for the client drains it, and audio fills it."""
+        per_second, patience = self._rate * self._width, idle_seconds
+        while patience > 0:
+            start = time.monotonic()
+            try:
+                async with asyncio.timeout(patience):
+                    frame = await self._next_frame(socket)
+            except TimeoutError:
+                break
+            if frame is None or self.has_ended:
+                return
+            earned = len(frame) / per_second / MIN_PACE
+            patience = min(patience - (time.monotonic() - start) + earned, idle_seconds)
+            if frame:
+                self._data += frame
+                self.has_grown.set()
+            while len(self._data) > MAX_HELD_SECONDS * per_second:
+                self._has_shrunk.clear()
+                await self._has_shrunk.wait()
+        raise PermanentError(
+            "idle",
+            f"Next to no audio came for {idle_seconds:g} s. Send silence at its own pace, or stop "
+            "and connect again.",
+        )
+
+    async def _next_frame(self, socket: WebSocket) -> bytes | None:
+        message = await socket.receive()
         if message["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
         if (frame := message.get("bytes")) is None:

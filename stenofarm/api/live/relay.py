@@ -45,11 +45,9 @@ class Relay:
         self._socket, self._broker, self._options, self._held = socket, broker, options, held
         self._idle_seconds = idle_seconds
 
-    async def run(self) -> None:
+    async def run(self, attempt: Attempt) -> None:
         """Return when all of the audio has been transcribed."""
-        attempt, losses, place = await self._offer(), 0, 0
-        if attempt is None:
-            raise no_capacity(self._options.model or "")
+        losses = place = 0
         while True:
             with suppress(AttemptLostError, RedisError):
                 return await self._follow(attempt)
@@ -58,8 +56,23 @@ class Relay:
             if losses == MAX_LOSSES_AT_ONE_PLACE:
                 raise _lost("Workers keep failing at one place in the stream.")
             # The open utterance starts afresh, and may come out otherwise.
-            await self._send({"type": "partial", "settled": "", "tentative": ""})
+            await self.send({"type": "partial", "settled": "", "tentative": ""})
             attempt = await self._resume()
+
+    async def first_offer(self) -> Attempt | None:
+        """A client that has only just come is told at once if the broker is away."""
+        try:
+            return await self._offer()
+        except RedisError:
+            message = "The farm cannot reach the broker. Try again shortly."
+            raise PermanentError("unavailable", message) from None
+
+    async def offer(self) -> Attempt | None:
+        try:
+            return await self._offer()
+        except RedisError:
+            await asyncio.sleep(streams.BEAT_SECONDS)
+            return None
 
     async def _offer(self) -> Attempt | None:
         attempt = Attempt(self._broker, self._options, self._held)
@@ -68,11 +81,8 @@ class Relay:
     async def _resume(self) -> Attempt:
         deadline = time.monotonic() + RESUME_SECONDS
         while time.monotonic() < deadline:
-            try:
-                if attempt := await self._offer():
-                    return attempt
-            except RedisError:
-                await asyncio.sleep(streams.BEAT_SECONDS)
+            if attempt := await self.offer():
+                return attempt
         raise _lost(f"The stream lost its worker, and no other took it within {RESUME_SECONDS} s.")
 
     async def _follow(self, attempt: Attempt) -> None:
@@ -82,14 +92,14 @@ class Relay:
                 for message in report.messages:
                     if message["type"] == "error":
                         raise PermanentError(message["code"], message["message"])
-                    await self._send(message)
+                    await self.send(message)
                 self._held.close_up_to(report.closed)
         finally:
             feeding.cancel()
             await asyncio.wait([feeding])
             await attempt.withdraw()
 
-    async def _send(self, message: dict[str, Any]) -> None:
+    async def send(self, message: dict[str, Any]) -> None:
         """A client that reads nothing, until its buffers are full, must not keep the slot."""
         try:
             async with asyncio.timeout(self._idle_seconds):

@@ -14,6 +14,7 @@ from starlette.datastructures import QueryParams
 from stenofarm import streams
 from stenofarm.api.access import Account, admit, admit_by_ticket
 from stenofarm.api.admission import Admission
+from stenofarm.api.live.claim import Claim
 from stenofarm.api.live.held import HeldAudio
 from stenofarm.api.live.relay import Relay, no_capacity
 from stenofarm.api.options import JobRequest, parse_request
@@ -23,6 +24,7 @@ from stenofarm.catalog import UNPINNED
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, usage
+from stenofarm.models.disclosure import told
 from stenofarm.outages import outage
 from stenofarm.schemas import LiveOptions
 from stenofarm.timebase import to_seconds
@@ -35,7 +37,7 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: '"WebSocket ' not in
 router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
-_WORTH_RETRYING = ("no_capacity", "unavailable", "worker_lost")
+_WORTH_RETRYING = ("no_capacity", "preempted", "unavailable", "worker_lost")
 _AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "verbatim", "chinese_locale")
 _RESOLVED_AS_FOR_JOBS = _AS_FOR_JOBS[1:]
 
@@ -51,7 +53,7 @@ async def live(socket: WebSocket) -> None:
             options = await run_in_threadpool(_options, farm, caller, socket)
             await _run(farm, caller, socket, options)
         except PermanentError as error:
-            await _fail(socket, error.code, error.message)
+            await _fail(socket, error.code, told(caller.tenant, error.code, error.message))
         except Exception as error:
             if not (missing := outage(error)):
                 raise
@@ -107,29 +109,37 @@ def _as_for_a_job(given: dict[str, object]) -> JobRequest:
 
 async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOptions) -> None:
     held, idle_seconds = HeldAudio(options), farm.settings.live_idle_seconds
+    claim = Claim(farm, caller, options.model or "", held)
     async with Redis.from_url(farm.settings.require("broker_url"), **streams.CONNECTION) as broker:
+        relay = Relay(socket, broker, options, held, idle_seconds)
+
+        async def transcribe() -> None:
+            await relay.run(await claim.take_slot(relay))
+
         listening = asyncio.create_task(held.fill(socket, idle_seconds))
-        relaying = asyncio.create_task(Relay(socket, broker, options, held, idle_seconds).run())
+        tasks = [listening, asyncio.create_task(claim.keep()), asyncio.create_task(transcribe())]
         try:
-            await asyncio.wait([listening, relaying], return_when=asyncio.FIRST_COMPLETED)
-            first = listening if listening.done() else relaying
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            first = next(task for task in tasks if task.done())
         finally:
-            listening.cancel()
-            relaying.cancel()
-            await asyncio.gather(listening, relaying, return_exceptions=True)
-            await run_in_threadpool(_count, farm, caller, held.closed)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await run_in_threadpool(_settle, farm, caller, claim, held.closed)
     first.result()
     if first is listening:
         return
-    if held.fault:
-        raise held.fault
+    if fault := held.fault:
+        await _fail(socket, fault.code, fault.message, duration=to_seconds(held.closed))
+        return
     await socket.send_json({"type": "done", "duration": to_seconds(held.closed)})
     await socket.close()
 
 
-def _count(farm: Farm, caller: Account, samples: int) -> None:
+def _settle(farm: Farm, caller: Account, claim: Claim, samples: int) -> None:
     try:
         with farm.database.transaction() as session:
+            claim.release(session)
             usage.add(session, caller.tenant, samples, jobs=0)
     except Exception as error:
         if not outage(error):
@@ -137,6 +147,6 @@ def _count(farm: Farm, caller: Account, samples: int) -> None:
         logger.warning("A live stream's usage is not counted", extra={"tenant": caller.tenant})
 
 
-async def _fail(socket: WebSocket, code: str, message: str) -> None:
-    await socket.send_json(streams.error_message(code, message))
+async def _fail(socket: WebSocket, code: str, message: str, **more: float) -> None:
+    await socket.send_json(streams.error_message(code, message) | more)
     await socket.close(_CLOSE_TRY_LATER if code in _WORTH_RETRYING else _CLOSE_REFUSED)

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from stenofarm.api.access import Tenant, TheFarm
+from stenofarm.api.access import MayName, TheFarm
 from stenofarm.api.openai.options import DEFAULT_ALIAS
 from stenofarm.errors import PermanentError
 from stenofarm.models import fleet
@@ -27,20 +27,20 @@ class ModelList(BaseModel):
 
 
 @router.get("")
-def list_models(farm: TheFarm, _: Tenant) -> ModelList:
-    """The default model, under both its names, and those that are being served."""
+def list_models(farm: TheFarm, may_name: MayName) -> ModelList:
+    """The default model, under both its names, and those being served that the caller may name."""
     with farm.database.transaction() as session:
         names = [
             DEFAULT_ALIAS,
             fleet.default_model(session),
-            *(w.model for w in fleet.alive(session)),
+            *(w.model for w in fleet.alive(session) if may_name(w.model)),
         ]
     return ModelList(data=[Model(id=name) for name in dict.fromkeys(names)])
 
 
 @router.get("/{model:path}")
-def get_model(farm: TheFarm, tenant: Tenant, model: str) -> Model:
-    for served in list_models(farm, tenant).data:
+def get_model(farm: TheFarm, may_name: MayName, model: str) -> Model:
+    for served in list_models(farm, may_name).data:
         if served.id == model:
             return served
     message = f"No worker serves {model[:100]!r}. GET /v1/models lists the models."

@@ -53,6 +53,20 @@ def test_a_folder_is_ranked_and_kept_from_translating_by_its_content(farm, stage
     assert stage.said(stage.submit(SAMPLE_PATH, model="auto", task="translate")) == ["small"]
 
 
+def test_a_tenant_never_gets_a_model_that_it_may_not_name(farm, stage):
+    tenant = farm.tenant()
+    stage.worker("private", model="/models/whisper-large-v3")
+    stage.worker("unlisted", model="whisper-medium")
+    stage.worker("whisper", model=f"{stage.model}-whisper")
+    stage.worker("qwen", model=f"{stage.model}-qwen", family="qwen3")
+    for language, winner in {"fi": "whisper", "en": "qwen"}.items():
+        (stage.folder / "whisper" / "language").write_text(language)
+        job = tenant.client.submit(SAMPLE_PATH, model="auto")
+        assert job.model == "auto"
+        assert tenant.client.result(job.id).model == f"{stage.model}-{winner}"
+    assert not list(stage.folder.glob("[pu]*/started-*"))
+
+
 def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, stage):
     listener = stage.worker("whisper", held=True, model=MODELS["whisper"])
     stage.worker("qwen", model=MODELS["qwen"], family="qwen3")

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import shutil
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stenofarm import logs
+from stenofarm.disk import Disk
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.running import wait_for
 
@@ -43,6 +45,13 @@ def test_the_metrics_follow_a_job(farm, stage, world):
     assert lag[0] > 0
     assert metric(farm, "backlog_audio_seconds", model=stage.model) == 0
     wait_for(lambda: metric(farm, "worker_speed", model=stage.model, accelerator="amd") > 0)
+
+
+def test_the_metrics_have_the_data_disk(farm):
+    free, reserve = (metric(farm, f"disk_{name}_bytes") for name in ("free", "reserve"))
+    assert free == pytest.approx(shutil.disk_usage(farm.data).free, rel=0.2)
+    assert reserve == Disk.at(farm.data, farm.settings).reserve_bytes
+    assert metric(farm, "disk_low") == Disk.at(farm.data, farm.settings).is_low()
 
 
 def test_the_parts_log_json_with_the_jobs_id_and_no_secret(farm, echo, world, sample):

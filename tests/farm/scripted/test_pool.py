@@ -1,43 +1,138 @@
-"""The workers that `up` starts on demand, here as processes that only wait."""
+"""The workers that `up` starts on demand, here scripted ones or processes that only wait."""
 
+import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
+
+import pytest
 
 from stenofarm.hardware.devices import Hardware
 from stenofarm.local import placement
+from stenofarm.local import pool as pools
 from stenofarm.local.children import Child, stop_all
-from stenofarm.local.pool import WorkerPool
-from stenofarm.models import fleet
+from stenofarm.local.home import Home
+from stenofarm.models import dispatch, fleet
 from stenofarm.speech.sample import SAMPLE_PATH
+from tests.farm.scripted import worker
 from tests.running import wait_for
 
 IDLER = [sys.executable, "-c", "import signal; signal.pause()"]
 
 
-def test_workers_load_onto_a_gpu_one_at_a_time(farm, stage, monkeypatch):
-    def become(child, state):
-        facts = {"model": "other", "accelerator": "nvidia", "device": "", "slots": 1}
-        with farm.inside.database.transaction() as session:
-            fleet.report(session, fleet.worker_id(child.process.pid), 3, state=state, **facts)
+@pytest.fixture
+def start_pool(farm, stage, monkeypatch):
+    """The pool sees only this test's models. `command` gives the command of each one's worker."""
+    everyones = dispatch.open_demand
 
+    def own_demand(session):
+        return {each for each in everyones(session) if each[0].model.startswith(stage.model)}
+
+    def start(accelerator="cpu", command=lambda model: IDLER):
+        def child(model, *_, env):
+            return Child(model, IDLER if model == stage.model else command(model), env=env)
+
+        monkeypatch.setattr(placement, "worker", child)
+        monkeypatch.setattr(dispatch, "open_demand", own_demand)
+        settings = farm.settings.model_copy(update={"cache_dir": stage.folder / "cache"})
+        inside = SimpleNamespace(settings=settings, database=farm.inside.database)
+        env = {**farm.env, "PYTHONPATH": str(Path(worker.__file__).parents[3])}
+        pool = pools.WorkerPool(inside, Home(stage.folder), Hardware(accelerator), env)
+        stage.stack.callback(farm.sql, "DELETE FROM pools")
+        stage.stack.callback(lambda: stop_all(pool.children))
+        pool.start(stage.model, 1)
+        return pool
+
+    return start
+
+
+def tend_until(pool, condition):
+    return wait_for(lambda: pool.tend() or condition())
+
+
+def become(farm, child, state, **facts):
+    facts = {"model": "other", "accelerator": "nvidia", "device": "", "slots": 1, **facts}
+    with farm.inside.database.transaction() as session:
+        fleet.report(session, fleet.worker_id(child.process.pid), 3, state=state, **facts)
+
+
+def test_workers_load_onto_a_gpu_one_at_a_time(farm, stage, start_pool):
     def count_after_tending():
         pool.tend()
         return len(pool.children)
 
-    monkeypatch.setattr(placement, "worker", lambda *_, **__: Child("idler", IDLER))
-    home = SimpleNamespace(log=lambda name: stage.folder / name)
-    pool = WorkerPool(farm.inside, home, Hardware("nvidia"), {})
-    stage.stack.callback(lambda: stop_all(pool.children))
-    pool.start(stage.model, 1)
+    pool = start_pool("nvidia")
     jobs = [stage.submit(SAMPLE_PATH, model=f"{stage.model}-{n}") for n in range(2)]
     for job in jobs:
         stage.stack.callback(farm.client.cancel, job)
     wait_for(lambda: all(map(stage.tasks, jobs)))
 
     assert count_after_tending() == 1
-    become(pool.children[0], "ready")
+    become(farm, pool.children[0], "ready")
     assert count_after_tending() == 2
-    become(pool.children[1], "loading")
+    become(farm, pool.children[1], "loading")
     assert count_after_tending() == 2
-    become(pool.children[1], "ready")
+    become(farm, pool.children[1], "ready")
     assert count_after_tending() == 3
+
+
+def test_a_newcomers_model_gets_a_place_and_nobody_loses_work(farm, stage, start_pool, recording):
+    def command(model):
+        folder = stage.folder / model.rpartition("-")[2]
+        return [sys.executable, "-m", worker.__name__, folder, model]
+
+    for name in ("first", "second", "newcomer"):
+        (stage.folder / name).mkdir()
+    stage.signal("newcomer", "go")
+    pool, tenant, long_jobs = start_pool(command=command), farm.tenant(), []
+    for name in ("first", "second"):
+        long_jobs.append(stage.submit(recording, model=f"{stage.model}-{name}"))
+        stage.stack.callback(farm.client.cancel, long_jobs[-1])
+        tend_until(pool, lambda: list((stage.folder / name).glob("started-*")))  # noqa: B023
+
+    job = tenant.client.submit(SAMPLE_PATH, model=f"{stage.model}-newcomer").id
+    tend_until(pool, lambda: stage.tasks(job))
+    unserved = stage.submit(SAMPLE_PATH, model=f"{stage.model}-first", accelerator="ascend")
+    assert tend_until(pool, lambda: farm.client.job(unserved).error).code == "no_worker"
+    assert not tenant.client.job(job).ended
+
+    stage.signal("first", "go")
+    tend_until(pool, lambda: tenant.client.job(job).ended)
+    assert tenant.client.job(job).status == "completed"
+    tasks = [(task.state, task.failures) for each in long_jobs for task in stage.tasks(each)]
+    assert tasks == [("done", 0), ("ready", 0), ("running", 0), ("ready", 0)]
+    assert len(list((stage.folder / "first").glob("started-*"))) == 1
+
+
+def test_only_the_operator_reads_why_a_model_was_refused(farm, stage, start_pool, world):
+    pool, tenant, model = start_pool(), farm.tenant(), f"{stage.model}-broken"
+    theirs = tenant.client.submit(SAMPLE_PATH, model=model, webhook_url=world.url).id
+    ours = stage.submit(SAMPLE_PATH, model=model)
+    child = tend_until(pool, lambda: pool.children[1:])[0]
+    become(farm, child, "refused", detail="/disk/cache is cut off", error_code="any_code")
+    child.process.kill()
+    assert "/disk/cache" in tend_until(pool, lambda: farm.client.job(ours).error).message
+    assert tenant.client.job(theirs).error.code == "any_code"
+    for route in (f"/v1/jobs/{theirs}", f"/v1/jobs/{theirs}/transcript"):
+        assert "/disk" not in tenant.http.get(route).text
+    assert b"/disk" not in wait_for(lambda: world.posts)[0][1]
+
+
+def test_the_files_of_earlier_workers_do_not_pile_up(farm, stage, start_pool):
+    pool, logs, caches = start_pool(), stage.folder / "logs", stage.folder / "cache" / "on-demand"
+    for age in range(20):
+        name = f"worker-model{age}-cpu"
+        (caches / name / "weights").mkdir(parents=True)
+        for path in (logs / f"{name}.log", logs / f"{name}.old", caches / name):
+            path.touch()
+            os.utime(path, (1000 - age, 1000 - age))
+    os.utime(logs / "worker-1.log", (0, 0))
+    stage.stack.callback(farm.client.cancel, stage.submit(SAMPLE_PATH, model=f"{stage.model}-new"))
+    child = tend_until(pool, lambda: pool.children[1:])[0]
+
+    def newest(count):
+        return {child.name, *(f"worker-model{age}-cpu" for age in range(count - 1))}
+
+    assert {path.stem for path in logs.iterdir()} == {"worker-1", *newest(pools.KEPT_LOGS)}
+    assert {path.name for path in caches.iterdir()} == newest(pools.KEPT_CACHES)
+    assert child.env["STENOFARM_CACHE_DIR"] == str(caches / child.name)

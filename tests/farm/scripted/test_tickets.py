@@ -18,13 +18,17 @@ def test_a_ticket_opens_one_recording_until_it_expires_or_its_key_is_revoked(far
     reply = nobody.get(f"/v1/jobs/{job}/audio?ticket={ticket}", headers={"Range": "bytes=0-3"})
     assert (reply.status_code, reply.content) == (206, b"RIFF")
     assert status(f"{other}/audio", ticket) == status(f"{job}/transcript", ticket) == 401
-    key_id, expiry, signature = ticket.split(".")
-    assert status(f"{job}/audio", f"{key_id}.{int(expiry) + 1}.{signature}") == 401
     with farm.inside.database.transaction() as session:
-        expired, _ = tickets.issue(session, tenants.stored_key(session, tenant.key), job, -1)
+        key = tenants.stored_key(session, tenant.key)
+        expired, _ = tickets.issue(session, key, job, -1)
     assert status(f"{job}/audio", expired) == 401
+    tenant.http.post("/v1/tickets", json={"job_id": other})
+    rows = farm.sql("SELECT * FROM tickets WHERE key_id = :key", key=key.id)
+    assert sorted(row.subject for row in rows) == [job, other]
+    assert ticket not in str(rows)
+    assert {status(f"{job}/audio", row.sha256) for row in rows} == {401}
     with farm.inside.database.transaction() as session:
-        tenants.revoke_key(session, key_id)
+        tenants.revoke_key(session, key.id)
     assert status(f"{job}/audio", ticket) == 401
 
 

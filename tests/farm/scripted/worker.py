@@ -10,8 +10,10 @@ A call with the prompt "poison" kills the engine at `go`, and no call beside it 
 
 import multiprocessing
 import os
+import sys
 import threading
 import time
+from pathlib import Path
 from uuid import uuid4
 
 from stenofarm import logs
@@ -101,3 +103,7 @@ def join(env, serve, *arguments):
 def _end_with_the_tests():
     multiprocessing.parent_process().join()
     os._exit(1)
+
+
+if __name__ == "__main__":
+    serve(join_farm(load_settings()), 1, Path(sys.argv[1]), sys.argv[2], "cpu", "whisper")
