@@ -63,8 +63,8 @@ def _broker_url(url: str) -> str:
         raise ValueError(way_out)
     query = re.sub(r"(?<=ssl_cert_reqs=)(?:CERT_)?(\w+)", lambda m: m[1].lower(), parts.query)
     options = parse_qs(query)
-    if parts.scheme == "redis" and any(name.startswith("ssl_") for name in options):
-        raise ValueError("the ssl_ parameters need rediss://")
+    if any(parts.scheme == "redis" or not name.startswith("ssl_") for name in options):
+        raise ValueError("it takes only ssl_ parameters, and those need rediss://")
     if set(options.get("ssl_cert_reqs", ())) - {"required", "optional", "none"}:
         raise ValueError("ssl_cert_reqs is required (the default), optional or none")
     # Celery takes a semicolon for the start of another URL.

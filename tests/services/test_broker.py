@@ -144,6 +144,7 @@ def test_the_doctor_fails_a_replica_and_leaves_nothing_in_a_primary(pair):
         "redis://:[hunter2]@127.0.0.1/0",
         "redis://:hunter2@127.0.0.1/0?ssl_cert_reqs=required",
         "rediss://:hunter2@127.0.0.1/0?ssl_cert_reqs=maybe",
+        "rediss://127.0.0.1/0?password=hunter2",
     ],
 )
 def test_a_url_that_cannot_work_is_refused_without_its_password(monkeypatch, url):
