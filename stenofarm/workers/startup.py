@@ -37,6 +37,8 @@ def recipe_for(settings: Settings, model: str) -> Recipe:
 
 
 def engine_for(settings: Settings, hardware: Hardware, threads: int | None = None) -> Engine:
+    for objection in objections(hardware):
+        logger.warning("%s.", objection)
     if hardware.accelerator == "cpu":
         return RustEngine(threads, places.cache_dir(settings) / "weights")
     if hardware.devices:
@@ -68,8 +70,6 @@ class ProvenModel:
 
     def load(self, on_download: OnDownload) -> tuple[Recogniser, Profile]:
         settings, recipe = self._settings, recipe_for(self._settings, self.name)
-        for objection in objections(self.hardware):
-            logger.warning("%s.", objection)
         self._engine = engine_for(settings, self.hardware, self._threads)
         loader = Loader(recipe, self._engine, on_download)
         family = loader.load()
