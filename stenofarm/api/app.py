@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import resource
 import signal
 import socket
@@ -121,6 +122,9 @@ def serve(farm: Farm, host: str, port: int, fd: int | None) -> None:
 
 def _tune_process() -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
+    # A full collection stops every request while it walks the objects of all the long polls.
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
     # Each long poll holds a socket, and the soft limit is often 1024. macOS refuses "unlimited".
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):

@@ -19,7 +19,7 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from anyio import CapacityLimiter, to_thread
+from anyio import to_thread
 from starlette.requests import HTTPConnection
 
 from stenofarm.errors import PermanentError
@@ -33,7 +33,17 @@ MAX_CHILDREN = 4
 IDLE_SECONDS = 60
 # Of one tenant. With one, an item that takes long would hold up all of that tenant's others.
 ITEMS_AT_ONCE = 2
+# Of one tenant. Each holds a thread and a megabyte or two in the child until it has been read.
+OPEN_AT_ONCE = 256
 LENGTH_BYTES = 4
+
+
+class _Share:
+    """What one tenant may have of the pool."""
+
+    def __init__(self) -> None:
+        self.open = asyncio.Semaphore(OPEN_AT_ONCE)
+        self.items = asyncio.Semaphore(ITEMS_AT_ONCE)
 
 
 class _Child:
@@ -57,7 +67,7 @@ class _Child:
     def close(self) -> None:
         self._control.close()
 
-    async def run(self, work: Work[T], limiter: CapacityLimiter) -> AsyncGenerator[T, None]:
+    async def run(self, work: Work[T], limiter: asyncio.Semaphore) -> AsyncGenerator[T, None]:
         async with limiter:
             ours, theirs = socket.socketpair()
             reader, writer = await asyncio.open_unix_connection(sock=ours)
@@ -90,20 +100,27 @@ class Pool:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._children: list[_Child] = []
-        self._limiters: WeakValueDictionary[str, CapacityLimiter] = WeakValueDictionary()
+        self._is_thread_busy = False
+        self._shares: WeakValueDictionary[str, _Share] = WeakValueDictionary()
 
     async def stream(self, tenant: str, work: Work[T], is_small: bool) -> AsyncGenerator[T, None]:
-        """Small work is done at once, in a thread: a child would take longer to start."""
-        limiter = self._limiters.setdefault(tenant, CapacityLimiter(ITEMS_AT_ONCE))
-        if is_small:
-            for item in await to_thread.run_sync(lambda: list(work(self._farm)), limiter=limiter):
+        """Small work does not wait for a child to start, unless there is much of it at once."""
+        if is_small and not self._is_thread_busy and not self._has_room_for(tenant):
+            self._is_thread_busy = True
+            try:
+                made = await to_thread.run_sync(lambda: list(work(self._farm)))
+            finally:
+                self._is_thread_busy = False
+            for item in made:
                 yield item
             return
+        share = self._shares.setdefault(tenant, _Share())
         try:
-            with self._child_for(tenant) as child:
-                async with aclosing(child.run(work, limiter)) as items:
-                    async for item in items:
-                        yield item
+            async with share.open:
+                with self._child_for(tenant) as child:
+                    async with aclosing(child.run(work, share.items)) as items:
+                        async for item in items:
+                            yield item
         except (OSError, asyncio.IncompleteReadError) as error:
             message = "The process that was working on this has ended. Try again shortly."
             raise PermanentError("unavailable", message) from error
@@ -131,11 +148,13 @@ class Pool:
 
     def _choose(self, tenant: str) -> _Child:
         """Give the tenant's own child, else a free one, else a new one, else the least shared."""
-        children = self._children = [each for each in self._children if each.is_usable]
-        has_room = any(tenant in each.tenants or not each.tenants for each in children)
-        if not has_room and len(children) < MAX_CHILDREN:
-            children.append(_Child(self._farm))
-        return min(children, key=lambda each: (tenant not in each.tenants, len(each.tenants)))
+        if not self._has_room_for(tenant) and len(self._children) < MAX_CHILDREN:
+            self._children.append(_Child(self._farm))
+        return min(self._children, key=lambda each: (tenant not in each.tenants, len(each.tenants)))
+
+    def _has_room_for(self, tenant: str) -> bool:
+        self._children = [each for each in self._children if each.is_usable]
+        return any(tenant in each.tenants or not each.tenants for each in self._children)
 
 
 def _once(function: Callable[[], T], _: Farm) -> Iterator[T]:

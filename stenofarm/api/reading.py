@@ -17,6 +17,7 @@ from stenofarm import objects
 from stenofarm.api.access import own_job
 from stenofarm.api.pool import pool_of
 from stenofarm.api.problems import data_gone, is_missing_object
+from stenofarm.api.turns import turn_of
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import awaited, chunks, jobs
@@ -129,6 +130,7 @@ async def export(
 ) -> AsyncGenerator[bytes, None]:
     """Give what `write` makes of a completed job. It may run in another process: see `pool`."""
     held = await run_in_threadpool(Stored(request.app.state.farm, job).whole_if_small)
+    turn_of(request).end()
     work = partial(_export, write, job, held)
     async with aclosing(pool_of(request).stream(job.tenant, work, held is not None)) as blocks:
         async for block in blocks:
@@ -148,6 +150,7 @@ async def export_so_far(
 
     work = partial(_export_so_far, write, job)
     items = pool_of(request).stream(job.tenant, work, await run_in_threadpool(is_small))
+    turn_of(request).end()
     async with aclosing(items):
         async for item in items:
             yield item

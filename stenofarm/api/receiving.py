@@ -21,6 +21,7 @@ from stenofarm.api.form import MAX_FIELDS_BYTES, FormReader
 from stenofarm.api.options import JobRequest
 from stenofarm.api.pool import pool_of
 from stenofarm.api.texts import parse_json
+from stenofarm.api.turns import turn_of
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.sources import check_size
 from stenofarm.storage import Upload
@@ -108,6 +109,7 @@ def _options_in(body: bytearray, read_options: Callable[[dict[str, Any]], T], ad
 async def _checked(http: Request, caller: Account, read: Callable[[], T], size: int) -> T:
     if size <= SMALL_OPTIONS_BYTES:
         return await run_in_threadpool(read)
+    turn_of(http).end()
     return await pool_of(http).call(caller.tenant, read)
 
 

@@ -1,10 +1,12 @@
 """Fair queueing by key: each key has only so many requests being worked on, and the rest wait.
 
 All requests share one interpreter and one pool of threads, first come, first served. A burst from
-one client would otherwise stand in front of everybody else's next request.
+one client would otherwise stand in front of everybody else's next request. Such a burst,
+and each block of a long upload or download, also gives way to requests that came on their own.
 """
 
 import asyncio
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from starlette.datastructures import Headers
@@ -15,28 +17,62 @@ from stenofarm.api.bodies import has_body
 
 AT_ONCE = 2
 # A request that takes longer is waiting for the store or the database, and lets the next one in.
-TURN_SECONDS = 0.05
+TURN_SECONDS = 0.5
+# So that bursts and transfers go on even if other requests never let up.
+GIVE_WAY_SECONDS = 0.01
+
+
+class _Priority:
+    """Counts the requests that are being worked on without having had to queue."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._none_left = asyncio.Event()
+
+    def enter(self) -> None:
+        self._count += 1
+        self._none_left.clear()
+
+    def leave(self) -> None:
+        self._count -= 1
+        if not self._count:
+            self._none_left.set()
+
+    async def give_way(self) -> None:
+        if self._count:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(GIVE_WAY_SECONDS):
+                    await self._none_left.wait()
 
 
 class Turn:
     """One request's place in its key's queue."""
 
-    def __init__(self, queue: asyncio.Semaphore) -> None:
-        self._queue = queue
+    def __init__(self, queue: asyncio.Semaphore, priority: _Priority) -> None:
+        self._queue, self._priority = queue, priority
         self._expiry: asyncio.TimerHandle | None = None
+        self._has_priority = False
 
-    async def take(self) -> None:
+    async def take(self, may_have_priority: bool = False) -> None:
         self.end()
+        has_priority = may_have_priority and not self._queue.locked()
         await self._queue.acquire()
         # Another task of the same request may have taken one meanwhile.
         self.end()
         self._expiry = asyncio.get_running_loop().call_later(TURN_SECONDS, self.end)
+        self._has_priority = has_priority
+        if has_priority:
+            self._priority.enter()
+        else:
+            await self._priority.give_way()
 
     def end(self) -> None:
         if self._expiry:
             self._expiry.cancel()
             self._expiry = None
             self._queue.release()
+            if self._has_priority:
+                self._priority.leave()
 
 
 def turn_of(request: HTTPConnection) -> Turn:
@@ -49,7 +85,7 @@ class Turns:
     """A turn ends when the request waits for its body or begins to answer."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+        self._app, self._priority = app, _Priority()
         self._queues: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,21 +95,25 @@ class Turns:
         # The key has not been checked yet: that is part of the work.
         party = Headers(scope=scope).get("authorization") or scope["path"]
         queue = self._queues.setdefault(party, asyncio.Semaphore(AT_ONCE))
-        turn = scope["turn"] = Turn(queue)
+        turn = scope["turn"] = Turn(queue, self._priority)
 
         async def receiving() -> Message:
             turn.end()
             message = await receive()
-            if message["type"] == "http.request" and not message.get("more_body"):
+            if message.get("more_body"):
+                await self._priority.give_way()
+            elif message["type"] == "http.request":
                 await turn.take()
             return message
 
         async def sending(message: Message) -> None:
             turn.end()
             await send(message)
+            if message.get("more_body"):
+                await self._priority.give_way()
 
-        await turn.take()
         try:
+            await turn.take(may_have_priority=True)
             await self._app(scope, receiving if has_body(scope) else receive, sending)
         finally:
             turn.end()

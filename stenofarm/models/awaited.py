@@ -12,7 +12,7 @@ from stenofarm.schemas import ACTIVE
 def progress_of(session: Session, job_ids: Sequence[str]) -> dict[str, int]:
     """Give the samples transcribed so far, of those jobs that are still under way."""
     query = select(Job.id, Job.samples_transcribed).where(_among(job_ids), Job.status.in_(ACTIVE))
-    return dict(session.execute(query).tuples().all())
+    return dict(session.execute(query).all())
 
 
 def find_all(session: Session, job_ids: Sequence[str]) -> list[Job]:

@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import partial
-from types import SimpleNamespace
 
 import httpx2
 import psutil
@@ -11,7 +10,7 @@ from botocore.exceptions import ResponseStreamingError
 
 from stenofarm import objects
 from stenofarm.api.pool import ITEMS_AT_ONCE, Pool
-from stenofarm.api.reading import Stored, export, load_job
+from stenofarm.api.reading import Stored, _export, load_job
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.storage import PART_BYTES
@@ -109,14 +108,11 @@ def test_children_end_with_their_api(farm, long_job):
 
 def test_readers_that_stall_hold_up_no_other_export(farm, long_job):
     job_id, transcript = long_job
-    work = partial(Stored.as_text, format="txt")
 
     async def stall_some_and_read_one():
-        pool = Pool(farm.inside)
-        request = SimpleNamespace(app=SimpleNamespace(state=SimpleNamespace(pool=pool)))
-        request.app.state.farm = farm.inside
-        job = await load_job(farm.inside, "default", job_id)
-        *stalled, last = (export(request, job, work) for _ in range(3 * ITEMS_AT_ONCE))
+        job, pool = await load_job(farm.inside, "default", job_id), Pool(farm.inside)
+        work = partial(_export, partial(Stored.as_text, format="txt"), job, None)
+        *stalled, last = (pool.stream("default", work, False) for _ in range(3 * ITEMS_AT_ONCE))
         for each in stalled:
             await anext(each)
         text = b"".join([block async for block in last])

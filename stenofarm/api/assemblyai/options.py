@@ -35,9 +35,7 @@ class _Options(BaseModel, extra="allow"):
             n for n, value in extra.items() if value is True or (value and not n.startswith(idle))
         )
         if names := [name[:100] for name in on][:MAX_FAULTS]:
-            message = (
-                f"This farm does not implement {', '.join(names)}. Leave that out."
-            )
+            message = f"This farm does not implement {', '.join(names)}. Leave that out."
             raise PermanentError("unsupported_option", message)
 
 
