@@ -19,7 +19,7 @@ from stenofarm.hardware.devices import Hardware
 from stenofarm.local import placement
 from stenofarm.local.children import STOP_SECONDS, Child, stop_all
 from stenofarm.local.home import Home
-from stenofarm.local.turns import Demand, Turns
+from stenofarm.local.turns import Turns
 from stenofarm.models import backlog, dispatch, fleet, jobs, live
 from stenofarm.models.backlog import Need
 from stenofarm.models.database import Session
@@ -134,8 +134,12 @@ class WorkerPool:
 
     def _follow_demand(self) -> None:
         with self._farm.database.transaction() as session:
-            workers = fleet.alive(session)
+            workers, streams = fleet.alive(session), live.running(session)
             demand = self._demand(session, workers)
+        # A stream starts no worker, but keeps one.
+        streaming = {(p, s.tenant) for s in streams for p in self._on_demand if p.model == s.model}
+        for post, tenant in streaming:
+            demand.setdefault(post, set()).add(tenant)
         ready = {worker.id for worker in workers if worker.state == "ready"}
         placed = {post: _id_of(child) in ready for post, child in self._on_demand.items()}
         self._turns.observe(time.monotonic(), placed, demand)
@@ -145,21 +149,16 @@ class WorkerPool:
             return
         if len(self._on_demand) < MAX_ON_DEMAND:
             self._start_on_demand(wanted)
-        elif not self._draining and (other := self._turns.giving_way_to(wanted)):
+        elif not self._draining and (other := self._turns.giving_way_to(wanted, dict(streaming))):
             self._drain(other)
 
-    def _demand(self, session: Session, workers: Sequence[Worker]) -> Demand:
+    def _demand(self, session: Session, workers: Sequence[Worker]) -> dict[Post, set[str]]:
         demand: defaultdict[Post, set[str]] = defaultdict(set)
         for need, tenant in dispatch.open_demand(session):
             post = self._post_for(need)
             is_ours = post in self._on_demand or not fleet.serving(workers, *need)
             if post and post != self._default and is_ours:
                 demand[post].add(tenant)
-        # A stream starts no worker, but keeps one.
-        for stream in live.running(session):
-            for post in self._on_demand:
-                if post.model == stream.model:
-                    demand[post].add(stream.tenant)
         return dict(demand)
 
     def _drain(self, post: Post) -> None:

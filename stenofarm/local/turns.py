@@ -61,8 +61,11 @@ class Turns:
     def unused(self) -> list[Post]:
         return [post for post in self._places if self._idle_seconds(post) > IDLE_SECONDS]
 
-    def giving_way_to(self, wanted: Post) -> Post | None:
-        """Every place is taken. Give the one that `wanted` may have now, if there is one."""
+    def giving_way_to(self, wanted: Post, streaming: Collection[Post] = ()) -> Post | None:
+        """Every place is taken. Give the one that `wanted` may have now, if there is one.
+
+        Tasks can wait and live streams cannot, so a worker that is `streaming` is the last choice.
+        """
         held = self._share(wanted)
         if idle := [post for post in self._places if post not in self._demand]:
             post = max(idle, key=self._idle_seconds)
@@ -73,7 +76,8 @@ class Turns:
             # With a lead of one, the two would only swap their shares, so they take turns.
             if self._share(post) - held >= (1 if self._now >= place.turn_ends_at else 2)
         ]
-        return max(able, key=lambda p: (self._share(p), -self._places[p].started_at), default=None)
+        able.sort(key=lambda p: (-self._share(p), p in streaming, self._places[p].started_at))
+        return next(iter(able), None)
 
     def _share(self, post: Post) -> int:
         """The places of that tenant which has the fewest, of those with work for the post."""

@@ -12,7 +12,7 @@ from stenofarm.local import placement
 from stenofarm.local import pool as pools
 from stenofarm.local.children import Child, stop_all
 from stenofarm.local.home import Home
-from stenofarm.models import dispatch, fleet
+from stenofarm.models import dispatch, fleet, live
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted import worker
 from tests.running import wait_for
@@ -102,6 +102,25 @@ def test_a_newcomers_model_gets_a_place_and_nobody_loses_work(farm, stage, start
     tasks = [(task.state, task.failures) for each in long_jobs for task in stage.tasks(each)]
     assert tasks == [("done", 0), ("ready", 0), ("running", 0), ("ready", 0)]
     assert len(list((stage.folder / "first").glob("started-*"))) == 1
+
+
+def test_a_worker_with_a_live_stream_is_not_idle_and_gives_way_last(farm, stage, start_pool):
+    pool, tenant, jobs = start_pool(), farm.tenant(), []
+    for name in ("streaming", "busy"):
+        jobs.append(stage.submit(SAMPLE_PATH, model=f"{stage.model}-{name}"))
+        tend_until(pool, lambda: len(pool.children) > len(jobs))
+    stage.stack.callback(farm.client.cancel, jobs[1])
+    _, streaming, busy = pool.children
+    with farm.inside.database.transaction() as session:
+        live.join(session, "stream", "default", f"{stage.model}-streaming")
+        live.renew(session, "stream", "running")
+    stage.stack.callback(farm.sql, "DELETE FROM streams")
+    farm.sql("UPDATE streams SET expires_at = now() + '1 hour'")
+    farm.client.cancel(jobs[0])
+    job = tenant.client.submit(SAMPLE_PATH, model=f"{stage.model}-newcomer")
+    stage.stack.callback(tenant.client.cancel, job.id)
+    tend_until(pool, lambda: not (streaming.running and busy.running))
+    assert streaming.running
 
 
 def test_only_the_operator_reads_why_a_model_was_refused(farm, stage, start_pool, world):
