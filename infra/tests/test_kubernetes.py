@@ -36,7 +36,9 @@ def test_every_kind_has_a_worker_on_its_own_devices(pods, queries):
         (container,) = pod["containers"]
         assert container["image"].startswith(f"stenofarm-{kind}:")
         assert container["args"][:3] == ["worker", "--accelerator", kind]
-        assert ("nodeSelector" in pod) == ("limits" in container["resources"]) == (kind != "cpu")
+        assert ("limits" in container["resources"]) == (kind != "cpu")
+        # Labels differ between clusters, and a pool that has scaled to zero has no node to label.
+        assert "nodeSelector" not in pod
 
 
 def test_no_pod_is_root_or_without_the_settings(pods):

@@ -5,6 +5,5 @@ labels: [{pairs: {accelerator: iluvatar}, includeSelectors: true}]
 patches:
   - target: {kind: Deployment}
     patch: |
-      - {op: add, path: /spec/template/spec/nodeSelector, value: {iluvatar.com/gpu.present: "true"}}
       - {op: add, path: /spec/template/spec/tolerations, value: [{key: iluvatar.com/gpu, operator: Exists}]}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits, value: {iluvatar.com/gpu: 1}}

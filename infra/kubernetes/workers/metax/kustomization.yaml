@@ -5,6 +5,5 @@ labels: [{pairs: {accelerator: metax}, includeSelectors: true}]
 patches:
   - target: {kind: Deployment}
     patch: |
-      - {op: add, path: /spec/template/spec/nodeSelector, value: {metax-tech.com/gpu.installed: "true"}}
       - {op: add, path: /spec/template/spec/tolerations, value: [{key: metax-tech.com/gpu, operator: Exists}]}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits, value: {metax-tech.com/gpu: 1}}

@@ -5,6 +5,5 @@ labels: [{pairs: {accelerator: mthreads}, includeSelectors: true}]
 patches:
   - target: {kind: Deployment}
     patch: |
-      - {op: add, path: /spec/template/spec/nodeSelector, value: {mthreads.com/gpu.present: "true"}}
       - {op: add, path: /spec/template/spec/tolerations, value: [{key: mthreads.com/gpu, operator: Exists}]}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits, value: {mthreads.com/gpu: 1}}

@@ -5,6 +5,5 @@ labels: [{pairs: {accelerator: nvidia}, includeSelectors: true}]
 patches:
   - target: {kind: Deployment}
     patch: |
-      - {op: add, path: /spec/template/spec/nodeSelector, value: {nvidia.com/gpu.present: "true"}}
       - {op: add, path: /spec/template/spec/tolerations, value: [{key: nvidia.com/gpu, operator: Exists}]}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits, value: {nvidia.com/gpu: 1}}
