@@ -62,12 +62,6 @@ def transcript_key(job_id: str, token: str) -> str:
     return f"{job_prefix(job_id)}transcripts/{token}.json"
 
 
-def keys_under(storage: Storage, prefix: str) -> set[str]:
-    pages = storage.client.get_paginator("list_objects_v2")
-    listing = pages.paginate(Bucket=storage.bucket, Prefix=prefix)
-    return {item["Key"] for page in listing for item in page.get("Contents", ())}
-
-
 def write_results(storage: Storage, key: str, results: Results) -> None:
     storage.put(key, _RESULTS.dump_json(results))
 

@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from stenofarm.catalog import TIMING_MODEL, Accelerator
+from stenofarm.catalog import TIMING_MODEL, Accelerator, canonical_model
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import DAY_SECONDS
 
@@ -35,6 +35,13 @@ def _check_webhook_secret(secret: str) -> str:
     if not base64.b64decode(secret.removeprefix("whsec_"), validate=True):
         raise ValueError("it must be whsec_ followed by base64")
     return secret
+
+
+def _canonical_models(names: list[str]) -> list[str]:
+    try:
+        return [name if "*" in name else canonical_model(name) for name in names]
+    except PermanentError as error:
+        raise ValueError(error.message.rstrip(".")) from None
 
 
 def _split_url(url: str, schemes: tuple[str, ...], way_out: str) -> SplitResult:
@@ -131,13 +138,10 @@ class Settings(BaseSettings):
     tenant_queued_jobs: NonNegativeInt | None = None
     tenant_stored_bytes: NonNegativeInt | None = None
     tenant_uploads: NonNegativeInt | None = None
-    allowed_models: Words = []
+    allowed_models: Annotated[Words, AfterValidator(_canonical_models)] = []
     request_idle_seconds: PositiveFloat = 30
     data_disk: Path | None = None
     disk_reserve_bytes: PositiveInt | None = None
-    keep_for_retry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * DAY_SECONDS)] = (
-        DAY_SECONDS
-    )
 
     live_slots: NonNegativeInt | None = None
     live_idle_seconds: PositiveFloat = 15

@@ -3,7 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 
-from stenofarm.catalog import MODELS, canonical_model
+from stenofarm.catalog import MODELS
 from stenofarm.errors import PermanentError
 from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.settings import Settings
@@ -48,8 +48,7 @@ def check_bucket(settings: Settings, tenant: str, url: str) -> None:
 
 def shared_models(settings: Settings, default_model: str) -> list[str]:
     """Give the models that every tenant may name. A `*` in one stands for any characters."""
-    listed = (n if "*" in n else canonical_model(n) for n in settings.allowed_models or MODELS)
-    return list(dict.fromkeys([default_model, *listed]))
+    return list(dict.fromkeys([default_model, *(settings.allowed_models or MODELS)]))
 
 
 def may_name(settings: Settings, tenant: str, model: str, default_model: str) -> bool:

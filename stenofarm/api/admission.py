@@ -214,7 +214,7 @@ class Admission:
         """If this fails, they go with the other objects under their job's id."""
         with suppress(Exception):
             for key in keys:
-                self.farm.storage.delete_under(key)
+                self.farm.storage.delete(key)
 
     def _create(
         self,

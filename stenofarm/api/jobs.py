@@ -69,7 +69,7 @@ def retry_job(farm: TheFarm, caller: Caller, job_id: str) -> schemas.Job:
     """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
     with farm.database.transaction() as session:
         before = own_job(session, caller.tenant, job_id)
-    stored = objects.keys_under(farm.storage, objects.job_prefix(job_id))
+    stored = set(farm.storage.keys_under(objects.job_prefix(job_id)))
     with farm.database.transaction() as session:
         job = own_job(session, caller.tenant, job_id, lock=True)
         # The listing is out of date for a job that has run meanwhile.

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,7 +75,8 @@ class Home:
         return with_port(self.address.host, self.identity.ports[name])
 
     def write_env(self, variables: Mapping[str, str]) -> None:
-        write_private(self.env_file, "".join(f"{k}={v}\n" for k, v in variables.items()))
+        lines = (f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+        write_private(self.env_file, "".join(lines))
 
     def _save(self) -> None:
         write_private(self._identity_file, self.identity.model_dump_json(indent=2))

@@ -1,6 +1,7 @@
 """A local farm for the length of one command."""
 
 import os
+import shlex
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -57,7 +58,7 @@ def farm_in(
 
 def read_env(path: Path) -> dict[str, str]:
     """Give the variables with which to use or join the farm that wrote this file."""
-    return dict(line.split("=", 1) for line in path.read_text().splitlines())
+    return dict(line.split("=", 1) for line in shlex.split(path.read_text()))
 
 
 def default_model(pin: Pin | None) -> str:

@@ -43,6 +43,7 @@ SHARED_SETTINGS = (
     "s3_url",
     "s3_bucket",
     "s3_region",
+    "s3_addressing",
     "s3_access_key",
     "s3_secret_key",
 )

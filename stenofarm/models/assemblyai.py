@@ -5,6 +5,7 @@ from typing import Literal
 from sqlalchemy import ColumnElement, func
 
 from stenofarm.models.tables import Job, Json
+from stenofarm.models.views import job_error
 from stenofarm.urls import masked
 
 Status = Literal["queued", "processing", "completed", "error"]
@@ -19,7 +20,7 @@ def error_of(job: Job) -> str | None:
             f"The detected language {job.language!r} has a confidence of "
             f"{job.language_probability}, below the language_confidence_threshold of {threshold}."
         )
-    return job.error_message if job.status == "failed" else None
+    return error.message if (error := job_error(job)) else None
 
 
 def status_of(job: Job) -> Status:

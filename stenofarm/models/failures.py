@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 
 from stenofarm.errors import PermanentError, SourceAwayError
 from stenofarm.models import chunks, counters, jobs, tasks
+from stenofarm.models.disclosure import log_if_withheld, told
 from stenofarm.models.tables import WORK_KINDS, Job, Task
 
 MAX_FAILURES = 5
@@ -84,7 +85,9 @@ def wait_for_room(session: Session, job: Job, task: Task) -> None:
 def refuse(session: Session, job: Job, task: Task, error: PermanentError) -> None:
     """The held task found that its job cannot be done."""
     tasks.finish(session, task, "failed")
-    _fail(session, job, task, error)
+    log_if_withheld(error)
+    message = told(job.tenant, error.code, error.message)
+    _fail(session, job, task, PermanentError(error.code, message))
 
 
 def wait_for_source(

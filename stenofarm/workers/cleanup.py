@@ -28,4 +28,4 @@ def _erase_webhook_credentials(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, lease.claim)
         is_done = erasure.is_done_with_webhook(session, job)
     if is_done and job.webhook_credentials_key:
-        farm.storage.delete_under(job.webhook_credentials_key)
+        farm.storage.delete(job.webhook_credentials_key)

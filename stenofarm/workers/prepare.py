@@ -100,7 +100,7 @@ def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
         job.audio_url = masked(job.audio_url)
         task.payload = {name: value for name, value in task.payload.items() if name != "headers"}
     if job.source_credentials_key:
-        farm.storage.delete_under(job.source_credentials_key)
+        farm.storage.delete(job.source_credentials_key)
     return job
 
 
@@ -141,7 +141,7 @@ def _cut(
     released = [place for batch in batches for place in _places(batch.spans, batch.channels)]
     keys = [batch.key for batch in batches for _ in batch.spans]
     prefix = objects.chunks_prefix(lease.claim.job_id)
-    stored = objects.keys_under(farm.storage, prefix) if batches else set()
+    stored = set(farm.storage.keys_under(prefix) if batches else ())
     stream = recording.chunks(lambda _: lease.progress())
     count = 0
     for size in chain([1, chunks.PER_TASK - 1] if lead else [], repeat(chunks.PER_TASK)):
