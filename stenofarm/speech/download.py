@@ -53,8 +53,9 @@ def _whole_snapshot(repository: str, revision: str) -> Path | None:
         config = hub.try_to_load_from_cache(repository, checkpoint.CONFIG, revision=revision)
     except (HFValidationError, OSError):
         return None
-    is_whole = isinstance(config, str) and checkpoint.is_whole(Path(config).parent)
-    return Path(config).parent if is_whole else None
+    if isinstance(config, str) and checkpoint.is_whole(folder := Path(config).parent):
+        return folder
+    return None
 
 
 def _unavailable(repository: str, revision: str, error: Exception) -> PermanentError:
