@@ -153,7 +153,7 @@ class Backlog(BaseModel):
 
 
 class Load(BaseModel):
-    """Of the whole farm, whoever asks."""
+    """Of the models that the caller may name."""
 
     backlog: list[Backlog]
     running: dict[str, int] = Field(description="The tasks that each worker has in hand.")

@@ -54,7 +54,10 @@ def shared_models(settings: Settings, default_model: str) -> list[str]:
 def may_name(settings: Settings, tenant: str, model: str, default_model: str) -> bool:
     """Say if a tenant may use this model. Any other would have workers load what it chooses."""
     shared = shared_models(settings, default_model)
-    return tenant == DEFAULT_TENANT or any(model == n or fnmatchcase(model, n) for n in shared)
+    if tenant == DEFAULT_TENANT or model in shared:
+        return True
+    # A pattern of names leaves the choice of their revisions to the operator.
+    return any(fnmatchcase(model, n) for n in shared if "@" in n or "@" not in model)
 
 
 def check_size(settings: Settings, size: int) -> None:

@@ -27,6 +27,7 @@ configMapGenerator:
   - name: stenofarm
     literals:
       # Spelt as a job's `model` shows it, since the autoscalers look for it in the metrics.
+      # For a model outside the catalogue, Prometheus must scrape with the operator's key.
       - STENOFARM_MODEL=whisper-large-v3-turbo
 
 patches:

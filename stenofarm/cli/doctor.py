@@ -62,7 +62,8 @@ class _Examination:
         from stenofarm import _engine
 
         cpu = f"a CPU with these kernels: {', '.join(_engine.available_kernels())}"
-        return cpu if self._hardware.accelerator == "cpu" else f"{describe(self._hardware)}; {cpu}"
+        has_no_card = self._hardware.accelerator == "cpu" and not self._hardware.unsuitable
+        return cpu if has_no_card else f"{describe(self._hardware)}; {cpu}"
 
     def _api(self) -> str:
         with Client() as client:
@@ -118,5 +119,4 @@ class _Examination:
 
             meter.show(f"Trying {model}")
             loader = Loader(recipe_for(settings, model), engine, show)
-            check(loader.load(), loader)
-        return f"{model} gets the sample's words and times right"
+            return f"{model} {check(loader.load(), loader)}"

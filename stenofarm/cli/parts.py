@@ -100,7 +100,7 @@ def worker(
 
     with farm.database.transaction() as session:
         model = canonical_model(farm.settings.model or fleet.default_model(session))
-    hardware = detect(farm.settings.accelerator)
+    hardware = placement.with_room_for(model, detect(farm.settings.accelerator), farm.settings)
     if hardware.accelerator != "cpu":
         require_installed(hardware.accelerator)
     places = placement.places(hardware, farm.settings)

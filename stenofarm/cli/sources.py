@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from stenofarm.cli.folders import recordings_in
 from stenofarm.client import is_url
 from stenofarm.errors import PermanentError
+from stenofarm.urls import masked
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def _expand(argument: str, is_raw: bool) -> Iterator[Source]:
         # A prefix, or any other mistake in it, should not cost the start of a farm.
         bucket_and_key(argument)
     if is_url(argument):
-        before_query = re.split("[?#]", argument)[0]
+        before_query = re.split("[?#]", masked(argument))[0]
         name = PurePosixPath(unquote(before_query)).name.strip(".").replace("\0", "")
         yield Source(argument, Path(name or "recording"))
     elif path.is_dir():

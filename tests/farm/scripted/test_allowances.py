@@ -9,7 +9,9 @@ from tests.running import run
 SAMPLE = SAMPLE_PATH.read_bytes()
 
 
-@pytest.mark.parametrize("model", ["/srv/models/ours", "someone/anything", "whisper-large-v3"])
+@pytest.mark.parametrize(
+    "model", ["/srv/models/ours", "someone/anything", "whisper-large-v3", "scripted/listed@v2"]
+)
 def test_only_the_operator_may_name_a_model_that_is_not_listed(farm, model):
     http, files = farm.tenant().http, {"file": SAMPLE}
     refusal = http.post("/v1/jobs", data={"model": model}, files=files)
