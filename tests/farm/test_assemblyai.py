@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from operator import length_hint
 
 import assemblyai as aai
 import pysubs2
@@ -10,9 +11,11 @@ import pytest
 from standardwebhooks import Webhook
 
 from stenofarm.api.assemblyai.options import translate
+from stenofarm.api.assemblyai.passages import Utterances
 from stenofarm.api.assemblyai.search import search
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
+from stenofarm.transcript.types import Segment, Word
 from tests import media, voices
 from tests.audio.files import SPEECH, encoded, placed
 from tests.running import wait_for
@@ -70,6 +73,32 @@ def test_an_answer_with_utterances_reads_the_transcript_once(farm, second_api, m
     assert (answer["text"], len(answer["utterances"])) == (ours.text, 2)
     assert [word for each in answer["utterances"] for word in each["words"]] == answer["words"]
     assert len(answer["words"]) == sum(len(segment.words) for segment in ours.segments)
+
+
+def test_one_long_utterance_is_written_as_its_segments_come():
+    said = Word(word="so", start=1, end=2, confidence=0.5)
+    scores = {"language": "en", "avg_logprob": 0, "no_speech_prob": 0}
+    segments = iter([Segment(start=1, end=2, text="So.", channel=0, words=[said], **scores)] * 99)
+    utterances = Utterances()
+    words = utterances.words(segments)
+    first = next(words)
+    assert length_hint(segments) == 98
+    everything = [first, *words]
+    about = {"start": 1000, "end": 2000, "confidence": 0.5, "speaker": "1", "channel": "1"}
+    assert json.loads(b"".join(utterances().pieces)) == [
+        {**about, "text": " ".join(["So."] * 99), "words": everything}
+    ]
+
+
+def test_credentials_in_urls_are_not_shown(farm, world):
+    url = world.url.replace("://", "://ann:hunter2@")
+    asked = {"audio_url": f"{url}/a.wav?X-Amz-Signature=hunter2", "webhook_url": url}
+    http = farm.tenant().http
+    made = http.post("/v2/transcript", json=asked)
+    shown = [made, http.get(f"/v2/transcript/{made.json()['id']}"), http.get("/v2/transcript")]
+    assert [("/a.wav" in each.text, "hunter2" in each.text) for each in shown] == [
+        (True, False)
+    ] * 3
 
 
 def test_disfluencies_ask_for_a_verbatim_job(sdk, tenant, world):

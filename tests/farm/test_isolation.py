@@ -233,3 +233,9 @@ def test_urls_keep_the_scheme_of_a_proxy_on_another_host(farm):
     with proxy:
         proxy.sendall(f"GET /v2/transcript HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         assert answer(proxy)[1]["page_details"]["current_url"] == "https://farm/v2/transcript"
+
+
+def test_a_partial_transcript_with_a_long_script_comes_from_a_child(farm):
+    job_id = farm.upload(b"RIFF", script="The morning train. " * 2000).json()["id"]
+    partial = farm.client.transcript(job_id, partial=True)
+    assert (partial.unspoken, partial.warnings[-1].code) == ([], "partial")

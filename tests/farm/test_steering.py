@@ -22,3 +22,12 @@ def test_a_filter_that_cannot_run_is_refused_at_intake(farm, name, code):
     with pytest.raises(StenofarmError) as refusal:
         farm.client.submit(SAMPLE_PATH, logits_filters=[name])
     assert refusal.value.code == code
+
+
+def test_suppress_takes_its_most_phrases_at_their_longest(farm):
+    phrases = [f"customer {number:091}" for number in range(999)] + ["river"]
+    chosen = [{"name": "suppress", "arguments": {"phrases": phrases}}]
+    job = farm.client.submit(SAMPLE_PATH, logits_filters=chosen)
+    assert job.options["logits_filters"] == chosen
+    words = farm.client.result(job.id).text.lower().split()
+    assert ("along" in words, "river" in words) == (True, False)

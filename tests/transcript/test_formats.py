@@ -1,4 +1,5 @@
 import html
+import unicodedata
 from itertools import pairwise
 
 import pysubs2
@@ -6,7 +7,7 @@ import pytest
 
 from stenofarm.transcript.formats import MEDIA_TYPES, render
 from stenofarm.transcript.types import Segment, Transcript, Word
-from stenofarm.transcript.writing import display_width
+from stenofarm.transcript.writing import composed, display_width
 
 ENGLISH = (
     "When the train finally came, an hour after it was due, we found that every seat was taken "
@@ -88,3 +89,18 @@ def test_markup_stays_text(text):
 def test_silence_renders_in_every_format():
     rendered = {format: render(transcript_of(), format) for format in MEDIA_TYPES}
     assert (rendered["txt"], rendered["srt"], rendered["vtt"]) == ("", "", "WEBVTT\n\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [("1<<2<3", "1<<2<3"), ("1>0<b<2>x<3<i", "1>0‹b‹2›x<3‹i"), ("a<b-->c-->d", "a‹b--›c--›d")],
+)
+def test_only_what_could_be_a_tag_is_changed_in_srt(text, shown):
+    assert render(transcript_of(text), "srt").splitlines()[2] == shown
+
+
+def test_a_long_run_of_marks_is_composed_in_pieces():
+    run = "a" + "\u0301\u0316" * 1000
+    assert sorted(unicodedata.normalize("NFD", composed(run))) == sorted(run)
+    assert composed(run) != unicodedata.normalize("NFC", run)
+    assert composed(f"{'—' * 100} Zoe\u0308 か\u3099") == f"{'—' * 100} Zoë が"
