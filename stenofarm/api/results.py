@@ -9,6 +9,7 @@ from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
 from stenofarm.api.access import Tenant, TheFarm
 from stenofarm.api.reading import Stored, as_text, export, export_so_far, load_job, streamed
+from stenofarm.api.turns import Turn, turn_of
 from stenofarm.errors import PermanentError
 from stenofarm.transcript.document import in_blocks, write_json
 from stenofarm.transcript.stitch import Stitching
@@ -41,15 +42,17 @@ async def get_transcript(
     if view.partial and not job.transcript_key:
         blocks = export_so_far(request, job, partial(_partial, view))
     elif view.format == "json":
-        blocks = _as_stored(Stored(farm, job))
+        blocks = _as_stored(Stored(farm, job), turn_of(request))
     else:
         blocks = export(request, job, partial(Stored.as_text, format=view.format, limits=view))
     return await streamed(blocks, view.format)
 
 
-async def _as_stored(stored: Stored) -> AsyncGenerator[bytes, None]:
+async def _as_stored(stored: Stored, turn: Turn) -> AsyncGenerator[bytes, None]:
+    """It is only copied, but many fast downloads at once would still fill the event loop."""
     async for block in iterate_in_threadpool(await run_in_threadpool(stored.blocks)):
         yield block
+        await turn.take()
 
 
 def _partial(view: View, stitching: Stitching) -> Iterator[bytes]:
