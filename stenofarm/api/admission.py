@@ -43,7 +43,6 @@ from stenofarm.models.ids import new_id
 from stenofarm.models.tables import Json
 from stenofarm.models.views import job_view
 from stenofarm.sources import check_bucket, is_bucket_url, may_name
-from stenofarm.transcript.script.paragraphs import check_readable
 from stenofarm.urls import masked
 
 logger = logging.getLogger(__name__)
@@ -124,8 +123,6 @@ class Admission:
             require_translator(model)
         if request.verbatim:
             require_verbatim(model, [language] if language else languages)
-        if request.script:
-            check_readable(request.script)
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):

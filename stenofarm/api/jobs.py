@@ -16,6 +16,8 @@ router = APIRouter(prefix="/v1/jobs")
 
 MAX_WAIT_SECONDS = 3600
 MAX_PAGE = 1000
+# A page ends early once its jobs' options come to this.
+PAGE_OPTIONS_BYTES = 2 * 2**20
 
 
 @router.get("")
@@ -31,10 +33,11 @@ def list_jobs(
     wanted = jobs.Selection(tenant, condition, idempotency_key=_as_header(idempotency_key))
     with farm.database.transaction() as session:
         found = jobs.page(session, wanted, limit + 1, before=cursor)
+        shown = jobs.with_options(session, found[:limit], PAGE_OPTIONS_BYTES)
         workers = fleet.alive(session)
     return schemas.JobPage(
-        jobs=[job_view(job, workers) for job in found[:limit]],
-        next_cursor=found[limit - 1].id if len(found) > limit else None,
+        jobs=[job_view(job, workers) for job in shown],
+        next_cursor=shown[-1].id if len(found) > len(shown) else None,
     )
 
 

@@ -23,6 +23,7 @@ from stenofarm.farm import Farm
 from stenofarm.models import awaited, chunks, jobs
 from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
+from stenofarm.models.views import job_error
 from stenofarm.schemas import ACTIVE
 from stenofarm.timebase import Span, to_samples, to_seconds
 from stenofarm.transcript.document import in_blocks, json_source, read_segments
@@ -228,5 +229,5 @@ def _absence(job: Job) -> PermanentError:
     if job.status in ACTIVE:
         message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {way_out}"
         return PermanentError("not_ready", message)
-    cause = f"failed: {job.error_message}" if job.status == "failed" else "was cancelled."
+    cause = f"failed: {error.message}" if (error := job_error(job)) else "was cancelled."
     return PermanentError("no_transcript", f"The job {cause} {way_out}")

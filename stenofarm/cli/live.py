@@ -17,7 +17,7 @@ from rich.text import Text
 from stenofarm.catalog import LIVE_SAMPLE_BYTES, LiveEncoding
 from stenofarm.cli.job_options import JobOptions
 from stenofarm.cli.options import Model
-from stenofarm.cli.progress import printable, say
+from stenofarm.cli.progress import escaped, printable, say
 from stenofarm.cli.transcribe import connect
 from stenofarm.errors import PermanentError
 from stenofarm.timebase import SAMPLE_RATE
@@ -106,7 +106,7 @@ def _until_interrupted(frames: Iterable[bytes]) -> Iterator[bytes]:
 
 def _print_messages(messages: Iterable[dict[str, Any]]) -> None:
     for message in messages:
-        print(json.dumps(message, ensure_ascii=False), flush=True)
+        print(escaped(json.dumps(message, ensure_ascii=False)), flush=True)
 
 
 def _print_text(messages: Iterable[dict[str, Any]]) -> None:

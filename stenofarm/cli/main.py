@@ -8,6 +8,7 @@ import typer
 
 from stenofarm.cli import doctor, jobs, keys, live, parts, tenants, transcribe, up
 from stenofarm.cli.advice import for_commands
+from stenofarm.cli.progress import escaped
 from stenofarm.client import StenofarmError
 from stenofarm.errors import PermanentError
 
@@ -42,10 +43,10 @@ def main() -> None:
     try:
         app(prog_name="stenofarm")
     except (PermanentError, StenofarmError) as error:
-        sys.exit(f"stenofarm: {for_commands(error.message)}")
+        sys.exit(f"stenofarm: {escaped(for_commands(error.message))}")
     except Exception as error:
         from stenofarm.outages import explain
 
         if (cause := explain(error)) is None:
             raise
-        sys.exit(f"stenofarm: {cause}")
+        sys.exit(f"stenofarm: {escaped(cause)}")

@@ -1,13 +1,13 @@
 """How a job begins, is found, and ends."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy import ColumnElement, Text, cast, func, select, update
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, defer
 
 from stenofarm.errors import PermanentError
 from stenofarm.models import counters, events, tasks, usage
@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # How long decoded audio, voiceprints and credentials are kept for a retry or a redelivery.
 KEPT_SECONDS = DAY_SECONDS
+_LOADED_AT_ONCE = 25
 
 
 def create(session: Session, for_prepare: Json | None = None, **columns: object) -> Job | None:
@@ -76,8 +77,12 @@ def page(
     before: str | None = None,
     after: str | None = None,
 ) -> list[Job]:
-    """Newest first. With `after` alone, those that follow it most closely."""
+    """Newest first. With `after` alone, those that follow it most closely.
+
+    Their options may be large, and are left to `with_options`.
+    """
     query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None)).limit(limit)
+    query = query.options(defer(Job.options))
     if wanted.status is not None:
         query = query.where(wanted.status)
     if wanted.created_on is not None:
@@ -91,6 +96,18 @@ def page(
     elif after is not None:
         return list(session.scalars(query.order_by(Job.id)))[::-1]
     return list(session.scalars(query.order_by(Job.id.desc())))
+
+
+def with_options(session: Session, listed: Sequence[Job], most_bytes: int) -> Sequence[Job]:
+    """Load the options of a page's first jobs, until they come to so many bytes. Give those."""
+    size = 0
+    for start in range(0, len(listed), _LOADED_AT_ONCE):
+        if size > most_bytes:
+            return listed[:start]
+        some = Job.id.in_([job.id for job in listed[start : start + _LOADED_AT_ONCE]])
+        query = select(Job, func.octet_length(cast(Job.options, Text))).where(some)
+        size += sum(length for _, length in session.execute(query))
+    return listed
 
 
 def has_status(status: JobStatus) -> ColumnElement[bool]:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from weakref import WeakValueDictionary
 
 from stenofarm.filters import LogitsFilter, NamedFilter
 from stenofarm.filters.registry import find_factory, shipped_arguments
@@ -20,6 +21,8 @@ from stenofarm.speech.vocabulary import Vocabulary
 
 # All of a job's chunks have the same phrases.
 CACHED_JOBS = 32
+# The table for the longest list takes 73 MB, so few are kept of lists over a tenth of that.
+LONG_LIST_CHARACTERS, CACHED_LONG_LISTS = 10_000, 4
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class Steerer:
         self._vocabulary = vocabulary
         self._boost = lru_cache(CACHED_JOBS)(partial(boost_table, vocabulary))
         self._suppressor = lru_cache(CACHED_JOBS)(partial(Suppressor, vocabulary))
-        # A job's tasks arrive together, and would each build its tables.
-        self._building = threading.Lock()
+        self._long_suppressor = lru_cache(CACHED_LONG_LISTS)(partial(Suppressor, vocabulary))
+        # A job's tasks arrive together, and would each build its tables. Other jobs must not wait.
+        self._building: WeakValueDictionary[object, threading.Lock] = WeakValueDictionary()
 
     def generate(
         self,
@@ -93,9 +97,11 @@ class Steerer:
                 suppressed += arguments.phrases
         if not suppressed and not boosts:
             return _Plan([], None, filters)
-        with self._building:
+        is_long = sum(map(len, suppressed)) > LONG_LIST_CHARACTERS
+        suppressor = self._long_suppressor if is_long else self._suppressor
+        with self._building.setdefault((suppressed, *boosts), threading.Lock()):
             tables = [self._boost(each.phrases, each.strength) for each in boosts]
-            return _Plan(tables, self._suppressor(suppressed) if suppressed else None, filters)
+            return _Plan(tables, suppressor(suppressed) if suppressed else None, filters)
 
 
 def _continued(

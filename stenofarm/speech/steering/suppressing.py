@@ -10,12 +10,15 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from stenofarm.speech.steering.tables import BiasTable, Edge
 from stenofarm.speech.vocabulary import Vocabulary
 from stenofarm.transcript.writing import is_unspaced
 
 _GAP = b" "
+# The state in which a chunk begins.
+_AFTER_GAP = 1
 _APOSTROPHE = re.compile(r"\b'\b")
 _GAPS = re.compile(b"  +")
 # Of the thousands of tokens that are only punctuation, those that speech has.
@@ -24,6 +27,16 @@ _SPOKEN_GAP = re.compile(r"\s?(|\.\.\.|--|[-,.:;!?'\"()/¿¡«»„“”‘’�
 # a table whose size is the square of the number of phrases.
 _MAX_NESTED_PATTERNS = 200
 _CACHED_VOCABULARIES = 2
+_CACHED_STARTS = 4096
+
+
+class _State(NamedTuple):
+    """It knows what lies within its text, so that a long phrase is not scanned at each token."""
+
+    text: bytes
+    # Where each phrase that is under way starts, and where the last whole one does, or -1.
+    starts: tuple[int, ...] = ()
+    last_whole: int = -1
 
 
 class Suppressor:
@@ -36,7 +49,9 @@ class Suppressor:
             for length in range(1, len(pattern)):
                 self._rests.setdefault(pattern[:length], []).append(pattern[length:])
         self._ids, self._pieces = _folded_tokens(vocabulary)
-        self.table = self._compile()
+        self.table = BiasTable.of(self._edges(), _AFTER_GAP)
+        # They are larger than the table, and a worker keeps many suppressors.
+        del self._patterns, self._rests
 
     def may_go_on(self, token: int) -> bool:
         """Say whether the word that `token` ends with could be the start of a longer one."""
@@ -48,50 +63,65 @@ class Suppressor:
         piece = _fold(self._vocabulary.spelling(token))
         return piece[:1] not in (b"", _GAP) and not is_unspaced(piece.decode(errors="ignore")[:1])
 
-    def _compile(self) -> BiasTable:
-        states = [b"", _GAP]
-        numbers = {state: number for number, state in enumerate(states)}
-        edges: list[dict[int, Edge]] = []
+    def _edges(self) -> Iterator[dict[int, Edge]]:
+        """Give each state's edges by their tokens."""
+        gap = _State(_GAP, (0,) if _GAP in self._rests else ())
+        states = [_State(b""), gap]
+        numbers = {state.text: number for number, state in enumerate(states)}
+        continuations = lru_cache(_CACHED_STARTS)(lambda said: set(self._continuations(said)))
         for state in states:
-            edges.append({})
-            for piece in set(self._continuations(state)) if state else self._pieces:
-                is_forbidden, target = self._scan(_GAPS.sub(_GAP, state + piece))
-                if target not in numbers:
-                    numbers[target] = len(states)
+            edges: dict[int, Edge] = {}
+            pieces = set[bytes]().union(*map(continuations, self._under_way(state)))
+            for piece in pieces if state.text else self._pieces:
+                is_forbidden, target = self._scan(state, piece)
+                if target.text not in numbers:
+                    numbers[target.text] = len(states)
                     states.append(target)
-                if is_forbidden or target:
-                    edge = Edge(-math.inf if is_forbidden else 0, numbers[target])
-                    edges[-1].update(dict.fromkeys(self._ids[piece], edge))
-        return BiasTable.of(edges, numbers[_GAP])
+                if is_forbidden or target.text:
+                    edge = Edge(-math.inf if is_forbidden else 0, numbers[target.text])
+                    edges.update(dict.fromkeys(self._ids[piece], edge))
+            yield edges
 
-    def _scan(self, text: bytes) -> tuple[bool, bytes]:
-        """Give whether `text` holds a phrase if a word ends with it, and the state after it."""
-        is_forbidden, state = False, b""
-        for start in range(len(text)):
-            stop = start + 1
+    def _scan(self, state: _State, piece: bytes) -> tuple[bool, _State]:
+        """Give whether the text holds a phrase if a word ends with `piece`, and the next state."""
+        text = state.text + (piece.removeprefix(_GAP) if state.text.endswith(_GAP) else piece)
+        starts, last_whole = [], state.last_whole
+        for start in (*state.starts, *range(len(state.text), len(text))):
+            stop = max(start + 1, len(state.text))
             while stop < len(text) and text[start:stop] in self._rests:
                 stop += 1
-                is_forbidden |= text[start:stop] in self._patterns
+                if text[start:stop] in self._patterns:
+                    last_whole = max(last_whole, start)
             if stop == len(text) and text[start:] in self._rests:
-                is_forbidden |= text[start:] + _GAP in self._patterns
-                state = state or text[start:]
-        # A Latin word may follow Chinese with no space.
-        if not state and _GAP in self._rests and is_unspaced(text.decode(errors="replace")[-1]):
-            state = _GAP
-        return is_forbidden, state
+                starts.append(start)
+        is_forbidden = last_whole >= 0 or any(text[s:] + _GAP in self._patterns for s in starts)
+        if not starts:
+            # A Latin word may follow Chinese with no space.
+            is_gap = _GAP in self._rests and is_unspaced(text.decode(errors="replace")[-1])
+            return is_forbidden, _State(_GAP if is_gap else b"")
+        first = starts[0]
+        within = tuple(start - first for start in starts), max(last_whole - first, -1)
+        return is_forbidden, _State(text[first:], *within)
 
-    def _continuations(self, state: bytes) -> Iterator[bytes]:
-        """Give the pieces that carry on any phrase that is under way in `state`."""
-        is_after_gap = state.endswith(_GAP)
-        gaps = (b"", _GAP) if is_after_gap else (b"",)
-        skips_nested = is_after_gap and state != _GAP and len(self._patterns) > _MAX_NESTED_PATTERNS
-        for start in range(len(state) - skips_nested):
-            for rest in (gap + r for r in self._rests.get(state[start:], ()) for gap in gaps):
-                parts = (rest[:length] for length in range(1, len(rest)))
-                yield from filter(self._ids.__contains__, parts)
-                # Where only the gap is lacking, the token before was forbidden already.
-                if rest.strip():
-                    yield from self._starting_with(rest)
+    def _under_way(self, state: _State) -> Iterator[bytes]:
+        """Give what has been said of each phrase that is followed in `state`."""
+        text = state.text
+        is_after_gap = text.endswith(_GAP)
+        skips_nested = is_after_gap and text != _GAP and len(self._patterns) > _MAX_NESTED_PATTERNS
+        return (text[start:] for start in state.starts if start < len(text) - skips_nested)
+
+    def _continuations(self, said: bytes) -> Iterator[bytes]:
+        """Give the pieces that carry on any phrase that begins with `said`."""
+        gaps = (b"", _GAP) if said.endswith(_GAP) else (b"",)
+        for rest in (gap + r for r in self._rests[said] for gap in gaps):
+            for length in range(1, len(rest)):
+                if (first := next(self._starting_with(rest[:length]), None)) is None:
+                    break
+                if len(first) == length:
+                    yield first
+            # Where only the gap is lacking, the token before was forbidden already.
+            if rest.strip():
+                yield from self._starting_with(rest)
 
     def _starting_with(self, start: bytes) -> Iterator[bytes]:
         index = bisect_left(self._pieces, start)

@@ -1,8 +1,8 @@
 """Biases that depend on what has been said, in a form that every back end applies natively."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,16 +31,16 @@ class BiasTable:
     state: int = ROOT
 
     @classmethod
-    def of(cls, states: Sequence[Mapping[int, Edge]], state: int = ROOT) -> Self:
-        """Take each state's edges by their tokens."""
-        edges = [each for edges in states for each in sorted(edges.items())]
-        return cls(
-            np.array([0, *accumulate(map(len, states))], np.uint32),
-            np.array([token for token, _ in edges], np.uint32),
-            np.array([edge.bias for _, edge in edges], np.float32),
-            np.array([edge.target for _, edge in edges], np.uint32),
-            state,
-        )
+    def of(cls, states: Iterable[Mapping[int, Edge]], state: int = ROOT) -> Self:
+        """Take each state's edges by their tokens. There may be millions, so none is kept."""
+        starts, tokens, biases, targets = array("I", [0]), array("I"), array("f"), array("I")
+        for edges in states:
+            for token, edge in sorted(edges.items()):
+                tokens.append(token)
+                biases.append(edge.bias)
+                targets.append(edge.target)
+            starts.append(len(tokens))
+        return cls(np.array(starts), np.array(tokens), np.array(biases), np.array(targets), state)
 
     def after(self, tokens: Iterable[int]) -> Self:
         state = self.state

@@ -49,3 +49,16 @@ def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, 
     assert tenant.client.wait(fetched.id).status == "completed"
     tenant.http.delete(f"/v1/uploads/{upload['id']}").raise_for_status()
     assert by_form().status_code == 202
+
+
+def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm, stage):
+    tenant = farm.tenant()
+    phrases = [f"{number:0100}" for number in range(1000)]
+    options = {"logits_filters": [{"name": "suppress", "arguments": {"phrases": phrases}}]}
+    made = [tenant.client.submit(SAMPLE_PATH, model=stage.model, **options).id for _ in range(27)]
+    first = tenant.http.get("/v1/jobs?limit=1000").json()
+    assert len(first["jobs"]) < len(made)
+    assert first["jobs"][0]["options"]["logits_filters"] == options["logits_filters"]
+    assert [job.id for job in tenant.client.jobs()] == made[::-1]
+    for job in made:
+        tenant.client.delete(job)
