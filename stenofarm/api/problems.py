@@ -36,6 +36,7 @@ _STATUSES = {
     "upload_incomplete": HTTPStatus.CONFLICT,
     "upload_used": HTTPStatus.CONFLICT,
     "credentials_erased": HTTPStatus.CONFLICT,
+    "recording_lost": HTTPStatus.GONE,
     "transcript_lost": HTTPStatus.GONE,
     "disk_full": HTTPStatus.INSUFFICIENT_STORAGE,
     "storage_limit": HTTPStatus.FORBIDDEN,
