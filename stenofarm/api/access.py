@@ -64,8 +64,15 @@ def key_of(bearer: Bearer) -> str:
 Key = Annotated[str, Depends(key_of)]
 
 
-def _account(farm: TheFarm, bearer: Bearer) -> Account:
-    return admit(farm, key_of(bearer))
+def key_revoked() -> PermanentError:
+    return PermanentError("unauthorized", "This key was revoked. Ask the operator for another.")
+
+
+def _account(request: Request, farm: TheFarm, bearer: Bearer) -> Account:
+    account = admit(farm, key_of(bearer))
+    # For as long as the request waits, it is checked again.
+    request.state.key_id = account.key_id
+    return account
 
 
 Caller = Annotated[Account, Depends(_account)]

@@ -77,8 +77,9 @@ def create_app(farm: Farm) -> FastAPI:
     app.state.farm, app.state.endings = farm, endings
     app.state.pool, app.state.uploads = pool, Uploads()
     problems.install(app)
-    app.add_middleware(BodyLimits, farm.settings.request_idle_seconds)
     app.add_middleware(Turns)
+    # The last is nearest to the client, so that waiting for a turn is not taken for a stall.
+    app.add_middleware(BodyLimits, farm.settings.request_idle_seconds)
     for routes in _ROUTES:
         app.include_router(routes.router, dependencies=[Depends(refuse_ignored_parameters)])
     for routes in _TAKING_ANY_QUERY:

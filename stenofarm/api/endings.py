@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm import schemas
-from stenofarm.models import awaited
+from stenofarm.models import awaited, tenants
 from stenofarm.models.database import Database
 from stenofarm.models.views import job_view
 
@@ -26,13 +27,15 @@ JOBS_AT_ONCE = 100
 class Watch:
     """One request's interest in a job. `news` is set at each change that it wants to hear of."""
 
+    key_id: str
     follows_progress: bool
     news: asyncio.Event = field(default_factory=asyncio.Event)
     samples_transcribed: int = 0
     ended: schemas.Job | None = None
     is_deleted: bool = False
-    # The server is stopping, or the client has gone.
+    # The server is stopping, the client has gone, or its key is revoked.
     is_abandoned: bool = False
+    is_revoked: bool = False
 
     @property
     def is_over(self) -> bool:
@@ -64,13 +67,12 @@ class Endings:
 
     def close(self) -> None:
         self.is_closing = True
-        for watches in self._watches.values():
-            for watch in watches:
-                watch.abandon()
+        for watch in self._all_watches():
+            watch.abandon()
 
     @contextmanager
-    def watch(self, job_id: str, follows_progress: bool = False) -> Iterator[Watch]:
-        watch = Watch(follows_progress, is_abandoned=self.is_closing)
+    def watch(self, job_id: str, key_id: str, follows_progress: bool = False) -> Iterator[Watch]:
+        watch = Watch(key_id, follows_progress, is_abandoned=self.is_closing)
         self._watches[job_id].add(watch)
         try:
             yield watch
@@ -83,6 +85,9 @@ class Endings:
         if job_id in self._watches:
             self._notified.add(job_id)
             self._bell.set()
+
+    def _all_watches(self) -> Iterator[Watch]:
+        return chain.from_iterable(self._watches.values())
 
     async def _listen(self) -> None:
         while True:
@@ -98,7 +103,13 @@ class Endings:
             await asyncio.sleep(LOOK_AGAIN_SECONDS)
             if job_ids := list(self._watches):
                 with _sitting_out_failures():
-                    self._note(job_ids, await run_in_threadpool(self._progress_of, job_ids))
+                    key_ids = {watch.key_id for watch in self._all_watches()}
+                    progress, revoked = await run_in_threadpool(self._look, job_ids, key_ids)
+                    self._note(job_ids, progress)
+                    for watch in self._all_watches():
+                        if watch.key_id in revoked:
+                            watch.is_revoked = True
+                            watch.abandon()
 
     def _note(self, job_ids: Sequence[str], progress: Mapping[str, int]) -> None:
         for job_id in job_ids:
@@ -132,9 +143,9 @@ class Endings:
                 # Other requests get in between thousands that wake.
                 await asyncio.sleep(0)
 
-    def _progress_of(self, job_ids: Sequence[str]) -> dict[str, int]:
+    def _look(self, job_ids: Sequence[str], key_ids: set[str]) -> tuple[dict[str, int], set[str]]:
         with self._database.transaction() as session:
-            return awaited.progress_of(session, job_ids)
+            return awaited.progress_of(session, job_ids), tenants.revoked_among(session, key_ids)
 
     def _views_of(self, job_ids: Sequence[str]) -> dict[str, schemas.Job]:
         with self._database.transaction() as session:

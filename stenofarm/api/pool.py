@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -36,6 +37,7 @@ ITEMS_AT_ONCE = 2
 # Of one tenant. Each holds a thread and a megabyte or two in the child until it has been read.
 OPEN_AT_ONCE = 256
 LENGTH_BYTES = 4
+SEND_BYTES = 256 * 2**10
 
 
 class _Share:
@@ -74,7 +76,7 @@ class _Child:
             try:
                 with theirs:
                     socket.send_fds(self._control, [b"w"], [theirs.fileno()])
-                writer.write(pickle.dumps((self._settings, work)))
+                await _send(writer, (self._settings, work))
                 reply = await _reply(reader)
             except BaseException:
                 writer.close()
@@ -85,6 +87,17 @@ class _Child:
                 async with limiter:
                     writer.write(b"n")
                     reply = await _reply(reader)
+
+
+async def _send(writer: asyncio.StreamWriter, value: object) -> None:
+    """Pickle it in blocks. To copy a body of megabytes at once would hold up the event loop."""
+    pieces: list[bytes] = []
+    # With protocol 5, a large bytearray is written as it is.
+    pickle.dump(value, SimpleNamespace(write=pieces.append), protocol=5)
+    for piece in pieces:
+        for start in range(0, len(piece), SEND_BYTES):
+            writer.write(piece[start : start + SEND_BYTES])
+            await writer.drain()
 
 
 async def _reply(reader: asyncio.StreamReader) -> bytes:

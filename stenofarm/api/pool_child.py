@@ -35,7 +35,8 @@ def main() -> None:
 
 
 def _serve(descriptor: int) -> None:
-    with socket.socket(fileno=descriptor) as channel, suppress(OSError, EOFError):
+    hung_up = (OSError, EOFError, pickle.UnpicklingError)
+    with socket.socket(fileno=descriptor) as channel, suppress(*hung_up):
         _work(channel)
 
 

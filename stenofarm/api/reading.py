@@ -94,8 +94,11 @@ class Stored:
                 raise
         with self._farm.database.transaction() as session:
             job = jobs.find(session, self.job.id)
-        if job is None or job.transcript_key != self._key:
+        if job is None:
             raise data_gone()
+        if job.status in ACTIVE or job.transcript_key != self._key:
+            wait = f"Wait with GET /v1/jobs/{job.id}?wait=60."
+            raise PermanentError("not_ready", f"The transcript is being built again. {wait}")
         raise PermanentError(
             "transcript_lost",
             f"The transcript is missing from the store. POST /v1/jobs/{job.id}/retry builds it "

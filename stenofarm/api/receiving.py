@@ -1,9 +1,10 @@
 """Reads a request's body: JSON, or a form that becomes a job."""
 
+import asyncio
 import json
-from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import closing, contextmanager
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, closing, nullcontext
 from functools import partial
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
@@ -33,16 +34,18 @@ ONE_RECORDING = "Give a file or an audio_url, not both. An upload_id stands in f
 SMALL_OPTIONS_BYTES = 32 * 2**10
 # For each tenant's bodies. They wait for the store, so they keep off the threads of other requests.
 UPLOAD_THREADS = 16
+# Within the 30 s that clients commonly wait.
+UPLOAD_WAIT_SECONDS = 20
 UPLOAD_RETRY_SECONDS = 2
 _MAX_PATH_BYTES = 255
 _MAX_CONTENT_TYPE_LENGTH = 1000
 
 
 class Uploads:
-    """The bodies that are under way at this API, by tenant."""
+    """The places and the threads of each tenant that has bodies under way at this API."""
 
     def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
+        self.places: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self.threads: WeakValueDictionary[str, CapacityLimiter] = WeakValueDictionary()
 
 
@@ -50,23 +53,31 @@ class InThread(Protocol):
     def __call__(self, function: Callable[[], T], /) -> Awaitable[T]: ...
 
 
-@contextmanager
-def under_way(http: Request, caller: Account) -> Iterator[InThread]:
-    """Count a body against its tenant's limit, and give the way to run what stores it."""
+@asynccontextmanager
+async def under_way(http: Request, caller: Account) -> AsyncIterator[InThread]:
+    """Take one of the tenant's places for a body, and give the way to run what stores it.
+
+    It waits a while for one, with the body unread, since AssemblyAI's SDKs never try again.
+    """
     uploads: Uploads = http.app.state.uploads
     tenant, most = caller.tenant, caller.limits.uploads
-    if most is not None and uploads.counts[tenant] >= most:
+    places = uploads.places.setdefault(tenant, asyncio.Semaphore(most or sys.maxsize))
+    threads = uploads.threads.setdefault(tenant, CapacityLimiter(UPLOAD_THREADS))
+    if places.locked():
+        turn_of(http).end()
+    try:
+        async with asyncio.timeout(UPLOAD_WAIT_SECONDS):
+            await places.acquire()
+    except TimeoutError:
         message = (
             f"This tenant may have {most} uploads under way (STENOFARM_TENANT_UPLOADS). Try again "
             "when one has ended."
         )
-        raise LimitError("too_many_uploads", message, UPLOAD_RETRY_SECONDS)
-    threads = uploads.threads.setdefault(tenant, CapacityLimiter(UPLOAD_THREADS))
-    uploads.counts[tenant] += 1
+        raise LimitError("too_many_uploads", message, UPLOAD_RETRY_SECONDS) from None
     try:
         yield partial(to_thread.run_sync, limiter=threads)
     finally:
-        uploads.counts[tenant] -= 1
+        places.release()
 
 
 def media_type_of(http: Request) -> bytes:
@@ -81,8 +92,9 @@ async def read_json(
     http: Request, caller: Account, read_options: Callable[[dict[str, Any]], T], advice: str
 ) -> T:
     body = bytearray()
+    is_small = int(http.headers.get("content-length", MAX_FIELDS_BYTES)) <= SMALL_OPTIONS_BYTES
     try:
-        with under_way(http, caller):
+        async with nullcontext() if is_small else under_way(http, caller):
             async for block in http.stream():
                 body += block
                 if len(body) > MAX_FIELDS_BYTES:
@@ -142,8 +154,8 @@ async def submit_form(
         return arrival.write
 
     form = FormReader(_content_type(http)[1].get(b"boundary", b""), begin_file, lists)
-    with under_way(http, admission.caller) as in_thread, closing(form):
-        async with arrival.discarded_on(Exception):
+    async with under_way(http, admission.caller) as in_thread, arrival.discarded_on(Exception):
+        with closing(form):
             async for block in http.stream():
                 await in_thread(partial(form.feed, block))
             form.finish()

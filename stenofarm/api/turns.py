@@ -93,7 +93,8 @@ class Turns:
             await self._app(scope, receive, send)
             return
         # The key has not been checked yet: that is part of the work.
-        party = Headers(scope=scope).get("authorization") or scope["path"]
+        key = Headers(scope=scope).get("authorization")
+        party = f"key {key}" if key else f"path {scope['path']}"
         queue = self._queues.setdefault(party, asyncio.Semaphore(AT_ONCE))
         turn = scope["turn"] = Turn(queue, self._priority)
 

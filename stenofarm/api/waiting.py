@@ -8,7 +8,7 @@ from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm import schemas
-from stenofarm.api.access import own_job
+from stenofarm.api.access import key_revoked, own_job
 from stenofarm.api.bodies import BodyError
 from stenofarm.api.endings import Endings, Watch
 from stenofarm.api.turns import turn_of
@@ -25,7 +25,7 @@ async def wait_for_end(request: Request, tenant: str, job_id: str, seconds: floa
         with farm.database.transaction() as session:
             return job_view(own_job(session, tenant, job_id), fleet.alive(session))
 
-    with endings_of(request).watch(job_id) as watch:
+    with endings_of(request).watch(job_id, request.state.key_id) as watch:
         job = await run_in_threadpool(look)
         if job.ended or seconds <= 0:
             return job
@@ -43,6 +43,8 @@ async def wait_for_news(request: Request, watch: Watch, seconds: float) -> None:
     turn.end()
     await watch.wait(seconds)
     await turn.take()
+    if watch.is_revoked:
+        raise key_revoked()
 
 
 @contextmanager

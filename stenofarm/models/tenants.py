@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import secrets
+from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
@@ -100,8 +101,9 @@ def revoke_key(session: Session, key_id: str) -> bool:
     return session.scalar(revoke.returning(ApiKey.id)) is not None
 
 
-def is_revoked(session: Session, key_id: str) -> bool:
-    return session.scalar(select(ApiKey.revoked_at).where(ApiKey.id == key_id)) is not None
+def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
+    revoked = select(ApiKey.id).where(ApiKey.id.in_(key_ids), ApiKey.revoked_at.is_not(None))
+    return set(session.scalars(revoked))
 
 
 def holder_of(session: Session, key: str) -> Holder | None:

@@ -10,12 +10,12 @@ from http.client import HTTPResponse
 import pytest
 from sqlalchemy import event
 
-from stenofarm.api import endings, turns
+from stenofarm.api import endings, receiving, turns
 from stenofarm.api.bodies import PROGRESS_BYTES
 from stenofarm.api.connections import MAX_HEAD_BYTES, MAX_QUERY_PARAMETERS
 from stenofarm.api.form import MAX_PARTS
 from stenofarm.client import Client, connection
-from stenofarm.models import ids, jobs
+from stenofarm.models import ids, jobs, tenants
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.conftest import api_in_this_process
 from tests.running import PATIENCE_SECONDS, wait_for
@@ -200,6 +200,49 @@ def test_a_long_poll_is_not_taken_for_a_stall(farm, impatient):
     farm.client.delete(job_id)
 
 
+def test_waiting_for_a_turn_is_not_taken_for_a_stall(farm, impatient, monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 1)
+    job_id, headers = idle_job(farm), ("Content-Type: application/json", "Expect: 100-continue")
+    with ExitStack() as stack, farm.inside.database.transaction() as session:
+        jobs.find(session, job_id, lock=True)
+        peer = stack.enter_context(begin(impatient, "POST /v1/tickets", *headers, missing=2))
+        assert b" 100 " in peer.recv(100)
+        # They wait for the lock until their turns are up.
+        for _ in range(turns.AT_ONCE):
+            stack.enter_context(begin(impatient, f"POST /v1/jobs/{job_id}/cancel"))
+        assert impatient.get("/healthz", headers={"Authorization": "other"}).is_success
+        peer.sendall(b"{}")
+        assert "ticket" in answer(peer)[1]
+
+
+def test_revoking_a_key_ends_its_long_polls_and_no_others(farm, monkeypatch):
+    monkeypatch.setattr(endings, "LOOK_AGAIN_SECONDS", 0.1)
+    key, job_id, queries = tenants.new_key(), idle_job(farm), []
+    with farm.inside.database.transaction() as session:
+        key_id = tenants.add_key(session, "default", key).id
+    line = f"GET /v1/jobs/{job_id}?wait=600"
+    with api_in_this_process(farm) as (http, inside):
+        event.listen(
+            inside.database.engine, "after_cursor_execute", lambda *call: queries.append(call[2])
+        )
+        with begin(http, line, key=key) as revoked, begin(http, line) as other:
+            wait_for(lambda: sum(each.startswith("SELECT workers.") for each in queries) == 2)
+            with farm.inside.database.transaction() as session:
+                tenants.revoke_key(session, key_id)
+            assert answer(revoked)[1]["code"] == "unauthorized"
+            farm.client.cancel(job_id)
+            assert answer(other)[1]["status"] == "cancelled"
+
+
+def test_a_transcript_that_is_being_built_again_is_not_ready(farm):
+    job_id = idle_job(farm)
+    farm.sql("UPDATE jobs SET transcript_key = 'lost' WHERE id = :id", id=job_id)
+    for format in ("json", "srt"):
+        reply = farm.http.get(f"/v1/jobs/{job_id}/transcript?format={format}")
+        assert (reply.status_code, reply.json()["code"]) == (409, "not_ready")
+    farm.client.delete(job_id)
+
+
 def test_a_tenant_has_only_so_many_uploads_and_the_client_waits(farm, monkeypatch):
     tenant, other, refusals = farm.tenant(), farm.tenant(), []
     refusal = connection.Connection._refusal
@@ -209,6 +252,7 @@ def test_a_tenant_has_only_so_many_uploads_and_the_client_waits(farm, monkeypatc
         return error
 
     monkeypatch.setattr(connection.Connection, "_refusal", noting)
+    monkeypatch.setattr(receiving, "UPLOAD_WAIT_SECONDS", 0.1)
     with (
         api_in_this_process(farm, tenant_uploads=1) as (http, _),
         Client(str(http.base_url), tenant.key) as client,
@@ -222,7 +266,16 @@ def test_a_tenant_has_only_so_many_uploads_and_the_client_waits(farm, monkeypatc
             assert (first.status, first.code, first.retry_after) == (429, "too_many_uploads", 2)
             theirs = {"Authorization": other.key}
             assert http.post("/v2/upload", content=b"RIFF", headers=theirs).is_success
+            own = {"Authorization": f"Bearer {tenant.key}"}
+            assert http.post("/v1/jobs", json={}, headers=own).json()["code"] == "no_recording"
         assert sending.result().audio_bytes == SAMPLE_PATH.stat().st_size
+
+
+def test_a_burst_of_uploads_waits_for_places(farm):
+    upload = {"line": "POST /v2/upload", "body": b"RIFF", "key": farm.tenant().key}
+    with api_in_this_process(farm, tenant_uploads=1) as (http, _), ExitStack() as stack:
+        peers = [stack.enter_context(begin(http, **upload)) for _ in range(5)]
+        assert [answer(peer)[0] for peer in peers] == [200] * 5
 
 
 def test_urls_keep_the_scheme_of_a_proxy_on_another_host(farm):

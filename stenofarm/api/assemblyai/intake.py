@@ -51,7 +51,7 @@ async def upload(http: Request, farm: TheFarm, caller: Caller) -> dict[str, str]
         with farm.database.transaction() as session:
             return add_upload(farm, session, caller.tenant, audio.job_id, size=audio.size).id
 
-    with under_way(http, caller) as in_thread:
+    async with under_way(http, caller) as in_thread:
         await run_in_threadpool(begin)
         async with arrival.discarded_on(Exception):
             async for block in http.stream():

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm import streams
-from stenofarm.api.access import Account
+from stenofarm.api.access import Account, key_revoked
 from stenofarm.api.live.attempt import Attempt
 from stenofarm.api.live.held import HeldAudio
 from stenofarm.api.live.relay import RESUME_SECONDS, Relay, no_capacity
@@ -94,9 +94,8 @@ class Claim:
                     raise
 
     def _renew(self, session: Session) -> bool:
-        if tenants.is_revoked(session, self._caller.key_id):
-            message = "This stream's key was revoked. Ask the operator for another."
-            raise PermanentError("unauthorized", message)
+        if tenants.revoked_among(session, [self._caller.key_id]):
+            raise key_revoked()
         return live.renew(session, self._id, self._state)
 
     def release(self, session: Session) -> None:

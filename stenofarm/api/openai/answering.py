@@ -119,7 +119,7 @@ class Answer:
         """A watch sits out an outage. The job outlives it, and an SDK has two retries at most."""
         endings = endings_of(self.request)
         with (
-            endings.watch(self.job_id, follows_progress=self.asked.stream) as watch,
+            endings.watch(self.job_id, self.request.state.key_id, self.asked.stream) as watch,
             abandoned_on_disconnect(self.request, watch),
         ):
             # It may have ended already.
