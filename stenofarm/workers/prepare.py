@@ -12,7 +12,7 @@ from stenofarm.errors import DiskFullError, PermanentError, SourceAwayError
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, failures, jobs, limits, tasks
 from stenofarm.models.tables import Job, Json, Tenant
-from stenofarm.storage import PART_BYTES
+from stenofarm.storage import PART_BYTES, Upload
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from stenofarm.transcript.media import Media
 from stenofarm.urls import masked
@@ -48,10 +48,7 @@ def prepare(farm: Farm, lease: Lease) -> None:
     with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
         if len(recording.tracks) > 1:
             stored.share()
-        # A rerun groups chunks as the first run did, whichever release made that.
-        is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
-        lead = len(batches[0].spans) == 1 if batches else is_long
-        count = _cut(farm, lease, recording, batches, lead)
+        count = _cut(farm, lease, recording, batches)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
     with farm.database.transaction() as session:
@@ -88,19 +85,31 @@ def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
     if job.source_credentials_key:
         source = credentials.load(farm.storage, job.source_credentials_key, "audio_url")
     else:
-        # In format 1, the rows have the credentials.
+        # A job from before migration 0007 has its credentials in its rows.
         source = credentials.Address(job.audio_url or "", lease.claim.payload.get("headers", {}))
     blocks = _while_room(farm, job.tenant, fetch(farm, source.url, source.headers))
     key = objects.audio_key(job.id, lease.claim.token)
     upload = objects.write_whole(farm.storage, key, lease.following(blocks))
+    try:
+        job = _record(farm, lease, upload)
+    except PermanentError:
+        upload.discard()
+        raise
+    if job.source_credentials_key:
+        farm.storage.delete(job.source_credentials_key)
+    return job
+
+
+def _record(farm: Farm, lease: Lease, upload: Upload) -> Job:
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
+        # Other recordings may have taken the room during the download.
+        most = limits.of(session.get_one(Tenant, job.tenant), farm.settings).stored_bytes
+        limits.check_stored(session, job.tenant, most, upload.size)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
         failures.forget_fetch_failures(job, task)
         job.audio_url = masked(job.audio_url)
         task.payload = {name: value for name, value in task.payload.items() if name != "headers"}
-    if job.source_credentials_key:
-        farm.storage.delete(job.source_credentials_key)
     return job
 
 
@@ -131,15 +140,16 @@ def _verified(sha256: str, lease: Lease) -> str:
     return sha256
 
 
-def _cut(
-    farm: Farm, lease: Lease, recording: Recording, batches: Sequence[chunks.Batch], lead: bool
-) -> int:
+def _cut(farm: Farm, lease: Lease, recording: Recording, batches: Sequence[chunks.Batch]) -> int:
     """Give the number of chunks. The `batches` of an earlier run stand while this one agrees.
 
     Another release or another processor may cut at other samples.
     """
     released = [place for batch in batches for place in _places(batch.spans, batch.channels)]
     keys = [batch.key for batch in batches for _ in batch.spans]
+    # A rerun groups chunks as the first run's objects do. Its tasks may have been split since.
+    is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
+    lead = keys.count(keys[0]) == 1 if keys else is_long
     prefix = objects.chunks_prefix(lease.claim.job_id)
     stored = set(farm.storage.keys_under(prefix) if batches else ())
     stream = recording.chunks(lambda _: lease.progress())

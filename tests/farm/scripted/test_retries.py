@@ -1,8 +1,11 @@
 """Chunks that kill workers, `retry`, and stages that run again."""
 
+import zlib
+
 import pytest
 
-from stenofarm.models import chunks, failures
+from stenofarm.models import chunks, failures, jobs
+from stenofarm.models.tables import Task
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.farm.scripted.stage import CHUNKS
 from tests.running import wait_for
@@ -107,6 +110,26 @@ def test_a_cancelled_jobs_decoded_audio_expires_and_retry_decodes_it_again(farm,
     stage.worker("second")
     assert farm.http.post(f"/v1/jobs/{job}/retry").status_code == 202
     assert stage.said(job) == ["first"] * chunks.PER_TASK + ["second"] * (CHUNKS - chunks.PER_TASK)
+
+
+def test_retry_restores_the_very_audio_of_a_task_that_was_split(farm, stage, recording):
+    job = stage.submit(recording)
+    wait_for(lambda: farm.client.job(job).duration)
+    farm.client.cancel(job)
+    with farm.inside.database.transaction() as session:
+        first = session.get_one(Task, stage.tasks(job)[0].id)
+        chunks.split(session, jobs.find(session, job), first)
+
+    def decoded():
+        keys = farm.objects(f"jobs/{job}/chunks/")
+        return {key: zlib.crc32(farm.inside.storage.get(key)) for key in keys}
+
+    before = decoded()
+    lose(farm, job, "chunks/")
+    assert farm.http.post(f"/v1/jobs/{job}/retry").status_code == 202
+    wait_for(lambda: stage.tasks(job, "prepare")[0].state == "done")
+    assert decoded() == before
+    farm.client.delete(job)
 
 
 @pytest.mark.parametrize("also", [[], ["results/000008"], ["results/"]])
