@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg.abc import PQGen
@@ -57,6 +57,10 @@ WHERE usename = session_user AND datname = current_database() AND pid <> pg_back
     AND NOT starts_with(state, 'idle')
     AND coalesce(pid = %s, query_start < now() - interval '1 second')
 """
+# A server that says one of these is alive. libpq gives no SQLSTATE for a failed connection.
+_TURNED_AWAY = re.compile(
+    "too many (clients|connections)|connection slots|no more connections|authentication failed"
+)
 # Behind a pooler, a new row from one of these stands for a notification.
 _POLLS = {
     # It changes whenever a transaction that wrote has ended.
@@ -94,6 +98,22 @@ class Database:
     def transaction(self) -> AbstractContextManager[Session]:
         return self._sessions.begin()
 
+    @contextmanager
+    def migration(self) -> Iterator[Connection]:
+        """A transaction that may take any time, and whose late replies are not checked on.
+
+        The statements that wait for its locks can fill a pooler, and no check would get through.
+        """
+        with self.engine.connect() as connection:
+            driver = _driver(connection)
+            driver.is_watched = False
+            try:
+                with connection.begin():
+                    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                    yield connection
+            finally:
+                driver.is_watched = True
+
     def check(self) -> None:
         """Raise unless the server answers and takes writes."""
         with self.engine.begin() as connection:
@@ -102,7 +122,7 @@ class Database:
     def is_pooled(self) -> bool:
         """Say if a pooler, such as PgBouncer, stands before the server."""
         with self.engine.connect() as connection:
-            return _is_pooled(connection)
+            return _driver(connection).is_pooled
 
     def task_changes(self) -> AbstractContextManager["Bell"]:
         return self._listen(TASKS_CHANNEL)
@@ -151,13 +171,12 @@ def _conninfo(url: str) -> str:
     return make_conninfo("", **_DEFAULTS | given)
 
 
-def _is_pooled(connection: Connection) -> bool:
-    ours = connection.connection.driver_connection
-    return isinstance(ours, _Connection) and ours.is_pooled
+def _driver(connection: Connection) -> "_Connection":
+    return cast(_Connection, connection.connection.driver_connection)
 
 
 def _configure_transaction(connection: Connection) -> None:
-    if _is_pooled(connection):
+    if _driver(connection).is_pooled:
         connection.exec_driver_sql(_CONFIGURE, {"local": True})
 
 
@@ -175,6 +194,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
     """
 
     is_pooled = False
+    is_watched = True
     _conninfo: str | None = None
 
     @classmethod
@@ -207,7 +227,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         return self
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
-        return super().wait(self._watched(gen), *args, **kwargs)
+        return super().wait(self._watched(gen) if self.is_watched else gen, *args, **kwargs)
 
     def _watched(self, gen: PQGen[T]) -> PQGen[T]:
         """psycopg resumes `gen` ten times a second, with no event if the socket has none."""
@@ -236,8 +256,8 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         try:
             with closing(_Connection.connect(self._conninfo, autocommit=True)) as second:
                 return second.execute(_IS_RUNNING, [pid]).rowcount > 0
-        except psycopg.OperationalError:
-            return False
+        except psycopg.OperationalError as error:
+            return bool(_TURNED_AWAY.search(str(error)))
 
 
 class Bell:

@@ -13,10 +13,11 @@ from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.local.postgres import Postgres
 from stenofarm.models import database as connections
+from stenofarm.models import schema
 from stenofarm.models.database import JOBS_CHANNEL, Database
 from stenofarm.outages import OUTAGE_TYPES, outage
 from stenofarm.settings import Settings
-from tests.hosted import Endpoint, Server, sql
+from tests.hosted import Endpoint, Server, free_port, sql
 from tests.running import World, wait_for
 
 
@@ -97,6 +98,31 @@ def test_a_vanished_primary_holds_up_neither_a_statement_nor_the_pool(endpoint, 
 def test_a_slow_statement_is_waited_for(database):
     with database.transaction() as session:
         assert session.scalar(text("SELECT 7 FROM pg_sleep(1.5)")) == 7
+
+
+def test_a_slow_statement_is_waited_for_on_a_server_that_admits_nobody_else(server, endpoint):
+    sql(server.url, "CREATE ROLE lone LOGIN PASSWORD 'first' CONNECTION LIMIT 1")
+    database = Database(f"postgresql://lone:first@{endpoint.address}/postgres")
+    with database.transaction() as session:
+        assert session.scalar(text("SELECT 7 FROM pg_sleep(1)")) == 7
+        sql(server.url, "ALTER ROLE lone PASSWORD 'second'")
+        assert session.scalar(text("SELECT 7 FROM pg_sleep(1)")) == 7
+    database.engine.dispose()
+
+
+def test_a_migration_is_waited_for_when_no_second_connection_gets_through(
+    endpoint, database, monkeypatch
+):
+    def slowly(config, _):
+        endpoint.target = free_port()
+        config.attributes["connection"].execute(text("INSERT INTO notes SELECT 7 FROM pg_sleep(1)"))
+
+    monkeypatch.setattr("alembic.command.upgrade", slowly)
+    schema.upgrade(database)
+    with an_outage(), database.transaction() as session:
+        assert session.scalar(text("SELECT count(*) FROM notes WHERE n = 7")) == 1
+        endpoint.vanish()
+        session.execute(text("SELECT 1"))
 
 
 def test_the_url_outranks_the_default_timeouts(server):
