@@ -19,7 +19,7 @@ from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.stamps import digest, stamps
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.chunks import ChunkResult
 from stenofarm.transcript.writing import bare
 
 logger = logging.getLogger(__name__)
@@ -32,32 +32,35 @@ _QUOTED_CHARACTERS = 160
 _KNOWN_GOOD = ("whisper-large-v3-turbo", "whisper-small")
 # For each token. A sound model is far surer, even in the wrong language, and noise is near -10.
 _MIN_MEAN_LOGPROB = -3.0
+# Among the commonest words of English, and of no other language.
+_ENGLISH = frozenset(("the", "and", "you", "that", "this", "with", "they", "what", "about"))
 
 
 def check(family: Family, loader: Loader) -> str:
     """Say what the model did right, or raise `PermanentError` (`self_check_failed`).
 
     The sample is English. A fine-tune may have lost that language, and need not say so in its
-    config, so one that gets the words wrong must only show that it hears the sample.
+    config. So one that keeps to another language by itself must only show that it hears.
     """
     model, languages = loader.recipe.model, loader.profile.languages
     if "en" not in languages:
-        return _check_hearing(family, loader)
-    (words,) = _recognise(family, loader, [sample.read_sample()], "en")
+        return _check_hearing(_sentences(family, loader), loader)
+    (heard,) = _recognise(family, loader, [sample.read_sample()], "en")
     expected = [bare(word) for word in sample.SAMPLE_TEXT.split()]
-    matcher = SequenceMatcher(None, expected, [bare(word.text) for word in words])
+    matcher = SequenceMatcher(None, expected, [bare(word.text) for word in heard.words])
     if matcher.ratio() < _MIN_LIKENESS:
-        fault = f"it wrote {_quoted(words)} for {sample.SAMPLE_TEXT!r}"
-        if _must_know_english(loader):
+        fault = f"it wrote {_quoted(heard)} for {sample.SAMPLE_TEXT!r}"
+        answers = _sentences(family, loader)
+        if _must_know_english(loader) or not _keeps_to_another_language(answers):
             raise _failure(model, fault, _another_model(loader))
-        passed = _check_hearing(family, loader)
+        passed = _check_hearing(answers, loader)
         logger.warning("%s seems not to know English: %s", model, fault)
         return passed
     errors = [
         abs(got - to_samples(wanted))
         for first, first_heard, size in matcher.get_matching_blocks()
         for word, times in zip(
-            words[first_heard : first_heard + size],
+            heard.words[first_heard : first_heard + size],
             sample.SAMPLE_TIMES[first:],
             strict=False,
         )
@@ -80,16 +83,26 @@ def _must_know_english(loader: Loader) -> bool:
         None,
         "whisper-large-v3",
     )
-    return is_original or profile.model in MODELS or profile.languages == {"en"}
+    return is_original or profile.model.partition("@")[0] in MODELS or profile.languages == {"en"}
 
 
-def _check_hearing(family: Family, loader: Loader) -> str:
-    """A broken engine writes nothing, noise, or the same for any audio."""
+def _sentences(family: Family, loader: Loader) -> list[ChunkResult]:
+    """Recognise each of the sample's sentences, in the language that the model chooses."""
     sentences = np.split(sample.read_sample(), [to_samples(t) for t in sample.SAMPLE_PAUSES])
-    answers = _recognise(family, loader, sentences, None)
-    words = [word for answer in answers for word in answer]
+    return _recognise(family, loader, sentences, None)
+
+
+def _keeps_to_another_language(answers: Sequence[ChunkResult]) -> bool:
+    """A fine-tune does. A broken model writes wrong English, or strays between languages."""
+    words = {bare(word.text) for answer in answers for word in answer.words}
+    return len({answer.language for answer in answers}) == 1 and words.isdisjoint(_ENGLISH)
+
+
+def _check_hearing(answers: Sequence[ChunkResult], loader: Loader) -> str:
+    """A broken engine writes nothing, noise, or the same for any audio."""
+    words = [word for answer in answers for word in answer.words]
     logprob = sum(word.logprob for word in words) / max(sum(w.token_count for w in words), 1)
-    if len({_quoted(answer) for answer in answers if answer}) > 1 and logprob > _MIN_MEAN_LOGPROB:
+    if len({_quoted(each) for each in answers if each.words}) > 1 and logprob > _MIN_MEAN_LOGPROB:
         return "hears the sample, whose English words it is not held to"
     fault = f"it wrote {', '.join(map(_quoted, answers))} for {len(answers)} different sentences"
     raise _failure(loader.recipe.model, fault, _another_model(loader))
@@ -97,18 +110,18 @@ def _check_hearing(family: Family, loader: Loader) -> str:
 
 def _recognise(
     family: Family, loader: Loader, chunks: Sequence[Floats], language: str | None
-) -> list[Sequence[ChunkWord]]:
+) -> list[ChunkResult]:
     """One attempt each: the guards' retries would turn wrong times into wrong words."""
     try:
         attempts = family.attempt([(chunk, RecognitionOptions(language)) for chunk in chunks])
     except RuntimeError as error:
         fault = f"its engine failed ({error})"
         raise _failure(loader.recipe.model, fault, _another_model(loader)) from error
-    return [attempt.result.words for attempt in attempts]
+    return [attempt.result for attempt in attempts]
 
 
-def _quoted(words: Sequence[ChunkWord]) -> str:
-    return repr("".join(word.text for word in words).strip()[:_QUOTED_CHARACTERS])
+def _quoted(answer: ChunkResult) -> str:
+    return repr("".join(word.text for word in answer.words).strip()[:_QUOTED_CHARACTERS])
 
 
 def check_once(family: Family, loader: Loader, passes: Path) -> None:

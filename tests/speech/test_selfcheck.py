@@ -21,6 +21,14 @@ def check(model, aligner=None):
     return selfcheck.check(loader.load(), loader)
 
 
+def erase(folder, is_meant):
+    for name, tensor in checkpoint.read_tensors(folder).items():
+        if is_meant(name):
+            with tensor.file.open("r+b") as file:
+                file.seek(tensor.offset)
+                file.write(np.zeros(tensor.size, np.float32).tobytes())
+
+
 def test_wrong_words_are_quoted_with_a_command_that_works(tmp_path):
     with pytest.raises(PermanentError, match=r"Hello world.*`stenofarm worker --model whisper-"):
         check(write_recogniser(tmp_path, says="Hello world."), "whisper")
@@ -33,11 +41,16 @@ def test_a_checkpoint_for_another_language_need_only_hear(tiny_folder, tmp_path,
     config.write_text(json.dumps(json.loads(config.read_text()) | {"language": language}))
     assert check(folder).startswith("hears")
 
-    tensor = checkpoint.read_tensors(folder)["model.encoder.layer_norm.weight"]
-    with tensor.file.open("r+b") as file:
-        file.seek(tensor.offset)
-        file.write(np.zeros(tensor.size, np.float32).tobytes())
+    erase(folder, lambda name: name == "model.encoder.layer_norm.weight")
     with pytest.raises(PermanentError, match="3 different sentences"):
+        check(folder)
+
+
+@pytest.mark.parametrize("layer", ["encoder.layers.0", "decoder.layers.2"])
+def test_a_checkpoint_that_writes_wrong_english_is_not_excused(tiny_folder, tmp_path, layer):
+    folder = shutil.copytree(tiny_folder, tmp_path / "broken")
+    erase(folder, lambda name: layer in name and "norm" not in name)
+    with pytest.raises(PermanentError, match="for 'The morning train was late"):
         check(folder)
 
 
@@ -48,10 +61,19 @@ def test_only_a_fine_tune_is_excused_its_english(tiny_folder):
     def in_chinese(requests):
         return family.attempt([(chunk, RecognitionOptions("zh")) for chunk, _ in requests])
 
+    def straying(requests):
+        pairs = zip(requests, ("zh", "ja", "zh"), strict=False)
+        return family.attempt([(chunk, RecognitionOptions(code)) for (chunk, _), code in pairs])
+
     with pytest.raises(PermanentError, match="The morning train"):
         selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
     loader.profile = replace(loader.profile, published_as=None)
     assert selfcheck.check(SimpleNamespace(attempt=in_chinese), loader).startswith("hears")
+    with pytest.raises(PermanentError, match="The morning train"):
+        selfcheck.check(SimpleNamespace(attempt=straying), loader)
+    loader.profile = replace(loader.profile, model="whisper-large-v3@main")
+    with pytest.raises(PermanentError, match="The morning train"):
+        selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
 
 
 def test_wrong_times_point_to_whispers_timing_which_passes(tmp_path):
