@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
 from stenofarm import objects, schemas
-from stenofarm.api.access import Account, Caller, Tenant, TheFarm
+from stenofarm.api.access import Tenant, TheFarm
 from stenofarm.api.admission import Admission, Audio, upload_expired, upload_used
 from stenofarm.api.form import kept_filename
 from stenofarm.api.options import JobRequest
@@ -16,7 +16,7 @@ from stenofarm.api.parts import URL_SECONDS, Parts, part_bytes
 from stenofarm.disk import require_room
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import ids, jobs, limits, uploads
+from stenofarm.models import ids, jobs, limits, tables, uploads
 from stenofarm.models.database import Session
 from stenofarm.models.tables import PartedUpload
 from stenofarm.sources import check_size
@@ -36,10 +36,10 @@ class UploadRequest(BaseModel, extra="forbid"):
 
 @router.post("", status_code=201)
 def begin_upload(
-    farm: TheFarm, caller: Caller, request: UploadRequest, response: Response
+    farm: TheFarm, tenant: Tenant, request: UploadRequest, response: Response
 ) -> schemas.Upload:
     check_size(farm.settings, request.size)
-    upload = _find_or_add(farm, caller, request)
+    upload = _find_or_add(farm, tenant, request)
     response.headers["Location"] = f"/v1/uploads/{upload.id}"
     return _view(farm, upload)
 
@@ -71,8 +71,7 @@ def submit_upload(admission: Admission, request: JobRequest) -> schemas.Job:
     return admission.record(request, resolved, audio)
 
 
-def _find_or_add(farm: Farm, caller: Account, request: UploadRequest) -> PartedUpload:
-    tenant = caller.tenant
+def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> PartedUpload:
     with farm.database.transaction() as session:
         uploads.lock_beginnings(session, tenant)
         begun = request.sha256 and uploads.resumable(session, tenant, request.sha256, request.size)
@@ -80,11 +79,11 @@ def _find_or_add(farm: Farm, caller: Account, request: UploadRequest) -> PartedU
             begun.filename = request.filename
             return begun
         check_unfinished(session, tenant)
-        limits.check_stored(session, tenant, caller.limits.stored_bytes, request.size)
+        upload = add_upload(farm, session, tenant, ids.new_id("job"), **request.model_dump())
         # Parts go straight to the store, so room is set aside for as long as their URLs last.
         with_urls = max(farm.settings.upload_expiry_seconds - URL_SECONDS, 0)
         require_room(farm.settings, uploads.expected_bytes(session, with_urls) + request.size)
-        return add_upload(farm, session, tenant, ids.new_id("job"), **request.model_dump())
+        return upload
 
 
 def check_unfinished(session: Session, tenant: str) -> None:
@@ -96,6 +95,8 @@ def check_unfinished(session: Session, tenant: str) -> None:
 def add_upload(
     farm: Farm, session: Session, tenant: str, job_id: str, size: int, **columns: object
 ) -> PartedUpload:
+    most = limits.of(session.get_one(tables.Tenant, tenant), farm.settings).stored_bytes
+    limits.check_stored(session, tenant, most, size)
     upload = PartedUpload(
         id=ids.new_id("upl"),
         tenant=tenant,

@@ -137,10 +137,13 @@ def forget_lost_results(session: Session, job: Job, stored: Set[str]) -> None:
             task.payload = Batch.from_payload(task.payload).to_payload()
 
 
+def prepare_task(session: Session, job: Job) -> Task:
+    return session.scalars(select(Task).where(Task.job_id == job.id, Task.kind == "prepare")).one()
+
+
 def cut_again(session: Session, job: Job) -> None:
     """Have prepare restore the locked job's decoded audio, and then take up its other tasks."""
-    query = select(Task).where(Task.job_id == job.id, Task.kind == "prepare")
-    task = session.scalars(query).one()
+    task = prepare_task(session, job)
     task.state, task.payload = "cancelled", {**task.payload, "restore": True}
     tasks.reopen(session, job, "prepare")
 

@@ -28,7 +28,7 @@ def mark_deleted(session: Session, job: Job) -> None:
     job.idempotency_key = job.error_message = job.script = job.assemblyai = None
     # These may quote the script, the transcript or the recording's tags.
     job.warnings, job.media = [], None
-    # In format 1, it holds the headers for the recording's URL.
+    # For a job from before migration 0007, it holds the headers for the recording's URL.
     session.execute(
         update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})
     )

@@ -1,8 +1,12 @@
 """The cleanup stage: remove what an ended job no longer needs, or all of a deleted one."""
 
-from stenofarm import objects
+from stenofarm import credentials, objects
+from stenofarm.credentials import Address
 from stenofarm.farm import Farm
-from stenofarm.models import erasure, tasks
+from stenofarm.models import assemblyai, chunks, erasure, tasks
+from stenofarm.models.database import Session
+from stenofarm.models.tables import Job
+from stenofarm.urls import masked
 from stenofarm.workers.leases import Lease
 
 
@@ -20,6 +24,26 @@ def cleanup(farm: Farm, lease: Lease) -> None:
         tasks.finish(session, task)
         if erase:
             erasure.remove(session, job, farm.settings.upload_expiry_seconds)
+        else:
+            _take_credentials_from_rows(farm, session, job, claim.token)
+
+
+def _take_credentials_from_rows(farm: Farm, session: Session, job: Job, token: str) -> None:
+    """Leave a job from before migration 0007 as a later one would be by now."""
+    if job.audio_key is None and job.source_credentials_key is None:
+        prepare = chunks.prepare_task(session, job)
+        if Address(job.audio_url or "", prepare.payload.get("headers", {})).is_secret:
+            # No object has this key, so a retry is told that they were erased.
+            job.source_credentials_key = objects.source_credentials_key(job.id, token)
+            job.audio_url, prepare.payload = masked(job.audio_url), {}
+    if job.webhook_credentials_key is None:
+        webhook = Address(job.webhook_url or "", assemblyai.webhook_headers(job.assemblyai))
+        if webhook.is_secret:
+            job.webhook_credentials_key = objects.webhook_credentials_key(job.id, token)
+            credentials.store(farm.storage, job.webhook_credentials_key, webhook)
+            job.webhook_url = masked(job.webhook_url)
+            erasure.expire_webhook_credentials(session, job)
+    job.assemblyai = assemblyai.without_credentials(job.assemblyai)
 
 
 def _erase_webhook_credentials(farm: Farm, lease: Lease) -> None:

@@ -69,5 +69,5 @@ def _post(
 def _receiver(farm: Farm, job: Job) -> credentials.Address:
     if job.webhook_credentials_key:
         return credentials.load(farm.storage, job.webhook_credentials_key, "webhook_url")
-    # In format 1, a job's row has its credentials.
+    # A job from before migration 0007 has its credentials in its row.
     return credentials.Address(job.webhook_url or "", assemblyai.webhook_headers(job.assemblyai))

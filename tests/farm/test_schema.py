@@ -112,7 +112,10 @@ _ROWS_WITH_CREDENTIALS = """
     SELECT *, 'https://me:pw@host/a', 0, 'm', '{}', '[]', 0, 0, 0, '{}' FROM (VALUES
         ('job_1', 'news', 'completed', 'k', now(), '{"audio_url": "https://me:pw@host/a"}'::jsonb),
         ('job_2', 'news', 'failed', 'k', now(), NULL),
-        ('job_3', 'news', 'queued', NULL, NULL, NULL)) AS rows
+        ('job_3', 'news', 'queued', NULL, NULL, NULL)) AS rows;
+    UPDATE jobs SET webhook_url = 'https://host/hook?token=t' WHERE id = 'job_1';
+    INSERT INTO events (id, job_id, attempts, body) VALUES ('evt_1', 'job_1', 0,
+        '{"data": {"audio_url": null, "webhook_url": "https://host/hook?token=t"}}')
 """
 
 
@@ -125,6 +128,8 @@ def test_an_upgrade_keeps_only_the_credentials_and_decoded_audio_that_are_needed
             ("https://me:***@host/a", None),
             ("https://me:pw@host/a", None),
         ]
-        due = "SELECT job_id, kind FROM tasks WHERE not_before > now() + interval '23 hours'"
-        assert session.execute(text(due)).all() == [("job_2", "cleanup")]
+        due = "SELECT job_id, kind, not_before > now() + interval '23 hours' FROM tasks ORDER BY 1"
+        cleanups = [("job_1", "cleanup", False), ("job_2", "cleanup", True)]
+        assert session.execute(text(due)).all() == cleanups
+        assert "hook?token=***" in session.scalar(text("SELECT body FROM events"))
     database.engine.dispose()

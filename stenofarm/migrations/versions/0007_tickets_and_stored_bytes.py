@@ -1,5 +1,7 @@
 """Stored tickets, a tenant's limit on stored bytes, and credentials kept out of a job's row."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -8,18 +10,22 @@ from stenofarm.urls import masked
 revision = "0007"
 down_revision = "0006"
 
-# Jobs that can be retried kept theirs for ever. A retry now decodes it again.
-_EXPIRE_DECODED_AUDIO = """
+# A cleanup task removes a job's decoded audio, and takes the credentials out of its rows. Jobs
+# that can be retried keep both for a day.
+_ADD_CLEANUPS = """
 INSERT INTO tasks (
     job_id, kind, ordinal, model, pin, payload, party, state, failures, overtaken, parked,
     not_before
 )
 SELECT id, 'cleanup',
     (SELECT coalesce(max(ordinal), -1) + 1 FROM tasks WHERE job_id = jobs.id AND kind = 'cleanup'),
-    '', '', '{"erase": false}', tenant, 'ready', 0, false, true, now() + interval '1 day'
-FROM jobs
-WHERE deleted_at IS NULL AND ended_at IS NOT NULL
-    AND (status != 'completed' OR speakers_error IS NOT NULL)
+    '', '', '{"erase": false}', tenant, 'ready', 0, false, true,
+    now() + CAST(may_be_retried AS integer) * interval '1 day'
+FROM jobs, LATERAL (SELECT status != 'completed' OR speakers_error IS NOT NULL AS may_be_retried) j
+WHERE deleted_at IS NULL AND ended_at IS NOT NULL AND (
+    may_be_retried OR id = ANY(:secret_urls)
+    OR assemblyai ->> 'webhook_auth_header_value' IS NOT NULL
+)
 """
 
 
@@ -33,8 +39,9 @@ def upgrade() -> None:
         ["tenant", "audio_bytes"],
         postgresql_where=sa.text("deleted_at IS NULL"),
     )
-    op.execute(_EXPIRE_DECODED_AUDIO)
+    _add_cleanups()
     _mask_fetched_urls()
+    _mask_events()
     op.create_table(
         "tickets",
         sa.Column("sha256", sa.Text, nullable=False),
@@ -45,6 +52,13 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["key_id"], ["api_keys.id"], name="tickets_key_id_fkey"),
     )
     op.create_index("tickets_expires_at_idx", "tickets", ["expires_at"])
+
+
+def _add_cleanups() -> None:
+    connection = op.get_bind()
+    hooks = sa.text("SELECT id, webhook_url FROM jobs WHERE webhook_url ~ '[@?#]'")
+    secret_urls = [id for id, url in connection.execute(hooks) if masked(url) != url]
+    connection.execute(sa.text(_ADD_CLEANUPS), {"secret_urls": secret_urls})
 
 
 def _mask_fetched_urls() -> None:
@@ -59,3 +73,17 @@ def _mask_fetched_urls() -> None:
     )
     if changes := [{"id": id, "url": masked(url)} for id, url in rows if masked(url) != url]:
         connection.execute(sa.text(mask), changes)
+
+
+def _mask_events() -> None:
+    """Their bodies quote the job's URLs, and may yet be delivered."""
+    connection, changes = op.get_bind(), []
+    quoting = sa.text("""SELECT id, body FROM events WHERE body ~ '_url": "[^"]*[@?#]'""")
+    for id, body in connection.execute(quoting):
+        event = json.loads(body)
+        for name in ("audio_url", "webhook_url"):
+            event["data"][name] = masked(event["data"][name])
+        if (text := json.dumps(event)) != body:
+            changes.append({"id": id, "body": text})
+    if changes:
+        connection.execute(sa.text("UPDATE events SET body = :body WHERE id = :id"), changes)

@@ -4,7 +4,7 @@ import pytest
 
 from stenofarm.models import limits
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests.running import run
+from tests.running import run, wait_for
 
 SAMPLE = SAMPLE_PATH.read_bytes()
 
@@ -49,6 +49,33 @@ def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, 
     assert tenant.client.wait(fetched.id).status == "completed"
     tenant.http.delete(f"/v1/uploads/{upload['id']}").raise_for_status()
     assert by_form().status_code == 202
+
+
+def test_recordings_that_arrive_at_once_cannot_share_the_same_room(farm, echo, world):
+    tenant = farm.tenant()
+    farm.sql("UPDATE tenants SET stored_bytes = :n WHERE name = :t", n=len(SAMPLE), t=tenant.name)
+    upload = "/v1/uploads"
+
+    def take_the_room():
+        taken.append(tenant.http.post(upload, json={"size": 1}).raise_for_status().json()["id"])
+
+    def answer(request):
+        take_the_room()
+        request.answer(200, SAMPLE)
+
+    taken, world.handlers["/a.wav"] = [], answer
+    job = tenant.client.wait(tenant.client.submit(f"{world.url}/a.wav", model=echo.model).id)
+    assert job.error.code == "storage_limit"
+    assert farm.objects(f"jobs/{job.id}/") == []
+    tenant.http.delete(f"{upload}/{taken.pop()}").raise_for_status()
+
+    def overtaken():
+        yield SAMPLE
+        wait_for(lambda: set(farm.sql("SELECT job_id FROM leftovers")) - begun)
+        take_the_room()
+
+    begun = set(farm.sql("SELECT job_id FROM leftovers"))
+    assert "may store" in tenant.http.post("/v2/upload", content=overtaken()).json()["error"]
 
 
 def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm, stage):

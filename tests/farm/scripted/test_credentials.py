@@ -117,9 +117,8 @@ def test_a_repeated_request_leaves_no_second_copy(farm, stage, world):
     farm.client.delete(job)
 
 
-def test_a_job_with_its_credentials_in_its_rows_still_runs(farm, echo, world):
-    """Format 1 stored them so."""
-    secret = uuid4().hex
+def failed_before_the_upgrade(farm, echo, world, secret):
+    """Make a job whose rows hold its credentials, as they did before migration 0007."""
     job = farm.client.wait(echo.submit(f"{world.url}/a.wav")).id
     guard(world, "/a.wav", secret)
     urls = {name: signed_in(f"{world.url}/{name}", secret) for name in ("a.wav", "hook")}
@@ -127,8 +126,27 @@ def test_a_job_with_its_credentials_in_its_rows_still_runs(farm, echo, world):
     farm.sql(as_then, job=job, audio=urls["a.wav"], hook=urls["hook"])
     as_then = "UPDATE tasks SET payload = :payload WHERE job_id = :job AND kind = 'prepare'"
     farm.sql(as_then, job=job, payload=json.dumps({"headers": {"X-Token": secret}}))
+    return job
+
+
+def test_a_job_with_its_credentials_in_its_rows_still_runs(farm, echo, world):
+    secret = uuid4().hex
+    job = failed_before_the_upgrade(farm, echo, world, secret)
     assert secret not in farm.http.post(f"/v1/jobs/{job}/retry").raise_for_status().text
     assert echo.said(job) == ["echo"]
     headers, body = wait_for(lambda: world.posts)[0]
     assert headers["Authorization"] == basic(secret)
     assert secret not in body.decode()
+    wait_for(lambda: not in_database(farm, secret))
+
+    again = f"/v1/jobs/{job}/webhooks/{headers['webhook-id']}/redeliver"
+    farm.http.post(again).raise_for_status()
+    assert wait_for(lambda: world.posts[1:])[0][0]["Authorization"] == basic(secret)
+
+
+def test_those_in_a_failed_jobs_rows_go_after_a_day(farm, echo, world):
+    secret = uuid4().hex
+    job = failed_before_the_upgrade(farm, echo, world, secret)
+    a_day_passes(farm, job)
+    assert in_database(farm, secret) == []
+    assert farm.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "credentials_erased"
