@@ -1,6 +1,5 @@
 """Decodes one track to 16 kHz, with every sample where a player would put it."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -175,10 +174,15 @@ class TrackDecoder:
 
     def _lacks_samples(self) -> bool:
         """Say if a header counts more than was decoded, where the loss may be anywhere."""
-        timeline, name = self._timeline, self._container.format.name
-        # The duration of an AVI's track may be that of its picture.
-        counted = {"avi": self._track.frames * timeline.tick, "flac": math.inf}.get(name, 0.0)
-        end = min(counted, timeline.declared_end or 0.0)
+        timeline, track, name = self._timeline, self._track, self._container.format.name
+        ticks = 0
+        if name == "flac":
+            # The count includes any start that has been trimmed off.
+            ticks = (track.duration or 0) - (track.start_time or 0)
+        elif name == "avi" and endings.promised_size(self._source):
+            # The track's duration may be that of the picture. A pipe's count is a placeholder.
+            ticks = track.frames
+        end = min(ticks * timeline.tick, timeline.declared_end or 0.0)
         return end - timeline.position >= _MIN_UNREACHED_SECONDS
 
     def _unreached(self) -> float:

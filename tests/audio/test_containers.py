@@ -199,6 +199,23 @@ def test_damage_in_an_avi_without_an_index_is_reported():
     assert warnings(read(data[:start] + b"\xee" * (end - start) + data[end:])[1]) == ["cut_short"]
 
 
+def test_an_avi_that_was_written_to_a_pipe_is_whole():
+    written = io.BytesIO()
+    with av.open(SimpleNamespace(write=written.write), "w", "avi") as output:
+        output.mux(track_packets(output, SPEECH, "libmp3lame"))
+    assert_whole(written.getvalue())
+
+
+def test_a_flac_whose_start_was_trimmed_off_has_not_lost_its_end():
+    """A stream copy keeps the header's count of samples, and each frame's number."""
+    data = speech_as(*FLAC)
+    with av.open(io.BytesIO(data)) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    header, third = data[: starts[0]], len(starts) // 3
+    assert warnings(read(header + data[starts[third] :])[1]) == []
+    assert warnings(read(header + data[starts[third] : starts[-third]])[1]) == ["cut_short"]
+
+
 def test_zeros_in_opus_are_damage():
     data = speech_as("mp4", "libopus")
     start, end = len(data) * 3 // 10, len(data) * 4 // 10
