@@ -31,6 +31,8 @@ async def wait_for_end(request: Request, tenant: str, job_id: str, seconds: floa
             return job
         with abandoned_on_disconnect(request, watch):
             await wait_for_news(request, watch, seconds)
+    if watch.is_revoked:
+        raise key_revoked()
     if watch.ended:
         return watch.ended
     has_left = watch.is_abandoned and not endings_of(request).is_closing
@@ -43,8 +45,6 @@ async def wait_for_news(request: Request, watch: Watch, seconds: float) -> None:
     turn.end()
     await watch.wait(seconds)
     await turn.take()
-    if watch.is_revoked:
-        raise key_revoked()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from stenofarm import streams
 from stenofarm.api.live.attempt import Attempt
-from stenofarm.api.live.held import HeldAudio
+from stenofarm.api.live.held import MAX_HELD_SECONDS, HeldAudio
 from stenofarm.api.live.relay import RESUME_SECONDS, Relay
 from stenofarm.cli.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
@@ -162,6 +162,18 @@ def test_the_only_slot_goes_to_a_waiting_tenant_and_no_word_is_lost(farm, second
     assert first[-1]["duration"] >= len(media.speech()) / 16e3
     assert said(first) == said(second) == WORDS
     assert second[-1]["type"] == "done"
+
+
+def test_a_waiting_client_that_sent_much_and_left_preempts_nobody(farm):
+    with open_stream(farm, language="en") as holder, repeating(holder, SILENCE):
+        wait_for(lambda: farm.sql("SELECT id FROM streams WHERE state = 'running'"))
+        with open_stream(farm, farm.tenant().key) as waiter:
+            waiter.send(SILENCE * 10 * (MAX_HELD_SECONDS + 1))
+            assert read_until(waiter, "warning")[-1]["code"] == "waiting_for_slot"
+            waiter.close_socket()
+        wait_for(lambda: not farm.sql("SELECT id FROM streams WHERE state = 'waiting'"))
+        assert farm.sql("SELECT state, preempted_by FROM streams") == [("running", None)]
+    wait_for(lambda: takes_a_stream(farm))
 
 
 def test_a_client_that_reads_nothing_frees_the_worker(farm):

@@ -32,6 +32,10 @@ class HeldAudio:
         self.fault: PermanentError | None = None
         self.has_grown, self._has_shrunk = asyncio.Event(), asyncio.Event()
 
+    @property
+    def is_full(self) -> bool:
+        return len(self._data) > MAX_HELD_SECONDS * self._rate * self._width
+
     def since(self, byte: int) -> bytes:
         return bytes(self._data[byte - self.first_byte :])
 
@@ -76,7 +80,7 @@ class HeldAudio:
             if frame:
                 self._data += frame
                 self.has_grown.set()
-            while len(self._data) > MAX_HELD_SECONDS * per_second:
+            while self.is_full:
                 self._has_shrunk.clear()
                 await self._has_shrunk.wait()
         raise PermanentError(

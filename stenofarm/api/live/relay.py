@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 RESUME_SECONDS = 60
 # Audio that crashes workers must not go round all of them for ever.
 MAX_LOSSES_AT_ONE_PLACE = 5
+_EMPTY_PARTIAL = {"type": "partial", "settled": "", "tentative": ""}
 
 
 def no_capacity(model: str) -> PermanentError:
@@ -56,7 +57,7 @@ class Relay:
             if losses == MAX_LOSSES_AT_ONE_PLACE:
                 raise _lost("Workers keep failing at one place in the stream.")
             # The open utterance starts afresh, and may come out otherwise.
-            await self.send({"type": "partial", "settled": "", "tentative": ""})
+            await self.send(_EMPTY_PARTIAL)
             attempt = await self._resume()
 
     async def first_offer(self) -> Attempt | None:
@@ -68,6 +69,9 @@ class Relay:
             raise PermanentError("unavailable", message) from None
 
     async def offer(self) -> Attempt | None:
+        # Its socket is not being read, so only a write finds out that the client has gone.
+        if self._held.is_full:
+            await self.send(_EMPTY_PARTIAL)
         try:
             return await self._offer()
         except RedisError:

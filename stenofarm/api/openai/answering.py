@@ -9,6 +9,7 @@ from http import HTTPStatus
 
 from fastapi import Request, Response
 
+from stenofarm.api.access import key_revoked
 from stenofarm.api.dialects import openai_error, problem
 from stenofarm.api.endings import Watch
 from stenofarm.api.openai.bodies import body, format_of
@@ -130,6 +131,8 @@ class Answer:
         """Wait for news, and raise if no transcript will come."""
         await wait_for_news(self.request, watch, seconds)
         job = watch.ended
+        if watch.is_revoked:
+            raise _NoTranscriptError(HTTPStatus.UNAUTHORIZED, "unauthorized", key_revoked().message)
         if watch.is_deleted:
             raise _NoTranscriptError(HTTPStatus.NOT_FOUND, "not_found", "The job was deleted.")
         if job and job.error:

@@ -113,6 +113,18 @@ def test_a_poll_sits_out_a_rate_limit_and_a_cancelled_job_is_an_error(farm, stag
     assert b'"status": "error"' in wait_for(lambda: world.posts)[0][1]
 
 
+def test_revoking_a_key_ends_its_open_request(farm, stage, tenant, aside):
+    stage.worker("slow", held=True)
+    sdk, requests, _ = watched(farm, tenant)
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model, stream=True)
+    wait_for(lambda: list(tenant.client.jobs()))
+    farm.sql("UPDATE api_keys SET revoked_at = now() WHERE tenant = :name", name=tenant.name)
+    with pytest.raises(openai.APIError, match="This key was revoked"):
+        list(answer.result())
+    assert len(requests) == 1
+    stage.signal("slow", "go")
+
+
 @pytest.mark.parametrize(
     ("code", "status"), [("model_unavailable", 500), ("bad_kernels", 500), ("no_audio", 400)]
 )
