@@ -103,15 +103,17 @@ class _Examination:
 
     def _model(self) -> str:
         from stenofarm.catalog import canonical_model
-        from stenofarm.local.placement import roomiest
+        from stenofarm.local.placement import roomiest, with_room_for
         from stenofarm.models.fleet import default_for
         from stenofarm.speech.loading import Loader
         from stenofarm.speech.selfcheck import check
         from stenofarm.workers.startup import engine_for, recipe_for
 
-        settings, accelerator = self._settings, self._hardware.accelerator
-        model = canonical_model(settings.model or self._farms_model or default_for(accelerator))
-        hardware = replace(self._hardware, devices=tuple(roomiest(self._hardware, settings)))
+        settings, named = self._settings, self._settings.model or self._farms_model
+        preferred = canonical_model(named or default_for(self._hardware.accelerator))
+        hardware = with_room_for(preferred, self._hardware, settings)
+        model = preferred if named else default_for(hardware.accelerator)
+        hardware = replace(hardware, devices=tuple(roomiest(hardware, settings)))
         with metering() as meter, closing(engine_for(settings, hardware)) as engine:
 
             def show(done: int, total: int) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from stenofarm.catalog import MODELS, TIMING_MODEL
+from stenofarm.cli import doctor
 from stenofarm.errors import PermanentError
 from stenofarm.hardware.detection import describe
 from stenofarm.hardware.devices import Device, Hardware
@@ -101,6 +102,13 @@ def test_a_card_that_is_too_small_is_skipped_unless_the_operator_has_sized_the_m
     assert used(card(8)).startswith("CPU. a card (0) is skipped: qwen3-asr-1.7b needs 13.")
     for way_out in {"model": "whisper-small"}, {"aligner": "whisper"}, {"accelerator": "nvidia"}:
         assert used(card(8), **way_out) == (card(8),)
+
+
+def test_the_doctor_skips_a_card_that_is_too_small_as_a_worker_does(monkeypatch, caplog):
+    monkeypatch.setattr(doctor, "detect", lambda _: Hardware("nvidia", (card(2),)))
+    steps = dict(doctor._Examination(Settings(model="whisper-tiny", accelerator=None)).steps())
+    assert steps["model"]() == "whisper-tiny gets the sample's words and times right"
+    assert "a card (0) is skipped: whisper-tiny needs" in caplog.text
 
 
 @pytest.mark.parametrize(
