@@ -1,9 +1,7 @@
-"""What a tenant may name in a job: which buckets and models, and a recording of what size."""
+"""Which recordings a tenant may submit: from which buckets, and of what size."""
 
 import re
-from fnmatch import fnmatchcase
 
-from stenofarm.catalog import MODELS
 from stenofarm.errors import PermanentError
 from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.settings import Settings
@@ -44,20 +42,6 @@ def check_bucket(settings: Settings, tenant: str, url: str) -> None:
             f"This key may not read the bucket {bucket}. To allow it, the operator adds "
             f"{tenant}:{bucket} to STENOFARM_SOURCE_BUCKETS.",
         )
-
-
-def shared_models(settings: Settings, default_model: str) -> list[str]:
-    """Give the models that every tenant may name. A `*` in one stands for any characters."""
-    return list(dict.fromkeys([default_model, *(settings.allowed_models or MODELS)]))
-
-
-def may_name(settings: Settings, tenant: str, model: str, default_model: str) -> bool:
-    """Say if a tenant may use this model. Any other would have workers load what it chooses."""
-    shared = shared_models(settings, default_model)
-    if tenant == DEFAULT_TENANT or model in shared:
-        return True
-    # A pattern of names leaves the choice of their revisions to the operator.
-    return any(fnmatchcase(model, n) for n in shared if "@" in n or "@" not in model)
 
 
 def check_size(settings: Settings, size: int) -> None:

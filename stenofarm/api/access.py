@@ -9,12 +9,10 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
-from stenofarm.choice import AUTO
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, ids, jobs, limits, tables, tenants, tickets
 from stenofarm.schemas import Limits
-from stenofarm.sources import may_name, shared_models
 
 
 async def _farm(request: Request) -> Farm:
@@ -49,7 +47,7 @@ def _admit(farm: Farm, find: Callable[[Session], tenants.Holder | None], refusal
             raise PermanentError("unauthorized", refusal)
         tenant = holder.tenant
         # It is written only when it has changed.
-        tenant.shared_models = shared_models(farm.settings, AUTO)
+        tenant.shared_models = farm.settings.allowed_models
         account = Account(tenant.name, limits.of(tenant, farm.settings), holder.key_id)
         limits.spend_request(session, tenant.name, account.limits.requests_per_minute)
     return account
@@ -85,14 +83,14 @@ async def _tenant(caller: Caller) -> str:
 Tenant = Annotated[str, Depends(_tenant)]
 
 
-def _may_name(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
+def may_name_for(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
     with farm.database.transaction() as session:
         default = fleet.default_model(session)
-    return lambda model: model == AUTO or may_name(farm.settings, tenant, model, default)
+    return lambda model: tenants.may_name(tenant, model, default, farm.settings.allowed_models)
 
 
 # Says if the caller may name a model, and so may know of it.
-MayName = Annotated[Callable[[str], bool], Depends(_may_name)]
+MayName = Annotated[Callable[[str], bool], Depends(may_name_for)]
 
 
 def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:

@@ -7,10 +7,9 @@ import secrets
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from stenofarm import credentials, objects, schemas
-from stenofarm.api.access import Account
+from stenofarm.api.access import Account, may_name_for
 from stenofarm.api.combinations import refuse_conflicts, refuse_omissions
 from stenofarm.api.options import JobRequest
 from stenofarm.catalog import (
@@ -42,7 +41,7 @@ from stenofarm.models.assemblyai import webhook_headers, without_credentials
 from stenofarm.models.ids import new_id
 from stenofarm.models.tables import Json
 from stenofarm.models.views import job_view
-from stenofarm.sources import check_bucket, is_bucket_url, may_name
+from stenofarm.sources import check_bucket, is_bucket_url
 from stenofarm.urls import masked
 
 logger = logging.getLogger(__name__)
@@ -101,15 +100,13 @@ class Admission:
         """Without a model's `name`, only what no model could do is refused."""
         model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
         language, languages = _languages(request, model)
-        settings = self.farm.settings
+        may_name = may_name_for(self.farm, self.tenant)
+        if model and not may_name(model):
+            raise model_refused(model)
         with self.farm.database.transaction() as session:
-            default = fleet.default_model(session)
-            is_ours = partial(may_name, settings, self.tenant, default_model=default)
-            if model not in ("", AUTO) and not is_ours(model):
-                raise _model_refused(model)
             if model == AUTO:
                 profiles = fleet.profiles(session, request.accelerator or UNPINNED)
-                served = [each for each in profiles if is_ours(each.model)]
+                served = [each for each in profiles if may_name(each.model)]
                 needed = [language] if language else languages
                 ones = _able_ones(served, request.task, needed)
                 if request.verbatim:
@@ -117,7 +114,7 @@ class Admission:
                 model = _chosen_now(ones, needed, cannot_wait=is_live or request.verbatim)
             if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
-                workers = [each for each in workers if is_ours(each.model)]
+                workers = [each for each in workers if may_name(each.model)]
                 check_filters(named, [each.filters or () for each in workers])
         if request.task == "translate":
             require_translator(model)
@@ -126,7 +123,7 @@ class Admission:
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
-            check_bucket(settings, self.tenant, request.audio_url)
+            check_bucket(self.farm.settings, self.tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
         options = request.model_dump(exclude=_NOT_SHOWN_AS_OPTIONS)
@@ -252,7 +249,7 @@ class Admission:
             return job_view(job, fleet.alive(session))
 
 
-def _model_refused(model: str) -> PermanentError:
+def model_refused(model: str) -> PermanentError:
     return PermanentError(
         "model_refused",
         f"This key may not use {model[:200]}. Leave model out or choose from GET /v1/models, or "

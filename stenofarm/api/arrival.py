@@ -11,7 +11,7 @@ from stenofarm.api.admission import Audio
 from stenofarm.disk import require_room
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import limits, uploads
+from stenofarm.models import jobs, limits, uploads
 from stenofarm.models.ids import new_id
 from stenofarm.sources import check_size
 from stenofarm.storage import PART_BYTES, Upload
@@ -26,11 +26,14 @@ class Arrival:
         self._farm, self._caller = farm, caller
         self._room = 0.0
 
-    def begin(self, declared_size: int) -> None:
+    def begin(self, declared_size: int, idempotency_key: str | None = None) -> None:
         """Refuse a recording that cannot fit, before any of it is stored."""
         require_room(self._farm.settings, declared_size)
         tenant, most = self._caller.tenant, self._caller.limits.stored_bytes
         with self._farm.database.transaction() as session:
+            if jobs.with_key(session, tenant, idempotency_key):
+                # The recording of a repeated request is only compared, and then discarded.
+                most = None
             self._room = limits.check_stored(session, tenant, most, declared_size)
             uploads.erase_later(session, self.job_id, self._farm.settings.upload_expiry_seconds)
 

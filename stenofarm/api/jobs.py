@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from stenofarm import credentials, objects, schemas
-from stenofarm.api.access import Caller, Tenant, TheFarm, own_job
+from stenofarm.api.access import Caller, MayName, Tenant, TheFarm, own_job
+from stenofarm.api.admission import model_refused
 from stenofarm.api.waiting import wait_for_end
 from stenofarm.errors import PermanentError
 from stenofarm.models import erasure, fleet, ids, jobs, limits, retries
@@ -68,7 +69,7 @@ def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
 
 
 @router.post("/{job_id}/retry", status_code=202)
-def retry_job(farm: TheFarm, caller: Caller, job_id: str) -> schemas.Job:
+def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> schemas.Job:
     """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
     with farm.database.transaction() as session:
         before = own_job(session, caller.tenant, job_id)
@@ -80,6 +81,8 @@ def retry_job(farm: TheFarm, caller: Caller, job_id: str) -> schemas.Job:
             if not retries.has_work_left(job, stored):
                 message = "The job has completed, so nothing is left to redo."
                 raise PermanentError("job_ended", message)
+            if job.status != "completed" and not may_name(job.model):
+                raise model_refused(job.model)
             if job.audio_key is None and job.source_credentials_key not in (None, *stored):
                 raise credentials.erased("audio_url")
             limits.check_queue(session, caller.tenant, caller.limits.queued_jobs)

@@ -150,7 +150,7 @@ async def submit_form(
         # So that a mistake costs no upload.
         admission.check_start(from_thread.run(options_so_far))
         admission.check_room()
-        arrival.begin(least_size)
+        arrival.begin(least_size, admission.idempotency_key)
         return arrival.write
 
     form = FormReader(_content_type(http)[1].get(b"boundary", b""), begin_file, lists)

@@ -48,7 +48,8 @@ def _expand(argument: str, is_raw: bool) -> Iterator[Source]:
         yield Source(path, Path(path.name))
     else:
         cause = "is not a regular file" if path.exists() else "does not exist"
-        raise PermanentError("no_recording", f"{argument} {cause}. Give a file, folder or URL.")
+        message = f"{masked(argument)} {cause}. Give a file, folder or URL."
+        raise PermanentError("no_recording", message)
 
 
 def destinations(sources: Sequence[Source], folder: Path, suffix: str) -> list[Path]:

@@ -49,7 +49,8 @@ class Reserve:
             reclaim(max(free - disk.reserve_bytes, 0) // 4)
             self._reclaimed_at = time.monotonic()
         state = "full" if free < disk.reserve_bytes else "low" if disk.is_low() else "roomy"
-        if state not in (self._state, "roomy"):
+        # With the store elsewhere, recordings take no room here, and none is refused.
+        if reclaim and state not in (self._state, "roomy"):
             logger.warning(
                 "The disk that holds %s has %d MB free. New recordings %s refused below %d MB. "
                 "Delete jobs, set STENOFARM_RETENTION_DAYS or enlarge the disk",

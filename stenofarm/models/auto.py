@@ -1,18 +1,16 @@
 """How a job with `model=auto` gets its model. Until then, no worker takes its chunks."""
 
 from collections.abc import Collection
-from fnmatch import fnmatchcase
 
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog import MODELS
 from stenofarm.choice import Profile, able, best_for, best_listener, best_whatever_the_language
 from stenofarm.models import chunks, fleet, tasks
 from stenofarm.models.chunks import Batch
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import Job, Task, Tenant
-from stenofarm.models.tenants import DEFAULT_TENANT
+from stenofarm.models.tenants import may_name
 
 # They are spread over the recording, so that an introduction in another language is outvoted.
 SAMPLED_CHUNKS = 5
@@ -43,12 +41,10 @@ def finish_listening(session: Session, job: Job, task: Task, language: str | Non
 
 def served_for(session: Session, job: Job) -> set[Profile]:
     """Give the loaded models that the job's pin allows, and that its tenant may name."""
+    default = fleet.default_model(session)
+    allowed = session.get_one(Tenant, job.tenant).shared_models
     served = fleet.profiles(session, job.pin)
-    if job.tenant == DEFAULT_TENANT:
-        return served
-    listed = session.get_one(Tenant, job.tenant).shared_models or MODELS
-    shared = [fleet.default_model(session), *listed]
-    return {p for p in served if any(p.model == n or fnmatchcase(p.model, n) for n in shared)}
+    return {each for each in served if may_name(job.tenant, each.model, default, allowed)}
 
 
 def _candidates(session: Session, job: Job) -> list[Profile]:

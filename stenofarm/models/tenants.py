@@ -3,14 +3,17 @@
 import base64
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
+from stenofarm.catalog import MODELS
+from stenofarm.choice import AUTO
 from stenofarm.models.database import from_now
 from stenofarm.models.ids import new_id
 from stenofarm.models.tables import ApiKey, Tenant
@@ -53,6 +56,15 @@ def ensure_tenant(session: Session, name: str, webhook_secret: str | None = None
 
 def find(session: Session, name: str) -> Tenant | None:
     return session.get(Tenant, name)
+
+
+def may_name(tenant: str, model: str, default_model: str, allowed: Sequence[str] | None) -> bool:
+    """Say if a tenant may use this model. `allowed` may hold patterns."""
+    shared = [AUTO, default_model, *(allowed or MODELS)]
+    if tenant == DEFAULT_TENANT or model in shared:
+        return True
+    # A pattern of names leaves the choice of their revisions to the operator.
+    return any(fnmatchcase(model, n) for n in shared if "@" in n or "@" not in model)
 
 
 def list_tenants(session: Session) -> list[Tenant]:

@@ -78,6 +78,18 @@ def test_recordings_that_arrive_at_once_cannot_share_the_same_room(farm, echo, w
     assert "may store" in tenant.http.post("/v2/upload", content=overtaken()).json()["error"]
 
 
+def test_a_repeated_request_gets_its_job_though_that_took_the_last_room(farm, echo):
+    tenant = farm.tenant()
+    farm.sql("UPDATE tenants SET stored_bytes = :n WHERE name = :t", n=len(SAMPLE), t=tenant.name)
+    form = {"data": {"model": echo.model}, "files": {"file": SAMPLE}}
+    first, again, other = (
+        tenant.http.post("/v1/jobs", headers={"Idempotency-Key": key}, **form).json()
+        for key in "aab"
+    )
+    assert again.get("id") == first["id"]
+    assert other["code"] == "storage_limit"
+
+
 def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm, stage):
     tenant = farm.tenant()
     phrases = [f"{number:0100}" for number in range(1000)]
@@ -89,3 +101,11 @@ def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm,
     assert [job.id for job in tenant.client.jobs()] == made[::-1]
     for job in made:
         tenant.client.delete(job)
+
+
+def test_a_retry_cannot_bring_back_a_model_that_is_no_longer_listed(farm, stage):
+    tenant = farm.tenant()
+    job = tenant.client.submit(SAMPLE_PATH, model=stage.model).id
+    tenant.client.cancel(job)
+    farm.sql("UPDATE jobs SET model = '/srv/models/ours' WHERE id = :job", job=job)
+    assert tenant.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "model_refused"
