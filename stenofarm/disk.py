@@ -4,6 +4,8 @@ On a disk that is quite full, neither service can even record a deletion.
 """
 
 import shutil
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from stenofarm.settings import Settings
 _MEBIBYTE = 2**20
 _RESERVE_SHARE, _LEAST_RESERVE, _MOST_RESERVE = 0.05, 32 * _MEBIBYTE, 512 * _MEBIBYTE
 _WARNING_SHARE = 0.05
+# The file's time is that of the store's last restart to free space, which takes up to so long.
+_RESTART_FILE, _RESTART_SECONDS = "store-restarted", 20
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,15 @@ def require_room(settings: Settings, size: int, spared_share: float = 1) -> None
             "The farm's data disk has no room for this recording. Delete jobs that are no longer "
             "needed, or have the operator enlarge the disk.",
         )
+
+
+def announce_store_restart(path: Path) -> None:
+    """Have the processes that watch this folder wait for the store, and not report an outage."""
+    with suppress(OSError):
+        (path / _RESTART_FILE).touch()
+
+
+def is_store_restarting(path: Path) -> bool:
+    with suppress(OSError):
+        return 0 <= time.time() - (path / _RESTART_FILE).stat().st_mtime < _RESTART_SECONDS
+    return False

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -19,6 +20,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
+from stenofarm.disk import is_store_restarting
 from stenofarm.errors import PermanentError
 from stenofarm.settings import Addressing, Settings
 
@@ -37,6 +39,7 @@ _DEFAULT_REGION = "us-east-1"
 _MAX_COPY_BYTES = 5 * 2**30
 _COPY_SECONDS = 600
 _MAX_DELETES = 1000
+_RESTART_POLL_SECONDS = 0.1
 _AWS_HOST = re.compile(r"s3[.-](.+\.)?amazonaws\.com(\.cn)?")
 # Alibaba OSS, Tencent COS and Huawei OBS refuse a bucket in the path.
 _VIRTUAL_HOST = re.compile(r"(s3\.)?(oss|cos|obs)[.-].+\.(aliyuncs|myqcloud|myhuaweicloud)\.com")
@@ -118,6 +121,11 @@ def _use_content_md5(request: AWSRequest, **_: object) -> None:
     request.headers["Content-MD5"] = base64.b64encode(digest).decode()
 
 
+def _wait_out_restart(data_disk: Path, caught_exception: object, **_: object) -> float | None:
+    """Give boto3 the wait before another attempt, while `up` restarts the store to free space."""
+    return _RESTART_POLL_SECONDS if caught_exception and is_store_restarting(data_disk) else None
+
+
 def status_of(error: ClientError) -> int:
     return error.response["ResponseMetadata"]["HTTPStatusCode"]
 
@@ -151,6 +159,9 @@ class Storage:
         self._has_versions = True
         if _is_aws(self.client.meta.endpoint_url):
             self.client.meta.events.register("response-received.s3", self._note_region)
+        if settings.data_disk:
+            waiting = partial(_wait_out_restart, settings.data_disk)
+            self.client.meta.events.register_first("needs-retry.s3", waiting)  # type: ignore[arg-type]
 
     @property
     def signer(self) -> "S3Client":

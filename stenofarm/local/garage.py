@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
 
+from stenofarm.disk import announce_store_restart
 from stenofarm.errors import PermanentError
 from stenofarm.local.address import LOOPBACK, with_port
 from stenofarm.local.children import Child, stop_all
@@ -92,6 +93,7 @@ class Garage:
         """
         if not self._child.running or sum(self._unreferenced().values()) <= least_bytes:
             return
+        announce_store_restart(self._home.path)
         stop_all([self._child])
         try:
             for path in self._unreferenced():

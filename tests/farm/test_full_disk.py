@@ -61,7 +61,13 @@ def test_reading_deleting_and_restarting_outlast_a_full_disk(disk, sample, capfd
         before = free(disk)
         for job in jobs[1:]:
             farm.client.delete(job)
-        wait_for(lambda: free(disk) > before + 10 * MEBIBYTE * len(jobs[1:]), seconds=60)
+
+        def is_freed():
+            # Also while the store restarts for that.
+            assert farm.client.result(jobs[0]) == transcript
+            return free(disk) > before + 10 * MEBIBYTE * len(jobs[1:])
+
+        wait_for(is_freed, seconds=60)
         assert farm.client.result(jobs[0]) == transcript
         assert len(farm.http.get(f"/v1/jobs/{jobs[0]}/audio").content) > 14 * MEBIBYTE
         (disk / "another program's").unlink()

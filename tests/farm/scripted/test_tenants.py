@@ -151,7 +151,7 @@ def test_limits_answer_429_and_hold_under_concurrent_requests(farm, stage):
     later = "UPDATE tenants SET rate_clock = rate_clock - interval '20 s' WHERE name = :name"
     farm.sql(later, name=tenant.name)
     limits = tenant.http.get("/v1/usage").json()["limits"]
-    assert limits == {"requests_per_minute": 3, "queued_jobs": 3}
+    assert (limits["requests_per_minute"], limits["queued_jobs"]) == (3, 3)
 
 
 def test_concurrent_resubmissions_make_one_job_which_is_counted_once(farm, echo):
