@@ -37,7 +37,7 @@ def speaker_folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def farm(tmp_path_factory, speaker_folder):
     settings = {"allow_hosts": "127.0.0.1", "webhook_retry_seconds": "0.1 0.1 0.1"}
-    settings["speaker_models"] = speaker_folder
+    settings |= {"speaker_models": speaker_folder, "allowed_models": "scripted/* whisper-*"}
     with running_farm(tmp_path_factory.mktemp("farm"), "--model=whisper-tiny", **settings) as up:
         yield up
 
