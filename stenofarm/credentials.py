@@ -4,13 +4,13 @@ A row's old versions stay in PostgreSQL's files, its write-ahead log and every d
 gone when it is deleted.
 """
 
-from http import HTTPStatus
-
 import msgspec
 from botocore.exceptions import ClientError
 
 from stenofarm.errors import PermanentError
-from stenofarm.storage import Storage, status_of
+from stenofarm.models.assemblyai import webhook_headers
+from stenofarm.models.tables import Job, Json
+from stenofarm.storage import Storage, is_missing
 from stenofarm.urls import masked
 
 
@@ -25,6 +25,16 @@ class Address(msgspec.Struct):
         return bool(self.headers) or masked(self.url) != self.url
 
 
+def source_in_rows(job: Job, prepare_payload: Json) -> Address:
+    """For a job with no object for it. One from before migration 0007 has its credentials here."""
+    return Address(job.audio_url or "", prepare_payload.get("headers", {}))
+
+
+def webhook_in_row(job: Job) -> Address:
+    """The same, for its webhook."""
+    return Address(job.webhook_url or "", webhook_headers(job.assemblyai))
+
+
 def store(storage: Storage, key: str, address: Address) -> None:
     storage.put(key, msgspec.json.encode(address))
 
@@ -33,7 +43,7 @@ def load(storage: Storage, key: str, option: str) -> Address:
     try:
         return msgspec.json.decode(storage.get(key), type=Address)
     except ClientError as error:
-        if status_of(error) == HTTPStatus.NOT_FOUND:
+        if is_missing(error):
             raise erased(option) from None
         raise
 

@@ -140,6 +140,10 @@ def is_busy(error: ClientError) -> bool:
     return _code_of(error) in _BUSY_CODES or status in (408, 429) or 500 <= status != 501
 
 
+def is_missing(error: Exception) -> bool:
+    return isinstance(error, ClientError) and status_of(error) == 404
+
+
 def _is_unsupported(error: ClientError) -> bool:
     return status_of(error) in (405, 501) or _code_of(error) == "NotImplemented"
 
@@ -211,7 +215,7 @@ class Storage:
         try:
             self.check()
         except ClientError as error:
-            if status_of(error) != 404:
+            if not is_missing(error):
                 raise
             with suppress(self.client.exceptions.BucketAlreadyOwnedByYou):
                 self._create_bucket()
@@ -257,7 +261,7 @@ class Storage:
         try:
             return self.client.head_object(Bucket=self.bucket, Key=key)["ContentLength"]
         except ClientError as error:
-            if status_of(error) != 404:
+            if not is_missing(error):
                 raise
             return None
 

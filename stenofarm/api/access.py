@@ -59,9 +59,6 @@ def key_of(bearer: Bearer) -> str:
     return bearer.credentials
 
 
-Key = Annotated[str, Depends(key_of)]
-
-
 def key_revoked() -> PermanentError:
     return PermanentError("unauthorized", "This key was revoked. Ask the operator for another.")
 
@@ -83,14 +80,18 @@ async def _tenant(caller: Caller) -> str:
 Tenant = Annotated[str, Depends(_tenant)]
 
 
-def may_name_for(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
-    with farm.database.transaction() as session:
-        default = fleet.default_model(session)
+def may_name_for(session: Session, farm: Farm, tenant: str) -> Callable[[str], bool]:
+    default = fleet.default_model(session)
     return lambda model: tenants.may_name(tenant, model, default, farm.settings.allowed_models)
 
 
+def _may_name(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
+    with farm.database.transaction() as session:
+        return may_name_for(session, farm, tenant)
+
+
 # Says if the caller may name a model, and so may know of it.
-MayName = Annotated[Callable[[str], bool], Depends(may_name_for)]
+MayName = Annotated[Callable[[str], bool], Depends(_may_name)]
 
 
 def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:

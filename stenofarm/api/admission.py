@@ -100,10 +100,10 @@ class Admission:
         """Without a model's `name`, only what no model could do is refused."""
         model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
         language, languages = _languages(request, model)
-        may_name = may_name_for(self.farm, self.tenant)
-        if model and not may_name(model):
-            raise model_refused(model)
         with self.farm.database.transaction() as session:
+            may_name = may_name_for(session, self.farm, self.tenant)
+            if model and not may_name(model):
+                raise model_refused(model)
             if model == AUTO:
                 profiles = fleet.profiles(session, request.accelerator or UNPINNED)
                 served = [each for each in profiles if may_name(each.model)]

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-from botocore.exceptions import ClientError
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -18,7 +17,7 @@ from stenofarm.api.dialects import problem
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.models import ids
 from stenofarm.outages import OUTAGE_TYPES, outage
-from stenofarm.storage import status_of
+from stenofarm.storage import is_missing
 
 logger = logging.getLogger(__name__)
 
@@ -86,15 +85,11 @@ def as_refusal(error: Exception, job_id: str = "") -> PermanentError:
     if missing := outage(error):
         logger.warning("A request could not reach %s", missing, extra=subject)
         return PermanentError("unavailable", f"The farm cannot reach {missing}. Try again shortly.")
-    if subject and is_missing_object(error):
+    if subject and is_missing(error):
         logger.warning("An object is gone", extra=subject)
         return data_gone()
     logger.error("A request failed", exc_info=error, extra=subject)
     return PermanentError("internal_error", "The farm failed. Its log has the details.")
-
-
-def is_missing_object(error: Exception) -> bool:
-    return isinstance(error, ClientError) and status_of(error) == HTTPStatus.NOT_FOUND
 
 
 def data_gone() -> PermanentError:

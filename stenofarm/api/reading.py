@@ -16,7 +16,7 @@ from starlette.types import Send
 from stenofarm import objects
 from stenofarm.api.access import own_job
 from stenofarm.api.pool import pool_of
-from stenofarm.api.problems import data_gone, is_missing_object
+from stenofarm.api.problems import data_gone
 from stenofarm.api.turns import turn_of
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
@@ -25,6 +25,7 @@ from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_error
 from stenofarm.schemas import ACTIVE
+from stenofarm.storage import is_missing
 from stenofarm.timebase import Span, to_samples, to_seconds
 from stenofarm.transcript.document import in_blocks, json_source, read_segments
 from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
@@ -90,7 +91,7 @@ class Stored:
         try:
             return self._farm.storage.read(self._key, part)
         except ClientError as error:
-            if not is_missing_object(error):
+            if not is_missing(error):
                 raise
         with self._farm.database.transaction() as session:
             job = jobs.find(session, self.job.id)
@@ -170,7 +171,7 @@ def _export_so_far(write: Callable[[Stitching], Iterator[T]], job: Job, farm: Fa
     try:
         yield from write(so_far(farm, job))
     except ClientError as error:
-        if not is_missing_object(error):
+        if not is_missing(error):
             raise
         raise data_gone() from None
 

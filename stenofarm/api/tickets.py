@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from stenofarm import schemas
-from stenofarm.api.access import Key, Tenant, TheFarm, own_job
-from stenofarm.models import tenants, tickets
+from stenofarm.api.access import Caller, TheFarm, own_job
+from stenofarm.models import tickets
 
 router = APIRouter()
 
@@ -20,9 +20,10 @@ class TicketRequest(BaseModel, extra="forbid"):
 
 
 @router.post("/v1/tickets", status_code=201)
-def issue_ticket(farm: TheFarm, tenant: Tenant, key: Key, wanted: TicketRequest) -> schemas.Ticket:
+def issue_ticket(farm: TheFarm, caller: Caller, wanted: TicketRequest) -> schemas.Ticket:
     with farm.database.transaction() as session:
-        subject = LIVE if wanted.job_id is None else own_job(session, tenant, wanted.job_id).id
-        stored = tenants.stored_key(session, key)
-        ticket, expiry = tickets.issue(session, stored, subject, TICKET_SECONDS)
+        subject = (
+            LIVE if wanted.job_id is None else own_job(session, caller.tenant, wanted.job_id).id
+        )
+        ticket, expiry = tickets.issue(session, caller.key_id, subject, TICKET_SECONDS)
     return schemas.Ticket(ticket=ticket, expires_at=expiry)

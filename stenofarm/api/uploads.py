@@ -16,7 +16,7 @@ from stenofarm.api.parts import URL_SECONDS, Parts, part_bytes
 from stenofarm.disk import require_room
 from stenofarm.errors import LimitError, PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import ids, jobs, limits, tables, uploads
+from stenofarm.models import ids, jobs, limits, uploads
 from stenofarm.models.database import Session
 from stenofarm.models.tables import PartedUpload
 from stenofarm.sources import check_size
@@ -95,7 +95,7 @@ def check_unfinished(session: Session, tenant: str) -> None:
 def add_upload(
     farm: Farm, session: Session, tenant: str, job_id: str, size: int, **columns: object
 ) -> PartedUpload:
-    most = limits.of(session.get_one(tables.Tenant, tenant), farm.settings).stored_bytes
+    most = limits.most_stored(session, tenant, farm.settings)
     limits.check_stored(session, tenant, most, size)
     upload = PartedUpload(
         id=ids.new_id("upl"),

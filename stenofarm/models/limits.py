@@ -41,6 +41,10 @@ def of(tenant: Tenant, settings: Settings) -> Limits:
     )
 
 
+def most_stored(session: Session, tenant: str, settings: Settings) -> int | None:
+    return of(session.get_one(Tenant, tenant), settings).stored_bytes
+
+
 def spend_request(session: Session, tenant: str, per_minute: int | None) -> None:
     """A minute's worth may come at once. A request that is refused costs nothing."""
     if per_minute is None:

@@ -10,11 +10,11 @@ from sqlalchemy import delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from stenofarm.models.database import from_now
-from stenofarm.models.tables import ApiKey, Ticket
+from stenofarm.models.tables import Ticket
 from stenofarm.models.tenants import HOLDERS, Holder, digest
 
 
-def issue(session: Session, key: ApiKey, subject: str, seconds: float) -> tuple[str, datetime]:
+def issue(session: Session, key_id: str, subject: str, seconds: float) -> tuple[str, datetime]:
     """Give a new ticket and its expiry, and remove those that have expired."""
     expired = select(Ticket.sha256).where(Ticket.expires_at <= func.now())
     session.execute(
@@ -23,7 +23,7 @@ def issue(session: Session, key: ApiKey, subject: str, seconds: float) -> tuple[
     )
     ticket = secrets.token_hex(24)
     fresh = insert(Ticket).values(
-        sha256=digest(ticket), key_id=key.id, subject=subject, expires_at=from_now(seconds)
+        sha256=digest(ticket), key_id=key_id, subject=subject, expires_at=from_now(seconds)
     )
     return ticket, session.execute(fresh.returning(Ticket.expires_at)).scalar_one()
 

@@ -1,7 +1,6 @@
 """The cleanup stage: remove what an ended job no longer needs, or all of a deleted one."""
 
 from stenofarm import credentials, objects
-from stenofarm.credentials import Address
 from stenofarm.farm import Farm
 from stenofarm.models import assemblyai, chunks, erasure, tasks
 from stenofarm.models.database import Session
@@ -32,12 +31,12 @@ def _take_credentials_from_rows(farm: Farm, session: Session, job: Job, token: s
     """Leave a job from before migration 0007 as a later one would be by now."""
     if job.audio_key is None and job.source_credentials_key is None:
         prepare = chunks.prepare_task(session, job)
-        if Address(job.audio_url or "", prepare.payload.get("headers", {})).is_secret:
+        if credentials.source_in_rows(job, prepare.payload).is_secret:
             # No object has this key, so a retry is told that they were erased.
             job.source_credentials_key = objects.source_credentials_key(job.id, token)
             job.audio_url, prepare.payload = masked(job.audio_url), {}
     if job.webhook_credentials_key is None:
-        webhook = Address(job.webhook_url or "", assemblyai.webhook_headers(job.assemblyai))
+        webhook = credentials.webhook_in_row(job)
         if webhook.is_secret:
             job.webhook_credentials_key = objects.webhook_credentials_key(job.id, token)
             credentials.store(farm.storage, job.webhook_credentials_key, webhook)

@@ -11,7 +11,7 @@ from standardwebhooks import Webhook
 from stenofarm import credentials
 from stenofarm.errors import PermanentError
 from stenofarm.farm import Farm
-from stenofarm.models import assemblyai, erasure, events, tasks, tenants
+from stenofarm.models import erasure, events, tasks, tenants
 from stenofarm.models.tables import Event, Job
 from stenofarm.workers.leases import Lease
 
@@ -69,5 +69,4 @@ def _post(
 def _receiver(farm: Farm, job: Job) -> credentials.Address:
     if job.webhook_credentials_key:
         return credentials.load(farm.storage, job.webhook_credentials_key, "webhook_url")
-    # A job from before migration 0007 has its credentials in its row.
-    return credentials.Address(job.webhook_url or "", assemblyai.webhook_headers(job.assemblyai))
+    return credentials.webhook_in_row(job)

@@ -11,7 +11,7 @@ from stenofarm.disk import require_room
 from stenofarm.errors import DiskFullError, PermanentError, SourceAwayError
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, failures, jobs, limits, tasks
-from stenofarm.models.tables import Job, Json, Tenant
+from stenofarm.models.tables import Job, Json
 from stenofarm.storage import PART_BYTES, Upload
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from stenofarm.transcript.media import Media
@@ -85,8 +85,7 @@ def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
     if job.source_credentials_key:
         source = credentials.load(farm.storage, job.source_credentials_key, "audio_url")
     else:
-        # A job from before migration 0007 has its credentials in its rows.
-        source = credentials.Address(job.audio_url or "", lease.claim.payload.get("headers", {}))
+        source = credentials.source_in_rows(job, lease.claim.payload)
     blocks = _while_room(farm, job.tenant, fetch(farm, source.url, source.headers))
     key = objects.audio_key(job.id, lease.claim.token)
     upload = objects.write_whole(farm.storage, key, lease.following(blocks))
@@ -104,7 +103,7 @@ def _record(farm: Farm, lease: Lease, upload: Upload) -> Job:
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
         # Other recordings may have taken the room during the download.
-        most = limits.of(session.get_one(Tenant, job.tenant), farm.settings).stored_bytes
+        most = limits.most_stored(session, job.tenant, farm.settings)
         limits.check_stored(session, job.tenant, most, upload.size)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
         failures.forget_fetch_failures(job, task)
@@ -116,7 +115,7 @@ def _record(farm: Farm, lease: Lease, upload: Upload) -> Job:
 def _while_room(farm: Farm, tenant: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Pass a download on, for as long as the disk and the tenant's limit have room for it."""
     with farm.database.transaction() as session:
-        most = limits.of(session.get_one(Tenant, tenant), farm.settings).stored_bytes
+        most = limits.most_stored(session, tenant, farm.settings)
         room, size = limits.check_stored(session, tenant, most), 0
     for block in blocks:
         try:

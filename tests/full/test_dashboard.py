@@ -533,7 +533,8 @@ def test_a_ticket_that_runs_out_is_replaced(page, farm, tenant, visit, tmp_path,
     def shorten(route):
         """The page is told the usual expiry, as it would be if its clock were wrong."""
         with farm.inside.database.transaction() as session:
-            issued.append(tickets.issue(session, tenants.stored_key(session, tenant.key), job, 4))
+            key_id = tenants.stored_key(session, tenant.key).id
+            issued.append(tickets.issue(session, key_id, job, 4))
         route.fulfill(json={"ticket": issued[0][0], "expires_at": "2100-01-01T00:00:00Z"})
 
     page.route("**/v1/tickets", shorten, times=1)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from http import HTTPStatus
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -21,7 +20,7 @@ from stenofarm.api.receiving import read_json, under_way
 from stenofarm.api.uploads import add_upload, check_unfinished, own_upload
 from stenofarm.errors import PermanentError
 from stenofarm.sources import check_size
-from stenofarm.storage import status_of
+from stenofarm.storage import is_missing
 
 router = APIRouter(prefix="/v2", tags=["AssemblyAI"])
 
@@ -104,7 +103,7 @@ def _record_copy(
         admission.farm.storage.copy(objects.audio_key(audio.job_id), arrival.upload.key)
     except ClientError as error:
         # The transcript that owned it has just been deleted.
-        if status_of(error) == HTTPStatus.NOT_FOUND:
+        if is_missing(error):
             raise upload_expired() from None
         raise
     return admission.record(request, resolved, replace(audio, job_id=arrival.job_id))

@@ -17,7 +17,7 @@ from stenofarm.api.problems import is_fault_of_the_farm
 from stenofarm.api.reading import Stored, as_text, export, load_job, streamed
 from stenofarm.errors import PermanentError
 from stenofarm.models import events
-from stenofarm.models.assemblyai import error_of, status_of
+from stenofarm.models.assemblyai import error_of, status_of, without_credentials
 from stenofarm.models.stitching import media_of
 from stenofarm.models.tables import Job
 from stenofarm.timebase import to_seconds
@@ -128,8 +128,7 @@ def refuse_redacted_audio(_: Caller, job_id: str) -> None:
 
 
 def _about(job: Job) -> Fields:
-    asked = dict(job.assemblyai or {})
-    asked.pop("webhook_auth_header_value", None)
+    asked = without_credentials(job.assemblyai) or {}
     return {
         "language_confidence_threshold": None,
         **asked,
@@ -143,7 +142,7 @@ def _about(job: Job) -> Fields:
         "language_code": _language_code(job),
         "language_confidence": job.language_probability,
         "speech_model_used": job.model,
-        "webhook_url": job.webhook_url and masked(job.webhook_url),
+        "webhook_url": masked(job.webhook_url),
         "webhook_auth": bool(asked.get("webhook_auth_header_name")),
     }
 

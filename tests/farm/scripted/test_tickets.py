@@ -20,7 +20,7 @@ def test_a_ticket_opens_one_recording_until_it_expires_or_its_key_is_revoked(far
     assert status(f"{other}/audio", ticket) == status(f"{job}/transcript", ticket) == 401
     with farm.inside.database.transaction() as session:
         key = tenants.stored_key(session, tenant.key)
-        expired, _ = tickets.issue(session, key, job, -1)
+        expired, _ = tickets.issue(session, key.id, job, -1)
     assert status(f"{job}/audio", expired) == 401
     tenant.http.post("/v1/tickets", json={"job_id": other})
     rows = farm.sql("SELECT * FROM tickets WHERE key_id = :key", key=key.id)
