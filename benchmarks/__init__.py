@@ -1,1 +1,1 @@
-"""Measurements beside a peer in the same run. docs/performance.md has the commands."""
+"""Measurements beside a peer in the same run. docs/reference/performance.md has the commands."""

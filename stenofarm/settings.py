@@ -1,4 +1,4 @@
-"""Every `STENOFARM_*` variable. docs/settings.md says what each is for."""
+"""Every `STENOFARM_*` variable. docs/reference/settings.md says what each is for."""
 
 import base64
 import re

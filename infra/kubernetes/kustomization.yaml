@@ -1,4 +1,4 @@
-# The file to edit. It expects the Secret `stenofarm`: see docs/operations.md.
+# The file to edit. It expects the Secret `stenofarm`: see docs/operate/operations.md.
 namespace: stenofarm
 
 resources:

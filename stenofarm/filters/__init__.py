@@ -1,4 +1,4 @@
-"""Logits filters: how to write one, and how a job names one. See docs/steering.md."""
+"""Logits filters, as docs/guides/hotwords-and-filters.md describes them."""
 
 from stenofarm.filters.types import LogitsFilter, NamedFilter, Vocabulary
 

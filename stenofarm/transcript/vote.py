@@ -10,7 +10,7 @@ from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.types import Notice
 
 _MIN_REPORTED_SHARE = 0.001
-# A detected language is doubtful below this. docs/languages.md has the measurements.
+# A detected language is doubtful below this. docs/guides/languages.md has the measurements.
 _SURE_PROBABILITY = 0.5
 
 
