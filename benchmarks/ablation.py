@@ -8,13 +8,13 @@ from pathlib import Path
 
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
-from stenofarm.catalog import canonical_model
+from stenofarm.catalog.models import canonical_model
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.engines import RustEngine
-from stenofarm.speech.family import Attempt, Family
+from stenofarm.speech.family import Family, Hypothesis
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.hearing import ALL_GUARDS, Guard
-from stenofarm.speech.loading import Loader, Recipe
+from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.transcript.stitch import stitch
 from stenofarm.transcript.types import Transcript
@@ -41,10 +41,10 @@ class Memoised:
 
     def __init__(self, family: Family) -> None:
         self._family = family
-        self._known: dict[tuple[bytes, RecognitionOptions], tuple[Attempt, float]] = {}
+        self._known: dict[tuple[bytes, RecognitionOptions], tuple[Hypothesis, float]] = {}
         self.spent = self.charged = 0.0
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         keys = [(hashlib.sha256(samples).digest(), options) for samples, options in requests]
         if new := {k: each for k, each in zip(keys, requests, strict=True) if k not in self._known}:
             start = time.process_time()
@@ -59,7 +59,7 @@ class Memoised:
 
 def ablation(model: str, options: RecognitionOptions) -> Callable[..., Run]:
     """Give a function that transcribes a recording with some guards, as a job would."""
-    family = Memoised(Loader(Recipe(canonical_model(model)), RustEngine(None)).load())
+    family = Memoised(Loader(ModelConfig(canonical_model(model)), RustEngine(None)).load())
 
     def run(path: Path, guards: Guard, language: str | None = None) -> Run:
         with Recording(path) as recording:

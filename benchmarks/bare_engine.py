@@ -10,11 +10,11 @@ from pathlib import Path
 
 from benchmarks.contenders import Contender, Heard
 from benchmarks.corpus import chunks_of
-from stenofarm.catalog import canonical_model
+from stenofarm.catalog.models import canonical_model
 from stenofarm.models.chunks import PER_TASK
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.workers.model_worker import BATCHES_IN_FLIGHT
+from stenofarm.workers.process.model_worker import BATCHES_IN_FLIGHT
 
 _recogniser = cache(load_recogniser)
 

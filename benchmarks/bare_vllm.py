@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.contenders import Contender, Heard
 from benchmarks.corpus import chunks_of
-from stenofarm.catalog import QWEN3_LANGUAGES, Accelerator, canonical_model
+from stenofarm.catalog.models import QWEN3_LANGUAGES, Accelerator, canonical_model
 from stenofarm.hardware.detection import detect, only
 from stenofarm.local.placement import places
 from stenofarm.settings import load_settings
@@ -22,7 +22,7 @@ from stenofarm.speech.backends.vllm.shapes import read_shape
 from stenofarm.speech.backends.vllm.sizing import share_memory
 from stenofarm.speech.loading import locate_checkpoint
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.workers.startup import vllm_options
+from stenofarm.workers.process.model_loading import vllm_options
 
 # What a chunk of 30 s may take.
 MAX_TOKENS = 440

@@ -15,7 +15,7 @@ from subprocess import PIPE, Popen
 
 from benchmarks.conversations import decoded
 from benchmarks.corpus import TimedWord
-from stenofarm.catalog import MODELS, Accelerator
+from stenofarm.catalog.models import MODELS, Accelerator
 from stenofarm.cli.live_audio import paced
 from stenofarm.client import Client
 from stenofarm.local.children import POLL_SECONDS, START_SECONDS, Child, stenofarm_command

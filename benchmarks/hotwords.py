@@ -24,9 +24,9 @@ from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.loading import load_recogniser, locate_checkpoint
-from stenofarm.speech.loudness import quietest_point
 from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
-from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.speech.tokenizer import Vocabulary
+from stenofarm.speech.word_timing import quietest_point
 from stenofarm.timebase import to_samples
 
 # From Debian's wamerican and wbritish.

@@ -22,17 +22,17 @@ from pathlib import Path
 from statistics import median, quantiles
 from urllib.parse import urlsplit
 
-from stenofarm import objects
 from stenofarm.models import jobs
+from stenofarm.services import objects
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from stenofarm.transcript.document import write_json
-from stenofarm.transcript.media import Media
 from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.types import Media
 from stenofarm.transcript.wording import Wording
-from tests.load.instant import SENTENCE, WORD
-from tests.running import RunningFarm, running_farm
+from tests.support.farm import RunningFarm, running_farm
+from tests.support.load.instant import SENTENCE, WORD
 
 LONG_POLLS = 2000
 OPENAI_STREAMS = 200

@@ -19,7 +19,7 @@ from benchmarks.corpus import Corpus, load
 from benchmarks.scoring import word_error_rate
 from stenofarm.cli.live_audio import paced
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.transcript.writing import bare
+from stenofarm.transcript.text import normalise_word
 
 FRAME_BYTES = 4 * SAMPLE_RATE // 20
 PARTS = 5
@@ -89,9 +89,9 @@ def delays(arrivals: list[Arrival]) -> Iterator[Delay]:
         message = arrival.message
         if message["type"] == "partial":
             text = message["settled"] + message["tentative"]
-            partials.append((arrival.seconds, list(map(bare, text.split()))))
+            partials.append((arrival.seconds, list(map(normalise_word, text.split()))))
         elif message["type"] == "final":
-            words = [bare(word["word"]) for word in message["words"]]
+            words = [normalise_word(word["word"]) for word in message["words"]]
             first = [arrival.seconds] * len(words)
             for seconds, shown in reversed(partials):
                 for at, _, size in SequenceMatcher(None, words, shown).get_matching_blocks():

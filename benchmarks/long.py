@@ -20,7 +20,7 @@ from stenofarm.settings import variable
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import SAMPLE_RATE
 from stenofarm.transcript.formats import MEDIA_TYPES
-from tests.running import running_farm
+from tests.support.farm import running_farm
 
 BIT_RATE = 64_000
 # Of an MP3 frame at 16 kHz.

@@ -16,7 +16,7 @@ from benchmarks.qwen3_runners import CHUNK_SECONDS, TOKENS, WORDS, load
 from stenofarm import _engine
 from stenofarm.speech.sample import read_sample
 from stenofarm.timebase import to_samples
-from tests.qwen3 import ALIGNER_0_6B, RECOGNISER_0_6B, write_aligner, write_recogniser
+from tests.support.qwen3 import ALIGNER_0_6B, RECOGNISER_0_6B, write_aligner, write_recogniser
 
 OURS = "stenofarm"
 PEER_TYPES = ("bfloat16", "float32")

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from stenofarm.speech.backend import ClassifyRequest, Floats, GenerateRequest
 from stenofarm.speech.backends.rust import RustAlignerBackend, RustQwen3Backend
-from tests.qwen3.prompts import alignment_prompt, audio_tokens, recognition_prompt
+from tests.support.qwen3.prompts import alignment_prompt, audio_tokens, recognition_prompt
 
 # Random weights never stop by themselves, so a chunk is given what brisk speech would take.
 CHUNK_SECONDS, TOKENS, WORDS = 30, 100, 75
@@ -56,7 +56,7 @@ def _transformers(folder: Path, dtype: str, *, aligner: bool) -> Runner:
     import torch
     from transformers.utils import logging
 
-    from tests.qwen3.reference import Reference, expand, features
+    from tests.support.qwen3.reference import Reference, expand, features
 
     logging.disable_progress_bar()
     torch.set_num_threads(len(os.sched_getaffinity(0)))

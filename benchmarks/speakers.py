@@ -20,19 +20,18 @@ from benchmarks.conversations import Said, Voices
 from benchmarks.long import OTHER_FARM, say
 from benchmarks.speaker_scoring import Errors, diarization_errors, read_rttm, rightly_attributed
 from benchmarks.usage import Usage
-from stenofarm import objects
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
+from stenofarm.diarization.clustering import Count, find_turns
+from stenofarm.diarization.embeddings import listen
 from stenofarm.hardware.cores import usable_cores
 from stenofarm.models import jobs
 from stenofarm.models.chunks import PER_TASK
+from stenofarm.services import objects
 from stenofarm.settings import load_settings
-from stenofarm.speech.speakers.clustering import Count
-from stenofarm.speech.speakers.listening import listen
-from stenofarm.speech.speakers.turns import find_turns
 from stenofarm.timebase import to_seconds
-from stenofarm.workers.diarize import load_networks
-from tests.running import RunningFarm, running_farm
+from stenofarm.workers.stages.diarize import load_networks
+from tests.support.farm import RunningFarm, running_farm
 
 COLLARS = (0.0, 0.25)
 PARTS_OF_A_LONG_RECORDING = 6

@@ -24,14 +24,14 @@ from stenofarm.local.children import stenofarm_command
 from stenofarm.local.home import occupy
 from stenofarm.local.services import run_services
 from stenofarm.models import chunks, fleet, jobs, tasks, tenants
-from stenofarm.models.ids import new_id
+from stenofarm.models.tables import new_id
 from stenofarm.settings import Settings, load_settings
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import Span, to_samples
-from stenofarm.workers.dispatcher import Dispatcher
-from stenofarm.workers.sweeper import Sweeper
-from tests.load.rows import multiply
-from tests.running import environment, process
+from stenofarm.workers.scheduler.dispatcher import Dispatcher
+from stenofarm.workers.scheduler.recovery import Sweeper
+from tests.support.farm import environment, process
+from tests.support.load.rows import multiply
 
 MODEL = "whisper-small"
 TENANTS = ("default", "b", "c", "d", "e")

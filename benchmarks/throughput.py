@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 from stenofarm.timebase import to_seconds
-from tests import media
-from tests.load.instant import MODEL
-from tests.running import RunningFarm, process, running_farm
+from tests.support import media
+from tests.support.farm import RunningFarm, process, running_farm
+from tests.support.load.instant import MODEL
 
 SLOTS = 4
 POLL_SECONDS = 0.5
@@ -81,7 +81,7 @@ def main() -> None:
         print(f"  CPU seconds: {_shares(used)}")
 
         before = _cpu_seconds()
-        worker = [sys.executable, "-m", "tests.load.instant", str(SLOTS)]
+        worker = [sys.executable, "-m", "tests.support.load.instant", str(SLOTS)]
         with process(worker, farm.env, stderr=subprocess.DEVNULL):
             _wait_for_none(farm, "SELECT 1 FROM jobs WHERE ended_at IS NULL")
             used = _cpu_seconds() - before

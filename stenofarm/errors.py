@@ -6,7 +6,7 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-class PermanentError(Exception):
+class FarmError(Exception):
     """Carries a stable `code` for programs, and a `message` with the cause and the way out."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -15,7 +15,7 @@ class PermanentError(Exception):
         self.message = message
 
 
-class LimitError(PermanentError):
+class LimitError(FarmError):
     """A tenant is at one of its limits. The same request may pass after `retry_after` seconds."""
 
     def __init__(self, code: str, message: str, retry_after: int) -> None:
@@ -23,11 +23,11 @@ class LimitError(PermanentError):
         self.retry_after = retry_after
 
 
-class SourceAwayError(PermanentError):
+class SourceAwayError(FarmError):
     """A recording's host is busy or broke off. It is asked again before the job fails."""
 
 
-class DiskFullError(PermanentError):
+class DiskFullError(FarmError):
     """The farm's data disk is down to its reserve. A job that has its recording waits for room."""
 
 

@@ -1,11 +1,11 @@
 """What every part of a farm is connected to."""
 
-from stenofarm.catalog import canonical_model
+from stenofarm.catalog.models import canonical_model
 from stenofarm.models import fleet, schema, tenants
 from stenofarm.models.database import Database
-from stenofarm.outbound import AddressGuard
+from stenofarm.services.http import AddressGuard
+from stenofarm.services.s3 import Storage
 from stenofarm.settings import Settings
-from stenofarm.storage import Storage
 
 
 class Farm:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stenofarm.catalog import ChineseLocale, LiveEncoding
+from stenofarm.catalog.models import ChineseLocale, LiveEncoding
 from stenofarm.transcript.types import Notice
 
 JobStatus = Literal["queued", "processing", "completed", "failed", "cancelled"]

@@ -18,8 +18,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from stenofarm.catalog import TIMING_MODEL, Accelerator, canonical_model
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import TIMING_MODEL, Accelerator, canonical_model
+from stenofarm.errors import FarmError
 from stenofarm.timebase import DAY_SECONDS
 
 PREFIX = "STENOFARM_"
@@ -40,7 +40,7 @@ def _check_webhook_secret(secret: str) -> str:
 def _canonical_models(names: list[str]) -> list[str]:
     try:
         return [name if "*" in name else canonical_model(name) for name in names]
-    except PermanentError as error:
+    except FarmError as error:
         raise ValueError(error.message.rstrip(".")) from None
 
 
@@ -159,7 +159,7 @@ class Settings(BaseSettings):
     def require(self, name: str) -> str:
         value: str | None = getattr(self, name)
         if value is None:
-            raise PermanentError(
+            raise FarmError(
                 "bad_setting",
                 f"{variable(name)} is not set. To use a farm that `stenofarm up` runs, load its "
                 "settings with: set -a; . DATA/env; set +a",
@@ -176,4 +176,4 @@ def load_settings() -> Settings:
         return Settings()
     except ValidationError as error:
         faults = (f"{variable(str(fault['loc'][0]))}: {fault['msg']}." for fault in error.errors())
-        raise PermanentError("bad_setting", " ".join(faults)) from None
+        raise FarmError("bad_setting", " ".join(faults)) from None

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from stenofarm.speech.loading import locate_checkpoint
+from stenofarm.speech.loading import load_recogniser, locate_checkpoint
 
 # Before anything imports boto3, and so that no setting of the developer's reaches a test's farm.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -22,3 +22,8 @@ def _own_state(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_folder():
     return locate_checkpoint("whisper-tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return load_recogniser("whisper-tiny")

@@ -46,6 +46,6 @@ USER 10001
 ENV HOME=/home/stenofarm HF_HOME=/home/stenofarm/.cache/huggingface
 WORKDIR /home/stenofarm
 # Fail now if this user cannot run the vendor's Python, or a library that was kept is too old.
-RUN mkdir .cache && python3 -c "import stenofarm._engine, stenofarm.workers.startup"
+RUN mkdir .cache && python3 -c "import stenofarm._engine, stenofarm.workers.process.model_loading"
 ENTRYPOINT ["stenofarm"]
 CMD ["worker"]

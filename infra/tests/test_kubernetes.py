@@ -5,9 +5,9 @@ from typing import get_args
 import httpx2
 import yaml
 
-from stenofarm.catalog import Accelerator
+from stenofarm.catalog.models import Accelerator
 from stenofarm.local.address import LOOPBACK
-from tests.running import World, process, wait_for
+from tests.support.farm import World, process, wait_for
 
 KINDS = get_args(Accelerator)
 # The models drop a field that they do not know, so what they give back is compared.

@@ -15,33 +15,19 @@ from types import FrameType
 import uvicorn
 from fastapi import Depends, FastAPI
 
-from stenofarm.api import (
-    audio,
-    dashboard,
-    fleet,
-    health,
-    intake,
-    jobs,
-    metrics,
-    problems,
-    results,
-    tickets,
-    uploads,
-    usage,
-    webhooks,
-)
+from stenofarm.api import dashboard, errors
 from stenofarm.api.assemblyai import intake as assemblyai_intake
 from stenofarm.api.assemblyai import listing, transcripts
-from stenofarm.api.bodies import BodyLimits
-from stenofarm.api.connections import Connection
-from stenofarm.api.endings import Endings
+from stenofarm.api.errors import refuse_ignored_parameters
+from stenofarm.api.jobs.receive import Uploads
+from stenofarm.api.jobs.wait import Endings
+from stenofarm.api.limits import BodyLimits, Turns
 from stenofarm.api.live import route as live
 from stenofarm.api.openai import audio as openai_audio
 from stenofarm.api.openai import models
-from stenofarm.api.pool import Pool
-from stenofarm.api.queries import refuse_ignored_parameters
-from stenofarm.api.receiving import Uploads
-from stenofarm.api.turns import Turns
+from stenofarm.api.process_pool import Pool
+from stenofarm.api.routes import account, fleet, jobs, monitoring, uploads, webhooks
+from stenofarm.api.server import Connection
 from stenofarm.farm import Farm
 
 # For the requests in hand. Kubernetes waits 30 s by default.
@@ -55,11 +41,11 @@ SWITCH_SECONDS = 0.0002
 MMAP_THRESHOLD_BYTES = 512 * 2**10
 _M_MMAP_THRESHOLD = -3
 _ROUTES = (
-    *(intake, uploads, jobs, results, audio, tickets, webhooks, usage, live),
+    *(jobs, uploads, jobs, jobs, jobs, account, webhooks, account, live),
     *(assemblyai_intake, listing, transcripts, openai_audio, models, fleet),
 )
 # Probes, scrapers, mail programs and sign-in proxies add query parameters of their own.
-_TAKING_ANY_QUERY = (health, metrics, dashboard)
+_TAKING_ANY_QUERY = (monitoring, monitoring, dashboard)
 
 
 def create_app(farm: Farm) -> FastAPI:
@@ -76,7 +62,7 @@ def create_app(farm: Farm) -> FastAPI:
     app = FastAPI(title="stenofarm", version="1", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.farm, app.state.endings = farm, endings
     app.state.pool, app.state.uploads = pool, Uploads()
-    problems.install(app)
+    errors.install(app)
     app.add_middleware(Turns)
     # The last is nearest to the client, so that waiting for a turn is not taken for a stall.
     app.add_middleware(BodyLimits, farm.settings.request_idle_seconds)

@@ -8,22 +8,21 @@ from typing import BinaryIO, Self
 
 import av
 
-from stenofarm.audio import multitrack, notices, turns
-from stenofarm.audio.blocks import in_blocks
-from stenofarm.audio.container import SURE_FORMATS, own_format
-from stenofarm.audio.crosstalk import STRETCH, without_crosstalk
-from stenofarm.audio.cutting import Chunk
-from stenofarm.audio.lanes import cut_lanes
-from stenofarm.audio.mixing import Mixer
+from stenofarm.audio import warnings
+from stenofarm.audio.channels import multitrack
+from stenofarm.audio.channels.crosstalk import STRETCH, without_crosstalk
+from stenofarm.audio.channels.downmix import Mixer
+from stenofarm.audio.channels.multitrack import Comparison
+from stenofarm.audio.chunking import Chunk, cut_lanes
+from stenofarm.audio.decode import io
+from stenofarm.audio.decode.demux import SURE_FORMATS, Unread, own_format
+from stenofarm.audio.decode.duration import Pace, runs_past
+from stenofarm.audio.decode.io import Cursor, Source
+from stenofarm.audio.decode.track_reader import Playback
 from stenofarm.audio.options import AS_A_PLAYER, RawAudio, ReadingOptions
-from stenofarm.audio.pcm import Channels
-from stenofarm.audio.playback import Playback
-from stenofarm.audio.source import Cursor, Source
-from stenofarm.audio.survey import Pace, runs_past
-from stenofarm.audio.track_choice import Comparison
-from stenofarm.audio.tracks import Unread
-from stenofarm.audio.voice import BLOCK
-from stenofarm.errors import PermanentError
+from stenofarm.audio.pcm import Channels, in_blocks
+from stenofarm.audio.vad import BLOCK
+from stenofarm.errors import FarmError
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.types import Notice
 
@@ -55,7 +54,7 @@ class _Track:
         while piece is not None:
             report()
             yield piece
-            with turns.decoding():
+            with io.decoding():
                 piece = next(self._samples, None)
             self._source.raise_if_failed()
 
@@ -79,7 +78,7 @@ class _Track:
 
 
 class Recording:
-    """Opening raises `PermanentError`: `empty_file`, `not_media`, `no_audio` or `no_such_track`.
+    """Opening raises `FarmError`: `empty_file`, `not_media`, `no_audio` or `no_such_track`.
 
     A `source` that is already open must be seekable. Whatever its `read` or `seek` raises comes
     out unchanged, here or from `chunks`. If it has more than `max_length` samples, `chunks` raises
@@ -106,7 +105,7 @@ class Recording:
             with self._source.checked():
                 if options.raw and (name := own_format(Cursor(self._source))):
                     self._options = replace(options, raw=None)
-                    self._notices.append(notices.not_raw(name))
+                    self._notices.append(warnings.not_raw(name))
             resources.callback(self._close_tracks)
             self._open_candidates()
             self._resources = resources.pop_all()
@@ -152,19 +151,19 @@ class Recording:
         """What the user should know of the file, once `chunks` has ended."""
         found, format_name = list(self._notices), self._playbacks[0].format
         if not self._options.raw and format_name not in SURE_FORMATS:
-            found.append(notices.format_guessed(format_name))
+            found.append(warnings.format_guessed(format_name))
         for mixer in self._mixers:
             if first := mixer.first_opposed:
-                found.append(notices.out_of_phase(mixer.opposed_samples, first.start))
+                found.append(warnings.out_of_phase(mixer.opposed_samples, first.start))
                 break
         if ends := [playback.length for playback in self._playbacks if playback.is_cut_short]:
-            found.append(notices.cut_short(min(ends)))
+            found.append(warnings.cut_short(min(ends)))
         if breaks := [at for playback in self._playbacks if (at := playback.first_break)]:
-            found.append(notices.discontinuity(min(breaks)))
+            found.append(warnings.discontinuity(min(breaks)))
         if self._options.track is None:
             marked = {number: why for number, why in self._other_tracks.items() if why}
             if unread := marked | self._unread:
-                found.append(notices.unread_tracks(self.tracks, unread))
+                found.append(warnings.unread_tracks(self.tracks, unread))
         return found
 
     def chunks(self, on_progress: Callable[[int], None] | None = None) -> Iterator[Chunk]:
@@ -214,7 +213,7 @@ class Recording:
             for number in [number for number, why in main.other_tracks.items() if not why]:
                 try:
                     self._open(number)
-                except PermanentError:
+                except FarmError:
                     self._source.raise_if_failed()
                     self._unread[number] = Unread.UNDECODABLE
         for track in [track for track in self._tracks if track.is_empty]:
@@ -222,7 +221,7 @@ class Recording:
             self._tracks.remove(track)
             track.playback.close()
         if not self._tracks:
-            raise PermanentError(
+            raise FarmError(
                 "no_audio",
                 "The file's audio track is empty, or none of it can be decoded. Check that the "
                 "file plays, is not encrypted, and does not keep its sound in another file.",
@@ -277,7 +276,7 @@ class Recording:
 
     def _counted(self, block: Channels) -> Channels:
         if len(block) > MAX_SEPARATE_CHANNELS:
-            raise PermanentError(
+            raise FarmError(
                 "too_many_channels",
                 f"The recording has {len(block)} channels, and at most {MAX_SEPARATE_CHANNELS} can "
                 "be transcribed separately. Use channels=mix, or send fewer.",
@@ -286,8 +285,8 @@ class Recording:
         return block
 
 
-def too_long(max_length: int) -> PermanentError:
-    return PermanentError(
+def too_long(max_length: int) -> FarmError:
+    return FarmError(
         "too_long",
         f"The recording is longer than {to_seconds(max_length) / 3600:.4g} hours. Split it, or "
         "have the operator raise STENOFARM_MAX_DURATION_SECONDS.",

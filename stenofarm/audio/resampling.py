@@ -6,7 +6,8 @@ import av
 import numpy as np
 from av.audio.frame import AudioFrame
 
-from stenofarm.audio.pcm import Channels
+from stenofarm.audio.pcm import Channels, Mono, to_floats
+from stenofarm.catalog.models import LiveEncoding
 from stenofarm.timebase import SAMPLE_RATE
 
 # A header may claim any rate, and hundreds of channels.
@@ -57,3 +58,27 @@ class Resampler:
             count = block.samples * block.layout.nb_channels
             samples = np.frombuffer(memoryview(block.planes[0]), np.float32, count)
             yield samples.reshape(-1, block.layout.nb_channels).T
+
+
+# MERGED FROM frames:
+# Turns a live stream's raw mono frames into floats at 16 kHz, as soon as they come.
+
+
+class FrameDecoder:
+    def __init__(self, encoding: LiveEncoding, rate: int) -> None:
+        self._encoding, self._rate = encoding, rate
+        self._resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, threads=1)
+
+    def decode(self, data: bytes, is_last: bool) -> Mono:
+        if self._encoding == "pcm_s16le":
+            samples = to_floats(np.frombuffer(data, "<i2"))
+        else:
+            samples = np.frombuffer(data, "<f4").clip(-1, 1)
+        blocks = []
+        if len(samples):
+            frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
+            frame.sample_rate = self._rate
+            blocks += self._resampler.resample(frame)
+        if is_last:
+            blocks += self._resampler.resample(None)
+        return np.concatenate([samples[:0], *(b.to_ndarray()[0] for b in blocks)], dtype=np.float32)

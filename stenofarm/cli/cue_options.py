@@ -6,7 +6,7 @@ import typer
 from pydantic import ValidationError
 
 from stenofarm.cli.options import Format
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.transcript.subtitles.limits import (
     DEFAULT_LIMITS,
     SUBTITLE_FORMATS,
@@ -38,12 +38,12 @@ def cue_limits(format: Format, *flags: float | None) -> CueLimits:
     given = {name: value for name, value in named if value is not None}
     if given and format not in SUBTITLE_FORMATS:
         message = f"{_as_flag(min(given))} is for subtitles. Add --format srt or --format vtt."
-        raise PermanentError("invalid_parameter", message)
+        raise FarmError("invalid_parameter", message)
     try:
         return CueLimits.model_validate(given)
     except ValidationError as error:
         faults = (f"{_as_flag(str(fault['loc'][0]))}: {fault['msg']}." for fault in error.errors())
-        raise PermanentError("invalid_parameter", " ".join(faults)) from None
+        raise FarmError("invalid_parameter", " ".join(faults)) from None
 
 
 def _as_flag(name: str) -> str:

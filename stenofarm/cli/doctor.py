@@ -10,7 +10,7 @@ import typer
 from stenofarm.cli.options import Detected, Model, settings_with
 from stenofarm.cli.progress import metering
 from stenofarm.client import Client, StenofarmError
-from stenofarm.errors import EngineLostError, PermanentError
+from stenofarm.errors import EngineLostError, FarmError
 from stenofarm.hardware.detection import describe, detect
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ MEGABYTE = 10**6
 def doctor(model: Model = None, accelerator: Detected = None) -> None:
     """Write, list and delete in each service, and try a model on the bundled sample."""
     from stenofarm import logs
-    from stenofarm.outages import explain
+    from stenofarm.services.outages import explain
 
     logs.configure()
     healthy = True
@@ -30,7 +30,7 @@ def doctor(model: Model = None, accelerator: Detected = None) -> None:
         try:
             print(f"ok      {subject}: {examine()}", flush=True)
         except Exception as error:
-            known = isinstance(error, PermanentError | StenofarmError | EngineLostError)
+            known = isinstance(error, FarmError | StenofarmError | EngineLostError)
             if not (cause := str(error) if known else explain(error)):
                 raise
             print(f"FAILED  {subject}: {cause}", flush=True)
@@ -72,18 +72,18 @@ class _Examination:
         return f"{client.url}, with {len(fleet.workers)} model worker(s)"
 
     def _database(self) -> str:
-        from stenofarm.models import fleet, ids, schema, uploads
+        from stenofarm.models import fleet, schema, tables, uploads
         from stenofarm.models.database import Database
         from stenofarm.timebase import DAY_SECONDS
 
-        database, probe = Database(self._settings.require("database_url")), ids.new_id("job")
+        database, probe = Database(self._settings.require("database_url")), tables.new_id("job")
         schema.require_current(database)
         with database.transaction() as session:
             self._farms_model = fleet.default_model(session)
             uploads.erase_later(session, probe, DAY_SECONDS)
         with database.transaction() as session:
             if not uploads.keep(session, probe):
-                raise PermanentError("bad_setting", "A row that was committed is not there.")
+                raise FarmError("bad_setting", "A row that was committed is not there.")
         pooler = ", through a pooler" if database.is_pooled() else ""
         revision = schema.current_revision(database)
         return f"wrote, found and deleted a row{pooler}, at revision {revision}"
@@ -95,19 +95,19 @@ class _Examination:
         return "wrote, listed and deleted a message"
 
     def _store(self) -> str:
-        from stenofarm.storage import Storage
+        from stenofarm.services.s3 import Storage
 
         is_versioned = Storage(self._settings).prove()
         what = "an object and its versions" if is_versioned else "an object"
         return f"wrote, listed and deleted {what} in the bucket {self._settings.s3_bucket}"
 
     def _model(self) -> str:
-        from stenofarm.catalog import canonical_model
+        from stenofarm.catalog.models import canonical_model
         from stenofarm.local.placement import roomiest, with_room_for
         from stenofarm.models.fleet import default_for
         from stenofarm.speech.loading import Loader
         from stenofarm.speech.selfcheck import check
-        from stenofarm.workers.startup import engine_for, recipe_for
+        from stenofarm.workers.process.model_loading import engine_for, recipe_for
 
         settings, named = self._settings, self._settings.model or self._farms_model
         preferred = canonical_model(named or default_for(self._hardware.accelerator))

@@ -7,7 +7,7 @@ from pathlib import Path
 from stat import S_ISREG
 
 from stenofarm.cli.progress import printable, say
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 
 def _suffixes(*groups: str) -> frozenset[str]:
@@ -57,7 +57,7 @@ def recordings_in(folder: Path, is_raw: bool) -> list[Path]:
                     continue
                 if suffix in _MEDIA or _holds_audio(path, is_raw):
                     found.append(path)
-            except PermanentError as error:
+            except FarmError as error:
                 skipped[error.message, suffix].append(path)
             except OSError as error:
                 unreadable(error, path)
@@ -72,7 +72,7 @@ def _is_visible(name: str) -> bool:
 
 def _holds_audio(path: Path, is_raw: bool) -> bool:
     """Give False for text. Raise for any other file that is not known to hold readable audio."""
-    from stenofarm.audio.unreadable import refuse_by_signature
+    from stenofarm.audio.decode.demux import refuse_by_signature
 
     with path.open("rb") as file:
         head = file.read(_SNIFFED_BYTES)
@@ -80,7 +80,7 @@ def _holds_audio(path: Path, is_raw: bool) -> bool:
         return False
     refuse_by_signature(head)
     if not (is_raw or _has_sound(path)):
-        raise PermanentError("not_media", _NO_SOUND)
+        raise FarmError("not_media", _NO_SOUND)
     return True
 
 
@@ -94,8 +94,8 @@ def _is_text(head: bytes) -> bool:
 
 
 def _has_sound(path: Path) -> bool:
-    from stenofarm.audio.container import open_container, own_format
-    from stenofarm.audio.source import Cursor, Source
+    from stenofarm.audio.decode.demux import open_container, own_format
+    from stenofarm.audio.decode.io import Cursor, Source
 
     with path.open("rb") as file, (source := Source(file)).checked():
         # FFmpeg alone finds audio in many a file that has none.

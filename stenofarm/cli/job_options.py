@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
-from stenofarm.api.terms import terms_of
-from stenofarm.catalog import Channels, RawEncoding, Task
+from stenofarm.catalog.models import Channels, RawEncoding, Task
 from stenofarm.cli.options import Model, Pinned
 from stenofarm.cli.texts import read_terms, read_text
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
+from stenofarm.options.text import terms_of
 
 # What cannot change the words that are written.
 _NOT_OF_THE_TRANSCRIPT = ("priority", "webhook_url", "audio_headers")
@@ -120,5 +120,5 @@ def _options(flags: JobFlags) -> JobOptions:
 def _header(line: str) -> tuple[str, str]:
     name, colon, value = line.partition(":")
     if not colon:
-        raise PermanentError("invalid_option", "--audio-header: write it as 'Name: value'.")
+        raise FarmError("invalid_option", "--audio-header: write it as 'Name: value'.")
     return name.strip(), value.strip()

@@ -15,7 +15,7 @@ from stenofarm.cli.progress import escaped, metering, printable, say
 from stenofarm.cli.sources import check_destination, find_sources
 from stenofarm.client import Client
 from stenofarm.client.errors import require_completed
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.schemas import JobStatus
 
 app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at STENOFARM_URL.")
@@ -77,7 +77,7 @@ def transcript(
     """Wait for a job, and print its transcript."""
     path = output.target(output_path)
     if output.is_folder(output_path):
-        raise PermanentError("bad_output", f"-o: {output_path} is a folder. Give a file.")
+        raise FarmError("bad_output", f"-o: {output_path} is a folder. Give a file.")
     if path:
         check_destination(path)
     format = format or output.format_of(output_path)
@@ -150,7 +150,7 @@ def redeliver(
             events = client.webhooks(job_id)
             if not events:
                 message = "The job has no webhook event. One is made if it ends with a webhook URL."
-                raise PermanentError("not_found", message)
+                raise FarmError("not_found", message)
             event_id = events[-1].id
         print(client.redeliver(job_id, event_id).id)
 

@@ -7,7 +7,7 @@ import typer
 
 from stenofarm.cli.database import transaction
 from stenofarm.cli.progress import say
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 app = typer.Typer(no_args_is_help=True, help="Make, list and revoke tenants' API keys.")
 
@@ -50,4 +50,4 @@ def revoke(key_id: str) -> None:
     with transaction() as session:
         if not tenants.revoke_key(session, key_id):
             message = "No key has that id. `stenofarm keys list` shows the ids."
-            raise PermanentError("not_found", message)
+            raise FarmError("not_found", message)

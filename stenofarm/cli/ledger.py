@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from stenofarm.cli.options import Format
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 
 # From a file's start, middle and end. Unpacked clips can agree in name, size and time.
@@ -80,7 +80,7 @@ def open_ledger(state: Path) -> Iterator[Ledger]:
             yield Ledger(database)
     except sqlite3.DatabaseError as error:
         message = f"Cannot use {path}: {error}. If you remove it, outputs are written anew."
-        raise PermanentError("bad_state", message) from error
+        raise FarmError("bad_state", message) from error
 
 
 def _name(output: Path) -> str:

@@ -14,12 +14,12 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from stenofarm.catalog import LIVE_SAMPLE_BYTES, LiveEncoding
+from stenofarm.catalog.models import LIVE_SAMPLE_BYTES, LiveEncoding
 from stenofarm.cli.job_options import JobOptions
 from stenofarm.cli.options import Model
 from stenofarm.cli.progress import escaped, printable, say
 from stenofarm.cli.transcribe import connect
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.timebase import SAMPLE_RATE
 
 
@@ -69,7 +69,7 @@ def live(
 
 def _opened(source: str) -> io.BufferedReader:
     if source == "-" and sys.stdin.isatty():
-        raise PermanentError("no_recording", "Name a recording, or pipe audio into the command.")
+        raise FarmError("no_recording", "Name a recording, or pipe audio into the command.")
     # It is left open: a thread may still be reading it, and closing would wait for that.
     return io.BufferedReader(io.FileIO(sys.stdin.fileno() if source == "-" else source))
 

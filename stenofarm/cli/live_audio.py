@@ -7,8 +7,8 @@ from itertools import chain
 
 import av
 
-from stenofarm.audio.container import SOUND_ONLY
-from stenofarm.errors import PermanentError
+from stenofarm.audio.decode.demux import SOUND_ONLY
+from stenofarm.errors import FarmError
 from stenofarm.timebase import SAMPLE_RATE
 
 _READ_BYTES = 4096
@@ -40,11 +40,11 @@ def _decoded(file: io.BufferedReader, name: str) -> Iterator[bytes]:
             file.raw, "r", container_options=_PROMPTLY, metadata_errors="replace"
         ) as media:
             if not media.streams.audio:
-                raise PermanentError("no_audio", f"{name} has no sound track.")
+                raise FarmError("no_audio", f"{name} has no sound track.")
             for frame in chain(media.decode(audio=0), [None]):
                 yield from (each.to_ndarray().tobytes() for each in resampler.resample(frame))
     except (av.FFmpegError, ValueError) as error:
-        raise PermanentError(
+        raise FarmError(
             "not_media",
             f"{name} cannot be decoded as it comes. For audio without a header, give "
             "--sample-rate. For a damaged file, use `stenofarm transcribe`.",

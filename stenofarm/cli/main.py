@@ -10,7 +10,7 @@ from stenofarm.cli import doctor, jobs, keys, live, parts, tenants, transcribe, 
 from stenofarm.cli.advice import for_commands
 from stenofarm.cli.progress import escaped
 from stenofarm.client import StenofarmError
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(up.up)
@@ -42,10 +42,10 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="stenofarm")
-    except (PermanentError, StenofarmError) as error:
+    except (FarmError, StenofarmError) as error:
         sys.exit(f"stenofarm: {escaped(for_commands(error.message))}")
     except Exception as error:
-        from stenofarm.outages import explain
+        from stenofarm.services.outages import explain
 
         if (cause := explain(error)) is None:
             raise

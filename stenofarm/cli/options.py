@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stenofarm.catalog import MODELS, Accelerator, Pin
-from stenofarm.choice import AUTO
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.auto import AUTO
+from stenofarm.catalog.models import MODELS, Accelerator, Pin
+from stenofarm.errors import FarmError
 
 if TYPE_CHECKING:
     from stenofarm.settings import Settings
@@ -29,7 +29,7 @@ def local_path(flag: str, given: str) -> Path:
     """Give the path to write to. As a path, `s3://bucket/key` would make a folder named `s3:`."""
     if re.match(r"[a-z][a-z0-9+.-]*://", given.lstrip(), re.IGNORECASE):
         message = f"{flag}: stenofarm cannot write to a URL. Give a path on this machine."
-        raise PermanentError("bad_output", message)
+        raise FarmError("bad_output", message)
     return Path(given)
 
 

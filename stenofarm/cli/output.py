@@ -15,7 +15,7 @@ from stenofarm.cli.options import Format, local_path
 from stenofarm.cli.progress import escaped, printable, say
 from stenofarm.cli.reading import members
 from stenofarm.client import Client, Job
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import TranscriptFormat
 
@@ -53,7 +53,7 @@ def format_of(option: str | None, several: bool = False) -> Format:
         f"or give --format: {', '.join(Format)}."
     )
     advice = " Several recordings go in a folder: to name one so, end it with /." if several else ""
-    raise PermanentError("bad_output", message + advice)
+    raise FarmError("bad_output", message + advice)
 
 
 def lacks_speakers(job: Job) -> bool:

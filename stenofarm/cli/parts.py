@@ -52,8 +52,8 @@ def dispatcher(
     with importing():
         from stenofarm.local.children import Child
         from stenofarm.local.group import COORDINATION, run_group
-        from stenofarm.workers.dispatcher import Dispatcher
-        from stenofarm.workers.janitor import tidy_until
+        from stenofarm.workers.scheduler.dispatcher import Dispatcher
+        from stenofarm.workers.scheduler.retention import tidy_until
 
     farm = _join()
     loop = Dispatcher(farm)
@@ -87,11 +87,11 @@ def worker(
     farm = _join(model, accelerator=accelerator, topology=topology)
     farm.settings.require("broker_url")
     if stage != "transcribe":
-        from stenofarm.workers.stage_worker import run_stage_worker
+        from stenofarm.workers.process.stage_worker import run_stage_worker
 
         run_stage_worker(farm, stage, slots)
         return
-    from stenofarm.catalog import canonical_model
+    from stenofarm.catalog.models import canonical_model
     from stenofarm.hardware.detection import detect
     from stenofarm.local import placement
     from stenofarm.local.group import run_group
@@ -110,7 +110,7 @@ def worker(
         run_group([placement.worker(model, hardware, place, *options) for place in places])
         return
     with importing():
-        from stenofarm.workers.model_worker import run_model_worker
-        from stenofarm.workers.startup import ProvenModel
+        from stenofarm.workers.process.model_loading import ProvenModel
+        from stenofarm.workers.process.model_worker import run_model_worker
 
     run_model_worker(farm, ProvenModel(farm.settings, model, hardware, threads), slots)

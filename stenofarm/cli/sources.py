@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from stenofarm.cli.folders import recordings_in
 from stenofarm.client import is_url
-from stenofarm.errors import PermanentError
-from stenofarm.urls import masked
+from stenofarm.errors import FarmError
+from stenofarm.services.http import masked
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def find_sources(arguments: Sequence[str], is_raw: bool = False) -> list[Source]
 def _expand(argument: str, is_raw: bool) -> Iterator[Source]:
     path = Path(argument)
     if argument.lower().startswith("s3://"):
-        from stenofarm.sources import bucket_and_key
+        from stenofarm.services.sources import bucket_and_key
 
         # A prefix, or any other mistake in it, should not cost the start of a farm.
         bucket_and_key(argument)
@@ -42,14 +42,14 @@ def _expand(argument: str, is_raw: bool) -> Iterator[Source]:
         files = recordings_in(path, is_raw)
         if not files:
             message = f"{argument} holds no audio or video files. Name the files themselves."
-            raise PermanentError("no_recording", message)
+            raise FarmError("no_recording", message)
         yield from (Source(file, file.relative_to(path)) for file in files)
     elif path.is_file():
         yield Source(path, Path(path.name))
     else:
         cause = "is not a regular file" if path.exists() else "does not exist"
         message = f"{masked(argument)} {cause}. Give a file, folder or URL."
-        raise PermanentError("no_recording", message)
+        raise FarmError("no_recording", message)
 
 
 def destinations(sources: Sequence[Source], folder: Path, suffix: str) -> list[Path]:
@@ -71,6 +71,6 @@ def check_destination(path: Path, recording: str | Path | None = None) -> None:
     """Refuse before the work is done, not after."""
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if existing == path and isinstance(recording, Path) and path.samefile(recording):
-        raise PermanentError("bad_output", f"{path} is the recording itself. Give another -o.")
+        raise FarmError("bad_output", f"{path} is the recording itself. Give another -o.")
     if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
-        raise PermanentError("bad_output", f"Cannot write {path}. Give another -o.")
+        raise FarmError("bad_output", f"Cannot write {path}. Give another -o.")

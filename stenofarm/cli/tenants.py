@@ -6,7 +6,7 @@ import typer
 
 from stenofarm.cli.database import transaction
 from stenofarm.cli.progress import say
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.timebase import DAY_SECONDS, to_seconds
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def _find(session: "Session", name: str) -> "Tenant":
     if tenant := tenants.find(session, name):
         return tenant
     message = f"There is no tenant {name!r}. `stenofarm keys create` with the name makes one."
-    raise PermanentError("not_found", message)
+    raise FarmError("not_found", message)
 
 
 def _shown(limit: int | None) -> str:
@@ -36,12 +36,12 @@ def _shown(limit: int | None) -> str:
 @app.command("list")
 def list_tenants() -> None:
     """List tenants, with their usage so far and their limits."""
-    from stenofarm.models import tenants, usage
+    from stenofarm.models import quotas, tenants
 
     print("tenant\taudio_seconds\tjobs\trequests_per_minute\tqueued_jobs\tstored_bytes")
     with transaction() as session:
         for tenant in tenants.list_tenants(session):
-            days = usage.days(session, tenant.name)
+            days = quotas.daily_usage(session, tenant.name)
             used = to_seconds(sum(day.samples for day in days)), sum(day.jobs for day in days)
             limits = map(
                 _shown, (tenant.requests_per_minute, tenant.queued_jobs, tenant.stored_bytes)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from stenofarm.api.terms import require_term_list, terms_of
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
+from stenofarm.options.text import require_term_list, terms_of
 
 
 def read_text(path: Path) -> str:
@@ -12,7 +12,7 @@ def read_text(path: Path) -> str:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         message = f"{path} is not plain text in UTF-8. Save it as that, and try again."
-        raise PermanentError("invalid_option", message) from None
+        raise FarmError("invalid_option", message) from None
 
 
 def read_terms(path: Path) -> Sequence[object]:
@@ -21,5 +21,5 @@ def read_terms(path: Path) -> Sequence[object]:
     try:
         require_term_list(text)
     except ValueError as error:
-        raise PermanentError("invalid_option", f"{path}: {error}.") from None
+        raise FarmError("invalid_option", f"{path}: {error}.") from None
     return terms_of(text)

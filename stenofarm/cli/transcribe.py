@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.catalog import canonical_language, canonical_model
-from stenofarm.choice import AUTO, is_auto
+from stenofarm.catalog.auto import AUTO, is_auto
+from stenofarm.catalog.models import canonical_language, canonical_model
 from stenofarm.cli import output
 from stenofarm.cli.batch import Batch, Item
 from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
@@ -21,8 +21,8 @@ from stenofarm.cli.progress import metering, printable, say
 from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
 from stenofarm.cli.unfinished import Unfinished, state_folder, unfinished
 from stenofarm.client import Client, is_url
-from stenofarm.errors import PermanentError
-from stenofarm.stopping import StopRequested, stop_on_signal
+from stenofarm.errors import FarmError
+from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.transcript.subtitles.limits import CueLimits
 
 
@@ -76,7 +76,7 @@ def _plan(
     is_folder = output.is_folder(option)
     if several and not is_folder and target.suffix.lower() in map(output.suffix, Format):
         message = f"{target} can hold only one transcript. Give -o a folder, and --format."
-        raise PermanentError("bad_output", message)
+        raise FarmError("bad_output", message)
     in_folder = several or is_folder
     paths = destinations(sources, target, output.suffix(format)) if in_folder else [target]
     for source, path in zip(sources, paths, strict=True):
@@ -138,7 +138,7 @@ def _model_to_be_used(options: JobOptions) -> str:
     named: str | None = options.get("model")
     if _farm_url() and named:
         # The farm may know more names than we do.
-        with suppress(PermanentError):
+        with suppress(FarmError):
             return canonical_model(named)
         return named
     if _farm_url():

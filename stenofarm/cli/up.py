@@ -42,10 +42,11 @@ def up(
     """Run the whole farm on this machine, until Ctrl-C."""
     folder = local_path("--data", data) if data else None
     with importing():
-        from stenofarm import logs, places
+        from stenofarm import logs
         from stenofarm.local.address import is_loopback
         from stenofarm.local.throwaway import read_env
         from stenofarm.local.up import run_farm
+        from stenofarm.services import paths
 
     logs.configure(logging.WARNING if quiet else logging.INFO)
     with metering() as meter:
@@ -68,7 +69,7 @@ def up(
 
         run_farm(
             settings_with(model, accelerator=accelerator),
-            folder or places.default_data_dir(),
+            folder or paths.default_data_dir(),
             port,
             workers,
             lambda status: meter.show("Starting the farm", status),

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 
 from pydantic import ValidationError
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.filters.shipped import SHIPPED, Boost, Suppress
 from stenofarm.filters.types import LogitsFilter, NamedFilter, Vocabulary
 
@@ -77,7 +77,7 @@ def blaming(name: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {error}"[:_QUOTED_CHARACTERS].rstrip(". ")
         # The message is stored, and Postgres takes no NUL or lone surrogate.
         cause = "".join(c if c.isprintable() else " " for c in cause)
-        raise PermanentError(
+        raise FarmError(
             "filter_failed",
             f"The logits filter {name!r} failed ({cause}). Mend it or its arguments, or leave it "
             "out.",
@@ -93,14 +93,14 @@ def _load(name: str) -> Callable[..., LogitsFilter]:
     return factory
 
 
-def _unknown(name: str, where: str, installed: Collection[str]) -> PermanentError:
+def _unknown(name: str, where: str, installed: Collection[str]) -> FarmError:
     names = ", ".join(sorted({*SHIPPED, *installed}))
-    return PermanentError(
+    return FarmError(
         "unknown_filter",
         f"logits_filters: {name!r} is not installed on {where}. Choose from {names}, or ask the "
         "operator to install it.",
     )
 
 
-def _bad_arguments(name: str, problem: str) -> PermanentError:
-    return PermanentError("invalid_option", f"logits_filters: the arguments of {name}: {problem}.")
+def _bad_arguments(name: str, problem: str) -> FarmError:
+    return FarmError("invalid_option", f"logits_filters: the arguments of {name}: {problem}.")

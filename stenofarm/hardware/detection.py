@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stenofarm.catalog import Accelerator
+from stenofarm.catalog.models import Accelerator
 from stenofarm.hardware import probes
 from stenofarm.hardware.cuda import installed_cuda
 from stenofarm.hardware.devices import Device, Hardware

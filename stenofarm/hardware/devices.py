@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stenofarm.catalog import Accelerator
+from stenofarm.catalog.models import Accelerator
 
 
 @dataclass(frozen=True)

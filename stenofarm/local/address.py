@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 _SIOCGIFFLAGS, _SIOCGIFADDR = 0x8913, 0x8915
 _IFF_RUNNING = 0x40
@@ -94,12 +94,10 @@ def _is_ours(ip: str) -> bool:
     return True
 
 
-def _refusal(given: str, cause: str) -> PermanentError:
+def _refusal(given: str, cause: str) -> FarmError:
     ours = ", ".join([*_own_addresses(4), *_own_addresses(6)])
     advice = f"one of: {ours}" if ours else "an address of this machine"
-    return PermanentError(
-        "bad_address", f"Cannot listen on {given!r}: {cause}. Give --listen {advice}."
-    )
+    return FarmError("bad_address", f"Cannot listen on {given!r}: {cause}. Give --listen {advice}.")
 
 
 def _own_addresses(version: int) -> Iterator[str]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 logger = logging.getLogger(__name__)
 
@@ -110,12 +110,12 @@ class Child:
                 raise self.failure()
             time.sleep(POLL_SECONDS)
 
-    def failure(self) -> PermanentError:
+    def failure(self) -> FarmError:
         message = f"{self.name} did not start."
         if self.log:
             tail = self.log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]
             message += f" The end of {self.log}:\n" + "\n".join(tail)
-        return PermanentError("start_failed", message)
+        return FarmError("start_failed", message)
 
     def _rotate_log(self) -> None:
         """The child holds the file open for appending, so it is copied and then emptied."""

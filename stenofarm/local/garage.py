@@ -8,11 +8,11 @@ from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
 
-from stenofarm.disk import announce_store_restart
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.local.address import LOOPBACK, with_port
 from stenofarm.local.children import Child, stop_all
 from stenofarm.local.home import Home, write_private
+from stenofarm.services.disk import announce_store_restart
 
 REGION = "us-east-1"
 _CONFIG = """\
@@ -135,7 +135,7 @@ class Garage:
         outcomes = [self._run(programs, *step) for step in steps]
         if outcomes[-1].returncode:
             errors = "".join(outcome.stderr for outcome in outcomes if outcome.returncode)
-            raise PermanentError("start_failed", f"Could not set up Garage: {errors}")
+            raise FarmError("start_failed", f"Could not set up Garage: {errors}")
 
     def _run(self, programs: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

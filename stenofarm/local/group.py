@@ -5,9 +5,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.local.children import Child, stenofarm_command, stop_all
-from stenofarm.stopping import StopRequested, stop_on_signal
+from stenofarm.signals import StopRequested, stop_on_signal
 
 TEND_SECONDS = 0.25
 # How a command exits when it has said why it cannot run.
@@ -33,7 +33,7 @@ def run_group(members: Sequence[Child]) -> None:
                 for child in children:
                     child.keep_running()
                 time.sleep(TEND_SECONDS)
-            raise PermanentError("start_failed", "No process could start, for the reasons above.")
+            raise FarmError("start_failed", "No process could start, for the reasons above.")
         except StopRequested as request:
             if request.signal == signal.SIGTERM:
                 for child in children:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.local.address import LOOPBACK, Address, with_port
 from stenofarm.models import tenants
 
@@ -101,13 +101,13 @@ def occupy(path: Path, address: Address = LOOPBACK) -> Iterator[Home]:
         lock = (path / "lock").open("w")
     except OSError as error:
         message = f"Cannot keep data in {path}: {error.strerror}. Name another folder with --data."
-        raise PermanentError("bad_data_folder", message) from error
+        raise FarmError("bad_data_folder", message) from error
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             message = f"A farm is already running in {path}. Stop it, or give another --data."
-            raise PermanentError("already_running", message) from None
+            raise FarmError("already_running", message) from None
         home = Home(path, address)
         home.env_file.unlink(missing_ok=True)
         try:

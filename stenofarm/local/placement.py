@@ -4,8 +4,8 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from stenofarm.catalog import canonical_model
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import canonical_model
+from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect, objections, only
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.local.children import Child, stenofarm_command
@@ -35,7 +35,7 @@ def usable_hardware(settings: Settings) -> Hardware:
     if hardware.accelerator != "cpu":
         try:
             require_installed(hardware.accelerator)
-        except PermanentError as error:
+        except FarmError as error:
             if settings.accelerator:
                 raise
             logger.warning("Using the CPU. %s", error.message)

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stenofarm.catalog import Accelerator
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import Accelerator
+from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.hardware.cores import usable_cores
 from stenofarm.hardware.detection import detect
@@ -20,14 +20,15 @@ from stenofarm.local import placement
 from stenofarm.local.children import STOP_SECONDS, Child, stop_all
 from stenofarm.local.home import Home
 from stenofarm.local.turns import Turns
-from stenofarm.models import backlog, dispatch, fleet, jobs, live
-from stenofarm.models.backlog import Need
+from stenofarm.models import fleet, jobs, task_queue
+from stenofarm.models import streams as live
 from stenofarm.models.database import Session
-from stenofarm.models.disclosure import CANNOT_LOAD
 from stenofarm.models.fleet import Post
 from stenofarm.models.tables import Worker
+from stenofarm.models.task_queue import Need
 from stenofarm.models.tenants import DEFAULT_TENANT
-from stenofarm.places import cache_dir
+from stenofarm.models.views import CANNOT_LOAD
+from stenofarm.services.paths import cache_dir
 from stenofarm.settings import variable
 
 logger = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ class WorkerPool:
                 f"Workers died {MAX_LOAD_DEATHS} times while loading {post.model}. The machine "
                 "may have too little memory for it: choose a smaller model, or see the farm's logs."
             )
-            refusal = PermanentError("model_unavailable", message)
+            refusal = FarmError("model_unavailable", message)
         if refusal:
             logger.warning("Cannot serve %s on %s. %s", *post, refusal.message)
             self._fail_jobs(post, refusal)
@@ -154,7 +155,7 @@ class WorkerPool:
 
     def _demand(self, session: Session, workers: Sequence[Worker]) -> dict[Post, set[str]]:
         demand: defaultdict[Post, set[str]] = defaultdict(set)
-        for need, tenant in dispatch.open_demand(session):
+        for need, tenant in task_queue.open_demand(session):
             post = self._post_for(need)
             is_ours = post in self._on_demand or not fleet.serving(workers, *need)
             if post and post != self._default and is_ours:
@@ -171,7 +172,7 @@ class WorkerPool:
     def _stop_lingering(self) -> None:
         """A worker that has no task left and still does not exit must not keep its place."""
         with self._farm.database.transaction() as session:
-            busy = {task.worker for task in dispatch.under_way(session)}
+            busy = {task.worker for task in task_queue.under_way(session)}
         for post, last_busy in self._draining.items():
             if _id_of(self._on_demand[post]) in busy:
                 self._draining[post] = time.monotonic()
@@ -234,14 +235,14 @@ class WorkerPool:
         with self._farm.database.transaction() as session:
             return fleet.find(session, _id_of(child))
 
-    def _fail_jobs(self, post: Post, refusal: PermanentError) -> None:
-        for_others = PermanentError(refusal.code, CANNOT_LOAD)
+    def _fail_jobs(self, post: Post, refusal: FarmError) -> None:
+        for_others = FarmError(refusal.code, CANNOT_LOAD)
         with self._farm.database.transaction() as session:
-            needs, workers = backlog.needs(session), fleet.alive(session)
+            needs, workers = task_queue.needs(session), fleet.alive(session)
         for need in needs:
             while self._post_for(need) == post and not fleet.serving(workers, *need):
                 with self._farm.database.transaction() as session:
-                    waiting = backlog.lock_jobs(session, need, 0, JOBS_FAILED_AT_ONCE)
+                    waiting = task_queue.lock_jobs(session, need, 0, JOBS_FAILED_AT_ONCE)
                     for job in waiting:
                         is_operators = job.tenant == DEFAULT_TENANT
                         jobs.fail(session, job, refusal if is_operators else for_others)
@@ -261,7 +262,7 @@ def _least_recent(paths: Iterable[Path], in_use: Collection[str], kept: int) -> 
     return sorted(paths, key=lambda path: (path.stem in in_use, path.stat().st_mtime))[:-kept]
 
 
-def _refusal(row: Worker | None) -> PermanentError | None:
+def _refusal(row: Worker | None) -> FarmError | None:
     if row is None or row.state != "refused":
         return None
-    return PermanentError(row.error_code or "model_unavailable", row.detail or "")
+    return FarmError(row.error_code or "model_unavailable", row.detail or "")

@@ -8,10 +8,10 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.local.children import Child, dying_with_parent
 from stenofarm.local.home import Home
-from stenofarm.places import is_root
+from stenofarm.services.paths import is_root
 
 USER = "stenofarm"
 _UNPRIVILEGED_USER = "nobody"
@@ -80,14 +80,14 @@ class Postgres:
                 **options,
             )
         except PermissionError as error:
-            raise PermanentError(
+            raise FarmError(
                 "start_failed",
                 f"PostgreSQL refuses to run as root, and the user {_UNPRIVILEGED_USER} cannot run "
                 f"{command[0]}. Set STENOFARM_CACHE_DIR to a folder that every user can read.",
             ) from error
         except subprocess.CalledProcessError as error:
             message = f"Could not create the database: {error.stderr.decode(errors='replace')}"
-            raise PermanentError("start_failed", message) from error
+            raise FarmError("start_failed", message) from error
         finally:
             os.close(password)
         draft.rename(data)

@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 # A data folder belongs to one major version of PostgreSQL and of Garage.
 PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "garage 2.*")
@@ -34,7 +34,7 @@ def install(cache: Path, packages: tuple[str, ...] = PACKAGES) -> Path:
                 finished.touch()
                 shutil.rmtree(cache / "downloads")
     except Exception as error:
-        raise PermanentError(
+        raise FarmError(
             "install_failed",
             f"Could not install PostgreSQL, Valkey and Garage from conda-forge into {cache}: "
             f"{error}\nCheck the network and STENOFARM_CACHE_DIR, or name services of your own in "

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from stenofarm.disk import Disk
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
+from stenofarm.services.disk import Disk
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Reserve:
     def prepare_start(self) -> None:
         self._trim_ballast()
         if self._disk.free_bytes() < _START_BYTES:
-            raise PermanentError(
+            raise FarmError(
                 "disk_full",
                 f"The disk that holds {self._disk.path} is full. Free {2 * _START_BYTES // 2**20} "
                 "MB on it, start the farm, and then delete jobs.",

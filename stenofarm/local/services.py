@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stenofarm import places
 from stenofarm.local import programs
 from stenofarm.local.children import Child, stop_all
 from stenofarm.local.garage import Garage
 from stenofarm.local.home import Home
 from stenofarm.local.postgres import Postgres
 from stenofarm.local.valkey import Valkey
+from stenofarm.services import paths
 from stenofarm.settings import Settings
 
 
@@ -31,7 +31,7 @@ def run_services(home: Home, settings: Settings) -> Iterator[Services]:
     children: list[Child] = []
     try:
         if needed:
-            folder = programs.install(places.cache_dir(settings))
+            folder = programs.install(paths.cache_dir(settings))
             for service in needed:
                 children.append(service.start(folder))
             for service, child in zip(needed, children, strict=True):

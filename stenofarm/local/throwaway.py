@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from stenofarm.catalog import Pin, pins_met_by
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import Pin, pins_met_by
+from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect
 from stenofarm.local.children import POLL_SECONDS, STOP_SECONDS, Child, stenofarm_command
 from stenofarm.local.placement import usable_hardware
@@ -46,7 +46,7 @@ def farm_in(
     try:
         while not env_file.exists():
             if not farm.running:
-                raise PermanentError("start_failed", "The local farm did not start.")
+                raise FarmError("start_failed", "The local farm did not start.")
             time.sleep(POLL_SECONDS)
         found = read_env(env_file)
         yield found[variable("url")], found[variable("api_key")]
@@ -75,5 +75,5 @@ def _present(pin: Pin) -> str:
         message = (
             f"This machine has no {pin} device. Leave --accelerator out, or set STENOFARM_URL."
         )
-        raise PermanentError("no_worker", message)
+        raise FarmError("no_worker", message)
     return accelerator

@@ -12,9 +12,8 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from stenofarm.catalog import canonical_model
-from stenofarm.disk import Disk
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import canonical_model
+from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.local import group
 from stenofarm.local.address import LOOPBACK, Address, is_loopback, resolve, with_port
@@ -27,9 +26,10 @@ from stenofarm.local.reserve import Reserve
 from stenofarm.local.services import run_services
 from stenofarm.models import tenants
 from stenofarm.models.fleet import default_for
-from stenofarm.outages import outage
+from stenofarm.services.disk import Disk
+from stenofarm.services.outages import outage
 from stenofarm.settings import Settings, variable
-from stenofarm.stopping import StopRequested, stop_on_signal
+from stenofarm.signals import StopRequested, stop_on_signal
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def _listen(address: Address, port: int) -> socket.socket:
     except OSError as error:
         cause = os.strerror(error.errno or 0)
         message = f"Cannot listen on port {port}: {cause}. Give another --port, or 0 for any."
-        raise PermanentError("port_unavailable", message) from error
+        raise FarmError("port_unavailable", message) from error
 
 
 @contextmanager

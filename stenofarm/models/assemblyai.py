@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, func
 
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_error
-from stenofarm.urls import masked
+from stenofarm.services.http import masked
 
 Status = Literal["queued", "processing", "completed", "error"]
 

@@ -5,7 +5,13 @@ from collections.abc import Collection
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
-from stenofarm.choice import Profile, able, best_for, best_listener, best_whatever_the_language
+from stenofarm.catalog.auto import (
+    Profile,
+    able,
+    best_for,
+    best_language_detector,
+    best_whatever_the_language,
+)
 from stenofarm.models import chunks, fleet, tasks
 from stenofarm.models.chunks import Batch
 from stenofarm.models.database import TASKS_CHANNEL, notify
@@ -24,7 +30,10 @@ def choose_or_listen(session: Session, job: Job) -> None:
         _assign(session, job, language, served)
     else:
         payload = {"batches": [batch.to_payload() for batch in sample]}
-        model, samples = best_listener(served).model, sum(batch.samples for batch in sample)
+        model, samples = (
+            best_language_detector(served).model,
+            sum(batch.samples for batch in sample),
+        )
         tasks.add(session, job, "identify", payload, model=model, samples=samples)
 
 

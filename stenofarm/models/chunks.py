@@ -7,14 +7,14 @@ from itertools import accumulate, takewhile
 from sqlalchemy import bindparam, delete, exists, select
 from sqlalchemy.orm import Session
 
-from stenofarm.choice import AUTO
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.auto import AUTO
+from stenofarm.errors import FarmError
 from stenofarm.models import jobs, speakers, tasks
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.media import Media
 from stenofarm.transcript.review import Verdict
+from stenofarm.transcript.types import Media
 
 # Changing this changes which chunks a rerun of prepare groups together.
 PER_TASK = 8
@@ -210,7 +210,7 @@ def settle(session: Session, job: Job) -> None:
             f"{failed[0].last_error} The workers' logs have the details. "
             "A retry of the job redoes only these."
         )
-        jobs.fail(session, job, PermanentError("chunk_failed", message))
+        jobs.fail(session, job, FarmError("chunk_failed", message))
     elif not speakers.is_under_way(session, job):
         tasks.add(session, job, "reduce")
 

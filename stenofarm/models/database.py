@@ -18,7 +18,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session as Session
 from sqlalchemy.orm import sessionmaker
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 T = TypeVar("T")
 
@@ -163,7 +163,7 @@ def _conninfo(url: str) -> str:
         or "@" in str(given.get("host", ""))[1:]
         or not re.fullmatch(r"[\d,]*", str(given.get("port", "")))
     ):
-        raise PermanentError(
+        raise FarmError(
             "bad_setting",
             "STENOFARM_DATABASE_URL: write it as postgresql://user:password@host:port/database, "
             "with only libpq's parameters, and percent-encode any @, / or % in the password.",

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from stenofarm.errors import PermanentError, SourceAwayError
+from stenofarm.errors import FarmError, SourceAwayError
 from stenofarm.models import chunks, counters, jobs, tasks
-from stenofarm.models.disclosure import log_if_withheld, told
 from stenofarm.models.tables import WORK_KINDS, Job, Task
+from stenofarm.models.views import log_if_withheld, told
 
 MAX_FAILURES = 5
 MAX_DELAY_SECONDS = 300
@@ -52,10 +52,10 @@ def _give_up(session: Session, job: Job, task: Task, cause: str) -> None:
             f"The {task.kind} stage failed {task.failures} times. {cause} "
             "The workers' logs have the details."
         )
-        _fail(session, job, task, PermanentError(f"{task.kind}_failed", message))
+        _fail(session, job, task, FarmError(f"{task.kind}_failed", message))
 
 
-def _fail(session: Session, job: Job, task: Task, error: PermanentError) -> None:
+def _fail(session: Session, job: Job, task: Task, error: FarmError) -> None:
     if task.kind == "diarize":
         do_without_speakers(session, job, error.message)
     else:
@@ -82,12 +82,12 @@ def wait_for_room(session: Session, job: Job, task: Task) -> None:
     job.error_message = "Waiting for room on the farm's data disk. Deleting jobs makes some."
 
 
-def refuse(session: Session, job: Job, task: Task, error: PermanentError) -> None:
+def refuse(session: Session, job: Job, task: Task, error: FarmError) -> None:
     """The held task found that its job cannot be done."""
     tasks.finish(session, task, "failed")
     log_if_withheld(error)
     message = told(job.tenant, error.code, error.message)
-    _fail(session, job, task, PermanentError(error.code, message))
+    _fail(session, job, task, FarmError(error.code, message))
 
 
 def wait_for_source(
@@ -96,7 +96,7 @@ def wait_for_source(
     """Fetch the recording again after the next of `delays`, or fail the job if none is left."""
     if task.failures >= len(delays):
         message = f"{error.message} It was tried {task.failures + 1} times."
-        refuse(session, job, task, PermanentError(error.code, message))
+        refuse(session, job, task, FarmError(error.code, message))
         return
     counters.add(session, "retries", task.kind, "source")
     tasks.postpone(session, task, delays[task.failures])

@@ -11,11 +11,11 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog import Accelerator, pins_met_by
-from stenofarm.choice import Profile
-from stenofarm.models.backlog import Need
+from stenofarm.catalog.auto import Profile
+from stenofarm.catalog.models import Accelerator, pins_met_by
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import FarmSetting, Pool, StageWorker, Stream, TaskKind, Worker
+from stenofarm.models.task_queue import Need
 
 CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
 GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog import UNPINNED
-from stenofarm.choice import AUTO
-from stenofarm.models.backlog import Need
+from stenofarm.catalog.auto import AUTO
+from stenofarm.catalog.models import UNPINNED
 from stenofarm.models.tables import MODEL_KINDS, Event, Task, TaskKind, TaskState, Worker
+from stenofarm.models.task_queue import Need
 from stenofarm.models.tasks import in_state
 from stenofarm.timebase import to_seconds
 

@@ -4,8 +4,8 @@ from collections.abc import Set
 
 from sqlalchemy.orm import Session
 
-from stenofarm.choice import AUTO
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.auto import AUTO
+from stenofarm.errors import FarmError
 from stenofarm.models import auto, chunks, speakers, tasks
 from stenofarm.models.tables import Job
 
@@ -21,7 +21,7 @@ def retry(session: Session, job: Job, stored: Set[str]) -> None:
     must_cut = _forget_lost(session, job, stored)
     if job.audio_key and job.audio_key not in stored and (must_cut or job.length is None):
         message = "The recording is missing from the store. Submit it again."
-        raise PermanentError("recording_lost", message)
+        raise FarmError("recording_lost", message)
     job.status = "processing" if job.started_at else "queued"
     job.error_code = job.error_message = job.ended_at = job.speakers_error = None
     tasks.cancel_open(session, job, "cleanup")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import func, select, text
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.models.database import Database
 
 # The newest file in migrations/versions. Revisions are numbered, so they can be compared.
@@ -36,6 +36,6 @@ def current_revision(database: Database) -> str:
 def require_current(database: Database) -> None:
     """A newer schema passes, so that old parts keep running through an upgrade."""
     if current_revision(database) < REVISION:
-        raise PermanentError(
+        raise FarmError(
             "schema_outdated", "The database is not set up for this release. Run: stenofarm migrate"
         )

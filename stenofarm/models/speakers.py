@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
-from stenofarm.models import backlog, fleet, tasks
+from stenofarm.models import fleet, task_queue, tasks
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task
 
@@ -43,7 +43,7 @@ def piece_keys(session: Session, job: Job) -> list[str]:
 
 
 def any_waiting(session: Session) -> bool:
-    return bool(backlog.heads(session, ["diarize"], 1))
+    return bool(task_queue.heads(session, ["diarize"], 1))
 
 
 def has_worker(session: Session) -> bool:

@@ -1,8 +1,7 @@
 """What stitching needs of a job. One that an earlier release took lacks the later options."""
 
 from stenofarm.models.tables import Job
-from stenofarm.transcript.media import Media
-from stenofarm.transcript.types import Notice
+from stenofarm.transcript.types import Media, Notice
 from stenofarm.transcript.wording import Wording
 
 

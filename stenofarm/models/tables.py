@@ -1,5 +1,7 @@
 """The declared schema. A change here needs a migration."""
 
+import secrets
+import time
 from datetime import date, datetime
 from typing import Any, ClassVar, Literal
 
@@ -19,8 +21,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from stenofarm.catalog import UNPINNED, Accelerator
-from stenofarm.choice import FamilyName
+from stenofarm.catalog.auto import FamilyName
+from stenofarm.catalog.models import UNPINNED, Accelerator
 from stenofarm.schemas import JobStatus, WorkerState
 
 TaskKind = Literal["prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup"]
@@ -391,3 +393,13 @@ class Worker(Base):
     started_at: Mapped[datetime] = mapped_column(server_default=func.now())
     seen_at: Mapped[datetime]
     expires_at: Mapped[datetime]
+
+
+# MERGED FROM ids:
+# Identifiers that sort by the time of their making, and cannot be guessed.
+
+PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"

@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog import UNPINNED
+from stenofarm.catalog.models import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task, TaskKind, TaskState
 

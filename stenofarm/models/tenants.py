@@ -8,15 +8,14 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog import MODELS
-from stenofarm.choice import AUTO
+from stenofarm.catalog.auto import AUTO
+from stenofarm.catalog.models import MODELS
 from stenofarm.models.database import from_now
-from stenofarm.models.ids import new_id
-from stenofarm.models.tables import ApiKey, Tenant
+from stenofarm.models.tables import ApiKey, Tenant, Ticket, new_id
 
 # The operator's own tenant.
 DEFAULT_TENANT = "default"
@@ -120,4 +119,33 @@ def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
 
 def holder_of(session: Session, key: str) -> Holder | None:
     row = session.execute(HOLDERS.where(ApiKey.sha256 == digest(key))).first()
+    return Holder(*row) if row else None
+
+
+# MERGED FROM tickets:
+# Tickets stand in for a key in a URL, for one subject and a short time.
+# They are random and only their digests are stored, so a copy of the database gives none away.
+
+
+def issue_ticket(
+    session: Session, key_id: str, subject: str, seconds: float
+) -> tuple[str, datetime]:
+    """Give a new ticket and its expiry, and remove those that have expired."""
+    expired = select(Ticket.sha256).where(Ticket.expires_at <= func.now())
+    session.execute(
+        delete(Ticket).where(Ticket.sha256.in_(expired.with_for_update(skip_locked=True))),
+        execution_options={"synchronize_session": False},
+    )
+    ticket = secrets.token_hex(24)
+    fresh = insert(Ticket).values(
+        sha256=digest(ticket), key_id=key_id, subject=subject, expires_at=from_now(seconds)
+    )
+    return ticket, session.execute(fresh.returning(Ticket.expires_at)).scalar_one()
+
+
+def holder_of_ticket(session: Session, ticket: str, subject: str) -> Holder | None:
+    query = HOLDERS.join(Ticket).where(
+        Ticket.sha256 == digest(ticket), Ticket.subject == subject, Ticket.expires_at > func.now()
+    )
+    row = session.execute(query).first()
     return Holder(*row) if row else None

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stenofarm.filters import LogitsFilter
+from stenofarm.speech.steering.bias import BiasTable
 from stenofarm.speech.steering.filtering import InstalledFilter
-from stenofarm.speech.steering.tables import BiasTable
 
 MAX_TOP_LOGPROBS = 20
 

@@ -13,9 +13,9 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils.tqdm import tqdm
 
-from stenofarm.catalog import MODELS, REVISIONS
-from stenofarm.errors import PermanentError, first_line
-from stenofarm.speech import checkpoint
+from stenofarm.catalog.models import MODELS, REVISIONS
+from stenofarm.errors import FarmError, first_line
+from stenofarm.speech import checkpoints
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None)
     repository = MODELS.get(name, name)
     revision = named_revision or REVISIONS.get(repository, _MAIN)
     cached = _whole_snapshot(repository, revision)
-    if cached and checkpoint.has_usual_files(cached):
+    if cached and checkpoints.has_usual_files(cached):
         return cached
     try:
         # A snapshot's folder is named after its commit, which the branch may since have left.
         return _download(repository, cached.name if cached else revision, on_download)
-    except PermanentError:
+    except FarmError:
         raise
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
         refusal = _unavailable(repository, revision, error)
@@ -50,15 +50,15 @@ def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None)
 
 def _whole_snapshot(repository: str, revision: str) -> Path | None:
     try:
-        config = hub.try_to_load_from_cache(repository, checkpoint.CONFIG, revision=revision)
+        config = hub.try_to_load_from_cache(repository, checkpoints.CONFIG, revision=revision)
     except (HFValidationError, OSError):
         return None
-    if isinstance(config, str) and checkpoint.is_whole(folder := Path(config).parent):
+    if isinstance(config, str) and checkpoints.is_whole(folder := Path(config).parent):
         return folder
     return None
 
 
-def _unavailable(repository: str, revision: str, error: Exception) -> PermanentError:
+def _unavailable(repository: str, revision: str, error: Exception) -> FarmError:
     if isinstance(error, RepositoryNotFoundError | HFValidationError):
         message = (
             f"The hub has no model {repository}, or it is private or gated. Check the name, or "
@@ -75,7 +75,7 @@ def _unavailable(repository: str, revision: str, error: Exception) -> PermanentE
             "worker's network and its free disk, set HF_ENDPOINT to a mirror (some need "
             "HF_HUB_DISABLE_XET=1), or give the model as a folder."
         )
-    return PermanentError("model_unavailable", message)
+    return FarmError("model_unavailable", message)
 
 
 def _download(
@@ -98,14 +98,14 @@ def _download(
             api.hf_hub_download(repository, name, force_download=True, **options)
         return path
 
-    names = checkpoint.needed_files(sizes)
-    if checkpoint.WEIGHTS_INDEX in names:
-        names += checkpoint.shard_files(fetch(checkpoint.WEIGHTS_INDEX))
+    names = checkpoints.needed_files(sizes)
+    if checkpoints.WEIGHTS_INDEX in names:
+        names += checkpoints.shard_files(fetch(checkpoints.WEIGHTS_INDEX))
     if missing := [name for name in names if name not in sizes]:
-        raise checkpoint.bad_checkpoint(repository, f"it has no {', '.join(missing)}")
+        raise checkpoints.bad_checkpoint(repository, f"it has no {', '.join(missing)}")
     # Gigabytes of some other kind of model would be fetched for nothing.
-    config = fetch(checkpoint.CONFIG)
-    checkpoint.kind_of(config, repository)
+    config = fetch(checkpoints.CONFIG)
+    checkpoints.kind_of(config, repository)
 
     done, total = 0, sum(sizes[name] for name in names)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from stenofarm import _engine
-from stenofarm.speech import checkpoint
+from stenofarm.speech import checkpoints
 from stenofarm.speech.backend import AttendingBackend, Backend, Classifier
 from stenofarm.speech.backends import rust
 
@@ -88,7 +88,7 @@ class RustEngine:
         return rust.RustAlignerBackend(folder, threads=self._threads)
 
     def qwen3_context(self, folder: Path) -> int:
-        config = checkpoint.unnested(checkpoint.read_settings(folder / checkpoint.CONFIG))
+        config = checkpoints.unnested(checkpoints.read_settings(folder / checkpoints.CONFIG))
         return int(config["text_config"]["max_position_embeddings"])
 
     def identity(self) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 
 from stenofarm.speech.backend import FinishReason, Floats, Generation
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.spelling import SpelledWord
 from stenofarm.speech.steering.reporting import tokens_of
+from stenofarm.speech.tokenizer import SpelledWord
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 
@@ -18,7 +18,7 @@ _NOTHING = Generation((), (), "stop", ())
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Hypothesis:
     result: ChunkResult
     finish_reason: FinishReason
     # Context that the family gave the model of its own accord.
@@ -29,7 +29,7 @@ class Attempt:
 
 
 class Family(Protocol):
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         """Recognise each chunk and time its words."""
 
 

@@ -5,30 +5,30 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stenofarm.catalog import QWEN3_ALIGNER, QWEN3_LANGUAGES, TIMING_MODEL
-from stenofarm.choice import Profile
-from stenofarm.errors import PermanentError
-from stenofarm.speech import checkpoint
+from stenofarm.catalog.auto import Profile
+from stenofarm.catalog.models import QWEN3_ALIGNER, QWEN3_LANGUAGES, TIMING_MODEL
+from stenofarm.errors import FarmError
+from stenofarm.speech import checkpoints
+from stenofarm.speech.aligners import ByLanguage, NotingFallback, Retimed, WordTimer
 from stenofarm.speech.download import fetch_checkpoint
 from stenofarm.speech.engines import Engine, Lineup, RustEngine
+from stenofarm.speech.families.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
+from stenofarm.speech.families.qwen3.model import Qwen3
+from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.families.whisper.aligner import WhisperTimer
+from stenofarm.speech.families.whisper.model import Whisper
+from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.published import published_qwen3
-from stenofarm.speech.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
-from stenofarm.speech.qwen3.family import Qwen3
-from stenofarm.speech.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.rationing import Rationed
 from stenofarm.speech.recogniser import Recogniser
-from stenofarm.speech.timers import ByLanguage, NotingFallback, Retimed, WordTimer
-from stenofarm.speech.whisper.family import Whisper
-from stenofarm.speech.whisper.settings import WhisperSettings
-from stenofarm.speech.whisper.timer import WhisperTimer
 
 logger = logging.getLogger(__name__)
 
 OnDownload = Callable[[int, int], None]
 
-_KINDS: dict[checkpoint.Kind, str] = {
+_KINDS: dict[checkpoints.Kind, str] = {
     "whisper": "a Whisper model",
     "qwen3": "a Qwen3-ASR model",
     "aligner": "a forced aligner",
@@ -36,7 +36,7 @@ _KINDS: dict[checkpoint.Kind, str] = {
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelConfig:
     """Canonical names. `aligner` is a checkpoint, "whisper", or None for the family's own way."""
 
     model: str
@@ -46,13 +46,13 @@ class Recipe:
 
 
 class Loader:
-    """Raises `PermanentError` with the code `model_unavailable` or `bad_checkpoint`."""
+    """Raises `FarmError` with the code `model_unavailable` or `bad_checkpoint`."""
 
     # Set by `load`.
     profile: Profile
 
     def __init__(
-        self, recipe: Recipe, engine: Engine, on_download: OnDownload | None = None
+        self, recipe: ModelConfig, engine: Engine, on_download: OnDownload | None = None
     ) -> None:
         self.recipe, self.engine = recipe, engine
         # Every checkpoint that has been loaded.
@@ -100,7 +100,7 @@ class Loader:
     def _find_aligner_if_possible(self) -> Path | None:
         try:
             return self._find_aligner()
-        except PermanentError as error:
+        except FarmError as error:
             # An operator who named the aligner wants that one or none.
             if self.recipe.aligner or error.code not in ("model_unavailable", "vllm_too_old"):
                 raise
@@ -122,12 +122,12 @@ class Loader:
         settings = WhisperSettings.read(folder, self.recipe.timing_model)
         return WhisperTimer(self.engine.timing_whisper(folder), settings)
 
-    def _locate(self, name: str, *wanted: checkpoint.Kind) -> tuple[Path, checkpoint.Kind]:
+    def _locate(self, name: str, *wanted: checkpoints.Kind) -> tuple[Path, checkpoints.Kind]:
         folder = locate_checkpoint(name, self._on_download)
-        kind = checkpoint.kind_of(folder / checkpoint.CONFIG, name)
+        kind = checkpoints.kind_of(folder / checkpoints.CONFIG, name)
         if kind not in wanted:
             expected = " or ".join(_KINDS[each] for each in wanted)
-            raise PermanentError("bad_checkpoint", f"{name} is {_KINDS[kind]}. Give {expected}.")
+            raise FarmError("bad_checkpoint", f"{name} is {_KINDS[kind]}. Give {expected}.")
         self.folders.append(folder)
         return folder, kind
 
@@ -136,7 +136,7 @@ def load_recogniser(
     model: str, *, threads: int | None = None, on_download: OnDownload | None = None
 ) -> Recogniser:
     """Load the canonical `model` on the CPU. `on_download` gets the bytes done and in all."""
-    return GuardedRecogniser(Loader(Recipe(model), RustEngine(threads), on_download).load())
+    return GuardedRecogniser(Loader(ModelConfig(model), RustEngine(threads), on_download).load())
 
 
 def locate_checkpoint(model: str, on_download: OnDownload | None = None) -> Path:
@@ -145,10 +145,10 @@ def locate_checkpoint(model: str, on_download: OnDownload | None = None) -> Path
     if not folder.is_absolute():
         folder = fetch_checkpoint(model, on_download)
     try:
-        if missing := checkpoint.missing_files(folder):
-            raise checkpoint.bad_checkpoint(model, f"it has no {', '.join(missing)}")
+        if missing := checkpoints.missing_files(folder):
+            raise checkpoints.bad_checkpoint(model, f"it has no {', '.join(missing)}")
     except OSError as error:
-        raise PermanentError(
+        raise FarmError(
             "model_unavailable",
             f"The folder {model} cannot be read on this worker: {error.strerror}. Put the "
             "checkpoint there, or give a model's name.",

@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 
 from stenofarm import _engine
-from stenofarm.speech.checkpoint import used_files
-from stenofarm.speech.stamps import digest, stamps
+from stenofarm.speech.checkpoints import digest, stamps, used_files
 
 
 def packed_folder(cache: Path, checkpoint: Path) -> Path | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stenofarm.speech import checkpoint
+from stenofarm.speech import checkpoints
 from stenofarm.speech.backend import Floats
 
 
@@ -48,7 +48,7 @@ def published_whisper(
 
 def published_qwen3(folder: Path) -> str | None:
     """Give the short name of the Qwen3-ASR of this size. Its fine-tunes get that name too."""
-    config = checkpoint.unnested(checkpoint.read_settings(folder / checkpoint.CONFIG))
+    config = checkpoints.unnested(checkpoints.read_settings(folder / checkpoints.CONFIG))
     decoder = config["text_config"]
     return _QWEN3S.get((decoder.get("hidden_size"), decoder.get("num_hidden_layers")))
 
@@ -61,7 +61,7 @@ def sample_weights(folder: Path) -> Floats:
     """
     tensors = {
         name.removeprefix("model."): tensor
-        for name, tensor in checkpoint.read_tensors(folder).items()
+        for name, tensor in checkpoints.read_tensors(folder).items()
         if name != "proj_out.weight"
     }
     return np.concatenate([tensors[name].first(_VALUES_PER_TENSOR) for name in sorted(tensors)])

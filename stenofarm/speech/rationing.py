@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from stenofarm.filters import NamedFilter
 from stenofarm.filters.shipped import SHIPPED
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.cancellation import raise_if_cancelled
-from stenofarm.speech.family import Attempt, Family
+from stenofarm.speech.family import Family, Hypothesis
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.urgency import is_urgent
+from stenofarm.speech.scheduling import is_urgent, raise_if_cancelled
 
 _CANCELLATION_SECONDS = 0.2
 
@@ -23,7 +22,7 @@ class Rationed:
         # Each call's thread and chunks, in order of arrival. Those at the front are running.
         self._calls: list[tuple[int, int]] = []
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Attempt]:
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         if is_urgent() or any(_may_hang(options) for _, options in requests):
             return self._family.attempt(requests)
         call = threading.get_ident(), min(len(requests), self._most)

@@ -9,18 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from stenofarm.catalog import MODELS
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import MODELS
+from stenofarm.errors import FarmError
 from stenofarm.speech import sample
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.checkpoint import used_files
+from stenofarm.speech.checkpoints import digest, stamps, used_files
 from stenofarm.speech.family import Family
 from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.stamps import digest, stamps
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import ChunkResult
-from stenofarm.transcript.writing import bare
+from stenofarm.transcript.text import normalise_word
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ _ENGLISH = frozenset(("the", "and", "you", "that", "this", "with", "they", "what
 
 
 def check(family: Family, loader: Loader) -> str:
-    """Say what the model did right, or raise `PermanentError` (`self_check_failed`).
+    """Say what the model did right, or raise `FarmError` (`self_check_failed`).
 
     The sample is English. A fine-tune may have lost that language, and need not say so in its
     config. So one that keeps to another language by itself must only show that it hears.
@@ -46,8 +45,8 @@ def check(family: Family, loader: Loader) -> str:
     if "en" not in languages:
         return _check_hearing(_sentences(family, loader), loader)
     (heard,) = _recognise(family, loader, [sample.read_sample()], "en")
-    expected = [bare(word) for word in sample.SAMPLE_TEXT.split()]
-    matcher = SequenceMatcher(None, expected, [bare(word.text) for word in heard.words])
+    expected = [normalise_word(word) for word in sample.SAMPLE_TEXT.split()]
+    matcher = SequenceMatcher(None, expected, [normalise_word(word.text) for word in heard.words])
     if matcher.ratio() < _MIN_LIKENESS:
         fault = f"it wrote {_quoted(heard)} for {sample.SAMPLE_TEXT!r}"
         answers = _sentences(family, loader)
@@ -94,7 +93,7 @@ def _sentences(family: Family, loader: Loader) -> list[ChunkResult]:
 
 def _keeps_to_another_language(answers: Sequence[ChunkResult]) -> bool:
     """A fine-tune does. A broken model writes wrong English, or strays between languages."""
-    words = {bare(word.text) for answer in answers for word in answer.words}
+    words = {normalise_word(word.text) for answer in answers for word in answer.words}
     return len({answer.language for answer in answers}) == 1 and words.isdisjoint(_ENGLISH)
 
 
@@ -151,6 +150,6 @@ def _commands(model: str, setting: str = "") -> str:
     return f"Run this instead: {up}, or to join a farm, {worker}."
 
 
-def _failure(model: str, fault: str, advice: str) -> PermanentError:
+def _failure(model: str, fault: str, advice: str) -> FarmError:
     message = f"{model} failed its check on the bundled sample: {fault}. {advice}"
-    return PermanentError("self_check_failed", message)
+    return FarmError("self_check_failed", message)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from stenofarm.transcript.placed import Chunk
+from stenofarm.transcript.chunks import Chunk
 
 
 def by_channel(chunks: Iterable[Chunk], count: int | None) -> list[Iterator[Chunk]]:

@@ -8,8 +8,8 @@ from typing import Literal
 from stenofarm.transcript.cues import Cue, make_cues
 from stenofarm.transcript.parties import label_of, party_of
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.text import one_line
 from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
-from stenofarm.transcript.writing import one_line
 
 TextFormat = Literal["txt", "srt", "vtt"]
 

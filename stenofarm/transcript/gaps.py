@@ -4,9 +4,17 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from stenofarm.timebase import Span, to_samples, to_seconds
-from stenofarm.transcript.placed import Chunk, PlacedWord
-from stenofarm.transcript.spans import Runs, complement, difference, uncovered, union
+from stenofarm.timebase import (
+    Runs,
+    Span,
+    complement,
+    difference,
+    to_samples,
+    to_seconds,
+    uncovered,
+    union,
+)
+from stenofarm.transcript.chunks import Chunk, PlacedWord
 from stenofarm.transcript.types import Gap, GapReason, Notice
 
 # Anything shorter is a breath between words or sentences.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.placed import PlacedWord
-from stenofarm.transcript.writing import bare
+from stenofarm.transcript.chunks import PlacedWord
+from stenofarm.transcript.text import normalise_word
 
 _MAX_DISAGREEMENT = to_samples(0.5)
 # A repeated word is told from its twin by time alone, so agreement counts for more than place.
@@ -29,7 +29,7 @@ def find_seam(
         for i, first in tail
         for j, second in head
         if (disagreement := abs(_middle(first) - _middle(second))) <= _MAX_DISAGREEMENT
-        and bare(first.text) == bare(second.text)
+        and normalise_word(first.text) == normalise_word(second.text)
     ]
     if shared:
         _, i, j = min(shared)

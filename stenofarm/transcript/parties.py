@@ -2,8 +2,8 @@
 
 import re
 
+from stenofarm.transcript.text import one_line
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import one_line
 
 # Our own labels. "A:" alone would read as an answer, or as an item of a list.
 _LETTERS = re.compile("[A-Z]{1,2}")

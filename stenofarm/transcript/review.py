@@ -7,9 +7,7 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.placed import Chunk
-from stenofarm.transcript.stored import StoredWord
+from stenofarm.transcript.chunks import Chunk, ChunkWord, StoredWord
 
 # A language besides the main one is believed if so much of it was heard this clearly,
 _CLEAR_SPEECH = to_samples(2)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from stenofarm.timebase import SAMPLE_RATE, to_seconds
-from stenofarm.transcript.placed import PlacedWord
+from stenofarm.transcript.chunks import PlacedWord
 
 Fields = dict[str, Any]
 

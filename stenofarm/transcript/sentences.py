@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.abbreviations import binding, is_sentence_starter
-from stenofarm.transcript.placed import PlacedWord
-from stenofarm.transcript.writing import has_clause_mark, has_sentence_mark
+from stenofarm.transcript.chunks import PlacedWord
+from stenofarm.transcript.text import has_clause_mark, has_sentence_mark
 
 _LONG_PAUSE = to_samples(2)
 # Speech that the model left unpunctuated is broken up, at a clause or a pause if it has one.

@@ -10,8 +10,8 @@ from string import ascii_uppercase
 import msgspec
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.placed import PlacedWord
-from stenofarm.transcript.writing import has_clause_mark, has_sentence_mark
+from stenofarm.transcript.chunks import PlacedWord
+from stenofarm.transcript.text import has_clause_mark, has_sentence_mark
 
 # A word counts for the time that it shares with a speaker's turns, up to this much.
 _WORD_WORTH = to_samples(0.35)
@@ -34,10 +34,10 @@ encode_turns = msgspec.json.Encoder().encode
 decode_turns = msgspec.json.Decoder(list[Turn]).decode
 
 
-def label(number: int) -> str:
+def speaker_label(number: int) -> str:
     """From 0: A to Z, then AA."""
     rounds, letter = divmod(number, len(ascii_uppercase))
-    return (label(rounds - 1) if rounds else "") + ascii_uppercase[letter]
+    return (speaker_label(rounds - 1) if rounds else "") + ascii_uppercase[letter]
 
 
 class Attribution:
@@ -53,7 +53,7 @@ class Attribution:
     def parts(self, sentence: list[PlacedWord]) -> Iterator[tuple[str, list[PlacedWord]]]:
         spoken = zip(self._speakers(sentence), sentence, strict=True)
         for speaker, run in groupby(spoken, itemgetter(0)):
-            name = self._labels.setdefault(speaker, label(len(self._labels)))
+            name = self._labels.setdefault(speaker, speaker_label(len(self._labels)))
             yield name, [word for _, word in run]
 
     def _speakers(self, words: list[PlacedWord]) -> list[int]:

@@ -4,22 +4,21 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from stenofarm.catalog import VERBATIM_PROMPTS
+from stenofarm.catalog.models import VERBATIM_PROMPTS
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.channels import by_channel
+from stenofarm.transcript.chunks import Chunk, PlacedWord
 from stenofarm.transcript.clauses import with_clause_marks
 from stenofarm.transcript.gaps import Coverage
-from stenofarm.transcript.media import Media
-from stenofarm.transcript.placed import Chunk, PlacedWord
 from stenofarm.transcript.script.alignment import Alignment
 from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.speakers import Attribution, Turn
+from stenofarm.transcript.text import spaced_after
 from stenofarm.transcript.timeline import in_order, join_chunks
-from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Unscripted, Unspoken
+from stenofarm.transcript.types import Gap, Media, Notice, Segment, Transcript, Unscripted, Unspoken
 from stenofarm.transcript.vote import LanguageVote
 from stenofarm.transcript.wording import Wording, reworded
-from stenofarm.transcript.writing import spaced_after
 
 _Spoken = tuple[str | None, list[PlacedWord]]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import Chunk, PlacedWord, place
 from stenofarm.transcript.overlap import find_seam
-from stenofarm.transcript.placed import Chunk, PlacedWord, place
-from stenofarm.transcript.writing import spaced_after
+from stenofarm.transcript.text import spaced_after
 
 _MIN_WORD = to_samples(0.01)
 # Words this near the end are held back, as later ones may need their time. It has room for 6,000.

@@ -93,3 +93,15 @@ class Transcript(BaseModel):
     audio_track: int | None = None
     unspoken: list[Unspoken] | None = Field(default=None, exclude_if=is_none)
     unscripted: list[Unscripted] | None = Field(default=None, exclude_if=is_none)
+
+
+# MERGED FROM media:
+# What was learnt of a recording while it was read. It is stored, so fields need defaults.
+
+
+class Media(BaseModel, frozen=True):
+    # The first that was read: from 0, among the audio tracks.
+    track: int | None = None
+    # How many were cut separately, or None if they were mixed.
+    channels: int | None = None
+    notices: list[Notice] = []

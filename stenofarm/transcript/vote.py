@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
-from stenofarm.catalog import LANGUAGES
-from stenofarm.transcript.placed import PlacedWord
+from stenofarm.catalog.models import LANGUAGES
+from stenofarm.transcript.chunks import PlacedWord
 from stenofarm.transcript.types import Notice
 
 _MIN_REPORTED_SHARE = 0.001

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from stenofarm.catalog import ChineseLocale
+from stenofarm.catalog.models import ChineseLocale
+from stenofarm.transcript.chunks import PlacedWord, relabelled
 from stenofarm.transcript.numbers.digits import with_digits
 from stenofarm.transcript.orthography import respelled
-from stenofarm.transcript.placed import PlacedWord, relabelled
 from stenofarm.transcript.unpunctuated import without_punctuation
 
 

@@ -13,12 +13,11 @@ from uuid import uuid4
 import redis
 from celery import Celery
 
-from stenofarm import streams
-from stenofarm.catalog import pins_met_by
-from stenofarm.errors import PermanentError
-from stenofarm.models.backlog import Need
-from stenofarm.models.dispatch import Message
+from stenofarm.catalog.models import pins_met_by
+from stenofarm.errors import FarmError
 from stenofarm.models.tables import MODEL_KINDS, TaskKind
+from stenofarm.models.task_queue import Message, Need
+from stenofarm.services import live_protocol
 from stenofarm.settings import Settings
 
 SOCKET_TIMEOUT_SECONDS = 5
@@ -95,7 +94,9 @@ class Publisher:
     def __init__(self, settings: Settings) -> None:
         self._app = celery_app(settings)
         self._connection = self._app.connection_for_write()
-        self._redis = redis.Redis.from_url(settings.require("broker_url"), **streams.CONNECTION)
+        self._redis = redis.Redis.from_url(
+            settings.require("broker_url"), **live_protocol.CONNECTION
+        )
 
     def disconnect(self) -> None:
         """The next call connects anew, and so finds the new primary after a failover."""
@@ -120,9 +121,9 @@ class Publisher:
                 message = "Live streams need BLMOVE. Use Valkey, or Redis 6.2 or newer."
             else:
                 raise
-            raise PermanentError("bad_setting", message) from error
+            raise FarmError("bad_setting", message) from error
         if listed != [b"probe"]:
-            raise PermanentError("bad_setting", "The broker did not keep what was written to it.")
+            raise FarmError("bad_setting", "The broker did not keep what was written to it.")
         self._connection.ensure_connection(max_retries=0)
 
     def depths(self, queues: Sequence[Queue]) -> dict[Queue, int]:

@@ -9,7 +9,7 @@ import psutil
 import redis
 
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests.disks import fill
+from tests.support.disks import fill
 
 LEASE_SECONDS = 4
 # Some end within a lease, and some outlast it and the database's patience with a transaction.

@@ -24,10 +24,10 @@ from standardwebhooks import Webhook
 from stenofarm.local.children import Child, stenofarm_command, stop_all
 from tests.chaos.faults import LEASE_SECONDS, POSTGRES, VALKEY, Faults
 from tests.chaos.work import PATIENCE_SECONDS, Caller, Speaker, make_recordings
-from tests.disks import MEBIBYTE, small_disk
 from tests.full.speaker_weights import speaker_weights
-from tests.hosted import postgres_pair, valkey_pair
-from tests.running import World, running_farm, wait_for
+from tests.support.disks import MEBIBYTE, small_disk
+from tests.support.farm import World, running_farm, wait_for
+from tests.support.hosted_services import postgres_pair, valkey_pair
 
 # No more are submitted while so many are open, so that the faults meet work in every stage.
 MAX_OPEN = 6

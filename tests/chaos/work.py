@@ -16,8 +16,8 @@ from rapidfuzz.distance import Levenshtein
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from stenofarm.timebase import to_samples, to_seconds
-from tests import media, streaming
-from tests.running import wait_for
+from tests.support import live_client, media
+from tests.support.farm import wait_for
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".m4a")
 # Every so many recordings, one is long enough for two tasks.
@@ -107,7 +107,7 @@ class Speaker:
 
     def __init__(self, farm):
         self.farm, self.key, self.endings = farm, farm.tenant().key, Counter()
-        self.expected = streaming.said(self._stream())
+        self.expected = live_client.said(self._stream())
         assert len(self.expected) > 10
         self._stop, self._pool = threading.Event(), ThreadPoolExecutor(1)
         self._streaming = self._pool.submit(self._keep_streaming)
@@ -130,22 +130,22 @@ class Speaker:
             messages = self._stream()
         except (OSError, WebSocketException):
             return "dropped"
-        ending, finals = messages[-1].get("code", "done"), streaming.finals(messages)
+        ending, finals = messages[-1].get("code", "done"), live_client.finals(messages)
         assert ending != "internal_error"
         assert all(one["end"] <= other["start"] for one, other in pairwise(finals)), finals
         if ending == "done":
             # Another worker takes over at another sample, and may hear a word or two otherwise.
-            assert Levenshtein.distance(streaming.said(messages), self.expected) <= 3, finals
+            assert Levenshtein.distance(live_client.said(messages), self.expected) <= 3, finals
         return ending
 
     def _stream(self):
-        with streaming.open_stream(self.farm, self.key, language="en") as socket:
+        with live_client.open_stream(self.farm, self.key, language="en") as socket:
             with suppress(ConnectionClosed):
-                for frame in streaming.frames(media.speech()):
+                for frame in live_client.frames(media.speech()):
                     socket.send(frame)
                     time.sleep(to_seconds(len(frame) // 2))
-                socket.send(streaming.STOP)
+                socket.send(live_client.STOP)
             try:
-                return streaming.read_until(socket)
+                return live_client.read_until(socket)
             except TimeoutError:
                 raise AssertionError("a stream hung") from None

@@ -7,10 +7,10 @@ import pytest
 from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
 from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
-from tests import filters, vllm_cpu
 from tests.contract.subjects import RATE, generate, qwen3, subjects, whisper
-from tests.qwen3 import write_aligner
-from tests.qwen3.edits import lively
+from tests.support import filters, vllm_cpu
+from tests.support.qwen3 import write_aligner
+from tests.support.qwen3.edits import lively
 
 # On a real device, five engines are loaded at once.
 MEMORY_SHARE = 0.15

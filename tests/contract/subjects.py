@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 
 from stenofarm.speech.backend import GenerateRequest
 from stenofarm.speech.sample import read_sample
-from tests.qwen3 import TINY, write_recogniser
-from tests.qwen3.prompts import audio_tokens, recognition_text
+from tests.support.qwen3 import TINY, write_recogniser
+from tests.support.qwen3.prompts import audio_tokens, recognition_text
 
 # A new back end joins these, and the `load` fixture.
 MARKS = {"rust": (), "vllm": pytest.mark.vllm}

@@ -8,8 +8,8 @@ import pytest
 from stenofarm.speech.backend import AlignRequest, ClassifyRequest, ScoreRequest
 from stenofarm.speech.sample import SAMPLE_TEXT
 from tests.contract.subjects import HEADS, MARKS, RATE, generate, only
-from tests.qwen3 import TINY
-from tests.qwen3.prompts import alignment_prompt
+from tests.support.qwen3 import TINY
+from tests.support.qwen3.prompts import alignment_prompt
 
 FRAME = 320
 # How far a back end may let the rest of a batch move a logit.

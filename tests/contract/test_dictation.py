@@ -5,12 +5,11 @@ import re
 import pytest
 
 from stenofarm.audio.pcm import to_floats
+from stenofarm.speech.families.whisper.model import Whisper
+from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.live.drafting import Pace
-from stenofarm.speech.live.stream import Closed, Stream
+from stenofarm.speech.live import Closed, Pace, Stream
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.whisper.family import Whisper
-from stenofarm.speech.whisper.settings import WhisperSettings
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.numbers.english_words import DIGITS
 from tests import voices

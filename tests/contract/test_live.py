@@ -4,16 +4,16 @@ from itertools import pairwise
 
 import pytest
 
-from stenofarm.speech.live.drafting import Draft, Pace
-from stenofarm.speech.qwen3.family import Qwen3
-from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.families.qwen3.model import Qwen3
+from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.families.whisper.model import Whisper
+from stenofarm.speech.families.whisper.settings import WhisperSettings
+from stenofarm.speech.live import Draft, Pace
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
-from stenofarm.speech.urgency import urgently
-from stenofarm.speech.whisper.family import Whisper
-from stenofarm.speech.whisper.settings import WhisperSettings
+from stenofarm.speech.scheduling import urgently
 from tests.contract.subjects import RATE
-from tests.media import stems
+from tests.support.media import stems
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 from stenofarm import _engine
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.speech.backend import AlignRequest, GenerateRequest, Generation, ScoreRequest
 from stenofarm.speech.backends.rust import RustBackend, RustQwen3Backend
 from stenofarm.speech.sample import SAMPLE_TEXT
@@ -88,7 +88,7 @@ class TestRustSetUp:
 
     def test_unknown_kernels_name_the_setting_and_the_choices(self, monkeypatch, fresh):
         monkeypatch.setenv("STENOFARM_KERNELS", "mmx")
-        with pytest.raises(PermanentError, match=r"STENOFARM_KERNELS.*portable"):
+        with pytest.raises(FarmError, match=r"STENOFARM_KERNELS.*portable"):
             fresh()
 
     @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -104,7 +104,7 @@ class TestRustSetUp:
         shutil.copy(model.folder / "config.json", tmp_path)
         with (model.folder / "model.safetensors").open("rb") as weights:
             (tmp_path / "model.safetensors").write_bytes(weights.read(100_000))
-        with pytest.raises(PermanentError, match=r"model\.safetensors") as raised:
+        with pytest.raises(FarmError, match=r"model\.safetensors") as raised:
             fresh(tmp_path)
         assert raised.value.code == "bad_checkpoint"
 

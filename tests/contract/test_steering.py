@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.filters import NamedFilter
 from stenofarm.speech.backend import GenerateRequest, ScoreRequest
-from stenofarm.speech.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
+from stenofarm.speech.steering.bias import BiasTable, Edge
 from stenofarm.speech.steering.filtering import InstalledFilter
-from stenofarm.speech.steering.tables import BiasTable, Edge
-from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.speech.tokenizer import Vocabulary
 from tests.contract.subjects import only
 
 OVERWHELMING = 200
@@ -144,7 +144,7 @@ class TestCallables:
         ],
     )
     def test_a_faulty_one_is_named_with_its_fault(self, say, harm, cause):
-        with pytest.raises(PermanentError, match=cause) as failure:
+        with pytest.raises(FarmError, match=cause) as failure:
             say(filters=[harm])
         assert failure.value.code == "filter_failed"
         assert failure.value.message.isprintable()

@@ -18,14 +18,14 @@ from stenofarm.speech.backends.vllm.arguments import engine_arguments
 from stenofarm.speech.backends.vllm.options import VllmOptions
 from stenofarm.speech.backends.vllm.shapes import read_shape
 from stenofarm.speech.backends.vllm.sizing import ACTIVATION_BYTES
-from stenofarm.speech.cancellation import cancelled_by
 from stenofarm.speech.sample import SAMPLE_TEXT
+from stenofarm.speech.scheduling import cancelled_by
 from stenofarm.timebase import to_samples
 from tests.contract.subjects import HEADS, generate
-from tests.qwen3.prompts import alignment_prompt
-from tests.qwen3.sizes import RECOGNISER_0_6B
-from tests.running import is_gone, wait_for
-from tests.vllm_cpu import HARDWARE
+from tests.support.farm import is_gone, wait_for
+from tests.support.qwen3.prompts import alignment_prompt
+from tests.support.qwen3.sizes import RECOGNISER_0_6B
+from tests.support.vllm_cpu import HARDWARE
 
 pytestmark = pytest.mark.vllm
 

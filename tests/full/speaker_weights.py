@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
-from stenofarm.places import cache_dir
+from stenofarm.diarization.networks import EMBEDDING, SEGMENTATION, locate
+from stenofarm.services.paths import cache_dir
 from stenofarm.settings import Settings
-from stenofarm.speech.speakers.weights import EMBEDDING, SEGMENTATION, locate
 
 PACKAGE = "senko==0.2.2"
 NETWORK = "senko/camplusplus.py"

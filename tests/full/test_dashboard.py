@@ -11,13 +11,13 @@ import pysubs2
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from stenofarm.models import tenants, tickets
+from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from stenofarm.transcript.types import Transcript
-from tests import media
-from tests.farm.scripted.stage import CHUNKS, Stage
-from tests.full.conversation import TURNS, supply_weights, write_conversation
-from tests.running import World, running_farm, wait_for
+from tests.support import media
+from tests.support.conversation import TURNS, supply_weights, write_conversation
+from tests.support.farm import World, running_farm, wait_for
+from tests.support.scripted.workers import CHUNKS, Stage
 
 PATIENCE_MS = 60_000
 DESKTOP = {"width": 1280, "height": 720}
@@ -534,7 +534,7 @@ def test_a_ticket_that_runs_out_is_replaced(page, farm, tenant, visit, tmp_path,
         """The page is told the usual expiry, as it would be if its clock were wrong."""
         with farm.inside.database.transaction() as session:
             key_id = tenants.stored_key(session, tenant.key).id
-            issued.append(tickets.issue(session, key_id, job, 4))
+            issued.append(tenants.issue_ticket(session, key_id, job, 4))
         route.fulfill(json={"ticket": issued[0][0], "expires_at": "2100-01-01T00:00:00Z"})
 
     page.route("**/v1/tickets", shorten, times=1)

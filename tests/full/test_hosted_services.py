@@ -15,16 +15,16 @@ import redis
 from sqlalchemy import text
 
 from stenofarm.client import StenofarmError
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.local.children import stenofarm_command
 from stenofarm.models import database as connections
-from stenofarm.outages import OUTAGE_TYPES
+from stenofarm.services.outages import OUTAGE_TYPES
+from stenofarm.services.s3 import PART_BYTES, Storage, Upload
 from stenofarm.settings import Settings
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
-from stenofarm.storage import PART_BYTES, Storage, Upload
-from tests import hosted, media
-from tests.running import PATIENCE_SECONDS, environment, process, run, running_farm, wait_for
-from tests.streaming import STOP, open_stream, read_until, said, send
+from tests.support import hosted_services, media
+from tests.support.farm import PATIENCE_SECONDS, environment, process, run, running_farm, wait_for
+from tests.support.live_client import STOP, open_stream, read_until, said, send
 
 RECOVERY_SECONDS = 30
 REPEATS = 4
@@ -32,20 +32,20 @@ REPEATS = 4
 
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
-    with hosted.postgres_pair(tmp_path_factory.mktemp("postgres")) as pair:
+    with hosted_services.postgres_pair(tmp_path_factory.mktemp("postgres")) as pair:
         yield pair
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    with hosted.valkey_pair(tmp_path_factory.mktemp("valkey")) as pair:
+    with hosted_services.valkey_pair(tmp_path_factory.mktemp("valkey")) as pair:
         yield pair
 
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     """Give the settings of a bucket with versioning on."""
-    with hosted.minio(tmp_path_factory.mktemp("minio")) as settings:
+    with hosted_services.minio(tmp_path_factory.mktemp("minio")) as settings:
         storage = Storage(Settings(**settings))
         storage.create_bucket()
         versioning = {"Status": "Enabled"}
@@ -188,10 +188,10 @@ class TestThroughPgBouncer:
     @staticmethod
     def farm(tmp_path_factory, database, broker, store):
         folder = tmp_path_factory.mktemp("pooled")
-        hosted.sql(database.url, "CREATE DATABASE pooled")
+        hosted_services.sql(database.url, "CREATE DATABASE pooled")
         direct = database.url.removesuffix("postgres") + "pooled"
         with (
-            hosted.pgbouncer(folder / "pgbouncer", direct) as url,
+            hosted_services.pgbouncer(folder / "pgbouncer", direct) as url,
             farm_on(folder / "farm", url, broker, store) as farm,
         ):
             yield farm
@@ -203,7 +203,7 @@ class TestThroughPgBouncer:
         setting = "SHOW idle_in_transaction_session_timeout"
         for _ in range(10):
             assert farm.sql(setting) == [("10s",)]
-            assert hosted.sql(farm.settings.database_url, setting) == [("0",)]
+            assert hosted_services.sql(farm.settings.database_url, setting) == [("0",)]
 
     def test_changes_are_heard_without_notifications(self, farm):
         database = farm.inside.database
@@ -236,7 +236,7 @@ class TestThroughPgBouncer:
 
 
 def test_pgbouncer_may_first_meet_a_server_before_its_promotion(database, tmp_path):
-    with hosted.pgbouncer(tmp_path / "pgbouncer", database.replica.url) as url:
+    with hosted_services.pgbouncer(tmp_path / "pgbouncer", database.replica.url) as url:
         pooled = connections.Database(url)
         with pytest.raises(OUTAGE_TYPES, match="read-only"):
             pooled.check()
@@ -247,7 +247,7 @@ def test_pgbouncer_may_first_meet_a_server_before_its_promotion(database, tmp_pa
 
 def answer_to(url, statement):
     try:
-        return hosted.sql(url, statement)
+        return hosted_services.sql(url, statement)
     except psycopg.OperationalError:
         return None
 
@@ -301,5 +301,5 @@ def test_a_key_that_may_not_list_versions_still_deletes_and_the_doctor_objects(s
     storage.put("limited/a", b"words")
     storage.erase_under("limited/")
     assert storage.size("limited/a") is None
-    with pytest.raises(PermanentError, match="s3:DeleteObjectVersion"):
+    with pytest.raises(FarmError, match="s3:DeleteObjectVersion"):
         storage.prove()

@@ -1,10 +1,10 @@
 """A live stream rides out failovers of real Valkey."""
 
 from stenofarm.speech.sample import SAMPLE_TEXT
-from tests import media
-from tests.hosted import valkey_pair
-from tests.running import PATIENCE_SECONDS, running_farm, wait_for
-from tests.streaming import STOP, open_stream, read_until, said, send
+from tests.support import media
+from tests.support.farm import PATIENCE_SECONDS, running_farm, wait_for
+from tests.support.hosted_services import valkey_pair
+from tests.support.live_client import STOP, open_stream, read_until, said, send
 
 
 def test_no_word_is_lost_or_repeated_when_the_primary_is_demoted(tmp_path):

@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 from stenofarm.local.children import stenofarm_command
-from stenofarm.models import dispatch
+from stenofarm.models import task_queue
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TIMES
-from stenofarm.workers.leases import EXIT_BROKEN
-from tests import media, vllm_cpu
-from tests.running import is_gone, process, running_farm, wait_for
+from stenofarm.workers.process.leases import EXIT_BROKEN
+from tests.support import media, vllm_cpu
+from tests.support.farm import is_gone, process, running_farm, wait_for
 
 GPU = vllm_cpu.HARDWARE.accelerator
 # Long pauses give each repetition a chunk, and so the job two tasks.
@@ -55,7 +55,7 @@ def words_of(transcript):
 
 def running_tasks(farm):
     with farm.inside.database.transaction() as session:
-        return [task for task in dispatch.under_way(session) if task.worker]
+        return [task for task in task_queue.under_way(session) if task.worker]
 
 
 def test_both_give_the_same_fields(farm, workers):

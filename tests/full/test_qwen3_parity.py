@@ -12,11 +12,11 @@ from stenofarm.speech.backend import ClassifyRequest, GenerateRequest, ScoreRequ
 from stenofarm.speech.backends.rust import RustAlignerBackend, RustQwen3Backend
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
 from stenofarm.timebase import to_samples
-from tests.qwen3 import TINY, mistakes, write_aligner, write_recogniser
-from tests.qwen3.edits import OUTLIERS, lively
-from tests.qwen3.prompts import alignment_prompt, recognition_prompt
-from tests.qwen3.reference import Reference, log_mel
-from tests.qwen3.vocabulary import build_vocabulary
+from tests.support.qwen3 import TINY, mistakes, write_aligner, write_recogniser
+from tests.support.qwen3.edits import OUTLIERS, lively
+from tests.support.qwen3.prompts import alignment_prompt, recognition_prompt
+from tests.support.qwen3.reference import Reference, log_mel
+from tests.support.qwen3.vocabulary import build_vocabulary
 
 # Under the half second that is padded; just over one attention window; four windows. Each ends in
 # a chunk so short that its padding reaches the last token.

@@ -10,9 +10,9 @@ import pytest
 from stenofarm.speech.backend import ClassifyRequest, GenerateRequest, ScoreRequest
 from stenofarm.speech.backends.rust import RustAlignerBackend, RustQwen3Backend
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
-from tests.qwen3 import ALIGNER_0_6B, RECOGNISER_0_6B, write_aligner, write_recogniser
-from tests.qwen3.prompts import alignment_prompt, recognition_prompt
-from tests.qwen3.reference import Reference
+from tests.support.qwen3 import ALIGNER_0_6B, RECOGNISER_0_6B, write_aligner, write_recogniser
+from tests.support.qwen3.prompts import alignment_prompt, recognition_prompt
+from tests.support.qwen3.reference import Reference
 
 # Qwen/Qwen3-ASR-0.6B and Qwen/Qwen3-ForcedAligner-0.6B: tensors by type, and their bytes.
 PUBLISHED_RECOGNISER = ({"BF16": 612}, 1_876_017_152)

@@ -10,10 +10,10 @@ import pytest
 from openai.types import audio
 
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests import media
-from tests.full.conversation import TURNS, supply_weights, write_conversation
-from tests.running import running_farm
-from tests.sdks import openai_client, strictly, transcriber_for
+from tests.support import media
+from tests.support.conversation import TURNS, supply_weights, write_conversation
+from tests.support.farm import running_farm
+from tests.support.sdks import openai_client, strictly, transcriber_for
 
 DIARIZED = {"model": "gpt-4o-transcribe-diarize", "response_format": "diarized_json"}
 EVENTS = {

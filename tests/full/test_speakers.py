@@ -7,15 +7,15 @@ import pytest
 from transformers import audio_utils
 
 from stenofarm.audio.pcm import to_floats
+from stenofarm.diarization import networks as filterbank
+from stenofarm.diarization.clustering import Count, find_turns
+from stenofarm.diarization.embeddings import listen
 from stenofarm.settings import Settings
-from stenofarm.speech.speakers import filterbank
-from stenofarm.speech.speakers.clustering import Count
-from stenofarm.speech.speakers.listening import listen
-from stenofarm.speech.speakers.turns import find_turns
 from stenofarm.timebase import SAMPLE_RATE, Span
-from stenofarm.workers.diarize import load_networks
-from tests import media, voices
+from stenofarm.workers.stages.diarize import load_networks
+from tests import voices
 from tests.full.speaker_weights import speaker_weights
+from tests.support import media
 
 
 @pytest.fixture(scope="module")

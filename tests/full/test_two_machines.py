@@ -9,18 +9,18 @@ import psycopg
 import pytest
 import redis
 
-from stenofarm import places
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.local import programs
 from stenofarm.local.address import LOOPBACK, Address, resolve
 from stenofarm.local.children import stenofarm_command
 from stenofarm.local.home import occupy
 from stenofarm.local.services import run_services
+from stenofarm.services import paths
 from stenofarm.settings import PREFIX, Settings, variable
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests import media
-from tests.namespaces import two_machines
-from tests.running import is_gone, process, running_farm, wait_for
+from tests.support import media
+from tests.support.farm import is_gone, process, running_farm, wait_for
+from tests.support.namespaces import two_machines
 
 URLS = ("url", "database_url", "broker_url", "s3_url")
 
@@ -28,7 +28,7 @@ URLS = ("url", "database_url", "broker_url", "s3_url")
 @pytest.fixture
 def machines(tiny_folder, monkeypatch):
     """They have no way out, so the model and the programs are fetched first."""
-    programs.install(places.cache_dir(Settings()))
+    programs.install(paths.cache_dir(Settings()))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     with two_machines() as pair:
@@ -150,8 +150,8 @@ def test_an_unusable_address_is_refused_with_those_that_would_do(here, names):
         "": "known host name",
     }
     for given, cause in causes.items():
-        with pytest.raises(PermanentError, match=f"{cause}.*one of: {here.ipv4}, {here.ipv6}"):
+        with pytest.raises(FarmError, match=f"{cause}.*one of: {here.ipv4}, {here.ipv6}"):
             resolve(given)
     here.ip("link set cable down")
-    with pytest.raises(PermanentError, match="no IPv4 address"):
+    with pytest.raises(FarmError, match="no IPv4 address"):
         resolve("0.0.0.0")

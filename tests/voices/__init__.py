@@ -11,7 +11,7 @@ import numpy as np
 
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
-from tests import media
+from tests.support import media
 
 TEXTS = {
     "de": "Guten Morgen, meine Damen und Herren. "

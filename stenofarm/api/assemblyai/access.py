@@ -9,11 +9,11 @@ from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import APIKeyHeader
 
-from stenofarm.api.access import Account, TheFarm, admit
-from stenofarm.api.turns import turn_of
-from stenofarm.api.waiting import is_over
-from stenofarm.errors import LimitError, PermanentError
-from stenofarm.outages import outage
+from stenofarm.api.auth import Account, TheFarm, admit
+from stenofarm.api.jobs.wait import is_over
+from stenofarm.api.limits import turn_of
+from stenofarm.errors import FarmError, LimitError
+from stenofarm.services.outages import outage
 
 # Their SDK waits 30 s for an answer.
 PATIENCE_SECONDS = 20
@@ -24,7 +24,7 @@ _HEADER = APIKeyHeader(name="Authorization", scheme_name="BareKey", auto_error=F
 
 def _account(farm: TheFarm, header: Annotated[str | None, Depends(_HEADER)]) -> Account:
     if not (words := (header or "").split()):
-        raise PermanentError("unauthorized", "Send a key in the header Authorization: KEY.")
+        raise FarmError("unauthorized", "Send a key in the header Authorization: KEY.")
     return admit(farm, words[-1])
 
 
@@ -43,7 +43,7 @@ class PatientRoute(APIRoute):
                 try:
                     return await handle(request)
                 except Exception as error:
-                    is_away = isinstance(error, PermanentError) and error.code == "unavailable"
+                    is_away = isinstance(error, FarmError) and error.code == "unavailable"
                     will_pass = is_away or isinstance(error, LimitError) or outage(error)
                     if not will_pass or time.monotonic() > deadline or await is_over(request):
                         raise

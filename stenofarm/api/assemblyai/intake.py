@@ -8,19 +8,19 @@ from botocore.exceptions import ClientError
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm import objects, schemas
-from stenofarm.api.access import TheFarm
-from stenofarm.api.admission import Admission, Audio, Resolved, upload_expired
-from stenofarm.api.arrival import Arrival
+from stenofarm import schemas
 from stenofarm.api.assemblyai.access import Caller
 from stenofarm.api.assemblyai.options import TranscriptRequest, translate
 from stenofarm.api.assemblyai.transcripts import get_transcript
-from stenofarm.api.options import JobRequest
-from stenofarm.api.receiving import read_json, under_way
-from stenofarm.api.uploads import add_upload, check_unfinished, own_upload
-from stenofarm.errors import PermanentError
-from stenofarm.sources import check_size
-from stenofarm.storage import is_missing
+from stenofarm.api.auth import TheFarm
+from stenofarm.api.jobs.receive import Arrival, read_json, under_way
+from stenofarm.api.jobs.request import JobRequest
+from stenofarm.api.jobs.submit import Admission, Audio, Resolved, upload_expired
+from stenofarm.api.routes.uploads import add_upload, check_unfinished, own_upload
+from stenofarm.errors import FarmError
+from stenofarm.services import objects
+from stenofarm.services.s3 import is_missing
+from stenofarm.services.sources import check_size
 
 router = APIRouter(prefix="/v2", tags=["AssemblyAI"])
 
@@ -76,7 +76,7 @@ async def submit(http: Request, farm: TheFarm, caller: Caller) -> Response:
 
 def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -> schemas.Job:
     if not (request.upload_id or request.audio_url):
-        raise PermanentError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
+        raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
     resolved = replace(admission.resolve(request), assemblyai=theirs)
     if request.upload_id is None:
         return admission.record(request, resolved)
@@ -86,7 +86,7 @@ def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -
     audio = Audio(uploaded.job_id, uploaded.filename, uploaded.size, uploaded.id)
     try:
         return admission.record(request, resolved, audio)
-    except PermanentError as error:
+    except FarmError as error:
         if error.code != "upload_used":
             raise
     return _record_copy(admission, request, resolved, audio)

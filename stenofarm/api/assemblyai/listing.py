@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from stenofarm.api.access import TheFarm
 from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.transcripts import audio_url_of
-from stenofarm.models import ids, jobs
+from stenofarm.api.auth import TheFarm
+from stenofarm.models import jobs, tables
 from stenofarm.models.assemblyai import Status, error_of, has_status, status_of
 from stenofarm.models.tables import Job
 from stenofarm.transcript.segments import Fields
@@ -16,7 +16,7 @@ from stenofarm.transcript.segments import Fields
 router = APIRouter(prefix="/v2/transcript", tags=["AssemblyAI"], route_class=PatientRoute)
 
 MAX_PAGE = 200
-_Id = Annotated[str | None, Query(pattern=ids.PATTERN)]
+_Id = Annotated[str | None, Query(pattern=tables.PATTERN)]
 
 
 @router.get("")

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from stenofarm.api.options import JobRequest, SpeakerCount, parse_request, sendable, storable
-from stenofarm.api.problems import MAX_FAULTS, describe
-from stenofarm.errors import PermanentError
+from stenofarm.api.errors import MAX_FAULTS, describe
+from stenofarm.api.jobs.request import JobRequest, SpeakerCount, parse_request, sendable, storable
+from stenofarm.errors import FarmError
 
 # Each means the farm's default model.
 _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
@@ -36,7 +36,7 @@ class _Options(BaseModel, extra="allow"):
         )
         if names := [name[:100] for name in on][:MAX_FAULTS]:
             message = f"This farm does not implement {', '.join(names)}. Leave that out."
-            raise PermanentError("unsupported_option", message)
+            raise FarmError("unsupported_option", message)
 
 
 class Detection(_Options):
@@ -87,9 +87,9 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
         _check_webhook_header(theirs)
         kept = storable(theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())}))
     except ValidationError as error:
-        raise PermanentError("invalid_option", describe(error.errors())) from None
+        raise FarmError("invalid_option", describe(error.errors())) from None
     except ValueError as error:
-        raise PermanentError("invalid_option", f"The options cannot be kept: {error}.") from None
+        raise FarmError("invalid_option", f"The options cannot be kept: {error}.") from None
     upload = _UPLOAD_URL.fullmatch(theirs.audio_url.strip())
     ours = {
         **({"upload_id": upload[1]} if upload else {"audio_url": theirs.audio_url}),
@@ -138,7 +138,7 @@ def _languages(theirs: TranscriptRequest) -> dict[str, object]:
     # Detection never leaves the candidates, so it has no need of one to fall back on.
     if expected and detection.fallback_language not in (None, "auto", *expected):
         message = "fallback_language: it must be auto, or one of the expected_languages."
-        raise PermanentError("invalid_option", message)
+        raise FarmError("invalid_option", message)
     candidates = theirs.language_codes or expected
     if theirs.language_detection or theirs.language_codes or not theirs.language_code:
         return {"languages": candidates}
@@ -164,7 +164,7 @@ def _speakers(theirs: TranscriptRequest) -> dict[str, object]:
     else:
         counts = {"speakers": exactly, "min_speakers": least, "max_speakers": most}
         return {"diarize": theirs.speaker_labels, **counts}
-    raise PermanentError("invalid_option", message)
+    raise FarmError("invalid_option", message)
 
 
 def _check_webhook_header(theirs: TranscriptRequest) -> None:
@@ -177,4 +177,4 @@ def _check_webhook_header(theirs: TranscriptRequest) -> None:
                 raise ValueError(f"the farm sets {name} itself, so choose another")
             sendable({name: value})
     except ValueError as error:
-        raise PermanentError("invalid_option", f"webhook_auth_header_name: {error}.") from None
+        raise FarmError("invalid_option", f"webhook_auth_header_name: {error}.") from None

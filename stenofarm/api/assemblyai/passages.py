@@ -13,8 +13,8 @@ import msgspec
 from stenofarm.transcript.document import BLOCK_BYTES, Written
 from stenofarm.transcript.segments import DECIMALS, Fields
 from stenofarm.transcript.subtitles.limits import to_ms
+from stenofarm.transcript.text import joined
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import joined
 
 _MAX_PARAGRAPH_SENTENCES = 5
 _PARAGRAPH_PAUSE_SECONDS = 2

@@ -4,12 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.writing import bare, is_unspaced
+from stenofarm.transcript.text import is_unspaced, normalise_word
 
 
 def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
     """Give a match for each phrase that is said. An index is that of the phrase's first word."""
-    wanted = {_run(*map(bare, phrase.split())): phrase for phrase in phrases}
+    wanted = {_run(*map(normalise_word, phrase.split())): phrase for phrase in phrases}
     ordered = sorted(wanted)
 
     def may_go_on(text: str) -> bool:
@@ -20,7 +20,7 @@ def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:
     # Of each recent word: the text from it on, its index and its start.
     runs: list[tuple[str, int, int]] = []
     for index, word in enumerate(words):
-        if not (spelling := bare(word["text"])):
+        if not (spelling := normalise_word(word["text"])):
             continue
         runs = [(_run(t, spelling), i, at) for t, i, at in runs if may_go_on(t)]
         runs.append((spelling, index, word["start"]))

@@ -8,18 +8,19 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm.api.access import Account, TheFarm, own_job
 from stenofarm.api.assemblyai import passages
 from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.search import search
-from stenofarm.api.jobs import delete_job
-from stenofarm.api.problems import is_fault_of_the_farm
-from stenofarm.api.reading import Stored, as_text, export, load_job, streamed
-from stenofarm.errors import PermanentError
-from stenofarm.models import events
+from stenofarm.api.auth import Account, TheFarm, own_job
+from stenofarm.api.errors import is_fault_of_the_farm
+from stenofarm.api.jobs.read import Stored, as_text, export, load_job, streamed
+from stenofarm.api.routes.jobs import delete_job
+from stenofarm.errors import FarmError
+from stenofarm.models import webhooks
 from stenofarm.models.assemblyai import error_of, status_of, without_credentials
 from stenofarm.models.stitching import media_of
 from stenofarm.models.tables import Job
+from stenofarm.services.http import masked
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.formats import TextFormat
@@ -31,7 +32,6 @@ from stenofarm.transcript.subtitles.limits import (
     CueLimits,
 )
 from stenofarm.transcript.types import Segment, TranscriptFormat
-from stenofarm.urls import masked
 
 router = APIRouter(prefix="/v2/transcript", tags=["AssemblyAI"], route_class=PatientRoute)
 
@@ -61,7 +61,7 @@ async def get_transcript(request: Request, farm: TheFarm, caller: Caller, job_id
     def look() -> tuple[Job, Fields]:
         with farm.database.transaction() as session:
             job = own_job(session, caller.tenant, job_id)
-            answered = events.last_status_code(session, job) if job.webhook_url else None
+            answered = webhooks.last_status_code(session, job) if job.webhook_url else None
         return job, {**_about(job), "webhook_status_code": answered}
 
     job, about = await run_in_threadpool(look)
@@ -124,7 +124,7 @@ async def search_words(
 
 @router.get("/{job_id}/redacted-audio", include_in_schema=False)
 def refuse_redacted_audio(_: Caller, job_id: str) -> None:
-    raise PermanentError("unsupported_option", "This farm does not implement redaction.")
+    raise FarmError("unsupported_option", "This farm does not implement redaction.")
 
 
 def _about(job: Job) -> Fields:
@@ -193,7 +193,7 @@ def _divided(
 def _matches(phrases: list[str], stored: Stored) -> Iterator[bytes]:
     if not phrases or max(map(len, phrases)) > _MAX_PHRASE_LENGTH:
         message = f"words: give one or more, each of up to {_MAX_PHRASE_LENGTH} characters."
-        raise PermanentError("invalid_parameter", message)
+        raise FarmError("invalid_parameter", message)
     matches = search(passages.words(stored.segments()), phrases)
     total = sum(match["count"] for match in matches)
     return _json({"id": stored.job.id, "total_count": total, "matches": iter(matches)})
@@ -211,7 +211,7 @@ async def _exported(
         advice = error_of(job) or f"Poll GET /v2/transcript/{job.id} until it is completed."
         is_ours = job.status == "failed" and is_fault_of_the_farm(job.error_code or "")
         code = "internal_error" if is_ours else "not_completed"
-        raise PermanentError(code, f"The transcript's status is {status}. {advice}")
+        raise FarmError(code, f"The transcript's status is {status}. {advice}")
     return await streamed(export(request, job, write), format)
 
 

@@ -11,22 +11,21 @@ from redis.asyncio import Redis
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 
-from stenofarm import streams
-from stenofarm.api.access import Account, admit, admit_by_ticket
-from stenofarm.api.admission import Admission
-from stenofarm.api.live.claim import Claim
-from stenofarm.api.live.held import HeldAudio
-from stenofarm.api.live.relay import Relay, no_capacity
-from stenofarm.api.options import JobRequest, parse_request
-from stenofarm.api.problems import describe
-from stenofarm.api.tickets import LIVE
-from stenofarm.catalog import UNPINNED
-from stenofarm.errors import PermanentError
+from stenofarm.api.auth import Account, admit, admit_by_ticket
+from stenofarm.api.errors import describe
+from stenofarm.api.jobs.request import JobRequest, parse_request
+from stenofarm.api.jobs.submit import Admission
+from stenofarm.api.live.relay import HeldAudio, Relay, no_capacity
+from stenofarm.api.live.slots import Claim
+from stenofarm.api.routes.account import LIVE
+from stenofarm.catalog.models import UNPINNED
+from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import fleet, usage
-from stenofarm.models.disclosure import told
-from stenofarm.outages import outage
+from stenofarm.models import fleet, quotas
+from stenofarm.models.views import told
 from stenofarm.schemas import LiveOptions
+from stenofarm.services import live_protocol
+from stenofarm.services.outages import outage
 from stenofarm.timebase import to_seconds
 
 logger = logging.getLogger(__name__)
@@ -52,7 +51,7 @@ async def live(socket: WebSocket) -> None:
         try:
             options = await run_in_threadpool(_options, farm, caller, socket)
             await _run(farm, caller, socket, options)
-        except PermanentError as error:
+        except FarmError as error:
             await _fail(socket, error.code, told(caller.tenant, error.code, error.message))
         except Exception as error:
             if not (missing := outage(error)):
@@ -68,7 +67,7 @@ def _admit(farm: Farm, socket: WebSocket) -> Account:
     scheme, key = get_authorization_scheme_param(socket.headers.get("authorization"))
     if scheme.lower() != "bearer":
         message = "Send a key in the header Authorization: Bearer KEY, or a ticket in the URL."
-        raise PermanentError("unauthorized", message)
+        raise FarmError("unauthorized", message)
     return admit(farm, key)
 
 
@@ -82,7 +81,7 @@ def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
             {**given, **shared, "model": resolved.model, "context": request.prompt}
         )
     except ValidationError as error:
-        raise PermanentError("invalid_option", describe(error.errors())) from None
+        raise FarmError("invalid_option", describe(error.errors())) from None
     with farm.database.transaction() as session:
         if not fleet.serving(fleet.alive(session), resolved.model, UNPINNED):
             raise no_capacity(resolved.model)
@@ -103,14 +102,16 @@ def _as_for_a_job(given: dict[str, object]) -> JobRequest:
     fields = {name: given.pop(name) for name in _AS_FOR_JOBS if name in given}
     try:
         return parse_request({**fields, "prompt": given.pop("context", None)})
-    except PermanentError as error:
-        raise PermanentError(error.code, error.message.replace("prompt:", "context:")) from None
+    except FarmError as error:
+        raise FarmError(error.code, error.message.replace("prompt:", "context:")) from None
 
 
 async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOptions) -> None:
     held, idle_seconds = HeldAudio(options), farm.settings.live_idle_seconds
     claim = Claim(farm, caller, options.model or "", held)
-    async with Redis.from_url(farm.settings.require("broker_url"), **streams.CONNECTION) as broker:
+    async with Redis.from_url(
+        farm.settings.require("broker_url"), **live_protocol.CONNECTION
+    ) as broker:
         relay = Relay(socket, broker, options, held, idle_seconds)
 
         async def transcribe() -> None:
@@ -140,7 +141,7 @@ def _settle(farm: Farm, caller: Account, claim: Claim, samples: int) -> None:
     try:
         with farm.database.transaction() as session:
             claim.release(session)
-            usage.add(session, caller.tenant, samples, jobs=0)
+            quotas.add_usage(session, caller.tenant, samples, jobs=0)
     except Exception as error:
         if not outage(error):
             raise
@@ -148,5 +149,5 @@ def _settle(farm: Farm, caller: Account, claim: Claim, samples: int) -> None:
 
 
 async def _fail(socket: WebSocket, code: str, message: str, **more: float) -> None:
-    await socket.send_json(streams.error_message(code, message) | more)
+    await socket.send_json(live_protocol.error_message(code, message) | more)
     await socket.close(_CLOSE_TRY_LATER if code in _WORTH_RETRYING else _CLOSE_REFUSED)

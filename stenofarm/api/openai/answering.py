@@ -9,18 +9,16 @@ from http import HTTPStatus
 
 from fastapi import Request, Response
 
-from stenofarm.api.access import key_revoked
-from stenofarm.api.dialects import openai_error, problem
-from stenofarm.api.endings import Watch
+from stenofarm.api.auth import key_revoked
+from stenofarm.api.errors import is_fault_of_the_farm, openai_error, problem
+from stenofarm.api.jobs.read import Stored, export, export_so_far, load_job, streamed
+from stenofarm.api.jobs.wait import Watch, abandoned_on_disconnect, endings_of, wait_for_news
 from stenofarm.api.openai.bodies import body, format_of
 from stenofarm.api.openai.events import Deltas, event
 from stenofarm.api.openai.options import Asked
-from stenofarm.api.problems import is_fault_of_the_farm
-from stenofarm.api.reading import Stored, export, export_so_far, load_job, streamed
-from stenofarm.api.waiting import abandoned_on_disconnect, endings_of, wait_for_news
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.outages import OUTAGE_TYPES
+from stenofarm.services.outages import OUTAGE_TYPES
 from stenofarm.transcript.formats import VTT_HEADER
 
 # Well within the minute after which proxies drop a silent connection.
@@ -31,7 +29,7 @@ _PADDING = {"json": b" ", "txt": b" ", "srt": b"\n", "vtt": b"\n"}
 _MAX_STITCHING_SHARE = 0.1
 
 
-class _NoTranscriptError(PermanentError):
+class _NoTranscriptError(FarmError):
     """Once the status is sent, only a dropped connection has the SDK ask again and learn more."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -98,7 +96,7 @@ class Answer:
                 if (samples := watch.samples_transcribed) == stitched or start < stitch_at:
                     continue
                 # The text comes later. The job may also have just ended, and lost its chunks.
-                with suppress(PermanentError, *OUTAGE_TYPES):
+                with suppress(FarmError, *OUTAGE_TYPES):
                     job = await load_job(self.farm, self.tenant, self.job_id)
                     async with aclosing(export_so_far(self.request, job, deltas.settled)) as steps:
                         async for block, deltas in steps:  # noqa: B007

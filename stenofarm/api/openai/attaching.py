@@ -3,9 +3,9 @@
 from fastapi import Request
 
 from stenofarm import schemas
-from stenofarm.api.access import Account
-from stenofarm.api.admission import Admission, Audio, Resolved, digest_of
-from stenofarm.api.options import JobRequest
+from stenofarm.api.auth import Account
+from stenofarm.api.jobs.request import JobRequest
+from stenofarm.api.jobs.submit import Admission, Audio, Resolved, digest_of
 from stenofarm.farm import Farm
 from stenofarm.models import jobs
 

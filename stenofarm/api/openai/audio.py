@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 
-from stenofarm.api.access import Account, Caller, TheFarm
-from stenofarm.api.admission import Admission
-from stenofarm.api.form import FILE_FIELD
+from stenofarm.api.auth import Account, Caller, TheFarm
+from stenofarm.api.jobs.receive import FILE_FIELD, media_type_of, submit_form
+from stenofarm.api.jobs.request import JobRequest
+from stenofarm.api.jobs.submit import Admission
 from stenofarm.api.openai.answering import Answer
 from stenofarm.api.openai.attaching import Attaching
 from stenofarm.api.openai.options import LISTS, Asked, read_asked, translate
-from stenofarm.api.options import JobRequest
-from stenofarm.api.receiving import media_type_of, submit_form
-from stenofarm.catalog import Task
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import Task
+from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 
 router = APIRouter(prefix="/v1/audio", tags=["OpenAI"])
@@ -53,9 +52,9 @@ async def _run(
     task: Task, request: Request, farm: Farm, caller: Account, key: str | None
 ) -> Response:
     if media_type_of(request) != b"multipart/form-data":
-        raise PermanentError("unsupported_media_type", _HOW_TO_SEND)
+        raise FarmError("unsupported_media_type", _HOW_TO_SEND)
     admission = Admission(farm, caller, key) if key else Attaching(farm, caller, request)
     job, fields = await submit_form(admission, request, partial(translate, task), LISTS)
     if isinstance(job, JobRequest):
-        raise PermanentError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
+        raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
     return await Answer(request, farm, caller.tenant, job.id, read_asked(fields)).respond()

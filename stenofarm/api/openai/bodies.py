@@ -3,15 +3,15 @@
 import zlib
 from collections.abc import Iterable, Iterator
 
+from stenofarm.api.jobs.read import Stored
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
-from stenofarm.api.reading import Stored
-from stenofarm.catalog import LANGUAGES
+from stenofarm.catalog.models import LANGUAGES
 from stenofarm.models.views import job_warnings
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import DECIMALS, Fields
+from stenofarm.transcript.text import spaced_after
 from stenofarm.transcript.types import Segment, Token, TranscriptFormat
-from stenofarm.transcript.writing import spaced_after
 
 _MEL_FRAMES_PER_SECOND = 100
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import chain, islice, pairwise
 
+from stenofarm.api.jobs.read import Stored
 from stenofarm.api.openai.bodies import logprobs, plain, warnings
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
-from stenofarm.api.reading import Stored
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.text import joined, spaced_after
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import joined, spaced_after
 
 # The next chunk may still change the words this close to the end of what has been heard.
 _UNSETTLED_SECONDS = 5

@@ -5,9 +5,9 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from stenofarm.api.access import MayName, TheFarm
+from stenofarm.api.auth import MayName, TheFarm
 from stenofarm.api.openai.options import DEFAULT_ALIAS
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.models import fleet
 
 router = APIRouter(prefix="/v1/models", tags=["OpenAI"])
@@ -44,4 +44,4 @@ def get_model(farm: TheFarm, may_name: MayName, model: str) -> Model:
         if served.id == model:
             return served
     message = f"No worker serves {model[:100]!r}. GET /v1/models lists the models."
-    raise PermanentError("not_found", message)
+    raise FarmError("not_found", message)

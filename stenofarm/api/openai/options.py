@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from stenofarm.api.options import JobRequest, parse_request
-from stenofarm.api.problems import describe
-from stenofarm.api.terms import terms_of
-from stenofarm.api.texts import MAX_CONTEXT_LENGTH
-from stenofarm.catalog import Task
-from stenofarm.errors import PermanentError
+from stenofarm.api.errors import describe
+from stenofarm.api.jobs.request import JobRequest, parse_request
+from stenofarm.catalog.models import Task
+from stenofarm.errors import FarmError
+from stenofarm.options.text import MAX_CONTEXT_LENGTH, terms_of
 
 DEFAULT_ALIAS = "whisper-1"
 # Each means the farm's default model.
@@ -50,10 +49,10 @@ def read_asked(fields: Mapping[str, Any]) -> Asked:
     try:
         asked = Asked.model_validate({name: value for name, value in fields.items() if value})
     except ValidationError as error:
-        raise PermanentError("invalid_option", describe(error.errors())) from None
+        raise FarmError("invalid_option", describe(error.errors())) from None
     if asked.stream and asked.response_format not in ("json", "text", "diarized_json"):
         message = f"stream: it sends text, so leave out response_format={asked.response_format}."
-        raise PermanentError("invalid_option", message)
+        raise FarmError("invalid_option", message)
     return asked
 
 
@@ -61,7 +60,7 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
     """Any field that OpenAI does not have is taken as one of our options."""
     for name in filter(fields.get, _LACKING):
         message = f"This farm does not implement {name}. Leave it out."
-        raise PermanentError("unsupported_option", message)
+        raise FarmError("unsupported_option", message)
     asked = read_asked(fields)
     ours = {
         name: value
@@ -76,7 +75,7 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
     try:
         ours["languages"] = _spread(ours.get("languages", []))
     except ValueError as error:
-        raise PermanentError("invalid_option", f"languages: {error}.") from None
+        raise FarmError("invalid_option", f"languages: {error}.") from None
     if asked.keywords:
         ours["hotwords"] = [
             *parse_request({"hotwords": ours.get("hotwords")}).hotwords,
@@ -91,13 +90,13 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
 def _with_speakers(request: JobRequest, route: Task) -> JobRequest:
     if route == "translate":
         message = "response_format: diarized_json is for /v1/audio/transcriptions."
-        raise PermanentError("invalid_option", message)
+        raise FarmError("invalid_option", message)
     # Separate channels are speakers already.
     if request.channels == "separate":
         return request
     if "diarize" in request.model_fields_set and not request.diarize:
         message = "diarize: response_format=diarized_json asks for speakers, so leave it out."
-        raise PermanentError("invalid_option", message)
+        raise FarmError("invalid_option", message)
     return request.model_copy(update={"diarize": True})
 
 
@@ -107,7 +106,7 @@ def _with_tokens(request: JobRequest, asked: Asked) -> JobRequest:
     needs_words = asked.include or (is_verbose and "word" in asked.timestamp_granularities)
     if needs_words and not request.word_timestamps:
         message = "word_timestamps: words or logprobs are asked for, so leave it out."
-        raise PermanentError("invalid_option", message)
+        raise FarmError("invalid_option", message)
     has_tokens = (asked.include or is_verbose) and request.word_timestamps and not request.script
     if has_tokens and request.top_logprobs is None:
         return request.model_copy(update={"top_logprobs": 0})

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.speakers import label
+from stenofarm.transcript.speakers import speaker_label
 from stenofarm.transcript.types import Segment
 
 # Their schema requires a speaker, also where the stage that finds them has failed.
@@ -24,5 +24,5 @@ def diarized_segments(segments: Iterable[Segment]) -> Iterator[Fields]:
 
 def _speaker(segment: Segment) -> str:
     if segment.channel is not None:
-        return label(segment.channel)
+        return speaker_label(segment.channel)
     return segment.speaker or UNKNOWN_SPEAKER

@@ -5,7 +5,7 @@ import json
 import sqlalchemy as sa
 from alembic import op
 
-from stenofarm.urls import masked
+from stenofarm.services.http import masked
 
 revision = "0007"
 down_revision = "0006"

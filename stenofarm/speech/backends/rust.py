@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from stenofarm import _engine
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.speech.backend import (
     AlignRequest,
     ClassifyRequest,
@@ -25,10 +25,9 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
-from stenofarm.speech.cancellation import report_progress
 from stenofarm.speech.packing import packed_folder
+from stenofarm.speech.scheduling import report_progress, yield_to_live
 from stenofarm.speech.steering.filtering import Chooser
-from stenofarm.speech.urgency import give_way
 from stenofarm.timebase import to_samples
 
 _KERNELS_SETTING = "STENOFARM_KERNELS"
@@ -127,7 +126,7 @@ class RustAlignerBackend:
 @contextmanager
 def _model_call() -> Iterator[None]:
     """A call cannot be interrupted, so live audio goes first. Its end is the task's progress."""
-    give_way()
+    yield_to_live()
     yield
     report_progress()
 
@@ -159,10 +158,10 @@ def _load(
     try:
         return model(folder, kernels, threads)
     except _engine.CheckpointError as error:
-        raise PermanentError("bad_checkpoint", f"Cannot load the model: {error}") from error
+        raise FarmError("bad_checkpoint", f"Cannot load the model: {error}") from error
     except _engine.KernelsError as error:
         message = f"Change or unset {_KERNELS_SETTING}: {error}."
-        raise PermanentError("bad_kernels", message) from error
+        raise FarmError("bad_kernels", message) from error
 
 
 def _samples(chunk: Floats) -> Floats:

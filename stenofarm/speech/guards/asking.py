@@ -4,16 +4,16 @@ from collections.abc import Generator, Sequence
 from typing import TypeVar
 
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.cancellation import raise_if_cancelled
-from stenofarm.speech.family import Attempt, Family
+from stenofarm.speech.family import Family, Hypothesis
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.scheduling import raise_if_cancelled
 
 _BATCH = 8
 
 Outcome = TypeVar("Outcome")
 Question = tuple[Floats, RecognitionOptions]
 # Yields each question that it has for the model, and is sent the answer.
-Asking = Generator[Question, Attempt, Outcome]
+Asking = Generator[Question, Hypothesis, Outcome]
 
 
 def answer_all(family: Family, askers: Sequence[Asking[Outcome]]) -> list[Outcome]:

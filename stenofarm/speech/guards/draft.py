@@ -2,10 +2,9 @@
 
 from stenofarm.speech.guards.duplicates import hull, stretched, without_duplicates
 from stenofarm.speech.guards.hearing import Hearing, Listener
-from stenofarm.timebase import Span
+from stenofarm.timebase import Span, union
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.transcript.spans import union
-from stenofarm.transcript.writing import bare, spaced_after
+from stenofarm.transcript.text import normalise_word, spaced_after
 
 
 class Draft:
@@ -42,25 +41,29 @@ class Draft:
         """Give back their first times to two words that `rejoin_openers` has moved."""
         index = sum(word.start < following.start for word in self._words)
         pair = self._words[index : index + 2]
-        if [bare(word.text) for word in pair] == [bare(opener.text), bare(following.text)]:
+        if [normalise_word(word.text) for word in pair] == [
+            normalise_word(opener.text),
+            normalise_word(following.text),
+        ]:
             self._words[index] = pair[0].at(opener.start, opener.end)
             self._words[index + 1] = pair[1].at(following.start, pair[1].end)
 
     def new_among(self, words: list[ChunkWord]) -> list[ChunkWord]:
         """Give those of a retry's words that are not the word before or after its hole."""
         before, after = self._around(words[0]) if words else ([], [])
-        if before and bare(words[0].text) == bare(before[-1].text):
+        if before and normalise_word(words[0].text) == normalise_word(before[-1].text):
             words = words[1:]
-        if words and after and bare(words[-1].text) == bare(after[0].text):
+        if words and after and normalise_word(words[-1].text) == normalise_word(after[0].text):
             words = words[:-1]
         return words
 
     def has_replaced(self, strays: list[ChunkWord]) -> bool:
         """Say whether other words now lie over these, or the last words repeat one of them."""
         later = [word for word in self._words if word.end > strays[0].start]
-        ending = {bare(word.text) for word in later[-len(strays) - 1 :]}
+        ending = {normalise_word(word.text) for word in later[-len(strays) - 1 :]}
         return bool(later) and (
-            later[0].start < strays[-1].end or any(bare(word.text) in ending for word in strays)
+            later[0].start < strays[-1].end
+            or any(normalise_word(word.text) in ending for word in strays)
         )
 
     def finished(self) -> ChunkResult:

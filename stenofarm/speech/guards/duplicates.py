@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from stenofarm.speech.guards.hearing import Listener
-from stenofarm.speech.spelling import spoken_parts
+from stenofarm.speech.tokenizer import spoken_parts
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.transcript.numbers.english_words import CARDINALS, CURRENCIES, MEASURES
-from stenofarm.transcript.writing import bare, has_sentence_mark
+from stenofarm.transcript.text import has_sentence_mark, normalise_word
 
 Words = list[ChunkWord]
 
@@ -112,7 +112,9 @@ class _Match:
         if self._may_be_chance:
             return is_near and self._is_clipped and self._ends_word
         # A word that one hypothesis has twice running is being repeated by its speaker.
-        is_repeated = len(self._retry) > 1 and bare(word.text) == bare(self._retry[1].text)
+        is_repeated = len(self._retry) > 1 and normalise_word(word.text) == normalise_word(
+            self._retry[1].text
+        )
         if self._shared == 1 and self.is_whole and len(self._retry) > 1 and not is_near:
             # "No." and then "No, never": one short word's pace says little.
             return False
@@ -122,7 +124,7 @@ class _Match:
 
 def _is_unit_of(number: ChunkWord, taken: Words, rest: Words) -> bool:
     """Say whether `rest` begins with the name of a unit that `number` has as a sign or letters."""
-    unit, name = rest[0], bare(rest[0].text)
+    unit, name = rest[0], normalise_word(rest[0].text)
     if unit.start - [number, *taken][-1].end > _UNIT_PAUSE:
         return False
     goes_on = len(rest) > 1 and not has_sentence_mark(unit.text)
@@ -137,10 +139,10 @@ def _parts(words: Words, step: int, signs: str) -> list[_Part]:
     """Give digits for a number's name, and nothing for a sign or for the name of one in `signs`."""
     parts = []
     for index, word in enumerate(words):
-        texts = [text for text in spoken_parts(word.text) if bare(text)]
+        texts = [text for text in spoken_parts(word.text) if normalise_word(text)]
         texts = [text for text in texts if not set(_SIGNS.get(text, "")) & set(signs)]
         following = words[index + step : index + step + 1] if index + step >= 0 else []
-        names = [*texts, *(bare(each.text) for each in following), ""]
+        names = [*texts, *(normalise_word(each.text) for each in following), ""]
         texts = [
             each
             for text, then in pairwise(names[: len(texts) + 1])

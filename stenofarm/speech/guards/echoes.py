@@ -2,7 +2,7 @@
 
 from difflib import SequenceMatcher
 
-from stenofarm.transcript.writing import bare, display_width
+from stenofarm.transcript.text import display_width, normalise_word
 
 # Widths are in columns, so that a Han character counts as two letters. This is about three terms.
 _LONG_COPY = 24
@@ -12,13 +12,13 @@ _MIN_SHARED = 4
 
 def may_echo(text: str, context: str) -> bool:
     """Say whether a long stretch of `text`, or all of it, is in `context`."""
-    return bool(context and _copied(bare(text), bare(context)))
+    return bool(context and _copied(normalise_word(text), normalise_word(context)))
 
 
 def is_echo(text: str, context: str, unprompted: str) -> bool:
     """Say whether what `text` copies went unheard in `unprompted`, a hearing without context."""
-    text, unprompted = bare(text), bare(unprompted)
-    copied = _copied(text, bare(context))
+    text, unprompted = normalise_word(text), normalise_word(unprompted)
+    copied = _copied(text, normalise_word(context))
     if not copied:
         return False
     width = display_width(copied)

@@ -13,11 +13,10 @@ from stenofarm.speech.guards.asking import Asking
 from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import believable
 from stenofarm.speech.guards.loops import find_loop
-from stenofarm.speech.spelling import digits_in
-from stenofarm.timebase import Span, to_samples
+from stenofarm.speech.tokenizer import digits_in
+from stenofarm.timebase import Span, to_samples, union
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.spans import union
-from stenofarm.transcript.writing import spaced_after
+from stenofarm.transcript.text import spaced_after
 
 _MIN_GROUP_DIGITS = 3
 _REPEATED_GROUP = re.compile(rf"(\d{{{_MIN_GROUP_DIGITS},}})\1")

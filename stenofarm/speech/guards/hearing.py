@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 
-from stenofarm.audio.voice import SpeechDetector, speech_spans
+from stenofarm.audio.vad import SileroVad, speech_spans
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.guards.asking import Asking
 from stenofarm.speech.guards.echoes import is_echo, may_echo
@@ -55,7 +55,7 @@ class Ear:
     """A speech detector that threads may share."""
 
     def __init__(self) -> None:
-        self._detector = SpeechDetector()
+        self._detector = SileroVad()
         self._lock = threading.Lock()
 
     def speech(self, samples: Floats) -> list[Span]:

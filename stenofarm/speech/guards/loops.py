@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stenofarm.audio.voice import runs
+from stenofarm.audio.vad import runs
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.writing import bare
+from stenofarm.transcript.text import normalise_word
 
 # People do repeat themselves, but seldom both this often and at this length.
 _MIN_REPEATS = 4
@@ -25,7 +25,7 @@ _CRAMMED_TIME = to_samples(0.4)
 def find_loop(words: Sequence[ChunkWord]) -> int | None:
     """Give the index of the word at which a looping phrase first comes round again."""
     numbers: dict[str, int] = {}
-    text = np.array([numbers.setdefault(bare(word.text), len(numbers)) for word in words])
+    text = np.array([numbers.setdefault(normalise_word(word.text), len(numbers)) for word in words])
     starts = [
         run.start + period
         for period in range(1, len(words) // _MIN_REPEATS + 1)

@@ -22,7 +22,7 @@ from stenofarm.speech.guards.skips import (
     said_first,
     utterances_in,
 )
-from stenofarm.speech.loudness import quietest_point
+from stenofarm.speech.word_timing import quietest_point
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 

@@ -6,12 +6,11 @@ from itertools import pairwise
 
 from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB, has_wild_logprob, phrases
-from stenofarm.speech.loudness import count_syllables
-from stenofarm.speech.spelling import is_dictated
-from stenofarm.timebase import Span, to_samples
+from stenofarm.speech.tokenizer import is_dictated
+from stenofarm.speech.word_timing import count_syllables
+from stenofarm.timebase import Span, complement, to_samples, union
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.spans import complement, union
-from stenofarm.transcript.writing import bare, has_clause_mark, has_sentence_mark
+from stenofarm.transcript.text import has_clause_mark, has_sentence_mark, normalise_word
 
 # Less speech than this between two words is a filler, or an error in their times.
 _MIN_SKIPPED_SPEECH = to_samples(1)
@@ -140,7 +139,7 @@ def _covers_hole(listener: Listener, opener: ChunkWord, following: ChunkWord) ->
 def said_first(retry: Sequence[ChunkWord], opener: ChunkWord) -> int:
     """Give how many words of a retry are `opener` and fillers before it, or 0 if it has others."""
     for count, word in enumerate(retry, 1):
-        if bare(word.text) == bare(opener.text):
+        if normalise_word(word.text) == normalise_word(opener.text):
             return count
         if not is_filler(word):
             break
@@ -148,7 +147,7 @@ def said_first(retry: Sequence[ChunkWord], opener: ChunkWord) -> int:
 
 
 def is_filler(word: ChunkWord) -> bool:
-    return bool(_FILLER.fullmatch(bare(word.text)))
+    return bool(_FILLER.fullmatch(normalise_word(word.text)))
 
 
 def _ends_phrase(word: ChunkWord) -> bool:

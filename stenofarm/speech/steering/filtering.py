@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stenofarm.filters import LogitsFilter, NamedFilter
 from stenofarm.filters.registry import blaming, make_filter
-from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.speech.tokenizer import Vocabulary
 
 
 @dataclass(frozen=True)

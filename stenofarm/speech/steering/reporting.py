@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stenofarm.speech.backend import Generation
-from stenofarm.speech.spelling import SpelledWord
-from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.speech.tokenizer import SpelledWord, Vocabulary
 from stenofarm.transcript.types import Alternative, Token
 
 

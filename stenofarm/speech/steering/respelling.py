@@ -11,9 +11,8 @@ import numpy as np
 
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.family import text_tokens
-from stenofarm.speech.spelling import SpelledWord
-from stenofarm.speech.vocabulary import Vocabulary
-from stenofarm.transcript.writing import bare, display_width, is_unspaced
+from stenofarm.speech.tokenizer import SpelledWord, Vocabulary
+from stenofarm.transcript.text import display_width, is_unspaced, normalise_word
 
 # A hotword stands in for words that are about as long, and have some of its letters.
 _MAX_LENGTH_RATIO = 2.5
@@ -44,7 +43,7 @@ def respelled(
     plain: Generation, steered: Generation, hotwords: Sequence[str], vocabulary: Vocabulary
 ) -> Generation:
     old, new = (vocabulary.words(text_tokens(each)) for each in (plain, steered))
-    old_texts, new_texts = ([bare(word.text) for word in each] for each in (old, new))
+    old_texts, new_texts = ([normalise_word(word.text) for word in each] for each in (old, new))
     hot = _hot_places(new, hotwords)
     changes = []
     matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
@@ -58,7 +57,9 @@ def respelled(
             if is_alike and _logprob([new[n] for n in places], steered) >= least:
                 changes.append((old[i:i_end], new[j:j_end]))
 
-    marked = tuple(word for term in hotwords for word in term.split() if not bare(word[-1]))
+    marked = tuple(
+        word for term in hotwords for word in term.split() if not normalise_word(word[-1])
+    )
     parts, kept = [], 0
     for before, after in changes:
         dropped, taken = _own_tokens(before, old), _own_tokens(after, new)
@@ -78,11 +79,11 @@ def _logprob(words: Sequence[SpelledWord], generation: Generation) -> float:
 
 def _hot_places(words: Sequence[SpelledWord], hotwords: Sequence[str]) -> set[int]:
     """Give the words that spell a hotword, or a hotword with an ending."""
-    texts = [bare(word.text) for word in words]
+    texts = [normalise_word(word.text) for word in words]
     whole, starts = "".join(texts), [0, *accumulate(map(len, texts))]
     return {
         place
-        for term in filter(None, map(bare, hotwords))
+        for term in filter(None, map(normalise_word, hotwords))
         if term in whole
         for first in range(len(words))
         for offset in range(len(texts[first]) if is_unspaced(term[0]) else 1)

@@ -11,13 +11,13 @@ from stenofarm.filters.registry import find_factory, shipped_arguments
 from stenofarm.filters.shipped import Boost
 from stenofarm.speech.backend import Backend, Clip, GenerateRequest, Generation
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.steering.bias import BiasTable
 from stenofarm.speech.steering.boosting import boost_table
 from stenofarm.speech.steering.filtering import InstalledFilter
 from stenofarm.speech.steering.reporting import reported
 from stenofarm.speech.steering.suppressing import Suppressor
-from stenofarm.speech.steering.tables import BiasTable
 from stenofarm.speech.steering.whole_words import generate_whole_words
-from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.speech.tokenizer import Vocabulary
 
 # All of a job's chunks have the same phrases.
 CACHED_JOBS = 32

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from stenofarm.speech.steering.tables import BiasTable, Edge
-from stenofarm.speech.vocabulary import Vocabulary
-from stenofarm.transcript.writing import is_unspaced
+from stenofarm.speech.steering.bias import BiasTable, Edge
+from stenofarm.speech.tokenizer import Vocabulary
+from stenofarm.transcript.text import is_unspaced
 
 _GAP = b" "
 # The state in which a chunk begins.

@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 from msgspec.structs import replace
 
 from stenofarm.timebase import to_samples
+from stenofarm.transcript.chunks import PlacedWord
 from stenofarm.transcript.numbers import chinese, english
 from stenofarm.transcript.numbers.edits import Edit
-from stenofarm.transcript.placed import PlacedWord
 
 # "Twenty ... five" is two numbers.
 _SEPARATING_PAUSE = to_samples(0.6)

@@ -5,8 +5,8 @@ from itertools import chain, compress, groupby, pairwise
 from operator import itemgetter
 
 from stenofarm.timebase import Span, to_samples, to_seconds
+from stenofarm.transcript.chunks import PlacedWord
 from stenofarm.transcript.gaps import Coverage
-from stenofarm.transcript.placed import PlacedWord
 from stenofarm.transcript.script.heard import Heard
 from stenofarm.transcript.script.matching import match_words
 from stenofarm.transcript.script.stretch import Match

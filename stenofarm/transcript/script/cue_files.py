@@ -8,7 +8,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 from xml.etree import ElementTree
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 
 _CLOCK = r"(?:\d+:)?\d+:\d+[.,:]\d+"
 # SubRip's and WebVTT's, or SubViewer's, which YouTube writes.
@@ -47,7 +47,7 @@ _LRC_TAG = re.compile(r"\[(?:[a-z]{2,10}|#):.*\]", re.IGNORECASE)
 def read_cues(lines: list[str]) -> list[str] | None:
     """Give each cue's text, with its line breaks, or None if the `lines` are plain text.
 
-    Raise `PermanentError` for a subtitle file that cannot be read.
+    Raise `FarmError` for a subtitle file that cannot be read.
     """
     first = next(filter(None, lines), "")
     if first.startswith("WEBVTT") or _begins_with_cue(lines):
@@ -68,9 +68,9 @@ def read_cues(lines: list[str]) -> list[str] | None:
     return _lrc(sung) if sung and (_LRC_STAMPS.match(sung[0]) or 2 * stamped > len(sung)) else None
 
 
-def _unreadable(format: str, cause: object) -> PermanentError:
+def _unreadable(format: str, cause: object) -> FarmError:
     message = f"script: it cannot be read as {format}: {cause}. Save it as SubRip or plain text."
-    return PermanentError("invalid_option", message)
+    return FarmError("invalid_option", message)
 
 
 def _begins_with_cue(lines: list[str]) -> bool:

@@ -7,11 +7,9 @@ from collections.abc import Iterable
 from itertools import pairwise
 from operator import attrgetter
 
-from stenofarm.timebase import Span
-from stenofarm.transcript.placed import PlacedWord, Result
+from stenofarm.timebase import Runs, Span, uncovered
+from stenofarm.transcript.chunks import PlacedWord, Result, StoredResult
 from stenofarm.transcript.script.words import Lexicon, Words, split_words
-from stenofarm.transcript.spans import Runs, uncovered
-from stenofarm.transcript.stored import StoredResult
 
 # Words that are closer than this leave no room for others between them.
 _TOUCHING = 1600

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.transcript.script.cue_files import read_cues
-from stenofarm.transcript.writing import (
+from stenofarm.transcript.text import (
     BIDI_CONTROLS,
     DIALOGUE_DASH,
     composed,
@@ -44,10 +44,10 @@ def find_paragraphs(script: str) -> Iterator[str]:
 
 
 def check_readable(script: str) -> None:
-    """Raise `PermanentError` for subtitles that cannot be read, or that hold no words."""
+    """Raise `FarmError` for subtitles that cannot be read, or that hold no words."""
     cues = read_cues(script.splitlines())
     if cues is not None and not any(any(map(str.isalnum, cue)) for cue in cues):
-        raise PermanentError("invalid_option", "script: its cues have no words. Check the file.")
+        raise FarmError("invalid_option", "script: its cues have no words. Check the file.")
 
 
 def _clean_lines(text: str) -> list[str]:

@@ -8,7 +8,12 @@ from itertools import accumulate
 from stenofarm.transcript.abbreviations import Binding, binding
 from stenofarm.transcript.script.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 from stenofarm.transcript.script.words import Lexicon, Words, split_words
-from stenofarm.transcript.writing import bare, has_clause_mark, has_sentence_mark, spaced_after
+from stenofarm.transcript.text import (
+    has_clause_mark,
+    has_sentence_mark,
+    normalise_word,
+    spaced_after,
+)
 
 # What lies between two words. An aside is a timestamp, a speaker's label or text in brackets.
 NOTHING, CLAUSE, SENTENCE, ASIDE = range(4)
@@ -77,7 +82,7 @@ class Script(Words):
                 (ends[start - 1] if start else 0, brackets.start()),
                 (brackets.end(), ends[stop - 1]),
             )
-            if all(b - a <= _MOST_MARKS and not bare(paragraph[a:b]) for a, b in outside):
+            if all(b - a <= _MOST_MARKS and not normalise_word(paragraph[a:b]) for a, b in outside):
                 mark_aside(start, stop)
 
 

@@ -5,12 +5,11 @@ from array import array
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, pairwise
 
-from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.placed import PlacedWord
+from stenofarm.timebase import Span, to_samples, union
+from stenofarm.transcript.chunks import PlacedWord
 from stenofarm.transcript.script.heard import Heard
 from stenofarm.transcript.script.stretch import Match, likeness
 from stenofarm.transcript.script.text import CLAUSE, Script
-from stenofarm.transcript.spans import union
 
 UNTIMED, RECOGNISED, ESTIMATED = range(3)
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from anyascii import anyascii
 
-from stenofarm.transcript.writing import DIALOGUE_DASH, bare, has_sentence_mark, starts_word
+from stenofarm.transcript.text import DIALOGUE_DASH, has_sentence_mark, normalise_word, starts_word
 
 # Ends the spelling of a number with a sign that is said as a word.
 SIGN = "%"
@@ -36,8 +36,8 @@ class Lexicon:
     def number(self, text: str) -> int:
         if (number := self._by_text.get(text)) is None:
             # Normalising is quadratic in a run of combining marks.
-            letters = bare(unicodedata.normalize("NFKC", text[: 4 * _LONGEST_SPELLING]))
-            spelling = (bare(anyascii(letters)) or letters or "?")[:_LONGEST_SPELLING]
+            letters = normalise_word(unicodedata.normalize("NFKC", text[: 4 * _LONGEST_SPELLING]))
+            spelling = (normalise_word(anyascii(letters)) or letters or "?")[:_LONGEST_SPELLING]
             if not spelling.isalpha() and _SIGNS.search(text):
                 spelling += SIGN
             number = self._by_spelling.setdefault(spelling, len(self.spellings))

@@ -8,7 +8,12 @@ from stenofarm.transcript.abbreviations import binding
 from stenofarm.transcript.subtitles.grammar import CHINESE_TRAILING, LittleWords, little_words
 from stenofarm.transcript.subtitles.phrases import phrase_starts
 from stenofarm.transcript.subtitles.pieces import Piece
-from stenofarm.transcript.writing import bare, display_width, has_clause_mark, has_sentence_mark
+from stenofarm.transcript.text import (
+    display_width,
+    has_clause_mark,
+    has_sentence_mark,
+    normalise_word,
+)
 
 AT_SENTENCE = 0.0
 _AT_CLAUSE = 1.0
@@ -110,4 +115,4 @@ def _between(before: str, after: str, little: LittleWords, language: str) -> flo
 
 
 def _plain(word: str) -> str:
-    return word.lower() if word.isalpha() else bare(word)
+    return word.lower() if word.isalpha() else normalise_word(word)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from stenofarm.transcript.subtitles.limits import CueLimits
 from stenofarm.transcript.subtitles.pieces import Piece
-from stenofarm.transcript.writing import display_width
+from stenofarm.transcript.text import display_width
 
 # The eye crosses a line's end more easily than a cue's.
 _LINE_BREAK_SHARE = 0.6

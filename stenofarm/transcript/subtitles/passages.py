@@ -10,8 +10,8 @@ from stenofarm.transcript.subtitles.breaks import break_costs
 from stenofarm.transcript.subtitles.division import Draft, Passage
 from stenofarm.transcript.subtitles.limits import MIN_CUE_MS, CueLimits, to_ms
 from stenofarm.transcript.subtitles.pieces import Piece, cut_pieces
+from stenofarm.transcript.text import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
 
 # Sentences that are further apart never share a cue.
 _MAX_JOINED_PAUSE_MS = 800

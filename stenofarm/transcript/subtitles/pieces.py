@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from stenofarm.transcript.subtitles.limits import to_ms
+from stenofarm.transcript.text import BIDI_CONTROLS, DIALOGUE_DASH, one_line, starts_word
 from stenofarm.transcript.types import Segment
-from stenofarm.transcript.writing import BIDI_CONTROLS, DIALOGUE_DASH, one_line, starts_word
 
 # Small kana, and the vowels of Thai and Lao that are written after or before their consonant.
 _NEVER_FIRST = frozenset("ぁぃぅぇぉっゃゅょゎゕゖァィゥェォッャュョヮヵヶะาำๅฯະາຳ")

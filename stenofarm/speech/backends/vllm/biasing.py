@@ -9,7 +9,7 @@ import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from stenofarm.speech.backends.vllm.steered import PackedTable, Steered
-from stenofarm.speech.steering.tables import ROOT
+from stenofarm.speech.steering.bias import ROOT
 
 # A job's requests share their tables.
 _CACHED_TABLES = 64

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stenofarm.speech.backend import Floats, GenerateRequest
 from stenofarm.speech.backends.vllm.shapes import Shape
-from stenofarm.speech.steering.tables import BiasTable
+from stenofarm.speech.steering.bias import BiasTable
 from stenofarm.timebase import to_samples
 
 MAX_SECONDS = 30

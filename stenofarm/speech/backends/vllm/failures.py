@@ -2,7 +2,7 @@
 
 import re
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.speech.backends.vllm import options
 from stenofarm.speech.backends.vllm.shapes import Shape
 
@@ -24,13 +24,13 @@ _LOADING = re.compile(r"load_weights|from_pretrained|get_config|create_model_con
 _QUOTED_CHARACTERS = 300
 
 
-def failed_start(shape: Shape, tracebacks: str) -> PermanentError:
+def failed_start(shape: Shape, tracebacks: str) -> FarmError:
     """`tracebacks` are in the order in which they happened, so the first exception is the cause."""
     found = _EXCEPTION.search(tracebacks)
     story = tracebacks[: found.end()] if found else tracebacks
     cause = (found[0] if found else "no cause was logged")[:_QUOTED_CHARACTERS].rstrip(". ")
     if unfit := next(filter(_DEVICE.search, _EXCEPTION.findall(tracebacks)), None):
-        return PermanentError(
+        return FarmError(
             "engine_failed",
             "This build of vLLM does not suit the device or its driver "
             f"({unfit[:_QUOTED_CHARACTERS].rstrip('. ')}). Update the driver, install a build that "
@@ -45,19 +45,19 @@ def failed_start(shape: Shape, tracebacks: str) -> PermanentError:
         )
         if shape.kind == "qwen3":
             ways += f", lower {options.CONTEXT_LENGTH}"
-        return PermanentError(
+        return FarmError(
             "out_of_memory",
             f"The device has too little memory for {shape.folder} "
             f"({memory[:_QUOTED_CHARACTERS].rstrip('. ')}). Stop what else uses the device, "
             f"{ways}, or set {options.EAGER}=true.",
         )
     if _LOADING.search(story) and not _DEVICE_ERROR.search(cause):
-        return PermanentError(
+        return FarmError(
             "bad_checkpoint",
             f"{shape.folder} cannot be loaded on this accelerator ({cause}). It needs weights "
             "that match its config.json, and the processor's files that transformers saves.",
         )
-    return PermanentError(
+    return FarmError(
         "engine_failed",
         f"vLLM could not start on {shape.folder} ({cause}). The worker's log has the whole "
         f"error. If it comes from compilation or graph capture, set {options.EAGER}=true.",

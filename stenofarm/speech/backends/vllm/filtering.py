@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.backends.vllm.rules import Suppressed
 from stenofarm.speech.backends.vllm.steered import FilterOrder, Steered
 from stenofarm.speech.steering.filtering import Chooser, InstalledFilter
-from stenofarm.speech.vocabulary import Vocabulary
+from stenofarm.speech.tokenizer import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class _Sequence:
             try:
                 self._chooser = self._chooser or self._make_chooser()
                 return self._chooser(said, logits)
-            except PermanentError as error:
+            except FarmError as error:
                 logger.warning("%s", error.message, exc_info=error)
                 self._has_failed = True
                 self._order.report(error)

@@ -20,8 +20,7 @@ from stenofarm.speech.backends.vllm.failures import failed_start
 from stenofarm.speech.backends.vllm.reaper import Reaper
 from stenofarm.speech.backends.vllm.shapes import Shape
 from stenofarm.speech.backends.vllm.watch import POLL_SECONDS, Watch
-from stenofarm.speech.cancellation import raise_if_cancelled
-from stenofarm.speech.urgency import is_urgent
+from stenofarm.speech.scheduling import is_urgent, raise_if_cancelled
 
 # A prompt as `Server.render` gives it, and its `SamplingParams` or `PoolingParams`.
 Request = tuple[Mapping[str, Any], Any]

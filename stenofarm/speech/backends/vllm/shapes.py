@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stenofarm.errors import PermanentError
-from stenofarm.speech import checkpoint
+from stenofarm.errors import FarmError
+from stenofarm.speech import checkpoints
 from stenofarm.speech.backends.vllm import options
 
 # Weights and caches are held in 16 bits, however they are stored.
@@ -29,7 +29,7 @@ _MILLION_PARAMETERS = {
 @dataclass(frozen=True)
 class Shape:
     folder: Path
-    kind: checkpoint.Kind
+    kind: checkpoints.Kind
     vocabulary: int
     # In tokens, as it will be served.
     context: int
@@ -47,20 +47,20 @@ class Shape:
 
 
 def read_shape(folder: Path, context_length: int | None = None) -> Shape:
-    kind = checkpoint.kind_of(folder / checkpoint.CONFIG, folder)
-    config = checkpoint.read_settings(folder / checkpoint.CONFIG)
+    kind = checkpoints.kind_of(folder / checkpoints.CONFIG, folder)
+    config = checkpoints.read_settings(folder / checkpoints.CONFIG)
     try:
         if kind == "whisper":
             return _whisper(folder, config)
         return _qwen3(folder, kind, config, context_length)
     except (KeyError, TypeError, ValueError) as error:
-        raise checkpoint.bad_checkpoint(folder, f"its config is not valid ({error})") from error
+        raise checkpoints.bad_checkpoint(folder, f"its config is not valid ({error})") from error
 
 
 def require_shardable(shape: Shape, devices: int) -> None:
     if devices and shape.heads % devices:
         fitting = max(count for count in range(1, devices) if shape.heads % count == 0)
-        raise PermanentError(
+        raise FarmError(
             "bad_setting",
             f"The {shape.heads} attention heads of {shape.folder} cannot be divided between "
             f"{devices} devices. Use the topology `isolated`, or leave {fitting} of them visible.",
@@ -91,19 +91,19 @@ def _whisper(folder: Path, config: dict[str, Any]) -> Shape:
 
 
 def _qwen3(
-    folder: Path, kind: checkpoint.Kind, top: dict[str, Any], context_length: int | None
+    folder: Path, kind: checkpoints.Kind, top: dict[str, Any], context_length: int | None
 ) -> Shape:
     is_aligner = kind == "aligner"
     if is_aligner and "thinker_config" not in top:
-        raise PermanentError(
+        raise FarmError(
             "bad_checkpoint",
             f"vLLM cannot load {folder}: it reads the forced aligner only in its original layout. "
             "Give the checkpoint whose name does not end in -hf.",
         )
     if context_length is not None and context_length < _MIN_CONTEXT:
         message = f"Set {options.CONTEXT_LENGTH} to {_MIN_CONTEXT} or more, or a chunk cannot fit."
-        raise PermanentError("bad_setting", message)
-    config = checkpoint.unnested(top)
+        raise FarmError("bad_setting", message)
+    config = checkpoints.unnested(top)
     text = config["text_config"]
     layers = int(text["num_hidden_layers"])
     key_width = int(text["num_key_value_heads"]) * int(text["head_dim"])
@@ -124,4 +124,4 @@ def _qwen3(
 
 
 def _weight_bytes(folder: Path) -> int:
-    return _VALUE_BYTES * sum(tensor.size for tensor in checkpoint.read_tensors(folder).values())
+    return _VALUE_BYTES * sum(tensor.size for tensor in checkpoints.read_tensors(folder).values())

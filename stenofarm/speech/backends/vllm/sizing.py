@@ -8,8 +8,8 @@ its warm-up an engine also leaves a margin of the device free, and shrinks its c
 
 from dataclasses import dataclass
 
-from stenofarm.catalog import Accelerator
-from stenofarm.errors import PermanentError
+from stenofarm.catalog.models import Accelerator
+from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.speech.backends.vllm import options as settings
 from stenofarm.speech.backends.vllm.arguments import STEP_TOKENS, step_tokens
@@ -86,7 +86,7 @@ def share_memory(
 ) -> Shares:
     """No engine takes more than its batch can use, so that another worker may share the device.
 
-    Raises `PermanentError` (`out_of_memory`) if they cannot fit.
+    Raises `FarmError` (`out_of_memory`) if they cannot fit.
     """
     devices = hardware.devices
     totals = [device.total_bytes or 0 for device in devices]
@@ -139,7 +139,7 @@ def _estimated(shape: Shape, options: VllmOptions, devices: int) -> _Need:
 def _chosen(shape: Shape, size: float, setting: str, devices: int) -> _Need:
     weights = shape.weight_bytes / devices
     if size <= weights:
-        raise PermanentError(
+        raise FarmError(
             "out_of_memory",
             f"{setting} allows {size / GIB:.1f} GiB, and the weights alone take "
             f"{weights / GIB:.1f} GiB. Raise it, or unset it to have it worked out.",
@@ -149,7 +149,7 @@ def _chosen(shape: Shape, size: float, setting: str, devices: int) -> _Need:
 
 def _does_not_fit(
     device: Device, free: int, needed: float, options: VllmOptions, has_aligner: bool
-) -> PermanentError:
+) -> FarmError:
     ways = {
         f"lower {settings.MEMORY_SHARE}": options.memory_share,
         f"lower {settings.ALIGNER_MEMORY_SHARE}": has_aligner and options.aligner_memory_share,
@@ -158,7 +158,7 @@ def _does_not_fit(
         f"set {settings.EAGER}=true": not options.eager and not options.memory_share,
     }
     advice = ", ".join(way for way, applies in ways.items() if applies)
-    return PermanentError(
+    return FarmError(
         "out_of_memory",
         f"The model needs {needed / GIB:.1f} GiB on {device.name} ({device.id}), which has "
         f"{free / GIB:.1f} GiB free. You can {advice}, or serve a smaller model.",

@@ -10,13 +10,13 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from stenofarm.errors import PermanentError
+from stenofarm.errors import FarmError
 from stenofarm.filters import NamedFilter
 from stenofarm.speech.backend import GenerateRequest
 from stenofarm.speech.backends.vllm import checks
 from stenofarm.speech.backends.vllm.shapes import Shape
+from stenofarm.speech.steering.bias import BiasTable
 from stenofarm.speech.steering.filtering import InstalledFilter
-from stenofarm.speech.steering.tables import BiasTable
 
 _KEY = "stenofarm_steer"
 
@@ -70,7 +70,7 @@ class FilterOrder:
     def filters(self) -> list[NamedFilter]:
         return [NamedFilter(*each) for each in json.loads(self.named)]
 
-    def report(self, error: PermanentError) -> None:
+    def report(self, error: FarmError) -> None:
         outcome = Path(self.outcome)
         # Removed first, which works on a full disk. The folder is gone if the caller has left.
         with suppress(OSError):
@@ -87,7 +87,7 @@ class FilterOrder:
                     "filter_failed",
                     "A logits filter failed. The worker's log says why.",
                 )
-            raise PermanentError(code, message)
+            raise FarmError(code, message)
 
 
 @dataclass(frozen=True)

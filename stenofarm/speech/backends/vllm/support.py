@@ -6,9 +6,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from stenofarm.catalog import Accelerator
-from stenofarm.errors import PermanentError
-from stenofarm.speech.checkpoint import Kind
+from stenofarm.catalog.models import Accelerator
+from stenofarm.errors import FarmError
+from stenofarm.speech.checkpoints import Kind
 
 OLDEST_VERSION, TESTED_VERSION = "0.31", "0.35"
 
@@ -106,8 +106,8 @@ def _lacking(features: _Features) -> list[str]:
     return lacking
 
 
-def _vllm_missing(accelerator: Accelerator, problem: str) -> PermanentError:
-    return PermanentError(
+def _vllm_missing(accelerator: Accelerator, problem: str) -> FarmError:
+    return FarmError(
         "vllm_missing",
         f"This machine's accelerator ({accelerator}) needs vLLM, which {problem}. To get it, "
         f"{_how_to_install(accelerator)}. {_OR_CPU}",
@@ -117,7 +117,7 @@ def _vllm_missing(accelerator: Accelerator, problem: str) -> PermanentError:
 def _refuse(lacking: list[str], accelerator: Accelerator) -> None:
     if lacking:
         version = getattr(import_module("vllm"), "__version__", "as installed")
-        raise PermanentError(
+        raise FarmError(
             "vllm_too_old",
             f"vLLM {version} lacks {', '.join(lacking)}. Nothing before {OLDEST_VERSION} will do, "
             f"and {TESTED_VERSION} has all that is needed: {_how_to_install(accelerator)}. "

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stenofarm.errors import EngineLostError
 from stenofarm.speech.backends.vllm import options
-from stenofarm.speech.cancellation import raise_if_cancelled, report_progress
+from stenofarm.speech.scheduling import raise_if_cancelled, report_progress
 
 POLL_SECONDS = 0.1
 

@@ -14,7 +14,7 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
 
-from stenofarm.speech import checkpoint
+from stenofarm.speech import checkpoints
 from stenofarm.speech.backend import Floats
 
 Head = tuple[int, int]
@@ -43,7 +43,7 @@ class WhisperNetwork:
     """Takes and gives tensors on the host."""
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-        self._config = checkpoint.read_settings(folder / checkpoint.CONFIG)
+        self._config = checkpoints.read_settings(folder / checkpoints.CONFIG)
         self._device, self._dtype = device, dtype
         self.mel_bands: int = self._config["num_mel_bins"]
         self._weights: dict[str, Tensor] = {}
@@ -146,7 +146,7 @@ class WhisperNetwork:
         return torch.stack([tensor.to(self._device, self._dtype) for tensor in tensors])
 
     def _load_weights(self, folder: Path) -> None:
-        for path in checkpoint.weight_files(folder):
+        for path in checkpoints.weight_files(folder):
             with safe_open(path, "pt") as file:
                 for name in file.keys():  # noqa: SIM118 (it cannot be iterated over)
                     tensor = file.get_tensor(name).to(self._dtype)

@@ -1,0 +1,1 @@
+"""What every route does with a job: validate, receive, submit, wait and read."""

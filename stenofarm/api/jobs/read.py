@@ -1,0 +1,237 @@
+"""Reads a job's transcript from the store, a little at a time, and has it exported."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import ijson  # type: ignore[import-untyped]
+from botocore.exceptions import ClientError
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Send
+
+from stenofarm.api.auth import own_job
+from stenofarm.api.errors import data_gone
+from stenofarm.api.limits import turn_of
+from stenofarm.api.process_pool import pool_of
+from stenofarm.errors import FarmError
+from stenofarm.farm import Farm
+from stenofarm.models import chunks, jobs
+from stenofarm.models.stitching import media_of, wording_of
+from stenofarm.models.tables import Job
+from stenofarm.models.views import job_error
+from stenofarm.schemas import ACTIVE
+from stenofarm.services import objects
+from stenofarm.services.s3 import is_missing
+from stenofarm.timebase import Span, to_samples, to_seconds
+from stenofarm.transcript.document import in_blocks, json_source, read_segments
+from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
+from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.types import Notice, Segment, TranscriptFormat
+
+T = TypeVar("T")
+
+# Up to these sizes, about ten minutes of speech, an export takes a tenth of a second or less.
+SMALL_TRANSCRIPT_BYTES = 128 * 2**10
+SMALL_PARTIAL_SAMPLES = to_samples(600)
+SMALL_SCRIPT_BYTES = 16 * 2**10
+
+
+class Reading:
+    """One download and one parse of a transcript: its segments, and then its text and warnings.
+
+    Asking for either of those passes over the segments that are left.
+    """
+
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self._text = ""
+        self._warnings: list[str] = []
+        self._items = ijson.items(self._events(blocks), "segments.item")
+        self.segments: Iterator[Segment] = map(Segment.model_validate, self._items)
+
+    def text(self) -> str:
+        deque(self._items, maxlen=0)
+        return self._text
+
+    def warning_messages(self) -> list[str]:
+        deque(self._items, maxlen=0)
+        return self._warnings
+
+    def _events(self, blocks: Iterable[bytes]) -> Iterator[tuple[str, str, Any]]:
+        for event in ijson.parse(json_source(blocks), use_float=True):
+            path, _, value = event
+            if path == "text":
+                self._text = value
+            elif path == "warnings.item.message":
+                self._warnings.append(value)
+            yield event
+
+
+class Stored:
+    """A completed job's transcript. Each call reads it again, so that none holds all of it."""
+
+    def __init__(self, farm: Farm, job: Job, held: bytes | None = None) -> None:
+        if job.transcript_key is None:
+            raise _absence(job)
+        self.job, self.duration = job, to_seconds(job.length or 0)
+        self._farm, self._key, self._held = farm, job.transcript_key, held
+
+    def blocks(self) -> Iterator[bytes]:
+        return self._download() if self._held is None else iter([self._held])
+
+    def whole_if_small(self) -> bytes | None:
+        start = b"".join(self._download(range(SMALL_TRANSCRIPT_BYTES + 1)))
+        return start if len(start) <= SMALL_TRANSCRIPT_BYTES else None
+
+    def _download(self, part: range | None = None) -> Iterator[bytes]:
+        try:
+            return self._farm.storage.read(self._key, part)
+        except ClientError as error:
+            if not is_missing(error):
+                raise
+        with self._farm.database.transaction() as session:
+            job = jobs.find(session, self.job.id)
+        if job is None:
+            raise data_gone()
+        if job.status in ACTIVE or job.transcript_key != self._key:
+            wait = f"Wait with GET /v1/jobs/{job.id}?wait=60."
+            raise FarmError("not_ready", f"The transcript is being built again. {wait}")
+        raise FarmError(
+            "transcript_lost",
+            f"The transcript is missing from the store. POST /v1/jobs/{job.id}/retry builds it "
+            "again.",
+        )
+
+    def segments(self) -> Iterator[Segment]:
+        return read_segments(self.blocks())
+
+    def read(self) -> Reading:
+        return Reading(self.blocks())
+
+    def as_text(self, format: TextFormat, limits: CueLimits = DEFAULT_LIMITS) -> Iterator[bytes]:
+        return as_text(self.segments(), self.duration, format, limits)
+
+
+def as_text(
+    segments: Iterable[Segment], duration: float, format: TextFormat, limits: CueLimits
+) -> Iterator[bytes]:
+    return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
+
+
+async def load_job(farm: Farm, tenant: str, job_id: str) -> Job:
+    def load() -> Job:
+        with farm.database.transaction() as session:
+            return own_job(session, tenant, job_id)
+
+    return await run_in_threadpool(load)
+
+
+async def export(
+    request: Request, job: Job, write: Callable[[Stored], Iterator[bytes]]
+) -> AsyncGenerator[bytes, None]:
+    """Give what `write` makes of a completed job. It may run in another process: see `pool`."""
+    held = await run_in_threadpool(Stored(request.app.state.farm, job).whole_if_small)
+    turn_of(request).end()
+    work = partial(_export, write, job, held)
+    async with aclosing(pool_of(request).stream(job.tenant, work, held is not None)) as blocks:
+        async for block in blocks:
+            yield block
+
+
+async def export_so_far(
+    request: Request, job: Job, write: Callable[[Stitching], Iterator[T]]
+) -> AsyncGenerator[T, None]:
+    """The same, for what has been transcribed of a job that has not completed."""
+    farm: Farm = request.app.state.farm
+
+    def is_small() -> bool:
+        with farm.database.transaction() as session:
+            has_short_script = jobs.script_bytes(session, job.id) <= SMALL_SCRIPT_BYTES
+        return has_short_script and job.samples_transcribed <= SMALL_PARTIAL_SAMPLES
+
+    work = partial(_export_so_far, write, job)
+    items = pool_of(request).stream(job.tenant, work, await run_in_threadpool(is_small))
+    turn_of(request).end()
+    async with aclosing(items):
+        async for item in items:
+            yield item
+
+
+def _export(
+    write: Callable[[Stored], Iterator[bytes]], job: Job, held: bytes | None, farm: Farm
+) -> Iterator[bytes]:
+    return write(Stored(farm, job, held))
+
+
+def _export_so_far(write: Callable[[Stitching], Iterator[T]], job: Job, farm: Farm) -> Iterator[T]:
+    try:
+        yield from write(so_far(farm, job))
+    except ClientError as error:
+        if not is_missing(error):
+            raise
+        raise data_gone() from None
+
+
+class _Streamed(StreamingResponse):
+    """A failure drops the connection, so that a part is not taken for the whole."""
+
+    def __init__(
+        self, first: bytes, rest: AsyncGenerator[bytes, None], headers: Mapping[str, str]
+    ) -> None:
+        super().__init__(rest, headers=headers)
+        self._first, self._rest = first, rest
+
+    async def stream_response(self, send: Send) -> None:
+        def body(block: bytes, more_body: bool = True) -> dict[str, object]:
+            return {"type": "http.response.body", "body": block, "more_body": more_body}
+
+        async with aclosing(self._rest):
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send(body(self._first))
+            with suppress(FarmError):
+                async for block in self._rest:
+                    await send(body(block))
+                await send(body(b"", more_body=False))
+
+
+async def streamed(
+    blocks: AsyncGenerator[bytes, None],
+    format: TranscriptFormat = "json",
+    headers: Mapping[str, str] | None = None,
+) -> StreamingResponse:
+    """Until the first block is in hand, a failure can still set the status."""
+    usual = {"Content-Type": MEDIA_TYPES[format], "X-Content-Type-Options": "nosniff"}
+    return _Streamed(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
+
+
+def so_far(farm: Farm, job: Job) -> Stitching:
+    with farm.database.transaction() as session:
+        keys = chunks.result_keys(session, job.id)
+        reached = chunks.reach(session, job, len(keys))
+        wording = wording_of(session.merge(job, load=False))
+    message = f"This is the first {to_seconds(reached)} s of a job that has not completed."
+    return Stitching(
+        objects.read_results(farm.storage, keys),
+        length=reached,
+        damaged=[Span(start, min(end, reached)) for start, end in job.damaged if start < reached],
+        model=job.model,
+        word_timestamps=job.options["word_timestamps"],
+        notices=[Notice(code="partial", message=message)],
+        media=media_of(job),
+        wording=wording,
+        is_partial=True,
+        turns=objects.read_turns(farm.storage, job.speakers_key),
+    )
+
+
+def _absence(job: Job) -> FarmError:
+    way_out = "Add partial=true for what is done so far."
+    if job.status in ACTIVE:
+        message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {way_out}"
+        return FarmError("not_ready", message)
+    cause = f"failed: {error.message}" if (error := job_error(job)) else "was cancelled."
+    return FarmError("no_transcript", f"The job {cause} {way_out}")

@@ -1,0 +1,282 @@
+"""POST /v1/jobs."""
+
+import mimetypes
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
+
+from stenofarm import schemas
+from stenofarm.api.auth import (
+    Bearer,
+    Caller,
+    MayName,
+    Tenant,
+    TheFarm,
+    admit,
+    admit_by_ticket,
+    key_of,
+    own_job,
+)
+from stenofarm.api.errors import problem
+from stenofarm.api.jobs.read import Stored, as_text, export, export_so_far, load_job, streamed
+from stenofarm.api.jobs.receive import (
+    FILE_FIELD,
+    ONE_RECORDING,
+    media_type_of,
+    read_json,
+    submit_form,
+)
+from stenofarm.api.jobs.request import JobRequest, parse_request
+from stenofarm.api.jobs.submit import Admission, model_refused
+from stenofarm.api.jobs.wait import wait_for_end
+from stenofarm.api.limits import Turn, turn_of
+from stenofarm.api.routes.uploads import submit_upload
+from stenofarm.errors import FarmError
+from stenofarm.models import fleet, jobs, quotas, retries, tables
+from stenofarm.models.tables import Job
+from stenofarm.models.views import job_view
+from stenofarm.services import credentials, objects
+from stenofarm.transcript.document import in_blocks, write_json
+from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.subtitles.limits import SUBTITLE_FORMATS, CueLimits
+from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
+
+router = APIRouter(prefix="/v1/jobs")
+
+_HOW_TO_SEND = (
+    'Send a multipart form with the field `file` (curl -F file=@PATH), or JSON with "audio_url" '
+    "and Content-Type: application/json."
+)
+
+
+def _documented_bodies() -> dict[str, Any]:
+    options = JobRequest.model_json_schema()
+    file = {FILE_FIELD: {"type": "string", "format": "binary"}}
+    form = {**options, "properties": {**file, **options["properties"]}}
+    content = {"application/json": {"schema": options}, "multipart/form-data": {"schema": form}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+@router.post("", status_code=202, openapi_extra=_documented_bodies())
+async def submit(
+    request: Request,
+    response: Response,
+    farm: TheFarm,
+    caller: Caller,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> schemas.Job:
+    admission = Admission(farm, caller, idempotency_key or None)
+    media_type = media_type_of(request)
+    if media_type == b"multipart/form-data":
+        job, _ = await submit_form(admission, request, parse_request)
+    elif media_type == b"application/json":
+        job = await read_json(request, caller, parse_request, _HOW_TO_SEND)
+    else:
+        raise FarmError("unsupported_media_type", _HOW_TO_SEND)
+    if isinstance(job, JobRequest):
+        job = await run_in_threadpool(_submit_named, admission, job)
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+def _submit_named(admission: Admission, request: JobRequest) -> schemas.Job:
+    if request.upload_id and request.audio_url:
+        raise FarmError("invalid_option", ONE_RECORDING)
+    if request.upload_id:
+        return submit_upload(admission, request)
+    if request.audio_url is None:
+        raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
+    return admission.record(request, admission.resolve(request))
+
+
+# MERGED FROM jobs:
+# Following, listing, cancelling, retrying and deleting jobs.
+
+MAX_WAIT_SECONDS = 3600
+MAX_PAGE = 1000
+# A page ends early once its jobs' options come to this.
+PAGE_OPTIONS_BYTES = 2 * 2**20
+
+
+@router.get("")
+def list_jobs(
+    farm: TheFarm,
+    tenant: Tenant,
+    status: schemas.JobStatus | None = None,
+    cursor: Annotated[str | None, Query(pattern=tables.PATTERN)] = None,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
+    idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
+) -> schemas.JobPage:
+    condition = jobs.has_status(status) if status else None
+    wanted = jobs.Selection(tenant, condition, idempotency_key=_as_header(idempotency_key))
+    with farm.database.transaction() as session:
+        found = jobs.page(session, wanted, limit + 1, before=cursor)
+        shown = jobs.with_options(session, found[:limit], PAGE_OPTIONS_BYTES)
+        workers = fleet.alive(session)
+    return schemas.JobPage(
+        jobs=[job_view(job, workers) for job in shown],
+        next_cursor=shown[-1].id if len(found) > len(shown) else None,
+    )
+
+
+def _as_header(text: str | None) -> str | None:
+    """A key is kept as its header was read: each byte is a character."""
+    return text and text.encode().decode("latin-1")
+
+
+@router.get("/{job_id}")
+async def get_job(
+    request: Request,
+    tenant: Tenant,
+    job_id: str,
+    wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
+) -> schemas.Job:
+    return await wait_for_end(request, tenant, job_id, min(wait, MAX_WAIT_SECONDS))
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
+    with farm.database.transaction() as session:
+        job = own_job(session, tenant, job_id, lock=True)
+        jobs.cancel(session, job)
+    if job.status != "cancelled":
+        message = f"The job has already {job.status}. To erase it, send DELETE /v1/jobs/{job.id}."
+        raise FarmError("job_ended", message)
+    return job_view(job)
+
+
+@router.post("/{job_id}/retry", status_code=202)
+def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> schemas.Job:
+    """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
+    with farm.database.transaction() as session:
+        before = own_job(session, caller.tenant, job_id)
+    stored = set(farm.storage.keys_under(objects.job_prefix(job_id)))
+    with farm.database.transaction() as session:
+        job = own_job(session, caller.tenant, job_id, lock=True)
+        # The listing is out of date for a job that has run meanwhile.
+        if job.status not in schemas.ACTIVE and job.ended_at == before.ended_at:
+            if not retries.has_work_left(job, stored):
+                message = "The job has completed, so nothing is left to redo."
+                raise FarmError("job_ended", message)
+            if job.status != "completed" and not may_name(job.model):
+                raise model_refused(job.model)
+            if job.audio_key is None and job.source_credentials_key not in (None, *stored):
+                raise credentials.erased("audio_url")
+            quotas.check_queue(session, caller.tenant, caller.limits.queued_jobs)
+            retries.retry(session, job, stored)
+        return job_view(job, fleet.alive(session))
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(farm: TheFarm, tenant: Tenant, job_id: str) -> None:
+    with farm.database.transaction() as session:
+        jobs.mark_deleted(session, own_job(session, tenant, job_id, lock=True))
+    # A cleanup task repeats this, so the job is erased even if the store is away now.
+    with suppress(Exception):
+        farm.storage.erase_under(objects.job_prefix(job_id))
+
+
+# MERGED FROM results:
+# A job's transcript.
+
+
+class View(CueLimits, frozen=True):
+    format: TranscriptFormat = "json"
+    partial: bool = False
+
+
+@router.get("/{job_id}/transcript", response_model=Transcript)
+async def get_transcript(
+    farm: TheFarm,
+    tenant: Tenant,
+    job_id: str,
+    view: Annotated[View, Query()],
+    request: Request,
+) -> Response:
+    given = CueLimits.model_fields.keys() & request.query_params.keys()
+    if given and view.format not in SUBTITLE_FORMATS:
+        message = (
+            f"{min(given)} is for subtitles, and not {view.format}. Add format=srt or format=vtt."
+        )
+        raise FarmError("invalid_parameter", message)
+    job = await load_job(farm, tenant, job_id)
+    if view.partial and not job.transcript_key:
+        blocks = export_so_far(request, job, partial(_partial, view))
+    elif view.format == "json":
+        blocks = _as_stored(Stored(farm, job), turn_of(request))
+    else:
+        blocks = export(request, job, partial(Stored.as_text, format=view.format, limits=view))
+    return await streamed(blocks, view.format)
+
+
+async def _as_stored(stored: Stored, turn: Turn) -> AsyncGenerator[bytes, None]:
+    """It is only copied, but many fast downloads at once would still fill the event loop."""
+    async for block in iterate_in_threadpool(await run_in_threadpool(stored.blocks)):
+        yield block
+        await turn.take()
+
+
+def _partial(view: View, stitching: Stitching) -> Iterator[bytes]:
+    if view.format == "json":
+        return in_blocks(write_json(stitching))
+    segments = map(Segment.model_validate, stitching.segments)
+    return as_text(segments, stitching.duration, view.format, view)
+
+
+# MERGED FROM audio:
+# A job's recording, with the byte ranges that players need.
+
+_ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+
+
+@router.head("/{job_id}/audio", include_in_schema=False)
+@router.get("/{job_id}/audio", response_class=StreamingResponse)
+def get_audio(
+    request: Request,
+    farm: TheFarm,
+    bearer: Bearer,
+    job_id: str,
+    ticket: Annotated[str, Query(description="From POST /v1/tickets, in place of a key.")] = "",
+    range: Annotated[str, Header()] = "",
+) -> Response:
+    caller = admit_by_ticket(farm, ticket, job_id) if ticket else admit(farm, key_of(bearer))
+    with farm.database.transaction() as session:
+        job = own_job(session, caller.tenant, job_id)
+    if job.audio_key is None or job.audio_bytes is None:
+        raise FarmError("not_ready", f"The job is {job.status}, with no recording fetched.")
+    size, part = job.audio_bytes, _wanted(range, job.audio_bytes)
+    headers = {"Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
+    if part is not None:
+        if not part:
+            detail = f"The recording has {size} bytes. Ask for a range within them."
+            return problem(request, 416, "bad_range", detail, {"Content-Range": f"bytes */{size}"})
+        headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
+    headers["Content-Length"] = str(len(part) if part else size)
+    blocks = () if request.method == "HEAD" else farm.storage.read(job.audio_key, part)
+    return StreamingResponse(blocks, 206 if part else 200, headers, _media_type(job))
+
+
+def _wanted(header: str, size: int) -> range | None:
+    """HTTP lets a server ignore a header that it does not follow, and send everything."""
+    match = _ONE_RANGE.fullmatch(header)
+    if match is None or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(size - int(last), 0), size)
+    return range(int(first), min(int(last) + 1, size) if last else size)
+
+
+def _media_type(job: Job) -> str:
+    """Never a type that a browser would run."""
+    name = job.filename or urlsplit(job.audio_url or "").path
+    guess = mimetypes.guess_type(f"recording{PurePosixPath(name).suffix}")[0] or ""
+    return guess if guess.startswith(("audio/", "video/")) else "application/octet-stream"

@@ -1,0 +1,180 @@
+"""GET /metrics. Every API reads the whole farm's from Postgres. They name no tenant.
+
+Without the operator's key, a model outside the catalogue has an opaque label for its name.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from statistics import fmean
+from typing import get_args
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+from sqlalchemy.orm import Session
+
+from stenofarm.api.auth import Bearer, TheFarm
+from stenofarm.api.errors import problem
+from stenofarm.catalog.auto import AUTO
+from stenofarm.catalog.models import MODELS
+from stenofarm.models import counters, fleet, gauges, quotas, tenants
+from stenofarm.models.tables import OPEN, TaskKind
+from stenofarm.services.disk import Disk
+from stenofarm.services.outages import explain
+from stenofarm.timebase import to_seconds
+
+router = APIRouter()
+
+Values = Mapping[tuple[str, ...], float]
+
+
+@dataclass
+class _Collected:
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
+
+
+@router.get("/metrics", response_class=Response)
+def get_metrics(farm: TheFarm, bearer: Bearer) -> Response:
+    with farm.database.transaction() as session:
+        # A scraper may send a token that is meant for a proxy, so no key is refused.
+        holder = tenants.holder_of(session, bearer.credentials) if bearer else None
+        is_operator = holder is not None and holder.tenant.name == tenants.DEFAULT_TENANT
+
+        def label(model: str) -> str:
+            is_shown = is_operator or model in (AUTO, *MODELS)
+            return model if is_shown else fleet.opaque_label(session, model)
+
+        found = [*_work(session, label), *_workers(session, label)]
+        found += [*_totals(session), *_webhooks(session)]
+    if disk := Disk.of(farm.settings):
+        found += _disk(disk)
+    return Response(generate_latest(_Collected(found)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    labels: Sequence[str],
+    values: Values,
+) -> Metric:
+    family = kind(f"stenofarm_{name}", meaning, labels=labels)
+    for key, value in sorted(values.items()):
+        family.add_metric(key, value)
+    return family
+
+
+def _work(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
+    tasks = {(kind, state): 0 for kind in get_args(TaskKind) for state in OPEN}
+    groups = gauges.open_tasks(session)
+    for group in groups:
+        tasks[group.kind, group.state] += group.tasks
+    backlog = gauges.backlog_seconds(groups, fleet.alive(session))
+    by_kind = {(label(model), accelerator): n for (model, accelerator), n in backlog.items()}
+    seconds: Values = {(".".join(["transcribe", *kind]), *kind): n for kind, n in by_kind.items()}
+    yield _family(
+        GaugeMetricFamily,
+        "backlog_audio_seconds",
+        "Audio that is not yet transcribed, by the kind of worker that it may go to.",
+        ["queue", "model", "accelerator"],
+        seconds,
+    )
+    by_labels: Values = {tuple(key): count for key, count in tasks.items()}
+    yield _family(GaugeMetricFamily, "tasks", "Open tasks.", ["kind", "state"], by_labels)
+
+
+def _workers(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
+    kinds: defaultdict[tuple[str, ...], list[float | None]] = defaultdict(list)
+    for worker in fleet.alive(session):
+        if worker.state == "ready":
+            speed = worker.speed and worker.speed * worker.slots
+            kinds[label(worker.model), worker.accelerator].append(speed)
+    labels = ["model", "accelerator"]
+    counts = {kind: len(speeds) for kind, speeds in kinds.items()}
+    yield _family(GaugeMetricFamily, "workers", "Model workers that are ready.", labels, counts)
+    measured = {kind: fmean(filter(None, speeds)) for kind, speeds in kinds.items() if any(speeds)}
+    meaning = "The mean speed of a worker's recent tasks, in times real time, times its slots."
+    yield _family(GaugeMetricFamily, "worker_speed", meaning, labels, measured)
+    stages = Counter((str(worker.stage),) for worker in fleet.alive_in_stages(session))
+    meaning = "Workers that need no model."
+    yield _family(GaugeMetricFamily, "stage_workers", meaning, ["stage"], dict(stages.items()))
+
+
+def _totals(session: Session) -> Iterator[Metric]:
+    ended, retries = counters.read(session, "jobs_ended"), counters.read(session, "retries")
+    yield _family(CounterMetricFamily, "jobs_ended", "Jobs that have ended.", ["status"], ended)
+    meaning = "Tasks that were sent again."
+    yield _family(CounterMetricFamily, "retries", meaning, ["kind", "cause"], retries)
+    heard: Values = {(): to_seconds(quotas.total_samples(session))}
+    yield _family(CounterMetricFamily, "audio_seconds", "All tenants' usage.", [], heard)
+
+
+def _disk(disk: Disk) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("free_bytes", "Free space on the farm's data disk.", disk.free_bytes()),
+        ("reserve_bytes", "The free space below which recordings are refused.", disk.reserve_bytes),
+        ("low", "1 once the data disk is near its reserve.", disk.is_low()),
+    ):
+        yield GaugeMetricFamily(f"stenofarm_disk_{name}", meaning, float(value))
+
+
+def _webhooks(session: Session) -> Iterator[Metric]:
+    attempts, meaning = counters.read(session, "webhook_attempts"), "Attempts to post an event."
+    yield _family(CounterMetricFamily, "webhook_attempts", meaning, ["outcome"], attempts)
+    yield GaugeMetricFamily(
+        "stenofarm_webhook_lag_seconds",
+        "The age of the oldest event that is still being tried.",
+        gauges.oldest_owed_event_seconds(session),
+    )
+    yield SummaryMetricFamily(
+        "stenofarm_webhook_delay_seconds",
+        "From a job's end to the delivery of its event.",
+        int(counters.read(session, "webhook_delays").get((), 0)),
+        counters.read(session, "webhook_delay_sum").get((), 0),
+    )
+
+
+# MERGED FROM health:
+# The probes for load balancers.
+
+# Within the 5 s that probes commonly get.
+READY_SECONDS = 4
+# Checks of a service that hangs must not use up the threads that serve requests.
+_CHECKS = ThreadPoolExecutor(8, "readyz")
+
+
+@router.head("/healthz", include_in_schema=False)
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.head("/readyz", include_in_schema=False)
+@router.get("/readyz", response_model=dict[str, str])
+async def ready(request: Request, farm: TheFarm) -> Response:
+    """Intake needs a database that takes writes, and the store. Jobs can wait for the rest."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + READY_SECONDS
+    checks = {"the database": farm.database.check, "the object store": farm.storage.check}
+    for service, check in checks.items():
+        try:
+            async with asyncio.timeout_at(deadline):
+                await loop.run_in_executor(_CHECKS, check)
+        except Exception as error:
+            if not (isinstance(error, TimeoutError) or explain(error)):
+                raise
+            detail = f"The farm cannot reach {service}. `stenofarm doctor` says why."
+            return problem(request, 503, "unavailable", detail, {"Retry-After": str(READY_SECONDS)})
+    return JSONResponse({"status": "ok"})

@@ -1,0 +1,55 @@
+"""A job's delivery log, redelivery, and the secret that signs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, Field
+
+from stenofarm import schemas
+from stenofarm.api.auth import Tenant, TheFarm, own_job
+from stenofarm.errors import FarmError
+from stenofarm.models import tenants, webhooks
+from stenofarm.services import credentials
+from stenofarm.timebase import DAY_SECONDS
+
+router = APIRouter(prefix="/v1")
+
+
+class Rotation(BaseModel, extra="forbid"):
+    overlap_seconds: float = Field(
+        DAY_SECONDS, ge=0, le=30 * DAY_SECONDS, description="How long the old secret also signs."
+    )
+
+
+@router.get("/jobs/{job_id}/webhooks")
+def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.WebhookLog:
+    with farm.database.transaction() as session:
+        # Locked, or an attempt could be recorded between the readings of an event and of its log.
+        found = webhooks.of_job(session, own_job(session, tenant, job_id, lock=True))
+        return schemas.WebhookLog(events=[webhooks.view(session, event) for event in found])
+
+
+@router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
+def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> schemas.WebhookEvent:
+    with farm.database.transaction() as session:
+        key = own_job(session, tenant, job_id).webhook_credentials_key
+    if key and farm.storage.size(key) is None:
+        raise credentials.erased("webhook_url")
+    with farm.database.transaction() as session:
+        job = own_job(session, tenant, job_id, lock=True)
+        for event in webhooks.of_job(session, job):
+            if event.id == event_id:
+                webhooks.redeliver(session, job, event)
+                return webhooks.view(session, event)
+    message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
+    raise FarmError("not_found", message)
+
+
+@router.post("/webhook-secret/rotate")
+def rotate_secret(
+    farm: TheFarm, tenant: Tenant, rotation: Annotated[Rotation | None, Body()] = None
+) -> schemas.WebhookSecret:
+    overlap = (rotation or Rotation()).overlap_seconds
+    with farm.database.transaction() as session:
+        secret, until = tenants.rotate_secret(session, tenant, overlap)
+    return schemas.WebhookSecret(secret=secret, previous_expires_at=until)

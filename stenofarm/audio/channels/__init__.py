@@ -1,0 +1,1 @@
+"""Recordings with several channels or tracks: downmix, crosstalk and echo."""

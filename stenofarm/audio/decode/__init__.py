@@ -1,0 +1,1 @@
+"""From the bytes of a media file to samples at 16 kHz, through FFmpeg."""

@@ -1,0 +1,126 @@
+"""Finds out that a recording is too long without decoding it."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import count
+
+import av
+from av.audio.stream import AudioStream
+from av.container import InputContainer
+
+from stenofarm.audio.decode.demux import choose_track, open_container, read_packets, start_time
+from stenofarm.audio.decode.io import Cursor, Source
+from stenofarm.audio.decode.timeline import (
+    JITTER_SECONDS,
+    MAX_HOLE_SECONDS,
+    MAX_SURPLUS_SECONDS,
+    Timeline,
+)
+from stenofarm.audio.options import AS_A_PLAYER, ReadingOptions
+from stenofarm.timebase import SAMPLE_RATE, to_samples
+
+# The pace at which decoding moves through the file is judged over this much audio.
+_PACE_WINDOW = to_samples(300)
+# Few codecs carry speech in less. Silence, tones and holes take next to nothing.
+_MIN_BYTES_PER_SECOND = 500
+
+# These store their timestamps, so a seek cannot invent one.
+_STAMPED_FORMATS = frozenset({"matroska,webm", "mov,mp4,m4a,3gp,3g2,mj2", "ogg"})
+# What lies between two packets this far apart is on the timeline, as sound or as a hole.
+_LEAP_SECONDS = MAX_HOLE_SECONDS / 2
+
+# A packet that claims a length outside this range is decoded to see, unless the last bore it out.
+_MIN_PACKET_SECONDS, _MAX_PACKET_SECONDS = 0.002, 1.0
+_PACKETS_PER_SPOT_CHECK = 256
+# The packets' times are not exact, so a close call is left to the decoder.
+_TOLERANCE = 1.01
+
+
+class Pace:
+    """Watches a decoder's way through a file for a reason to survey it, whatever the header."""
+
+    def __init__(self, max_length: int, size: int) -> None:
+        self._max_length = max_length
+        self._size = size
+        self._length = self._offset = 0
+
+    def is_suspect(self, length: int, offset: int) -> bool:
+        """Say if the latest audio took hardly any bytes, or more like it would pass the limit."""
+        if length < self._length + _PACE_WINDOW:
+            return False
+        bytes_per_sample = (offset - self._offset) / (length - self._length)
+        self._length, self._offset = length, offset
+        if bytes_per_sample * SAMPLE_RATE < _MIN_BYTES_PER_SECOND:
+            return True
+        return length + (self._size - offset) / bytes_per_sample > self._max_length
+
+
+def runs_past(
+    source: Source,
+    max_length: int,
+    on_progress: Callable[[], None],
+    options: ReadingOptions = AS_A_PLAYER,
+) -> bool:
+    """Lay the packets' times on a timeline as the decoder would, until they pass `max_length`."""
+    limit = max_length / SAMPLE_RATE * _TOLERANCE
+    for positions in (_positions_by_seeking, _positions_by_reading):
+        with source.checked(), open_container(Cursor(source), options.raw) as container:
+            track = choose_track(container, options.track)
+            timeline = Timeline(container, track, start_time(container, source))
+            for position in positions(container, track, timeline):
+                if position > limit:
+                    return True
+                on_progress()
+    return False
+
+
+def _positions_by_seeking(
+    container: InputContainer, track: AudioStream, timeline: Timeline
+) -> Iterator[float]:
+    """Leap along the timestamps for as long as they hold: days can be millions of packets."""
+    if container.format.name not in _STAMPED_FORMATS or not timeline.is_timed:
+        return
+    with suppress(av.FFmpegError, OverflowError):
+        for leaps in count():
+            packet = next(container.demux(track))
+            if packet.pts is None:
+                return
+            lead = timeline.lead(packet.pts)
+            if leaps and lead < _LEAP_SECONDS / 2:
+                return
+            timeline.position += lead
+            yield timeline.position
+            container.seek(packet.pts + int(_LEAP_SECONDS / timeline.tick), stream=track)
+
+
+def _positions_by_reading(
+    container: InputContainer, track: AudioStream, timeline: Timeline
+) -> Iterator[float]:
+    tick = timeline.tick
+    decoded = None
+    for index, packet in enumerate(read_packets(container, track)):
+        if packet is None:
+            continue
+        ticks = packet.duration or 0
+        is_spot_check = not index % _PACKETS_PER_SPOT_CHECK
+        # A bare stream's packets keep the first one's time after a change of rate.
+        if is_spot_check and ticks and not timeline.is_timed:
+            tick = _decoded_seconds(track, packet) / ticks or tick
+        seconds = ticks * tick
+        is_usual = _MIN_PACKET_SECONDS <= seconds <= _MAX_PACKET_SECONDS
+        if not (is_usual or (decoded and math.isclose(seconds, decoded))):
+            seconds = decoded = _decoded_seconds(track, packet)
+        lead = timeline.lead(packet.pts)
+        if lead >= -MAX_SURPLUS_SECONDS:
+            timeline.position += seconds + lead if lead > JITTER_SECONDS else seconds
+        if is_spot_check:
+            yield timeline.position
+    yield timeline.position
+
+
+def _decoded_seconds(track: AudioStream, packet: "av.Packet[AudioStream]") -> float:
+    try:
+        return sum(frame.samples / frame.sample_rate for frame in track.decode(packet))
+    except av.FFmpegError:
+        return 0.0

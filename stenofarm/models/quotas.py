@@ -1,0 +1,137 @@
+"""How much a tenant may ask of the farm. The counts are in Postgres, so all APIs share them."""
+
+from datetime import timedelta
+from math import ceil, inf
+
+from sqlalchemy import func, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import Session
+
+from stenofarm.errors import FarmError, LimitError
+from stenofarm.models import uploads
+from stenofarm.models.tables import DailyUsage, Job, Tenant
+from stenofarm.models.tenants import DEFAULT_TENANT
+from stenofarm.schemas import ACTIVE, Limits
+from stenofarm.settings import Settings
+
+DEFAULTS = Limits(
+    requests_per_minute=6000, queued_jobs=10_000, stored_bytes=100 * 2**30, uploads=32
+)
+UNLIMITED = Limits(requests_per_minute=None, queued_jobs=None, stored_bytes=None, uploads=None)
+QUEUE_RETRY_SECONDS = 10
+_MINUTE = timedelta(minutes=1)
+_TENANT_LOCKS = 0x5155
+
+
+def of(tenant: Tenant, settings: Settings) -> Limits:
+    """Give each limit as the tenant has it, else as the farm has it, else the default."""
+    default = UNLIMITED if tenant.name == DEFAULT_TENANT else DEFAULTS
+
+    def first(*choices: int | None) -> int | None:
+        return next((each for each in choices if each is not None), None) or None
+
+    return Limits(
+        requests_per_minute=first(
+            tenant.requests_per_minute,
+            settings.tenant_requests_per_minute,
+            default.requests_per_minute,
+        ),
+        queued_jobs=first(tenant.queued_jobs, settings.tenant_queued_jobs, default.queued_jobs),
+        stored_bytes=first(tenant.stored_bytes, settings.tenant_stored_bytes, default.stored_bytes),
+        uploads=first(settings.tenant_uploads, default.uploads),
+    )
+
+
+def most_stored(session: Session, tenant: str, settings: Settings) -> int | None:
+    return of(session.get_one(Tenant, tenant), settings).stored_bytes
+
+
+def spend_request(session: Session, tenant: str, per_minute: int | None) -> None:
+    """A minute's worth may come at once. A request that is refused costs nothing."""
+    if per_minute is None:
+        return
+    cost = _MINUTE / per_minute
+    # It is not worth waiting for the disk.
+    session.execute(text("SET LOCAL synchronous_commit = off"))
+    paid_off = func.greatest(Tenant.rate_clock, func.now(), type_=Tenant.rate_clock.type) + cost
+    spend = update(Tenant).where(Tenant.name == tenant, paid_off <= func.now() + _MINUTE)
+    allowed = session.scalar(
+        spend.values(rate_clock=paid_off).returning(Tenant.name),
+        execution_options={"synchronize_session": False},
+    )
+    if allowed is None:
+        wait = ceil(cost.total_seconds())
+        message = f"This tenant may send {per_minute} requests a minute. Try again in {wait} s."
+        raise LimitError("rate_limited", message, wait)
+
+
+def check_queue(session: Session, tenant: str, most: int | None, besides: str = "") -> None:
+    """Refuse unless one more job fits. Nobody else is told so until this transaction ends."""
+    if most is None:
+        return
+    _lock(session, tenant)
+    others = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), Job.id != besides)
+    if session.scalar(others.offset(most - 1).limit(1)) is not None:
+        message = (
+            f"This tenant may have {most} jobs queued or running. Try again when one has ended, "
+            "or have the operator raise the limit: stenofarm tenants limit"
+        )
+        raise LimitError("queue_full", message, QUEUE_RETRY_SECONDS)
+
+
+def check_stored(session: Session, tenant: str, most: int | None, adding: int = 0) -> float:
+    """Refuse unless so many more bytes of recordings fit. Give the room that there is now."""
+    if most is None:
+        return inf
+    _lock(session, tenant)
+    held = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
+    room = most - int(session.scalar(held) or 0) - uploads.unfinished_bytes(session, tenant)
+    if adding > room:
+        raise over_storage_limit(most)
+    return room
+
+
+def over_storage_limit(most: int | None) -> FarmError:
+    return FarmError(
+        "storage_limit",
+        f"This tenant may store {most} bytes of recordings. Delete jobs or unfinished uploads, or "
+        "have the operator raise the limit: stenofarm tenants limit",
+    )
+
+
+def _lock(session: Session, tenant: str) -> None:
+    session.execute(select(func.pg_advisory_xact_lock(_TENANT_LOCKS, func.hashtext(tenant))))
+
+
+# MERGED FROM usage:
+# The audio that each tenant has had transcribed.
+
+
+def count_usage(session: Session, job: Job) -> None:
+    """The locked job has ended. All of it counts if it completed, and else what was transcribed."""
+    completed = job.status == "completed"
+    # Separate channels make more samples than the length, and a review takes some back.
+    so_far = min(job.samples_transcribed, job.length or job.samples_transcribed)
+    total = (job.length or 0) if completed else max(so_far, job.samples_counted)
+    samples, job.samples_counted = total - job.samples_counted, total
+    add_usage(session, job.tenant, samples, jobs=int(completed))
+
+
+def add_usage(session: Session, tenant: str, samples: int, jobs: int) -> None:
+    fresh = insert(DailyUsage).values(
+        tenant=tenant, day=func.current_date(), samples=samples, jobs=jobs
+    )
+    sums = {
+        "samples": DailyUsage.samples + fresh.excluded.samples,
+        "jobs": DailyUsage.jobs + fresh.excluded.jobs,
+    }
+    session.execute(fresh.on_conflict_do_update(index_elements=["tenant", "day"], set_=sums))
+
+
+def daily_usage(session: Session, tenant: str) -> list[DailyUsage]:
+    query = select(DailyUsage).where(DailyUsage.tenant == tenant).order_by(DailyUsage.day)
+    return list(session.scalars(query))
+
+
+def total_samples(session: Session) -> int:
+    return int(session.scalar(select(func.sum(DailyUsage.samples))) or 0)

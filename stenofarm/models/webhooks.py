@@ -1,0 +1,124 @@
+"""The webhook outbox, and the log of attempts to deliver from it."""
+
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from datetime import timedelta
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from stenofarm import schemas
+from stenofarm.models import assemblyai, counters, tasks
+from stenofarm.models.tables import OPEN, Delivery, Event, Job, Json, Task, new_id
+from stenofarm.models.views import job_view
+
+# A URL's origin, and its first folder. What follows often differs from job to job.
+_RECEIVER = re.compile(r"([^/]*//[^/?#]*)/?([^/?#]*)|")
+# So may these two, and the dispatcher's work grows with the receivers that it tells apart.
+_BUCKETS = 256
+
+
+def announce_end(session: Session, job: Job) -> None:
+    if job.webhook_url is not None:
+        body = assemblyai.webhook_body(job) if job.assemblyai else _body(job)
+        event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
+        session.add(event)
+        _send(session, job, event)
+
+
+def _body(job: Job) -> Json:
+    data = job_view(job).model_dump(mode="json")
+    return {"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}
+
+
+def redeliver(session: Session, job: Job, event: Event) -> None:
+    """The job is locked. Attempts begin again now, under the same id."""
+    task = _open_task(session, event, lock=True)
+    if task is None:
+        _send(session, job, event)
+        return
+    task.payload = {**task.payload, "earlier_attempts": event.attempts}
+    if task.state == "ready":
+        tasks.postpone(session, task)
+
+
+def _send(session: Session, job: Job, event: Event) -> None:
+    origin, folder = (
+        zlib.crc32(part.encode()) for part in _RECEIVER.findall(job.webhook_url or "")[0]
+    )
+    party = f"{job.tenant} {origin % _BUCKETS}/{folder % _BUCKETS}"
+    payload = {"event_id": event.id, "earlier_attempts": event.attempts}
+    tasks.add(session, job, "deliver", payload, party=party)
+
+
+def of_task(session: Session, task: Task) -> Event:
+    return session.get_one(Event, task.payload["event_id"])
+
+
+def record_attempt(
+    session: Session,
+    task: Task,
+    seconds: float,
+    status_code: int | None,
+    error: str | None,
+    delays: Sequence[float],
+) -> None:
+    """The task is held. It is tried again after each of `delays`."""
+    event, now = of_task(session, task), session.execute(select(func.now())).scalar_one()
+    at = now - timedelta(seconds=seconds)
+    session.add(
+        Delivery(event_id=event.id, at=at, seconds=seconds, status_code=status_code, error=error)
+    )
+    retries = event.attempts - task.payload.get("earlier_attempts", 0)
+    event.attempts += 1
+    task.last_error = error
+    counters.add(session, "webhook_attempts", "failed" if error else "delivered")
+    if error is None:
+        tasks.finish(session, task)
+        if event.delivered_at is None:
+            event.delivered_at = now
+            delay = (now - event.created_at).total_seconds()
+            counters.add(session, "webhook_delays")
+            counters.add(session, "webhook_delay_sum", amount=delay)
+    elif retries < len(delays):
+        tasks.postpone(session, task, delays[retries])
+    else:
+        tasks.finish(session, task, "failed")
+
+
+def of_job(session: Session, job: Job) -> list[Event]:
+    query = select(Event).where(Event.job_id == job.id).order_by(Event.created_at, Event.id)
+    return list(session.scalars(query))
+
+
+def last_status_code(session: Session, job: Job) -> int | None:
+    attempts = select(Delivery.status_code).join(Event).where(Event.job_id == job.id)
+    return session.scalar(attempts.order_by(Delivery.id.desc()).limit(1))
+
+
+def view(session: Session, event: Event) -> schemas.WebhookEvent:
+    task, body = _open_task(session, event), json.loads(event.body)
+    attempts = select(Delivery).where(Delivery.event_id == event.id).order_by(Delivery.id)
+    return schemas.WebhookEvent(
+        id=event.id,
+        type=body.get("type") or f"transcript.{body['status']}",
+        created_at=event.created_at,
+        delivered_at=event.delivered_at,
+        next_attempt_at=task.not_before if task else None,
+        attempts=[
+            schemas.WebhookAttempt.model_validate(attempt, from_attributes=True)
+            for attempt in session.scalars(attempts)
+        ],
+    )
+
+
+def _open_task(session: Session, event: Event, lock: bool = False) -> Task | None:
+    query = select(Task).where(
+        Task.job_id == event.job_id,
+        Task.kind == "deliver",
+        Task.state.in_(OPEN),
+        Task.payload["event_id"].astext == event.id,
+    )
+    return session.scalar(query.with_for_update() if lock else query)

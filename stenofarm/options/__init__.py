@@ -1,0 +1,1 @@
+"""The options of a job, and the text that users put in them."""

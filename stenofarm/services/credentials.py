@@ -1,0 +1,55 @@
+"""Keeps the credentials for a job's audio URL and webhook in the store, and not in the database.
+
+A row's old versions stay in PostgreSQL's files, its write-ahead log and every dump. An object is
+gone when it is deleted.
+"""
+
+import msgspec
+from botocore.exceptions import ClientError
+
+from stenofarm.errors import FarmError
+from stenofarm.models.assemblyai import webhook_headers
+from stenofarm.models.tables import Job, Json
+from stenofarm.services.http import masked
+from stenofarm.services.s3 import Storage, is_missing
+
+
+class Address(msgspec.Struct):
+    """A URL as it was given, and the headers to send to it."""
+
+    url: str
+    headers: dict[str, str]
+
+    @property
+    def is_secret(self) -> bool:
+        return bool(self.headers) or masked(self.url) != self.url
+
+
+def source_in_rows(job: Job, prepare_payload: Json) -> Address:
+    """For a job with no object for it. One from before migration 0007 has its credentials here."""
+    return Address(job.audio_url or "", prepare_payload.get("headers", {}))
+
+
+def webhook_in_row(job: Job) -> Address:
+    """The same, for its webhook."""
+    return Address(job.webhook_url or "", webhook_headers(job.assemblyai))
+
+
+def store(storage: Storage, key: str, address: Address) -> None:
+    storage.put(key, msgspec.json.encode(address))
+
+
+def load(storage: Storage, key: str, option: str) -> Address:
+    try:
+        return msgspec.json.decode(storage.get(key), type=Address)
+    except ClientError as error:
+        if is_missing(error):
+            raise erased(option) from None
+        raise
+
+
+def erased(option: str) -> FarmError:
+    return FarmError(
+        "credentials_erased",
+        f"The credentials for {option} were kept for a day and then erased. Submit the job again.",
+    )

@@ -1,0 +1,207 @@
+"""Requests to addresses that users name: audio URLs and webhooks.
+
+The guard judges the addresses that a name resolves to, and the socket connects to one of those
+very addresses. So neither a redirect nor a name that changes its answer gets round it.
+"""
+
+import math
+import re
+import socket
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ssl import SSLContext
+from typing import Any, overload
+from urllib.parse import unquote
+
+import httpcore2
+import httpx2
+
+from stenofarm.errors import FarmError
+
+Address = IPv4Address | IPv6Address
+
+USER_AGENT = "Mozilla/5.0 (compatible; stenofarm)"
+_NAT64 = IPv6Network("64:ff9b::/96")
+_GLOBAL_UNICAST = IPv6Network("2000::/3")
+
+
+def _unwrap(address: Address) -> Address:
+    """Give the IPv4 address that an IPv6 one stands for, if it does."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def is_public(address: Address) -> bool:
+    address = _unwrap(address)
+    if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
+        return False
+    return address.is_global and not address.is_multicast
+
+
+def is_same_origin(first: httpx2.URL, then: httpx2.URL) -> bool:
+    """An upgrade from http to https, on their usual ports, counts as the same."""
+    is_upgrade = (first.scheme, first.port, then.scheme) == ("http", None, "https")
+    is_same_scheme = first.scheme == then.scheme or is_upgrade
+    return is_same_scheme and (first.host, first.port) == (then.host, then.port)
+
+
+class AddressGuard:
+    def __init__(self, allowed: Sequence[str]) -> None:
+        self._names: set[str] = set()
+        self._networks: list[IPv4Network | IPv6Network] = []
+        for entry in allowed:
+            try:
+                self._networks.append(ip_network(entry, strict=False))
+            except ValueError:
+                self._names.add(entry.lower().rstrip("."))
+
+    def admits(self, host: str, address: Address) -> bool:
+        return (
+            is_public(address)
+            or host.lower().rstrip(".") in self._names
+            or any(_unwrap(address) in network for network in self._networks)
+        )
+
+    def resolve(self, host: str) -> list[str]:
+        """Give the host's addresses that may be reached, or refuse if it has none."""
+        answers = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
+        addresses = [str(answer[4][0]) for answer in answers]
+        admitted = [address for address in addresses if self.admits(host, ip_address(address))]
+        if not admitted:
+            raise FarmError(
+                "address_refused",
+                f"{host} is a private address. To let the farm reach it, the operator adds it to "
+                "STENOFARM_ALLOW_HOSTS.",
+            )
+        return admitted
+
+    def check(self, url: str) -> None:
+        """Refuse early what a connection would refuse. A name that is unknown now may pass."""
+        with suppress(socket.gaierror):
+            self.resolve(httpx2.URL(url).raw_host.decode())
+
+    def client(self, timeout_seconds: float, total_seconds: float = math.inf) -> httpx2.Client:
+        """A host that sends a byte now and then never times out, but does meet `total_seconds`."""
+        backend = _GuardedBackend(self, time.monotonic() + total_seconds)
+        transport = httpx2.HTTPTransport(verify=_tls())
+        # The transport takes no network back end, but its pool does.
+        transport._pool = httpcore2.ConnectionPool(_tls(), network_backend=backend)
+        return httpx2.Client(
+            transport=transport,
+            trust_env=False,
+            timeout=timeout_seconds,
+            headers={"User-Agent": USER_AGENT},
+        )
+
+
+@cache
+def _tls() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+class _GuardedBackend(httpcore2.SyncBackend):
+    def __init__(self, guard: AddressGuard, deadline: float) -> None:
+        self._guard, self._deadline = guard, deadline
+
+    def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: Iterable[Any] | None = None,
+    ) -> httpcore2.NetworkStream:
+        try:
+            *others, last = self._guard.resolve(host)
+        except socket.gaierror as error:
+            raise httpcore2.ConnectError(error.strerror) from error
+        connect_tcp = super().connect_tcp
+
+        def connect(address: str) -> httpcore2.NetworkStream:
+            left = _time_left(timeout, self._deadline)
+            stream = connect_tcp(address, port, left, local_address, socket_options)
+            return _TimedStream(stream, self._deadline)
+
+        for address in others:
+            with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
+                return connect(address)
+        return connect(last)
+
+
+def _time_left(timeout: float | None, deadline: float) -> float | None:
+    left = min(deadline - time.monotonic(), timeout or math.inf)
+    if left <= 0:
+        raise httpcore2.ReadTimeout("timed out")
+    return None if left == math.inf else left
+
+
+class _TimedStream(httpcore2.NetworkStream):
+    def __init__(self, stream: httpcore2.NetworkStream, deadline: float) -> None:
+        self._stream, self._deadline = stream, deadline
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return self._stream.read(max_bytes, _time_left(timeout, self._deadline))
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self._stream.write(buffer, _time_left(timeout, self._deadline))
+
+    def start_tls(
+        self,
+        ssl_context: SSLContext,
+        server_hostname: str | None = None,
+        timeout: float | None = None,
+    ) -> httpcore2.NetworkStream:
+        left = _time_left(timeout, self._deadline)
+        return _TimedStream(
+            self._stream.start_tls(ssl_context, server_hostname, left), self._deadline
+        )
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._stream.get_extra_info(info)
+
+
+# MERGED FROM urls:
+# Masks the credentials in a URL, so that it can be shown, stored or passed on.
+
+MASK = "***"
+# A value so long is taken for a token whatever its name. A UUID is shorter.
+_TOKEN_LENGTH = 40
+_AUTHORITY = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*://)([^/?#]*)")
+_PARAMETER = re.compile(r"(?<=[?&#;])(?:([^?&#;=]*)=)?([^&#;]*)")
+_SECRET_NAME = re.compile(
+    r"sig(?!ned)|token|key$|keyid|secret|pass|pwd|credential|auth(?!or$)|hmac|hash|md5|jwt|session"
+    r"|policy|ticket|^code$|^hdnt",
+    re.IGNORECASE,
+)
+
+
+@overload
+def masked(url: str) -> str: ...
+@overload
+def masked(url: None) -> None: ...
+def masked(url: str | None) -> str | None:
+    """Replace the password, and each parameter that looks like a signature or a token."""
+    if url is None or not (start := _AUTHORITY.search(url)) or start[1].lower() == "s3://":
+        return url
+    userinfo, at, host = start[2].rpartition("@")
+    user, colon, password = userinfo.partition(":")
+    # A user's name without a password is a token.
+    shown = at and (f"{user}{colon}{MASK}@" if password else f"{MASK}@")
+    path, query = re.split(r"(?=[?#])|\Z", url[start.end() :], maxsplit=1)
+    return url[: start.end(1)] + shown + host + path + _PARAMETER.sub(_masked_parameter, query)
+
+
+def _masked_parameter(match: re.Match[str]) -> str:
+    name, value = match.groups()
+    if value and (len(value) >= _TOKEN_LENGTH or _SECRET_NAME.search(unquote(name or ""))):
+        return match[0].removesuffix(value) + MASK
+    return match[0]

@@ -1,0 +1,93 @@
+"""Where a job's objects lie in the store, and how results are written there.
+
+The store cannot fence a write, so a key that two runs might fill differently holds the task's
+token, and only the key that Postgres records counts.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from pydantic import TypeAdapter
+
+from stenofarm.services.s3 import Storage, Upload
+from stenofarm.timebase import Span
+from stenofarm.transcript.chunks import ChunkResult, StoredResult, parse_results
+from stenofarm.transcript.speakers import Turn, decode_turns
+
+Results = list[tuple[Span, ChunkResult]]
+_RESULTS = TypeAdapter(Results)
+
+
+def job_prefix(job_id: str) -> str:
+    return f"jobs/{job_id}/"
+
+
+def audio_key(job_id: str, token: str = "upload") -> str:
+    return f"{job_prefix(job_id)}audio/{token}"
+
+
+def chunks_prefix(job_id: str) -> str:
+    return f"{job_prefix(job_id)}chunks/"
+
+
+def chunks_key(job_id: str, first_chunk: int, token: str) -> str:
+    """16 kHz mono little-endian 16-bit PCM: the chunks of one task, end to end."""
+    return f"{chunks_prefix(job_id)}{first_chunk:06}-{token}.pcm"
+
+
+def pieces_key(job_id: str, ordinal: int, token: str) -> str:
+    """Voiceprints can identify people, so they lie with the chunks and are removed with them."""
+    return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
+
+
+def source_credentials_key(job_id: str, token: str) -> str:
+    """They lie with the chunks, since a retry needs them for just as long."""
+    return f"{chunks_prefix(job_id)}{token}.credentials"
+
+
+def webhook_credentials_key(job_id: str, token: str) -> str:
+    return f"{job_prefix(job_id)}webhook/{token}.credentials"
+
+
+def speakers_key(job_id: str, token: str) -> str:
+    return f"{job_prefix(job_id)}speakers/{token}.json"
+
+
+def results_key(job_id: str, first_chunk: int, token: str) -> str:
+    return f"{job_prefix(job_id)}results/{first_chunk:06}-{token}.json"
+
+
+def transcript_key(job_id: str, token: str) -> str:
+    return f"{job_prefix(job_id)}transcripts/{token}.json"
+
+
+def write_results(storage: Storage, key: str, results: Results) -> None:
+    storage.put(key, _RESULTS.dump_json(results))
+
+
+def load_results(storage: Storage, key: str) -> Results:
+    return _RESULTS.validate_json(storage.get(key))
+
+
+def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
+    for key in keys:
+        yield from parse_results(storage.get(key))
+
+
+def read_turns(storage: Storage, key: str | None) -> list[Turn] | None:
+    return decode_turns(storage.get(key)) if key else None
+
+
+def write_whole(storage: Storage, key: str, blocks: Iterable[bytes]) -> Upload:
+    """Store all of `blocks` as one object, or leave nothing."""
+    upload = Upload(storage, key)
+    try:
+        for block in blocks:
+            upload.write(block)
+        upload.finish()
+    except Exception:
+        # The first failure is the one that decides what becomes of the task.
+        with suppress(Exception):
+            upload.discard()
+        raise
+    return upload

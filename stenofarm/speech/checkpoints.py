@@ -1,0 +1,185 @@
+"""Which files a checkpoint needs, and reading its settings and its list of tensors."""
+
+import hashlib
+import json
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stenofarm.errors import FarmError
+
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
+TOKENIZER = "tokenizer.json"
+# Many fine-tunes have their tokenizer in this older form only.
+VOCAB, MERGES = "vocab.json", "merges.txt"
+ADDED_TOKENS, TOKENIZER_CONFIG = "added_tokens.json", "tokenizer_config.json"
+PROCESSOR_CONFIG = "processor_config.json"
+WEIGHTS = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+# vLLM needs one of each pair, and the second only for Qwen3.
+_PROCESSOR_FILES = (PROCESSOR_CONFIG, "preprocessor_config.json")
+_CHAT_TEMPLATES = ("chat_template.json", "chat_template.jinja")
+_OPTIONAL = (GENERATION_CONFIG, TOKENIZER_CONFIG, *_PROCESSOR_FILES, *_CHAT_TEMPLATES)
+# The limit of the safetensors format.
+_MAX_HEADER_BYTES = 100_000_000
+# NumPy has no bfloat16, which is the upper half of a float32.
+_STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+Kind = Literal["whisper", "qwen3", "aligner"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`size` values of the safetensors type `dtype`, from byte `offset` of `file`."""
+
+    file: Path
+    offset: int
+    dtype: str
+    size: int
+
+    def first(self, count: int) -> NDArray[np.float32]:
+        """Read at most `count` values. A type that is not a usual float gives none."""
+        if self.dtype not in _STORED_AS:
+            return np.zeros(0, np.float32)
+        count = min(count, self.size)
+        values = np.fromfile(self.file, _STORED_AS[self.dtype], count, offset=self.offset)
+        if self.dtype == "BF16":
+            return (values.astype(np.uint32) << 16).view(np.float32)
+        return values.astype(np.float32)
+
+
+def bad_checkpoint(where: object, problem: str) -> FarmError:
+    return FarmError(
+        "bad_checkpoint",
+        f"{where} is not a usable checkpoint: {problem}. It needs {CONFIG}, a tokenizer "
+        "and safetensors weights, as transformers saves them; pickled, CTranslate2 and GGML "
+        "weights cannot be read.",
+    )
+
+
+def needed_files(available: Collection[str]) -> list[str]:
+    """Give the files to fetch from a repository that has `available`, shards aside."""
+    has_only_parts = TOKENIZER not in available and VOCAB in available
+    has_added_list = ADDED_TOKENS in available or TOKENIZER_CONFIG not in available
+    parts = [VOCAB, MERGES, *([ADDED_TOKENS] if has_added_list else [])]
+    has_only_shards = WEIGHTS not in available and WEIGHTS_INDEX in available
+    return [
+        CONFIG,
+        *(name for name in _OPTIONAL if name in available),
+        *(parts if has_only_parts else [TOKENIZER]),
+        WEIGHTS_INDEX if has_only_shards else WEIGHTS,
+    ]
+
+
+def shard_files(index: Path) -> list[str]:
+    weight_map = read_settings(index).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise bad_checkpoint(index.parent, f"{index.name} lists no weights")
+    return sorted(set(map(str, weight_map.values())))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    if (folder / WEIGHTS).exists():
+        return [folder / WEIGHTS]
+    return [folder / name for name in shard_files(folder / WEIGHTS_INDEX)]
+
+
+def read_tensors(folder: Path) -> dict[str, Tensor]:
+    """List the tensors from the files' headers alone. This also finds a cut-off download."""
+    return {name: tensor for path in weight_files(folder) for name, tensor in _tensors(path)}
+
+
+def _tensors(path: Path) -> list[tuple[str, Tensor]]:
+    try:
+        with path.open("rb") as file:
+            header = file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES))
+            start = file.tell()
+        entries = {name: e for name, e in json.loads(header).items() if name != "__metadata__"}
+        if start + max(e["data_offsets"][1] for e in entries.values()) > path.stat().st_size:
+            raise bad_checkpoint(path.parent, f"{path.name} is cut off")
+        return [
+            (name, Tensor(path, start + e["data_offsets"][0], e["dtype"], math.prod(e["shape"])))
+            for name, e in entries.items()
+        ]
+    except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise bad_checkpoint(path.parent, f"{path.name} cannot be read") from error
+
+
+def used_files(folder: Path) -> list[Path]:
+    """Other programs add files to a hub's folder, and those change nothing for us."""
+    available = {path.name for path in folder.iterdir() if path.is_file()}
+    needed = needed_files(available)
+    if WEIGHTS_INDEX in needed:
+        needed += shard_files(folder / WEIGHTS_INDEX)
+    return [folder / name for name in needed]
+
+
+def missing_files(folder: Path) -> list[str]:
+    return [path.name for path in used_files(folder) if not path.is_file()]
+
+
+def is_whole(folder: Path) -> bool:
+    """Say if the folder has the files that loading requires, with none of them cut off."""
+    try:
+        for path in used_files(folder):
+            if path.suffix == ".json":
+                read_settings(path)
+        read_tensors(folder)
+        return not missing_files(folder)
+    except (OSError, FarmError):
+        return False
+
+
+def has_usual_files(folder: Path) -> bool:
+    """Say if the folder also has the optional files that nearly every checkpoint comes with."""
+    usual = [(GENERATION_CONFIG,), (TOKENIZER_CONFIG,), _PROCESSOR_FILES]
+    if kind_of(folder / CONFIG, folder) != "whisper":
+        usual.append(_CHAT_TEMPLATES)
+    return all(any((folder / name).is_file() for name in names) for names in usual)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        settings = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise bad_checkpoint(path.parent, f"{path.name} is not valid JSON") from error
+    if not isinstance(settings, dict):
+        raise bad_checkpoint(path.parent, f"{path.name} is not a JSON object")
+    return settings
+
+
+def unnested(config: dict[str, Any]) -> dict[str, Any]:
+    """Qwen3's original layout nests most of what the native one keeps at the top."""
+    return config | {key: value for key, value in config.get("thinker_config", {}).items() if value}
+
+
+def kind_of(config_file: Path, where: object) -> Kind:
+    config = read_settings(config_file)
+    model_type = config.get("model_type")
+    if model_type == "whisper":
+        return "whisper"
+    if model_type != "qwen3_asr":
+        raise bad_checkpoint(where, f"its model type is {model_type!r}, not Whisper or Qwen3-ASR")
+    # The original layout gives the aligner the same type and architecture as the recogniser.
+    thinker = config.get("thinker_config")
+    has_classes = isinstance(thinker, dict) and thinker.get("classify_num")
+    is_aligner = has_classes or "TokenClassification" in str(config.get("architectures"))
+    return "aligner" if is_aligner else "qwen3"
+
+
+# MERGED FROM stamps:
+# Names for what is remembered about files, which change when the files do.
+
+
+def stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
+    return [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
+
+
+def digest(facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

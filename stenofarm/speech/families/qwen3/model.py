@@ -1,0 +1,194 @@
+"""Qwen3-ASR's language detection and decoding.
+
+The model answers `language NAME<asr_text>TRANSCRIPT`, or `language None<asr_text>` for no speech.
+One step scores every name. The header is then forced, so all that is decoded is transcript.
+Text may follow `None` too, when the model cannot name its language.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+from stenofarm.catalog.models import QWEN3_LANGUAGES, not_verbatim
+from stenofarm.errors import FarmError
+from stenofarm.speech import checkpoints
+from stenofarm.speech.aligners import Utterance, WordTimer
+from stenofarm.speech.backend import (
+    Backend,
+    Clip,
+    Floats,
+    GenerateRequest,
+    Generation,
+    ScoreRequest,
+)
+from stenofarm.speech.families.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
+from stenofarm.speech.family import (
+    Hypothesis,
+    likeliest,
+    text_tokens,
+    timed_words,
+    untimed,
+    word_starts,
+)
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.steering.steerer import Steerer
+from stenofarm.speech.tokenizer import SpelledWord
+from stenofarm.timebase import SAMPLE_RATE
+from stenofarm.transcript.chunks import ChunkResult
+
+_NO_SPEECH = "None"
+# The budget stops a loop early, and is about twice what fast speech needs.
+_SPARE_TOKENS = 32
+_TOKENS_PER_SECOND = 14
+# The vocabulary spells these languages nearly letter by letter.
+_SPELLED_OUT = frozenset({"el", "fa", "hi", "mk", "th"})
+_SPELLED_OUT_TOKENS_PER_SECOND = 36
+# What a job's prompt and hotwords must leave for the longest chunk and its transcript.
+_CHUNK_TOKENS = MAX_AUDIO_TOKENS + _SPARE_TOKENS + 30 * _TOKENS_PER_SECOND
+
+
+@dataclass(frozen=True)
+class _Question(Generic[Clip]):
+    clip: Clip
+    samples: int
+    context: str
+    language: str | None
+    options: RecognitionOptions
+
+
+@dataclass(frozen=True)
+class _Hearing:
+    # Likeliest first.
+    languages: dict[str, float]
+    no_speech_prob: float
+    generation: Generation
+    words: list[SpelledWord]
+
+    @property
+    def language(self) -> str:
+        return next(iter(self.languages))
+
+
+class Qwen3(Generic[Clip]):
+    def __init__(
+        self, backend: Backend[Clip], tokens: Qwen3Tokens, timer: WordTimer, context_length: int
+    ) -> None:
+        self._backend, self._tokens, self._timer = backend, tokens, timer
+        self._steerer = Steerer(tokens.vocabulary)
+        self._room = max(context_length - len(tokens.recognition_prompt("")) - _CHUNK_TOKENS, 0)
+        self._stop = tokens.controls("<|im_end|>", "<|endoftext|>")
+        # The controls, and the unused ids after them, all follow the text tokens.
+        self._suppress = [id for id in range(min(self._stop), tokens.size) if id not in self._stop]
+        self._opening = tokens.vocabulary.encode("language")
+        names = (_NO_SPEECH, *QWEN3_LANGUAGES.values())
+        self._name_starts = [tokens.header(name)[len(self._opening)] for name in names]
+        if len(set(self._name_starts)) < len(names):
+            raise checkpoints.bad_checkpoint(tokens.name, "its tokenizer is not Qwen3's")
+
+    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+        hearings = self._recognise(requests)
+        timed = {
+            index: Utterance(chunk, [word.text for word in hearing.words], hearing.language)
+            for index, ((chunk, options), hearing) in enumerate(
+                zip(requests, hearings, strict=True)
+            )
+            if options.draft_tokens is None
+        }
+        spans = [untimed(hearing.words) for hearing in hearings]
+        for index, times in zip(timed, self._timer.time(list(timed.values())), strict=True):
+            spans[index] = times
+        return [
+            Hypothesis(
+                ChunkResult(
+                    words=timed_words(hearing.words, times, hearing.generation),
+                    language=hearing.language,
+                    language_probabilities=hearing.languages,
+                    no_speech_prob=hearing.no_speech_prob,
+                ),
+                hearing.generation.finish_reason,
+                generation=hearing.generation,
+                word_starts=word_starts(hearing.words),
+            )
+            for hearing, times in zip(hearings, spans, strict=True)
+        ]
+
+    def _recognise(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[_Hearing]:
+        """The clips are large, and are dropped here before the aligner needs the room."""
+        given = [self._given_language(options) for _, options in requests]
+        contexts = [self._context(options) for _, options in requests]
+        clips = self._backend.open([chunk for chunk, _ in requests])
+        asked = [
+            _Question(clips[i], len(chunk), contexts[i], given[i], options)
+            for i, (chunk, options) in enumerate(requests)
+        ]
+        return self._hear(asked)
+
+    def _hear(self, asked: Sequence[_Question[Clip]]) -> list[_Hearing]:
+        prompts = [self._tokens.recognition_prompt(each.context) for each in asked]
+        scores = self._backend.score(
+            [
+                ScoreRequest(each.clip, prompt + self._opening, self._name_starts)
+                for each, prompt in zip(asked, prompts, strict=True)
+            ]
+        )
+        heard = [
+            {each.language: 1.0}
+            if each.language
+            else likeliest(list(QWEN3_LANGUAGES), score[1:], each.options.languages)
+            for each, score in zip(asked, scores, strict=True)
+        ]
+        named = [
+            next(iter(languages)) if each.language or score.argmax() != 0 else None
+            for each, score, languages in zip(asked, scores, heard, strict=True)
+        ]
+        generations = self._steerer.generate(
+            self._backend,
+            list(map(self._generate_request, asked, prompts, named)),
+            [each.options for each in asked],
+        )
+        return [
+            _Hearing(
+                languages,
+                min(math.exp(score[0]), 1.0),
+                generation,
+                self._tokens.vocabulary.words(text_tokens(generation)),
+            )
+            for languages, score, generation in zip(heard, scores, generations, strict=True)
+        ]
+
+    def _given_language(self, options: RecognitionOptions) -> str | None:
+        if options.task == "translate":
+            message = f"task: {self._tokens.name} cannot translate. Use a Whisper model."
+            raise FarmError("invalid_option", message)
+        if options.verbatim:
+            raise not_verbatim(self._tokens.name)
+        for language in {options.language, *options.languages} - {None, *QWEN3_LANGUAGES}:
+            raise FarmError(
+                "unknown_language",
+                f"{self._tokens.name} does not know the language {language!r}. Use a "
+                "Whisper model for it.",
+            )
+        return options.language
+
+    def _context(self, options: RecognitionOptions) -> str:
+        context = " ".join(filter(None, (options.prompt, *options.hotwords)))
+        if (length := len(self._tokens.vocabulary.encode(context))) > self._room:
+            raise FarmError(
+                "invalid_option",
+                f"prompt and hotwords: they take {length} tokens, and {self._tokens.name} has room "
+                f"for {self._room} on this worker. Give fewer.",
+            )
+        return context
+
+    def _generate_request(
+        self, question: _Question[Clip], prompt: list[int], language: str | None
+    ) -> GenerateRequest[Clip]:
+        rate = _SPELLED_OUT_TOKENS_PER_SECOND if language in _SPELLED_OUT else _TOKENS_PER_SECOND
+        return GenerateRequest(
+            question.clip,
+            prompt + self._tokens.header(QWEN3_LANGUAGES[language] if language else _NO_SPEECH),
+            max_tokens=_SPARE_TOKENS + rate * question.samples // SAMPLE_RATE,
+            stop_tokens=self._stop,
+            suppress=self._suppress,
+        )

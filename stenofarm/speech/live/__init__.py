@@ -1,1 +1,0 @@
-"""Transcribes audio as it arrives, for any family and back end."""

@@ -1,1 +1,0 @@
-"""Tells who speaks when: two small networks on onnxruntime, and clustering."""

@@ -1,0 +1,191 @@
+"""A checkpoint's tokens: which are controls, and the text that the others spell."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from stenofarm.errors import FarmError
+from stenofarm.speech import checkpoints
+from stenofarm.transcript.numbers.english_words import DIGITS
+from stenofarm.transcript.text import normalise_word, starts_word
+
+# MERGED FROM spelling:
+# How byte-level tokens make words.
+
+Decode = Callable[[list[int]], str]
+
+_UNFINISHED = "\ufffd"
+_MAX_CHARACTER_BYTES = 4
+_SPACES = re.compile(r"[ \t\r\n]+")
+_BEFORE_SPACE = re.compile("(?= )")
+_PART = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*|[\d$€£¥₹%@&+=°]")
+
+
+@dataclass(frozen=True)
+class SpelledWord:
+    """`tokens` are the word's places in the sequence, and `spoken` those less its punctuation."""
+
+    text: str
+    tokens: range
+    spoken: range
+
+
+def spell_words(tokens: Sequence[int], decode: Decode) -> list[SpelledWord]:
+    """Split at spaces, and in unspaced scripts between tokens. Punctuation joins a word."""
+    groups: list[list[tuple[str, range]]] = []
+    has_letters = False
+    for piece, places in _pieces(tokens, decode):
+        if not groups or (has_letters and starts_word(groups[-1][-1][0], piece)):
+            groups.append([])
+            has_letters = False
+        groups[-1].append((piece, places))
+        has_letters = has_letters or bool(normalise_word(piece))
+        # A mark that stands alone closes the word before, as in French: "Quoi ?"
+        if not has_letters and len(groups) > 1 and _closes(groups[-1]):
+            groups[-2:] = [groups[-2] + groups[-1]]
+            has_letters = True
+    if not has_letters and groups:
+        trailing = groups.pop()
+        if groups:
+            groups[-1] += trailing
+    return [_spelled(group) for group in groups]
+
+
+def spoken_parts(word: str) -> list[str]:
+    """Split a written word into the parts that a speaker may pause between.
+
+    Those are its digits, symbols, spelled letters and runs of letters: "$12" has three, and so
+    have "IBM" and "H-E-N". Every word has at least one.
+    """
+    runs = _PART.findall("".join(c for c in word if unicodedata.category(c)[0] != "M"))
+    parts = (list(run) if run.isupper() and run.isalpha() else [run] for run in runs)
+    return [part.casefold() for run in parts for part in run] or [word.strip()]
+
+
+def digits_in(word: str) -> str:
+    """Give a word's digits, whether they are figures or English names."""
+    return "".join(filter(str.isdigit, (str(DIGITS.get(p, p)) for p in spoken_parts(word))))
+
+
+def is_dictated(word: str) -> bool:
+    """Say whether a word has a digit, or is spelled letter by letter."""
+    parts = spoken_parts(word)
+    return bool(digits_in(word)) or len(parts) == len("".join(parts)) > 1
+
+
+def _pieces(tokens: Sequence[int], decode: Decode) -> Iterator[tuple[str, range]]:
+    """Give the shortest runs of tokens that spell whole characters."""
+    first = 0
+    for last in range(1, len(tokens) + 1):
+        piece = decode(list(tokens[first:last]))
+        may_finish = last < len(tokens) and last - first < 2 * _MAX_CHARACTER_BYTES
+        if piece.endswith(_UNFINISHED) and may_finish:
+            continue
+        # A token may end in a line break, and a fine-tune's own may hold several words.
+        for part in _BEFORE_SPACE.split(_SPACES.sub(" ", piece.replace(_UNFINISHED, ""))):
+            if part:
+                yield part, range(first, last)
+        first = last
+
+
+def _closes(group: list[tuple[str, range]]) -> bool:
+    return group[-1][0].strip()[:1] in tuple("?!:;,»%")
+
+
+def _spelled(group: list[tuple[str, range]]) -> SpelledWord:
+    spoken = [places for piece, places in group if normalise_word(piece)]
+    return SpelledWord(
+        text=_SPACES.sub(" ", "".join(piece for piece, _ in group)).rstrip(),
+        tokens=range(group[0][1].start, group[-1][1].stop),
+        spoken=range(spoken[0].start, spoken[-1].stop),
+    )
+
+
+# MERGED FROM vocabulary:
+
+# In a byte-level vocabulary a printable byte stands for itself, and the rest follow Latin-1.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(0x100)} - {*_PRINTABLE}))
+}
+
+
+class Vocabulary:
+    """The tokenizer is never told of the controls, so no text can be encoded as one.
+
+    `split_pattern` is for a checkpoint without tokenizer.json that does not split as GPT-2 does.
+    """
+
+    def __init__(self, folder: Path, split_pattern: str | None = None) -> None:
+        try:
+            if (folder / checkpoints.TOKENIZER).is_file():
+                self._tokenizer, self.controls = _read_whole(folder)
+            else:
+                self._tokenizer, self.controls = _read_parts(folder, split_pattern)
+        except FarmError:
+            raise
+        except Exception as error:  # The library raises nothing narrower.
+            raise checkpoints.bad_checkpoint(
+                folder, f"its tokenizer is broken ({error})"
+            ) from error
+        self._tokenizer.decoder = decoders.ByteLevel()
+        self.folder, self.split_pattern = folder, split_pattern
+        # Every text token is below this.
+        self.size: int = self._tokenizer.get_vocab_size()
+        self._control_names = {id: name for name, id in self.controls.items()}
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self.spelling, tokens)).decode(errors="replace")
+
+    def spelling(self, token: int) -> bytes:
+        """Give a token's UTF-8, which may be part of a character. A control has none."""
+        written = None if token in self._control_names else self._tokenizer.id_to_token(token)
+        try:
+            return bytes(_BYTES[character] for character in written or "")
+        except KeyError:
+            # A fine-tune's own token may be plain text.
+            return str(written).encode()
+
+    def label(self, token: int) -> str:
+        """Give a token as a report shows it, with the bytes of a split character escaped."""
+        text = self.spelling(token).decode(errors="backslashreplace")
+        return text or self._control_names.get(token, f"<|{token}|>")
+
+    def words(self, tokens: Sequence[int]) -> list[SpelledWord]:
+        return spell_words(tokens, self._tokenizer.decode)
+
+
+def _read_whole(folder: Path) -> tuple[Tokenizer, dict[str, int]]:
+    description = checkpoints.read_settings(folder / checkpoints.TOKENIZER)
+    controls = {token["content"]: token["id"] for token in description["added_tokens"]}
+    description.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
+    return Tokenizer.from_str(json.dumps(description)), controls
+
+
+def _read_parts(folder: Path, split_pattern: str | None) -> tuple[Tokenizer, dict[str, int]]:
+    files = (str(folder / name) for name in (checkpoints.VOCAB, checkpoints.MERGES))
+    tokenizer = Tokenizer(models.BPE.from_file(*files))
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split_pattern is None)
+    tokenizer.pre_tokenizer = to_bytes
+    if split_pattern:
+        split = pre_tokenizers.Split(Regex(split_pattern), "isolated")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
+        tokenizer.normalizer = normalizers.NFC()
+    controls = {token: id for token, id in tokenizer.get_vocab().items() if token.endswith("|>")}
+    controls = {token: id for token, id in controls.items() if token.startswith("<|")}
+    if (folder / checkpoints.TOKENIZER_CONFIG).is_file():
+        config = checkpoints.read_settings(folder / checkpoints.TOKENIZER_CONFIG)
+        listed = config.get("added_tokens_decoder", {})
+        controls |= {token["content"]: int(id) for id, token in listed.items()}
+    if (folder / checkpoints.ADDED_TOKENS).is_file():
+        controls |= checkpoints.read_settings(folder / checkpoints.ADDED_TOKENS)
+    return tokenizer, controls

@@ -1,0 +1,1 @@
+"""What makes a worker process: its Celery consumer, task runner and leases."""

@@ -1,0 +1,1 @@
+"""The dispatcher process: routing, fair shares, recovery and retention."""

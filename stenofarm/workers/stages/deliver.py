@@ -1,0 +1,75 @@
+"""The deliver stage: one attempt to post an event, signed as Standard Webhooks specifies."""
+
+import logging
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import httpx2
+from standardwebhooks import Webhook
+
+from stenofarm.errors import FarmError
+from stenofarm.farm import Farm
+from stenofarm.models import jobs, tasks, tenants, webhooks
+from stenofarm.models.tables import Event, Job
+from stenofarm.services import credentials
+from stenofarm.workers.process.leases import Lease
+
+logger = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 15
+
+
+def deliver(farm: Farm, lease: Lease) -> None:
+    with farm.database.transaction() as session:
+        job, task = tasks.hold(session, lease.claim)
+        event, secrets = (
+            webhooks.of_task(session, task),
+            tenants.signing_secrets(session, job.tenant),
+        )
+    start = time.monotonic()
+    status, failure = _post(farm, job, event, secrets)
+    seconds = round(time.monotonic() - start, 3)
+    if failure:
+        logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
+    with farm.database.transaction() as session:
+        job, task = tasks.hold(session, lease.claim)
+        delays = farm.settings.webhook_retry_seconds
+        webhooks.record_attempt(session, task, seconds, status, failure, delays)
+        if not failure:
+            jobs.expire_webhook_credentials(session, job)
+
+
+def _post(
+    farm: Farm, job: Job, event: Event, secrets: Sequence[str]
+) -> tuple[int | None, str | None]:
+    """Give the receiver's status, and the reason if it did not accept the event."""
+    now = datetime.now(UTC)
+    signatures = (Webhook(secret).sign(event.id, now, event.body) for secret in secrets)
+    headers = {
+        "Content-Type": "application/json",
+        "webhook-id": event.id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": " ".join(signatures),
+    }
+    try:
+        receiver = _receiver(farm, job)
+        headers = receiver.headers | headers
+        with (
+            farm.guard.client(TIMEOUT_SECONDS, TIMEOUT_SECONDS) as client,
+            client.stream("POST", receiver.url, content=event.body, headers=headers) as response,
+        ):
+            status = response.status_code
+            return status, None if response.is_success else f"The receiver answered {status}."
+    except FarmError as refusal:
+        return None, refusal.message
+    except httpx2.TimeoutException:
+        return None, f"The receiver did not answer within {TIMEOUT_SECONDS} s."
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        return None, f"The receiver could not be reached ({type(error).__name__})."
+
+
+def _receiver(farm: Farm, job: Job) -> credentials.Address:
+    if job.webhook_credentials_key:
+        return credentials.load(farm.storage, job.webhook_credentials_key, "webhook_url")
+    return credentials.webhook_in_row(job)

@@ -1,0 +1,130 @@
+"""Reads a recording from the URL or bucket that a job names."""
+
+import socket
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from http import HTTPStatus
+
+import httpx2
+from botocore.exceptions import BotoCoreError, ClientError
+
+from stenofarm.errors import FarmError, SourceAwayError
+from stenofarm.farm import Farm
+from stenofarm.services import s3
+from stenofarm.services.http import is_same_origin
+from stenofarm.services.outages import outage
+from stenofarm.services.sources import bucket_and_key, check_size, is_bucket_url
+
+TIMEOUT_SECONDS = 30
+MAX_REDIRECTS = 20
+_WAY_OUT = "Check the URL and submit it again, or upload the file."
+_KEPT_OUT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_ACCEPTABLE)
+_WAY_IN = (
+    "If it wants a token or another User-Agent, give audio_headers. Otherwise check the URL, or "
+    "upload the file."
+)
+# Any other header may be a credential, and does not follow a redirect to another origin.
+_HARMLESS_HEADERS = frozenset({"accept", "accept-language", "user-agent"})
+_NETWORK_FAULTS = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)
+_BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+# The resolver is there, and says that the name has no address.
+_NO_SUCH_HOST = (socket.EAI_NONAME, socket.EAI_NODATA)
+
+
+def fetch(farm: Farm, url: str, headers: Mapping[str, str] | None = None) -> Iterator[bytes]:
+    limit = farm.settings.max_download_seconds
+    size, deadline = 0, time.monotonic() + limit
+    too_slow = FarmError(
+        "fetch_failed",
+        f"The download took over {limit:g} s. Upload the file, or have the operator raise "
+        "STENOFARM_MAX_DOWNLOAD_SECONDS.",
+    )
+    blocks = _from_bucket(farm, url) if is_bucket_url(url) else _from_web(farm, url, headers or {})
+    try:
+        for block in blocks:
+            size += len(block)
+            check_size(farm.settings, size)
+            if time.monotonic() > deadline:
+                raise too_slow
+            yield block
+    except FarmError as error:
+        if isinstance(error.__cause__, httpx2.TimeoutException) and time.monotonic() >= deadline:
+            raise too_slow from None
+        raise
+
+
+def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[bytes]:
+    try:
+        with (
+            farm.guard.client(TIMEOUT_SECONDS, farm.settings.max_download_seconds) as client,
+            closing(_follow(client, url, headers)) as response,
+        ):
+            if not response.is_success:
+                answer = f"{response.status_code} {response.reason_phrase}".strip()
+                way_out = _WAY_IN if response.status_code in _KEPT_OUT else _WAY_OUT
+                message = f"{response.url.host} answered {answer} for the audio URL. {way_out}"
+                busy = response.is_server_error or response.status_code in _BUSY
+                raise (SourceAwayError if busy else FarmError)("fetch_failed", message)
+            declared = response.headers.get("content-length", "")
+            check_size(farm.settings, int(declared) if declared.isdecimal() else 0)
+            yield from response.iter_bytes()
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        cause = str(error).rstrip(".") or type(error).__name__
+        message = f"Could not download from {httpx2.URL(url).host}: {cause}. {_WAY_OUT}"
+        may_pass = isinstance(error, _NETWORK_FAULTS) and not _is_lasting(error)
+        raise (SourceAwayError if may_pass else FarmError)("fetch_failed", message) from error
+
+
+def _is_lasting(error: BaseException | None) -> bool:
+    """Say if a connection failed for a reason that waiting will not mend."""
+    while error is not None:
+        if isinstance(error, socket.gaierror):
+            return error.errno in _NO_SUCH_HOST
+        if isinstance(error, ssl.SSLError):
+            # A bad certificate or a refused handshake, as opposed to a connection that broke off.
+            return error.errno == ssl.SSL_ERROR_SSL and "EOF" not in str(error)
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def _follow(client: httpx2.Client, url: str, headers: Mapping[str, str]) -> httpx2.Response:
+    """httpx2 would read the body of each redirect into memory, however long."""
+    origin = target = httpx2.URL(url)
+    for _ in range(MAX_REDIRECTS + 1):
+        request = client.build_request("GET", target, headers={"Accept-Encoding": "identity"})
+        for name, value in headers.items():
+            if name.lower() in _HARMLESS_HEADERS or is_same_origin(origin, target):
+                request.headers[name] = value
+        response = client.send(request, stream=True)
+        if response.next_request is None:
+            return response
+        response.close()
+        target = response.next_request.url
+        if origin.userinfo and is_same_origin(origin, target):
+            target = target.copy_with(userinfo=origin.userinfo)
+    raise httpx2.TooManyRedirects("it redirects without end")
+
+
+def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
+    settings = farm.settings
+    access = s3.Access.to_sources(settings)
+    is_own = access == s3.Access.to_own_store(settings)
+    client = farm.storage.client if is_own else access.connect()
+    bucket, key = bucket_and_key(url)
+    try:
+        reply = client.get_object(Bucket=bucket, Key=key)
+        with closing(reply["Body"]) as body:
+            check_size(settings, reply["ContentLength"])
+            yield from body.iter_chunks(s3.READ_BYTES)
+    except (ClientError, BotoCoreError) as error:
+        if outage(error) and is_own:
+            raise
+        cause = error.response["Error"].get("Code") if isinstance(error, ClientError) else error
+        message = (
+            f"Could not read {url}: {cause}. Check the bucket and the key, and that the farm's "
+            "STENOFARM_SOURCE_S3_* credentials may read them."
+        )
+        may_pass = outage(error) and not _is_lasting(error)
+        raise (SourceAwayError if may_pass else FarmError)("fetch_failed", message) from error

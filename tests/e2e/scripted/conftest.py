@@ -1,0 +1,49 @@
+"""A farm without workers of its own, whose tests start scripted ones."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import media
+from tests.support.farm import PATIENCE_SECONDS, running_farm
+from tests.support.scripted.workers import CHUNKS, CUT_AHEAD, Stage
+
+
+@pytest.fixture(scope="package")
+def farm(tmp_path_factory):
+    settings = {
+        "lease_seconds": 3,
+        "worker_wait_seconds": 8,
+        "allowed_models": "scripted/*",
+        "allow_hosts": "127.0.0.1",
+        "webhook_retry_seconds": "0.1 0.1",
+        "max_download_seconds": 3,
+        "max_duration_seconds": 1500,
+        "retention_days": 30,
+        # A stream is silent while its test starts another worker.
+        "live_idle_seconds": PATIENCE_SECONDS,
+        "cut_ahead_tasks": CUT_AHEAD,
+    }
+    with running_farm(tmp_path_factory.mktemp("faults"), "--workers=0", **settings) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def recording(tmp_path_factory):
+    path = tmp_path_factory.mktemp("audio") / "long.flac"
+    return media.write_audio(path, media.speech(CHUNKS, pause=22))
+
+
+@pytest.fixture
+def stage(farm, tmp_path):
+    with ExitStack() as stack:
+        yield Stage(farm, tmp_path, stack)
+
+
+@pytest.fixture(scope="package")
+def echo(farm, tmp_path_factory):
+    """A worker that answers at once, for the tests that only need jobs to complete."""
+    with ExitStack() as stack:
+        stage = Stage(farm, tmp_path_factory.mktemp("echo"), stack)
+        stage.worker("echo")
+        yield stage

@@ -1,0 +1,107 @@
+"""`model=auto`, with a worker of each family."""
+
+import signal
+
+import pytest
+
+from stenofarm.client import StenofarmError
+from stenofarm.local.children import stenofarm_command
+from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from tests.support import media
+from tests.support.farm import process, wait_for
+from tests.support.live_client import STOP, open_stream, read_until, said, send
+from tests.support.scripted.workers import CHUNKS
+
+MODELS = {"whisper": "whisper-large-v3-turbo", "qwen": "qwen3-asr-1.7b"}
+
+
+@pytest.fixture(autouse=True)
+def no_other_workers(stage):
+    wait_for(lambda: not stage.farm.client.fleet().workers)
+
+
+def test_the_recordings_language_chooses_the_model(farm, stage, recording):
+    stage.worker("whisper", model=MODELS["whisper"])
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3", on="nvidia")
+    for language, winner in {"zh": "qwen", "en": "qwen", "fi": "whisper", "uk": "whisper"}.items():
+        given = farm.client.submit(SAMPLE_PATH, model="auto", language=language)
+        assert given.model == MODELS[winner]
+        (stage.folder / "whisper" / "language").write_text(language)
+        job = stage.submit(recording, model="auto")
+        assert stage.said(job) == [winner] * CHUNKS
+        assert farm.client.job(job).model == farm.client.transcript(job).model == MODELS[winner]
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto", verbatim=True)) == ["whisper"]
+    assert stage.said(stage.submit(SAMPLE_PATH, model="Auto", accelerator="gpu")) == ["qwen"]
+
+
+def test_a_lone_model_is_chosen_at_once_unless_it_lacks_the_language(farm, stage):
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    assert farm.client.submit(SAMPLE_PATH, model="auto").model == MODELS["qwen"]
+    with pytest.raises(StenofarmError, match="knows Ukrainian"):
+        farm.client.submit(SAMPLE_PATH, model="auto", language="uk")
+    with pytest.raises(StenofarmError, match="knows English and Welsh"):
+        farm.client.submit(SAMPLE_PATH, model="auto", languages=["en", "cy"])
+    with pytest.raises(StenofarmError, match="can translate"):
+        farm.client.submit(SAMPLE_PATH, model="auto", task="translate")
+
+
+def test_a_folder_is_ranked_and_kept_from_translating_by_its_content(farm, stage):
+    turbo = "/models/whisper-large-v3-turbo"
+    stage.worker("turbo", model=turbo)
+    stage.worker("small", model="whisper-small")
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto")) == ["turbo"]
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto", task="translate")) == ["small"]
+
+
+def test_a_tenant_never_gets_a_model_that_it_may_not_name(farm, stage):
+    tenant = farm.tenant()
+    stage.worker("private", model="/models/whisper-large-v3")
+    stage.worker("unlisted", model="whisper-medium")
+    stage.worker("whisper", model=f"{stage.model}-whisper")
+    stage.worker("qwen", model=f"{stage.model}-qwen", family="qwen3")
+    for language, winner in {"fi": "whisper", "en": "qwen"}.items():
+        (stage.folder / "whisper" / "language").write_text(language)
+        job = tenant.client.submit(SAMPLE_PATH, model="auto")
+        assert job.model == "auto"
+        assert tenant.client.result(job.id).model == f"{stage.model}-{winner}"
+    assert not list(stage.folder.glob("[pu]*/started-*"))
+
+
+def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, stage):
+    listener = stage.worker("whisper", held=True, model=MODELS["whisper"])
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    job = stage.submit(SAMPLE_PATH, model="auto")
+    stage.wait_until_busy("whisper")
+    listener.send_signal(signal.SIGINT)
+    assert stage.said(job) == ["qwen"]
+
+
+def test_a_job_that_is_cancelled_while_it_is_listened_to_stays_so(farm, stage):
+    stage.worker("whisper", held=True, model=MODELS["whisper"])
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    job = stage.submit(SAMPLE_PATH, model="auto")
+    stage.wait_until_busy("whisper")
+    farm.client.cancel(job)
+    stage.signal("whisper", "go")
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto")) == ["qwen"]
+    assert (farm.client.job(job).status, farm.client.job(job).model) == ("cancelled", "auto")
+
+
+def test_a_job_that_comes_before_any_worker_gets_the_default_model(farm, stage):
+    job = stage.submit(SAMPLE_PATH, model="auto")
+    default = farm.client.fleet().default_model
+    wait_for(lambda: farm.client.job(job).model == default)
+    stage.worker("late", model=default)
+    assert stage.said(job) == ["late"]
+
+
+def test_a_stream_whose_language_is_unknown_starts_among_two_families(farm, stage, tiny_folder):
+    stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
+    with process(stenofarm_command("worker", "--model=whisper-tiny"), farm.env):
+        wait_for(lambda: len(stage.ready()) == 2)
+        with open_stream(farm, model="auto", language="und") as socket:
+            send(socket, media.speech())
+            socket.send(STOP)
+            messages = read_until(socket)
+    assert messages[-1]["type"] == "done", messages[-1]
+    assert said(messages) == media.stems(SAMPLE_TEXT)

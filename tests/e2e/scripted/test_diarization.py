@@ -1,0 +1,111 @@
+"""The diarize stage runs beside transcription, and no fault of it costs a word."""
+
+import json
+import signal
+from contextlib import suppress
+
+import pytest
+from typer.testing import CliRunner
+
+from stenofarm.cli.main import app
+from stenofarm.models import failures
+from tests.support import media
+from tests.support.farm import is_gone, wait_for
+from tests.support.scripted.workers import CHUNKS
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_the_real_diarizer(farm):
+    """`up` would start it for any task that waits."""
+    farm.up.send_signal(signal.SIGSTOP)
+    with suppress(StopIteration):
+        (real := farm.child("--stage diarize")).terminate()
+        wait_for(lambda: is_gone(real))
+    yield
+    farm.up.send_signal(signal.SIGCONT)
+
+
+def speakers(farm, job):
+    return [segment.speaker for segment in farm.client.result(job).segments]
+
+
+def test_it_runs_beside_transcription_and_leaves_no_voiceprint(farm, stage, recording):
+    stage.worker("words", held=True)
+    stage.diarizer("voices")
+    job = stage.submit(recording, diarize=True)
+    wait_for(lambda: [t.state for t in stage.tasks(job, "diarize")] == ["done"] * 3)
+    assert any(key.endswith(".voices") for key in farm.objects(f"jobs/{job}/"))
+    stage.signal("words", "go")
+    assert speakers(farm, job) == ["A"] * CHUNKS
+    wait_for(lambda: not any(key.endswith(".voices") for key in farm.objects(f"jobs/{job}/")))
+
+
+def test_another_worker_takes_over_from_one_that_is_killed(farm, stage, echo, recording):
+    doomed = stage.diarizer("doomed", held=True)
+    job = echo.submit(recording, diarize=True)
+    stage.wait_until_busy("doomed")
+    wait_for(lambda: farm.client.job(job).message == "Telling the speakers apart.")
+    doomed.kill()
+    stage.diarizer("heir")
+    assert speakers(farm, job) == ["A"] * CHUNKS
+    assert farm.client.job(job).warnings == []
+
+
+def test_a_failure_is_a_warning_and_retry_redoes_only_the_speakers(farm, stage, recording, world):
+    before = farm.client.usage().audio_seconds
+    transcriber = stage.worker("words")
+    stage.diarizer("voices", held=True)
+    job = stage.submit(recording, diarize=True, webhook_url=f"{world.url}/hook")
+    stage.wait_until_busy("voices")
+    last_try = "UPDATE tasks SET failures = :n WHERE job_id = :job AND kind = 'diarize'"
+    farm.sql(last_try, n=failures.MAX_FAILURES - 1, job=job)
+    stage.signal("voices", "crash")
+    stage.signal("voices", "go")
+    assert speakers(farm, job) == [None] * CHUNKS
+    assert farm.client.transcript(job).warnings == farm.client.job(job).warnings
+    transcriber.close()
+
+    for cue in ("crash", "go"):
+        (stage.folder / "voices" / cue).unlink()
+    assert farm.client.retry(job).status == "processing"
+    assert media.plain_words(farm.client.transcript(job).text) == ["words"] * CHUNKS
+    wait_for(lambda: world.posts)
+    stage.signal("voices", "go")
+    assert speakers(farm, job) == ["A"] * CHUNKS
+    assert farm.client.transcript(job).warnings == []
+    used = farm.client.usage().audio_seconds - before
+    assert used == pytest.approx(farm.client.job(job).duration, abs=0.002)
+    wait_for(lambda: len(world.posts) == 2)
+    told = [json.loads(body)["data"]["warnings"] for _, body in world.posts]
+    assert [[each["code"] for each in warnings] for warnings in told] == [
+        ["diarization_failed"],
+        [],
+    ]
+    assert farm.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "job_ended"
+
+
+def test_without_a_worker_the_words_come_and_say_how_to_start_one(farm, echo, recording):
+    job = farm.client.wait(echo.submit(recording, diarize=True))
+    assert echo.said(job.id) == ["echo"] * CHUNKS
+    assert "stenofarm worker --stage diarize" in job.warnings[0].message
+    outcome = CliRunner().invoke(app, ["jobs", "transcript", job.id], env=farm.env)
+    assert (outcome.exit_code, outcome.stdout) == (3, "echo.\n" * CHUNKS)
+    assert outcome.stderr.count("could not be told apart") == 1
+
+
+def test_silence_needs_no_worker(farm, echo, tmp_path):
+    silence = media.write_audio(tmp_path / "silence.wav", media.silence(3))
+    job = farm.client.wait(echo.submit(silence, diarize=True))
+    assert (job.status, job.warnings) == ("completed", [])
+
+
+def test_retry_tells_the_speakers_apart_again_if_they_are_lost(farm, stage, echo, recording):
+    stage.diarizer("voices")
+    job = echo.submit(recording, diarize=True)
+    transcript, results = farm.client.result(job), farm.objects(f"jobs/{job}/results/")
+    wait_for(lambda: not farm.objects(f"jobs/{job}/chunks/"))
+    for folder in ("speakers", "transcripts"):
+        farm.inside.storage.delete_under(f"jobs/{job}/{folder}/")
+    farm.http.post(f"/v1/jobs/{job}/retry").raise_for_status()
+    assert farm.client.result(job) == transcript
+    assert farm.objects(f"jobs/{job}/results/") == results

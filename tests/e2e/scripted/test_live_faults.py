@@ -1,0 +1,51 @@
+"""A live stream outlives its worker and its broker's memory. The workers here are real ones."""
+
+from contextlib import ExitStack
+
+import pytest
+import redis
+
+from stenofarm.local.children import stenofarm_command
+from stenofarm.speech.sample import SAMPLE_TEXT
+from tests.support import media
+from tests.support.farm import process, wait_for
+from tests.support.live_client import STOP, finals, open_stream, read_until, said, send
+
+
+@pytest.fixture
+def start_worker(farm, stage, tiny_folder):
+    command = stenofarm_command("worker", "--model=whisper-tiny")
+    with ExitStack() as stack:
+
+        def start():
+            worker = stack.enter_context(process(command, farm.env))
+            wait_for(lambda: any(each.id.endswith(f":{worker.pid}") for each in stage.ready()))
+            return worker
+
+        yield start
+
+
+def test_no_word_is_lost_or_repeated_when_the_worker_is_killed_or_the_broker_flushed(
+    farm, start_worker
+):
+    first, broker = start_worker(), redis.Redis.from_url(farm.settings.broker_url)
+    once = media.join(media.speech(), media.silence(1.5))
+    opening, rest = once[:48_000], once[48_000:]
+    with open_stream(farm, model="whisper-tiny", language="en") as socket:
+        send(socket, once)
+        messages = read_until(socket, "final")
+        for fault in (first.kill, broker.flushall):
+            send(socket, opening)
+            messages += read_until(socket, "partial")
+            fault()
+            send(socket, rest)
+            if fault == first.kill:
+                start_worker()
+            messages += read_until(socket, "final")
+        socket.send(STOP)
+        messages += read_until(socket)
+    assert messages[-1]["type"] == "done"
+    assert said(messages) == media.stems(SAMPLE_TEXT) * 3
+    starts = [word["start"] for final in finals(messages) for word in final["words"]]
+    assert starts == sorted(starts)
+    assert starts[-len(media.SAMPLE_WORDS)] - starts[0] == pytest.approx(len(once) / 8e3, abs=0.2)

@@ -1,0 +1,63 @@
+"""Whose turn it is for a live slot, as the database decides it for all APIs."""
+
+from uuid import uuid4
+
+import pytest
+
+from stenofarm.models import streams
+
+
+@pytest.fixture
+def ask(farm):
+    def ask(query, *arguments):
+        with farm.inside.database.transaction() as session:
+            return query(session, *arguments)
+
+    yield ask
+    farm.sql("DELETE FROM streams")
+
+
+def arrive(ask, tenant, state=None):
+    stream = uuid4().hex
+    ask(streams.join, stream, tenant, "model")
+    if state:
+        ask(streams.renew, stream, state)
+    return stream
+
+
+@pytest.mark.parametrize(
+    ("holders", "newcomer", "prospect"),
+    [
+        ("", "b", None),
+        ("a", "a", None),
+        ("a", "b", "later"),
+        ("aa", "b", "preempted"),
+        ("aab", "b", None),
+        ("aaab", "b", "preempted"),
+        ("baa", "c", "preempted"),
+    ],
+)
+def test_a_stream_waits_only_if_its_tenant_lacks_its_share(ask, holders, newcomer, prospect):
+    running = [arrive(ask, tenant, "running") for tenant in holders]
+    stream = arrive(ask, newcomer)
+    assert (ask(streams.preempt, stream) if ask(streams.queue_up, stream) else None) == prospect
+    giving_way = [each for each in running if ask(streams.renew, each, "running")]
+    assert giving_way == ([running[holders.index("a")]] if prospect == "preempted" else [])
+
+
+def test_a_tenant_cannot_keep_the_slot_by_connecting_again(ask):
+    holder, waiter = arrive(ask, "a", "running"), arrive(ask, "b")
+    assert ask(streams.queue_up, waiter)
+    assert not ask(streams.queue_up, arrive(ask, "b"))
+    ask(streams.leave, holder)
+    assert not ask(streams.join, "again", "a", "model")
+    assert ask(streams.queue_up, "again")
+    assert (ask(streams.is_first, waiter), ask(streams.is_first, "again")) == (True, False)
+
+
+def test_no_stream_gives_way_to_one_that_has_gone(farm, ask):
+    holder, _ = (arrive(ask, "a", "running") for _ in range(2))
+    waiter = arrive(ask, "b", "waiting")
+    assert ask(streams.preempt, waiter) == "preempted"
+    farm.sql("UPDATE streams SET expires_at = now() WHERE id = :id", id=waiter)
+    assert not ask(streams.renew, holder, "running")

@@ -1,0 +1,40 @@
+"""Chunks that the reducer sends back for their language."""
+
+import pytest
+
+from stenofarm.models import failures
+from tests.support.farm import wait_for
+from tests.support.scripted.workers import CHUNKS
+
+
+@pytest.fixture
+def job(stage, recording):
+    """Both of its tasks have been sent back, and the worker is held at one."""
+    stage.worker("only")
+    job = stage.submit(recording, prompt="outlier")
+    wait_for((stage.folder / "only" / "reviewing").exists)
+    return job
+
+
+def languages(transcript):
+    return [segment.language for segment in transcript.segments]
+
+
+def test_a_review_goes_on_after_cancel_and_retry(farm, stage, job):
+    before = farm.http.get("/v1/usage").json()["audio_seconds"]
+    farm.client.cancel(job)
+    stage.signal("only", "review")
+    farm.client.retry(job)
+    transcript = farm.client.result(job)
+    assert languages(transcript) == ["en"] * CHUNKS
+    assert transcript.language_probabilities == {"en": pytest.approx((CHUNKS - 2 * 0.6) / CHUNKS)}
+    used = farm.http.get("/v1/usage").json()["audio_seconds"] - before
+    assert used == pytest.approx(transcript.duration, abs=0.002)
+
+
+def test_the_first_results_stand_if_the_review_keeps_crashing(farm, stage, job):
+    nearly = failures.MAX_FAILURES - 1
+    farm.sql("UPDATE tasks SET failures = :n WHERE job_id = :job", n=nearly, job=job)
+    stage.signal("only", "crash")
+    stage.signal("only", "review")
+    assert languages(farm.client.result(job)) == ["cy", *["en"] * 7, "cy", "en"]

@@ -1,0 +1,81 @@
+"""The delivery log, redelivery, rotation, and receivers that misbehave."""
+
+import pytest
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from stenofarm.models import tenants
+from stenofarm.workers.process.stage_worker import DEFAULT_SLOTS
+from tests.support.farm import wait_for
+
+
+def ended_job(tenant, world, path="/hook"):
+    """Its recording is missing, so it fails at once."""
+    body = {"audio_url": f"{world.url}/absent", "webhook_url": world.url + path}
+    return tenant.http.post("/v1/jobs", json=body).json()["id"]
+
+
+def settled_event(tenant, job):
+    def look():
+        events = tenant.http.get(f"/v1/jobs/{job}/webhooks").json()["events"]
+        return events and events[-1]["next_attempt_at"] is None and events[-1]
+
+    return wait_for(look)
+
+
+def test_the_log_shows_each_attempt_and_a_redelivery_keeps_the_id(farm, world):
+    tenant, world.refusals = farm.tenant(), 4
+    job = ended_job(tenant, world)
+    event = settled_event(tenant, job)
+    assert (event["type"], event["delivered_at"]) == ("job.failed", None)
+    assert [attempt["status_code"] for attempt in event["attempts"]] == [500] * 3
+
+    assert tenant.http.post(f"/v1/jobs/{job}/webhooks/{event['id']}/redeliver").status_code == 202
+    event = settled_event(tenant, job)
+    assert [attempt["status_code"] for attempt in event["attempts"]] == [500] * 4 + [204]
+    assert event["delivered_at"]
+    assert {headers["webhook-id"] for headers, _ in world.posts} == {event["id"]}
+
+
+def test_both_secrets_sign_during_the_overlap_and_an_old_setting_brings_none_back(farm, world):
+    tenant = farm.tenant()
+    second = tenant.http.post("/v1/webhook-secret/rotate").json()["secret"]
+    settled_event(tenant, ended_job(tenant, world))
+    headers, body = world.posts[-1]
+    assert Webhook(tenant.secret).verify(body, headers) == Webhook(second).verify(body, headers)
+
+    rotated = tenant.http.post("/v1/webhook-secret/rotate", json={"overlap_seconds": 0})
+    with farm.inside.database.transaction() as session:
+        tenants.ensure_tenant(session, tenant.name, tenant.secret)
+    settled_event(tenant, ended_job(tenant, world))
+    headers, body = world.posts[-1]
+    assert Webhook(rotated.json()["secret"]).verify(body, headers)["type"] == "job.failed"
+    for old in (tenant.secret, second):
+        with pytest.raises(WebhookVerificationError):
+            Webhook(old).verify(body, headers)
+
+
+def test_a_receiver_that_hangs_delays_no_other(farm, world):
+    tenant, hanging = farm.tenant(), []
+    world.handlers["/slow"] = lambda request: (hanging.append(request), world.closed.wait())
+    slow = [ended_job(tenant, world, "/slow") for _ in range(DEFAULT_SLOTS["deliver"] + 1)]
+    tenant.client.wait(slow[-1])
+    wait_for(lambda: len(hanging) >= DEFAULT_SLOTS["deliver"] // 2)
+    assert settled_event(tenant, ended_job(tenant, world))["delivered_at"]
+    running = "SELECT count(*) FROM tasks WHERE job_id = ANY(:jobs) AND state = 'running'"
+    assert 0 < farm.sql(running, jobs=slow)[0][0] <= DEFAULT_SLOTS["deliver"] // 2
+    farm.sql("DELETE FROM jobs WHERE tenant = :name", name=tenant.name)
+
+
+def test_a_retried_job_ends_with_a_new_event_and_still_owes_the_old(farm, echo, world, sample):
+    tenant = farm.tenant()
+    world.handlers["/hook"] = lambda _: world.closed.wait()
+    body = {"audio_url": f"{world.url}/late", "webhook_url": f"{world.url}/hook"}
+    job = tenant.http.post("/v1/jobs", json={**body, "model": echo.model}).json()["id"]
+    assert tenant.client.wait(job).error.code == "fetch_failed"
+    world.pages["/late"] = sample
+    assert tenant.http.post(f"/v1/jobs/{job}/retry").json()["error"] is None
+    assert tenant.client.wait(job).status == "completed"
+    events = tenant.http.get(f"/v1/jobs/{job}/webhooks").json()["events"]
+    assert [event["type"] for event in events] == ["job.failed", "job.completed"]
+    assert all(event["next_attempt_at"] for event in events)
+    assert tenant.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "job_ended"

@@ -1,0 +1,92 @@
+"""The commands that use a farm."""
+
+import json
+import shutil
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from stenofarm.cli.advice import for_commands
+from stenofarm.cli.sources import Source, destinations
+from stenofarm.client import Client, StenofarmError
+from stenofarm.speech.sample import SAMPLE_PATH
+from tests.support import media
+from tests.support.farm import environment, run
+
+
+def test_transcribe_starts_a_farm_for_the_run_and_leaves_nothing(tmp_path):
+    env = {**environment(), "TMPDIR": str(tmp_path)}
+    outcome = run("transcribe", SAMPLE_PATH, "--model=whisper-tiny", "--format=json", env=env)
+    assert outcome.returncode == 0, outcome.stderr
+    assert media.plain_words(json.loads(outcome.stdout)["text"]) == media.SAMPLE_WORDS
+    assert "Uploading" in outcome.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_gives_a_file_for_each_recording_despite_a_bad_one(farm, tmp_path):
+    (tmp_path / "in" / "2025").mkdir(parents=True)
+    shutil.copy(SAMPLE_PATH, tmp_path / "in" / "2025" / '[red]"día" 1.5.WAV')
+    shutil.copy(SAMPLE_PATH, tmp_path / "in" / "2025" / "REC0001")
+    for junk in ("broken.mp3", "._broken.mp3", "notes.txt"):
+        (tmp_path / "in" / junk).write_text("not a recording")
+    outcome = run("transcribe", "in", "-o", "out", "--format=srt", env=farm.env, cwd=tmp_path)
+    assert outcome.returncode == 1
+    assert outcome.stderr.count("stenofarm: ") == outcome.stderr.count("stenofarm: broken.mp3") == 1
+    written = {path for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    assert written == {
+        tmp_path / "out" / "2025" / f"{name}.srt" for name in ('[red]"día" 1.5', "REC0001")
+    }
+    assert all("-->" in path.read_text() for path in written)
+    assert "2025/REC0001" in [job.filename for job in islice(farm.client.jobs(), 3)]
+
+
+def test_no_two_recordings_share_a_result():
+    names = ("a.mp3", "a.wav", "b.mp3", "c.mp3", "c.mp3")
+    paths = destinations([Source(name, Path(name)) for name in names], Path(), ".txt")
+    assert list(map(str, paths)) == ["a.mp3.txt", "a.wav.txt", "b.txt", "c.mp3.txt", "c.mp3-2.txt"]
+
+
+def test_mistakes_are_named_before_any_work(tmp_path):
+    recording = shutil.copy(SAMPLE_PATH, tmp_path)
+    for arguments, named in (
+        (["transcribe", "absent.wav"], "absent.wav does not exist"),
+        (["transcribe", recording, "--format=txt", "-o", recording], "the recording itself"),
+        (["transcribe", recording, "--language=Elvish"], "Elvish"),
+        (["transcribe", recording, SAMPLE_PATH, "-o", "both.srt"], "only one transcript"),
+        (["transcribe", "s3://shows/season1/"], "cannot list"),
+        (["jobs", "list"], "STENOFARM_URL"),
+        (["worker"], "STENOFARM_DATABASE_URL"),
+    ):
+        outcome = run(*arguments)
+        assert (outcome.returncode, outcome.stderr.count("\n")) == (1, 1)
+        assert named in outcome.stderr
+
+
+def test_no_refusal_sends_a_user_of_the_commands_to_a_route(farm):
+    job_id = farm.client.wait(farm.client.submit(SAMPLE_PATH).id).id
+    with Client(f"{farm.settings.url}/wrong", farm.settings.api_key) as astray:
+        for ask, advice in (
+            (lambda: farm.client.cancel(job_id), f"`stenofarm jobs delete {job_id}`"),
+            (lambda: farm.client.redeliver(job_id, "x"), f"`stenofarm jobs webhooks {job_id}`"),
+            (astray.usage, "STENOFARM_URL"),
+        ):
+            with pytest.raises(StenofarmError) as refusal:
+                ask()
+            assert advice in for_commands(refusal.value.message)
+            assert "GET /" not in for_commands(refusal.value.message)
+
+
+def test_a_new_key_runs_a_job_until_it_is_revoked(farm):
+    made = run("keys", "create", "studio", env=farm.env).stdout
+    env = {**farm.env, **dict(line.split("=", 1) for line in made.splitlines())}
+    job_id = run("jobs", "submit", SAMPLE_PATH, env=env).stdout.strip()
+    assert (
+        media.plain_words(run("jobs", "transcript", job_id, env=env).stdout) == media.SAMPLE_WORDS
+    )
+    assert run("jobs", "list", env=env).stdout.split()[:2] == [job_id, "completed"]
+    assert "`stenofarm jobs list` lists yours" in run("jobs", "show", "job_0", env=env).stderr
+    keys = run("keys", "list", env=farm.env).stdout.splitlines()
+    (key_id,) = (line.split()[0] for line in keys if line.endswith("studio"))
+    assert run("keys", "revoke", key_id, env=farm.env).returncode == 0
+    assert "revoked" in run("jobs", "list", env=env).stderr

@@ -1,0 +1,33 @@
+"""A real diarize worker whose networks follow a script. They hear one voice throughout.
+
+Each window makes the file `started-listening` in the given folder and waits for the file `go`.
+If the file `crash` exists it then raises.
+"""
+
+import time
+
+import numpy as np
+
+from stenofarm.diarization.embeddings import FRAMES
+from stenofarm.workers.process.stage_worker import serve_stages
+from stenofarm.workers.stages.diarize import Diarizer
+
+
+class Scripted:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def activity(self, window):
+        (self.folder / "started-listening").touch()
+        while not (self.folder / "go").exists():
+            time.sleep(0.02)
+        if (self.folder / "crash").exists():
+            raise RuntimeError("as the script says")
+        return np.tile([True, False, False], (FRAMES, 1))
+
+    def voiceprint(self, samples):
+        return np.ones(8, np.float32)
+
+
+def serve(farm, folder):
+    serve_stages(farm, "diarize", {"diarize": Diarizer(lambda _: Scripted(folder)).diarize}, 2)

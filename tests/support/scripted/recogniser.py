@@ -1,0 +1,109 @@
+"""A real worker whose model follows a script, for tests of faults and routing.
+
+Each call makes a file `started-*` in the given folder and waits for the file `go`. If the file
+`crash` exists it then raises. Otherwise each chunk says the worker's name, in the language in the
+file `language`. The file `die` kills its engine, and a call that is cancelled makes `aborted`.
+With the prompt "outlier", a call's first chunk is doubtfully Welsh, and a call that is told its
+language waits for the file `review` as well.
+A call with the prompt "poison" kills the engine at `go`, and no call beside it returns.
+"""
+
+import multiprocessing
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from uuid import uuid4
+
+from stenofarm import logs
+from stenofarm.catalog.auto import Profile
+from stenofarm.catalog.models import LANGUAGES, MODELS, QWEN3_LANGUAGES
+from stenofarm.errors import EngineLostError
+from stenofarm.farm import join_farm
+from stenofarm.hardware.devices import Hardware
+from stenofarm.models.tasks import LeaseLostError
+from stenofarm.settings import load_settings
+from stenofarm.speech.scheduling import raise_if_cancelled
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.workers.process.model_worker import run_model_worker
+
+KNOWN = {"whisper": LANGUAGES, "qwen3": QWEN3_LANGUAGES}
+
+
+class Scripted:
+    def __init__(self, folder, model, accelerator, family):
+        self.folder, self.name, self.hardware = folder, model, Hardware(accelerator)
+        # A folder stands for the published checkpoint that its last part names.
+        content = model.rpartition("/")[2]
+        published_as = content if content in MODELS else None
+        translates = family == "whisper" and content != "whisper-large-v3-turbo"
+        self.profile = Profile(model, family, frozenset(KNOWN[family]), published_as, translates)
+        self.healthy = threading.Event()
+        self.healthy.set()
+
+    def load(self, on_download):
+        return self, self.profile
+
+    def check_health(self):
+        if (self.folder / "die").exists():
+            raise EngineLostError("The engine has died, as the script says.")
+
+    def close(self):
+        (self.folder / "closed").touch()
+
+    def transcribe(self, chunks, options):
+        (self.folder / f"started-{uuid4().hex}").touch()
+        if options.prompt == "poison":
+            self.healthy.clear()
+            self.wait_for_go()
+            raise EngineLostError("The engine has died of poison.")
+        self.wait_for_go()
+        if options.prompt == "outlier" and options.language:
+            (self.folder / "reviewing").touch()
+            self.wait_for_go("review")
+        self.healthy.wait()
+        if (self.folder / "crash").exists():
+            raise RuntimeError("as the script says")
+        heard = self.folder / "language"
+        language = options.language or (heard.read_text() if heard.exists() else "en")
+        word = ChunkWord(text=f" {self.folder.name}.", start=1600, end=8000, logprob=-0.1)
+        result = ChunkResult(
+            words=[word], language=language, language_probabilities={language: 1}, no_speech_prob=0
+        )
+        results = [result] * len(chunks)
+        if options.prompt == "outlier" and not options.language:
+            doubt = {"language": "cy", "language_probabilities": {"cy": 0.6, "en": 0.4}}
+            results[0] = result.model_copy(update=doubt)
+        return results
+
+    def wait_for_go(self, cue="go"):
+        try:
+            while not (self.folder / cue).exists():
+                # As on the real engines, only a call to a GPU can be withdrawn.
+                if self.hardware.accelerator != "cpu":
+                    raise_if_cancelled()
+                time.sleep(0.02)
+        except LeaseLostError:
+            (self.folder / "aborted").touch()
+            raise
+
+
+def serve(farm, slots, *script):
+    run_model_worker(farm, Scripted(*script), slots)
+
+
+def join(env, serve, *arguments):
+    os.environ.update(env)
+    threading.Thread(target=_end_with_the_tests, daemon=True).start()
+    logs.configure()
+    serve(join_farm(load_settings()), *arguments)
+
+
+def _end_with_the_tests():
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    serve(join_farm(load_settings()), 1, Path(sys.argv[1]), sys.argv[2], "cpu", "whisper")

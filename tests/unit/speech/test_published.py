@@ -1,0 +1,121 @@
+"""A checkpoint is known by its content, whatever it is called and however it is saved."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from stenofarm.errors import FarmError
+from stenofarm.speech import checkpoints
+from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.families.whisper.settings import WhisperSettings
+from stenofarm.speech.loading import Loader, ModelConfig
+from stenofarm.speech.published import published_qwen3
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import read_sample
+
+LARGE_V3 = {"d_model": 1280, "encoder_layers": 32, "decoder_layers": 32, "vocab_size": 51866}
+TURBO = LARGE_V3 | {"decoder_layers": 4}
+
+
+@pytest.fixture(scope="module")
+def weights(tiny_folder):
+    """The start of each of whisper-tiny's tensors, which is all that identifies them."""
+    return {name: each.first(100) for name, each in checkpoints.read_tensors(tiny_folder).items()}
+
+
+def encoded(values, dtype):
+    if dtype == "BF16":
+        mantissas, exponents = np.frexp(values)
+        rounded = np.ldexp(np.round(mantissas * 256) / 256, exponents)
+        return rounded.view(np.uint16)[1::2].tobytes()
+    return values.astype({"F32": np.float32, "F16": np.float16}[dtype]).tobytes()
+
+
+def write_safetensors(path, tensors, dtype="F32"):
+    header, data = {}, b""
+    for name, values in tensors.items():
+        start, data = len(data), data + encoded(values, dtype)
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, len(data)]}
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+@pytest.fixture
+def folder(tiny_folder, tmp_path):
+    for name in ("generation_config.json", "tokenizer.json"):
+        (tmp_path / name).symlink_to(tiny_folder / name)
+    (tmp_path / "config.json").write_bytes((tiny_folder / "config.json").read_bytes())
+    return tmp_path
+
+
+def read(folder, tensors=None, dtype="F32", **config):
+    if tensors:
+        write_safetensors(folder / "model.safetensors", tensors, dtype)
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+    return WhisperSettings.read(folder, "whisper-tiny")
+
+
+def test_a_folder_gives_the_same_words_times_and_profile_as_the_name(tiny_folder, folder):
+    (folder / "model.safetensors").symlink_to(tiny_folder / "model.safetensors")
+    named, placed = (
+        Loader(ModelConfig(model), RustEngine()) for model in ("whisper-tiny", str(folder))
+    )
+    asked = [(read_sample(), RecognitionOptions("en"))]
+    assert placed.load().attempt(asked)[0].result == named.load().attempt(asked)[0].result
+    assert replace(placed.profile, model="whisper-tiny") == named.profile
+    assert (placed.profile.published_as, placed.profile.translates) == ("whisper-tiny", True)
+
+
+@pytest.mark.parametrize("dtype", ["F16", "BF16"])
+def test_a_copy_in_shards_and_another_precision_is_the_published_one(folder, weights, dtype):
+    saved = {name.removeprefix("model."): values for name, values in reversed(weights.items())}
+    saved["proj_out.weight"] = saved["decoder.embed_tokens.weight"]
+    files = {name: f"{number % 2}.safetensors" for number, name in enumerate(saved)}
+    for file in set(files.values()):
+        write_safetensors(folder / file, {n: saved[n] for n in saved if files[n] == file}, dtype)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    settings = read(folder)
+    assert (settings.published_as, settings.follows_lead_in) == ("whisper-tiny", True)
+
+
+def test_a_fine_tune_of_one_tensor_gets_its_configs_heads_and_no_lead_in(folder, weights):
+    name = "model.decoder.layers.2.encoder_attn.v_proj.weight"
+    update = np.random.default_rng(0).normal(0, 1e-5, 100).astype(np.float32)
+    settings = read(folder, weights | {name: weights[name] + update})
+    listed = json.loads((folder / "generation_config.json").read_text())["alignment_heads"]
+    assert (settings.published_as, settings.follows_lead_in) == (None, False)
+    assert settings.timing.heads == list(map(tuple, listed))
+
+
+def test_large_v3_is_known_by_its_architecture_and_float16_values(folder, weights):
+    settings = read(folder, weights, **LARGE_V3)
+    assert (settings.published_as, settings.translates) == ("whisper-large-v3", True)
+    trained = {name: values * np.float32(1.0001) for name, values in weights.items()}
+    assert read(folder, trained).published_as is None
+    assert read(folder, trained, "F16", language="hi").published_as is None
+
+
+def test_a_pruned_decoder_does_not_translate_whatever_its_weights(folder, weights):
+    settings = read(folder, weights, **TURBO)
+    assert (settings.published_as, settings.translates) == (None, False)
+
+
+def test_weights_that_are_cut_off_are_refused(folder, weights):
+    path = folder / "model.safetensors"
+    write_safetensors(path, weights)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(FarmError, match="is cut off"):
+        read(folder)
+
+
+@pytest.mark.parametrize(
+    ("width", "name"), [(1024, "qwen3-asr-0.6b"), (2048, "qwen3-asr-1.7b"), (192, None)]
+)
+def test_qwen3_is_known_by_its_size_in_both_layouts(tmp_path, width, name):
+    native = {"text_config": {"hidden_size": width, "num_hidden_layers": 28}}
+    for config in (native, {"thinker_config": native}):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        assert published_qwen3(tmp_path) == name

@@ -1,0 +1,48 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from stenofarm.filters import NamedFilter
+from stenofarm.speech.rationing import Rationed
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.scheduling import cancelled_by
+from tests.support.farm import wait_for
+
+PLAIN = (None, RecognitionOptions())
+FILTERED = (None, RecognitionOptions(logits_filters=(print,)))
+BOOSTED = (None, RecognitionOptions(logits_filters=(NamedFilter("boost", {}),)))
+
+
+def withdraw():
+    raise InterruptedError
+
+
+class Held:
+    def __init__(self):
+        self.inside, self.go = [], threading.Event()
+
+    def attempt(self, requests):
+        self.inside.append(len(requests))
+        self.go.wait()
+        raise RuntimeError
+
+
+def test_a_call_waits_for_room_unless_it_is_withdrawn_or_has_a_foreign_filter():
+    held = Held()
+    rationed = Rationed(held, 10)
+    with ThreadPoolExecutor(5) as threads:
+        calls = []
+        for requests in ([FILTERED] * 7, [PLAIN] * 8, [PLAIN] * 2):
+            calls.append(threads.submit(rationed.attempt, requests))
+            wait_for(lambda: len(held.inside) == len(calls))
+        calls.append(threads.submit(rationed.attempt, [BOOSTED] * 12))
+        wait_for(lambda: len(rationed._calls) == 3)
+        with cancelled_by(withdraw), pytest.raises(InterruptedError):
+            rationed.attempt([PLAIN])
+        assert held.inside == [7, 8, 2]
+        held.go.set()
+    for call in calls:
+        with pytest.raises(RuntimeError):
+            call.result()
+    assert held.inside == [7, 8, 2, 12]

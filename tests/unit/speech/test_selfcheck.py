@@ -1,0 +1,104 @@
+import json
+import os
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from stenofarm.errors import FarmError
+from stenofarm.speech import checkpoints, selfcheck
+from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.loading import Loader, ModelConfig
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import SAMPLE_TEXT
+from tests.support.qwen3 import write_aligner, write_recogniser
+
+
+def check(model, aligner=None):
+    loader = Loader(ModelConfig(str(model), aligner and str(aligner), "whisper-tiny"), RustEngine())
+    return selfcheck.check(loader.load(), loader)
+
+
+def erase(folder, is_meant):
+    for name, tensor in checkpoints.read_tensors(folder).items():
+        if is_meant(name):
+            with tensor.file.open("r+b") as file:
+                file.seek(tensor.offset)
+                file.write(np.zeros(tensor.size, np.float32).tobytes())
+
+
+def test_wrong_words_are_quoted_with_a_command_that_works(tmp_path):
+    with pytest.raises(FarmError, match=r"Hello world.*`stenofarm worker --model whisper-"):
+        check(write_recogniser(tmp_path, says="Hello world."), "whisper")
+
+
+@pytest.mark.parametrize("language", ["german", "tamil"])
+def test_a_checkpoint_for_another_language_need_only_hear(tiny_folder, tmp_path, language):
+    folder = shutil.copytree(tiny_folder, tmp_path / "tuned")
+    config = folder / "generation_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"language": language}))
+    assert check(folder).startswith("hears")
+
+    erase(folder, lambda name: name == "model.encoder.layer_norm.weight")
+    with pytest.raises(FarmError, match="3 different sentences"):
+        check(folder)
+
+
+@pytest.mark.parametrize("layer", ["encoder.layers.0", "decoder.layers.2"])
+def test_a_checkpoint_that_writes_wrong_english_is_not_excused(tiny_folder, tmp_path, layer):
+    folder = shutil.copytree(tiny_folder, tmp_path / "broken")
+    erase(folder, lambda name: layer in name and "norm" not in name)
+    with pytest.raises(FarmError, match="for 'The morning train was late"):
+        check(folder)
+
+
+def test_only_a_fine_tune_is_excused_its_english(tiny_folder):
+    loader = Loader(ModelConfig(str(tiny_folder)), RustEngine())
+    family = loader.load()
+
+    def in_chinese(requests):
+        return family.attempt([(chunk, RecognitionOptions("zh")) for chunk, _ in requests])
+
+    def straying(requests):
+        pairs = zip(requests, ("zh", "ja", "zh"), strict=False)
+        return family.attempt([(chunk, RecognitionOptions(code)) for (chunk, _), code in pairs])
+
+    with pytest.raises(FarmError, match="The morning train"):
+        selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
+    loader.profile = replace(loader.profile, published_as=None)
+    assert selfcheck.check(SimpleNamespace(attempt=in_chinese), loader).startswith("hears")
+    with pytest.raises(FarmError, match="The morning train"):
+        selfcheck.check(SimpleNamespace(attempt=straying), loader)
+    loader.profile = replace(loader.profile, model="whisper-large-v3@main")
+    with pytest.raises(FarmError, match="The morning train"):
+        selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
+
+
+def test_wrong_times_point_to_whispers_timing_which_passes(tmp_path):
+    model = write_recogniser(tmp_path / "model", says=SAMPLE_TEXT)
+    with pytest.raises(FarmError) as refusal:
+        check(model, write_aligner(tmp_path / "aligner"))
+    for part in ("up", "worker"):
+        assert f"`STENOFARM_ALIGNER=whisper stenofarm {part} --model {model}`" in str(refusal.value)
+    check(model, "whisper")
+
+
+def test_a_pass_holds_until_the_checkpoint_or_the_device_changes(tmp_path, monkeypatch):
+    folder = write_recogniser(tmp_path / "model", says=SAMPLE_TEXT)
+    checks, real = [], selfcheck.check
+    monkeypatch.setattr(selfcheck, "check", lambda *both: checks.append(real(*both)))
+
+    def start():
+        loader = Loader(ModelConfig(str(folder), "whisper", "whisper-tiny"), RustEngine())
+        selfcheck.check_once(loader.load(), loader, tmp_path / "passes")
+        return len(checks)
+
+    assert [start(), start()] == [1, 1]
+    (folder / "README.md").touch()
+    assert start() == 1
+    os.utime(folder / "model.safetensors", (0, 0))
+    assert start() == 2
+    monkeypatch.setattr(RustEngine, "identity", lambda _: "another device")
+    assert start() == 3

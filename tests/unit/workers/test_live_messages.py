@@ -1,0 +1,60 @@
+"""What a stream's client is told of the model's words."""
+
+import numpy as np
+
+from stenofarm.schemas import LiveOptions
+from stenofarm.speech.family import Hypothesis
+from stenofarm.speech.live import Closed, Partial
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.workers.live import LanguageHistory, Messages
+
+
+def result(probabilities, texts=(" word",)):
+    words = [ChunkWord(text=t, start=n, end=n + 1, logprob=0) for n, t in enumerate(texts)]
+    language = next(iter(probabilities))
+    return ChunkResult(
+        words=words, language=language, language_probabilities=probabilities, no_speech_prob=0
+    )
+
+
+class Detector:
+    """A family that detects what it is told to, among the candidates."""
+
+    probabilities = None
+
+    def attempt(self, requests):
+        ((_, options),) = requests
+        allowed = options.languages or self.probabilities
+        heard = {code: p for code, p in self.probabilities.items() if code in allowed}
+        return [Hypothesis(result(heard), "stop")]
+
+
+def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning():
+    detector = Detector()
+    history = LanguageHistory(detector)
+    messages = Messages(LiveOptions(), history)
+
+    def said(seconds, **probabilities):
+        detector.probabilities, length = probabilities, to_samples(seconds)
+        (attempt,) = history.attempt([(np.zeros(length), RecognitionOptions())])
+        closing = messages.closing(Closed(Span(0, length), attempt.result))
+        return [message.get("code") or message["language"] for message in closing]
+
+    assert said(1, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
+    assert said(4, en=0.95, cy=0.01) == ["en"]
+    assert said(1, cy=0.3, en=0.2) == said(1, en=0.3, cy=0.2) == ["en"]
+    assert said(1, de=0.9, en=0.1) == ["de"]
+    assert said(9, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
+
+
+def test_traditional_characters_do_not_change_once_they_are_settled():
+    messages = Messages(LiveOptions(chinese_locale="zh-TW"), LanguageHistory(Detector()))
+    text = "好的,她说这里的面包和干果都不错."
+    (final,) = messages.closing(Closed(Span(0, 99), result({"zh": 1}, text)))
+    assert final["text"] == "好的，她說這裡的麵包和乾果都不錯。"
+    for end in range(1, len(text)):
+        partial = messages.partial(Partial(text[:end], text[end:]))
+        assert partial["settled"] + partial["tentative"] == final["text"]
+        assert final["text"].startswith(messages.partial(Partial(text[:end], "了"))["settled"])
