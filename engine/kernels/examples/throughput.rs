@@ -5,7 +5,9 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use stenofarm_kernels::{AttentionMemory, Epilogue, Kernels, Linear, QuantizedRows, Tenure};
+use stenofarm_kernels::{
+    BufferLifetime, Epilogue, Kernels, Linear, QuantizedKvCache, QuantizedRows,
+};
 
 const WIDTH: usize = 768;
 const INNER: usize = 3072;
@@ -40,7 +42,7 @@ fn report(name: &str, amount: usize, unit: &str, mut work: impl FnMut(usize)) {
     println!("{name:<28}{:>7.1} {unit}", amount as f64 / seconds / 1e9);
 }
 
-fn products(kernels: Kernels) {
+fn gemm(kernels: Kernels) {
     for (name, inputs, outputs, epilogue) in [
         ("product 96x768x768", WIDTH, WIDTH, Epilogue::Store),
         ("product 96x768x3072, GELU", WIDTH, INNER, Epilogue::Gelu),
@@ -63,7 +65,7 @@ fn products(kernels: Kernels) {
     });
 }
 
-fn quantising(kernels: Kernels) {
+fn quantization(kernels: Kernels) {
     for width in [HEAD, WIDTH] {
         let rows = random(BLOCK_ROWS, width);
         let rows = views(&rows);
@@ -77,7 +79,7 @@ fn attention(kernels: Kernels) {
     const HEADS: usize = 12;
     let (frames, mut out) = (random(FRAMES, HEAD), random(BLOCK_ROWS, HEAD));
     let (frames, bytes) = (views(&frames), 2 * FRAMES * HEAD);
-    let copy = |_| AttentionMemory::new(kernels, &frames, &frames, Tenure::Sequence);
+    let copy = |_| QuantizedKvCache::new(kernels, &frames, &frames, BufferLifetime::Sequence);
     let heads: Vec<_> = (0..COLD_BYTES / bytes).map(copy).collect();
     report("attention 96x1500", 2 * BLOCK_ROWS * bytes, "GOP/s", |_| {
         heads[0].attend(&frames[..BLOCK_ROWS], &mut views_mut(&mut out));
@@ -93,8 +95,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let name = std::env::args().nth(1);
     let kernels = name.map_or(Ok(Kernels::fastest()), |name| Kernels::named(&name))?;
     println!("{}", kernels.name());
-    products(kernels);
-    quantising(kernels);
+    gemm(kernels);
+    quantization(kernels);
     attention(kernels);
     Ok(())
 }

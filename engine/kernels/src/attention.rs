@@ -1,42 +1,51 @@
-//! Unmasked attention of one head over a fixed set of keys and values, all in int8.
+//! Unmasked int8 attention for one head, over a fixed set of keys and values.
 //!
-//! Three things keep eight bits enough. Keys lose their mean, which no softmax can see. Values lose
-//! theirs, which is added back in `f32`. And probabilities have a scale for each span of 256 keys,
-//! so that one dominant key does not round the rest of the row to zero. A key that is rounded to
-//! zero within its span still counts, as if it held the mean value.
+//! Three measures keep eight bits accurate enough:
+//!
+//! - Keys are mean-centred, which leaves the softmax unchanged (Zhang et al., "SageAttention:
+//!   Accurate 8-Bit Attention for Plug-and-play Inference Acceleration", 2024).
+//! - Values are mean-centred, and their mean is added back in `f32`.
+//! - Probabilities have a scale for each *span* of 256 keys, so that one dominant key does not
+//!   round the rest of the row to zero. A key that is rounded to zero within its span still counts,
+//!   as if it held the mean value.
 
 use std::f32::consts::LOG2_E;
 
-use crate::buffer::{Buffer, Tenure};
-use crate::math::{coarse_exp2, exponentiate};
-use crate::quantize::{INT8_MAX, MIN_RANGE, Panels};
-use crate::simd::{LANES, Line, Tiler, Vector, for_any_height, vectorized};
+use crate::buffer::{Buffer, BufferLifetime};
+use crate::math::{coarse_exp2, exp2_shifted};
+use crate::quantize::{INT8_MAX, MIN_RANGE, PackedPanels};
+use crate::simd::{LANES, Line, Tiler, Vector, for_int8_tile_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, QuantizedRows};
 
-/// Panels of keys whose probabilities share a scale. More are faster, and fewer more exact.
+/// Key panels whose probabilities share a scale. More is faster, and fewer is more accurate.
 const SPAN_PANELS: usize = 4;
 
-/// One head's keys and values, packed for any number of queries.
-pub struct AttentionMemory {
+/// One head's keys and values, quantised and packed once for any number of queries.
+pub struct QuantizedKvCache {
     kernels: Kernels,
     count: usize,
-    keys: Panels,
-    /// For each 64 channels, a block for each panel of keys.
+    keys: PackedPanels,
+    /// Packed values, as `[channel / 64][key panel]` blocks.
     values: Buffer<Line>,
     value_scales: Vec<f32>,
     value_mean: Vec<f32>,
 }
 
-impl AttentionMemory {
-    /// Takes one or more keys and as many values, all of one width.
-    pub fn new(kernels: Kernels, keys: &[&[f32]], values: &[&[f32]], tenure: Tenure) -> Self {
+impl QuantizedKvCache {
+    /// Quantises and packs one or more keys and as many values, all of one width.
+    pub fn new(
+        kernels: Kernels,
+        keys: &[&[f32]],
+        values: &[&[f32]],
+        lifetime: BufferLifetime,
+    ) -> Self {
         assert!(keys.len() == values.len() && keys[0].len() == values[0].len());
         let value_mean = mean(kernels, values);
-        let (packed_values, value_scales) = pack_values(kernels, values, &value_mean, tenure);
+        let (packed_values, value_scales) = pack_values(kernels, values, &value_mean, lifetime);
         Self {
             kernels,
             count: keys.len(),
-            keys: pack_keys(kernels, keys, tenure),
+            keys: pack_keys(kernels, keys, lifetime),
             values: packed_values,
             value_scales,
             value_mean,
@@ -58,7 +67,7 @@ impl AttentionMemory {
         probabilities(self.kernels, self, &self.quantize(queries), out);
     }
 
-    /// The scales give scores in powers of two.
+    /// Quantises queries, folding `log2(e) / sqrt(width)` into their scales for a base-2 softmax.
     fn quantize(&self, queries: &[&[f32]]) -> QuantizedRows {
         let mut queries = QuantizedRows::new(self.kernels, queries);
         assert_eq!(queries.width, self.keys.width);
@@ -87,9 +96,9 @@ vectorized! {
     }
 }
 
-fn pack_keys(kernels: Kernels, keys: &[&[f32]], tenure: Tenure) -> Panels {
+fn pack_keys(kernels: Kernels, keys: &[&[f32]], lifetime: BufferLifetime) -> PackedPanels {
     let mean = mean(kernels, keys);
-    let mut panels = Panels::with_capacity(mean.len(), keys.len(), tenure);
+    let mut panels = PackedPanels::with_capacity(mean.len(), keys.len(), lifetime);
     let mut centred = Vec::new();
     for keys in keys.chunks(PANEL_COLUMNS) {
         centred.clear();
@@ -102,11 +111,15 @@ fn pack_keys(kernels: Kernels, keys: &[&[f32]], tenure: Tenure) -> Panels {
 }
 
 vectorized! {
-    /// Gives the blocks, and a scale for each channel.
-    fn pack_values<V>(values: &[&[f32]], mean: &[f32], tenure: Tenure) -> (Buffer<Line>, Vec<f32>) {
+    /// Centres, quantises and packs the values. Returns the blocks, and a scale for each channel.
+    fn pack_values<V>(
+        values: &[&[f32]],
+        mean: &[f32],
+        lifetime: BufferLifetime,
+    ) -> (Buffer<Line>, Vec<f32>) {
         let panels = values.len().div_ceil(PANEL_COLUMNS);
         let groups = mean.len().div_ceil(PANEL_COLUMNS);
-        let mut lines = Buffer::filled(tenure, Line::ZERO, groups * panels * PANEL_COLUMNS);
+        let mut lines = Buffer::filled(lifetime, Line::ZERO, groups * panels * PANEL_COLUMNS);
         let mut blocks = lines.chunks_mut(PANEL_COLUMNS);
         let mut scales = vec![0.0; mean.len()];
         for channel in (0..mean.len()).step_by(PANEL_COLUMNS) {
@@ -145,15 +158,15 @@ vectorized! {
     }
 }
 
-/// The softmax of a tile of queries, before it is normalised.
+/// Scratch space for the unnormalised softmax of a tile of queries.
 struct Softmax<V> {
-    /// `[row][panel]`: the scores of the span in hand, without the query's scale.
+    /// `[row][panel]`: the scores of the current span, without the query's scale.
     scores: Vec<[[V; 4]; SPAN_PANELS]>,
-    /// `[span][row][panel]`: probabilities as bytes, relative to the greatest in their span.
+    /// `[span][row][panel]`: probabilities as bytes, relative to the maximum of their span.
     bytes: Vec<Line>,
-    /// `[span][row]`: the same unrounded, and summed down to one vector.
+    /// `[span][row]`: the sum of those probabilities before rounding, as one vector.
     sums: Vec<V>,
-    /// `[row][span]`: first the greatest score, then the weight of the span's bytes.
+    /// `[row][span]`: first the maximum score, then the weight of the span's bytes.
     weights: Vec<f32>,
     /// Minus infinity for the padding in the last panel, and otherwise zero.
     padding: [[f32; LANES]; 4],
@@ -162,12 +175,12 @@ struct Softmax<V> {
 vectorized! {
     fn attend<V>(
         tiler: &mut Tiler,
-        memory: &AttentionMemory,
+        cache: &QuantizedKvCache,
         queries: &QuantizedRows,
         out: &mut [&mut [f32]],
     ) {
-        let panels = memory.keys.count();
-        let (spans, rows) = (panels.div_ceil(SPAN_PANELS), out.len().min(tiler.tallest()));
+        let panels = cache.keys.count();
+        let (spans, rows) = (panels.div_ceil(SPAN_PANELS), out.len().min(tiler.max_height()));
         let mut softmax = Softmax {
             scores: vec![[[V::splat(0.0); 4]; SPAN_PANELS]; rows],
             bytes: vec![Line::ZERO; panels * rows],
@@ -175,35 +188,42 @@ vectorized! {
             weights: vec![0.0; rows * spans],
             padding: [[f32::NEG_INFINITY; LANES]; 4],
         };
-        softmax.padding.as_flattened_mut()[..memory.count - (panels - 1) * PANEL_COLUMNS].fill(0.0);
-        for tile in tiler.divide(out.len()) {
+        softmax.padding.as_flattened_mut()[..cache.count - (panels - 1) * PANEL_COLUMNS].fill(0.0);
+        for tile in tiler.tiles(out.len()) {
             let (first, out) = (tile.start, &mut out[tile]);
-            for_any_height!(out.len(), score_tile::<V>(tiler, memory, queries, first, &mut softmax));
-            for_any_height!(out.len(), mix_values::<V>(tiler, memory, &mut softmax, out));
+            for_int8_tile_height!(
+                out.len(),
+                score_tile::<V>(tiler, cache, queries, first, &mut softmax)
+            );
+            for_int8_tile_height!(
+                out.len(),
+                accumulate_values::<V>(tiler, cache, &mut softmax, out)
+            );
         }
     }
 }
 
+/// Computes `queries * keys^T` for a tile of queries, and quantises its exponentials span by span.
 #[inline(always)]
 fn score_tile<V: Vector, const ROWS: usize>(
     tiler: &mut Tiler,
-    memory: &AttentionMemory,
+    cache: &QuantizedKvCache,
     queries: &QuantizedRows,
     first: usize,
     softmax: &mut Softmax<V>,
 ) {
     // One short of the largest byte, so that the exponential's error cannot overflow it.
-    let log2_top = V::splat(f32::from(V::UNSIGNED_MAX - 1).log2());
-    let panels = memory.keys.count();
+    let log2_max_byte = V::splat(f32::from(V::UNSIGNED_MAX - 1).log2());
+    let panels = cache.keys.count();
     let (spans, scores) = (panels.div_ceil(SPAN_PANELS), &mut softmax.scores[..ROWS]);
     for (span, bytes) in softmax.bytes[..ROWS * panels].chunks_mut(ROWS * SPAN_PANELS).enumerate() {
         let length = bytes.len() / ROWS;
         let mut peaks = [V::splat(f32::NEG_INFINITY); ROWS];
         for p in 0..length {
             let panel = span * SPAN_PANELS + p;
-            let (keys, key_scales) = memory.keys.get(panel);
+            let (keys, key_scales) = cache.keys.get(panel);
             let padding = if panel + 1 == panels { &softmax.padding } else { &[[0.0; LANES]; 4] };
-            let products = queries.times::<V, ROWS>(tiler, first, keys);
+            let products = queries.multiply_panel::<V, ROWS>(tiler, first, keys);
             for r in 0..ROWS {
                 let mut x = [V::splat(0.0); 4];
                 for c in 0..4 {
@@ -215,14 +235,14 @@ fn score_tile<V: Vector, const ROWS: usize>(
             }
         }
         for peak in &mut peaks {
-            *peak = peak.peak();
+            *peak = peak.reduce_max();
         }
         for (r, bytes) in bytes.chunks_exact_mut(length).enumerate() {
             let scale = V::splat(queries.scales[first + r]);
             let mut sum = V::splat(0.0);
             for (line, mut x) in bytes.iter_mut().zip(scores[r].iter().copied()) {
                 for c in 0..4 {
-                    x[c] = coarse_exp2((x[c] - peaks[r]).mul_add(scale, log2_top));
+                    x[c] = coarse_exp2((x[c] - peaks[r]).mul_add(scale, log2_max_byte));
                 }
                 *line = V::interleave_bytes(x);
                 sum = sum + ((x[0] + x[1]) + (x[2] + x[3]));
@@ -233,25 +253,26 @@ fn score_tile<V: Vector, const ROWS: usize>(
     }
 }
 
+/// Computes `probabilities * values` for a tile of queries, and normalises the result.
 #[inline(always)]
-fn mix_values<V: Vector, const ROWS: usize>(
+fn accumulate_values<V: Vector, const ROWS: usize>(
     tiler: &mut Tiler,
-    memory: &AttentionMemory,
+    cache: &QuantizedKvCache,
     softmax: &mut Softmax<V>,
     out: &mut [&mut [f32]],
 ) {
-    let panels = memory.keys.count();
+    let panels = cache.keys.count();
     let (spans, mut normalizers) = (panels.div_ceil(SPAN_PANELS), [0.0; ROWS]);
     for r in 0..ROWS {
         let weights = &mut softmax.weights[r * spans..][..spans];
-        exponentiate::<V>(weights);
+        exp2_shifted::<V>(weights);
         let mut total = V::splat(0.0);
         for (sums, &weight) in softmax.sums.as_chunks::<ROWS>().0.iter().zip(&*weights) {
             total = sums[r].mul_add(V::splat(weight), total);
         }
-        normalizers[r] = 1.0 / total.total().first();
+        normalizers[r] = 1.0 / total.reduce_sum().first();
     }
-    for (group, values) in memory.values.chunks(panels * PANEL_COLUMNS).enumerate() {
+    for (group, values) in cache.values.chunks(panels * PANEL_COLUMNS).enumerate() {
         let mut totals = [[V::splat(0.0); 4]; ROWS];
         let bytes = softmax.bytes[..ROWS * panels].chunks(ROWS * SPAN_PANELS);
         for (span, (bytes, values)) in
@@ -267,8 +288,8 @@ fn mix_values<V: Vector, const ROWS: usize>(
         }
         for c in 0..4 {
             let channel = group * PANEL_COLUMNS + c * LANES;
-            let scale = V::load_at(&memory.value_scales, channel);
-            let mean = V::load_at(&memory.value_mean, channel);
+            let scale = V::load_at(&cache.value_scales, channel);
+            let mean = V::load_at(&cache.value_mean, channel);
             for r in 0..ROWS {
                 let mixed = totals[r][c].mul_add(scale * V::splat(normalizers[r]), mean);
                 mixed.store_at(out[r], channel);
@@ -278,18 +299,18 @@ fn mix_values<V: Vector, const ROWS: usize>(
 }
 
 vectorized! {
-    fn probabilities<V>(memory: &AttentionMemory, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
-        let tiler = &mut Tiler::low();
+    fn probabilities<V>(cache: &QuantizedKvCache, queries: &QuantizedRows, out: &mut [&mut [f32]]) {
+        let tiler = &mut Tiler::without_amx();
         for (r, row) in out.iter_mut().enumerate() {
             for (panel, scores) in row.chunks_mut(PANEL_COLUMNS).enumerate() {
-                let (keys, key_scales) = memory.keys.get(panel);
-                let products = queries.times::<V, 1>(tiler, r, keys);
+                let (keys, key_scales) = cache.keys.get(panel);
+                let products = queries.multiply_panel::<V, 1>(tiler, r, keys);
                 for c in 0..4 {
                     let scale = V::load(&key_scales[c]) * V::splat(queries.scales[r]);
                     (products.get(0, c) * scale).store_at(scores, c * LANES);
                 }
             }
-            let normalizer = 1.0 / exponentiate::<V>(row);
+            let normalizer = 1.0 / exp2_shifted::<V>(row);
             row.iter_mut().for_each(|weight| *weight *= normalizer);
         }
     }

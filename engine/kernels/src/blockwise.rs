@@ -1,37 +1,44 @@
-//! Products in int8 with a scale for each block of 128 inputs, for rows with massive outliers.
+//! Int8 GEMM with a scale for each block of 128 inputs, for activations with massive outliers.
 //!
-//! Three things keep a channel that is thousands of times the rest from drowning them:
+//! A few channels of a language model can be thousands of times the rest (Sun et al., "Massive
+//! Activations in Large Language Models", 2024). Three measures protect the other channels:
 //!
-//! - *Balance.* Each input's weights are divided by their mean magnitude, and the input multiplied
-//!   by it. An input is then as large as its effect, so an outlier that the weights ignore is gone.
-//! - *Blocks.* Rotation and scale are per block, so rounding error stays in the outlier's block.
-//! - *Remainders.* Where a block's step is coarse beside the row's typical value, what rounding
-//!   left over is quantised and multiplied too, which gives that block about 16 bits.
+//! - *Smoothing.* Each input's weights are divided by their mean magnitude, and the input is
+//!   multiplied by it. An input is then as large as its effect, so an outlier that the weights
+//!   ignore disappears. This is the per-channel rescaling of Xiao et al., "SmoothQuant: Accurate
+//!   and Efficient Post-Training Quantization for Large Language Models", 2023, with factors taken
+//!   from the weights alone.
+//! - *Blocks.* The Hadamard rotation and the scale are per block, so quantisation error stays in
+//!   the outlier's block.
+//! - *Residuals.* Where a block's step is coarse beside the row's typical value, its quantisation
+//!   error is quantised and multiplied too, which gives that block about 16 bits.
 
-use crate::buffer::{Buffer, Tenure};
+use crate::buffer::{Buffer, BufferLifetime};
 use crate::math::{gelu, silu};
-use crate::quantize::{INT8_MAX, MIN_RANGE, rotate, transpose_block};
-use crate::simd::{LANES, LINE, Line, TALLEST_ROWS, Tiler, Vector, for_any_height, vectorized};
+use crate::quantize::{INT8_MAX, MIN_RANGE, hadamard, pack_block};
+use crate::simd::{
+    LANES, LINE, Line, MAX_TILE_ROWS, Tiler, Vector, for_int8_tile_height, vectorized,
+};
 use crate::{Epilogue, Kernels, PANEL_COLUMNS, TILE_ROWS};
 
 const BLOCK: usize = 128;
 const BLOCK_LINES: usize = BLOCK / LINE;
 const BLOCK_VECTORS: usize = BLOCK / LANES;
-/// A block whose range is this many times the row's typical magnitude gets a remainder. Without
-/// one, its rounding error is at most about a tenth of that magnitude.
+/// A block whose range is this many times the row's typical magnitude gets a residual. Without one,
+/// its quantisation error is at most about a tenth of that magnitude.
 const COARSE_RANGE: f32 = 48.0;
-/// No weight is left larger than this by balancing, lest it drown the others of its block.
-const MAX_BALANCED_WEIGHT: f32 = 64.0;
-/// Rows that meet a block of weights in turn, while it and their sums are in the L1 cache.
-/// A tall tile is a group by itself.
+/// Bounds a smoothed weight, so that it cannot dominate the scale of its block.
+const MAX_SMOOTHED_WEIGHT: f32 = 64.0;
+/// Rows that are multiplied by one block of weights while it and their accumulators are in the L1
+/// cache. An AMX tile is a group by itself.
 const GROUP_ROWS: usize = 4 * TILE_ROWS;
-const _: () = assert!(GROUP_ROWS <= TALLEST_ROWS);
+const _: () = assert!(GROUP_ROWS <= MAX_TILE_ROWS);
 
 /// One block of every column of a panel.
 type PanelBlock = [[Line; PANEL_COLUMNS]; BLOCK_LINES];
 type PanelScales = [[f32; LANES]; 4];
 
-/// One rounded block of one row.
+/// One quantised block of one row.
 #[derive(Clone, Copy)]
 struct Block {
     lines: [Line; BLOCK_LINES],
@@ -39,13 +46,14 @@ struct Block {
     sum: i32,
 }
 
-struct Remainder {
+/// The quantisation error of block `index` of `row`, itself quantised.
+struct Residual {
     row: usize,
     index: usize,
     block: Block,
 }
 
-/// The left side of a product, for the [`BlockLinear`] that made it.
+/// Quantised activations, valid only for the [`BlockLinear`] that made them.
 pub struct BlockRows {
     count: usize,
     /// These three are `[block][row]`.
@@ -53,16 +61,16 @@ pub struct BlockRows {
     scales: Vec<f32>,
     sums: Vec<i32>,
     /// In order of row, then of block.
-    remainders: Vec<Remainder>,
+    residuals: Vec<Residual>,
 }
 
-/// `rows * weights^T + bias`, or the gated product of two such.
+/// A blockwise int8 linear layer: `rows * weights^T + bias`, or a fused SwiGLU.
 pub struct BlockLinear {
     kernels: Kernels,
     outputs: usize,
-    /// The factor for each input.
-    balance: Vec<f32>,
-    /// Whether panels come in pairs: a gate, and what it lets through.
+    /// The smoothing factor of each input.
+    smoothing: Vec<f32>,
+    /// Whether panels alternate between SwiGLU's gate and up projections.
     gated: bool,
     /// These two are `[panel][block]`.
     lines: Buffer<PanelBlock>,
@@ -71,13 +79,14 @@ pub struct BlockLinear {
 }
 
 impl BlockLinear {
-    /// Takes one row of `weights`, and one `bias`, for each output.
+    /// Quantises and packs a layer, from one row of `weights` and one `bias` for each output.
     pub fn new(kernels: Kernels, weights: &[&[f32]], bias: &[f32]) -> Self {
         assert_eq!(weights.len(), bias.len());
         Self::pack(kernels, &[weights], bias.to_vec())
     }
 
-    /// `silu(rows * gate^T) * (rows * up^T)`.
+    /// Packs a fused SwiGLU, `silu(rows * gate^T) * (rows * up^T)` (Shazeer, "GLU Variants Improve
+    /// Transformer", 2020).
     pub fn gated(kernels: Kernels, gate: &[&[f32]], up: &[&[f32]]) -> Self {
         assert_eq!(gate.len(), up.len());
         Self::pack(kernels, &[gate, up], Vec::new())
@@ -85,10 +94,11 @@ impl BlockLinear {
 
     fn pack(kernels: Kernels, parts: &[&[&[f32]]], bias: Vec<f32>) -> Self {
         let outputs = parts[0].len();
-        let balance = balance(kernels, &parts.concat());
+        let smoothing = smoothing_factors(kernels, &parts.concat());
         let inverse = |&factor: &f32| if factor.is_normal() { 1.0 / factor } else { 0.0 };
-        let inverse: Vec<_> = balance.iter().map(inverse).collect();
-        let blocks = parts.len() * outputs.div_ceil(PANEL_COLUMNS) * balance.len().div_ceil(BLOCK);
+        let inverse: Vec<_> = smoothing.iter().map(inverse).collect();
+        let blocks =
+            parts.len() * outputs.div_ceil(PANEL_COLUMNS) * smoothing.len().div_ceil(BLOCK);
         let (mut lines, mut scales) = (Vec::with_capacity(blocks), Vec::with_capacity(blocks));
         for first in (0..outputs).step_by(PANEL_COLUMNS) {
             for part in parts {
@@ -97,9 +107,11 @@ impl BlockLinear {
                 push_panel(kernels, &columns, &mut lines, &mut scales);
             }
         }
-        let (lines, scales) =
-            (Buffer::new(Tenure::Model, &lines), Buffer::new(Tenure::Model, &scales));
-        Self { kernels, outputs, balance, gated: parts.len() > 1, lines, scales, bias }
+        let (lines, scales) = (
+            Buffer::new(BufferLifetime::Model, &lines),
+            Buffer::new(BufferLifetime::Model, &scales),
+        );
+        Self { kernels, outputs, smoothing, gated: parts.len() > 1, lines, scales, bias }
     }
 
     pub fn outputs(&self) -> usize {
@@ -107,7 +119,7 @@ impl BlockLinear {
     }
 
     pub fn quantize(&self, rows: &[&[f32]]) -> BlockRows {
-        quantize(self.kernels, rows, &self.balance, true)
+        quantize(self.kernels, rows, &self.smoothing, true)
     }
 
     /// As [`Linear::apply`](crate::Linear::apply), on rows from this layer's [`Self::quantize`].
@@ -122,17 +134,18 @@ impl BlockLinear {
         assert!(first_output.is_multiple_of(PANEL_COLUMNS));
         assert!(first_output + out[0].len() <= self.outputs);
         Tiler::with(self.kernels, out.len(), |tiler| {
-            multiply(self.kernels, tiler, self, rows, first_output, epilogue, out);
+            gemm(self.kernels, tiler, self, rows, first_output, epilogue, out);
         });
     }
 
     fn blocks(&self) -> usize {
-        self.balance.len().div_ceil(BLOCK)
+        self.smoothing.len().div_ceil(BLOCK)
     }
 }
 
 vectorized! {
-    fn balance<V>(weights: &[&[f32]]) -> Vec<f32> {
+    /// Returns the mean magnitude of each input's weights, raised to honour `MAX_SMOOTHED_WEIGHT`.
+    fn smoothing_factors<V>(weights: &[&[f32]]) -> Vec<f32> {
         let mut factors = vec![0.0; weights[0].len()];
         let mut sums = vec![V::splat(0.0); factors.len().div_ceil(LANES)];
         let mut peaks = sums.clone();
@@ -144,7 +157,7 @@ vectorized! {
         }
         for (index, (sum, peak)) in sums.into_iter().zip(peaks).enumerate() {
             let mean = sum * V::splat(1.0 / weights.len() as f32);
-            let least = peak * V::splat(1.0 / MAX_BALANCED_WEIGHT);
+            let least = peak * V::splat(1.0 / MAX_SMOOTHED_WEIGHT);
             mean.max(least).store_at(&mut factors, index * LANES);
         }
         factors
@@ -152,12 +165,17 @@ vectorized! {
 }
 
 vectorized! {
-    fn push_panel<V>(columns: &BlockRows, blocks: &mut Vec<PanelBlock>, steps: &mut Vec<PanelScales>) {
+    /// Packs up to a panel of quantised columns, and appends its blocks and their scales.
+    fn push_panel<V>(
+        columns: &BlockRows,
+        blocks: &mut Vec<PanelBlock>,
+        steps: &mut Vec<PanelScales>,
+    ) {
         let count = columns.count;
         for (lines, scales) in columns.lines.chunks(count).zip(columns.scales.chunks(count)) {
             let mut block = [[Line::ZERO; PANEL_COLUMNS]; BLOCK_LINES];
             for (depth, block) in block.iter_mut().enumerate() {
-                transpose_block::<V>(lines.iter().map(|column| &column[depth]), block);
+                pack_block::<V>(lines.iter().map(|column| &column[depth]), block);
             }
             blocks.push(block);
             let mut padded = [[0.0; LANES]; 4];
@@ -168,32 +186,32 @@ vectorized! {
 }
 
 vectorized! {
-    /// Multiplies each row by `factors`, then turns and rounds it.
-    fn quantize<V>(rows: &[&[f32]], factors: &[f32], with_remainders: bool) -> BlockRows {
+    /// Multiplies each row by `factors`, then rotates and quantises it block by block.
+    fn quantize<V>(rows: &[&[f32]], factors: &[f32], with_residuals: bool) -> BlockRows {
         let (count, blocks) = (rows.len(), factors.len().div_ceil(BLOCK));
         let mut quantized = BlockRows {
             count,
             lines: vec![[Line::ZERO; BLOCK_LINES]; blocks * count],
             scales: vec![0.0; blocks * count],
             sums: vec![0; blocks * count],
-            remainders: Vec::new(),
+            residuals: Vec::new(),
         };
-        let mut balanced = vec![0.0; blocks * BLOCK];
+        let mut smoothed = vec![0.0; blocks * BLOCK];
         for (row, values) in rows.iter().enumerate() {
             assert_eq!(values.len(), factors.len());
-            for ((balanced, value), factor) in balanced.iter_mut().zip(*values).zip(factors) {
-                *balanced = value * factor;
+            for ((smoothed, value), factor) in smoothed.iter_mut().zip(*values).zip(factors) {
+                *smoothed = value * factor;
             }
-            let coarse = COARSE_RANGE * typical_magnitude(&balanced);
-            for (index, values) in balanced.as_chunks::<BLOCK>().0.iter().enumerate() {
-                let mut turned = [V::splat(0.0); BLOCK_VECTORS];
-                let (range, gain) = rotate::<V, BLOCK_VECTORS>(values, &mut turned);
-                let (block, at) = (round_block(&mut turned, range, gain), index * count + row);
+            let coarse = COARSE_RANGE * typical_magnitude(&smoothed);
+            for (index, values) in smoothed.as_chunks::<BLOCK>().0.iter().enumerate() {
+                let mut rotated = [V::splat(0.0); BLOCK_VECTORS];
+                let (range, gain) = hadamard::<V, BLOCK_VECTORS>(values, &mut rotated);
+                let (block, at) = (quantize_block(&mut rotated, range, gain), index * count + row);
                 quantized.lines[at] = block.lines;
                 (quantized.scales[at], quantized.sums[at]) = (block.scale, block.sum);
-                if with_remainders && range > coarse * gain {
-                    let block = round_block(&mut turned, range / INT8_MAX, gain);
-                    quantized.remainders.push(Remainder { row, index, block });
+                if with_residuals && range > coarse * gain {
+                    let block = quantize_block(&mut rotated, range / INT8_MAX, gain);
+                    quantized.residuals.push(Residual { row, index, block });
                 }
             }
         }
@@ -201,8 +219,8 @@ vectorized! {
     }
 }
 
-/// Roughly the geometric mean of the magnitudes that are not zero, which outliers barely move.
-/// A float's bits are close to its logarithm, so their mean serves.
+/// Approximates the geometric mean of the nonzero magnitudes, which outliers barely move. A float's
+/// bits are close to its logarithm, so it averages those.
 #[inline(always)]
 fn typical_magnitude(values: &[f32]) -> f32 {
     /// Leaves the exponent and four more bits, so that no row's sum overflows.
@@ -216,9 +234,10 @@ fn typical_magnitude(values: &[f32]) -> f32 {
     f32::from_bits((sum / count.max(1)) << SHIFT).max(MIN_RANGE)
 }
 
-/// Rounds values within `range` that are `gain` times too large, and leaves what was left over.
+/// Quantises values that lie within `range` and are `gain` times too large, and replaces them with
+/// their quantisation error.
 #[inline(always)]
-fn round_block<V: Vector>(values: &mut [V; BLOCK_VECTORS], range: f32, gain: f32) -> Block {
+fn quantize_block<V: Vector>(values: &mut [V; BLOCK_VECTORS], range: f32, gain: f32) -> Block {
     let step = range * (1.0 / INT8_MAX);
     let (factor, back) = (V::splat(INT8_MAX / range), V::splat(-step));
     let (mut lines, mut sum) = ([Line::ZERO; BLOCK_LINES], V::splat(0.0));
@@ -228,14 +247,16 @@ fn round_block<V: Vector>(values: &mut [V; BLOCK_VECTORS], range: f32, gain: f32
             x[i] = (group[i] * factor).round();
             group[i] = x[i].mul_add(back, group[i]);
         }
-        sum = sum + ((x[0].summand() + x[1].summand()) + (x[2].summand() + x[3].summand()));
+        sum = sum
+            + ((x[0].correction_term() + x[1].correction_term())
+                + (x[2].correction_term() + x[3].correction_term()));
         *line = V::interleave_bytes(x);
     }
-    Block { lines, scale: step * (1.0 / gain), sum: sum.total().first() as i32 }
+    Block { lines, scale: step * (1.0 / gain), sum: sum.reduce_sum().first() as i32 }
 }
 
 vectorized! {
-    fn multiply<V>(
+    fn gemm<V>(
         tiler: &mut Tiler,
         linear: &BlockLinear,
         rows: &BlockRows,
@@ -244,8 +265,8 @@ vectorized! {
         out: &mut [&mut [f32]],
     ) {
         let parts = 1 + usize::from(linear.gated);
-        let group_rows = GROUP_ROWS.max(tiler.tallest());
-        let mut totals = [[[V::splat(0.0); 4]; TALLEST_ROWS]; 2];
+        let group_rows = GROUP_ROWS.max(tiler.max_height());
+        let mut totals = [[[V::splat(0.0); 4]; MAX_TILE_ROWS]; 2];
         for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
             let output = first_output + column;
             let (first_panel, blocks) = (output / PANEL_COLUMNS * parts, linear.blocks());
@@ -264,7 +285,8 @@ vectorized! {
                 for (r, out) in out.iter_mut().enumerate() {
                     for c in 0..4 {
                         let (start, value) = (column + c * LANES, totals[0][r][c]);
-                        let value = if linear.gated { silu(value) * totals[1][r][c] } else { value };
+                        let value =
+                            if linear.gated { silu(value) * totals[1][r][c] } else { value };
                         let value = match epilogue {
                             Epilogue::Store => value,
                             Epilogue::Gelu => gelu(value),
@@ -278,7 +300,8 @@ vectorized! {
     }
 }
 
-/// Adds a panel's products with as many rows, from `first`, as there are `totals`.
+/// Multiplies a panel by `totals.len()` rows from `first`, residuals included, and adds to
+/// `totals`.
 #[inline(always)]
 fn add_panel<V: Vector>(
     tiler: &mut Tiler,
@@ -291,14 +314,14 @@ fn add_panel<V: Vector>(
     let blocks = panel * linear.blocks()..(panel + 1) * linear.blocks();
     let (lines, scales) = (&linear.lines[blocks.clone()], &linear.scales[blocks]);
     for (index, right) in lines.iter().zip(scales).enumerate() {
-        for tile in tiler.divide(totals.len()) {
+        for tile in tiler.tiles(totals.len()) {
             let (at, totals) = (index * rows.count + first + tile.start, &mut totals[tile]);
             let left = (&rows.lines[at..], &rows.scales[at..], &rows.sums[at..]);
-            for_any_height!(totals.len(), add_tile::<V>(tiler, left, right, totals));
+            for_int8_tile_height!(totals.len(), add_tile::<V>(tiler, left, right, totals));
         }
     }
-    let skipped = rows.remainders.partition_point(|remainder| remainder.row < first);
-    for Remainder { row, index, block } in &rows.remainders[skipped..] {
+    let skipped = rows.residuals.partition_point(|residual| residual.row < first);
+    for Residual { row, index, block } in &rows.residuals[skipped..] {
         let Some(totals) = totals.get_mut(row - first..=row - first) else { break };
         let left = (std::slice::from_ref(&block.lines), &[block.scale][..], &[block.sum][..]);
         add_tile::<V, 1>(tiler, left, (&lines[*index], &scales[*index]), totals);

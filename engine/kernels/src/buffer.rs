@@ -1,10 +1,10 @@
-//! Memory for what every decoding step reads from end to end: weights, keys and values.
+//! Slab allocation for what every decoding step streams through: weights and KV caches.
 //!
-//! On pages of 4 kB such reading waits on address translation, above all in a virtual machine. So
-//! these buffers are cut from slabs for which Linux is asked to use huge pages. A slab goes back to
-//! the system when its last buffer is dropped, unless it is kept for the next sequences: a fresh page
-//! costs a virtual machine far more than filling it does. For that reason too, weights that are not
-//! read at every step may lie in the pages that the system already has of a file.
+//! On 4 kB pages those reads stall on TLB misses, above all in a virtual machine. So buffers are
+//! bump-allocated from slabs that ask Linux for transparent huge pages. A slab is unmapped when its
+//! last buffer is dropped, unless it is kept for later sequences: in a virtual machine, faulting in
+//! a fresh page costs far more than filling it. For the same reason, weights that are not read at
+//! every step may be mapped from a file in the page cache.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::cell::RefCell;
@@ -22,19 +22,19 @@ const HUGE_PAGE: usize = 2 << 20;
 const CACHE_LINE: usize = 64;
 const SEQUENCE_SLAB: usize = 4 * HUGE_PAGE;
 const MODEL_SLAB: usize = 32 * HUGE_PAGE;
-/// About what a batch of Whisper's clips takes.
+/// About what the encoder outputs of one Whisper batch take.
 const MAX_SPARE_SLABS: usize = 32;
 
-/// How long a buffer lives. Only buffers of one kind share a slab, so that they leave it together.
+/// How long a buffer lives. A slab holds buffers of one lifetime, so that they are freed together.
 #[derive(Clone, Copy, Debug)]
-pub enum Tenure {
-    /// Too brief to pay for a fresh page: it comes from the heap.
+pub enum BufferLifetime {
+    /// Too short-lived to pay for a page fault, so it comes from the heap.
     Call,
     Sequence,
     Model,
 }
 
-/// Pages which nothing reads or writes except through the buffers of a slab.
+/// An `mmap` region, which nothing reads or writes except through the buffers in it.
 struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
@@ -60,8 +60,8 @@ impl Mapping {
         Self { start: mapped, bytes }
     }
 
-    /// A write would go to a copy of its page.
-    fn of_file(file: &File, bytes: usize) -> io::Result<Self> {
+    /// Maps a file copy-on-write.
+    fn from_file(file: &File, bytes: usize) -> io::Result<Self> {
         let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
         // SAFETY: as in `new`.
         let start =
@@ -83,11 +83,12 @@ impl Drop for Mapping {
     }
 }
 
-/// One use of a mapping, which has it until the slab is dropped.
+/// Owns a mapping until it is dropped, then unmaps it or adds it to the spares.
 struct Slab(Option<Mapping>);
 
 impl Slab {
-    /// The mapping has one page more, so that the first buffer can start a huge page.
+    /// Reuses a spare mapping or makes one, a huge page larger so that the first buffer can be
+    /// aligned to a huge page.
     fn new(bytes: usize) -> Self {
         let spare = (bytes == SEQUENCE_SLAB).then(|| spare_mappings()?.pop()).flatten();
         Self(Some(spare.unwrap_or_else(|| Mapping::new(bytes + HUGE_PAGE))))
@@ -113,8 +114,8 @@ impl Drop for Slab {
     }
 }
 
-/// A thread that did not wait would map one slab more, and keep it. Only a forked child must not
-/// wait, since the lock's holder may be gone.
+/// Locks the list of spare mappings. Threads block on the lock, or each would map and keep one more
+/// slab. Only a forked child must not block, since the lock's holder may be gone.
 fn spare_mappings() -> Option<MutexGuard<'static, Vec<Mapping>>> {
     static SPARE: Mutex<Vec<Mapping>> = Mutex::new(Vec::new());
     static FIRST_PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -125,28 +126,28 @@ fn spare_mappings() -> Option<MutexGuard<'static, Vec<Mapping>>> {
     }
 }
 
-/// Hands out each byte of a slab once.
-struct Cutter {
+/// Allocates from one slab at a time, and never hands out a byte twice.
+struct BumpAllocator {
     slab_bytes: usize,
     slab: Weak<Slab>,
     used: usize,
 }
 
 thread_local! {
-    static FOR_SEQUENCES: RefCell<Cutter> = const { Cutter::new(SEQUENCE_SLAB) };
-    static FOR_MODELS: RefCell<Cutter> = const { Cutter::new(MODEL_SLAB) };
+    static SEQUENCE_ALLOCATOR: RefCell<BumpAllocator> = const { BumpAllocator::new(SEQUENCE_SLAB) };
+    static MODEL_ALLOCATOR: RefCell<BumpAllocator> = const { BumpAllocator::new(MODEL_SLAB) };
 }
 
-impl Cutter {
+impl BumpAllocator {
     const fn new(slab_bytes: usize) -> RefCell<Self> {
         RefCell::new(Self { slab_bytes, slab: Weak::new(), used: 0 })
     }
 
-    /// Gives a slab, and the offset in it of `bytes` unused bytes that start a cache line.
-    fn cut(&mut self, bytes: usize) -> (Arc<Slab>, usize) {
+    /// Returns a slab, and the offset in it of `bytes` unused bytes that start a cache line.
+    fn allocate(&mut self, bytes: usize) -> (Arc<Slab>, usize) {
         let bytes = bytes.next_multiple_of(CACHE_LINE);
-        let roomy = self.slab.upgrade().filter(|slab| bytes <= slab.bytes - self.used);
-        let slab = roomy.unwrap_or_else(|| {
+        let current = self.slab.upgrade().filter(|slab| bytes <= slab.bytes - self.used);
+        let slab = current.unwrap_or_else(|| {
             let slab = Arc::new(Slab::new(bytes.max(self.slab_bytes)));
             self.used = slab.start.addr().get().wrapping_neg() % HUGE_PAGE;
             self.slab = Arc::downgrade(&slab);
@@ -157,7 +158,7 @@ impl Cutter {
     }
 }
 
-enum Place<T> {
+enum Storage<T> {
     Heap(Box<[T]>),
     /// `length` initialised values, in a part of `slab` that no other buffer has.
     Slab {
@@ -165,55 +166,55 @@ enum Place<T> {
         offset: usize,
         length: usize,
     },
-    /// Whole values, of a type for which any bytes will do. Pages are aligned for it.
+    /// Whole values, of a type for which every bit pattern is valid. Pages are aligned for it.
     File(Mapping),
 }
 
-/// A boxed slice, but for where it lies.
+/// An owned slice on the heap, in a slab or in a mapped file.
 pub(crate) struct Buffer<T> {
-    tenure: Tenure,
-    place: Place<T>,
+    lifetime: BufferLifetime,
+    storage: Storage<T>,
 }
 
 impl<T: Copy> Buffer<T> {
-    pub fn new(tenure: Tenure, values: &[T]) -> Self {
-        Self::from_fn(tenure, values.len(), |index| values[index])
+    pub fn new(lifetime: BufferLifetime, values: &[T]) -> Self {
+        Self::from_fn(lifetime, values.len(), |index| values[index])
     }
 
-    pub fn filled(tenure: Tenure, value: T, length: usize) -> Self {
-        Self::from_fn(tenure, length, |_| value)
+    pub fn filled(lifetime: BufferLifetime, value: T, length: usize) -> Self {
+        Self::from_fn(lifetime, length, |_| value)
     }
 
-    fn from_fn(tenure: Tenure, length: usize, value: impl Fn(usize) -> T) -> Self {
+    fn from_fn(lifetime: BufferLifetime, length: usize, value: impl Fn(usize) -> T) -> Self {
         const { assert!(align_of::<T>() <= CACHE_LINE) };
-        let cutter = match tenure {
-            Tenure::Call => {
-                return Self { tenure, place: Place::Heap((0..length).map(value).collect()) };
+        let allocator = match lifetime {
+            BufferLifetime::Call => {
+                return Self { lifetime, storage: Storage::Heap((0..length).map(value).collect()) };
             }
-            Tenure::Sequence => &FOR_SEQUENCES,
-            Tenure::Model => &FOR_MODELS,
+            BufferLifetime::Sequence => &SEQUENCE_ALLOCATOR,
+            BufferLifetime::Model => &MODEL_ALLOCATOR,
         };
         let bytes = Layout::array::<T>(length).expect("a size that fits in memory").size();
-        let (slab, offset) = cutter.with_borrow_mut(|cutter| cutter.cut(bytes));
+        let (slab, offset) = allocator.with_borrow_mut(|allocator| allocator.allocate(bytes));
         for index in 0..length {
-            // SAFETY: `cut` gave aligned room for `length` values, which nothing else refers to.
+            // SAFETY: `allocate` gave aligned room for `length` values, which nothing aliases.
             unsafe { slab.start.add(offset).cast::<T>().add(index).write(value(index)) };
         }
-        Self { tenure, place: Place::Slab { slab, offset, length } }
+        Self { lifetime, storage: Storage::Slab { slab, offset, length } }
     }
 }
 
 impl Buffer<Line> {
-    /// The first `length` lines of a file, which has them and which nobody will change in place.
+    /// Maps the first `length` lines of a file, which must hold them and never be changed in place.
     pub fn mapped(file: &File, length: usize) -> io::Result<Self> {
-        let place = Place::File(Mapping::of_file(file, length * size_of::<Line>())?);
-        Ok(Self { tenure: Tenure::Model, place })
+        let storage = Storage::File(Mapping::from_file(file, length * size_of::<Line>())?);
+        Ok(Self { lifetime: BufferLifetime::Model, storage })
     }
 }
 
 impl<T: Copy> Clone for Buffer<T> {
     fn clone(&self) -> Self {
-        Self::new(self.tenure, self)
+        Self::new(self.lifetime, self)
     }
 }
 
@@ -222,28 +223,28 @@ impl<T> Deref for Buffer<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        match &self.place {
-            Place::Heap(values) => values,
-            // SAFETY: see `Place::Slab`. The slab lives as long as `self`.
-            Place::Slab { slab, offset, length } => unsafe {
+        match &self.storage {
+            Storage::Heap(values) => values,
+            // SAFETY: see `Storage::Slab`. The slab lives as long as `self`.
+            Storage::Slab { slab, offset, length } => unsafe {
                 NonNull::slice_from_raw_parts(slab.start.add(*offset).cast(), *length).as_ref()
             },
-            // SAFETY: see `Place::File`. The mapping lives as long as `self`.
-            Place::File(file) => unsafe { file.values().as_ref() },
+            // SAFETY: see `Storage::File`. The mapping lives as long as `self`.
+            Storage::File(file) => unsafe { file.values().as_ref() },
         }
     }
 }
 
 impl<T> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        match &mut self.place {
-            Place::Heap(values) => values,
+        match &mut self.storage {
+            Storage::Heap(values) => values,
             // SAFETY: as in `deref`, and `self` is borrowed exclusively.
-            Place::Slab { slab, offset, length } => unsafe {
+            Storage::Slab { slab, offset, length } => unsafe {
                 NonNull::slice_from_raw_parts(slab.start.add(*offset).cast(), *length).as_mut()
             },
             // SAFETY: the same.
-            Place::File(file) => unsafe { file.values().as_mut() },
+            Storage::File(file) => unsafe { file.values().as_mut() },
         }
     }
 }
@@ -253,20 +254,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn buffers_do_not_overlap_and_the_last_gives_up_its_slab() {
+    fn buffers_do_not_overlap_and_the_last_frees_its_slab() {
         let lengths = [0, 1, 1000, HUGE_PAGE, 3 * HUGE_PAGE + 1, 7];
-        let buffer = |length| Buffer::new(Tenure::Sequence, &vec![0_u8; length]);
+        let buffer = |length| Buffer::new(BufferLifetime::Sequence, &vec![0_u8; length]);
         let mut buffers = lengths.map(buffer);
         buffers.iter_mut().zip(1..).for_each(|(buffer, mark)| buffer.fill(mark));
         for ((buffer, length), mark) in buffers.iter().zip(lengths).zip(1..) {
             assert!(*buffer.clone() == vec![mark; length]);
         }
         drop(buffers);
-        assert_eq!(FOR_SEQUENCES.with_borrow(|cutter| cutter.slab.strong_count()), 0);
+        assert_eq!(SEQUENCE_ALLOCATOR.with_borrow(|allocator| allocator.slab.strong_count()), 0);
     }
 
     #[test]
-    fn threads_that_come_together_all_reach_the_spare_slabs() {
+    fn contending_threads_all_get_the_spare_slab_list() {
         let ask = || assert!((0..200_000).all(|_| spare_mappings().is_some()));
         std::thread::scope(|scope| {
             scope.spawn(ask);

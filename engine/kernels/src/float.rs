@@ -1,5 +1,6 @@
-//! A product in `f32`, for a network so small that it fits the cache and gains little from int8.
+//! Linear layers in `f32`, for those too small to gain from int8.
 
+use crate::math::gelu;
 use crate::simd::{LANES, Vector, for_tile_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, TILE_ROWS};
 
@@ -10,7 +11,7 @@ const PANEL_VECTORS: usize = PANEL_COLUMNS / LANES;
 #[repr(align(64))]
 struct Lanes([f32; LANES]);
 
-/// The weights of `rows * weights^T`.
+/// An `f32` linear layer, `rows * weights^T`, for a network that fits in the cache.
 pub struct FloatLinear {
     kernels: Kernels,
     inputs: usize,
@@ -20,7 +21,7 @@ pub struct FloatLinear {
 }
 
 impl FloatLinear {
-    /// Takes one row of `weights` for each output. The outputs must fill whole panels.
+    /// Packs one row of `weights` for each output. The outputs must fill whole panels.
     pub fn new(kernels: Kernels, weights: &[&[f32]]) -> Self {
         let (outputs, inputs) = (weights.len(), weights[0].len());
         assert!(outputs.is_multiple_of(PANEL_COLUMNS));
@@ -33,32 +34,33 @@ impl FloatLinear {
         Self { kernels, inputs, outputs, weights: lanes }
     }
 
-    /// Adds the products to `out`. The rows hold some inputs from `first` on, and the rest are zero.
+    /// Adds `rows * weights^T` to `out`. The rows hold consecutive inputs from `first`, and all
+    /// other inputs count as zero.
     pub fn accumulate(&self, rows: &[&[f32]], first: usize, out: &mut [&mut [f32]]) {
         assert_eq!(rows.len(), out.len());
         assert!(rows.iter().all(|row| row.len() == rows[0].len()));
         assert!(rows.iter().all(|row| first + row.len() <= self.inputs));
         assert!(out.iter().all(|row| row.len() == self.outputs));
         match (rows, out) {
-            ([row], [out]) => multiply_row(self.kernels, self, row, first, out),
-            (rows, out) => multiply(self.kernels, self, rows, first, out),
+            ([row], [out]) => gemv(self.kernels, self, row, first, out),
+            (rows, out) => gemm(self.kernels, self, rows, first, out),
         }
     }
 }
 
 vectorized! {
-    fn multiply<V>(linear: &FloatLinear, rows: &[&[f32]], first: usize, out: &mut [&mut [f32]]) {
+    fn gemm<V>(linear: &FloatLinear, rows: &[&[f32]], first: usize, out: &mut [&mut [f32]]) {
         for (index, weights) in linear.weights.chunks_exact(linear.inputs).enumerate() {
             for (rows, out) in rows.chunks(TILE_ROWS).zip(out.chunks_mut(TILE_ROWS)) {
                 let (weights, column) = (&weights[first..], index * LANES);
-                for_tile_height!(rows.len(), tile::<V>(weights, rows, column, out));
+                for_tile_height!(rows.len(), gemm_tile::<V>(weights, rows, column, out));
             }
         }
     }
 }
 
 #[inline(always)]
-fn tile<V: Vector, const ROWS: usize>(
+fn gemm_tile<V: Vector, const ROWS: usize>(
     weights: &[Lanes],
     rows: &[&[f32]],
     column: usize,
@@ -84,8 +86,9 @@ fn tile<V: Vector, const ROWS: usize>(
 }
 
 vectorized! {
-    /// One row has too few sums to hide their latency, unless it takes a whole panel at a time.
-    fn multiply_row<V>(linear: &FloatLinear, row: &[f32], first: usize, out: &mut [f32]) {
+    /// Multiplies a single row, a whole panel at a time: fewer accumulators would not hide the
+    /// latency of the multiply-adds.
+    fn gemv<V>(linear: &FloatLinear, row: &[f32], first: usize, out: &mut [f32]) {
         let panels = linear.weights.chunks_exact(PANEL_VECTORS * linear.inputs);
         for (panel, out) in panels.zip(out.as_chunks_mut::<LANES>().0.chunks_mut(PANEL_VECTORS)) {
             let mut weights = [&panel[..row.len()]; PANEL_VECTORS];
@@ -102,6 +105,56 @@ vectorized! {
             for i in 0..PANEL_VECTORS {
                 out[i] = sums[i].to_array();
             }
+        }
+    }
+}
+
+/// `gelu(row * weights^T + bias)` in `f32`, for a layer with so few inputs that int8 would save
+/// nothing, such as a convolution of one channel.
+pub struct NarrowLinear {
+    kernels: Kernels,
+    inputs: usize,
+    /// `[output / 16][input]`, with an output in each lane.
+    weights: Vec<[f32; LANES]>,
+    bias: Vec<f32>,
+}
+
+impl NarrowLinear {
+    /// Packs one row of `weights`, and one `bias`, for each output.
+    pub fn new(kernels: Kernels, weights: &[&[f32]], bias: &[f32]) -> Self {
+        assert_eq!(weights.len(), bias.len());
+        let inputs = weights[0].len();
+        let mut lanes = vec![[0.0; LANES]; bias.len().div_ceil(LANES) * inputs];
+        for (output, row) in weights.iter().enumerate() {
+            for input in 0..inputs {
+                lanes[output / LANES * inputs + input][output % LANES] = row[input];
+            }
+        }
+        Self { kernels, inputs, weights: lanes, bias: bias.to_vec() }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.bias.len()
+    }
+
+    pub fn apply_with_gelu(&self, row: &[f32], out: &mut [f32]) {
+        assert!(row.len() == self.inputs && out.len() == self.outputs());
+        gemv_gelu(self.kernels, self, row, out);
+    }
+}
+
+vectorized! {
+    fn gemv_gelu<V>(linear: &NarrowLinear, row: &[f32], out: &mut [f32]) {
+        for (index, weights) in linear.weights.chunks_exact(linear.inputs).enumerate() {
+            let mut sum = V::load_at(&linear.bias, index * LANES);
+            for (weights, &value) in weights.iter().zip(row) {
+                sum = V::load(weights).mul_add(V::splat(value), sum);
+            }
+            sum.store_at(out, index * LANES);
+        }
+        // A separate pass, because shorter dependency chains overlap better.
+        for values in out.chunks_mut(LANES) {
+            gelu(V::load_at(values, 0)).store_at(values, 0);
         }
     }
 }

@@ -1,35 +1,40 @@
-//! The arithmetic of transformer inference on CPUs.
+//! SIMD kernels for transformer inference on CPUs.
 //!
-//! Every routine is written once against a 16-lane vector and compiled for each instruction set;
-//! a [`Kernels`] value picks one at run time. Nothing here starts a thread. Matrices are passed as
-//! lists of rows, so callers can share out rows or columns safely.
+//! - `linear`: int8 GEMM with a scale for each row and each output.
+//! - `blockwise`: int8 GEMM with a scale for each block of inputs, for massive activations.
+//! - `float`: `f32` GEMM for small layers.
+//! - `quantize`: Hadamard rotation, int8 quantisation and weight packing.
+//! - `attention`: int8 attention over fixed keys and values, for encoders and cross-attention.
+//! - `kv_cache`: a paged `f16` KV cache, and attention over it.
+//! - `rowwise`: LayerNorm, RMSNorm, log-sum-exp, argmax and the LSTM cell.
+//! - `math`: approximations of the exponential and of activation functions.
+//! - `buffer`: slab allocation on huge pages.
+//! - `simd`: the vector trait, a microkernel for each instruction set, and run-time dispatch.
 //!
-//! An output row depends on its own input row only, through a fixed order of operations. However
-//! the work is batched or divided, the results are the same to the bit.
+//! Every kernel is written once against a 16-lane vector and compiled for each instruction set; a
+//! [`Kernels`] value picks one at run time. Nothing here starts a thread. Matrices are passed as
+//! lists of rows, so callers can safely split rows or columns among threads.
+//!
+//! The kernels are batch-invariant: an output row depends only on its own input row, through a
+//! fixed order of operations, so results are bit-identical however the work is batched or split.
 
 mod attention;
 mod blockwise;
 mod buffer;
 mod float;
+mod kv_cache;
 mod linear;
-mod logits;
-mod lstm;
 mod math;
-mod narrow;
-mod norm;
-mod paged;
 mod quantize;
+mod rowwise;
 mod simd;
 
-pub use attention::AttentionMemory;
+pub use attention::QuantizedKvCache;
 pub use blockwise::{BlockLinear, BlockRows};
-pub use buffer::Tenure;
-pub use float::FloatLinear;
+pub use buffer::BufferLifetime;
+pub use float::{FloatLinear, NarrowLinear};
+pub use kv_cache::PagedKvCache;
 pub use linear::{Epilogue, Linear};
-pub use logits::{argmax, log_sum_exp};
-pub use lstm::lstm_step;
-pub use narrow::NarrowLinear;
-pub use norm::{LayerNorm, RmsNorm};
-pub use paged::PagedCache;
 pub use quantize::QuantizedRows;
+pub use rowwise::{LayerNorm, RmsNorm, argmax, log_sum_exp, lstm_step};
 pub use simd::{Kernels, PANEL_COLUMNS, TILE_ROWS, UnavailableKernels};

@@ -1,51 +1,56 @@
-//! Products with a weight matrix that is quantised and packed once.
+//! Int8 GEMM against weights that are quantised and packed once.
+//!
+//! Weights are packed into panels of 64 columns, and a microkernel multiplies a tile of rows by one
+//! panel, after Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication", 2008.
+//! Dequantisation, the bias and the activation are fused into the epilogue.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 
-use crate::buffer::Tenure;
+use crate::buffer::BufferLifetime;
 use crate::math::gelu;
-use crate::quantize::{Panels, restore};
-use crate::simd::{LANES, Tiler, Vector, for_any_height, vectorized};
+use crate::quantize::{PackedPanels, dequantize_column};
+use crate::simd::{LANES, Tiler, Vector, for_int8_tile_height, vectorized};
 use crate::{Kernels, PANEL_COLUMNS, QuantizedRows};
 
-/// What becomes of a product before it is stored.
+/// The operation fused into a GEMM before its result is stored.
 #[derive(Clone, Copy, Debug)]
 pub enum Epilogue {
     Store,
     Gelu,
-    /// Adds to what the output holds.
+    /// Adds to the output, as for a residual connection.
     Accumulate,
 }
 
-/// `rows * weights^T + bias`, in int8 with a scale for each row and each output.
+/// An int8 linear layer, `rows * weights^T + bias`, with a scale for each row and each output.
 pub struct Linear {
     kernels: Kernels,
-    panels: Panels,
+    panels: PackedPanels,
     bias: Vec<f32>,
 }
 
 impl Linear {
-    /// Takes one row of `weights`, and one `bias`, for each output.
+    /// Quantises and packs a layer, from one row of `weights` and one `bias` for each output.
     pub fn new(kernels: Kernels, weights: &[&[f32]], bias: &[f32]) -> Self {
         assert_eq!(weights.len(), bias.len());
-        let mut panels = Panels::with_capacity(weights[0].len(), weights.len(), Tenure::Model);
+        let mut panels =
+            PackedPanels::with_capacity(weights[0].len(), weights.len(), BufferLifetime::Model);
         for columns in weights.chunks(PANEL_COLUMNS) {
             panels.push(kernels, columns);
         }
         Self { kernels, panels, bias: bias.to_vec() }
     }
 
-    /// As [`Self::new`], for weights that are never whole in `f32`. `read` appends the rows of a
-    /// few outputs at a time.
+    /// Packs a layer one panel at a time, so that its weights are never all in memory as `f32`.
+    /// `read` appends the rows of the given outputs.
     pub fn from_reader<E>(
         kernels: Kernels,
         inputs: usize,
         bias: Vec<f32>,
         mut read: impl FnMut(Range<usize>, &mut Vec<f32>) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let mut panels = Panels::with_capacity(inputs, bias.len(), Tenure::Model);
+        let mut panels = PackedPanels::with_capacity(inputs, bias.len(), BufferLifetime::Model);
         let mut weights = Vec::new();
         for first in (0..bias.len()).step_by(PANEL_COLUMNS) {
             weights.clear();
@@ -55,12 +60,17 @@ impl Linear {
         Ok(Self { kernels, panels, bias })
     }
 
-    /// Takes up the weights that [`Self::write_to`] wrote with the same kernels, without copying
-    /// them. The file may be removed or replaced afterwards, but must not be changed.
+    /// Memory-maps weights that [`Self::write_to`] wrote with the same kernels. The file may be
+    /// removed or replaced afterwards, but must not be changed.
     pub fn mapped(kernels: Kernels, inputs: usize, bias: &[f32], file: &File) -> io::Result<Self> {
-        Ok(Self { kernels, panels: Panels::mapped(inputs, bias.len(), file)?, bias: bias.to_vec() })
+        Ok(Self {
+            kernels,
+            panels: PackedPanels::mapped(inputs, bias.len(), file)?,
+            bias: bias.to_vec(),
+        })
     }
 
+    /// Writes the packed weights and their scales, without the bias.
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
         self.panels.write_to(out)
     }
@@ -69,16 +79,17 @@ impl Linear {
         self.bias.len()
     }
 
-    /// One output's weights, as they were rounded.
+    /// Returns one output's weights, dequantised.
     pub fn weights(&self, output: usize) -> Vec<f32> {
         assert!(output < self.outputs());
-        restore(self.kernels, &self.panels, output)
+        dequantize_column(self.kernels, &self.panels, output)
     }
 
     /// Computes as many outputs as the rows of `out` are wide, from `first_output`, which is a
     /// multiple of [`PANEL_COLUMNS`].
     ///
-    /// Each panel meets every row before the next is read, so the rows should fit in the L2 cache.
+    /// Every row is multiplied by a panel before the next panel is read, so the rows should fit in
+    /// the L2 cache.
     pub fn apply(
         &self,
         rows: &QuantizedRows,
@@ -90,13 +101,13 @@ impl Linear {
         assert!(first_output.is_multiple_of(PANEL_COLUMNS));
         assert!(first_output + out[0].len() <= self.outputs());
         Tiler::with(self.kernels, out.len(), |tiler| {
-            multiply(self.kernels, tiler, self, rows, first_output, epilogue, out);
+            gemm(self.kernels, tiler, self, rows, first_output, epilogue, out);
         });
     }
 }
 
 vectorized! {
-    fn multiply<V>(
+    fn gemm<V>(
         tiler: &mut Tiler,
         linear: &Linear,
         rows: &QuantizedRows,
@@ -107,11 +118,11 @@ vectorized! {
         for column in (0..out[0].len()).step_by(PANEL_COLUMNS) {
             let output = first_output + column;
             tiler.prefetch_after(linear.panels.get(output / PANEL_COLUMNS).0);
-            for tile in tiler.divide(out.len()) {
+            for tile in tiler.tiles(out.len()) {
                 let (row, out) = (tile.start, &mut out[tile]);
-                for_any_height!(
+                for_int8_tile_height!(
                     out.len(),
-                    multiply_tile::<V>(tiler, (linear, output), (rows, row), epilogue, (out, column))
+                    gemm_tile::<V>(tiler, (linear, output), (rows, row), epilogue, (out, column))
                 );
             }
         }
@@ -119,7 +130,7 @@ vectorized! {
 }
 
 #[inline(always)]
-fn multiply_tile<V: Vector, const ROWS: usize>(
+fn gemm_tile<V: Vector, const ROWS: usize>(
     tiler: &mut Tiler,
     (linear, output): (&Linear, usize),
     (rows, row): (&QuantizedRows, usize),
@@ -127,7 +138,7 @@ fn multiply_tile<V: Vector, const ROWS: usize>(
     (out, column): (&mut [&mut [f32]], usize),
 ) {
     let (panel, scales) = linear.panels.get(output / PANEL_COLUMNS);
-    let products = rows.times::<V, ROWS>(tiler, row, panel);
+    let products = rows.multiply_panel::<V, ROWS>(tiler, row, panel);
     let mut bias = [V::splat(0.0); 4];
     for c in 0..4 {
         bias[c] = V::load_at(&linear.bias, output + c * LANES);

@@ -1,11 +1,13 @@
-//! Elementary functions on vectors. The polynomials are minimax fits, highest power first.
+//! Vectorised exponentials and activation functions.
+//!
+//! The polynomials are minimax fits, highest power first.
 
 use std::f32::consts::LOG2_E;
 
 use crate::simd::{LANES, Vector};
 
-/// Smaller powers of two are raised to this one: negligible in a sum, yet far from the subnormal
-/// numbers on which some CPUs stall.
+/// The lower clamp on an exponent: negligible in a sum, yet far from the subnormal numbers on which
+/// some CPUs stall.
 const MIN_EXPONENT: f32 = -64.0;
 /// 2^x on [-0.5, 0.5], to a relative error of 8e-8.
 const EXP2: [f32; 6] = [0.0013276488, 0.009675547, 0.055507135, 0.2402212, 0.69314694, 1.0000001];
@@ -15,7 +17,7 @@ const COARSE_EXP2: [f32; 3] = [0.2384294, 0.7034501, 1.0004432];
 const LOG2_NORMAL_TAIL: [f32; 6] =
     [-0.00047874392, 0.0071262857, -0.051943254, -0.45984986, -1.1508633, -1.0000246];
 const NORMAL_TAIL_END: f32 = 6.0;
-/// Larger powers of two are lowered to this one, whose inverse is as good as zero.
+/// The upper clamp on a sigmoid's exponent, at which the result is effectively zero.
 const MAX_EXPONENT: f32 = 64.0;
 
 #[inline(always)]
@@ -45,7 +47,8 @@ pub(crate) fn coarse_exp2<V: Vector>(x: V) -> V {
     exp2_by(COARSE_EXP2, x)
 }
 
-/// The exact GELU, not its tanh approximation, to within 1e-6.
+/// The exact GELU, not its tanh approximation, to within 1e-6 (Hendrycks and Gimpel, "Gaussian
+/// Error Linear Units (GELUs)", 2016).
 #[inline(always)]
 pub(crate) fn gelu<V: Vector>(x: V) -> V {
     let distance = x.abs().min(V::splat(NORMAL_TAIL_END));
@@ -78,25 +81,26 @@ fn times_sigmoid<V: Vector>(factor: V, x: V) -> V {
     V::load(&values)
 }
 
-/// The greatest of `values`, in every lane.
+/// Returns the maximum of `values`, in every lane.
 #[inline(always)]
-pub(crate) fn greatest<V: Vector>(values: &[f32]) -> V {
-    let mut greatest = V::splat(f32::NEG_INFINITY);
+pub(crate) fn maximum<V: Vector>(values: &[f32]) -> V {
+    let mut maximum = V::splat(f32::NEG_INFINITY);
     for chunk in values.chunks(LANES) {
-        greatest = greatest.max(V::load_or(chunk, f32::NEG_INFINITY));
+        maximum = maximum.max(V::load_or(chunk, f32::NEG_INFINITY));
     }
-    greatest.peak()
+    maximum.reduce_max()
 }
 
-/// Replaces each score by `2^(score - greatest)`, and gives the sum.
+/// Replaces each score by `2^(score - maximum)` and returns the sum: a stable base-2 softmax,
+/// before it is normalised.
 #[inline(always)]
-pub(crate) fn exponentiate<V: Vector>(scores: &mut [f32]) -> f32 {
-    let greatest = greatest::<V>(scores);
+pub(crate) fn exp2_shifted<V: Vector>(scores: &mut [f32]) -> f32 {
+    let maximum = maximum::<V>(scores);
     let mut sum = V::splat(0.0);
     for chunk in scores.chunks_mut(LANES) {
-        let powers = exp2(V::load_or(chunk, f32::NEG_INFINITY) - greatest);
+        let powers = exp2(V::load_or(chunk, f32::NEG_INFINITY) - maximum);
         powers.store_at(chunk, 0);
         sum = sum + powers;
     }
-    sum.total().first()
+    sum.reduce_sum().first()
 }

@@ -1,23 +1,24 @@
-//! Rows of `f32` to rows of int8, with one scale each.
+//! Symmetric int8 quantisation with a scale for each row, and packing of weights into panels.
 //!
-//! Transformers have a few channels hundreds of times larger than the rest, and a scale that fits
-//! those rounds the rest to zero. So each row is first turned by a fixed rotation (a Hadamard
-//! transform with scrambled signs) that spreads every channel over its neighbours. Both sides of a
-//! product are turned alike, which leaves the product as it was and needs no calibration.
+//! Transformers have a few outlier channels hundreds of times larger than the rest, and a scale
+//! that fits those rounds the rest to zero. So each row first gets a fixed randomised Hadamard
+//! rotation, which spreads every channel over its neighbours (Ashkboos et al., "QuaRot:
+//! Outlier-Free 4-Bit Inference in Rotated LLMs", 2024). Both operands of a GEMM are rotated alike,
+//! which leaves their product unchanged and needs no calibration.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
 use crate::Kernels;
-use crate::buffer::{Buffer, Tenure};
+use crate::buffer::{Buffer, BufferLifetime};
 use crate::simd::{LANES, LINE, Line, PANEL_COLUMNS, Products, Tiler, Vector, vectorized};
 
 pub(crate) const INT8_MAX: f32 = 127.0;
-/// The least range given to a scale, so that a row of zeros divides safely.
+/// The smallest range that a scale covers, so that a row of zeros divides safely.
 pub(crate) const MIN_RANGE: f32 = 1e-12;
 
-/// Arbitrary signs. Without them, the mean of a row would gather in one channel.
+/// The rotation's fixed random signs. Without them, the mean of a row would gather in one channel.
 const SIGNS: [[f32; LANES]; 8] = {
     let bits: u128 = 0x243F_6A88_85A3_08D3_1319_8A2E_0370_7344;
     let mut signs = [[1.0; LANES]; 8];
@@ -31,7 +32,8 @@ const SIGNS: [[f32; LANES]; 8] = {
     signs
 };
 
-/// The left side of a product, for any [`Linear`](crate::Linear) of the same width and kernels.
+/// Quantised activations: the left operand of any [`Linear`](crate::Linear) of the same width and
+/// kernels.
 pub struct QuantizedRows {
     pub(crate) width: usize,
     lines: Vec<Line>,
@@ -45,7 +47,7 @@ impl QuantizedRows {
         quantize(kernels, rows)
     }
 
-    /// Adds rows of the same width after these.
+    /// Appends rows of the same width.
     pub fn append(&mut self, rows: &Self) {
         assert_eq!(self.width, rows.width);
         self.lines.extend_from_slice(&rows.lines);
@@ -61,9 +63,9 @@ impl QuantizedRows {
         self.width.div_ceil(LINE)
     }
 
-    /// The unscaled products of `ROWS` rows, from `first`, with one of [`Panels`].
+    /// Multiplies `ROWS` rows from `first` by one of the [`PackedPanels`], without applying scales.
     #[inline(always)]
-    pub(crate) fn times<'a, V: Vector, const ROWS: usize>(
+    pub(crate) fn multiply_panel<'a, V: Vector, const ROWS: usize>(
         &'a self,
         tiler: &'a mut Tiler,
         first: usize,
@@ -75,21 +77,21 @@ impl QuantizedRows {
     }
 }
 
-/// The right side of a product: each given row is one column of a panel.
-pub(crate) struct Panels {
+/// The packed right operand of a GEMM. Each row that is pushed becomes one column of a panel.
+pub(crate) struct PackedPanels {
     pub width: usize,
     lines: Buffer<Line>,
     scales: Vec<[[f32; LANES]; 4]>,
 }
 
-impl Panels {
-    /// Has room for so many columns, and no more.
-    pub fn with_capacity(width: usize, columns: usize, tenure: Tenure) -> Self {
+impl PackedPanels {
+    /// Allocates room for `columns` columns. It cannot grow.
+    pub fn with_capacity(width: usize, columns: usize, lifetime: BufferLifetime) -> Self {
         let panels = columns.div_ceil(PANEL_COLUMNS);
         Self {
             width,
             lines: Buffer::filled(
-                tenure,
+                lifetime,
                 Line::ZERO,
                 panels * PANEL_COLUMNS * width.div_ceil(LINE),
             ),
@@ -97,7 +99,7 @@ impl Panels {
         }
     }
 
-    /// Takes up what [`Self::write_to`] wrote.
+    /// Memory-maps a file that [`Self::write_to`] wrote.
     pub fn mapped(width: usize, columns: usize, file: &File) -> io::Result<Self> {
         let panels = columns.div_ceil(PANEL_COLUMNS);
         let lines = panels * PANEL_COLUMNS * width.div_ceil(LINE);
@@ -112,6 +114,7 @@ impl Panels {
         Ok(Self { width, lines: Buffer::mapped(file, lines)?, scales })
     }
 
+    /// Writes the on-disk format: all lines, then all scales in native byte order.
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
         for line in self.lines.iter() {
             out.write_all(line.0.map(|quad| quad.map(i8::cast_unsigned)).as_flattened())?;
@@ -120,12 +123,12 @@ impl Panels {
         scales.try_for_each(|scale| out.write_all(&scale.to_ne_bytes()))
     }
 
-    /// Adds a panel. Columns that are not given are zero.
+    /// Quantises and appends a panel. Columns that are not given are zero.
     pub fn push(&mut self, kernels: Kernels, columns: &[&[f32]]) {
         let columns = QuantizedRows::new(kernels, columns);
         assert!(columns.width == self.width && columns.count() <= PANEL_COLUMNS);
         let length = PANEL_COLUMNS * columns.depth();
-        transpose_into(kernels, &columns, &mut self.lines[self.scales.len() * length..][..length]);
+        pack_panel(kernels, &columns, &mut self.lines[self.scales.len() * length..][..length]);
         let mut scales = [[0.0; LANES]; 4];
         scales.as_flattened_mut()[..columns.count()].copy_from_slice(&columns.scales);
         self.scales.push(scales);
@@ -143,30 +146,31 @@ impl Panels {
 }
 
 vectorized! {
-    fn transpose_into<V>(columns: &QuantizedRows, panel: &mut [Line]) {
+    fn pack_panel<V>(columns: &QuantizedRows, panel: &mut [Line]) {
         let depth = columns.depth();
         for (d, block) in panel.as_chunks_mut::<PANEL_COLUMNS>().0.iter_mut().enumerate() {
-            transpose_block::<V>(columns.lines[d..].iter().step_by(depth), block);
+            pack_block::<V>(columns.lines[d..].iter().step_by(depth), block);
         }
     }
 }
 
 vectorized! {
-    /// Gives back a column that was pushed, but for its rounding.
-    pub(crate) fn restore<V>(panels: &Panels, column: usize) -> Vec<f32> {
+    /// Recovers a column that was pushed, to within its quantisation error.
+    pub(crate) fn dequantize_column<V>(panels: &PackedPanels, column: usize) -> Vec<f32> {
         let ((panel, scales), c) = (panels.get(column / PANEL_COLUMNS), column % PANEL_COLUMNS);
         let depth = panels.width.div_ceil(LINE);
         let signs = &SIGNS.as_flattened()[..if depth.is_multiple_of(2) { 2 * LINE } else { LINE }];
-        // The transform is its own inverse. It scrambles the signs first, so that is done twice.
+        // The Hadamard transform is its own inverse. `rotate_row` applies the signs first, so they
+        // are applied beforehand to cancel that, and again afterwards.
         let mut row = Vec::with_capacity(depth * LINE);
         for (i, sign) in (0..depth * LINE).zip(signs.iter().cycle()) {
             let line = &panel[i / LINE * PANEL_COLUMNS + 4 * (i % LANES) + c / LANES];
             let byte = line.0[c % LANES][i % LINE / LANES] ^ V::WEIGHT_OFFSET.cast_signed();
             row.push(f32::from(byte) * sign);
         }
-        let mut turned = vec![V::splat(0.0); 4 * depth];
-        let (_, gain) = turn(&row, &mut turned);
-        for (index, values) in turned.iter().enumerate() {
+        let mut rotated = vec![V::splat(0.0); 4 * depth];
+        let (_, gain) = rotate_row(&row, &mut rotated);
+        for (index, values) in rotated.iter().enumerate() {
             let factor = V::splat(scales.as_flattened()[c] / gain);
             let signs = V::load_at(signs, index * LANES % signs.len());
             (*values * factor * signs).store_at(&mut row, index * LANES);
@@ -176,9 +180,9 @@ vectorized! {
     }
 }
 
-/// Lays out one line of each column as a block of a panel.
+/// Packs one line of each column into a block of a panel, in the layout that [`Line`] describes.
 #[inline(always)]
-pub(crate) fn transpose_block<'a, V: Vector>(
+pub(crate) fn pack_block<'a, V: Vector>(
     columns: impl Iterator<Item = &'a Line>,
     block: &mut [Line; PANEL_COLUMNS],
 ) {
@@ -202,45 +206,47 @@ vectorized! {
             scales: Vec::with_capacity(rows.len()),
             sums: Vec::with_capacity(rows.len()),
         };
-        let mut turned = vec![V::splat(0.0); 4 * depth];
+        let mut rotated = vec![V::splat(0.0); 4 * depth];
         for (row, lines) in rows.iter().zip(quantized.lines.chunks_exact_mut(depth)) {
             assert_eq!(row.len(), width);
-            let (range, gain) = turn(row, &mut turned);
+            let (range, gain) = rotate_row(row, &mut rotated);
             let factor = V::splat(INT8_MAX / range);
             let mut sum = V::splat(0.0);
-            for (line, group) in lines.iter_mut().zip(turned.as_chunks::<4>().0) {
+            for (line, group) in lines.iter_mut().zip(rotated.as_chunks::<4>().0) {
                 let mut x = [factor; 4];
                 for i in 0..4 {
                     x[i] = (group[i] * factor).round();
                 }
-                sum = sum + ((x[0].summand() + x[1].summand()) + (x[2].summand() + x[3].summand()));
+                sum = sum
+                    + ((x[0].correction_term() + x[1].correction_term())
+                        + (x[2].correction_term() + x[3].correction_term()));
                 *line = V::interleave_bytes(x);
             }
             quantized.scales.push(range / (INT8_MAX * gain));
-            quantized.sums.push(sum.total().first() as i32);
+            quantized.sums.push(sum.reduce_sum().first() as i32);
         }
         quantized
     }
 }
 
-/// Rotates in groups of two lines if those fill `turned`, and else of one.
+/// Applies [`hadamard`] in groups of 128 channels if those fill `rotated`, and else of 64.
 #[inline(always)]
-fn turn<V: Vector>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
-    if turned.len().is_multiple_of(8) {
-        rotate::<V, 8>(row, turned)
+fn rotate_row<V: Vector>(row: &[f32], rotated: &mut [V]) -> (f32, f32) {
+    if rotated.len().is_multiple_of(8) {
+        hadamard::<V, 8>(row, rotated)
     } else {
-        rotate::<V, 4>(row, turned)
+        hadamard::<V, 4>(row, rotated)
     }
 }
 
-/// Turns `row` in groups of `N` vectors. Gives the largest magnitude, and how much longer the
-/// row has become.
+/// Applies the signs and a fast Walsh-Hadamard transform to each group of `N` vectors of `row`.
+/// Returns the largest magnitude, and the gain in norm, since the transform is not normalised.
 #[inline(always)]
-pub(crate) fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -> (f32, f32) {
+pub(crate) fn hadamard<V: Vector, const N: usize>(row: &[f32], rotated: &mut [V]) -> (f32, f32) {
     let mut range = V::splat(MIN_RANGE);
     let whole = row.as_chunks::<LANES>().0.as_chunks::<N>().0;
     let mut last;
-    for (index, group) in turned.as_chunks_mut::<N>().0.iter_mut().enumerate() {
+    for (index, group) in rotated.as_chunks_mut::<N>().0.iter_mut().enumerate() {
         let values = if let Some(values) = whole.get(index) {
             values
         } else {
@@ -252,10 +258,13 @@ pub(crate) fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -
         let mut x = [V::splat(0.0); N];
         for i in 0..N {
             x[i] = V::load(&values[i]) * V::load(&SIGNS[i]);
-            x[i] = mix_lanes::<V, 2>(mix_lanes::<V, 1>(x[i]));
-            x[i] = mix_lanes::<V, 8>(mix_lanes::<V, 4>(x[i]));
+            x[i] = butterfly_lanes::<V, 2>(butterfly_lanes::<V, 1>(x[i]));
+            x[i] = butterfly_lanes::<V, 8>(butterfly_lanes::<V, 4>(x[i]));
         }
-        let x = mix_vectors::<V, N, 4>(mix_vectors::<V, N, 2>(mix_vectors::<V, N, 1>(x)));
+        let x =
+            butterfly_vectors::<V, N, 4>(butterfly_vectors::<V, N, 2>(
+                butterfly_vectors::<V, N, 1>(x),
+            ));
         let mut largest = x[0].abs();
         for i in 1..N {
             largest = largest.max(x[i].abs());
@@ -263,12 +272,12 @@ pub(crate) fn rotate<V: Vector, const N: usize>(row: &[f32], turned: &mut [V]) -
         range = range.max(largest);
         *group = x;
     }
-    (range.peak().first(), ((N * LANES) as f32).sqrt())
+    (range.reduce_max().first(), ((N * LANES) as f32).sqrt())
 }
 
 /// Replaces each pair of lanes `DISTANCE` apart by their sum and difference.
 #[inline(always)]
-fn mix_lanes<V: Vector, const DISTANCE: usize>(x: V) -> V {
+fn butterfly_lanes<V: Vector, const DISTANCE: usize>(x: V) -> V {
     let mut signs = [1.0; LANES];
     for i in 0..LANES {
         if i & DISTANCE != 0 {
@@ -278,9 +287,9 @@ fn mix_lanes<V: Vector, const DISTANCE: usize>(x: V) -> V {
     x.mul_add(V::load(&signs), x.swap_lanes::<DISTANCE>())
 }
 
-/// The same for whole vectors.
+/// Replaces each pair of vectors `DISTANCE` apart by their sum and difference.
 #[inline(always)]
-fn mix_vectors<V: Vector, const N: usize, const DISTANCE: usize>(mut x: [V; N]) -> [V; N] {
+fn butterfly_vectors<V: Vector, const N: usize, const DISTANCE: usize>(mut x: [V; N]) -> [V; N] {
     for i in 0..N {
         if i & DISTANCE != 0 {
             (x[i - DISTANCE], x[i]) = (x[i - DISTANCE] + x[i], x[i - DISTANCE] - x[i]);

@@ -1,7 +1,7 @@
 //! Reads a folder in the Hugging Face layout: `config.json`, and safetensors whole or in shards.
 //!
-//! Tensors are read one at a time rather than mapped, so the files never count towards the
-//! process's memory, and one that is cut short is an error rather than a signal.
+//! Tensors are read one at a time rather than memory-mapped, so the files never count towards the
+//! process's memory, and a truncated one gives an error rather than `SIGBUS`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
@@ -24,22 +24,22 @@ const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-/// Small enough to be decoded from the L2 cache.
+/// Bytes read at a time: few enough to be converted from the L2 cache.
 const READ_BYTES: usize = 1 << 16;
 /// Far above any real model, and low enough that no size or int8 sum can overflow.
 pub(crate) const MAX_DIMENSION: usize = 1 << 16;
 pub(crate) const MAX_VOCABULARY: usize = 1 << 24;
 
-pub(crate) fn fault(path: &Path, problem: impl Display) -> Error {
+pub(crate) fn checkpoint_error(path: &Path, problem: impl Display) -> Error {
     Error::Checkpoint(format!("{}: {problem}", path.display()))
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = std::fs::read(path).map_err(|error| fault(path, error))?;
-    serde_json::from_slice(&bytes).map_err(|error| fault(path, error))
+    let bytes = std::fs::read(path).map_err(|error| checkpoint_error(path, error))?;
+    serde_json::from_slice(&bytes).map_err(|error| checkpoint_error(path, error))
 }
 
-/// Checks each of a config's sizes, given with its name and limit.
+/// Checks that each size, given as `(name, value, limit)`, is between 1 and its limit.
 pub(crate) fn check_sizes(sizes: &[(&str, usize, usize)]) -> std::result::Result<(), String> {
     match sizes.iter().find(|(_, value, limit)| !(1..=*limit).contains(value)) {
         Some((name, value, limit)) => Err(format!("{name} is {value}, not between 1 and {limit}")),
@@ -47,22 +47,22 @@ pub(crate) fn check_sizes(sizes: &[(&str, usize, usize)]) -> std::result::Result
     }
 }
 
-/// Appends the values in some bytes.
-type Decode = fn(&[u8], &mut Vec<f32>);
+/// Converts little-endian bytes of one dtype to `f32`, and appends them.
+type Convert = fn(&[u8], &mut Vec<f32>);
 
-/// A matrix in the type that its file has, for one too large to hold in `f32`.
-pub(crate) struct Stored {
+/// A matrix kept in its checkpoint's dtype, because it is too large to hold in `f32`.
+pub(crate) struct RawMatrix {
     bytes: Vec<u8>,
     row_bytes: usize,
     width: usize,
-    decode: Decode,
+    convert: Convert,
 }
 
-impl Stored {
+impl RawMatrix {
     pub fn rows(&self, rows: Range<usize>) -> Matrix {
         let mut values = Vec::with_capacity(rows.len() * self.width);
         let bytes = &self.bytes[rows.start * self.row_bytes..rows.end * self.row_bytes];
-        (self.decode)(bytes, &mut values);
+        (self.convert)(bytes, &mut values);
         Matrix::new(values, self.width)
     }
 }
@@ -81,10 +81,12 @@ struct Shard {
 
 impl Shard {
     fn open(path: PathBuf) -> Result<Self> {
-        let file = File::open(&path).map_err(|error| fault(&path, error))?;
+        let file = File::open(&path).map_err(|error| checkpoint_error(&path, error))?;
         match Self::read_header(&file) {
             Ok((data_start, tensors)) => Ok(Self { path, file, data_start, tensors }),
-            Err(error) => Err(fault(&path, format!("not a whole safetensors file ({error})"))),
+            Err(error) => {
+                Err(checkpoint_error(&path, format!("not a whole safetensors file ({error})")))
+            }
         }
     }
 
@@ -134,23 +136,27 @@ impl Checkpoint {
         names.any(|name| name.starts_with(prefix))
     }
 
-    pub fn fault(&self, problem: impl Display) -> Error {
-        fault(&self.folder, problem)
+    pub fn error(&self, problem: impl Display) -> Error {
+        checkpoint_error(&self.folder, problem)
     }
 
     /// Finds a tensor that must have the given shape.
     pub fn find(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
         let found = self.shards.iter().find_map(|shard| Some((shard, shard.tensors.info(name)?)));
-        let (shard, info) = found.ok_or_else(|| self.fault(format!("tensor {name} is missing")))?;
-        let fault = |problem: String| fault(&shard.path, format!("tensor {name} {problem}"));
+        let (shard, info) = found.ok_or_else(|| self.error(format!("tensor {name} is missing")))?;
+        let tensor_error =
+            |problem: String| checkpoint_error(&shard.path, format!("tensor {name} {problem}"));
         if info.shape != shape {
-            return Err(fault(format!("is {:?}, but {CONFIG} implies {shape:?}", info.shape)));
+            return Err(tensor_error(format!(
+                "is {:?}, but {CONFIG} implies {shape:?}",
+                info.shape
+            )));
         }
-        let decode = match info.dtype {
-            Dtype::F32 => decode_f32,
-            Dtype::F16 => decode_f16,
-            Dtype::BF16 => decode_bf16,
-            other => return Err(fault(format!("is {other:?}, not F32, F16 or BF16"))),
+        let convert = match info.dtype {
+            Dtype::F32 => convert_f32,
+            Dtype::F16 => convert_f16,
+            Dtype::BF16 => convert_bf16,
+            other => return Err(tensor_error(format!("is {other:?}, not F32, F16 or BF16"))),
         };
         let (start, end) = info.data_offsets;
         Ok(Tensor {
@@ -160,7 +166,7 @@ impl Checkpoint {
             height: shape[0],
             width: shape[1..].iter().product(),
             row_bytes: (end - start) / shape[0],
-            decode,
+            convert,
         })
     }
 }
@@ -173,7 +179,7 @@ pub(crate) struct Tensor<'a> {
     pub height: usize,
     pub width: usize,
     row_bytes: usize,
-    decode: Decode,
+    convert: Convert,
 }
 
 impl Tensor<'_> {
@@ -183,17 +189,18 @@ impl Tensor<'_> {
         Ok(values)
     }
 
-    /// Reads all of it, and leaves it in its own type.
-    pub fn read_stored(&self) -> Result<Stored> {
+    /// Reads the whole tensor, and keeps it in its own dtype.
+    pub fn read_raw(&self) -> Result<RawMatrix> {
         let (mut bytes, mut values) = (vec![0; self.height * self.row_bytes], Vec::new());
         for (index, part) in bytes.chunks_mut(self.rows_per_read() * self.row_bytes).enumerate() {
             values.clear();
             self.read_part(index * self.rows_per_read(), part, &mut values)?;
         }
-        Ok(Stored { bytes, row_bytes: self.row_bytes, width: self.width, decode: self.decode })
+        Ok(RawMatrix { bytes, row_bytes: self.row_bytes, width: self.width, convert: self.convert })
     }
 
-    /// Refuses values that are not finite, as every way of reading does.
+    /// Reads rows as `f32` and appends them. Like every read, it refuses values that are not
+    /// finite.
     pub fn append_rows(&self, rows: Range<usize>, values: &mut Vec<f32>) -> Result<()> {
         let mut bytes = Vec::new();
         for first in rows.clone().step_by(self.rows_per_read()) {
@@ -208,31 +215,32 @@ impl Tensor<'_> {
     }
 
     fn read_part(&self, first_row: usize, bytes: &mut [u8], values: &mut Vec<f32>) -> Result<()> {
-        let fault = |problem| fault(&self.shard.path, format!("tensor {} {problem}", self.name));
+        let tensor_error =
+            |problem| checkpoint_error(&self.shard.path, format!("tensor {} {problem}", self.name));
         let offset = self.start + (first_row * self.row_bytes) as u64;
         let read = self.shard.file.read_exact_at(bytes, offset);
-        read.map_err(|error| fault(format!("cannot be read ({error})")))?;
+        read.map_err(|error| tensor_error(format!("cannot be read ({error})")))?;
         let before = values.len();
-        (self.decode)(bytes, values);
+        (self.convert)(bytes, values);
         // `all` would stop early, and so could not be vectorised.
         if !values[before..].iter().fold(true, |finite, value| finite & value.is_finite()) {
-            return Err(fault("holds values that are not finite".to_owned()));
+            return Err(tensor_error("holds values that are not finite".to_owned()));
         }
         Ok(())
     }
 }
 
-fn decode_f32(bytes: &[u8], values: &mut Vec<f32>) {
+fn convert_f32(bytes: &[u8], values: &mut Vec<f32>) {
     values.extend(bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)));
 }
 
-fn decode_f16(bytes: &[u8], values: &mut Vec<f32>) {
+fn convert_f16(bytes: &[u8], values: &mut Vec<f32>) {
     let halves: Vec<_> = bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half)).collect();
     let before = values.len();
     values.resize(before + halves.len(), 0.0);
     halves.convert_to_f32_slice(&mut values[before..]);
 }
 
-fn decode_bf16(bytes: &[u8], values: &mut Vec<f32>) {
+fn convert_bf16(bytes: &[u8], values: &mut Vec<f32>) {
     values.extend(bytes.as_chunks().0.iter().map(|&half| bf16::from_le_bytes(half).to_f32()));
 }

@@ -1,18 +1,18 @@
-//! Failures, by who can mend them.
+//! The crate's error type, with a variant for each source of failure.
 
 use std::sync::Arc;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The model's files are missing, damaged or at odds with each other.
+    /// The model's files are missing, damaged or inconsistent.
     #[error("{0}")]
     Checkpoint(String),
-    /// The caller asked for something impossible. Nothing was run.
+    /// The request is invalid. Nothing was run.
     #[error("{0}")]
     Request(String),
-    /// A request's chooser failed, with an error of its own.
+    /// A request's sampler failed, with an error of its own.
     #[error("{0}")]
-    Chooser(Arc<dyn std::error::Error + Send + Sync>),
+    Sampler(Arc<dyn std::error::Error + Send + Sync>),
     /// The engine or the system failed.
     #[error("{0}")]
     Internal(String),

@@ -1,7 +1,23 @@
 //! Speech networks on the CPU, run straight from their published checkpoints.
 //!
-//! [`whisper`] and [`qwen3`] are the families. The checkpoint reader, the mel front end, the
-//! layers and the batched decode loop beside them belong to no family. [`silero`] finds speech.
+//! The models:
+//!
+//! - [`whisper`]: Whisper's encoder and decoder.
+//! - [`qwen3`]: Qwen3-ASR and its forced aligner.
+//! - [`silero`]: Silero's voice activity detector (VAD).
+//!
+//! What they are built from:
+//!
+//! - `checkpoint`: reads configs and safetensors files.
+//! - `weights`: loads tensors as quantised layers, and caches packed weights on disk.
+//! - `layers`: shared layers, and GEMMs split among threads.
+//! - `mel`: the log-mel front end.
+//! - `generate`: requests, and greedy decoding with continuous batching.
+//! - `matrix`, `pool` and `error`: the dense matrix, the thread pool and the error type.
+//!
+//! A new family is one module. It loads its layers through a `WeightLoader`, encodes audio into a
+//! type of its own, and, if it is autoregressive, implements `DecoderModel` to get batched
+//! decoding.
 
 mod checkpoint;
 mod error;
@@ -9,17 +25,17 @@ mod generate;
 mod layers;
 mod matrix;
 mod mel;
-mod packed;
 mod pool;
 pub mod qwen3;
-mod requests;
 pub mod silero;
+mod weights;
 pub mod whisper;
 
 pub use error::{Error, Result};
-pub use generate::{BiasTable, Chooser, FinishReason, Generation, GenerationRules};
+pub use generate::{
+    BiasTable, DecodingOptions, FinishReason, GenerateRequest, Generation, Sampler, ScoreRequest,
+};
 pub use matrix::Matrix;
-pub use requests::{GenerateRequest, ScoreRequest};
 
 /// An index into a vocabulary.
 pub type Token = u32;

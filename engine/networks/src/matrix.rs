@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// Row-major, and at least one column wide.
+/// A row-major `f32` matrix, at least one column wide.
 #[derive(Clone)]
 pub struct Matrix {
     values: Vec<f32>,
@@ -35,7 +35,7 @@ impl Matrix {
         self.span(index..index + 1)
     }
 
-    /// Consecutive rows, as one slice.
+    /// Returns consecutive rows as one slice.
     pub(crate) fn span(&self, rows: Range<usize>) -> &[f32] {
         &self.values[rows.start * self.width..rows.end * self.width]
     }
@@ -48,7 +48,7 @@ impl Matrix {
         self.values.chunks_mut(self.width).collect()
     }
 
-    /// A matrix of the same shape, each of whose rows `fill` writes from this one's.
+    /// Returns a matrix of the same shape, each of whose rows `fill` writes from this one's.
     pub(crate) fn map_rows(&self, fill: impl Fn(&[f32], &mut [f32])) -> Self {
         let mut mapped = Self::zeros(self.height(), self.width);
         for (row, out) in self.values.chunks(self.width).zip(mapped.values.chunks_mut(self.width)) {
@@ -57,20 +57,21 @@ impl Matrix {
         mapped
     }
 
-    /// The rows of the `index`th strip of `width` columns.
+    /// Returns the rows of the `index`th strip of `width` columns.
     pub(crate) fn strip(&self, index: usize, width: usize) -> Vec<&[f32]> {
         self.values.chunks(self.width).map(|row| &row[index * width..][..width]).collect()
     }
 
-    /// The rows of every strip of `width` columns. The last strip may be narrower.
+    /// Splits the columns into strips of `width`, and returns the rows of each. The last may be
+    /// narrower.
     pub(crate) fn strips_mut(&mut self, width: usize) -> Vec<Vec<&mut [f32]>> {
         let count = self.width.div_ceil(width);
         strips(self.values.chunks_mut(self.width), count, width)
     }
 }
 
-/// As [`Matrix::strips_mut`], for rows that are held apart.
-pub(crate) fn strips_of(rows: &mut [Vec<f32>], width: usize) -> Vec<Vec<&mut [f32]>> {
+/// Splits as [`Matrix::strips_mut`] does, for separately allocated rows.
+pub(crate) fn strips_of_rows(rows: &mut [Vec<f32>], width: usize) -> Vec<Vec<&mut [f32]>> {
     let count = rows.first().map_or(0, |row| row.len().div_ceil(width));
     strips(rows.iter_mut().map(Vec::as_mut_slice), count, width)
 }

@@ -1,4 +1,4 @@
-//! The log-mel spectrogram that Whisper defined.
+//! Whisper's log-mel spectrogram, which Qwen3 uses too: 25 ms Hann windows with a hop of 10 ms.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
@@ -13,19 +13,19 @@ pub(crate) const SAMPLE_RATE: usize = 16_000;
 pub(crate) const HOP: usize = 160;
 const WINDOW: usize = 400;
 const MIN_POWER: f32 = 1e-10;
-/// How far below the loudest value, in powers of ten, the rest are cut off.
+/// Values are clamped to this far below the maximum, in log10 of power: 80 dB.
 const DYNAMIC_RANGE: f32 = 8.0;
-/// Lossy codecs overshoot full scale, so only samples that cannot be sound are refused.
+/// Lossy codecs overshoot full scale, so only samples that cannot be audio are refused.
 const MAX_AMPLITUDE: f32 = 1e6;
 const FRAMES_PER_TASK: usize = 100;
 
-// Slaney's scale is linear up to a knee, and logarithmic above it.
+// Slaney's mel scale ("Auditory Toolbox", 1998) is linear up to a knee, and logarithmic above it.
 const KNEE_HZ: f64 = 1000.0;
 const KNEE_MEL: f64 = 15.0;
 /// 27 mels for each factor of 6.4.
 const MELS_PER_LOG_HZ: f64 = 27.0 / 1.856_297_990_365_626_3;
 
-/// A triangle over consecutive frequency bins.
+/// One triangular, area-normalised filter of the mel filter bank.
 struct Filter {
     first_bin: usize,
     weights: Vec<f32>,
@@ -47,10 +47,11 @@ impl LogMel {
         }
     }
 
-    /// Gives `[frame][band]` for the first `frames` of `audio`, with silence after it if it is short.
+    /// Returns `[frame][band]` for the first `frames` of `audio`, which is zero-padded if it is
+    /// short.
     pub fn compute(&self, audio: &[f32], frames: usize) -> Matrix {
         let bands = self.filters.len();
-        let signal = centred(audio, audio.len().max(frames * HOP));
+        let signal = reflect_pad(audio, audio.len().max(frames * HOP));
         let mut values = vec![0.0; frames * bands];
         values.par_chunks_mut(FRAMES_PER_TASK * bands).enumerate().for_each(|(task, out)| {
             self.log_powers(&signal[task * FRAMES_PER_TASK * HOP..], out);
@@ -83,14 +84,14 @@ impl LogMel {
 pub(crate) fn check_samples(audio: &[f32]) -> Result<()> {
     require!(
         // Unlike `all`, a fold does not stop early, and so is vectorised.
-        audio.iter().fold(true, |sound, sample| sound & (sample.abs() <= MAX_AMPLITUDE)),
+        audio.iter().fold(true, |valid, sample| valid & (sample.abs() <= MAX_AMPLITUDE)),
         "a chunk has samples that are not finite, or are far outside [-1, 1]"
     );
     Ok(())
 }
 
-/// Pads `audio` with silence to `length`, then reflects half a window at each end.
-fn centred(audio: &[f32], length: usize) -> Vec<f32> {
+/// Zero-pads `audio` to `length`, then reflects half a window at each end to centre the frames.
+fn reflect_pad(audio: &[f32], length: usize) -> Vec<f32> {
     let margin = WINDOW / 2;
     let mut signal = vec![0.0; length + 2 * margin];
     signal[margin..][..audio.len()].copy_from_slice(audio);
@@ -107,7 +108,7 @@ impl Filter {
         let nyquist = SAMPLE_RATE as f64 / 2.0;
         let top = KNEE_MEL + (nyquist / KNEE_HZ).ln() * MELS_PER_LOG_HZ;
         let [low, centre, high] =
-            [0, 1, 2].map(|corner| hertz(top * (band + corner) as f64 / (bands + 1) as f64));
+            [0, 1, 2].map(|corner| mel_to_hz(top * (band + corner) as f64 / (bands + 1) as f64));
         let spacing = SAMPLE_RATE as f64 / WINDOW as f64;
         let first_bin = (low / spacing).ceil() as usize;
         let weight = |bin| {
@@ -119,7 +120,7 @@ impl Filter {
     }
 }
 
-fn hertz(mel: f64) -> f64 {
+fn mel_to_hz(mel: f64) -> f64 {
     if mel < KNEE_MEL {
         mel * KNEE_HZ / KNEE_MEL
     } else {

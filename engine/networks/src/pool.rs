@@ -1,4 +1,4 @@
-//! The threads that do the models' arithmetic.
+//! The thread pool that runs inference.
 
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use crate::{Error, Result};
 
 /// A work-stealing pool. Its threads yield briefly and then sleep, so it costs nothing when idle,
-/// and work that one thread cannot get a core for is taken by another.
+/// and the work of a descheduled thread is stolen by another.
 pub(crate) struct Pool {
     threads: rayon::ThreadPool,
     process: u32,
 }
 
 impl Pool {
-    /// The process's one pool of this size, so that models at work together do not compete for
+    /// Returns the process's one pool of this size, so that concurrent models do not compete for
     /// cores. By default it has a thread for each core that affinity and any cgroup quota allow.
     pub fn shared(threads: Option<NonZero<usize>>) -> Result<Arc<Self>> {
         static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
@@ -43,7 +43,7 @@ impl Pool {
         self.threads.current_num_threads()
     }
 
-    /// A forked child has none of the threads, and would wait for them for ever.
+    /// Fails in a forked child, which has none of the threads and would wait for them for ever.
     pub fn check_process(&self) -> Result<()> {
         if self.process == std::process::id() {
             return Ok(());

@@ -1,7 +1,7 @@
-//! Silero's voice detector, for 16 kHz.
+//! Silero's voice activity detector (VAD), for 16 kHz audio.
 //!
-//! A frame is four spectra, which four convolutions bring down to one row for an LSTM. Only the
-//! LSTM's feedback has to wait for the frame before, so all else is done for many frames at once.
+//! A frame's four STFT spectra pass through four convolutions, which leave one row for an LSTM.
+//! Only the LSTM's recurrence depends on the previous frame, so everything else is batched.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,12 +10,12 @@ use realfft::{RealFftPlanner, RealToComplex};
 use stenofarm_kernels::{FloatLinear, Kernels, TILE_ROWS, lstm_step};
 
 use crate::error::require;
-use crate::layers::channels_last;
 use crate::mel::check_samples;
+use crate::weights::channels_last;
 use crate::{Error, Matrix, Result};
 
 const FRAME: usize = 512;
-/// A frame is heard after this much of the last one, and before as much of its own reflection.
+/// Samples of the previous frame that precede a frame, and of reflection padding that follow it.
 const CONTEXT: usize = 64;
 const WINDOW: usize = 256;
 const HOP: usize = 128;
@@ -27,20 +27,20 @@ const ENCODER: [(usize, usize, usize); 4] =
     [(BINS, 128, 1), (128, 64, 2), (64, 64, 2), (64, HIDDEN, 1)];
 const HIDDEN: usize = 128;
 const GATES: usize = 4 * HIDDEN;
-/// Enough frames to pay for reading the weights, and few enough to stay in the L2 cache.
+/// Enough frames to amortise reading the weights, and few enough to stay in the L2 cache.
 const BATCH_FRAMES: usize = 11 * TILE_ROWS;
 
 /// Flattened tensors, by the names that they have in Silero's network.
 pub type Tensors = HashMap<String, Vec<f32>>;
 
-/// Listens to one stream, on the caller's thread.
+/// A stateful VAD for one stream. It runs on the caller's thread.
 pub struct Silero {
     kernels: Kernels,
     fft: Arc<dyn RealToComplex<f32>>,
     window: Vec<f32>,
     encoder: Vec<Convolution>,
-    from_input: FloatLinear,
-    from_hidden: FloatLinear,
+    input_weights: FloatLinear,
+    hidden_weights: FloatLinear,
     gate_bias: Vec<f32>,
     head: Vec<f32>,
     head_bias: f32,
@@ -54,7 +54,7 @@ struct State {
 }
 
 impl State {
-    const FRESH: Self =
+    const INITIAL: Self =
         Self { context: [0.0; CONTEXT], cell: [0.0; HIDDEN], hidden: [0.0; HIDDEN] };
 }
 
@@ -74,37 +74,37 @@ impl Silero {
             fft: RealFftPlanner::new().plan_fft_forward(WINDOW),
             window: basis[..WINDOW].to_vec(),
             encoder: encoder.collect::<Result<_>>()?,
-            from_input: recurrent("decoder.rnn.weight_ih")?,
-            from_hidden: recurrent("decoder.rnn.weight_hh")?,
+            input_weights: recurrent("decoder.rnn.weight_ih")?,
+            hidden_weights: recurrent("decoder.rnn.weight_hh")?,
             gate_bias: input_bias.iter().zip(hidden_bias).map(|(a, b)| a + b).collect(),
             head: tensor(tensors, "decoder.decoder.2.weight", HIDDEN)?,
             head_bias: tensor(tensors, "decoder.decoder.2.bias", 1)?[0],
-            state: State::FRESH,
+            state: State::INITIAL,
         })
     }
 
     pub fn reset(&mut self) {
-        self.state = State::FRESH;
+        self.state = State::INITIAL;
     }
 
-    /// Gives the probability of speech in each of the stream's next frames.
-    pub fn listen(&mut self, audio: &[f32]) -> Result<Vec<f32>> {
+    /// Returns the probability of speech in each of the stream's next frames.
+    pub fn speech_probabilities(&mut self, audio: &[f32]) -> Result<Vec<f32>> {
         require!(audio.len().is_multiple_of(FRAME), "the audio must be whole frames of {FRAME}");
         check_samples(audio)?;
         let mut probabilities = Vec::with_capacity(audio.len() / FRAME);
         for batch in audio.chunks(BATCH_FRAMES * FRAME) {
-            let spectra = self.spectra(batch);
+            let spectra = self.stft(batch);
             let features = self.encoder.iter().fold(spectra, |input, layer| layer.apply(&input));
             let mut gates = Matrix::new(self.gate_bias.repeat(features.height()), GATES);
             let mut gates = gates.rows_mut();
-            self.from_input.accumulate(&features.rows(), 0, &mut gates);
+            self.input_weights.accumulate(&features.rows(), 0, &mut gates);
             probabilities.extend(gates.into_iter().map(|gates| self.step(gates)));
         }
         Ok(probabilities)
     }
 
-    /// Gives a row of `[spectrum][bin]` magnitudes for each frame.
-    fn spectra(&mut self, audio: &[f32]) -> Matrix {
+    /// Returns a row of STFT magnitudes for each frame, as `[spectrum][bin]`.
+    fn stft(&mut self, audio: &[f32]) -> Matrix {
         let mut windowed = self.fft.make_input_vec();
         let mut spectrum = self.fft.make_output_vec();
         let mut scratch = self.fft.make_scratch_vec();
@@ -129,16 +129,17 @@ impl Silero {
         Matrix::new(magnitudes, SPECTRA * BINS)
     }
 
+    /// Advances the LSTM by one frame, and returns that frame's probability of speech.
     fn step(&mut self, gates: &mut [f32]) -> f32 {
         let State { cell, hidden, .. } = &mut self.state;
-        self.from_hidden.accumulate(&[hidden], 0, &mut [gates]);
+        self.hidden_weights.accumulate(&[hidden], 0, &mut [gates]);
         lstm_step(self.kernels, gates, cell, hidden);
         let logit: f32 = hidden.iter().zip(&self.head).map(|(x, weight)| x.max(0.0) * weight).sum();
         1.0 / (1.0 + (-logit - self.head_bias).exp())
     }
 }
 
-/// A convolution along one frame's places, with a border of zeros, and a ReLU.
+/// A zero-padded 1-D convolution within one frame, followed by a ReLU.
 struct Convolution {
     /// Its inputs are `[tap][channel]`.
     filters: FloatLinear,
@@ -157,23 +158,23 @@ impl Convolution {
         Ok(Self { filters: FloatLinear::new(kernels, &weights.rows()), bias, channels, stride })
     }
 
-    /// Takes and gives a row of `[place][channel]` for each frame.
+    /// Takes and returns a row of `[position][channel]` for each frame.
     fn apply(&self, input: &Matrix) -> Matrix {
-        let (places, outputs) = (input.width() / self.channels, self.bias.len());
-        let out_places = places.div_ceil(self.stride);
-        let mut values = self.bias.repeat(input.height() * out_places);
-        for place in 0..out_places {
-            // A tap that falls on the border is left out.
-            let centre = place * self.stride;
-            let (start, end) = (centre.saturating_sub(1), places.min(centre + 2));
-            let reach = start * self.channels..end * self.channels;
-            let rows: Vec<_> = input.rows().into_iter().map(|row| &row[reach.clone()]).collect();
+        let (positions, outputs) = (input.width() / self.channels, self.bias.len());
+        let out_positions = positions.div_ceil(self.stride);
+        let mut values = self.bias.repeat(input.height() * out_positions);
+        for position in 0..out_positions {
+            // Taps that fall on the padding are skipped.
+            let centre = position * self.stride;
+            let (start, end) = (centre.saturating_sub(1), positions.min(centre + 2));
+            let window = start * self.channels..end * self.channels;
+            let rows: Vec<_> = input.rows().into_iter().map(|row| &row[window.clone()]).collect();
             let mut out: Vec<_> =
-                values.chunks_mut(outputs).skip(place).step_by(out_places).collect();
+                values.chunks_mut(outputs).skip(position).step_by(out_positions).collect();
             self.filters.accumulate(&rows, (start + 1 - centre) * self.channels, &mut out);
         }
         values.iter_mut().for_each(|value| *value = value.max(0.0));
-        Matrix::new(values, out_places * outputs)
+        Matrix::new(values, out_positions * outputs)
     }
 }
 

@@ -1,6 +1,13 @@
-//! `stenofarm._engine`: converts arguments, releases the GIL and calls the networks.
+//! `stenofarm._engine`, the Python binding of the networks. Its types are in `_engine.pyi`.
+//!
+//! - `whisper`, `qwen3` and `silero`: each family's classes, and requests that only it takes.
+//! - `calls`: the calls that families share, which release the GIL, and the exceptions.
+//! - `requests`: extracts shared requests from Python's dataclasses.
+//!
+//! A new family is one module, whose methods hand closures to `calls`, and a line in the exports
+//! below.
 
-mod convert;
+mod calls;
 mod qwen3;
 mod requests;
 mod silero;
@@ -9,7 +16,7 @@ mod whisper;
 use pyo3::prelude::*;
 use stenofarm_kernels::Kernels;
 
-/// The kernel sets that this CPU can run, fastest first.
+/// Returns the kernel sets that this CPU can run, fastest first.
 #[pyfunction]
 fn available_kernels() -> Vec<&'static str> {
     Kernels::available().into_iter().map(Kernels::name).collect()
@@ -20,9 +27,9 @@ mod _engine {
     #[pymodule_export]
     use super::{
         available_kernels,
-        convert::{CheckpointError, KernelsError},
-        qwen3::{PyQwen3, PyQwen3Aligner, PyQwen3Clip},
+        calls::{CheckpointError, KernelsError},
+        qwen3::{PyQwen3, PyQwen3Aligner, PyQwen3Audio},
         silero::PySilero,
-        whisper::{PyClip, PyWhisper},
+        whisper::{PyWhisper, PyWhisperAudio},
     };
 }

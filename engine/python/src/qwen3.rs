@@ -3,37 +3,27 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1};
 use pyo3::prelude::*;
-use stenofarm_networks::qwen3::{Aligner, Clip, Network, Recognizer};
+use stenofarm_networks::qwen3::{Aligner, ClassifyRequest, EncodedAudio, Recognizer};
 
-use crate::convert::{GenerationFields, array, choose_kernels, copy_chunks, fields, raise};
-use crate::requests::{self, Choosers, Handle};
+use crate::calls::{self, Array1, Array2, GenerationFields, Samples, choose_kernels, without_gil};
+use crate::requests::{ExtractAudio, Samplers, encoded_audio, extract_all, field};
 
 #[pyclass(name = "Qwen3Clip", module = "stenofarm._engine", frozen)]
-pub struct PyQwen3Clip(Clip);
+pub struct PyQwen3Audio(EncodedAudio);
 
 #[pymethods]
-impl PyQwen3Clip {
-    fn rows<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray2<f32>>> {
-        array(py, self.0.rows().clone())
+impl PyQwen3Audio {
+    #[pyo3(name = "rows")]
+    fn embeddings<'py>(&self, py: Python<'py>) -> PyResult<Array2<'py>> {
+        calls::to_array(py, self.0.embeddings().clone())
     }
 }
 
-impl Handle for Clip {
-    fn read(object: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(object.cast::<PyQwen3Clip>()?.get().0.clone())
+impl ExtractAudio for EncodedAudio {
+    fn extract(object: &Bound<PyAny>) -> PyResult<Self> {
+        Ok(object.cast::<PyQwen3Audio>()?.get().0.clone())
     }
-}
-
-fn open(
-    py: Python,
-    network: &Network,
-    chunks: &[PyReadonlyArray1<f32>],
-) -> PyResult<Vec<PyQwen3Clip>> {
-    let chunks = copy_chunks(chunks);
-    let clips = py.detach(|| network.open(&chunks)).map_err(raise)?;
-    Ok(clips.into_iter().map(PyQwen3Clip).collect())
 }
 
 #[pyclass(name = "Qwen3", module = "stenofarm._engine", frozen)]
@@ -49,7 +39,7 @@ impl PyQwen3 {
         threads: Option<NonZero<usize>>,
     ) -> PyResult<Self> {
         let kernels = choose_kernels(kernels)?;
-        py.detach(|| Recognizer::load(&folder, kernels, threads)).map(Self).map_err(raise)
+        without_gil(py, || Recognizer::load(&folder, kernels, threads)).map(Self)
     }
 
     #[getter]
@@ -62,27 +52,17 @@ impl PyQwen3 {
         self.0.network().threads()
     }
 
-    fn log_mel<'py>(
-        &self,
-        py: Python<'py>,
-        audio: PyReadonlyArray1<f32>,
-    ) -> PyResult<Bound<'py, PyArray2<f32>>> {
-        let audio = audio.as_array().to_vec();
-        array(py, py.detach(|| self.0.network().log_mel(&audio)).map_err(raise)?)
+    fn log_mel<'py>(&self, py: Python<'py>, audio: Samples) -> PyResult<Array2<'py>> {
+        calls::log_mel(py, audio, |audio| self.0.network().log_mel(audio))
     }
 
-    fn open(&self, py: Python, chunks: Vec<PyReadonlyArray1<f32>>) -> PyResult<Vec<PyQwen3Clip>> {
-        open(py, self.0.network(), &chunks)
+    #[pyo3(name = "open")]
+    fn encode(&self, py: Python, chunks: Vec<Samples>) -> PyResult<Vec<PyQwen3Audio>> {
+        calls::encode(py, &chunks, PyQwen3Audio, |chunks| self.0.network().encode(chunks))
     }
 
-    fn score<'py>(
-        &self,
-        py: Python<'py>,
-        requests: &Bound<PyAny>,
-    ) -> PyResult<Vec<Bound<'py, PyArray1<f32>>>> {
-        let requests = requests::each(requests, requests::score)?;
-        let scores = py.detach(|| self.0.score(&requests)).map_err(raise)?;
-        Ok(scores.into_iter().map(|scores| scores.into_pyarray(py)).collect())
+    fn score<'py>(&self, py: Python<'py>, requests: &Bound<PyAny>) -> PyResult<Vec<Array1<'py>>> {
+        calls::score(py, requests, |requests| self.0.score(requests))
     }
 
     #[pyo3(signature = (requests, choosers=None))]
@@ -90,11 +70,9 @@ impl PyQwen3 {
         &self,
         py: Python,
         requests: &Bound<PyAny>,
-        choosers: Option<Choosers>,
+        choosers: Option<Samplers>,
     ) -> PyResult<Vec<GenerationFields>> {
-        let requests = requests::generations(requests, choosers)?;
-        let generations = py.detach(|| self.0.generate(requests)).map_err(raise)?;
-        Ok(generations.into_iter().map(fields).collect())
+        calls::generate(py, requests, choosers, |requests| self.0.generate(requests))
     }
 }
 
@@ -111,7 +89,7 @@ impl PyQwen3Aligner {
         threads: Option<NonZero<usize>>,
     ) -> PyResult<Self> {
         let kernels = choose_kernels(kernels)?;
-        py.detach(|| Aligner::load(&folder, kernels, threads)).map(Self).map_err(raise)
+        without_gil(py, || Aligner::load(&folder, kernels, threads)).map(Self)
     }
 
     #[getter]
@@ -124,17 +102,22 @@ impl PyQwen3Aligner {
         self.0.network().threads()
     }
 
-    fn open(&self, py: Python, chunks: Vec<PyReadonlyArray1<f32>>) -> PyResult<Vec<PyQwen3Clip>> {
-        open(py, self.0.network(), &chunks)
+    #[pyo3(name = "open")]
+    fn encode(&self, py: Python, chunks: Vec<Samples>) -> PyResult<Vec<PyQwen3Audio>> {
+        calls::encode(py, &chunks, PyQwen3Audio, |chunks| self.0.network().encode(chunks))
     }
 
     fn classify<'py>(
         &self,
         py: Python<'py>,
         requests: &Bound<PyAny>,
-    ) -> PyResult<Vec<Bound<'py, PyArray2<f32>>>> {
-        let requests = requests::each(requests, requests::classify)?;
-        let logits = py.detach(|| self.0.classify(&requests)).map_err(raise)?;
-        logits.into_iter().map(|logits| array(py, logits)).collect()
+    ) -> PyResult<Vec<Array2<'py>>> {
+        let requests = extract_all(requests, classify_request)?;
+        let logits = without_gil(py, || self.0.classify(&requests))?;
+        logits.into_iter().map(|logits| calls::to_array(py, logits)).collect()
     }
+}
+
+fn classify_request(request: &Bound<PyAny>) -> PyResult<ClassifyRequest> {
+    Ok(ClassifyRequest { encoded: encoded_audio(request)?, tokens: field(request, "tokens")? })
 }

@@ -1,4 +1,4 @@
-//! Reads the request dataclasses of `stenofarm.speech.backend`.
+//! Extracts requests from Python's request dataclasses, by attribute name.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,57 +6,66 @@ use std::sync::Arc;
 use numpy::{Element, IntoPyArray, PyReadonlyArray1};
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
-use stenofarm_networks::qwen3::ClassifyRequest;
-use stenofarm_networks::whisper::AlignRequest;
 use stenofarm_networks::{
-    BiasTable, Chooser, Error, GenerateRequest, GenerationRules, ScoreRequest,
+    BiasTable, DecodingOptions, Error, GenerateRequest, Sampler, ScoreRequest,
 };
 
-pub type Choosers = HashMap<usize, Py<PyAny>>;
+pub type Samplers = HashMap<usize, Py<PyAny>>;
 
-/// A family's clip, which Python holds in a class of its own.
-pub trait Handle: Sized {
-    fn read(object: &Bound<PyAny>) -> PyResult<Self>;
+/// A family's encoded audio, which Python holds in a class of its own.
+pub trait ExtractAudio: Sized + Send + Sync {
+    fn extract(object: &Bound<PyAny>) -> PyResult<Self>;
 }
 
-pub fn each<T>(
+pub fn encoded_audio<Audio: ExtractAudio>(request: &Bound<PyAny>) -> PyResult<Audio> {
+    Audio::extract(&request.getattr("clip")?)
+}
+
+pub fn extract_all<T>(
     requests: &Bound<PyAny>,
-    read: fn(&Bound<PyAny>) -> PyResult<T>,
+    extract: fn(&Bound<PyAny>) -> PyResult<T>,
 ) -> PyResult<Vec<T>> {
-    requests.try_iter()?.map(|request| read(&request?)).collect()
+    requests.try_iter()?.map(|request| extract(&request?)).collect()
 }
 
-pub fn score<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<ScoreRequest<Clip>> {
+pub fn score_request<Audio: ExtractAudio>(request: &Bound<PyAny>) -> PyResult<ScoreRequest<Audio>> {
     Ok(ScoreRequest {
-        clip: clip(request)?,
+        encoded: encoded_audio(request)?,
         prompt: field(request, "prompt")?,
         candidates: field(request, "candidates")?,
     })
 }
 
-/// `choosers` has one for each request that has filters, by its index.
-pub fn generations<Clip: Handle>(
+/// Extracts generate requests. `samplers` has one for each request with logits filters, by index.
+pub fn generate_requests<Audio: ExtractAudio>(
     requests: &Bound<PyAny>,
-    choosers: Option<Choosers>,
-) -> PyResult<Vec<GenerateRequest<Clip>>> {
-    let (mut requests, mut choosers) = (each(requests, generate)?, choosers.unwrap_or_default());
+    samplers: Option<Samplers>,
+) -> PyResult<Vec<GenerateRequest<Audio>>> {
+    let (mut requests, mut samplers) =
+        (extract_all(requests, generate_request)?, samplers.unwrap_or_default());
     for (index, request) in requests.iter_mut().enumerate() {
-        request.rules.chooser = choosers.remove(&index).map(chooser);
+        request.options.sampler = samplers.remove(&index).map(sampler);
     }
     Ok(requests)
 }
 
-fn generate<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<GenerateRequest<Clip>> {
-    let rules = GenerationRules {
+fn generate_request<Audio: ExtractAudio>(
+    request: &Bound<PyAny>,
+) -> PyResult<GenerateRequest<Audio>> {
+    let options = DecodingOptions {
         max_tokens: field(request, "max_tokens")?,
         stop_tokens: field(request, "stop_tokens")?,
         suppress: field(request, "suppress")?,
         suppress_first: field(request, "suppress_first")?,
-        biases: each(&request.getattr("biases")?, bias_table)?,
-        alternatives: field(request, "top_logprobs")?,
-        chooser: None,
+        biases: extract_all(&request.getattr("biases")?, bias_table)?,
+        top_logprobs: field(request, "top_logprobs")?,
+        sampler: None,
     };
-    Ok(GenerateRequest { clip: clip(request)?, prompt: field(request, "prompt")?, rules })
+    Ok(GenerateRequest {
+        encoded: encoded_audio(request)?,
+        prompt: field(request, "prompt")?,
+        options,
+    })
 }
 
 fn bias_table(table: &Bound<PyAny>) -> PyResult<BiasTable> {
@@ -73,34 +82,19 @@ fn column<T: Element + Clone>(table: &Bound<PyAny>, name: &str) -> PyResult<Vec<
     Ok(table.getattr(name)?.extract::<PyReadonlyArray1<T>>()?.as_array().to_vec())
 }
 
-/// The array takes over the logits' memory, so Python may keep it for as long as it likes.
-fn chooser(choose: Py<PyAny>) -> Chooser {
+/// Wraps a Python callable as a sampler. Its array owns the logits, so Python may keep it.
+fn sampler(callback: Py<PyAny>) -> Sampler {
     Arc::new(move |tokens, logits| {
-        Python::attach(|py| choose.bind(py).call1((tokens, logits.into_pyarray(py)))?.extract())
-            .map_err(|raised: PyErr| Error::Chooser(Arc::new(raised)))
+        Python::attach(|py| callback.bind(py).call1((tokens, logits.into_pyarray(py)))?.extract())
+            .map_err(|raised: PyErr| Error::Sampler(Arc::new(raised)))
     })
 }
 
-pub fn align(request: &Bound<PyAny>) -> PyResult<AlignRequest> {
-    // As arrays, so that the pairs may be lists, which is how JSON gives them.
-    let heads: Vec<[usize; 2]> = field(request, "heads")?;
-    Ok(AlignRequest {
-        clip: clip(request)?,
-        tokens: field(request, "tokens")?,
-        heads: heads.into_iter().map(Into::into).collect(),
-    })
-}
-
-pub fn classify(request: &Bound<PyAny>) -> PyResult<ClassifyRequest> {
-    Ok(ClassifyRequest { clip: clip(request)?, tokens: field(request, "tokens")? })
-}
-
-fn clip<Clip: Handle>(request: &Bound<PyAny>) -> PyResult<Clip> {
-    Clip::read(&request.getattr("clip")?)
-}
-
-/// A number that is negative or huge is as much a bad value as one just out of range.
-fn field<'py, T: FromPyObjectOwned<'py>>(request: &Bound<'py, PyAny>, name: &str) -> PyResult<T> {
+/// Extracts an attribute. An integer overflow raises `ValueError`, like any value out of range.
+pub fn field<'py, T: FromPyObjectOwned<'py>>(
+    request: &Bound<'py, PyAny>,
+    name: &str,
+) -> PyResult<T> {
     request.getattr(name)?.extract::<T>().map_err(|error| {
         let error: PyErr = error.into();
         if error.is_instance_of::<PyOverflowError>(request.py()) {

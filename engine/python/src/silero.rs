@@ -1,12 +1,12 @@
-//! The class for Silero's voice detector.
+//! The class for Silero's VAD.
 
 use std::collections::HashMap;
 
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyReadonlyArray1};
 use pyo3::prelude::*;
 use stenofarm_networks::silero::Silero;
 
-use crate::convert::{choose_kernels, raise};
+use crate::calls::{Array1, Samples, choose_kernels, copy_array, to_exception, without_gil};
 
 #[pyclass(name = "Silero", module = "stenofarm._engine")]
 pub struct PySilero(Silero);
@@ -18,20 +18,21 @@ impl PySilero {
         tensors: HashMap<String, PyReadonlyArray1<f32>>,
         kernels: Option<&str>,
     ) -> PyResult<Self> {
-        let tensors = tensors.into_iter().map(|(name, values)| (name, values.as_array().to_vec()));
-        Silero::new(&tensors.collect(), choose_kernels(kernels)?).map(Self).map_err(raise)
+        let tensors = tensors.into_iter().map(|(name, values)| (name, copy_array(&values)));
+        Silero::new(&tensors.collect(), choose_kernels(kernels)?).map(Self).map_err(to_exception)
     }
 
     fn reset(&mut self) {
         self.0.reset();
     }
 
-    fn listen<'py>(
+    #[pyo3(name = "listen")]
+    fn speech_probabilities<'py>(
         &mut self,
         py: Python<'py>,
-        audio: PyReadonlyArray1<f32>,
-    ) -> PyResult<Bound<'py, PyArray1<f32>>> {
-        let audio = audio.as_array().to_vec();
-        Ok(py.detach(|| self.0.listen(&audio)).map_err(raise)?.into_pyarray(py))
+        audio: Samples,
+    ) -> PyResult<Array1<'py>> {
+        let audio = copy_array(&audio);
+        Ok(without_gil(py, || self.0.speech_probabilities(&audio))?.into_pyarray(py))
     }
 }

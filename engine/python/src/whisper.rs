@@ -3,19 +3,19 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyArray3, PyArrayMethods, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray3, PyArrayMethods};
 use pyo3::prelude::*;
-use stenofarm_networks::whisper::{Clip, Whisper};
+use stenofarm_networks::whisper::{AlignRequest, EncodedAudio, Whisper};
 
-use crate::convert::{GenerationFields, array, choose_kernels, copy_chunks, fields, raise};
-use crate::requests::{self, Choosers, Handle};
+use crate::calls::{self, Array1, Array2, GenerationFields, Samples, choose_kernels, without_gil};
+use crate::requests::{ExtractAudio, Samplers, encoded_audio, extract_all, field};
 
 #[pyclass(name = "Clip", module = "stenofarm._engine", frozen)]
-pub struct PyClip(Clip);
+pub struct PyWhisperAudio(EncodedAudio);
 
-impl Handle for Clip {
-    fn read(object: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(object.cast::<PyClip>()?.get().0.clone())
+impl ExtractAudio for EncodedAudio {
+    fn extract(object: &Bound<PyAny>) -> PyResult<Self> {
+        Ok(object.cast::<PyWhisperAudio>()?.get().0.clone())
     }
 }
 
@@ -34,9 +34,7 @@ impl PyWhisper {
         packed: Option<PathBuf>,
     ) -> PyResult<Self> {
         let kernels = choose_kernels(kernels)?;
-        py.detach(|| Whisper::load(&folder, kernels, threads, packed.as_deref()))
-            .map(Self)
-            .map_err(raise)
+        without_gil(py, || Whisper::load(&folder, kernels, threads, packed.as_deref())).map(Self)
     }
 
     #[getter]
@@ -49,35 +47,23 @@ impl PyWhisper {
         self.0.threads()
     }
 
-    fn log_mel<'py>(
-        &self,
-        py: Python<'py>,
-        audio: PyReadonlyArray1<f32>,
-    ) -> PyResult<Bound<'py, PyArray2<f32>>> {
-        let audio = audio.as_array().to_vec();
-        array(py, py.detach(|| self.0.log_mel(&audio)).map_err(raise)?)
+    fn log_mel<'py>(&self, py: Python<'py>, audio: Samples) -> PyResult<Array2<'py>> {
+        calls::log_mel(py, audio, |audio| self.0.log_mel(audio))
     }
 
+    #[pyo3(name = "open")]
     #[pyo3(signature = (chunks, padding=usize::MAX))]
-    fn open(
+    fn encode(
         &self,
         py: Python,
-        chunks: Vec<PyReadonlyArray1<f32>>,
+        chunks: Vec<Samples>,
         padding: usize,
-    ) -> PyResult<Vec<PyClip>> {
-        let chunks = copy_chunks(&chunks);
-        let clips = py.detach(|| self.0.open_padded(&chunks, padding)).map_err(raise)?;
-        Ok(clips.into_iter().map(PyClip).collect())
+    ) -> PyResult<Vec<PyWhisperAudio>> {
+        calls::encode(py, &chunks, PyWhisperAudio, |chunks| self.0.encode(chunks, padding))
     }
 
-    fn score<'py>(
-        &self,
-        py: Python<'py>,
-        requests: &Bound<PyAny>,
-    ) -> PyResult<Vec<Bound<'py, PyArray1<f32>>>> {
-        let requests = requests::each(requests, requests::score)?;
-        let scores = py.detach(|| self.0.score(&requests)).map_err(raise)?;
-        Ok(scores.into_iter().map(|scores| scores.into_pyarray(py)).collect())
+    fn score<'py>(&self, py: Python<'py>, requests: &Bound<PyAny>) -> PyResult<Vec<Array1<'py>>> {
+        calls::score(py, requests, |requests| self.0.score(requests))
     }
 
     #[pyo3(signature = (requests, choosers=None))]
@@ -85,11 +71,9 @@ impl PyWhisper {
         &self,
         py: Python,
         requests: &Bound<PyAny>,
-        choosers: Option<Choosers>,
+        choosers: Option<Samplers>,
     ) -> PyResult<Vec<GenerationFields>> {
-        let requests = requests::generations(requests, choosers)?;
-        let generations = py.detach(|| self.0.generate(requests)).map_err(raise)?;
-        Ok(generations.into_iter().map(fields).collect())
+        calls::generate(py, requests, choosers, |requests| self.0.generate(requests))
     }
 
     fn align<'py>(
@@ -97,8 +81,18 @@ impl PyWhisper {
         py: Python<'py>,
         requests: &Bound<PyAny>,
     ) -> PyResult<Vec<Bound<'py, PyArray3<f32>>>> {
-        let requests = requests::each(requests, requests::align)?;
-        let maps = py.detach(|| self.0.align(&requests)).map_err(raise)?;
+        let requests = extract_all(requests, align_request)?;
+        let maps = without_gil(py, || self.0.align(&requests))?;
         maps.into_iter().map(|map| map.values.into_pyarray(py).reshape(map.shape)).collect()
     }
+}
+
+fn align_request(request: &Bound<PyAny>) -> PyResult<AlignRequest> {
+    // As arrays, so that the pairs may be lists, which is how JSON gives them.
+    let heads: Vec<[usize; 2]> = field(request, "heads")?;
+    Ok(AlignRequest {
+        encoded: encoded_audio(request)?,
+        tokens: field(request, "tokens")?,
+        heads: heads.into_iter().map(Into::into).collect(),
+    })
 }

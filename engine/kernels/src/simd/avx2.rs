@@ -1,7 +1,7 @@
 //! AVX2 with FMA and F16C: a vector is two registers.
 
-// Every block has the same grounds: the CPU has these instructions (see `Vector`), and the
-// transmuted types are plain bytes of one size.
+// SAFETY, for every block: the CPU has these instructions (see `Vector`), and the transmuted types
+// are plain bytes of one size.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 use std::arch::x86_64::*;
@@ -40,7 +40,7 @@ unsafe impl Vector for Avx2 {
     }
 
     #[inline(always)]
-    fn load_halves(halves: &[Half; LANES]) -> Self {
+    fn load_f16(halves: &[Half; LANES]) -> Self {
         unsafe {
             let [low, high] = transmute::<[Half; LANES], [__m128i; 2]>(*halves);
             Self([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
@@ -49,7 +49,7 @@ unsafe impl Vector for Avx2 {
 
     #[inline(always)]
     fn prefetch(address: *const i8) {
-        prefetch::from_memory(address);
+        prefetch::to_l2(address);
     }
 
     #[inline(always)]
@@ -112,14 +112,14 @@ unsafe impl Vector for Avx2 {
         }
     }
 
-    /// What `add_block` loses on a negative byte.
+    /// Returns the magnitude of each negative value, which is what `add_block` loses on it.
     #[inline(always)]
-    fn summand(self) -> Self {
+    fn correction_term(self) -> Self {
         (Self::splat(0.0) - self).max(Self::splat(0.0))
     }
 
     #[inline(always)]
-    fn tile<const ROWS: usize, const SIGNED: bool>(
+    fn microkernel<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
         sums: &[i32; ROWS],
         panel: &[Line],
@@ -132,7 +132,8 @@ unsafe impl Vector for Avx2 {
                     totals[r] = [_mm256_set1_epi32(sums[r]); 8];
                 }
             }
-            // Sixteen registers hold one row's sums. The later rows find the block in the L1 cache.
+            // The 16 registers fit only one row's accumulators. Later rows find the block in the L1
+            // cache.
             for (depth, block) in blocks.iter().enumerate() {
                 for r in 0..ROWS {
                     let line = &rows[r * blocks.len() + depth];
@@ -150,12 +151,12 @@ unsafe impl Vector for Avx2 {
     }
 }
 
-/// Adds one line's products with a block. With no magnitude above 127 on the unsigned side, the
-/// 16-bit sums of pairs cannot saturate.
+/// Accumulates one line's products with a block. With no magnitude above 127 on the unsigned side,
+/// the 16-bit pair sums of `vpmaddubsw` cannot saturate.
 ///
-/// A signed line gives its magnitudes, and its signs go to the weights. To negate those would take
-/// a turn of the multipliers, so their bits are flipped instead, which gives one less. The row's sum
-/// makes up for that.
+/// A signed line supplies its magnitudes, and its signs move to the weights. Negating those would
+/// occupy the multiply ports, so their bits are flipped instead, which gives one less. The row's
+/// sum of correction terms makes up for that.
 #[inline(always)]
 fn add_block<const ROWS: usize, const SIGNED: bool>(
     mut totals: [__m256i; 8],

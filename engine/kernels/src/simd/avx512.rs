@@ -1,7 +1,7 @@
 //! AVX-512 with VNNI, whose dot product multiplies unsigned bytes by signed ones.
 
-// Every block has the same grounds: the CPU has these instructions (see `Vector`), and the
-// transmuted types are plain bytes of one size.
+// SAFETY, for every block: the CPU has these instructions (see `Vector`), and the transmuted types
+// are plain bytes of one size.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 use std::arch::x86_64::*;
@@ -25,7 +25,7 @@ unsafe impl Vector for Avx512 {
     const WEIGHT_OFFSET: u8 = 128;
     const UNSIGNED_MAX: u8 = 255;
     const TILE_VECTORS: usize = 4;
-    const MAY_BE_TALL: bool = true;
+    const SUPPORTS_AMX: bool = true;
 
     #[inline(always)]
     fn splat(value: f32) -> Self {
@@ -38,13 +38,13 @@ unsafe impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    fn load_halves(halves: &[Half; LANES]) -> Self {
+    fn load_f16(halves: &[Half; LANES]) -> Self {
         Self(unsafe { _mm512_cvtph_ps(transmute::<[Half; LANES], __m256i>(*halves)) })
     }
 
     #[inline(always)]
     fn prefetch(address: *const i8) {
-        prefetch::from_memory(address);
+        prefetch::to_l2(address);
     }
 
     #[inline(always)]
@@ -109,7 +109,7 @@ unsafe impl Vector for Avx512 {
     }
 
     #[inline(always)]
-    fn tile<const ROWS: usize, const SIGNED: bool>(
+    fn microkernel<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
         sums: &[i32; ROWS],
         panel: &[Line],

@@ -1,10 +1,10 @@
-//! Chooses an instruction set, and compiles each routine for all of them.
+//! Run-time CPU dispatch: detects instruction sets, and compiles each kernel for all of them.
 
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum InstructionSet {
-    /// AVX-512, with the matrix unit for tall tiles.
+    /// AVX-512, with AMX for int8 tiles of 16 or 32 rows.
     #[cfg(target_arch = "x86_64")]
     Amx,
     #[cfg(target_arch = "x86_64")]
@@ -21,7 +21,7 @@ pub(crate) enum InstructionSet {
 pub struct Kernels(InstructionSet);
 
 impl Kernels {
-    /// Every set that this CPU can run, fastest first.
+    /// Returns every set that this CPU can run, fastest first.
     ///
     /// The features tested here must cover those that `vectorized!` enables.
     pub fn available() -> Vec<Self> {
@@ -69,11 +69,11 @@ impl Kernels {
         }
     }
 
-    /// Int8 products are fastest on a multiple of so many rows.
+    /// Returns the largest tile height. An int8 GEMM is fastest on a multiple of it.
     pub fn tile_rows(self) -> usize {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            InstructionSet::Amx => super::TALLEST_ROWS,
+            InstructionSet::Amx => super::MAX_TILE_ROWS,
             _ => super::TILE_ROWS,
         }
     }
@@ -83,6 +83,7 @@ impl Kernels {
     }
 }
 
+/// The error for a kernel set that is unknown, or that this CPU cannot run.
 #[derive(Debug)]
 pub struct UnavailableKernels(String);
 

@@ -1,4 +1,4 @@
-//! IEEE half-precision numbers, converted by arithmetic that any instruction set vectorises.
+//! Conversion between `f32` and IEEE `f16`, by arithmetic that any instruction set vectorises.
 
 use super::{LANES, Vector};
 
@@ -24,7 +24,7 @@ pub(crate) fn to_half<V: Vector>(values: V) -> [Half; LANES] {
     halves
 }
 
-/// Exact, for finite values.
+/// Converts to `f32`, exactly for finite values.
 #[inline(always)]
 pub(super) fn from_half<V: Vector>(halves: &[Half; LANES]) -> V {
     let mut values = [0.0; LANES];

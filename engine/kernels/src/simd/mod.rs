@@ -1,4 +1,4 @@
-//! The instruction sets, and the one way into them.
+//! The SIMD layer: a [`Vector`] for each instruction set, reached only through `vectorized!`.
 
 #[cfg(target_arch = "x86_64")]
 mod amx;
@@ -21,6 +21,6 @@ mod vector;
 pub(crate) use dispatch::{InstructionSet, for_tile_height, vectorized};
 pub use dispatch::{Kernels, UnavailableKernels};
 pub(crate) use half::{Half, to_half};
-pub(crate) use tiler::{Products, TALL_ROWS, TALLEST_ROWS, Tiler, for_any_height};
+pub(crate) use tiler::{AMX_TILE_ROWS, MAX_TILE_ROWS, Products, Tiler, for_int8_tile_height};
 pub(crate) use vector::{LANES, LINE, Line, Vector};
 pub use vector::{PANEL_COLUMNS, TILE_ROWS};

@@ -1,7 +1,7 @@
 //! NEON with the dot-product extension: a vector is four registers.
 
-// Every block has the same grounds: the CPU has these instructions (see `Vector`), and the
-// transmuted types are plain bytes of one size.
+// SAFETY, for every block: the CPU has these instructions (see `Vector`), and the transmuted types
+// are plain bytes of one size.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 use std::arch::aarch64::*;
@@ -123,7 +123,7 @@ unsafe impl Vector for Neon {
     }
 
     #[inline(always)]
-    fn tile<const ROWS: usize, const SIGNED: bool>(
+    fn microkernel<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
         _sums: &[i32; ROWS],
         panel: &[Line],

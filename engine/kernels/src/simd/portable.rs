@@ -78,7 +78,7 @@ unsafe impl Vector for Portable {
         Line(from_fn(|i| from_fn(|v| (vectors[v].0[i] + ROUNDER).to_bits() as i8)))
     }
 
-    fn tile<const ROWS: usize, const SIGNED: bool>(
+    fn microkernel<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
         _sums: &[i32; ROWS],
         panel: &[Line],
@@ -86,7 +86,7 @@ unsafe impl Vector for Portable {
         let blocks = blocks::<ROWS>(rows, panel);
         let mut totals = [[[0; LANES]; 4]; ROWS];
         for (depth, block) in blocks.iter().enumerate() {
-            // Widened and gathered by column, a block gives dot products that compilers know.
+            // Widened and gathered by column, a block gives dot products that auto-vectorise.
             let mut columns = [[[[0; 4]; LANES]; LANES]; 4];
             for (index, line) in block.iter().enumerate() {
                 for lane in 0..LANES {

@@ -1,8 +1,10 @@
-//! The integer products are exact, so they are compared for equality.
+//! Tests of the int8 microkernels, whose integer results are compared for equality.
 
 use fastrand::Rng;
 
-use super::{LANES, Line, TALL_ROWS, TALLEST_ROWS, Tiler, Vector, for_any_height, vectorized};
+use super::{
+    AMX_TILE_ROWS, LANES, Line, MAX_TILE_ROWS, Tiler, Vector, for_int8_tile_height, vectorized,
+};
 use crate::{Kernels, PANEL_COLUMNS, TILE_ROWS};
 
 /// Draws a value from `low..=high`.
@@ -28,7 +30,7 @@ fn check_tile<V: Vector, const ROWS: usize, const SIGNED: bool>(
         }
         for r in 0..ROWS {
             rows[r * depth + d].0[q][byte] = left[r] as i8;
-            sums[r] += V::splat(left[r] as f32).summand().first() as i32;
+            sums[r] += V::splat(left[r] as f32).correction_term().first() as i32;
             (0..PANEL_COLUMNS).for_each(|c| expected[r][c] += left[r] * right[c]);
         }
     }
@@ -45,11 +47,11 @@ fn check_both_signs<V: Vector, const ROWS: usize>(tiler: &mut Tiler, depth: usiz
 }
 
 vectorized! {
-    fn check_every_height<V>(tiler: &mut Tiler, tallest: usize, draw: Draw) {
-        let heights = (1..=TILE_ROWS).chain([TALL_ROWS, TALLEST_ROWS]);
-        for height in heights.filter(|&height| height <= tallest) {
+    fn check_every_height<V>(tiler: &mut Tiler, max_height: usize, draw: Draw) {
+        let heights = (1..=TILE_ROWS).chain([AMX_TILE_ROWS, MAX_TILE_ROWS]);
+        for height in heights.filter(|&height| height <= max_height) {
             for depth in [1, 2, 5] {
-                for_any_height!(height, check_both_signs::<V>(tiler, depth, draw));
+                for_int8_tile_height!(height, check_both_signs::<V>(tiler, depth, draw));
             }
         }
     }
@@ -57,25 +59,25 @@ vectorized! {
 
 fn check_every_set(draw: Draw) {
     for kernels in Kernels::available() {
-        Tiler::with(kernels, TALLEST_ROWS, |tiler| {
+        Tiler::with(kernels, MAX_TILE_ROWS, |tiler| {
             check_every_height(kernels, tiler, kernels.tile_rows(), draw)
         });
     }
 }
 
 #[test]
-fn tiles_are_exact() {
+fn microkernels_are_exact() {
     check_every_set(|rng, low, high| rng.i32(low..=high));
 }
 
 #[test]
-fn tiles_do_not_saturate_at_the_extremes() {
+fn microkernels_do_not_saturate_at_the_extremes() {
     check_every_set(|rng, low, high| if rng.bool() { low } else { high });
 }
 
 #[test]
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-fn a_matrix_unit_is_used_where_linux_lists_one() {
+fn amx_is_used_where_linux_lists_it() {
     let is_listed = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("amx_int8");
-    assert_eq!(Kernels::fastest().tile_rows() == TALLEST_ROWS, is_listed);
+    assert_eq!(Kernels::fastest().tile_rows() == MAX_TILE_ROWS, is_listed);
 }

@@ -1,4 +1,4 @@
-//! Divides the rows of an int8 product into tiles, which are tall where there is a matrix unit.
+//! Splits the rows of an int8 GEMM into tiles, and sends each to the AMX or the vector microkernel.
 
 use std::ops::Range;
 
@@ -6,71 +6,74 @@ use std::ops::Range;
 use super::{InstructionSet, amx};
 use super::{Kernels, LANES, Line, TILE_ROWS, Vector};
 
-/// The heights that a matrix unit takes.
-pub(crate) const TALL_ROWS: usize = 16;
-pub(crate) const TALLEST_ROWS: usize = 2 * TALL_ROWS;
+/// The rows of an AMX tile register. The AMX microkernel takes one or two registers of rows.
+pub(crate) const AMX_TILE_ROWS: usize = 16;
+pub(crate) const MAX_TILE_ROWS: usize = 2 * AMX_TILE_ROWS;
 
+/// Chooses tile heights for one kernel call, and holds the AMX unit if the call uses it.
 pub(crate) struct Tiler {
     #[cfg(target_arch = "x86_64")]
     unit: Option<amx::Unit>,
-    tallest: usize,
+    max_height: usize,
 }
 
 impl Tiler {
-    /// Lends `work` a tiler for so many rows. A thread has one unit, so calls must not be nested.
+    /// Calls `work` with a tiler for `rows` rows. A thread has one AMX unit, so calls must not
+    /// nest.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn with(kernels: Kernels, rows: usize, work: impl FnOnce(&mut Self)) {
         #[cfg(target_arch = "x86_64")]
-        if kernels.instruction_set() == InstructionSet::Amx && rows >= TALL_ROWS {
+        if kernels.instruction_set() == InstructionSet::Amx && rows >= AMX_TILE_ROWS {
             // SAFETY: `Kernels::available` found the unit, and `work` is a kernel of this crate.
-            let unit = Some(unsafe { amx::Unit::claim() });
-            return work(&mut Self { unit, tallest: kernels.tile_rows() });
+            let unit = Some(unsafe { amx::Unit::configure() });
+            return work(&mut Self { unit, max_height: kernels.tile_rows() });
         }
-        work(&mut Self::low());
+        work(&mut Self::without_amx());
     }
 
     #[inline(always)]
-    pub fn low() -> Self {
+    pub fn without_amx() -> Self {
         Self {
             #[cfg(target_arch = "x86_64")]
             unit: None,
-            tallest: TILE_ROWS,
+            max_height: TILE_ROWS,
         }
     }
 
     #[inline(always)]
-    pub fn tallest(&self) -> usize {
-        self.tallest
+    pub fn max_height(&self) -> usize {
+        self.max_height
     }
 
-    /// Has the tall tiles of a panel's weights ask for as many after them. Low ones look ahead alone.
+    /// Makes AMX tiles prefetch the panel after `panel`. Vector microkernels prefetch by
+    /// themselves.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn prefetch_after(&mut self, panel: &[Line]) {
         #[cfg(target_arch = "x86_64")]
         if let Some(unit) = &mut self.unit {
             let next = panel.as_ptr_range().end;
-            unit.wanted = next..next.wrapping_add(panel.len());
+            unit.prefetch_range = next..next.wrapping_add(panel.len());
         }
     }
 
-    /// The tiles that cover so many rows.
+    /// Returns the row ranges of the tiles that cover `0..rows`.
     #[inline(always)]
-    pub fn divide(&self, rows: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (tallest, mut first) = (self.tallest, 0);
+    pub fn tiles(&self, rows: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (max_height, mut first) = (self.max_height, 0);
         std::iter::from_fn(move || {
-            let height = match (rows - first).min(tallest) {
+            let height = match (rows - first).min(max_height) {
                 0 => return None,
-                room @ ..TALL_ROWS => room.min(TILE_ROWS),
-                room => room - room % TALL_ROWS,
+                room @ ..AMX_TILE_ROWS => room.min(TILE_ROWS),
+                room => room - room % AMX_TILE_ROWS,
             };
             first += height;
             Some(first - height..first)
         })
     }
 
-    /// As [`Vector::tile`], for a height that [`Self::divide`] gave.
+    /// Multiplies as [`Vector::microkernel`] does, for a height that [`Self::tiles`] gave.
     #[inline(always)]
     pub fn multiply<'a, V: Vector, const ROWS: usize, const SIGNED: bool>(
         &'a mut self,
@@ -82,26 +85,26 @@ impl Tiler {
         if const { ROWS > TILE_ROWS } {
             let unit = self.unit.as_mut().expect("a matrix unit for a tall tile");
             let offset = if SIGNED { V::WEIGHT_OFFSET.into() } else { 0 };
-            return Products::Tall {
+            return Products::Amx {
                 totals: unit.multiply::<ROWS, SIGNED>(rows, panel),
                 sums,
                 offset,
             };
         }
-        Products::Low(V::tile::<ROWS, SIGNED>(rows, sums, panel))
+        Products::Registers(V::microkernel::<ROWS, SIGNED>(rows, sums, panel))
     }
 }
 
-/// One row's products with a panel, as integers.
+/// One row's int32 accumulators for a panel.
 #[repr(C, align(64))]
-pub(crate) struct Totals([[i32; LANES]; 4]);
+pub(crate) struct Accumulators([[i32; LANES]; 4]);
 
-/// A low tile is in registers. A tall one is in memory, and is converted as it is read.
+/// A microkernel's result. AMX leaves it in memory, and it is converted to `f32` as it is read.
 pub(crate) enum Products<'a, V, const ROWS: usize> {
-    Low([[V; 4]; ROWS]),
+    Registers([[V; 4]; ROWS]),
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-    Tall {
-        totals: &'a [Totals; ROWS],
+    Amx {
+        totals: &'a [Accumulators; ROWS],
         sums: &'a [i32; ROWS],
         offset: i32,
     },
@@ -111,11 +114,11 @@ impl<V: Vector, const ROWS: usize> Products<'_, V, ROWS> {
     #[inline(always)]
     pub fn get(&self, row: usize, vector: usize) -> V {
         match self {
-            Self::Low(products) => products[row][vector],
-            Self::Tall { totals, sums, offset } => {
-                let (surplus, mut values) = (offset * sums[row], [0.0; LANES]);
+            Self::Registers(products) => products[row][vector],
+            Self::Amx { totals, sums, offset } => {
+                let (correction, mut values) = (offset * sums[row], [0.0; LANES]);
                 for i in 0..LANES {
-                    values[i] = (totals[row].0[vector][i] - surplus) as f32;
+                    values[i] = (totals[row].0[vector][i] - correction) as f32;
                 }
                 V::load(&values)
             }
@@ -124,14 +127,14 @@ impl<V: Vector, const ROWS: usize> Products<'_, V, ROWS> {
 }
 
 /// As `for_tile_height!`, for the heights that a [`Tiler`] gives.
-macro_rules! for_any_height {
+macro_rules! for_int8_tile_height {
     ($rows:expr, $function:ident::<$V:ident>($($arg:expr),* $(,)?)) => {{
-        use $crate::simd::{TALL_ROWS, TALLEST_ROWS, for_tile_height};
+        use $crate::simd::{AMX_TILE_ROWS, MAX_TILE_ROWS, for_tile_height};
         match $rows {
-            TALLEST_ROWS if $V::MAY_BE_TALL => $function::<$V, TALLEST_ROWS>($($arg),*),
-            TALL_ROWS if $V::MAY_BE_TALL => $function::<$V, TALL_ROWS>($($arg),*),
+            MAX_TILE_ROWS if $V::SUPPORTS_AMX => $function::<$V, MAX_TILE_ROWS>($($arg),*),
+            AMX_TILE_ROWS if $V::SUPPORTS_AMX => $function::<$V, AMX_TILE_ROWS>($($arg),*),
             rows => for_tile_height!(rows, $function::<$V>($($arg),*)),
         }
     }};
 }
-pub(crate) use for_any_height;
+pub(crate) use for_int8_tile_height;

@@ -1,4 +1,4 @@
-//! What an instruction set must provide, and the memory layout that all of them read.
+//! The trait that each instruction set implements, and the packed layout that all of them read.
 
 use std::ops::{Add, Mul, Sub};
 
@@ -7,9 +7,10 @@ use super::half::{Half, from_half};
 pub(crate) const LANES: usize = 16;
 /// Bytes in a [`Line`]. Every quantised row is padded to whole lines.
 pub(crate) const LINE: usize = 64;
-/// Output columns that are computed together. Work divided by columns divides at multiples of this.
+/// The width of a packed panel (BLIS's NR). Work that is split by columns splits at multiples of
+/// it.
 pub const PANEL_COLUMNS: usize = 64;
-/// Rows that are computed together in vector registers.
+/// The most rows that a vector microkernel computes at once (BLIS's MR).
 pub const TILE_ROWS: usize = 6;
 
 /// The four bytes that a dot-product instruction takes from each lane.
@@ -18,8 +19,9 @@ pub(crate) type Quad = [i8; 4];
 /// A cache line of int8 values.
 ///
 /// A *row* of activations is a run of lines. A *panel* of weights has one *block* of 64 lines for
-/// each line of a row: line `4 * q + c / 16` of the block holds, in lane `c % 16`, the quad of column
-/// `c` that meets quad `q` of the row's line. Products therefore read a panel front to back.
+/// each line of a row: line `4 * q + c / 16` of the block holds, in lane `c % 16`, the quad of
+/// column `c` that multiplies quad `q` of the row's line. A microkernel therefore reads a panel
+/// sequentially.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [Quad; LANES]);
@@ -38,14 +40,15 @@ impl Line {
 pub(crate) unsafe trait Vector:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
 {
-    /// Added to each weight that will meet signed rows, for instructions that need one side unsigned.
+    /// The zero point of weights that multiply signed rows, for instructions that need one operand
+    /// unsigned.
     const WEIGHT_OFFSET: u8 = 0;
     /// The largest byte that an unsigned row may hold.
     const UNSIGNED_MAX: u8 = 127;
     /// How many vectors wide a tile of `f32` sums can be and still fit the registers: 1, 2 or 4.
     const TILE_VECTORS: usize = 1;
-    /// Whether a matrix unit may come with these vectors. If not, tall tiles are not compiled.
-    const MAY_BE_TALL: bool = false;
+    /// Whether AMX may accompany this instruction set. If not, AMX tile heights are not compiled.
+    const SUPPORTS_AMX: bool = false;
 
     fn splat(value: f32) -> Self;
     fn load(values: &[f32; LANES]) -> Self;
@@ -53,7 +56,7 @@ pub(crate) unsafe trait Vector:
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     fn max(self, other: Self) -> Self;
     fn min(self, other: Self) -> Self;
-    /// To the nearest integer, ties to even, for magnitudes below 2^22.
+    /// Rounds to the nearest integer, ties to even, for magnitudes below 2^22.
     fn round(self) -> Self;
     /// `self * 2^exponent`, for whole exponents that give a normal number.
     fn times_power_of_two(self, exponent: Self) -> Self;
@@ -62,33 +65,36 @@ pub(crate) unsafe trait Vector:
     /// Quad `i` takes the low byte of lane `i` of each vector, rounded.
     fn interleave_bytes(vectors: [Self; 4]) -> Line;
 
-    /// The exact integer products of `ROWS` consecutive rows with each column of a panel.
+    /// The int8 GEMM microkernel: returns the exact integer products of `ROWS` consecutive rows
+    /// with each column of a panel.
     ///
-    /// `SIGNED` rows hold -127 to 127, `sums` has the sum of each one's [`Self::summand`]s, and the
-    /// panel carries `WEIGHT_OFFSET`. Other rows hold 0 to `UNSIGNED_MAX`. Weights are -127 to 127.
-    fn tile<const ROWS: usize, const SIGNED: bool>(
+    /// `SIGNED` rows hold -127 to 127, `sums` has the sum of each one's [`Self::correction_term`]s,
+    /// and the panel carries `WEIGHT_OFFSET`. Other rows hold 0 to `UNSIGNED_MAX`. Weights are -127
+    /// to 127.
+    fn microkernel<const ROWS: usize, const SIGNED: bool>(
         rows: &[Line],
         sums: &[i32; ROWS],
         panel: &[Line],
     ) -> [[Self; 4]; ROWS];
 
-    /// What rounded values add to their row's sum, with which `tile` corrects its products.
+    /// Returns what quantised values add to their row's sum, with which `microkernel` corrects for
+    /// the zero point or the sign handling.
     #[inline(always)]
-    fn summand(self) -> Self {
+    fn correction_term(self) -> Self {
         self
     }
 
     /// Loads finite `f16` values.
     #[inline(always)]
-    fn load_halves(halves: &[Half; LANES]) -> Self {
+    fn load_f16(halves: &[Half; LANES]) -> Self {
         from_half(halves)
     }
 
-    /// A hint that reads nothing, so any address will do.
+    /// Prefetches. It is only a hint and reads nothing, so any address is valid.
     #[inline(always)]
     fn prefetch(_address: *const i8) {}
 
-    /// Loads up to 16 values, and gives `fill` to the lanes past the end.
+    /// Loads up to 16 values, and sets the lanes past the end to `fill`.
     #[inline(always)]
     fn load_or(values: &[f32], fill: f32) -> Self {
         if let Some(whole) = values.first_chunk() {
@@ -126,18 +132,18 @@ pub(crate) unsafe trait Vector:
         self.to_array()[0]
     }
 
-    /// The sum of the lanes, in every lane.
+    /// Returns the horizontal sum, in every lane.
     #[inline(always)]
-    fn total(self) -> Self {
+    fn reduce_sum(self) -> Self {
         let x = self + self.swap_lanes::<8>();
         let x = x + x.swap_lanes::<4>();
         let x = x + x.swap_lanes::<2>();
         x + x.swap_lanes::<1>()
     }
 
-    /// The greatest lane, in every lane.
+    /// Returns the horizontal maximum, in every lane.
     #[inline(always)]
-    fn peak(self) -> Self {
+    fn reduce_max(self) -> Self {
         let x = self.max(self.swap_lanes::<8>());
         let x = x.max(x.swap_lanes::<4>());
         let x = x.max(x.swap_lanes::<2>());

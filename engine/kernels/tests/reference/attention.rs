@@ -1,7 +1,7 @@
 use fastrand::Rng;
-use stenofarm_kernels::{AttentionMemory, Kernels, Tenure};
+use stenofarm_kernels::{BufferLifetime, Kernels, QuantizedKvCache};
 
-use crate::{EVERY_KIND_OF_TILE, Rows, assert_close, dot, random_rows, views, views_mut};
+use crate::{ALL_TILE_HEIGHTS, Rows, assert_close, dot, random_rows, views, views_mut};
 
 /// Queries, keys and width.
 const SHAPES: [(usize, usize, usize); 9] = [
@@ -13,7 +13,7 @@ const SHAPES: [(usize, usize, usize); 9] = [
     (6, 256, 128),
     (7, 257, 80),
     (13, 700, 64),
-    (EVERY_KIND_OF_TILE, 300, 128),
+    (ALL_TILE_HEIGHTS, 300, 128),
 ];
 /// Makes a few keys matter much more than the rest, as in a real model.
 const SHARPNESS: f32 = 6.0;
@@ -39,16 +39,17 @@ fn problem(seed: u64, (queries, keys, width): (usize, usize, usize)) -> [Rows; 3
     rows
 }
 
-fn attend(memory: &AttentionMemory, queries: &[Vec<f32>]) -> Rows {
+fn attend(cache: &QuantizedKvCache, queries: &[Vec<f32>]) -> Rows {
     let mut out = queries.to_vec();
-    memory.attend(&views(queries), &mut views_mut(&mut out));
+    cache.attend(&views(queries), &mut views_mut(&mut out));
     out
 }
 
 fn check_attention([queries, keys, values]: &[Rows; 3]) {
     for kernels in Kernels::available() {
-        let memory = AttentionMemory::new(kernels, &views(keys), &views(values), Tenure::Call);
-        for (query, actual) in queries.iter().zip(attend(&memory, queries)) {
+        let cache =
+            QuantizedKvCache::new(kernels, &views(keys), &views(values), BufferLifetime::Call);
+        for (query, actual) in queries.iter().zip(attend(&cache, queries)) {
             let expected = attention(query, keys, values);
             assert_close(&actual, &expected, INT8_TOLERANCE, (kernels, keys.len()));
         }
@@ -68,7 +69,7 @@ fn large_offsets_in_keys_and_values_cost_no_accuracy() {
 }
 
 #[test]
-fn one_dominant_key_does_not_hide_the_keys_of_other_spans() {
+fn a_dominant_key_does_not_underflow_other_spans() {
     // Beside the first key, each of the last 600 is under half a step. Together they equal it.
     let (mut keys, mut values) = (vec![vec![-1.0; 64]; 1500], vec![vec![0.0; 64]; 1500]);
     keys[0].fill(600_f32.ln() / 8.0);
@@ -78,13 +79,14 @@ fn one_dominant_key_does_not_hide_the_keys_of_other_spans() {
 }
 
 #[test]
-fn a_query_gives_the_same_bits_alone_and_among_others() {
-    let [queries, keys, values] = problem(3, (EVERY_KIND_OF_TILE, 300, 64));
+fn attention_is_batch_invariant() {
+    let [queries, keys, values] = problem(3, (ALL_TILE_HEIGHTS, 300, 64));
     for kernels in Kernels::available() {
-        let memory = AttentionMemory::new(kernels, &views(&keys), &views(&values), Tenure::Call);
-        let whole = attend(&memory, &queries);
+        let cache =
+            QuantizedKvCache::new(kernels, &views(&keys), &views(&values), BufferLifetime::Call);
+        let whole = attend(&cache, &queries);
         for height in 1..=5 {
-            let parts: Rows = queries.chunks(height).flat_map(|q| attend(&memory, q)).collect();
+            let parts: Rows = queries.chunks(height).flat_map(|q| attend(&cache, q)).collect();
             assert_eq!(parts, whole, "{kernels:?}");
         }
     }
@@ -96,10 +98,14 @@ fn probabilities_cover_only_the_keys_asked_for() {
         let [queries, keys, values] = problem(4, shape);
         let count = (2 * keys.len()).div_ceil(3);
         for kernels in Kernels::available() {
-            let memory =
-                AttentionMemory::new(kernels, &views(&keys), &views(&values), Tenure::Call);
+            let cache = QuantizedKvCache::new(
+                kernels,
+                &views(&keys),
+                &views(&values),
+                BufferLifetime::Call,
+            );
             let mut out = vec![vec![0.0; count]; queries.len()];
-            memory.probabilities(&views(&queries), &mut views_mut(&mut out));
+            cache.probabilities(&views(&queries), &mut views_mut(&mut out));
             for (query, actual) in queries.iter().zip(&out) {
                 assert_close(actual, &softmax(query, &keys[..count]), 0.02, (kernels, shape));
             }

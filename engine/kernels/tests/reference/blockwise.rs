@@ -2,11 +2,9 @@ use fastrand::Rng;
 use stenofarm_kernels::{BlockLinear, Epilogue, Kernels, NarrowLinear, PANEL_COLUMNS};
 
 use crate::linear::{SHAPES, gelu};
-use crate::{
-    EVERY_KIND_OF_TILE, Rows, assert_close, dot, random_row, random_rows, views, views_mut,
-};
+use crate::{ALL_TILE_HEIGHTS, Rows, assert_close, dot, random_row, random_rows, views, views_mut};
 
-/// The root mean square error of a product, as a share of its own. Rounding alone gives 0.009.
+/// The relative RMS error of a GEMM. Quantisation alone gives 0.009.
 const TOLERANCE: f64 = 0.015;
 const MASSIVE: f32 = 5000.0;
 /// Two in one block, so that no scale fits both exactly, and one in another.
@@ -35,14 +33,14 @@ fn assert_near(actual: &[f32], expected: &[f64], tolerance: f64, case: impl std:
     assert!(error < tolerance, "{case:?}: the error is {error}");
 }
 
-fn plant(rows: &mut [Vec<f32>]) {
+fn plant_outliers(rows: &mut [Vec<f32>]) {
     for row in rows {
         OUTLIERS.iter().for_each(|&(channel, value)| row[channel] = value);
     }
 }
 
 #[test]
-fn products_match_the_reference() {
+fn gemm_matches_the_reference() {
     let rng = &mut Rng::with_seed(1);
     for (height, inputs, outputs) in SHAPES {
         let (rows, weights) = (random_rows(rng, height, inputs), random_rows(rng, outputs, inputs));
@@ -68,7 +66,7 @@ fn products_match_the_reference() {
 }
 
 #[test]
-fn gated_products_match_the_reference_however_large_the_gate() {
+fn swiglu_matches_the_reference_for_large_gates() {
     let rng = &mut Rng::with_seed(2);
     for (outputs, size) in [(33, 1.0), (130, 1.0), (130, MASSIVE)] {
         let [gate, up] = [(); 2].map(|()| random_rows(rng, outputs, 150));
@@ -94,11 +92,11 @@ fn zeros_give_zeros() {
 }
 
 #[test]
-fn outliers_that_the_weights_undo_or_ignore_cost_nothing() {
+fn smoothing_removes_outliers_with_small_weights() {
     let rng = &mut Rng::with_seed(4);
     for damping in [1.0 / MASSIVE, 0.0] {
         let (mut rows, mut weights) = (random_rows(rng, 3, 1000), random_rows(rng, 200, 1000));
-        plant(&mut rows);
+        plant_outliers(&mut rows);
         for row in &mut weights {
             OUTLIERS.iter().for_each(|&(channel, _)| row[channel] *= damping);
         }
@@ -111,24 +109,24 @@ fn outliers_that_the_weights_undo_or_ignore_cost_nothing() {
 
 /// Two rows have the same outliers, so their products differ by what the other channels give.
 #[test]
-fn the_other_channels_survive_outliers_that_the_weights_pass_on() {
-    /// Without remainders the error is larger than the difference itself.
-    const SURVIVAL: f64 = 0.1;
+fn residuals_preserve_the_channels_beside_an_outlier() {
+    /// Without residuals the error is larger than the difference itself.
+    const DIFFERENCE_TOLERANCE: f64 = 0.1;
     let rng = &mut Rng::with_seed(5);
     let (mut rows, weights) = (random_rows(rng, 2, 1000), random_rows(rng, 200, 1000));
-    plant(&mut rows);
+    plant_outliers(&mut rows);
     let change = rows[0].iter().zip(&rows[1]).map(|(a, b)| a - b).collect();
     let expected = exact(&weights, &[change]);
     for kernels in Kernels::available() {
         let both = unbiased(kernels, &weights, &rows);
         assert_near(&both, &exact(&weights, &rows), TOLERANCE, kernels);
         let actual: Vec<_> = both.iter().zip(&both[weights.len()..]).map(|(a, b)| a - b).collect();
-        assert_near(&actual, &expected, SURVIVAL, kernels);
+        assert_near(&actual, &expected, DIFFERENCE_TOLERANCE, kernels);
     }
 }
 
 #[test]
-fn an_input_with_a_single_weight_does_not_spoil_that_output() {
+fn smoothing_is_bounded_for_an_input_with_one_nonzero_weight() {
     const OUTPUTS: usize = 2000;
     let rng = &mut Rng::with_seed(6);
     let (rows, mut weights) = (random_rows(rng, 30, 128), random_rows(rng, OUTPUTS, 128));
@@ -141,11 +139,11 @@ fn an_input_with_a_single_weight_does_not_spoil_that_output() {
 }
 
 #[test]
-fn dividing_rows_or_columns_changes_no_bit() {
+fn splitting_rows_or_columns_is_bit_exact() {
     let rng = &mut Rng::with_seed(7);
-    let mut rows = random_rows(rng, EVERY_KIND_OF_TILE, 800);
+    let mut rows = random_rows(rng, ALL_TILE_HEIGHTS, 800);
     let [gate, up] = [(); 2].map(|()| random_rows(rng, 150, 800));
-    plant(&mut rows[22..34]);
+    plant_outliers(&mut rows[22..34]);
     for kernels in Kernels::available() {
         let linear = BlockLinear::gated(kernels, &views(&gate), &views(&up));
         for (row, whole) in rows.iter().zip(product(&linear, &rows, Epilogue::Store)) {

@@ -1,9 +1,7 @@
 use fastrand::Rng;
-use stenofarm_kernels::{Epilogue, Kernels, Linear, PANEL_COLUMNS, QuantizedRows};
+use stenofarm_kernels::{Epilogue, FloatLinear, Kernels, Linear, PANEL_COLUMNS, QuantizedRows};
 
-use crate::{
-    EVERY_KIND_OF_TILE, Rows, assert_close, dot, random_row, random_rows, views, views_mut,
-};
+use crate::{ALL_TILE_HEIGHTS, Rows, assert_close, dot, random_row, random_rows, views, views_mut};
 
 /// Rows, inputs and outputs, on both sides of every tile, line and panel boundary.
 pub const SHAPES: [(usize, usize, usize); 9] = [
@@ -15,9 +13,9 @@ pub const SHAPES: [(usize, usize, usize); 9] = [
     (6, 128, 130),
     (7, 240, 15),
     (13, 387, 129),
-    (EVERY_KIND_OF_TILE, 129, 70),
+    (ALL_TILE_HEIGHTS, 129, 70),
 ];
-/// The rounding error of a product, times the root of the width, over the lengths of its sides.
+/// The quantisation error of a dot product, times `sqrt(width)`, over the norms of its operands.
 /// One standard deviation is about 0.01.
 const TOLERANCE: f64 = 0.06;
 
@@ -41,7 +39,7 @@ fn check_product(rows: &Rows, weights: &Rows, bias: &[f32]) {
 }
 
 #[test]
-fn products_match_the_reference() {
+fn gemm_matches_the_reference() {
     let rng = &mut Rng::with_seed(1);
     for (height, inputs, outputs) in SHAPES {
         let (rows, weights) = (random_rows(rng, height, inputs), random_rows(rng, outputs, inputs));
@@ -99,9 +97,9 @@ fn epilogues_act_on_the_stored_product() {
 }
 
 #[test]
-fn dividing_rows_or_columns_changes_no_bit() {
+fn splitting_rows_or_columns_is_bit_exact() {
     let rng = &mut Rng::with_seed(5);
-    let (rows, weights) = (random_rows(rng, EVERY_KIND_OF_TILE, 200), random_rows(rng, 150, 200));
+    let (rows, weights) = (random_rows(rng, ALL_TILE_HEIGHTS, 200), random_rows(rng, 150, 200));
     let bias = random_row(rng, 150);
     for kernels in Kernels::available() {
         let linear = Linear::new(kernels, &views(&weights), &bias);
@@ -116,7 +114,7 @@ fn dividing_rows_or_columns_changes_no_bit() {
 }
 
 #[test]
-fn weights_come_back_but_for_their_rounding() {
+fn dequantized_weights_are_within_rounding_error() {
     let rng = &mut Rng::with_seed(9);
     for inputs in [5, 64, 100, 192, 384] {
         let weights = random_rows(rng, 70, inputs);
@@ -128,6 +126,29 @@ fn weights_come_back_but_for_their_rounding() {
                 let error = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
                 let length = expected.iter().map(|x| x * x).sum::<f32>();
                 assert!(error < 0.015_f32.powi(2) * length, "{kernels:?} {inputs} {output}");
+            }
+        }
+    }
+}
+
+#[test]
+fn float_gemm_matches_the_reference_and_is_batch_invariant() {
+    let rng = &mut Rng::with_seed(1);
+    let weights = random_rows(rng, 128, 45);
+    for kernels in Kernels::available() {
+        let linear = FloatLinear::new(kernels, &views(&weights));
+        for (height, first, width) in [(2, 0, 45), (7, 15, 30), (9, 0, 30), (10, 7, 1), (11, 3, 9)]
+        {
+            let (rows, before) = (random_rows(rng, height, width), random_rows(rng, height, 128));
+            let mut out = before.clone();
+            linear.accumulate(&views(&rows), first, &mut views_mut(&mut out));
+            for ((row, mut alone), out) in rows.iter().zip(before).zip(out) {
+                let sums = weights.iter().zip(&alone);
+                let expected: Vec<_> =
+                    sums.map(|(weights, &x)| dot(row, &weights[first..]) + f64::from(x)).collect();
+                assert_close(&out, &expected, 1e-5, (kernels, height));
+                linear.accumulate(&[row], first, &mut [&mut alone]);
+                assert_eq!(alone, out);
             }
         }
     }

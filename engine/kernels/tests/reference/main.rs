@@ -1,10 +1,9 @@
-//! Every kernel set that this CPU can run, against naive arithmetic in `f64`.
+//! Checks every kernel set that this CPU can run against naive `f64` arithmetic.
 
 mod attention;
 mod blockwise;
+mod kv_cache;
 mod linear;
-mod paged;
-mod recurrent;
 mod rowwise;
 
 use fastrand::Rng;
@@ -12,8 +11,8 @@ use stenofarm_kernels::Kernels;
 
 type Rows = Vec<Vec<f32>>;
 
-/// With a matrix unit, these are tiles of 32, 16, 6 and 1.
-const EVERY_KIND_OF_TILE: usize = 55;
+/// A row count that AMX splits into tiles of 32, 16, 6 and 1.
+const ALL_TILE_HEIGHTS: usize = 55;
 
 fn random_row(rng: &mut Rng, width: usize) -> Vec<f32> {
     (0..width).map(|_| 2.0 * rng.f32() - 1.0).collect()

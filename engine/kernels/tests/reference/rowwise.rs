@@ -1,5 +1,5 @@
 use fastrand::Rng;
-use stenofarm_kernels::{Kernels, LayerNorm, RmsNorm, argmax, log_sum_exp};
+use stenofarm_kernels::{Kernels, LayerNorm, RmsNorm, argmax, log_sum_exp, lstm_step};
 
 use crate::{assert_close, dot, random_row};
 
@@ -58,7 +58,7 @@ fn log_sum_exp_matches_the_reference_where_a_plain_sum_would_overflow() {
 }
 
 #[test]
-fn argmax_gives_the_first_greatest_finite_logit() {
+fn argmax_returns_the_first_finite_maximum() {
     for kernels in Kernels::available() {
         for width in WIDTHS {
             let mut logits = vec![f32::NEG_INFINITY; width];
@@ -68,6 +68,28 @@ fn argmax_gives_the_first_greatest_finite_logit() {
             logits[width / 2] = -3.0;
             assert_eq!(argmax(kernels, &logits), Some(width / 2));
             assert_eq!(argmax(kernels, &vec![f32::NAN; width]), None);
+        }
+    }
+}
+
+#[test]
+fn lstm_step_matches_the_reference_up_to_saturated_gates() {
+    let rng = &mut Rng::with_seed(2);
+    let width = 37;
+    for kernels in Kernels::available() {
+        for scale in [0.1, 5.0, 1000.0] {
+            let gates: Vec<_> = random_row(rng, 4 * width).iter().map(|x| x * scale).collect();
+            let (mut cell, mut hidden) = (random_row(rng, width), vec![0.0; width]);
+            let sum = |gate: usize, i: usize| f64::from(gates[gate * width + i]);
+            let sigmoid = |gate, i| 1.0 / (1.0 + (-sum(gate, i)).exp());
+            let expected_cell: Vec<_> = (0..width)
+                .map(|i| sigmoid(1, i) * f64::from(cell[i]) + sigmoid(0, i) * sum(2, i).tanh())
+                .collect();
+            let expected_hidden: Vec<_> =
+                (0..width).map(|i| sigmoid(3, i) * expected_cell[i].tanh()).collect();
+            lstm_step(kernels, &gates, &mut cell, &mut hidden);
+            assert_close(&cell, &expected_cell, 1e-6, (kernels, scale));
+            assert_close(&hidden, &expected_hidden, 1e-6, (kernels, scale));
         }
     }
 }

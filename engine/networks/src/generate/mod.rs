@@ -1,13 +1,13 @@
-//! Greedy decoding of many sequences at once, for any decoder.
+//! Greedy decoding with continuous batching, for any autoregressive decoder.
 //!
-//! A step costs a reading of all the weights however many sequences share it. So one thread runs
-//! one batch for all callers, and a waiting sequence takes a slot as soon as another finishes.
+//! A decode step reads all the weights once, however many sequences share it. So one thread runs
+//! one batch for all callers, and a waiting sequence takes a slot as soon as another finishes (Yu
+//! et al., "Orca: A Distributed Serving System for Transformer-Based Generative Models", 2022).
 //!
-//! A sequence with a chooser goes back to its caller's thread for each token, so that a chooser
-//! which is slow, or never returns, holds up no one else.
+//! A sequence with a sampler returns to its caller's thread for each token, so that a sampler which
+//! is slow, or never returns, blocks no other sequence.
 
-mod bias;
-mod rules;
+mod request;
 mod slot;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,8 +17,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use rayon::prelude::*;
 use stenofarm_kernels::{Kernels, log_sum_exp};
 
-pub use self::bias::BiasTable;
-pub use self::rules::{Chooser, GenerationRules};
+pub use self::request::{BiasTable, DecodingOptions, GenerateRequest, Sampler, ScoreRequest};
 use self::slot::{Reply, Slot};
 use crate::error::require;
 use crate::pool::Pool;
@@ -27,27 +26,30 @@ use crate::{Error, Matrix, Result, Token};
 /// Past this many sequences a step gets little cheaper for each, and slower for all.
 pub(crate) const MAX_BATCH: usize = 16;
 
-/// Tokens for a decoder to read next, after those that `state` has seen.
-pub(crate) struct Feed<'a, State> {
+/// One sequence's input to a forward pass: the tokens that follow those already in `state`.
+pub(crate) struct DecoderInput<'a, State> {
     pub state: &'a mut State,
     pub tokens: &'a [Token],
 }
 
-pub(crate) trait Decode: Send + Sync + 'static {
-    /// What the decoder keeps for one sequence.
+/// An autoregressive decoder, as the [`Scheduler`] drives it.
+pub(crate) trait DecoderModel: Send + Sync + 'static {
+    /// One sequence's state, such as its KV cache.
     type State: Send;
 
-    /// Gives a row for each feed, from which the logits of the token after its last are made.
-    fn read(&self, feeds: &mut [Feed<Self::State>]) -> Matrix;
+    /// Runs a forward pass, and returns the hidden state of each input's last token.
+    fn forward(&self, inputs: &mut [DecoderInput<Self::State>]) -> Matrix;
 
-    /// Each row is an allocation of its own, so that it can be given away.
+    /// Projects hidden states to logits. Rows are allocated separately, so that a sampler can own
+    /// one.
     fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>>;
 
-    /// One of a row's logits again, to the bit, for when the first has been changed.
+    /// Recomputes one logit, bit-identically, for when a bias or a sampler has changed the
+    /// original.
     fn logit(&self, hidden: &[f32], token: Token) -> f32;
 
-    fn next_logits(&self, feeds: &mut [Feed<Self::State>]) -> Vec<Vec<f32>> {
-        self.logits(&self.read(feeds))
+    fn next_logits(&self, inputs: &mut [DecoderInput<Self::State>]) -> Vec<Vec<f32>> {
+        self.logits(&self.forward(inputs))
     }
 }
 
@@ -61,13 +63,13 @@ pub(crate) fn check_tokens(field: &str, tokens: &[Token], vocabulary: usize) -> 
     Ok(())
 }
 
-/// What to subtract from `logits` to get log-probabilities.
+/// Returns the log-sum-exp of `logits`, or an error if that is not finite.
 fn log_normalizer(kernels: Kernels, logits: &[f32]) -> Result<f32> {
-    Some(log_sum_exp(kernels, logits)).filter(|sum| sum.is_finite()).ok_or_else(overflow)
+    Some(log_sum_exp(kernels, logits)).filter(|sum| sum.is_finite()).ok_or_else(non_finite_logits)
 }
 
-/// The log-probability of each candidate.
-pub(crate) fn pick_scores(
+/// Returns the log-probability of each candidate.
+pub(crate) fn candidate_logprobs(
     kernels: Kernels,
     logits: &[f32],
     candidates: &[Token],
@@ -76,7 +78,7 @@ pub(crate) fn pick_scores(
     Ok(candidates.iter().map(|&token| logits[token as usize] - normalizer).collect())
 }
 
-pub(crate) fn overflow() -> Error {
+pub(crate) fn non_finite_logits() -> Error {
     Error::Internal("the logits are not finite; the model's weights may be damaged".to_owned())
 }
 
@@ -90,65 +92,69 @@ pub enum FinishReason {
 pub struct Generation {
     /// Ends with the stop token, if there was one.
     pub tokens: Vec<Token>,
-    /// The model's own, before any bias or suppression.
+    /// The model's log-probability of each token, before any bias or suppression.
     pub logprobs: Vec<f32>,
     pub finish_reason: FinishReason,
-    /// If they were asked for, the model's likeliest tokens at each step.
+    /// The model's `top_logprobs` likeliest tokens at each step. Empty if none were requested.
     pub alternatives: Vec<Vec<(Token, f32)>>,
 }
 
-/// A checked request, whose budget fits the decoder's context.
-pub(crate) struct Job<State> {
+/// A validated request, whose `max_tokens` fits the decoder's context.
+pub(crate) struct PreparedRequest<State> {
     pub state: State,
     pub prompt: Vec<Token>,
-    pub rules: GenerationRules,
+    pub options: DecodingOptions,
 }
 
-/// The way into the running batch. Dropping it ends the batch's thread.
-pub(crate) struct Generator<D: Decode> {
+/// Submits requests to the thread that runs the batch. Dropping it ends that thread.
+pub(crate) struct Scheduler<D: DecoderModel> {
     decoder: Arc<D>,
     arrivals: Sender<Vec<Slot<D::State>>>,
 }
 
-impl<D: Decode> Generator<D> {
+impl<D: DecoderModel> Scheduler<D> {
     pub fn start(decoder: Arc<D>, kernels: Kernels, pool: Arc<Pool>) -> Result<Self> {
-        let ((arrivals, queue), served) = (channel(), Arc::clone(&decoder));
+        let ((arrivals, queue), shared) = (channel(), Arc::clone(&decoder));
         std::thread::Builder::new()
             .name("engine-decode".to_owned())
-            .spawn(move || serve(&*served, kernels, &pool, &queue))
+            .spawn(move || run_batch_loop(&*shared, kernels, &pool, &queue))
             .map_err(|error| Error::Internal(format!("cannot start a thread: {error}")))?;
         Ok(Self { decoder, arrivals })
     }
 
-    /// Blocks until all of `jobs` are done.
-    pub fn run(&self, jobs: Vec<Job<D::State>>) -> Result<Vec<Generation>> {
-        self.submit(jobs).collect()
+    /// Decodes `requests`, and blocks until all are done or one fails.
+    pub fn run(&self, requests: Vec<PreparedRequest<D::State>>) -> Result<Vec<Generation>> {
+        self.submit(requests).collect()
     }
 
-    /// Queues `jobs` at once. The iterator waits for each answer in turn, and runs their choosers.
-    fn submit(&self, jobs: Vec<Job<D::State>>) -> impl Iterator<Item = Result<Generation>> {
-        let ((reply, replies), mut answers) = (channel(), vec![None; jobs.len()]);
-        let slot = |(index, job)| Slot::new(job, index, reply.clone());
-        self.enqueue(jobs.into_iter().enumerate().map(slot).collect());
-        (0..answers.len()).map(move |index| {
+    /// Queues `requests` at once. The iterator waits for each result in turn, and runs their
+    /// samplers.
+    fn submit(
+        &self,
+        requests: Vec<PreparedRequest<D::State>>,
+    ) -> impl Iterator<Item = Result<Generation>> {
+        let ((reply, replies), mut results) = (channel(), vec![None; requests.len()]);
+        let slot = |(index, request)| Slot::new(request, index, reply.clone());
+        self.enqueue(requests.into_iter().enumerate().map(slot).collect());
+        (0..results.len()).map(move |index| {
             loop {
-                if let Some(answer) = answers[index].take() {
-                    return answer;
+                if let Some(result) = results[index].take() {
+                    return result;
                 }
                 let lost = |_| Error::Internal("the decoder failed".to_owned());
                 let first = replies.recv().map_err(lost)?;
-                // Those that paused together go back together, and so still share their steps.
-                let mut decided = Vec::new();
+                // Slots that paused together are resubmitted together, so that they stay batched.
+                let mut sampled = Vec::new();
                 for reply in std::iter::once(first).chain(replies.try_iter()) {
                     match reply {
-                        Reply::Done(index, answer) => answers[index] = Some(answer),
+                        Reply::Done(index, result) => results[index] = Some(result),
                         Reply::Paused(mut slot) => {
-                            slot.decide(&*self.decoder);
-                            decided.push(*slot);
+                            slot.sample(&*self.decoder);
+                            sampled.push(*slot);
                         }
                     }
                 }
-                self.enqueue(decided);
+                self.enqueue(sampled);
             }
         })
     }
@@ -161,7 +167,7 @@ impl<D: Decode> Generator<D> {
     }
 }
 
-fn serve<D: Decode>(
+fn run_batch_loop<D: DecoderModel>(
     decoder: &D,
     kernels: Kernels,
     pool: &Pool,
@@ -171,10 +177,10 @@ fn serve<D: Decode>(
     while let Ok(mut slots) = queue.recv() {
         loop {
             for slot in queue.try_iter().flatten() {
-                // One that is back from its chooser does not queue again.
+                // A slot that is back from its sampler goes to the front.
                 slots.insert(if slot.has_started() { 0 } else { slots.len() }, slot);
             }
-            slots.extract_if(.., |slot| !slot.can_step()).for_each(Slot::leave);
+            slots.extract_if(.., |slot| !slot.can_step()).for_each(Slot::send_to_caller);
             let running = slots.len().min(MAX_BATCH);
             if running == 0 {
                 break;
@@ -182,15 +188,19 @@ fn serve<D: Decode>(
             let batch = &mut slots[..running];
             let step = || pool.run(|| step(decoder, kernels, batch));
             if !matches!(catch_unwind(AssertUnwindSafe(step)), Ok(Ok(()))) {
-                // Their callers see the replies close. Those that waited can still run.
+                // Their callers see the reply channels close. Waiting slots can still run.
                 slots.drain(..running);
             }
         }
     }
 }
 
-fn step<D: Decode>(decoder: &D, kernels: Kernels, batch: &mut [Slot<D::State>]) -> Result<()> {
-    let hidden = decoder.read(&mut batch.iter_mut().map(Slot::feed).collect::<Vec<_>>());
+fn step<D: DecoderModel>(
+    decoder: &D,
+    kernels: Kernels,
+    batch: &mut [Slot<D::State>],
+) -> Result<()> {
+    let hidden = decoder.forward(&mut batch.iter_mut().map(Slot::input).collect::<Vec<_>>());
     let rows = hidden.rows().into_par_iter().zip(decoder.logits(&hidden));
     batch.par_iter_mut().zip(rows).for_each(|(slot, (hidden, logits))| {
         slot.step(decoder, kernels, hidden, logits);

@@ -1,4 +1,4 @@
-//! The batch, on a decoder that counts upwards and takes a step only when the test lets it.
+//! Tests of the scheduler, on a decoder that counts upwards and steps only when the test lets it.
 
 use std::sync::Mutex;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -6,7 +6,7 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use super::*;
 
 const VOCABULARY: usize = 100;
-/// A prompt that ends in this gets logits that are not numbers.
+/// A prompt that ends in this gets NaN logits.
 const DAMAGED: Token = 90;
 /// A prompt that ends in this makes the decoder panic.
 const FATAL: Token = 91;
@@ -14,17 +14,17 @@ const FATAL: Token = 91;
 /// Reports each step's batch size as it begins, then again as it ends.
 struct Counter(Mutex<SyncSender<usize>>);
 
-impl Decode for Counter {
+impl DecoderModel for Counter {
     type State = ();
 
-    fn read(&self, feeds: &mut [Feed<()>]) -> Matrix {
+    fn forward(&self, inputs: &mut [DecoderInput<()>]) -> Matrix {
         for _ in 0..2 {
-            // Once the test stops listening, steps run freely.
-            let _ = self.0.lock().unwrap().send(feeds.len());
+            // Once the test drops the receiver, steps run freely.
+            let _ = self.0.lock().unwrap().send(inputs.len());
         }
-        let mut logits = Matrix::zeros(feeds.len(), VOCABULARY);
-        for (feed, row) in feeds.iter().zip(logits.rows_mut()) {
-            match *feed.tokens.last().unwrap() {
+        let mut logits = Matrix::zeros(inputs.len(), VOCABULARY);
+        for (input, row) in inputs.iter().zip(logits.rows_mut()) {
+            match *input.tokens.last().unwrap() {
                 DAMAGED => row.fill(f32::NAN),
                 FATAL => panic!("planted"),
                 last => row[last as usize + 1] = 1.0,
@@ -42,27 +42,27 @@ impl Decode for Counter {
     }
 }
 
-fn start() -> (Generator<Counter>, Receiver<usize>) {
+fn start() -> (Scheduler<Counter>, Receiver<usize>) {
     let (report, sizes) = sync_channel(0);
     let (decoder, pool) = (Counter(Mutex::new(report)), Pool::shared(None).unwrap());
-    (Generator::start(Arc::new(decoder), Kernels::fastest(), pool).unwrap(), sizes)
+    (Scheduler::start(Arc::new(decoder), Kernels::fastest(), pool).unwrap(), sizes)
 }
 
-fn job(first: Token, max_tokens: usize) -> Job<()> {
-    let rules = GenerationRules { max_tokens, ..Default::default() };
-    Job { state: (), prompt: vec![first], rules }
+fn request(first: Token, max_tokens: usize) -> PreparedRequest<()> {
+    let options = DecodingOptions { max_tokens, ..Default::default() };
+    PreparedRequest { state: (), prompt: vec![first], options }
 }
 
-fn tokens(answers: impl Iterator<Item = Result<Generation>>) -> Vec<Vec<Token>> {
-    answers.map(|answer| answer.unwrap().tokens).collect()
+fn tokens(results: impl Iterator<Item = Result<Generation>>) -> Vec<Vec<Token>> {
+    results.map(|result| result.unwrap().tokens).collect()
 }
 
 #[test]
 fn a_later_call_joins_the_running_batch() {
-    let (generator, sizes) = start();
-    let early = generator.submit(vec![job(0, 4)]);
+    let (scheduler, sizes) = start();
+    let early = scheduler.submit(vec![request(0, 4)]);
     assert_eq!(sizes.recv(), Ok(1));
-    let late = generator.submit(vec![job(10, 1), job(20, 2)]);
+    let late = scheduler.submit(vec![request(10, 1), request(20, 2)]);
     assert_eq!(sizes.iter().take(7).collect::<Vec<_>>(), [1, 3, 3, 2, 2, 1, 1]);
     assert_eq!(tokens(early), [[1, 2, 3, 4]]);
     assert_eq!(tokens(late), [vec![11], vec![21, 22]]);
@@ -70,61 +70,62 @@ fn a_later_call_joins_the_running_batch() {
 
 #[test]
 fn a_waiting_sequence_takes_the_first_free_slot() {
-    let (generator, sizes) = start();
+    let (scheduler, sizes) = start();
     let budget = |index| if index == 0 { 1 } else { 2 };
-    let answers = generator.submit((0..=MAX_BATCH).map(|index| job(0, budget(index))).collect());
+    let results =
+        scheduler.submit((0..=MAX_BATCH).map(|index| request(0, budget(index))).collect());
     let steps: Vec<_> = sizes.iter().take(6).step_by(2).collect();
     assert_eq!(steps, [MAX_BATCH, MAX_BATCH, 1]);
-    assert_eq!(tokens(answers)[MAX_BATCH], [1, 2]);
+    assert_eq!(tokens(results)[MAX_BATCH], [1, 2]);
 }
 
 #[test]
 fn bad_logits_fail_only_their_own_sequence() {
-    let generator = start().0;
-    let mut answers = generator.submit(vec![job(DAMAGED, 2), job(0, 2)]);
-    assert!(answers.next().unwrap().unwrap_err().to_string().contains("not finite"));
-    assert_eq!(tokens(answers), [[1, 2]]);
+    let scheduler = start().0;
+    let mut results = scheduler.submit(vec![request(DAMAGED, 2), request(0, 2)]);
+    assert!(results.next().unwrap().unwrap_err().to_string().contains("not finite"));
+    assert_eq!(tokens(results), [[1, 2]]);
 }
 
 #[test]
-fn the_batch_outlives_a_panic() {
-    let generator = start().0;
-    assert!(matches!(generator.run(vec![job(FATAL, 2)]), Err(Error::Internal(_))));
-    assert_eq!(tokens(generator.submit(vec![job(0, 2)])), [[1, 2]]);
+fn the_scheduler_survives_a_panic() {
+    let scheduler = start().0;
+    assert!(matches!(scheduler.run(vec![request(FATAL, 2)]), Err(Error::Internal(_))));
+    assert_eq!(tokens(scheduler.submit(vec![request(0, 2)])), [[1, 2]]);
 }
 
-fn chosen_by(chooser: Chooser) -> Job<()> {
-    let mut job = job(0, 3);
-    job.rules.chooser = Some(chooser);
-    job
+fn sampled_by(sampler: Sampler) -> PreparedRequest<()> {
+    let mut request = request(0, 3);
+    request.options.sampler = Some(sampler);
+    request
 }
 
 #[test]
-fn a_chooser_that_waits_holds_up_no_other_call() {
-    let generator = start().0;
+fn a_blocked_sampler_blocks_no_other_call() {
+    let scheduler = start().0;
     let ((enter, entered), (release, released)) = (channel(), channel::<()>());
     let released = Mutex::new(released);
-    let waiting = chosen_by(Arc::new(move |said, _| {
+    let waiting = sampled_by(Arc::new(move |generation, _| {
         enter.send(()).unwrap();
         let _ = released.lock().unwrap().recv();
-        Ok(50 + said.len() as Token)
+        Ok(50 + generation.len() as Token)
     }));
     std::thread::scope(|scope| {
-        let call = scope.spawn(|| tokens(generator.submit(vec![waiting])));
+        let call = scope.spawn(|| tokens(scheduler.submit(vec![waiting])));
         entered.recv().unwrap();
-        assert_eq!(tokens(generator.submit(vec![job(0, 2)])), [[1, 2]]);
+        assert_eq!(tokens(scheduler.submit(vec![request(0, 2)])), [[1, 2]]);
         drop(release);
         assert_eq!(call.join().unwrap(), [[50, 51, 52]]);
     });
 }
 
 #[test]
-fn a_choice_outside_the_vocabulary_fails_only_its_own_sequence() {
-    let generator = start().0;
-    let wild = chosen_by(Arc::new(|_, logits| Ok(logits.len() as Token)));
-    let mut answers = generator.submit(vec![wild, job(0, 2)]);
-    assert!(answers.next().unwrap().unwrap_err().to_string().contains("outside the vocabulary"));
-    assert_eq!(tokens(answers), [[1, 2]]);
+fn a_sampled_token_outside_the_vocabulary_fails_only_its_own_sequence() {
+    let scheduler = start().0;
+    let wild = sampled_by(Arc::new(|_, logits| Ok(logits.len() as Token)));
+    let mut results = scheduler.submit(vec![wild, request(0, 2)]);
+    assert!(results.next().unwrap().unwrap_err().to_string().contains("outside the vocabulary"));
+    assert_eq!(tokens(results), [[1, 2]]);
 }
 
 /// After 2 it favours 7, and it always forbids 8.
@@ -135,14 +136,14 @@ fn table() -> BiasTable {
 
 #[test]
 fn biases_follow_the_tokens_and_leave_the_logprobs_alone() {
-    let mut biased = job(0, 4);
-    (biased.rules.biases, biased.rules.alternatives) = (vec![table()], 2);
-    let generator = start().0;
-    let said = generator.run(vec![biased]).unwrap().remove(0);
-    assert_eq!(said.tokens, [1, 2, 7, 0]);
-    let (likely, unlikely) = (said.logprobs[0], said.logprobs[0] - 1.0);
-    assert!((said.logprobs[2] - unlikely).abs() < 1e-5);
-    assert_eq!(said.alternatives[2], [(3, likely), (0, said.logprobs[2])]);
+    let mut biased = request(0, 4);
+    (biased.options.biases, biased.options.top_logprobs) = (vec![table()], 2);
+    let scheduler = start().0;
+    let generation = scheduler.run(vec![biased]).unwrap().remove(0);
+    assert_eq!(generation.tokens, [1, 2, 7, 0]);
+    let (likely, unlikely) = (generation.logprobs[0], generation.logprobs[0] - 1.0);
+    assert!((generation.logprobs[2] - unlikely).abs() < 1e-5);
+    assert_eq!(generation.alternatives[2], [(3, likely), (0, generation.logprobs[2])]);
 }
 
 #[test]

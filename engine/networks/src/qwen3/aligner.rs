@@ -1,43 +1,45 @@
-//! Qwen3-ForcedAligner: one pass over audio and words, with a class of time at each timestamp token.
+//! Qwen3-ForcedAligner: one forward pass, which classifies each timestamp token into a time bin.
 
 use std::num::NonZero;
 use std::path::Path;
 
 use stenofarm_kernels::Kernels;
 
-use super::clip::Prompt;
-use super::config::Config;
-use super::head::Head;
-use super::layout::Layout;
-use super::{ClassifyRequest, Clip, Network};
-use crate::checkpoint::{CONFIG, Checkpoint, fault};
-use crate::generate::{Feed, overflow};
-use crate::layers::Scope;
+use super::config::{Config, Layout};
+use super::linear::OutputHead;
+use super::network::Prompt;
+use super::{ClassifyRequest, EncodedAudio, Network};
+use crate::checkpoint::{CONFIG, Checkpoint, checkpoint_error};
+use crate::generate::{DecoderInput, non_finite_logits};
+use crate::weights::WeightLoader;
 use crate::{Matrix, Result};
 
-/// A loaded model, for any number of threads to call at once.
+/// A loaded forced aligner, which any number of threads may call at once.
 pub struct Aligner {
     network: Network,
-    head: Head,
+    head: OutputHead,
 }
 
 impl Aligner {
     pub fn load(folder: &Path, kernels: Kernels, threads: Option<NonZero<usize>>) -> Result<Self> {
         let config = Config::read(folder)?;
         let Some(classes) = config.classes else {
-            return Err(fault(&folder.join(CONFIG), "this is a recogniser, not a forced aligner"));
+            return Err(checkpoint_error(
+                &folder.join(CONFIG),
+                "this is a recogniser, not a forced aligner",
+            ));
         };
         let checkpoint = Checkpoint::open(folder)?;
-        let root = Scope::whole(&checkpoint, kernels);
-        let name = Layout::of(&checkpoint).class_head;
-        let weights = root.stored(name, classes, config.text.width)?;
+        let root = WeightLoader::new(&checkpoint, kernels);
+        let name = Layout::detect(&checkpoint).class_head;
+        let weights = root.raw_matrix(name, classes, config.text.width)?;
         let bias = if config.class_bias {
             root.within(name).tensor("bias", &[classes])?
         } else {
             vec![0.0; classes]
         };
         let network = Network::load(&root, config, threads)?;
-        let head = network.pool.run(|| Ok(Head::new(kernels, &weights, &bias)))?;
+        let head = network.pool.run(|| Ok(OutputHead::new(kernels, &weights, &bias)))?;
         Ok(Self { network, head })
     }
 
@@ -45,26 +47,27 @@ impl Aligner {
         &self.network
     }
 
-    /// Each request's logits, as `[timestamp token][class]`.
+    /// Returns each request's logits, as `[timestamp token][class]`.
     pub fn classify(&self, requests: &[ClassifyRequest]) -> Result<Vec<Matrix>> {
-        let check = |r: &ClassifyRequest| self.network.prompt(&r.clip, "tokens", &r.tokens);
+        let check =
+            |r: &ClassifyRequest| self.network.expand_prompt(&r.encoded, "tokens", &r.tokens);
         let prompts = requests.iter().map(check).collect::<Result<Vec<_>>>()?;
         let run = |(request, prompt): (&ClassifyRequest, &Prompt)| {
-            self.network.pool.run(|| self.logits(&request.clip, prompt))
+            self.network.pool.run(|| self.logits(&request.encoded, prompt))
         };
         requests.iter().zip(&prompts).map(run).collect()
     }
 
-    fn logits(&self, clip: &Clip, prompt: &Prompt) -> Result<Matrix> {
+    fn logits(&self, encoded: &EncodedAudio, prompt: &Prompt) -> Result<Matrix> {
         let Network { config, decoder, .. } = &self.network;
         let is_timestamp = |&position: &usize| prompt.tokens[position] == config.timestamp_token;
-        let wanted: Vec<_> = (0..prompt.tokens.len()).filter(is_timestamp).collect();
+        let timestamps: Vec<_> = (0..prompt.tokens.len()).filter(is_timestamp).collect();
         // Attention is causal, so what follows the last timestamp cannot matter.
-        let tokens = &prompt.tokens[..wanted.last().map_or(0, |last| last + 1)];
-        let feed = Feed { state: &mut clip.begin(decoder, prompt), tokens };
-        let logits = self.head.logits(&decoder.read(&mut [feed], &wanted));
+        let tokens = &prompt.tokens[..timestamps.last().map_or(0, |last| last + 1)];
+        let input = DecoderInput { state: &mut encoded.new_sequence(decoder, prompt), tokens };
+        let logits = self.head.logits(&decoder.forward(&mut [input], &timestamps));
         let logits = Matrix::new(logits.concat(), self.head.outputs());
-        let finite = logits.span(0..wanted.len()).iter().all(|logit| logit.is_finite());
-        if finite { Ok(logits) } else { Err(overflow()) }
+        let finite = logits.span(0..timestamps.len()).iter().all(|logit| logit.is_finite());
+        if finite { Ok(logits) } else { Err(non_finite_logits()) }
     }
 }

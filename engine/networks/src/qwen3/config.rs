@@ -1,11 +1,13 @@
-//! A Qwen3 speech model's dimensions, from the original layout or the `-hf` one.
+//! A Qwen3 speech model's dimensions and tensor names, in the original layout or the `-hf` one.
 
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::checkpoint::{CONFIG, MAX_DIMENSION, MAX_VOCABULARY, check_sizes, fault, read_json};
+use crate::checkpoint::{
+    CONFIG, Checkpoint, MAX_DIMENSION, MAX_VOCABULARY, check_sizes, checkpoint_error, read_json,
+};
 use crate::{Result, Token};
 
 /// Far above any real model's context, and low enough that a position is exact in `f32`.
@@ -32,12 +34,12 @@ pub(super) struct AudioConfig {
 }
 
 impl AudioConfig {
-    /// Mel frames that are convolved together.
+    /// Returns the mel frames in a *piece*, which the convolutions process as one image.
     pub fn piece_frames(&self) -> usize {
         2 * self.n_window
     }
 
-    /// Mel frames whose rows attend to each other.
+    /// Returns the mel frames in one window of the encoder's attention.
     pub fn window_frames(&self) -> usize {
         self.n_window_infer / self.piece_frames() * self.piece_frames()
     }
@@ -77,8 +79,9 @@ type Parsed<T> = std::result::Result<T, String>;
 impl Config {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(CONFIG);
-        let config = Self::parse(&read_json(&path)?).map_err(|problem| fault(&path, problem))?;
-        config.check().map_err(|problem| fault(&path, problem))?;
+        let config =
+            Self::parse(&read_json(&path)?).map_err(|problem| checkpoint_error(&path, problem))?;
+        config.check().map_err(|problem| checkpoint_error(&path, problem))?;
         Ok(config)
     }
 
@@ -159,7 +162,7 @@ impl Config {
     }
 }
 
-/// The classes of an aligner in the `-hf` layout.
+/// Returns the number of classes of an aligner in the `-hf` layout.
 fn label_count(root: &Value) -> Parsed<Option<usize>> {
     let architectures: Vec<String> = setting(&[root], "architectures")?.unwrap_or_default();
     if !architectures.iter().any(|name| name.ends_with("ForTokenClassification")) {
@@ -169,7 +172,7 @@ fn label_count(root: &Value) -> Parsed<Option<usize>> {
     Ok(setting(&[root], "num_labels")?.or(labels).or(Some(DEFAULT_CLASSES)))
 }
 
-/// The value of `name` in the first of `places` that has one.
+/// Returns the value of `name` in the first of `places` that has one.
 fn setting<'a, T: Deserialize<'a>>(places: &[&'a Value], name: &str) -> Parsed<Option<T>> {
     let value = places.iter().map(|place| &place[name]).find(|value| !value.is_null());
     value.map(T::deserialize).transpose().map_err(|error| format!("{name}: {error}"))
@@ -177,4 +180,35 @@ fn setting<'a, T: Deserialize<'a>>(places: &[&'a Value], name: &str) -> Parsed<O
 
 fn required<'a, T: Deserialize<'a>>(places: &[&'a Value], name: &str) -> Parsed<T> {
     setting(places, name)?.ok_or_else(|| format!("{name} is missing"))
+}
+
+/// The tensor name prefixes of the network's parts, which differ between the two published layouts.
+pub(super) struct Layout {
+    pub encoder: &'static str,
+    pub projector: [&'static str; 2],
+    pub decoder: &'static str,
+    pub lm_head: &'static str,
+    pub class_head: &'static str,
+}
+
+const ORIGINAL: Layout = Layout {
+    encoder: "thinker.audio_tower",
+    projector: ["thinker.audio_tower.proj1", "thinker.audio_tower.proj2"],
+    decoder: "thinker.model",
+    lm_head: "thinker.lm_head",
+    class_head: "thinker.lm_head",
+};
+
+const TRANSFORMERS: Layout = Layout {
+    encoder: "model.audio_tower",
+    projector: ["model.multi_modal_projector.linear_1", "model.multi_modal_projector.linear_2"],
+    decoder: "model.language_model",
+    lm_head: "lm_head",
+    class_head: "score",
+};
+
+impl Layout {
+    pub fn detect(checkpoint: &Checkpoint) -> &'static Self {
+        if checkpoint.has_prefix("thinker.") { &ORIGINAL } else { &TRANSFORMERS }
+    }
 }

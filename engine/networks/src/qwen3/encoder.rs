@@ -1,38 +1,37 @@
-//! From a log-mel to the rows that stand for it among the decoder's tokens.
+//! Qwen3's audio encoder: from a log-mel spectrogram to embeddings for the language model.
 //!
-//! Attention never leaves a window of eight seconds, so each window is encoded on its own.
+//! Attention is confined to windows of eight seconds, so each window is encoded on its own.
 
 use rayon::prelude::*;
-use stenofarm_kernels::{Epilogue, Kernels, LayerNorm, PagedCache, Tenure};
+use stenofarm_kernels::{BufferLifetime, Epilogue, Kernels, LayerNorm, PagedKvCache};
 
-use super::config::AudioConfig;
-use super::dense::Dense;
-use super::layout::Layout;
+use super::config::{AudioConfig, Layout};
+use super::linear::Dense;
 use super::stem::Stem;
-use crate::layers::Scope;
+use crate::weights::WeightLoader;
 use crate::{Matrix, Result};
 
 struct Layer {
     attention_norm: LayerNorm,
-    /// Queries, keys and values, side by side.
-    attention_in: Dense,
+    /// The fused QKV projection.
+    qkv: Dense,
     attention_out: Dense,
     feed_forward_norm: LayerNorm,
-    expand: Dense,
-    contract: Dense,
+    up_proj: Dense,
+    down_proj: Dense,
 }
 
 impl Layer {
-    fn load(scope: &Scope, config: &AudioConfig) -> Result<Self> {
+    fn load(loader: &WeightLoader, config: &AudioConfig) -> Result<Self> {
         let (width, inner) = (config.width, config.encoder_ffn_dim);
-        let part = |name| scope.weights(&format!("self_attn.{name}_proj"), width, width);
+        let part = |name| loader.weights(&format!("self_attn.{name}_proj"), width, width);
         Ok(Self {
-            attention_norm: scope.layer_norm("self_attn_layer_norm", width)?,
-            attention_in: Dense::new(scope.kernels, &[part("q")?, part("k")?, part("v")?]),
-            attention_out: Dense::new(scope.kernels, &[part("out")?]),
-            feed_forward_norm: scope.layer_norm("final_layer_norm", width)?,
-            expand: Dense::biased(scope, "fc1", inner, width)?,
-            contract: Dense::biased(scope, "fc2", width, inner)?,
+            attention_norm: loader.layer_norm("self_attn_layer_norm", width)?,
+            qkv: Dense::new(loader.kernels, &[part("q")?, part("k")?, part("v")?]),
+            attention_out: Dense::new(loader.kernels, &[part("out")?]),
+            feed_forward_norm: loader.layer_norm("final_layer_norm", width)?,
+            up_proj: Dense::biased(loader, "fc1", inner, width)?,
+            down_proj: Dense::biased(loader, "fc2", width, inner)?,
         })
     }
 }
@@ -48,16 +47,16 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub fn load(root: &Scope, layout: &Layout, config: &AudioConfig) -> Result<Self> {
-        let (scope, width) = (root.within(layout.encoder), config.width);
-        let layer = |scope: &Scope| Layer::load(scope, config);
+    pub fn load(root: &WeightLoader, layout: &Layout, config: &AudioConfig) -> Result<Self> {
+        let (loader, width) = (root.within(layout.encoder), config.width);
+        let layer = |loader: &WeightLoader| Layer::load(loader, config);
         Ok(Self {
-            kernels: scope.kernels,
+            kernels: loader.kernels,
             heads: config.encoder_attention_heads,
             window_frames: config.window_frames(),
-            stem: Stem::load(&scope, config)?,
-            layers: scope.layers(config.encoder_layers, "fc1.weight", layer)?,
-            norm: scope.layer_norm("ln_post", width)?,
+            stem: Stem::load(&loader, config)?,
+            layers: loader.layers(config.encoder_layers, "fc1.weight", layer)?,
+            norm: loader.layer_norm("ln_post", width)?,
             projector: [
                 Dense::biased(root, layout.projector[0], width, width)?,
                 Dense::biased(root, layout.projector[1], config.output_dim, width)?,
@@ -65,9 +64,9 @@ impl Encoder {
         })
     }
 
-    /// How many rows so many mel frames become.
-    pub fn row_count(&self, frames: usize) -> usize {
-        self.stem.row_count(frames)
+    /// Returns the number of embeddings for `frames` mel frames.
+    pub fn output_length(&self, frames: usize) -> usize {
+        self.stem.output_length(frames)
     }
 
     pub fn encode(&self, mel: &Matrix) -> Matrix {
@@ -81,12 +80,11 @@ impl Encoder {
         let mut hidden = self.stem.embed(mel);
         for layer in &self.layers {
             let normed = hidden.map_rows(|row, out| layer.attention_norm.apply(row, out));
-            let attended =
-                self.attend(&layer.attention_in.project(&normed.rows(), Epilogue::Store));
+            let attended = self.attend(&layer.qkv.project(&normed.rows(), Epilogue::Store));
             layer.attention_out.add_to(&attended.rows(), &mut hidden);
             let normed = hidden.map_rows(|row, out| layer.feed_forward_norm.apply(row, out));
-            let inner = layer.expand.project(&normed.rows(), Epilogue::Gelu);
-            layer.contract.add_to(&inner.rows(), &mut hidden);
+            let inner = layer.up_proj.project(&normed.rows(), Epilogue::Gelu);
+            layer.down_proj.add_to(&inner.rows(), &mut hidden);
         }
         let normed = hidden.map_rows(|row, out| self.norm.apply(row, out));
         let inner = self.projector[0].project(&normed.rows(), Epilogue::Gelu);
@@ -100,7 +98,7 @@ impl Encoder {
         attended.strips_mut(size).into_par_iter().enumerate().for_each(|(head, mut out)| {
             let [queries, keys, values] =
                 [0, 1, 2].map(|part| projected.strip(part * self.heads + head, size));
-            let mut cache = PagedCache::new(self.kernels, size, Tenure::Call);
+            let mut cache = PagedKvCache::new(self.kernels, size, BufferLifetime::Call);
             keys.iter().zip(values).for_each(|(key, value)| cache.push(key, value));
             cache.attend(&queries, &vec![count; count], &mut out);
         });

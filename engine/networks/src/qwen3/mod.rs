@@ -1,31 +1,28 @@
-//! Qwen3-ASR and its forced aligner. Each call checks all of its requests before it runs any.
+//! Qwen3-ASR and its forced aligner: an audio encoder whose output is spliced into an LLM's prompt.
 //!
-//! A prompt holds the config's audio token exactly once, and the clip's rows take its place.
+//! A prompt holds the config's audio token exactly once, and the audio embeddings replace it. Each
+//! call validates all of its requests before it runs any.
 
 mod aligner;
-mod clip;
 mod config;
 mod decoder;
-mod dense;
 mod encoder;
-mod head;
-mod layout;
+mod linear;
 mod network;
 mod recognizer;
-mod rope;
 mod stem;
 
 pub use aligner::Aligner;
-pub use clip::Clip;
-pub use network::Network;
+pub use network::{EncodedAudio, Network};
 pub use recognizer::Recognizer;
 
 use crate::Token;
 
-pub type ScoreRequest = crate::ScoreRequest<Clip>;
-pub type GenerateRequest = crate::GenerateRequest<Clip>;
+pub type ScoreRequest = crate::ScoreRequest<EncodedAudio>;
+pub type GenerateRequest = crate::GenerateRequest<EncodedAudio>;
 
+/// Asks the aligner for logits at each timestamp token in `tokens`.
 pub struct ClassifyRequest {
-    pub clip: Clip,
+    pub encoded: EncodedAudio,
     pub tokens: Vec<Token>,
 }

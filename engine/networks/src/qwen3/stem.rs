@@ -1,6 +1,7 @@
-//! From a piece of the log-mel, one second long, to a row for each eight frames.
+//! The encoder's convolutional stem, which subsamples the log-mel spectrogram by eight in time.
 //!
-//! The piece is an image with time across and frequency down, which three convolutions each halve.
+//! Each *piece* of one second is an image, with time across and frequency down. Three 2-D
+//! convolutions each halve it, and run as GEMMs over im2col patches.
 
 use std::ops::Range;
 
@@ -8,16 +9,16 @@ use rayon::prelude::*;
 use stenofarm_kernels::{Epilogue, Kernels, Linear, NarrowLinear, QuantizedRows, TILE_ROWS};
 
 use super::config::AudioConfig;
-use super::dense::Dense;
-use crate::layers::{Scope, Weights, channels_last};
+use super::linear::Dense;
+use crate::weights::{LinearWeights, WeightLoader, channels_last};
 use crate::{Matrix, Result};
 
-/// Every convolution is 3 by 3, with a stride of 2 and a border of zeros.
+/// Every convolution is 3 by 3 and zero-padded, with a stride of 2.
 const SIDE: usize = 3;
 const TAPS: usize = SIDE * SIDE;
 const STRIDE: usize = 2;
 const REDUCTION: usize = STRIDE.pow(3);
-/// Enough pixels to pay for reading the weights, and few enough to stay in the L2 cache.
+/// Enough pixels to amortise reading the weights, and few enough to stay in the L2 cache.
 const BAND_PIXELS: usize = 16 * TILE_ROWS;
 const LONGEST_TIMESCALE: f64 = 10_000.0;
 
@@ -34,7 +35,7 @@ impl Image {
         Self { pixels: Matrix::zeros(columns.len() * height, channels), columns, height }
     }
 
-    /// Appends what a convolution reads for one of its pixels, as `[tap][channel]`.
+    /// Appends the im2col patch of one output pixel, as `[tap][channel]`.
     fn patch(&self, pixel: usize, out: &mut Vec<f32>) {
         let height = self.height.div_ceil(STRIDE);
         let (left, top) = (pixel / height * STRIDE, pixel % height * STRIDE);
@@ -61,12 +62,12 @@ pub(super) struct Stem {
 }
 
 impl Stem {
-    pub fn load(scope: &Scope, config: &AudioConfig) -> Result<Self> {
-        let (kernels, channels) = (scope.kernels, config.channels);
-        let first = load_convolution(&scope.within("conv2d1"), channels, 1)?;
-        let wide = |name| load_convolution(&scope.within(name), channels, channels);
+    pub fn load(loader: &WeightLoader, config: &AudioConfig) -> Result<Self> {
+        let (kernels, channels) = (loader.kernels, config.channels);
+        let first = load_convolution(&loader.within("conv2d1"), channels, 1)?;
+        let wide = |name| load_convolution(&loader.within(name), channels, channels);
         let height = config.num_mel_bins.div_ceil(REDUCTION);
-        let mut out = scope.unbiased("conv_out", config.width, channels * height)?;
+        let mut out = loader.unbiased("conv_out", config.width, channels * height)?;
         out.matrix = channels_last(&out.matrix, height);
         Ok(Self {
             kernels,
@@ -80,13 +81,13 @@ impl Stem {
         })
     }
 
-    /// How many rows so many mel frames become.
-    pub fn row_count(&self, frames: usize) -> usize {
+    /// Returns the number of output rows for `frames` mel frames.
+    pub fn output_length(&self, frames: usize) -> usize {
         let whole = frames / self.piece_frames * self.positions.height();
         whole + (frames % self.piece_frames).div_ceil(REDUCTION)
     }
 
-    /// Takes `[frame][band]`, from the start of a piece.
+    /// Subsamples `[frame][band]`, which starts at a piece, and adds positional embeddings.
     pub fn embed(&self, mel: &[f32]) -> Matrix {
         let pieces = mel.par_chunks(self.piece_frames * self.bands).with_max_len(1);
         let pieces: Vec<_> = pieces.map(|piece| self.convolve_piece(piece)).collect();
@@ -99,11 +100,11 @@ impl Stem {
         hidden
     }
 
-    /// Gives a row of `[frequency][channel]` for each step that holds audio.
+    /// Returns a row of `[frequency][channel]` for each output step that holds audio.
     fn convolve_piece(&self, mel: &[f32]) -> Matrix {
         let channels = self.first.outputs();
         let steps = (mel.len() / self.bands).div_ceil(REDUCTION);
-        // A short piece is extended with zeros, which the convolutions' biases make count.
+        // A short piece is zero-padded, and the padding matters because of the biases.
         let pixels = Matrix::new(mel.to_vec(), 1);
         let mel = Image { columns: 0..mel.len() / self.bands, height: self.bands, pixels };
 
@@ -114,10 +115,10 @@ impl Stem {
             // The first convolution's output is large, so it is made as the second needs it.
             let (start, end) =
                 (index * band * STRIDE, (index * band + out.len() / height) * STRIDE);
-            let reach = start.saturating_sub(1)..end.min(self.piece_frames.div_ceil(STRIDE));
+            let columns = start.saturating_sub(1)..end.min(self.piece_frames.div_ceil(STRIDE));
             self.convolve(
                 &self.second,
-                &self.convolve_mel(&mel, reach),
+                &self.convolve_mel(&mel, columns),
                 index * band * height,
                 out,
             );
@@ -155,14 +156,18 @@ impl Stem {
     }
 }
 
-/// A convolution, as a product with patches.
-fn load_convolution(scope: &Scope, outputs: usize, channels: usize) -> Result<Weights> {
-    let stored = scope.tensor("weight", &[outputs, channels, SIDE, SIDE])?;
+/// Loads a convolution as a linear layer over im2col patches.
+fn load_convolution(
+    loader: &WeightLoader,
+    outputs: usize,
+    channels: usize,
+) -> Result<LinearWeights> {
+    let stored = loader.tensor("weight", &[outputs, channels, SIDE, SIDE])?;
     let matrix = channels_last(&Matrix::new(stored, channels * TAPS), TAPS);
-    Ok(Weights { matrix, bias: scope.tensor("bias", &[outputs])? })
+    Ok(LinearWeights { matrix, bias: loader.tensor("bias", &[outputs])? })
 }
 
-/// For each step, all of its sines and then all of its cosines.
+/// Returns sinusoidal positional embeddings: for each step, all sines and then all cosines.
 fn sinusoids(steps: usize, width: usize) -> Matrix {
     let half = width / 2;
     let value = |index: usize| {

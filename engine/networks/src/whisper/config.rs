@@ -5,7 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::Result;
-use crate::checkpoint::{CONFIG, MAX_DIMENSION, MAX_VOCABULARY, check_sizes, fault, read_json};
+use crate::checkpoint::{
+    CONFIG, MAX_DIMENSION, MAX_VOCABULARY, check_sizes, checkpoint_error, read_json,
+};
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Config {
@@ -30,10 +32,13 @@ impl Config {
         let path = folder.join(CONFIG);
         let json: serde_json::Value = read_json(&path)?;
         if let Some(kind) = json["model_type"].as_str().filter(|&kind| kind != "whisper") {
-            return Err(fault(&path, format!("model_type is {kind:?}, not \"whisper\"")));
+            return Err(checkpoint_error(
+                &path,
+                format!("model_type is {kind:?}, not \"whisper\""),
+            ));
         }
-        let config = Self::deserialize(json).map_err(|error| fault(&path, error))?;
-        config.check().map_err(|problem| fault(&path, problem))?;
+        let config = Self::deserialize(json).map_err(|error| checkpoint_error(&path, error))?;
+        config.check().map_err(|problem| checkpoint_error(&path, problem))?;
         Ok(config)
     }
 

@@ -1,68 +1,71 @@
-//! From tokens and encoded audio to logits, or to where the heads look.
+//! Whisper's text decoder: from tokens and the encoder output to logits or cross-attention weights.
 //!
-//! The tokens of all feeds are rows of one matrix, so that a prompt, a step and a mixture of both
-//! take the same path and give the same bits.
+//! The tokens of all inputs are rows of one matrix, so prefill, decode steps and a mixture of both
+//! take the same path and give bit-identical results.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use stenofarm_kernels::{
-    AttentionMemory, Epilogue, Kernels, Linear, PagedCache, QuantizedRows, Tenure,
+    BufferLifetime, Epilogue, Kernels, Linear, PANEL_COLUMNS, PagedKvCache, QuantizedKvCache,
+    QuantizedRows,
 };
 
 use super::config::Config;
-use super::encoder::Frames;
-use super::vocabulary::Vocabulary;
-use crate::generate::{Decode, Feed};
-use crate::layers::{FeedForward, Norm, Scope, Threads, Unread, one_output, strip_width};
-use crate::matrix::strips_of;
+use super::encoder::QuantizedFrames;
+use crate::checkpoint::Tensor;
+use crate::generate::{DecoderInput, DecoderModel};
+use crate::layers::{FeedForward, QuantizingNorm, Threads, single_output, strip_width};
+use crate::matrix::strips_of_rows;
+use crate::weights::{LazyLinear, WeightLoader};
 use crate::{Matrix, Result, Token};
 
-/// All that the decoder needs of a chunk: cross-attention keys and values, as `[layer][head]`.
-pub(super) struct AudioMemory(Vec<Vec<AttentionMemory>>);
+/// A chunk's cross-attention keys and values, as `[layer][head]`: all that the decoder needs of it.
+pub(super) struct CrossAttentionCache(Vec<Vec<QuantizedKvCache>>);
 
+/// One sequence's decoding state.
 pub(super) struct Sequence {
-    audio: Arc<AudioMemory>,
-    /// `[layer][head]`.
-    caches: Vec<Vec<PagedCache>>,
+    cross_kv: Arc<CrossAttentionCache>,
+    /// The self-attention KV cache, as `[layer][head]`.
+    caches: Vec<Vec<PagedKvCache>>,
     length: usize,
 }
 
 struct Layer {
-    self_norm: Norm,
-    /// Queries, keys and values, side by side.
-    self_in: Linear,
+    self_norm: QuantizingNorm,
+    /// The fused QKV projection.
+    self_qkv: Linear,
     self_out: Linear,
-    cross_norm: Norm,
+    cross_norm: QuantizingNorm,
     cross_query: Linear,
-    /// For each head, its key and value side by side.
-    cross_heads: Vec<Linear>,
+    /// A fused key and value projection for each head.
+    cross_kv_heads: Vec<Linear>,
     cross_out: Linear,
     feed_forward: FeedForward,
 }
 
 impl Layer {
-    fn load(scope: &Scope, config: &Config) -> Result<Self> {
+    fn load(loader: &WeightLoader, config: &Config) -> Result<Self> {
         let (width, heads) = (config.width, config.decoder_attention_heads);
-        let own = [
-            scope.unread("self_attn.q_proj", width, width)?,
-            scope.unread_unbiased("self_attn.k_proj", width, width)?,
-            scope.unread("self_attn.v_proj", width, width)?,
+        let qkv = [
+            loader.lazy_linear("self_attn.q_proj", width, width)?,
+            loader.lazy_unbiased("self_attn.k_proj", width, width)?,
+            loader.lazy_linear("self_attn.v_proj", width, width)?,
         ];
         let cross = [
-            scope.unread_unbiased("encoder_attn.k_proj", width, width)?,
-            scope.unread("encoder_attn.v_proj", width, width)?,
+            loader.lazy_unbiased("encoder_attn.k_proj", width, width)?,
+            loader.lazy_linear("encoder_attn.v_proj", width, width)?,
         ];
         Ok(Self {
-            self_norm: scope.norm("self_attn_layer_norm", width)?,
-            self_in: Unread::pack(scope.kernels, &own)?,
-            self_out: scope.linear("self_attn.out_proj", width, width)?,
-            cross_norm: scope.norm("encoder_attn_layer_norm", width)?,
-            cross_query: scope.linear("encoder_attn.q_proj", width, width)?,
-            cross_heads: Unread::pack_heads(scope.kernels, &cross, heads)?,
-            cross_out: scope.linear("encoder_attn.out_proj", width, width)?,
-            feed_forward: FeedForward::load(scope, width, config.decoder_ffn_dim)?,
+            self_norm: QuantizingNorm::load(loader, "self_attn_layer_norm", width)?,
+            self_qkv: LazyLinear::pack(loader.kernels, &qkv)?,
+            self_out: loader.linear("self_attn.out_proj", width, width)?,
+            cross_norm: QuantizingNorm::load(loader, "encoder_attn_layer_norm", width)?,
+            cross_query: loader.linear("encoder_attn.q_proj", width, width)?,
+            cross_kv_heads: LazyLinear::pack_heads(loader.kernels, &cross, heads)?,
+            cross_out: loader.linear("encoder_attn.out_proj", width, width)?,
+            feed_forward: FeedForward::load(loader, width, config.decoder_ffn_dim)?,
         })
     }
 }
@@ -71,59 +74,62 @@ pub(super) struct Decoder {
     kernels: Kernels,
     heads: usize,
     head_size: usize,
-    embeddings: Arc<Vocabulary>,
+    embeddings: Arc<TokenEmbedding>,
     positions: Matrix,
     layers: Vec<Layer>,
-    norm: Norm,
-    vocabulary: Arc<Vocabulary>,
+    norm: QuantizingNorm,
+    lm_head: Arc<TokenEmbedding>,
 }
 
 impl Decoder {
-    /// `root` is where an output projection is, if it is not tied to the embeddings.
-    pub fn load(scope: &Scope, root: &Scope, config: &Config) -> Result<Self> {
+    /// Loads the decoder. `root` holds the output projection, if that is not tied to the
+    /// embeddings.
+    pub fn load(loader: &WeightLoader, root: &WeightLoader, config: &Config) -> Result<Self> {
         let (width, tokens) = (config.width, config.vocab_size);
-        let table = |scope: &Scope, name| {
-            Vocabulary::load(scope.kernels, &scope.unread_matrix(name, tokens, width)?)
+        let table = |loader: &WeightLoader, name| {
+            TokenEmbedding::load(loader.kernels, &loader.find_matrix(name, tokens, width)?)
                 .map(Arc::new)
         };
-        let embeddings = table(scope, "embed_tokens")?;
-        let vocabulary = match config.tie_word_embeddings {
+        let embeddings = table(loader, "embed_tokens")?;
+        let lm_head = match config.tie_word_embeddings {
             Some(false) => table(root, "proj_out")?,
             _ => Arc::clone(&embeddings),
         };
-        let layer = |scope: &Scope| Layer::load(scope, config);
+        let layer = |loader: &WeightLoader| Layer::load(loader, config);
         Ok(Self {
-            kernels: scope.kernels,
+            kernels: loader.kernels,
             heads: config.decoder_attention_heads,
             head_size: width / config.decoder_attention_heads,
             embeddings,
-            positions: scope.matrix("embed_positions", config.max_target_positions, width)?,
-            layers: scope.layers(config.decoder_layers, FeedForward::MARKER, layer)?,
-            norm: scope.norm("layer_norm", width)?,
-            vocabulary,
+            positions: loader.matrix("embed_positions", config.max_target_positions, width)?,
+            layers: loader.layers(config.decoder_layers, FeedForward::MARKER, layer)?,
+            norm: QuantizingNorm::load(loader, "layer_norm", width)?,
+            lm_head,
         })
     }
 
-    pub fn remember(&self, frames: &Frames) -> AudioMemory {
+    /// Projects the encoder output to every layer's cross-attention keys and values.
+    pub fn cross_attention_cache(&self, frames: &QuantizedFrames) -> CrossAttentionCache {
         let head = |head: &Linear| {
             let projected = frames.project(head);
             let [keys, values] = [0, 1].map(|part| projected.strip(part, self.head_size));
-            AttentionMemory::new(self.kernels, &keys, &values, Tenure::Sequence)
+            QuantizedKvCache::new(self.kernels, &keys, &values, BufferLifetime::Sequence)
         };
-        let layer = |layer: &Layer| layer.cross_heads.par_iter().map(head).collect();
-        AudioMemory(self.layers.par_iter().map(layer).collect())
+        let layer = |layer: &Layer| layer.cross_kv_heads.par_iter().map(head).collect();
+        CrossAttentionCache(self.layers.par_iter().map(layer).collect())
     }
 
-    pub fn begin(&self, audio: &Arc<AudioMemory>) -> Sequence {
-        let cache = |_| PagedCache::new(self.kernels, self.head_size, Tenure::Sequence);
+    pub fn new_sequence(&self, cross_kv: &Arc<CrossAttentionCache>) -> Sequence {
+        let cache = |_| PagedKvCache::new(self.kernels, self.head_size, BufferLifetime::Sequence);
         let caches = self.layers.iter().map(|_| (0..self.heads).map(cache).collect()).collect();
-        Sequence { audio: Arc::clone(audio), caches, length: 0 }
+        Sequence { cross_kv: Arc::clone(cross_kv), caches, length: 0 }
     }
 
-    /// The cross-attention of `heads` over the first `frames`, as `[head][token][frame]`.
-    pub fn watch(
+    /// Returns the cross-attention weights of `heads` over the first `frames`, as
+    /// `[head][token][frame]`.
+    pub fn cross_attention_weights(
         &self,
-        audio: &Arc<AudioMemory>,
+        cross_kv: &Arc<CrossAttentionCache>,
         tokens: &[Token],
         heads: &[(usize, usize)],
         frames: usize,
@@ -132,45 +138,50 @@ impl Decoder {
         if attention.is_empty() {
             return attention;
         }
-        let feeds = &mut [Feed { state: &mut self.begin(audio), tokens }];
-        let mut hidden = self.embed(feeds);
+        let inputs = &mut [DecoderInput { state: &mut self.new_sequence(cross_kv), tokens }];
+        let mut hidden = self.embed(inputs);
         for index in 0..self.layers.len() {
-            self.attend_to_tokens(index, feeds, &mut hidden);
-            let queries = self.audio_queries(index, &hidden);
+            self.self_attention(index, inputs, &mut hidden);
+            let queries = self.cross_attention_queries(index, &hidden);
             let maps = attention.par_chunks_mut(tokens.len() * frames).zip(heads);
             maps.filter(|(_, head)| head.0 == index).for_each(|(map, &(layer, head))| {
                 let out = &mut map.chunks_mut(frames).collect::<Vec<_>>();
-                audio.0[layer][head].probabilities(&queries.strip(head, self.head_size), out);
+                cross_kv.0[layer][head].probabilities(&queries.strip(head, self.head_size), out);
             });
             if heads.iter().all(|&(layer, _)| layer <= index) {
                 break;
             }
-            self.finish_layer(index, feeds, &queries, &mut hidden);
+            self.finish_layer(index, inputs, &queries, &mut hidden);
         }
         attention
     }
 
-    fn embed(&self, feeds: &mut [Feed<Sequence>]) -> Matrix {
+    fn embed(&self, inputs: &mut [DecoderInput<Sequence>]) -> Matrix {
         let width = self.positions.width();
         let mut values = Vec::new();
-        for feed in feeds {
-            for &token in feed.tokens {
+        for input in inputs {
+            for &token in input.tokens {
                 let embedding = self.embeddings.embedding(token);
-                let position = self.positions.row(feed.state.length);
+                let position = self.positions.row(input.state.length);
                 values.extend(embedding.zip(position).map(|(a, b)| a + b));
-                feed.state.length += 1;
+                input.state.length += 1;
             }
         }
         Matrix::new(values, width)
     }
 
-    fn attend_to_tokens(&self, index: usize, feeds: &mut [Feed<Sequence>], hidden: &mut Matrix) {
+    fn self_attention(
+        &self,
+        index: usize,
+        inputs: &mut [DecoderInput<Sequence>],
+        hidden: &mut Matrix,
+    ) {
         let (layer, width) = (&self.layers[index], hidden.width());
         let normed = layer.self_norm.apply(hidden);
-        let projected = Threads::All.project(&layer.self_in, &normed, Epilogue::Store);
+        let projected = Threads::All.project(&layer.self_qkv, &normed, Epilogue::Store);
         let mut attended = Matrix::zeros(hidden.height(), width);
-        let tasks = self.head_tasks(feeds, &mut attended);
-        let caches = feeds.iter_mut().flat_map(|feed| &mut feed.state.caches[index]);
+        let tasks = self.head_tasks(inputs, &mut attended);
+        let caches = inputs.iter_mut().flat_map(|input| &mut input.state.caches[index]);
         tasks.into_par_iter().zip(caches.collect::<Vec<_>>()).for_each(|(mut task, cache)| {
             let (mut queries, mut visible) = (Vec::new(), Vec::new());
             for row in task.rows {
@@ -182,94 +193,135 @@ impl Decoder {
             }
             cache.attend(&queries, &visible, &mut task.out);
         });
-        self.add_attended(&layer.self_out, &attended, hidden);
+        self.add_output_projection(&layer.self_out, &attended, hidden);
     }
 
-    fn audio_queries(&self, index: usize, hidden: &Matrix) -> Matrix {
+    fn cross_attention_queries(&self, index: usize, hidden: &Matrix) -> Matrix {
         let layer = &self.layers[index];
         Threads::All.project(&layer.cross_query, &layer.cross_norm.apply(hidden), Epilogue::Store)
     }
 
-    /// Attends to the audio, then runs the feed-forward.
+    /// Runs cross-attention, then the feed-forward block.
     fn finish_layer(
         &self,
         index: usize,
-        feeds: &[Feed<Sequence>],
+        inputs: &[DecoderInput<Sequence>],
         queries: &Matrix,
         hidden: &mut Matrix,
     ) {
         let mut attended = Matrix::zeros(hidden.height(), hidden.width());
-        self.head_tasks(feeds, &mut attended).into_par_iter().for_each(|mut task| {
+        self.head_tasks(inputs, &mut attended).into_par_iter().for_each(|mut task| {
             let columns = task.head * self.head_size..(task.head + 1) * self.head_size;
             let queries: Vec<_> = task.rows.map(|row| &queries.row(row)[columns.clone()]).collect();
-            feeds[task.feed].state.audio.0[index][task.head].attend(&queries, &mut task.out);
+            inputs[task.input].state.cross_kv.0[index][task.head].attend(&queries, &mut task.out);
         });
-        self.add_attended(&self.layers[index].cross_out, &attended, hidden);
+        self.add_output_projection(&self.layers[index].cross_out, &attended, hidden);
         self.layers[index].feed_forward.add_to(hidden, Threads::All);
     }
 
-    fn add_attended(&self, projection: &Linear, attended: &Matrix, hidden: &mut Matrix) {
+    fn add_output_projection(&self, projection: &Linear, attended: &Matrix, hidden: &mut Matrix) {
         let attended = QuantizedRows::new(self.kernels, &attended.rows());
         Threads::All.apply(projection, &attended, Epilogue::Accumulate, hidden);
     }
 
-    /// Divides `out` by feed, and within a feed by head.
-    fn head_tasks<'a>(&self, feeds: &[Feed<Sequence>], out: &'a mut Matrix) -> Vec<HeadTask<'a>> {
+    /// Splits `out` into a task for each head of each input.
+    fn head_tasks<'a>(
+        &self,
+        inputs: &[DecoderInput<Sequence>],
+        out: &'a mut Matrix,
+    ) -> Vec<HeadTask<'a>> {
         let mut strips: Vec<_> =
             out.strips_mut(self.head_size).into_iter().map(Vec::into_iter).collect();
-        let mut tasks = Vec::with_capacity(feeds.len() * self.heads);
+        let mut tasks = Vec::with_capacity(inputs.len() * self.heads);
         let mut rows = 0..0;
-        for (index, feed) in feeds.iter().enumerate() {
-            rows = rows.end..rows.end + feed.tokens.len();
+        for (index, input) in inputs.iter().enumerate() {
+            rows = rows.end..rows.end + input.tokens.len();
             for (head, strip) in strips.iter_mut().enumerate() {
                 let out = strip.take(rows.len()).collect();
-                tasks.push(HeadTask { feed: index, head, rows: rows.clone(), out });
+                tasks.push(HeadTask { input: index, head, rows: rows.clone(), out });
             }
         }
         tasks
     }
 }
 
-/// The attention of one head for the tokens of one feed.
+/// One head's attention for the tokens of one input.
 struct HeadTask<'a> {
-    feed: usize,
+    input: usize,
     head: usize,
     rows: Range<usize>,
     out: Vec<&'a mut [f32]>,
 }
 
-impl Decode for Decoder {
+impl DecoderModel for Decoder {
     type State = Sequence;
 
-    fn read(&self, feeds: &mut [Feed<Sequence>]) -> Matrix {
-        let mut hidden = self.embed(feeds);
+    fn forward(&self, inputs: &mut [DecoderInput<Sequence>]) -> Matrix {
+        let mut hidden = self.embed(inputs);
         for index in 0..self.layers.len() {
-            self.attend_to_tokens(index, feeds, &mut hidden);
-            let queries = self.audio_queries(index, &hidden);
-            self.finish_layer(index, feeds, &queries, &mut hidden);
+            self.self_attention(index, inputs, &mut hidden);
+            let queries = self.cross_attention_queries(index, &hidden);
+            self.finish_layer(index, inputs, &queries, &mut hidden);
         }
         let (mut last_rows, mut end) = (Vec::new(), 0);
-        for feed in feeds {
-            end += feed.tokens.len();
+        for input in inputs {
+            end += input.tokens.len();
             last_rows.extend_from_slice(hidden.row(end - 1));
         }
         Matrix::new(last_rows, hidden.width())
     }
 
     fn logits(&self, hidden: &Matrix) -> Vec<Vec<f32>> {
-        let (normed, outputs) = (self.norm.apply(hidden), self.vocabulary.centred.outputs());
+        let (normed, outputs) = (self.norm.apply(hidden), self.lm_head.centred.outputs());
         let mut logits: Vec<_> = (0..hidden.height()).map(|_| vec![0.0; outputs]).collect();
         let width = strip_width(outputs);
-        strips_of(&mut logits, width).into_par_iter().enumerate().for_each(|(index, mut out)| {
-            self.vocabulary.centred.apply(&normed, index * width, Epilogue::Store, &mut out);
-        });
+        strips_of_rows(&mut logits, width).into_par_iter().enumerate().for_each(
+            |(index, mut out)| {
+                self.lm_head.centred.apply(&normed, index * width, Epilogue::Store, &mut out);
+            },
+        );
         logits
     }
 
     fn logit(&self, hidden: &[f32], token: Token) -> f32 {
         let normed = self.norm.apply(&Matrix::new(hidden.to_vec(), hidden.len()));
-        one_output(token as usize, |first, out| {
-            self.vocabulary.centred.apply(&normed, first, Epilogue::Store, out);
+        single_output(token as usize, |first, out| {
+            self.lm_head.centred.apply(&normed, first, Epilogue::Store, out);
         })
+    }
+}
+
+/// The token embedding table. One int8 copy serves as both the embeddings and the tied LM head.
+///
+/// Rows are mean-centred: their mean shifts every logit alike, so no int8 range is spent on it.
+struct TokenEmbedding {
+    pub centred: Linear,
+    mean: Vec<f32>,
+}
+
+impl TokenEmbedding {
+    pub fn load(kernels: Kernels, table: &Tensor) -> Result<Self> {
+        let (share, mut mean) = (1.0 / table.height as f32, vec![0.0; table.width]);
+        let mut rows = Vec::new();
+        for first in (0..table.height).step_by(PANEL_COLUMNS) {
+            rows.clear();
+            table.append_rows(first..table.height.min(first + PANEL_COLUMNS), &mut rows)?;
+            for row in rows.chunks(table.width) {
+                mean.iter_mut().zip(row).for_each(|(mean, weight)| *mean += weight * share);
+            }
+        }
+        let bias = vec![0.0; table.height];
+        let centred = Linear::from_reader(kernels, table.width, bias, |tokens, values| {
+            table.append_rows(tokens, values)?;
+            for row in values.chunks_mut(table.width) {
+                row.iter_mut().zip(&mean).for_each(|(weight, mean)| *weight -= mean);
+            }
+            Ok::<_, crate::Error>(())
+        })?;
+        Ok(Self { centred, mean })
+    }
+
+    pub fn embedding(&self, token: Token) -> impl Iterator<Item = f32> {
+        self.centred.weights(token as usize).into_iter().zip(&self.mean).map(|(x, mean)| x + mean)
     }
 }

@@ -1,30 +1,31 @@
-//! From a log-mel window to one vector for each 20 ms.
+//! Whisper's audio encoder: from a log-mel window to one vector for each 20 ms.
 //!
-//! Everything but attention works on a frame at a time. So frames are dealt out in blocks, each of
-//! which goes from one attention to the next on one thread, without leaving its cache.
+//! Everything but attention works on one frame at a time. So frames are split into blocks, and each
+//! block goes from one attention to the next on one thread, without leaving that core's cache.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 use stenofarm_kernels::{
-    AttentionMemory, Epilogue, Kernels, Linear, QuantizedRows, TILE_ROWS, Tenure,
+    BufferLifetime, Epilogue, Kernels, Linear, QuantizedKvCache, QuantizedRows, TILE_ROWS,
 };
 
 use super::config::Config;
-use crate::layers::{FeedForward, Norm, Scope, Threads, Unread};
+use crate::layers::{FeedForward, QuantizingNorm, Threads};
+use crate::weights::{LazyLinear, WeightLoader, channels_last};
 use crate::{Matrix, Result};
 
-/// Mel frames for each of the encoder's.
+/// Mel frames for each encoder frame.
 pub(super) const STRIDE: usize = 2;
-/// The width of both convolutions.
+/// The kernel size of both convolutions.
 const TAPS: usize = 3;
-/// Enough rows to pay for reading the weights, and few enough to stay in the L2 cache.
+/// Enough rows to amortise reading the weights, and few enough to stay in the L2 cache.
 const MAX_BLOCK_ROWS: usize = 16 * TILE_ROWS;
 
-/// Normalised frames, in blocks of equal height but for the last.
-pub(super) struct Frames(Vec<QuantizedRows>);
+/// Normalised and quantised frames, in blocks of equal height but for the last.
+pub(super) struct QuantizedFrames(Vec<QuantizedRows>);
 
-impl Frames {
+impl QuantizedFrames {
     pub fn project(&self, linear: &Linear) -> Matrix {
         let count = self.0.iter().map(QuantizedRows::count).sum();
         let mut out = Matrix::zeros(count, linear.outputs());
@@ -36,38 +37,38 @@ impl Frames {
 }
 
 struct Layer {
-    attention_norm: Norm,
-    /// For each head, its query, key and value side by side.
+    attention_norm: QuantizingNorm,
+    /// A fused QKV projection for each head.
     heads: Vec<Linear>,
     attention_out: Linear,
     feed_forward: FeedForward,
 }
 
 impl Layer {
-    fn load(scope: &Scope, config: &Config) -> Result<Self> {
+    fn load(loader: &WeightLoader, config: &Config) -> Result<Self> {
         let (width, heads) = (config.width, config.encoder_attention_heads);
         let parts = [
-            scope.unread("self_attn.q_proj", width, width)?,
-            scope.unread_unbiased("self_attn.k_proj", width, width)?,
-            scope.unread("self_attn.v_proj", width, width)?,
+            loader.lazy_linear("self_attn.q_proj", width, width)?,
+            loader.lazy_unbiased("self_attn.k_proj", width, width)?,
+            loader.lazy_linear("self_attn.v_proj", width, width)?,
         ];
         Ok(Self {
-            attention_norm: scope.norm("self_attn_layer_norm", width)?,
-            heads: Unread::pack_heads(scope.kernels, &parts, heads)?,
-            attention_out: scope.linear("self_attn.out_proj", width, width)?,
-            feed_forward: FeedForward::load(scope, width, config.encoder_ffn_dim)?,
+            attention_norm: QuantizingNorm::load(loader, "self_attn_layer_norm", width)?,
+            heads: LazyLinear::pack_heads(loader.kernels, &parts, heads)?,
+            attention_out: loader.linear("self_attn.out_proj", width, width)?,
+            feed_forward: FeedForward::load(loader, width, config.encoder_ffn_dim)?,
         })
     }
 
-    fn attend(&self, kernels: Kernels, frames: &Frames, out: &mut Matrix) {
+    fn attend(&self, kernels: Kernels, frames: &QuantizedFrames, out: &mut Matrix) {
         let size = out.width() / self.heads.len();
         let heads = self.heads.par_iter().zip(out.strips_mut(size));
         heads.with_max_len(1).for_each(|(head, mut out)| {
             let projected = frames.project(head);
             let [queries, keys, values] = [0, 1, 2].map(|part| projected.strip(part, size));
-            let memory = AttentionMemory::new(kernels, &keys, &values, Tenure::Call);
+            let cache = QuantizedKvCache::new(kernels, &keys, &values, BufferLifetime::Call);
             let blocks = queries.par_chunks(MAX_BLOCK_ROWS).zip(out.par_chunks_mut(MAX_BLOCK_ROWS));
-            blocks.for_each(|(queries, out)| memory.attend(queries, out));
+            blocks.for_each(|(queries, out)| cache.attend(queries, out));
         });
     }
 }
@@ -77,26 +78,26 @@ pub(super) struct Encoder {
     convolutions: [Linear; 2],
     positions: Matrix,
     layers: Vec<Layer>,
-    norm: Norm,
+    norm: QuantizingNorm,
 }
 
 impl Encoder {
-    pub fn load(scope: &Scope, config: &Config) -> Result<Self> {
+    pub fn load(loader: &WeightLoader, config: &Config) -> Result<Self> {
         let width = config.width;
-        let layer = |scope: &Scope| Layer::load(scope, config);
+        let layer = |loader: &WeightLoader| Layer::load(loader, config);
         Ok(Self {
-            kernels: scope.kernels,
+            kernels: loader.kernels,
             convolutions: [
-                load_convolution(&scope.within("conv1"), width, config.num_mel_bins)?,
-                load_convolution(&scope.within("conv2"), width, width)?,
+                load_convolution(&loader.within("conv1"), width, config.num_mel_bins)?,
+                load_convolution(&loader.within("conv2"), width, width)?,
             ],
-            positions: scope.matrix("embed_positions", config.max_source_positions, width)?,
-            layers: scope.layers(config.encoder_layers, FeedForward::MARKER, layer)?,
-            norm: scope.norm("layer_norm", width)?,
+            positions: loader.matrix("embed_positions", config.max_source_positions, width)?,
+            layers: loader.layers(config.encoder_layers, FeedForward::MARKER, layer)?,
+            norm: QuantizingNorm::load(loader, "layer_norm", width)?,
         })
     }
 
-    pub fn encode(&self, mel: &Matrix) -> Frames {
+    pub fn encode(&self, mel: &Matrix) -> QuantizedFrames {
         let count = mel.height() / STRIDE;
         let share = count.div_ceil(rayon::current_num_threads());
         let block_rows = share.next_multiple_of(self.kernels.tile_rows()).min(MAX_BLOCK_ROWS);
@@ -105,7 +106,8 @@ impl Encoder {
             starts.map(|start| self.embed(mel, start..count.min(start + block_rows))).collect();
 
         let first_norm = &self.layers[0].attention_norm;
-        let mut frames = Frames(hidden.par_iter().map(|block| first_norm.apply(block)).collect());
+        let mut frames =
+            QuantizedFrames(hidden.par_iter().map(|block| first_norm.apply(block)).collect());
         let mut attended = Matrix::zeros(count, self.positions.width());
         for (index, layer) in self.layers.iter().enumerate() {
             layer.attend(self.kernels, &frames, &mut attended);
@@ -119,26 +121,26 @@ impl Encoder {
             };
             let attended = attended.rows();
             let blocks = hidden.par_iter_mut().zip(attended.par_chunks(block_rows));
-            frames = Frames(blocks.with_max_len(1).map(finish_layer).collect());
+            frames = QuantizedFrames(blocks.with_max_len(1).map(finish_layer).collect());
         }
         frames
     }
 
-    /// The input of the first layer, for some of the frames.
+    /// Returns the first layer's input for `frames`: both convolutions, plus positional embeddings.
     fn embed(&self, mel: &Matrix, frames: Range<usize>) -> Matrix {
-        // The second convolution reaches one step to each side, and finds zeros past the ends.
-        let reach = frames.start * STRIDE..frames.end * STRIDE;
-        let first = reach.start.saturating_sub(1);
-        let fine = self.convolve(0, mel, first..reach.end);
-        let centres = (reach.start - first..reach.end - first).step_by(STRIDE);
-        let mut hidden = self.convolve(1, &fine, centres);
+        // The second convolution reads one frame to each side, and is zero-padded at the ends.
+        let mel_frames = frames.start * STRIDE..frames.end * STRIDE;
+        let first = mel_frames.start.saturating_sub(1);
+        let first_output = self.convolve(0, mel, first..mel_frames.end);
+        let centres = (mel_frames.start - first..mel_frames.end - first).step_by(STRIDE);
+        let mut hidden = self.convolve(1, &first_output, centres);
         for (row, frame) in hidden.rows_mut().into_iter().zip(frames) {
             row.iter_mut().zip(self.positions.row(frame)).for_each(|(x, offset)| *x += offset);
         }
         hidden
     }
 
-    /// One of the convolutions and its GELU, around each of `centres` in `input` padded with zeros.
+    /// Applies convolution `which` and GELU at each of `centres` in zero-padded `input`, by im2col.
     fn convolve(
         &self,
         which: usize,
@@ -158,13 +160,9 @@ impl Encoder {
     }
 }
 
-/// A convolution, as a product with `TAPS` frames laid end to end.
-fn load_convolution(scope: &Scope, outputs: usize, channels: usize) -> Result<Linear> {
-    let stored = scope.tensor("weight", &[outputs, channels, TAPS])?;
-    let mut by_tap = Vec::with_capacity(stored.len());
-    for filter in stored.chunks(channels * TAPS) {
-        (0..TAPS).for_each(|tap| by_tap.extend(filter[tap..].iter().step_by(TAPS)));
-    }
-    let weights = Matrix::new(by_tap, channels * TAPS);
-    Ok(Linear::new(scope.kernels, &weights.rows(), &scope.tensor("bias", &[outputs])?))
+/// Loads a convolution as a linear layer over `TAPS` concatenated frames.
+fn load_convolution(loader: &WeightLoader, outputs: usize, channels: usize) -> Result<Linear> {
+    let stored = loader.tensor("weight", &[outputs, channels, TAPS])?;
+    let weights = channels_last(&Matrix::new(stored, channels * TAPS), TAPS);
+    Ok(Linear::new(loader.kernels, &weights.rows(), &loader.tensor("bias", &[outputs])?))
 }

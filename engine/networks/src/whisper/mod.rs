@@ -1,9 +1,10 @@
-//! Whisper. Each call checks all of its requests before it runs any.
+//! Whisper (Radford et al., "Robust Speech Recognition via Large-Scale Weak Supervision", 2022).
+//!
+//! Each call validates all of its requests before it runs any.
 
 mod config;
 mod decoder;
 mod encoder;
-mod vocabulary;
 
 use std::num::NonZero;
 use std::path::Path;
@@ -13,44 +14,48 @@ use rayon::prelude::*;
 use stenofarm_kernels::Kernels;
 
 use self::config::Config;
-use self::decoder::{AudioMemory, Decoder};
+use self::decoder::{CrossAttentionCache, Decoder};
 use self::encoder::{Encoder, STRIDE};
 use crate::checkpoint::Checkpoint;
 use crate::error::require;
-use crate::generate::{Decode, Feed, Generator, Job, MAX_BATCH, check_tokens, pick_scores};
-use crate::layers::Scope;
+use crate::generate::{
+    DecoderInput, DecoderModel, MAX_BATCH, PreparedRequest, Scheduler, candidate_logprobs,
+    check_tokens,
+};
 use crate::mel::{HOP, LogMel, SAMPLE_RATE, check_samples};
 use crate::pool::Pool;
+use crate::weights::WeightLoader;
 use crate::{Generation, Matrix, Result, Token};
 
 const SAMPLES_PER_FRAME: usize = HOP * STRIDE;
 
-/// An encoded chunk. Clones share its memory.
+/// A chunk's encoder output, held as the decoder's cross-attention KV cache. Clones share it.
 #[derive(Clone)]
-pub struct Clip {
+pub struct EncodedAudio {
     decoder: Weak<Decoder>,
-    audio: Arc<AudioMemory>,
-    /// Those that hold audio rather than padding.
+    cross_kv: Arc<CrossAttentionCache>,
+    /// The number of encoder frames that hold audio rather than padding.
     frames: usize,
 }
 
-pub type ScoreRequest = crate::ScoreRequest<Clip>;
-pub type GenerateRequest = crate::GenerateRequest<Clip>;
+pub type ScoreRequest = crate::ScoreRequest<EncodedAudio>;
+pub type GenerateRequest = crate::GenerateRequest<EncodedAudio>;
 
+/// Asks for the cross-attention weights of `heads`, with `tokens` teacher-forced.
 pub struct AlignRequest {
-    pub clip: Clip,
+    pub encoded: EncodedAudio,
     pub tokens: Vec<Token>,
     /// As (layer, head).
     pub heads: Vec<(usize, usize)>,
 }
 
 pub struct CrossAttention {
-    /// Heads, tokens and frames.
+    /// The numbers of heads, tokens and frames.
     pub shape: [usize; 3],
     pub values: Vec<f32>,
 }
 
-/// A loaded model, for any number of threads to call at once.
+/// A loaded model, which any number of threads may call at once.
 pub struct Whisper {
     config: Config,
     kernels: Kernels,
@@ -58,12 +63,14 @@ pub struct Whisper {
     mel: LogMel,
     encoder: Encoder,
     decoder: Arc<Decoder>,
-    generator: Generator<Decoder>,
+    scheduler: Scheduler<Decoder>,
 }
 
 impl Whisper {
-    /// The encoder's weights are kept in the folder `packed`, and mapped from there the next time.
-    /// It must be a new one whenever the checkpoint or this build changes.
+    /// Loads the checkpoint in `folder`.
+    ///
+    /// The encoder's packed weights are cached in the folder `packed`, and mapped from there the
+    /// next time. It must be a new folder whenever the checkpoint or this build changes.
     pub fn load(
         folder: &Path,
         kernels: Kernels,
@@ -72,23 +79,24 @@ impl Whisper {
     ) -> Result<Self> {
         let config = Config::read(folder)?;
         let checkpoint = Checkpoint::open(folder)?;
-        let whole = Scope::whole(&checkpoint, kernels);
+        let root = WeightLoader::new(&checkpoint, kernels);
         // A network saved without its language-model head has no prefix.
         let bare = checkpoint.contains("encoder.conv1.weight");
-        let model = Scope { prefix: if bare { "" } else { "model." }.into(), ..whole };
+        let model = WeightLoader { prefix: if bare { "" } else { "model." }.into(), ..root };
         let pool = Pool::shared(threads)?;
         let (decoder, encoder) = pool.run(|| {
             let (decoder, encoder) = rayon::join(
-                || Decoder::load(&model.within("decoder"), &whole, &config),
-                // The decoder's are read at every step, and need huge pages, which files lack.
-                || Encoder::load(&Scope { packed, ..model.within("encoder") }, &config),
+                || Decoder::load(&model.within("decoder"), &root, &config),
+                // Decoder weights are not cached: they are read at every step, so they need huge
+                // pages, which mapped files lack.
+                || Encoder::load(&WeightLoader { packed, ..model.within("encoder") }, &config),
             );
             Ok((decoder?, encoder?))
         })?;
         let decoder = Arc::new(decoder);
-        let generator = Generator::start(Arc::clone(&decoder), kernels, Arc::clone(&pool))?;
+        let scheduler = Scheduler::start(Arc::clone(&decoder), kernels, Arc::clone(&pool))?;
         let mel = LogMel::new(config.num_mel_bins);
-        Ok(Self { config, kernels, pool, mel, encoder, decoder, generator })
+        Ok(Self { config, kernels, pool, mel, encoder, decoder, scheduler })
     }
 
     pub fn kernels(&self) -> Kernels {
@@ -99,34 +107,33 @@ impl Whisper {
         self.pool.threads()
     }
 
-    /// The encoder's input for a chunk, as `[frame][band]`.
+    /// Returns the encoder's input for a chunk, as `[frame][band]`.
     pub fn log_mel(&self, audio: &[f32]) -> Result<Matrix> {
         self.check_audio(audio)?;
-        self.pool.run(|| Ok(self.window(audio, usize::MAX)))
+        self.pool.run(|| Ok(self.padded_log_mel(audio, usize::MAX)))
     }
 
-    /// Encodes chunks of 16 kHz mono audio.
-    pub fn open(&self, chunks: &[Vec<f32>]) -> Result<Vec<Clip>> {
-        self.open_padded(chunks, usize::MAX)
-    }
-
-    /// As `open`, with at most about `padding` samples of silence after each chunk.
-    /// The model was trained on whole windows, so this trades accuracy for time.
-    pub fn open_padded(&self, chunks: &[Vec<f32>], padding: usize) -> Result<Vec<Clip>> {
+    /// Encodes chunks of 16 kHz mono audio, each followed by at most about `padding` samples of
+    /// silence.
+    ///
+    /// `usize::MAX` fills the window. The model was trained on whole windows, so less padding
+    /// trades accuracy for speed.
+    pub fn encode(&self, chunks: &[Vec<f32>], padding: usize) -> Result<Vec<EncodedAudio>> {
         chunks.iter().try_for_each(|audio| self.check_audio(audio))?;
-        let encode = |audio: &[f32]| self.encoder.encode(&self.window(audio, padding));
-        let open = |audio: &[f32]| Clip {
+        let encoder_output =
+            |audio: &[f32]| self.encoder.encode(&self.padded_log_mel(audio, padding));
+        let encode = |audio: &[f32]| EncodedAudio {
             decoder: Arc::downgrade(&self.decoder),
-            audio: Arc::new(self.decoder.remember(&encode(audio))),
+            cross_kv: Arc::new(self.decoder.cross_attention_cache(&encoder_output(audio))),
             frames: audio.len().div_ceil(SAMPLES_PER_FRAME),
         };
-        chunks.iter().map(|audio| self.pool.run(|| Ok(open(audio)))).collect()
+        chunks.iter().map(|audio| self.pool.run(|| Ok(encode(audio)))).collect()
     }
 
-    /// The log-probability of each candidate after each prompt.
+    /// Returns the log-probability of each candidate after each prompt.
     pub fn score(&self, requests: &[ScoreRequest]) -> Result<Vec<Vec<f32>>> {
         for request in requests {
-            self.check_prompt(&request.clip, &request.prompt)?;
+            self.check_prompt(&request.encoded, &request.prompt)?;
             check_tokens("candidates", &request.candidates, self.config.vocab_size)?;
         }
         let mut scores = Vec::with_capacity(requests.len());
@@ -136,24 +143,28 @@ impl Whisper {
         Ok(scores)
     }
 
-    /// Continues each prompt greedily, in one batch with whatever other threads are generating.
+    /// Continues each prompt, in one batch with whatever other threads are generating.
     pub fn generate(&self, requests: Vec<GenerateRequest>) -> Result<Vec<Generation>> {
         self.pool.check_process()?;
-        let job = |GenerateRequest { clip, prompt, mut rules }| {
-            self.check_prompt(&clip, &prompt)?;
-            rules.check(self.config.vocab_size)?;
-            rules.max_tokens =
-                rules.max_tokens.min(self.config.max_target_positions - prompt.len());
-            Ok(Job { state: self.decoder.begin(&clip.audio), prompt, rules })
+        let prepare = |GenerateRequest { encoded, prompt, mut options }| {
+            self.check_prompt(&encoded, &prompt)?;
+            options.check(self.config.vocab_size)?;
+            options.max_tokens =
+                options.max_tokens.min(self.config.max_target_positions - prompt.len());
+            Ok(PreparedRequest {
+                state: self.decoder.new_sequence(&encoded.cross_kv),
+                prompt,
+                options,
+            })
         };
-        self.generator.run(requests.into_iter().map(job).collect::<Result<_>>()?)
+        self.scheduler.run(requests.into_iter().map(prepare).collect::<Result<_>>()?)
     }
 
-    /// Where the given heads look while the given tokens are forced.
+    /// Returns the cross-attention weights for each request, from which DTW finds word timestamps.
     pub fn align(&self, requests: &[AlignRequest]) -> Result<Vec<CrossAttention>> {
         let (layers, heads) = (self.config.decoder_layers, self.config.decoder_attention_heads);
         for request in requests {
-            self.check_sequence(&request.clip, "tokens", &request.tokens)?;
+            self.check_sequence(&request.encoded, "tokens", &request.tokens)?;
             for &(layer, head) in &request.heads {
                 require!(
                     layer < layers && head < heads,
@@ -161,26 +172,32 @@ impl Whisper {
                 );
             }
         }
-        let align = |AlignRequest { clip, tokens, heads }: &AlignRequest| CrossAttention {
-            shape: [heads.len(), tokens.len(), clip.frames],
-            values: self.decoder.watch(&clip.audio, tokens, heads, clip.frames),
+        let align = |AlignRequest { encoded, tokens, heads }: &AlignRequest| CrossAttention {
+            shape: [heads.len(), tokens.len(), encoded.frames],
+            values: self.decoder.cross_attention_weights(
+                &encoded.cross_kv,
+                tokens,
+                heads,
+                encoded.frames,
+            ),
         };
         self.pool.run(|| Ok(requests.par_iter().map(align).collect()))
     }
 
-    fn window(&self, audio: &[f32], padding: usize) -> Matrix {
+    fn padded_log_mel(&self, audio: &[f32], padding: usize) -> Matrix {
         let frames = audio.len().saturating_add(padding).div_ceil(SAMPLES_PER_FRAME);
         self.mel.compute(audio, frames.clamp(1, self.config.max_source_positions) * STRIDE)
     }
 
     fn score_batch(&self, requests: &[ScoreRequest]) -> Result<Vec<Vec<f32>>> {
         let mut states: Vec<_> =
-            requests.iter().map(|r| self.decoder.begin(&r.clip.audio)).collect();
-        let feeds = states.iter_mut().zip(requests);
-        let mut feeds: Vec<_> = feeds.map(|(state, r)| Feed { state, tokens: &r.prompt }).collect();
-        let logits = self.decoder.next_logits(&mut feeds);
+            requests.iter().map(|r| self.decoder.new_sequence(&r.encoded.cross_kv)).collect();
+        let inputs = states.iter_mut().zip(requests);
+        let mut inputs: Vec<_> =
+            inputs.map(|(state, r)| DecoderInput { state, tokens: &r.prompt }).collect();
+        let logits = self.decoder.next_logits(&mut inputs);
         let pick = |(request, logits): (&ScoreRequest, &Vec<f32>)| {
-            pick_scores(self.kernels, logits, &request.candidates)
+            candidate_logprobs(self.kernels, logits, &request.candidates)
         };
         requests.iter().zip(&logits).map(pick).collect()
     }
@@ -192,13 +209,13 @@ impl Whisper {
         check_samples(audio)
     }
 
-    fn check_prompt(&self, clip: &Clip, prompt: &[Token]) -> Result<()> {
+    fn check_prompt(&self, encoded: &EncodedAudio, prompt: &[Token]) -> Result<()> {
         require!(!prompt.is_empty(), "the prompt is empty");
-        self.check_sequence(clip, "prompt", prompt)
+        self.check_sequence(encoded, "prompt", prompt)
     }
 
-    fn check_sequence(&self, clip: &Clip, field: &str, tokens: &[Token]) -> Result<()> {
-        let own = std::ptr::eq(clip.decoder.as_ptr(), Arc::as_ptr(&self.decoder));
+    fn check_sequence(&self, encoded: &EncodedAudio, field: &str, tokens: &[Token]) -> Result<()> {
+        let own = std::ptr::eq(encoded.decoder.as_ptr(), Arc::as_ptr(&self.decoder));
         require!(own, "the clip was opened by another model");
         let (length, context) = (tokens.len(), self.config.max_target_positions);
         require!(length <= context, "{length} tokens in {field} exceed the context of {context}");

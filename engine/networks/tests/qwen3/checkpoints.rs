@@ -7,24 +7,24 @@ use stenofarm_networks::qwen3::{Aligner, Recognizer};
 use stenofarm_networks::{Error, Result};
 
 use crate::fixture::{AUDIO, TIMESTAMP, aligner, converted, recognizer};
-use crate::{CHUNKS, PROMPT, classify, load, open, recognize};
+use crate::{CHUNKS, PROMPT, classify, encode, load, recognize};
 
 const EMBEDDING: &str = "thinker.model.embed_tokens.weight";
 const HEAD: &str = "thinker.lm_head.weight";
 
 fn scores(folder: &Path) -> Vec<f32> {
     let model = load(folder);
-    recognize(&model, &open(model.network(), &CHUNKS[..1]), &PROMPT).remove(0).0
+    recognize(&model, &encode(model.network(), &CHUNKS[..1]), &PROMPT).remove(0).0
 }
 
 #[track_caller]
-fn assert_refused<T>(loaded: Result<T>, words: &str) {
-    let Err(Error::Checkpoint(message)) = loaded else { panic!("{words}: no checkpoint error") };
-    assert!(message.contains(words), "{message}");
+fn assert_refused<T>(loaded: Result<T>, cause: &str) {
+    let Err(Error::Checkpoint(message)) = loaded else { panic!("{cause}: no checkpoint error") };
+    assert!(message.contains(cause), "{message}");
 }
 
 #[test]
-fn layouts_types_and_shards_give_the_same_bits() {
+fn layouts_dtypes_and_shards_give_bit_identical_results() {
     let expected = scores(&recognizer().write("qwen-plain"));
     assert_eq!(scores(&recognizer().write_as("qwen-f16", Dtype::F16, 3)), expected);
     assert_eq!(scores(&converted(recognizer()).write_as("qwen-hf", Dtype::BF16, 2)), expected);
@@ -37,7 +37,7 @@ fn layouts_types_and_shards_give_the_same_bits() {
 }
 
 #[test]
-fn a_stored_head_is_the_head() {
+fn a_stored_lm_head_overrides_tied_embeddings() {
     let mut fixture = recognizer();
     let tied = scores(&fixture.write("qwen-head"));
     fixture.tensors.insert(HEAD.to_owned(), fixture.tensors[EMBEDDING].clone());
@@ -58,8 +58,8 @@ fn one_kind_of_model_is_refused_as_the_other() {
 }
 
 #[test]
-fn a_config_at_odds_with_the_tensors_or_itself_is_named() {
-    for (part, field, value, words) in [
+fn an_inconsistent_config_is_refused_with_its_cause() {
+    for (part, field, value, cause) in [
         ("text_config", "tie_word_embeddings", json!(false), HEAD),
         ("text_config", "vocab_size", json!(1 << 24), EMBEDDING),
         ("text_config", "num_hidden_layers", json!(1), "layers.1"),
@@ -73,6 +73,6 @@ fn a_config_at_odds_with_the_tensors_or_itself_is_named() {
         let mut fixture = recognizer();
         fixture.config["thinker_config"][part][field] = value;
         let loaded = Recognizer::load(&fixture.write("qwen-config"), Kernels::fastest(), None);
-        assert_refused(loaded, words);
+        assert_refused(loaded, cause);
     }
 }

@@ -21,7 +21,7 @@ fn assert_refused(folder: &Path, cause: &str) {
 }
 
 #[test]
-fn every_type_and_layout_gives_the_same_model() {
+fn every_dtype_and_layout_gives_the_same_model() {
     let run = |folder: &Path| outcomes(&load(folder, Kernels::fastest(), 1), &[1]);
     let mut fixture = Fixture::new();
     let expected = run(&fixture.write("layouts"));
@@ -94,14 +94,14 @@ fn weights_that_overflow_give_an_error_and_not_a_score() {
     let folder = fixture.write("overflow");
     for kernels in Kernels::available() {
         let model = load(&folder, kernels, 1);
-        let clip = model.open(&[vec![0.0; 100]]).unwrap().remove(0);
-        let scores = model.score(&[ScoreRequest { clip, prompt: vec![0], candidates: vec![0] }]);
+        let encoded = model.encode(&[vec![0.0; 100]], usize::MAX).unwrap().remove(0);
+        let scores = model.score(&[ScoreRequest { encoded, prompt: vec![0], candidates: vec![0] }]);
         assert!(matches!(scores, Err(Error::Internal(_))), "{kernels:?}: {scores:?}");
     }
 }
 
 #[test]
-fn packed_weights_are_mapped_the_next_time_and_mended_if_cut_short() {
+fn cached_packed_weights_are_mapped_and_rewritten_if_truncated() {
     let mut fixture = Fixture::new();
     let folder = fixture.write("packed");
     let packed = folder.join("packed");

@@ -9,8 +9,10 @@ use std::num::NonZero;
 use std::path::Path;
 
 use stenofarm_kernels::Kernels;
-use stenofarm_networks::whisper::{AlignRequest, Clip, GenerateRequest, ScoreRequest, Whisper};
-use stenofarm_networks::{Generation, GenerationRules, Token};
+use stenofarm_networks::whisper::{
+    AlignRequest, EncodedAudio, GenerateRequest, ScoreRequest, Whisper,
+};
+use stenofarm_networks::{DecodingOptions, Generation, Token};
 
 use crate::fixture::{FRAMES, Fixture, VOCABULARY};
 
@@ -31,19 +33,20 @@ fn outcomes(model: &Whisper, cases: &[usize]) -> Vec<Outcome> {
         let mut rng = fastrand::Rng::with_seed(case as u64);
         (0..FRAMES * 320 / case).map(|_| rng.f32() - 0.5).collect()
     };
-    let clips = model.open(&cases.iter().map(noise).collect::<Vec<_>>()).unwrap();
-    let asked =
-        || clips.iter().cloned().zip(cases.iter().map(|&case| (0..2 * case as Token).collect()));
-    let score = |(clip, prompt)| ScoreRequest {
-        clip,
+    let encodings = model.encode(&cases.iter().map(noise).collect::<Vec<_>>(), usize::MAX).unwrap();
+    let asked = || {
+        encodings.iter().cloned().zip(cases.iter().map(|&case| (0..2 * case as Token).collect()))
+    };
+    let score = |(encoded, prompt)| ScoreRequest {
+        encoded,
         prompt,
         candidates: (0..VOCABULARY as Token).collect(),
     };
-    let generate = |(clip, prompt): (Clip, Vec<Token>)| {
-        let rules = GenerationRules { max_tokens: 12 - prompt.len(), ..Default::default() };
-        GenerateRequest { clip, prompt, rules }
+    let generate = |(encoded, prompt): (EncodedAudio, Vec<Token>)| {
+        let options = DecodingOptions { max_tokens: 12 - prompt.len(), ..Default::default() };
+        GenerateRequest { encoded, prompt, options }
     };
-    let align = |(clip, tokens)| AlignRequest { clip, tokens, heads: vec![(1, 1), (0, 0)] };
+    let align = |(encoded, tokens)| AlignRequest { encoded, tokens, heads: vec![(1, 1), (0, 0)] };
 
     let scores = model.score(&asked().map(score).collect::<Vec<_>>()).unwrap();
     let generations = model.generate(asked().map(generate).collect()).unwrap();
@@ -54,7 +57,7 @@ fn outcomes(model: &Whisper, cases: &[usize]) -> Vec<Outcome> {
 }
 
 #[test]
-fn batches_and_threads_change_no_bit() {
+fn results_are_bit_identical_for_any_batch_and_thread_count() {
     let (folder, cases) = (Fixture::new().write("determinism"), [1, 2, 3, 4, 5]);
     for kernels in Kernels::available() {
         let single = load(&folder, kernels, 1);

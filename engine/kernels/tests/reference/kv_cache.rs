@@ -1,19 +1,19 @@
 use fastrand::Rng;
-use stenofarm_kernels::{Kernels, PagedCache, Tenure};
+use stenofarm_kernels::{BufferLifetime, Kernels, PagedKvCache};
 
 use crate::{Rows, assert_close, dot, random_rows, views, views_mut};
 
 /// Values are within 1, and `f16` keeps 11 bits.
 const TOLERANCE: f64 = 1e-3;
 
-fn filled(kernels: Kernels, keys: &[Vec<f32>], values: &[Vec<f32>]) -> PagedCache {
-    let mut cache = PagedCache::new(kernels, keys[0].len(), Tenure::Sequence);
+fn filled(kernels: Kernels, keys: &[Vec<f32>], values: &[Vec<f32>]) -> PagedKvCache {
+    let mut cache = PagedKvCache::new(kernels, keys[0].len(), BufferLifetime::Sequence);
     keys.iter().zip(values).for_each(|(key, value)| cache.push(key, value));
     cache
 }
 
 /// Query `i` sees `first + i` tokens.
-fn causal(cache: &PagedCache, queries: &[Vec<f32>], first: usize) -> Rows {
+fn causal(cache: &PagedKvCache, queries: &[Vec<f32>], first: usize) -> Rows {
     let (mut out, visible) = (queries.to_vec(), Vec::from_iter(first..first + queries.len()));
     cache.attend(&views(queries), &visible, &mut views_mut(&mut out));
     out
@@ -46,7 +46,7 @@ fn attention_matches_the_reference() {
 }
 
 #[test]
-fn huge_channels_in_keys_or_queries_cost_the_others_nothing() {
+fn outlier_channels_in_keys_or_queries_cost_no_accuracy() {
     const GAIN: f32 = 5000.0;
     let rng = &mut Rng::with_seed(2);
     let [mut queries, mut keys, values] = [(); 3].map(|()| random_rows(rng, 70, 128));
@@ -72,7 +72,7 @@ fn values_are_rounded_to_the_nearest_finite_half() {
 }
 
 #[test]
-fn a_truncated_clone_gives_the_bits_of_a_fresh_cache_and_leaves_the_original_alone() {
+fn a_truncated_clone_matches_a_fresh_cache_and_copies_on_write() {
     const KEPT: usize = 70;
     let rng = &mut Rng::with_seed(3);
     let [queries, keys, values, others] = [(); 4].map(|()| random_rows(rng, 140, 40));
