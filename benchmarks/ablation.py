@@ -44,11 +44,11 @@ class Memoised:
         self._known: dict[tuple[bytes, RecognitionOptions], tuple[Hypothesis, float]] = {}
         self.spent = self.charged = 0.0
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         keys = [(hashlib.sha256(samples).digest(), options) for samples, options in requests]
         if new := {k: each for k, each in zip(keys, requests, strict=True) if k not in self._known}:
             start = time.process_time()
-            attempts = self._family.attempt(list(new.values()))
+            attempts = self._family.decode(list(new.values()))
             seconds = time.process_time() - start
             self.spent += seconds
             for key, attempt in zip(new, attempts, strict=True):

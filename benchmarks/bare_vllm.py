@@ -11,8 +11,9 @@ from typing import Any
 
 from benchmarks.contenders import Contender, Heard
 from benchmarks.corpus import chunks_of
-from stenofarm.catalog.models import QWEN3_LANGUAGES, Accelerator, canonical_model
+from stenofarm.catalog.models import QWEN3_LANGUAGES, canonical_model
 from stenofarm.hardware.detection import detect, only
+from stenofarm.hardware.devices import Accelerator
 from stenofarm.local.placement import places
 from stenofarm.settings import load_settings
 from stenofarm.speech.backend import Floats

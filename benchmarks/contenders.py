@@ -15,9 +15,10 @@ from subprocess import PIPE, Popen
 
 from benchmarks.conversations import decoded
 from benchmarks.corpus import TimedWord
-from stenofarm.catalog.models import MODELS, Accelerator
+from stenofarm.catalog.models import repository_of
 from stenofarm.cli.live_audio import paced
 from stenofarm.client import Client
+from stenofarm.hardware.devices import Accelerator
 from stenofarm.local.children import POLL_SECONDS, START_SECONDS, Child, stenofarm_command
 from stenofarm.local.throwaway import farm_in, read_env
 from stenofarm.timebase import SAMPLE_RATE
@@ -115,7 +116,7 @@ def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator
 def faster_whisper(model: str, language: str | None, scratch: Path) -> Iterator[Contender]:
     converted, fresh = scratch / "ctranslate2", multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, fresh) as process:
-        process.submit(_convert, MODELS.get(model, model), converted).result()
+        process.submit(_convert, repository_of(model), converted).result()
     command = [sys.executable, "-m", "benchmarks.peer", str(converted), *filter(None, [language])]
     with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as peer:
 

@@ -20,7 +20,7 @@ from benchmarks.bare_vllm import bare_vllm
 from benchmarks.contenders import Contender, Heard
 from benchmarks.corpus import Corpus, load, opening
 from stenofarm import _engine
-from stenofarm.catalog.models import Accelerator
+from stenofarm.hardware.devices import Accelerator
 
 CLIP_SECONDS = 10
 CLIP_RUNS = 5

@@ -18,8 +18,8 @@ from benchmarks.contenders import LocalFarm
 from benchmarks.corpus import Corpus, load
 from benchmarks.scoring import word_error_rate
 from stenofarm.cli.live_audio import paced
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.transcript.text import normalise_word
 
 FRAME_BYTES = 4 * SAMPLE_RATE // 20
 PARTS = 5

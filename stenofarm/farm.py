@@ -5,7 +5,7 @@ from stenofarm.models import fleet, schema, tenants
 from stenofarm.models.database import Database
 from stenofarm.services.http import AddressGuard
 from stenofarm.services.s3 import Storage
-from stenofarm.settings import Settings
+from stenofarm.settings import DEFAULT_TENANT, Settings
 
 
 class Farm:
@@ -26,9 +26,9 @@ class Farm:
             schema.upgrade(self.database)
         self.storage.create_bucket()
         with self.database.transaction() as session:
-            tenants.ensure_tenant(session, tenants.DEFAULT_TENANT, settings.webhook_secret)
+            tenants.ensure_tenant(session, DEFAULT_TENANT, settings.webhook_secret)
             if settings.api_key:
-                tenants.add_key(session, tenants.DEFAULT_TENANT, settings.api_key)
+                tenants.add_key(session, DEFAULT_TENANT, settings.api_key)
             if settings.model:
                 fleet.set_default_model(session, canonical_model(settings.model))
 

@@ -18,11 +18,14 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from stenofarm.catalog.models import TIMING_MODEL, Accelerator, canonical_model
+from stenofarm.catalog.models import TIMING_MODEL, canonical_model
 from stenofarm.errors import FarmError
+from stenofarm.hardware.devices import Accelerator
 from stenofarm.timebase import DAY_SECONDS
 
 PREFIX = "STENOFARM_"
+# The operator's own tenant.
+DEFAULT_TENANT = "default"
 # Much more would not be a date.
 _CENTURY_DAYS = 36500
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, quotas, tables, tenants
-from stenofarm.schemas import Limits
+from stenofarm.schemas.responses import Limits
 
 
 async def _farm(request: Request) -> Farm:

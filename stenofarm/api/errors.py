@@ -2,10 +2,10 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from difflib import get_close_matches
 from http import HTTPStatus
-from typing import Any, get_origin
+from typing import get_origin
 
 from fastapi import FastAPI, Request
 from fastapi.dependencies.models import Dependant
@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from stenofarm.api.limits import BodyError
-from stenofarm.errors import FarmError, LimitError
+from stenofarm.errors import FarmError, LimitError, describe_validation_errors, error_kind
 from stenofarm.models import tables
 from stenofarm.services.outages import OUTAGE_TYPES, outage
 from stenofarm.services.s3 import is_missing
@@ -72,59 +72,10 @@ def openai_error(status: int, code: str, message: str) -> dict[str, object]:
 logger = logging.getLogger(__name__)
 
 RETRY_AFTER_SECONDS = 3
-MAX_FAULTS = 5
-# Any other code is a request that was understood and refused: 422.
-_STATUSES = {
-    "malformed_request": HTTPStatus.BAD_REQUEST,
-    "unauthorized": HTTPStatus.UNAUTHORIZED,
-    "not_found": HTTPStatus.NOT_FOUND,
-    "idempotency_conflict": HTTPStatus.CONFLICT,
-    "job_ended": HTTPStatus.CONFLICT,
-    "no_transcript": HTTPStatus.CONFLICT,
-    "not_ready": HTTPStatus.CONFLICT,
-    "upload_incomplete": HTTPStatus.CONFLICT,
-    "upload_used": HTTPStatus.CONFLICT,
-    "credentials_erased": HTTPStatus.CONFLICT,
-    "recording_lost": HTTPStatus.GONE,
-    "transcript_lost": HTTPStatus.GONE,
-    "disk_full": HTTPStatus.INSUFFICIENT_STORAGE,
-    "storage_limit": HTTPStatus.FORBIDDEN,
-    "model_refused": HTTPStatus.FORBIDDEN,
-    "too_large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-    "unsupported_media_type": HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
-    "bad_setting": HTTPStatus.INTERNAL_SERVER_ERROR,
-    "internal_error": HTTPStatus.INTERNAL_SERVER_ERROR,
-    "schema_outdated": HTTPStatus.INTERNAL_SERVER_ERROR,
-    "unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
-}
 _HEADERS = {
     "unauthorized": {"WWW-Authenticate": "Bearer"},
     "unavailable": {"Retry-After": str(RETRY_AFTER_SECONDS)},
 }
-# A job that fails with any other code has failed through no fault of its client's.
-_FAULTS_OF_THE_REQUEST = frozenset(
-    {"empty_file", "not_media", "no_audio", "no_such_track", "too_many_channels"}
-    | {"storage_limit", "credentials_erased"}
-    | {"too_long", "too_large", "upload_corrupt", "fetch_failed"}
-    | {"address_refused", "bucket_refused", "unknown_language", "unknown_filter", "invalid_option"}
-)
-
-
-def is_fault_of_the_farm(job_error_code: str) -> bool:
-    """Other services' clients take a 400 to mean that the recording or the options are bad."""
-    return job_error_code not in _FAULTS_OF_THE_REQUEST
-
-
-def describe(faults: Sequence[Mapping[str, Any]], skip: int = 0) -> str:
-    """The first few of Pydantic's errors as sentences, each beginning with its field's name."""
-    sentences = [
-        f"{'.'.join(map(str, fault['loc'][skip:] or fault['loc']))[:100]}: "
-        f"{fault['msg'].removeprefix('Value error, ').rstrip('.')[:500]}."
-        for fault in faults[:MAX_FAULTS]
-    ]
-    if len(faults) > MAX_FAULTS:
-        sentences.append(f"There are {len(faults) - MAX_FAULTS} more faults.")
-    return " ".join(sentences)
 
 
 def as_refusal(error: Exception, job_id: str = "") -> FarmError:
@@ -149,7 +100,7 @@ def data_gone() -> FarmError:
 def install(app: FastAPI) -> None:
     def failed(request: Request, cause: Exception) -> JSONResponse:
         error = as_refusal(cause, request.path_params.get("job_id", ""))
-        status = _STATUSES.get(error.code, HTTPStatus.UNPROCESSABLE_ENTITY)
+        status = error_kind(error.code).status or HTTPStatus.UNPROCESSABLE_ENTITY
         return problem(request, status, error.code, error.message, _HEADERS.get(error.code))
 
     # Starlette drops the connection after the handler for `Exception`, so others have their own.
@@ -164,7 +115,9 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(request, 422, "invalid_parameter", describe(error.errors(), skip=1))
+        return problem(
+            request, 422, "invalid_parameter", describe_validation_errors(error.errors(), skip=1)
+        )
 
     @app.exception_handler(HTTPException)
     def unrouted(request: Request, error: HTTPException) -> JSONResponse:

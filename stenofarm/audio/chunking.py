@@ -163,7 +163,7 @@ def speech_in(samples: Mono, detector: SileroVad) -> Flags:
     low, high = float(samples.min()), float(samples.max())
     if low > 0 or high < 0 or high > 1:
         samples = (samples - np.float32((low + high) / 2)) / np.float32(max(high, 1))
-    return detector.listen(samples)
+    return detector.speech_probabilities(samples)
 
 
 def cut_lanes(

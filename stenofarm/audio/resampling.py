@@ -7,7 +7,7 @@ import numpy as np
 from av.audio.frame import AudioFrame
 
 from stenofarm.audio.pcm import Channels, Mono, to_floats
-from stenofarm.catalog.models import LiveEncoding
+from stenofarm.options import LiveEncoding
 from stenofarm.timebase import SAMPLE_RATE
 
 # A header may claim any rate, and hundreds of channels.

@@ -113,7 +113,7 @@ class SileroVad:
         self._speaking = False
         self._quiet_blocks = 0
 
-    def listen(self, samples: NDArray[np.float32]) -> Flags:
+    def speech_probabilities(self, samples: NDArray[np.float32]) -> Flags:
         """Say which frames are speech. Only a stream's last frame may be incomplete."""
         if missing := -len(samples) % FRAME:
             samples = np.pad(samples, (0, missing))
@@ -127,7 +127,7 @@ class SileroVad:
                 flags += [False] * (len(block) // FRAME)
                 continue
             gain = np.float32(min(max(_TARGET_PEAK / peak, 1.0), _MAX_GAIN))
-            heard = self._model.listen(block * gain)
+            heard = self._model.speech_probabilities(block * gain)
             probabilities[len(flags) : len(flags) + len(heard)] = heard
             for probability in heard.tolist():
                 threshold = _RELEASE_PROBABILITY if self._speaking else _ONSET_PROBABILITY

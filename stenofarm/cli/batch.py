@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stenofarm.cli import output
 from stenofarm.cli.advice import for_commands
-from stenofarm.cli.job_options import JobOptions
+from stenofarm.cli.job_options import GivenOptions
 from stenofarm.cli.ledger import Ledger
 from stenofarm.cli.options import Format
 from stenofarm.cli.progress import Meter, printable, say
@@ -46,7 +46,7 @@ class Item:
 class Batch:
     client: Client
     meter: Meter
-    options: JobOptions
+    options: GivenOptions
     format: Format
     # A run of one recording has none: it always makes a new job.
     ledger: Ledger | None = None

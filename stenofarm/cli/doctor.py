@@ -102,17 +102,16 @@ class _Examination:
         return f"wrote, listed and deleted {what} in the bucket {self._settings.s3_bucket}"
 
     def _model(self) -> str:
-        from stenofarm.catalog.models import canonical_model
+        from stenofarm.catalog.models import canonical_model, default_model_for
         from stenofarm.local.placement import roomiest, with_room_for
-        from stenofarm.models.fleet import default_for
         from stenofarm.speech.loading import Loader
         from stenofarm.speech.selfcheck import check
         from stenofarm.workers.process.model_loading import engine_for, recipe_for
 
         settings, named = self._settings, self._settings.model or self._farms_model
-        preferred = canonical_model(named or default_for(self._hardware.accelerator))
+        preferred = canonical_model(named or default_model_for(self._hardware.accelerator))
         hardware = with_room_for(preferred, self._hardware, settings)
-        model = preferred if named else default_for(hardware.accelerator)
+        model = preferred if named else default_model_for(hardware.accelerator)
         hardware = replace(hardware, devices=tuple(roomiest(hardware, settings)))
         with metering() as meter, closing(engine_for(settings, hardware)) as engine:
 

@@ -1,81 +1,25 @@
-"""The options of a job, as the flags of every command that submits one."""
+"""The flags of every command that submits a job, generated from `JobOptions`."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
+from pydantic.fields import FieldInfo
 
-from stenofarm.catalog.models import Channels, RawEncoding, Task
-from stenofarm.cli.options import Model, Pinned
+from stenofarm.cli.options import Model
 from stenofarm.cli.texts import read_terms, read_text
 from stenofarm.errors import FarmError
-from stenofarm.options.text import terms_of
+from stenofarm.options import JobOptions, Panel, options_of
+from stenofarm.text.user_input import terms_of
 
 # What cannot change the words that are written.
 _NOT_OF_THE_TRANSCRIPT = ("priority", "webhook_url", "audio_headers")
 
 
-def _flag(panel: str, help: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, **settings)
-
-
-def _file(panel: str, help: str) -> Any:
-    return _flag(panel, help, exists=True, dir_okay=False)
-
-
-@dataclass(frozen=True)
-class JobFlags:
-    model: Model = None
-    accelerator: Pinned = None
-    priority: Annotated[
-        int | None,
-        typer.Option(min=-100, max=100, help="Among your jobs, the higher go first. By default 0."),
-    ] = None
-
-    language: Annotated[str | None, _flag("Words", "A code such as en. Detected, if left out.")] = (
-        None
-    )
-    languages: Annotated[str | None, _flag("Words", "The only ones to detect, such as en,de.")] = (
-        None
-    )
-    task: Annotated[Task | None, _flag("Words", "translate writes English.")] = None
-    prompt: Annotated[str | None, _flag("Words", "Text in the style of the recording.")] = None
-    hotwords: Annotated[str | None, _flag("Words", "Names and terms, separated by commas.")] = None
-    hotwords_file: Annotated[Path | None, _file("Words", "Names and terms, one a line.")] = None
-    script: Annotated[Path | None, _file("Words", "Your own text, to be timed.")] = None
-    verbatim: Annotated[bool, _flag("Words", "Keep fillers and false starts.", "--verbatim")] = (
-        False
-    )
-    itn: Annotated[bool, _flag("Words", "Write spoken numbers as digits.", "--itn")] = False
-    punctuate: Annotated[bool, _flag("Words", "Without it, the words are bare.")] = True
-    logits_filters: Annotated[str | None, _flag("Words", "Installed filters, as JSON.")] = None
-    top_logprobs: Annotated[
-        int | None, _flag("Words", "Give each word's tokens, with so many alternatives.", min=0)
-    ] = None
-
-    diarize: Annotated[bool, _flag("Speakers", "Label who says each word.", "--diarize")] = False
-    speakers: Annotated[int | None, _flag("Speakers", "How many there are, if known.", min=1)] = (
-        None
-    )
-    min_speakers: Annotated[int | None, _flag("Speakers", "At least so many.", min=1)] = None
-    max_speakers: Annotated[int | None, _flag("Speakers", "At most so many.", min=1)] = None
-
-    channels: Annotated[Channels | None, _flag("Audio", "separate labels each party.")] = None
-    audio_track: Annotated[int | None, _flag("Audio", "Counted from 0.", min=0)] = None
-    encoding: Annotated[RawEncoding | None, _flag("Audio", "Of audio without a header.")] = None
-    sample_rate: Annotated[int | None, _flag("Audio", "Of audio without a header.")] = None
-    channel_count: Annotated[int | None, _flag("Audio", "Of audio without a header.")] = None
-    vad: Annotated[bool, _flag("Audio", "Without it, singing and the like are not skipped.")] = True
-    audio_header: Annotated[
-        list[str] | None, _flag("Audio", "'Name: value', for fetching a URL. May be repeated.")
-    ] = None
-
-
-class JobOptions(dict[str, Any]):
+class GivenOptions(dict[str, Any]):
     """The arguments of `Client.submit` that were given."""
 
     def of_the_transcript(self) -> dict[str, Any]:
@@ -84,34 +28,84 @@ class JobOptions(dict[str, Any]):
 
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
     """Put the flags in the place of a command's parameter `options`, which then gets them."""
-    flags = inspect.signature(JobFlags).parameters
+    flags = _flags()
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        given = JobFlags(**{name: arguments.pop(name) for name in flags})
-        command(options=_options(given), **arguments)
+        given = GivenOptions(
+            (flag.name, value)
+            for flag in flags
+            if (value := arguments.pop(flag.name)) not in (flag.default, "", [])
+        )
+        command(options=_with_files_read(given), **arguments)
 
     parameters = [
         each.replace(kind=each.KEYWORD_ONLY)
         for own in inspect.signature(command).parameters.values()
-        for each in (flags.values() if own.name == "options" else [own])
+        for each in (flags if own.name == "options" else [own])
     ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
 
 
-def _options(flags: JobFlags) -> JobOptions:
-    options = JobOptions(
-        (name, value)
-        for name, value in asdict(flags).items()
-        if value not in (getattr(JobFlags, name), "", [])
-    )
+def _flags() -> list[inspect.Parameter]:
+    """Return a flag for each option, and for those whose value the command has to read."""
+    file: dict[str, Any] = {"exists": True, "dir_okay": False}
+    header = "'Name: value', for fetching a URL. May be repeated."
+    return [
+        _parameter("model", Model),
+        *(
+            _generated_flag(name, field, option.panel)
+            for name, (field, option) in options_of(JobOptions).items()
+            if option.panel
+        ),
+        _flag("hotwords_file", Path | None, "Words", "Names and terms, one a line.", **file),
+        _flag("script", Path | None, "Words", "Your own text, to be timed.", **file),
+        _flag("audio_header", list[str] | None, "Audio", header),
+    ]
+
+
+def _generated_flag(name: str, field: FieldInfo, panel: Panel) -> inspect.Parameter:
+    help = (field.description or "").replace("`", "")
+    if field.annotation is bool:
+        # One that is on by default gets --no-NAME too.
+        names = () if field.default else (f"--{name.replace('_', '-')}",)
+        return _flag(name, bool, panel, help, *names).replace(default=field.default)
+    kind: Any = field.annotation
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Annotated:
+        kind = get_args(kind)[0]
+    # The farm splits a list.
+    kind = str if get_origin(kind) in (list, dict) else kind
+    limits = {
+        limit: getattr(each, bound)
+        for each in field.metadata
+        for limit, bound in (("min", "ge"), ("max", "le"))
+        if hasattr(each, bound)
+    }
+    return _flag(name, kind | None, panel, help, case_sensitive=False, **limits)
+
+
+def _flag(
+    name: str, kind: Any, panel: Panel, help: str, *names: str, **settings: Any
+) -> inspect.Parameter:
+    flag = typer.Option(*names, help=help, rich_help_panel=panel, **settings)
+    return _parameter(name, Annotated[kind, flag])
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=None, annotation=annotation)
+
+
+def _with_files_read(options: GivenOptions) -> GivenOptions:
     if path := options.pop("hotwords_file", None):
-        options["hotwords"] = [*terms_of(flags.hotwords or ""), *read_terms(path)]
-    if flags.script:
+        options["hotwords"] = [*terms_of(options.get("hotwords", "")), *read_terms(path)]
+    if path := options.get("script"):
         # The farm would take an empty one for none.
-        options["script"] = read_text(flags.script) or "\n"
+        options["script"] = read_text(path) or "\n"
     if lines := options.pop("audio_header", None):
         options["audio_headers"] = dict(map(_header, lines))
     return options

@@ -9,14 +9,14 @@ import typer
 
 from stenofarm.cli import output, submitting
 from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
-from stenofarm.cli.job_options import JobOptions, with_job_options
+from stenofarm.cli.job_options import GivenOptions, with_job_options
 from stenofarm.cli.options import FormatOption
 from stenofarm.cli.progress import escaped, metering, printable, say
 from stenofarm.cli.sources import check_destination, find_sources
 from stenofarm.client import Client
 from stenofarm.client.errors import require_completed
 from stenofarm.errors import FarmError
-from stenofarm.schemas import JobStatus
+from stenofarm.schemas.responses import JobStatus
 
 app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at STENOFARM_URL.")
 
@@ -25,7 +25,7 @@ app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at 
 @with_job_options
 def submit(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...")],
-    options: JobOptions,
+    options: GivenOptions,
     webhook_url: Annotated[str | None, typer.Option(help="Called when a job ends.")] = None,
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""

@@ -14,12 +14,12 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from stenofarm.catalog.models import LIVE_SAMPLE_BYTES, LiveEncoding
-from stenofarm.cli.job_options import JobOptions
+from stenofarm.cli.job_options import GivenOptions
 from stenofarm.cli.options import Model
 from stenofarm.cli.progress import escaped, printable, say
 from stenofarm.cli.transcribe import connect
 from stenofarm.errors import FarmError
+from stenofarm.options import LIVE_SAMPLE_BYTES, LiveEncoding
 from stenofarm.timebase import SAMPLE_RATE
 
 
@@ -54,7 +54,7 @@ def live(
     if file.seekable() and not fast:
         frames = paced(frames, sample_rate * LIVE_SAMPLE_BYTES[encoding])
     named = {name: value for name, value in {"model": model, "language": language}.items() if value}
-    with connect(JobOptions(named)) as client:
+    with connect(GivenOptions(named)) as client:
         messages = client.live(
             _until_interrupted(frames),
             sample_rate=sample_rate,

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stenofarm.catalog.auto import AUTO
-from stenofarm.catalog.models import MODELS, Accelerator, Pin
+from stenofarm.catalog.models import FAMILIES, MODELS
 from stenofarm.errors import FarmError
+from stenofarm.hardware.devices import Accelerator, Pin
 
 if TYPE_CHECKING:
     from stenofarm.settings import Settings
@@ -35,11 +36,7 @@ def local_path(flag: str, given: str) -> Path:
 
 def _folder_or_name(model: str | None) -> str | None:
     """Workers have other working directories, so a folder is named by its whole path."""
-    if (
-        model
-        and model not in (*MODELS, AUTO, "whisper", "qwen3")
-        and Path(model).expanduser().is_dir()
-    ):
+    if model and model not in (*MODELS, AUTO, *FAMILIES) and Path(model).expanduser().is_dir():
         return str(Path(model).expanduser().absolute())
     return model
 

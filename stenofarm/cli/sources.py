@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from stenofarm.cli.folders import recordings_in
 from stenofarm.client import is_url
 from stenofarm.errors import FarmError
-from stenofarm.services.http import masked
+from stenofarm.services.urls import masked
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from stenofarm.cli.job_options import JobOptions
+from stenofarm.cli.job_options import GivenOptions
 from stenofarm.cli.progress import Meter
 from stenofarm.cli.sources import Source
 from stenofarm.client import Client, Job, StenofarmError
@@ -17,7 +17,7 @@ _WHY_FULL = {
 
 
 def submit(
-    client: Client, meter: Meter, source: Source, options: JobOptions, key: str | None = None
+    client: Client, meter: Meter, source: Source, options: GivenOptions, key: str | None = None
 ) -> Job:
     def show(sent: int, size: int) -> None:
         meter.show(f"Uploading {source.name}", share=sent / max(size, 1))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stenofarm.errors import FarmError
-from stenofarm.options.text import require_term_list, terms_of
+from stenofarm.text.user_input import require_term_list, terms_of
 
 
 def read_text(path: Path) -> str:

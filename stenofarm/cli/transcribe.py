@@ -14,7 +14,7 @@ from stenofarm.catalog.models import canonical_language, canonical_model
 from stenofarm.cli import output
 from stenofarm.cli.batch import Batch, Item
 from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
-from stenofarm.cli.job_options import JobOptions, with_job_options
+from stenofarm.cli.job_options import GivenOptions, with_job_options
 from stenofarm.cli.ledger import Ledger, digest, identify, open_ledger
 from stenofarm.cli.options import Format, FormatOption, settings_with
 from stenofarm.cli.progress import metering, printable, say
@@ -31,7 +31,7 @@ def transcribe(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or URLs.")
     ],
-    options: JobOptions,
+    options: GivenOptions,
     format: FormatOption = None,
     output_path: Annotated[
         str | None,
@@ -84,7 +84,7 @@ def _plan(
     return paths
 
 
-def _one(item: Item, options: JobOptions, format: Format, limits: CueLimits) -> int:
+def _one(item: Item, options: GivenOptions, format: Format, limits: CueLimits) -> int:
     with connect(options) as client, metering() as meter:
         batch = Batch(client, meter, options, format, limits=limits)
         try:
@@ -101,12 +101,12 @@ def _one(item: Item, options: JobOptions, format: Format, limits: CueLimits) -> 
 def _several(
     arguments: Sequence[str],
     items: Sequence[Item],
-    options: JobOptions,
+    options: GivenOptions,
     format: Format,
     limits: CueLimits,
     redo: bool,
 ) -> int:
-    options = JobOptions(options, model=_model_to_be_used(options))
+    options = GivenOptions(options, model=_model_to_be_used(options))
     named = sorted({each if is_url(each) else os.path.realpath(each) for each in arguments})
     name = digest(_farm_url(), named, options.of_the_transcript())
     with (
@@ -133,7 +133,7 @@ def _several(
     return batch.exit_status
 
 
-def _model_to_be_used(options: JobOptions) -> str:
+def _model_to_be_used(options: GivenOptions) -> str:
     """By name, so that a transcript is not taken for done once the default has changed."""
     named: str | None = options.get("model")
     if _farm_url() and named:
@@ -150,7 +150,7 @@ def _model_to_be_used(options: JobOptions) -> str:
     return canonical_model(model or default_model(options.get("accelerator")))
 
 
-def _work(source: Source, options: JobOptions, run: Unfinished) -> str:
+def _work(source: Source, options: GivenOptions, run: Unfinished) -> str:
     if isinstance(source.location, Path):
         # A file that cannot be read fails in its turn.
         with suppress(OSError):
@@ -181,7 +181,7 @@ def _say_how_to_carry_on(run: Unfinished, redo: bool) -> None:
 
 
 @contextmanager
-def connect(options: JobOptions, run: Unfinished | None = None) -> Iterator[Client]:
+def connect(options: GivenOptions, run: Unfinished | None = None) -> Iterator[Client]:
     if _farm_url():
         with Client() as client:
             yield client
@@ -198,7 +198,7 @@ def connect(options: JobOptions, run: Unfinished | None = None) -> Iterator[Clie
         yield client
 
 
-def _local_model(options: JobOptions) -> str | None:
+def _local_model(options: GivenOptions) -> str | None:
     model: str = options.get("model", AUTO)
     return None if is_auto(model) else model
 

@@ -3,7 +3,7 @@
 from stenofarm.client.calls import Client
 from stenofarm.client.calls import is_url as is_url
 from stenofarm.client.errors import StenofarmError
-from stenofarm.schemas import Fleet, Job, Usage, WebhookEvent, WebhookSecret
+from stenofarm.schemas.responses import Fleet, Job, Usage, WebhookEvent, WebhookSecret
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Word
 
 __all__ = [

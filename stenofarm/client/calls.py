@@ -1,5 +1,6 @@
 """A method for each thing that a farm can be asked."""
 
+import inspect
 import json
 import os
 import time
@@ -13,7 +14,8 @@ from uuid import uuid4
 from stenofarm.client.connection import OUTAGE_SECONDS, TIMEOUT_SECONDS, Connection
 from stenofarm.client.errors import AWAY, StenofarmError, require_completed
 from stenofarm.client.uploads import Submission, send_file
-from stenofarm.schemas import (
+from stenofarm.schemas.request import REQUEST_OPTIONS
+from stenofarm.schemas.responses import (
     Fleet,
     Job,
     JobPage,
@@ -30,6 +32,8 @@ _POLL_SECONDS = 30.0
 _PROGRESS_POLL_SECONDS = 0.5
 # A progress bar is not worth a tenant's whole allowance of requests.
 _RATE_LIMITED_POLL_SECONDS = 10.0
+# The source stands for the other two.
+_OPTIONS = [name for name in REQUEST_OPTIONS if name not in ("audio_url", "upload_id")]
 _URL_SCHEMES = ("http://", "https://", "s3://")
 
 
@@ -47,75 +51,19 @@ class Client:
         self,
         source: str | os.PathLike[str],
         *,
-        model: str | None = None,
-        language: str | None = None,
-        prompt: str | None = None,
-        hotwords: Sequence[str] | None = None,
-        word_timestamps: bool | None = None,
-        accelerator: str | None = None,
-        priority: int | None = None,
-        webhook_url: str | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        languages: Sequence[str] | None = None,
-        task: str | None = None,
-        logits_filters: Sequence[str | Mapping[str, Any]] | None = None,
-        top_logprobs: int | None = None,
-        verbatim: bool | None = None,
-        punctuate: bool | None = None,
-        itn: bool | None = None,
-        script: str | None = None,
-        diarize: bool | None = None,
-        speakers: int | None = None,
-        min_speakers: int | None = None,
-        max_speakers: int | None = None,
-        channels: str | None = None,
-        audio_track: int | None = None,
-        encoding: str | None = None,
-        sample_rate: int | None = None,
-        channel_count: int | None = None,
-        vad: bool | None = None,
-        audio_headers: Mapping[str, str] | None = None,
         filename: str | None = None,
         idempotency_key: str | None = None,
         on_upload: Callable[[int, int], None] | None = None,
+        **options: Any,
     ) -> Job:
         """Send a file, or name an http(s) or s3 URL. `on_upload` gets bytes sent and in all.
 
+        `options` are the job's, such as `model` and `language`. One that is None is left out.
         `filename` is what the job calls a file, by default the last part of its path.
         A large file whose upload was interrupted, also in another process, carries on from there.
         """
-        options = {
-            "model": model,
-            "language": language,
-            "prompt": prompt,
-            "hotwords": _listed(hotwords),
-            "word_timestamps": word_timestamps,
-            "accelerator": accelerator,
-            "priority": priority,
-            "webhook_url": webhook_url,
-            "metadata": None if metadata is None else json.dumps(dict(metadata)),
-            "languages": _listed(languages),
-            "task": task,
-            "logits_filters": _listed(logits_filters),
-            "top_logprobs": top_logprobs,
-            "verbatim": verbatim,
-            "punctuate": punctuate,
-            "itn": itn,
-            "script": script,
-            "diarize": diarize,
-            "speakers": speakers,
-            "min_speakers": min_speakers,
-            "max_speakers": max_speakers,
-            "channels": channels,
-            "audio_track": audio_track,
-            "encoding": encoding,
-            "sample_rate": sample_rate,
-            "channel_count": channel_count,
-            "vad": vad,
-            "audio_headers": json.dumps(dict(audio_headers)) if audio_headers else None,
-        }
-        options = {name: value for name, value in options.items() if value is not None}
-        submission = Submission(self._connection, options, idempotency_key or uuid4().hex)
+        fields = _form_fields(options)
+        submission = Submission(self._connection, fields, idempotency_key or uuid4().hex)
         if isinstance(source, str) and is_url(source):
             return submission.by_reference(audio_url=source)
         return send_file(submission, Path(source), filename, on_upload)
@@ -262,9 +210,30 @@ def is_url(source: str) -> bool:
     return source.lower().startswith(_URL_SCHEMES)
 
 
-def _listed(items: Sequence[object] | None) -> str | None:
-    """A list as a form's field. Text is left for the farm to split."""
-    return items if isinstance(items, str | None) else json.dumps([*items])
+def _form_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Write lists and objects as JSON. Text is left for the farm to split."""
+    fields = {}
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise TypeError(f"Client.submit() got an unexpected keyword argument {name!r}")
+        if isinstance(value, Mapping):
+            fields[name] = json.dumps(dict(value))
+        elif isinstance(value, Iterable) and not isinstance(value, str):
+            fields[name] = json.dumps([*value])
+        elif value is not None:
+            fields[name] = value
+    return fields
+
+
+def _list_options_in_signature(method: Callable[..., Any]) -> None:
+    """Replace `**options` with their names, for `help` and for completion in a REPL."""
+    signature = inspect.signature(method)
+    *own, _ = signature.parameters.values()
+    listed = [inspect.Parameter(name, own[-1].kind, default=None) for name in _OPTIONS]
+    method.__signature__ = signature.replace(parameters=[*own, *listed])  # type: ignore[attr-defined]
+
+
+_list_options_in_signature(Client.submit)
 
 
 def _view(format: TranscriptFormat, partial: bool, limits: CueKeywords) -> dict[str, object]:

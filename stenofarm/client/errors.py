@@ -1,6 +1,6 @@
 """The client's one exception."""
 
-from stenofarm.schemas import Job
+from stenofarm.schemas.responses import Job
 
 # The codes of a farm that may be back in a moment.
 AWAY = ("unreachable", "unavailable")

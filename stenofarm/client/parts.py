@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 
 from stenofarm.client.connection import TIMEOUT_SECONDS, http_client
-from stenofarm.schemas import UploadPart
+from stenofarm.schemas.responses import UploadPart
 
 # Each costs the store about 8 MB of memory. Two keep the line busy while one is acknowledged.
 PARTS_AT_ONCE = 2

@@ -15,7 +15,7 @@ from typing import Any
 from stenofarm.client.connection import OUTAGE_SECONDS, PAUSE_SECONDS, Connection
 from stenofarm.client.errors import StenofarmError
 from stenofarm.client.parts import Round
-from stenofarm.schemas import Job, Upload
+from stenofarm.schemas.responses import Job, Upload
 
 RESUMABLE_OVER_BYTES = 32 * 2**20
 # Rounds in which a store that has never taken a part may fail, before we go around it.

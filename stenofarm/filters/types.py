@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+# Every command imports this through `JobOptions`, and few need NumPy.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 # Gets the tokens that have been decoded for a chunk so far, and changes the next one's logits.
-LogitsFilter = Callable[[list[int], NDArray[np.float32]], None]
+LogitsFilter = Callable[[list[int], "NDArray[np.float32]"], None]
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stenofarm.catalog.models import Accelerator
 from stenofarm.hardware import probes
 from stenofarm.hardware.cuda import installed_cuda
-from stenofarm.hardware.devices import Device, Hardware
+from stenofarm.hardware.devices import Accelerator, Device, Hardware
 from stenofarm.hardware.machine import Machine
 from stenofarm.hardware.visibility import Card, visible
 

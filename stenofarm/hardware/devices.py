@@ -1,8 +1,16 @@
-"""What detection finds."""
+"""The kinds of accelerator, the pins that jobs name them by, and the devices of a machine."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from stenofarm.catalog.models import Accelerator
+Accelerator = Literal["cpu", "nvidia", "amd", "metax", "iluvatar", "mthreads", "ascend"]
+# What a job may ask to run on.
+Pin = Literal[Accelerator, "gpu"]
+UNPINNED = ""
+
+
+def pins_met_by(accelerator: str) -> tuple[str, ...]:
+    return (UNPINNED, "cpu") if accelerator == "cpu" else (UNPINNED, "gpu", accelerator)
 
 
 @dataclass(frozen=True)

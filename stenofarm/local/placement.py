@@ -4,12 +4,11 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from stenofarm.catalog.models import canonical_model
+from stenofarm.catalog.models import canonical_model, default_model_for
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect, objections, only
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.local.children import Child, stenofarm_command
-from stenofarm.models.fleet import default_for
 from stenofarm.settings import Settings
 from stenofarm.speech.backends.vllm.sizing import GIB, least_bytes
 from stenofarm.speech.backends.vllm.support import require_installed
@@ -28,7 +27,7 @@ _SIZING = (
 def usable_hardware(settings: Settings) -> Hardware:
     """A first try on a machine with a GPU should work, even before vLLM is installed."""
     hardware = detect(settings.accelerator)
-    model = canonical_model(settings.model or default_for(hardware.accelerator))
+    model = canonical_model(settings.model or default_model_for(hardware.accelerator))
     hardware = with_room_for(model, hardware, settings)
     for objection in objections(hardware):
         logger.warning("%s.", objection)

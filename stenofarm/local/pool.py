@@ -10,12 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stenofarm.catalog.models import Accelerator
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.hardware.cores import usable_cores
 from stenofarm.hardware.detection import detect
-from stenofarm.hardware.devices import Hardware
+from stenofarm.hardware.devices import Accelerator, Hardware
 from stenofarm.local import placement
 from stenofarm.local.children import STOP_SECONDS, Child, stop_all
 from stenofarm.local.home import Home
@@ -26,10 +25,9 @@ from stenofarm.models.database import Session
 from stenofarm.models.fleet import Post
 from stenofarm.models.tables import Worker
 from stenofarm.models.task_queue import Need
-from stenofarm.models.tenants import DEFAULT_TENANT
 from stenofarm.models.views import CANNOT_LOAD
 from stenofarm.services.paths import cache_dir
-from stenofarm.settings import variable
+from stenofarm.settings import DEFAULT_TENANT, variable
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from stenofarm.catalog.models import Pin, pins_met_by
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect
+from stenofarm.hardware.devices import Pin, pins_met_by
 from stenofarm.local.children import POLL_SECONDS, STOP_SECONDS, Child, stenofarm_command
 from stenofarm.local.placement import usable_hardware
 from stenofarm.settings import load_settings, variable
@@ -63,9 +63,9 @@ def read_env(path: Path) -> dict[str, str]:
 
 def default_model(pin: Pin | None) -> str:
     """What a farm here would serve, found without starting one."""
-    from stenofarm.models.fleet import default_for
+    from stenofarm.catalog.models import default_model_for
 
-    return default_for(_present(pin) if pin else usable_hardware(load_settings()).accelerator)
+    return default_model_for(_present(pin) if pin else usable_hardware(load_settings()).accelerator)
 
 
 def _present(pin: Pin) -> str:

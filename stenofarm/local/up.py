@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from stenofarm.catalog.models import canonical_model
+from stenofarm.catalog.models import canonical_model, default_model_for
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.local import group
@@ -25,10 +25,9 @@ from stenofarm.local.pool import WorkerPool
 from stenofarm.local.reserve import Reserve
 from stenofarm.local.services import run_services
 from stenofarm.models import tenants
-from stenofarm.models.fleet import default_for
 from stenofarm.services.disk import Disk
 from stenofarm.services.outages import outage
-from stenofarm.settings import Settings, variable
+from stenofarm.settings import DEFAULT_TENANT, Settings, variable
 from stenofarm.signals import StopRequested, stop_on_signal
 
 logger = logging.getLogger(__name__)
@@ -60,7 +59,7 @@ def run_farm(
 ) -> None:
     address = LOOPBACK if listen is None else resolve(listen)
     hardware = usable_hardware(settings)
-    model = canonical_model(settings.model or default_for(hardware.accelerator))
+    model = canonical_model(settings.model or default_model_for(hardware.accelerator))
     with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
         home = stack.enter_context(occupy(data, address))
         reserve = Reserve(Disk.at(home.path, settings))
@@ -83,7 +82,7 @@ def run_farm(
         farm = stack.enter_context(_set_up(settings))
         with farm.database.transaction() as session:
             # It may have been rotated since the first start.
-            secret = tenants.signing_secrets(session, tenants.DEFAULT_TENANT)[0]
+            secret = tenants.signing_secrets(session, DEFAULT_TENANT)[0]
         settings = settings.model_copy(update={"webhook_secret": secret})
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}

@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, func
 
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_error
-from stenofarm.services.http import masked
+from stenofarm.services.urls import masked
 
 Status = Literal["queued", "processing", "completed", "error"]
 
@@ -14,7 +14,7 @@ Status = Literal["queued", "processing", "completed", "error"]
 def error_of(job: Job) -> str | None:
     if job.status == "cancelled":
         return "The job was cancelled."
-    threshold = (job.assemblyai or {}).get("language_confidence_threshold") or 0
+    threshold = (job.dialect_data or {}).get("language_confidence_threshold") or 0
     if job.language_probability is not None and job.language_probability < threshold:
         return (
             f"The detected language {job.language!r} has a confidence of "
@@ -31,7 +31,7 @@ def status_of(job: Job) -> Status:
 
 def has_status(status: Status) -> ColumnElement[bool]:
     """`status_of`, for a query."""
-    threshold = Job.assemblyai["language_confidence_threshold"].as_float()
+    threshold = Job.dialect_data["language_confidence_threshold"].as_float()
     is_doubtful = func.coalesce(Job.language_probability < threshold, False)
     if status == "error":
         return Job.status.in_(("failed", "cancelled")) | is_doubtful

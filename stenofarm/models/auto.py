@@ -1,16 +1,14 @@
 """How a job with `model=auto` gets its model. Until then, no worker takes its chunks."""
 
-from collections.abc import Collection
-
 from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog.auto import (
-    Profile,
-    able,
+    Served,
     best_for,
+    best_for_any_language,
     best_language_detector,
-    best_whatever_the_language,
+    candidates,
 )
 from stenofarm.models import chunks, fleet, tasks
 from stenofarm.models.chunks import Batch
@@ -24,14 +22,14 @@ SAMPLED_CHUNKS = 5
 
 def choose_or_listen(session: Session, job: Job) -> None:
     """The locked job is wholly cut. Have its language found first, if the choice needs that."""
-    served, language = _candidates(session, job), job.options["language"]
+    served, language = _candidates(session, job), job.options.language
     sample = _sample(session, job)
-    if language or not sample or not served or best_whatever_the_language(served):
+    if language or not sample or not served or best_for_any_language(served):
         _assign(session, job, language, served)
     else:
         payload = {"batches": [batch.to_payload() for batch in sample]}
         model, samples = (
-            best_language_detector(served).model,
+            best_language_detector(served),
             sum(batch.samples for batch in sample),
         )
         tasks.add(session, job, "identify", payload, model=model, samples=samples)
@@ -48,22 +46,20 @@ def finish_listening(session: Session, job: Job, task: Task, language: str | Non
     _assign(session, job, language, _candidates(session, job))
 
 
-def served_for(session: Session, job: Job) -> set[Profile]:
-    """Give the loaded models that the job's pin allows, and that its tenant may name."""
+def served_for(session: Session, job: Job) -> Served:
+    """Return the loaded models that the job's pin allows, and that its tenant may name."""
     default = fleet.default_model(session)
     allowed = session.get_one(Tenant, job.tenant).shared_models
-    served = fleet.profiles(session, job.pin)
-    return {each for each in served if may_name(job.tenant, each.model, default, allowed)}
+    served = fleet.served_models(session, job.pin).items()
+    return {model: can for model, can in served if may_name(job.tenant, model, default, allowed)}
 
 
-def _candidates(session: Session, job: Job) -> list[Profile]:
-    task, languages = job.options.get("task", "transcribe"), job.options.get("languages", ())
-    return able(served_for(session, job), task, languages)
+def _candidates(session: Session, job: Job) -> Served:
+    return candidates(served_for(session, job), job.options)
 
 
-def _assign(session: Session, job: Job, language: str | None, served: Collection[Profile]) -> None:
-    best = best_for(language, served)
-    job.model = best.model if best else fleet.default_model(session)
+def _assign(session: Session, job: Job, language: str | None, served: Served) -> None:
+    job.model = best_for(language, served) or fleet.default_model(session)
     held = update(Task).where(Task.job_id == job.id, Task.kind == "transcribe")
     session.execute(held.values(model=job.model))
     notify(session, TASKS_CHANNEL)

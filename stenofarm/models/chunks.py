@@ -78,7 +78,7 @@ def _transcribe_task(job: Job, ordinal: int, batch: Batch) -> Task:
         pin=job.pin,
         payload=batch.to_payload(),
         party=job.tenant,
-        priority=job.priority,
+        priority=job.options.priority,
         samples=batch.samples,
     )
 
@@ -123,7 +123,7 @@ def finish_cutting(
     job.damaged = [[span.start, span.end] for span in damaged]
     if is_cut_again(task.payload):
         tasks.reopen(session, job, "transcribe")
-    if job.options.get("diarize") and job.speakers_key is None:
+    if job.options.diarize and job.speakers_key is None:
         speakers.begin(session, job, (batch.to_payload() for batch in batches(session, job)))
     settle(session, job)
 

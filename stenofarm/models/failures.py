@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
 
-from stenofarm.errors import FarmError, SourceAwayError
+from stenofarm.errors import FarmError, TransientFetchError
 from stenofarm.models import chunks, counters, jobs, tasks
 from stenofarm.models.tables import WORK_KINDS, Job, Task
 from stenofarm.models.views import log_if_withheld, told
@@ -91,7 +91,7 @@ def refuse(session: Session, job: Job, task: Task, error: FarmError) -> None:
 
 
 def wait_for_source(
-    session: Session, job: Job, task: Task, error: SourceAwayError, delays: Sequence[float]
+    session: Session, job: Job, task: Task, error: TransientFetchError, delays: Sequence[float]
 ) -> None:
     """Fetch the recording again after the next of `delays`, or fail the job if none is left."""
     if task.failures >= len(delays):

@@ -7,18 +7,18 @@ import socket
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog.auto import Profile
-from stenofarm.catalog.models import Accelerator, pins_met_by
+from stenofarm.catalog.capabilities import Capabilities
+from stenofarm.catalog.models import CPU_DEFAULT_MODEL
+from stenofarm.hardware.devices import Accelerator, pins_met_by
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import FarmSetting, Pool, StageWorker, Stream, TaskKind, Worker
 from stenofarm.models.task_queue import Need
 
-CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
-GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"
 FORGET_DEAD_AFTER_SECONDS = 3600
 
 # Containers may share a hostname and a PID, so an id has a random part as well. A supervisor hands
@@ -47,10 +47,6 @@ def post_for(need: Need, accelerator: Accelerator) -> Post | None:
 def worker_id(pid: int | None = None) -> str:
     """Give `HOST:NONCE:PID` for this process, or for a child that has `SUPERVISED_ENV`."""
     return f"{socket.gethostname()}:{_NONCE}:{pid or os.getpid()}"
-
-
-def default_for(accelerator: str) -> str:
-    return CPU_DEFAULT_MODEL if accelerator == "cpu" else GPU_DEFAULT_MODEL
 
 
 def default_model(session: Session) -> str:
@@ -122,12 +118,12 @@ def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
     return [w for w in workers if w.model == model and pin in pins_met_by(w.accelerator)]
 
 
-def profiles(session: Session, pin: str) -> set[Profile]:
-    """The models that are loaded on workers which a job with this pin may use."""
+def served_models(session: Session, pin: str) -> dict[str, Capabilities]:
+    """Return the models that are loaded on workers which a job with this pin may use."""
     return {
-        Profile(w.model, w.family, frozenset(w.languages), w.published_as, w.translates)
-        for w in alive(session)
-        if w.family and pin in pins_met_by(w.accelerator)
+        worker.model: msgspec.convert(worker.capabilities, Capabilities)
+        for worker in alive(session)
+        if worker.capabilities and pin in pins_met_by(worker.accelerator)
     }
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog.auto import AUTO
-from stenofarm.catalog.models import UNPINNED
+from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models.tables import MODEL_KINDS, Event, Task, TaskKind, TaskState, Worker
 from stenofarm.models.task_queue import Need
 from stenofarm.models.tasks import in_state

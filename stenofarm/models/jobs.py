@@ -27,7 +27,7 @@ from stenofarm.models import counters, quotas, tasks, uploads, webhooks
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import OPEN, WORK_KINDS, Event, Job, Json, Task
-from stenofarm.schemas import ACTIVE, JobStatus
+from stenofarm.schemas.responses import ACTIVE, JobStatus
 from stenofarm.timebase import DAY_SECONDS
 from stenofarm.transcript.types import Notice
 
@@ -95,7 +95,7 @@ def page(
     Their options may be large, and are left to `with_options`.
     """
     query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None)).limit(limit)
-    query = query.options(defer(Job.options))
+    query = query.options(defer(Job.stored_options))
     if wanted.status is not None:
         query = query.where(wanted.status)
     if wanted.created_on is not None:
@@ -118,7 +118,7 @@ def with_options(session: Session, listed: Sequence[Job], most_bytes: int) -> Se
         if size > most_bytes:
             return listed[:start]
         some = Job.id.in_([job.id for job in listed[start : start + _LOADED_AT_ONCE]])
-        query = select(Job, func.octet_length(cast(Job.options, Text))).where(some)
+        query = select(Job, func.octet_length(cast(Job.stored_options, Text))).where(some)
         size += sum(length for _, length in session.execute(query))
     return listed
 
@@ -194,9 +194,9 @@ def mark_deleted(session: Session, job: Job) -> None:
         job.status = "cancelled"
         quotas.count_usage(session, job)
     job.deleted_at = func.now()
-    job.options = {}
+    job.stored_options = {}
     job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
-    job.idempotency_key = job.error_message = job.script = job.assemblyai = None
+    job.idempotency_key = job.error_message = job.script = job.dialect_data = None
     # These may quote the script, the transcript or the recording's tags.
     job.warnings, job.media = [], None
     # For a job from before migration 0007, it holds the headers for the recording's URL.

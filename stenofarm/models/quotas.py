@@ -10,9 +10,8 @@ from sqlalchemy.orm import Session
 from stenofarm.errors import FarmError, LimitError
 from stenofarm.models import uploads
 from stenofarm.models.tables import DailyUsage, Job, Tenant
-from stenofarm.models.tenants import DEFAULT_TENANT
-from stenofarm.schemas import ACTIVE, Limits
-from stenofarm.settings import Settings
+from stenofarm.schemas.responses import ACTIVE, Limits
+from stenofarm.settings import DEFAULT_TENANT, Settings
 
 DEFAULTS = Limits(
     requests_per_minute=6000, queued_jobs=10_000, stored_bytes=100 * 2**30, uploads=32

@@ -42,7 +42,7 @@ def _forget_lost(session: Session, job: Job, stored: Set[str]) -> bool:
         return True
     batches = chunks.batches(session, job)
     needed = {batch.key for batch in batches}
-    if job.options.get("diarize") and job.speakers_key is None:
+    if job.options.diarize and job.speakers_key is None:
         needed.update(speakers.piece_keys(session, job))
     elif job.transcript_key and len(chunks.result_keys(session, job.id)) == len(batches):
         # It has been reviewed before, so stitching it again sends no chunk back.

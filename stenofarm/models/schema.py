@@ -8,7 +8,7 @@ from stenofarm.errors import FarmError
 from stenofarm.models.database import Database
 
 # The newest file in migrations/versions. Revisions are numbered, so they can be compared.
-REVISION = "0008"
+REVISION = "0009"
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 _MIGRATION_LOCK = 0x5354454E4F
 

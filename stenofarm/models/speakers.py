@@ -16,7 +16,12 @@ def begin(session: Session, job: Job, batches: Iterable[Json]) -> None:
     """The locked job is wholly cut. Tasks from an earlier cut may name other audio."""
     session.execute(delete(Task).where(Task.job_id == job.id, Task.kind == "diarize"))
     job.speakers_key = job.speakers_error = None
-    shared = {"job_id": job.id, "kind": "diarize", "party": job.tenant, "priority": job.priority}
+    shared = {
+        "job_id": job.id,
+        "kind": "diarize",
+        "party": job.tenant,
+        "priority": job.options.priority,
+    }
     session.add_all(Task(ordinal=n, payload=batch, **shared) for n, batch in enumerate(batches))
     notify(session, TASKS_CHANNEL)
 
@@ -27,7 +32,7 @@ def is_clustering(payload: Json) -> bool:
 
 def is_under_way(session: Session, job: Job) -> bool:
     is_open = exists().where(Task.job_id == job.id, Task.kind == "diarize", Task.state.in_(OPEN))
-    return bool(job.options.get("diarize") and session.scalar(select(is_open)))
+    return bool(job.options.diarize and session.scalar(select(is_open)))
 
 
 def finish_listening(session: Session, job: Job, task: Task, result_key: str) -> None:

@@ -7,14 +7,15 @@ from stenofarm.transcript.wording import Wording
 
 def wording_of(job: Job) -> Wording:
     """This loads the script, so the job's transaction must still be open."""
+    options = job.options
     return Wording(
-        punctuate=job.options.get("punctuate", True),
-        itn=job.options.get("itn", False),
+        punctuate=options.punctuate,
+        itn=options.itn,
         script=job.script,
-        is_translation=job.options.get("task") == "translate",
-        verbatim=job.options.get("verbatim", False),
-        chinese_locale=job.options.get("chinese_locale"),
-        hotwords=tuple(job.options.get("hotwords", ())),
+        is_translation=options.task == "translate",
+        verbatim=options.verbatim,
+        chinese_locale=options.chinese_locale,
+        hotwords=tuple(options.hotwords),
     )
 
 

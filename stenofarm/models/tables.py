@@ -21,9 +21,9 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from stenofarm.catalog.auto import FamilyName
-from stenofarm.catalog.models import UNPINNED, Accelerator
-from stenofarm.schemas import JobStatus, WorkerState
+from stenofarm.hardware.devices import UNPINNED, Accelerator
+from stenofarm.options import JobOptions
+from stenofarm.schemas.responses import JobStatus, WorkerState
 
 TaskKind = Literal["prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup"]
 MODEL_KINDS: tuple[TaskKind, ...] = ("identify", "transcribe")
@@ -50,7 +50,6 @@ class Base(DeclarativeBase):
         datetime: DateTime(timezone=True),
         Json: JSONB(none_as_null=True),
         Accelerator: Text,
-        FamilyName: Text,
         JobStatus: Text,
         StreamState: Text,
         TaskKind: Text,
@@ -154,11 +153,14 @@ class Job(Base):
     error_message: Mapped[str | None]
 
     model: Mapped[str]
-    options: Mapped[Json]
+    # Read it through `options`.
+    stored_options: Mapped[Json] = mapped_column("options")
     # It may be megabytes, and only stitching reads it.
     script: Mapped[str | None] = mapped_column(deferred=True)
-    # Their options as given, if it came through the AssemblyAI routes.
-    assemblyai: Mapped[Json | None]
+    # What a dialect keeps of the request, if the job came through one, and that dialect's name. The
+    # column's name and the default are those of format 1, whose APIs run through an upgrade.
+    dialect_data: Mapped[Json | None] = mapped_column("assemblyai")
+    dialect: Mapped[str] = mapped_column(server_default="assemblyai")
     user_metadata: Mapped[Json | None]
     webhook_url: Mapped[str | None]
     idempotency_key: Mapped[str | None]
@@ -206,12 +208,12 @@ class Job(Base):
     deleted_at: Mapped[datetime | None]
 
     @property
-    def pin(self) -> str:
-        return self.options.get("accelerator") or UNPINNED
+    def options(self) -> JobOptions:
+        return JobOptions.from_stored(self.stored_options)
 
     @property
-    def priority(self) -> int:
-        return int(self.options.get("priority", 0))
+    def pin(self) -> str:
+        return self.options.accelerator or UNPINNED
 
 
 class Task(Base):
@@ -380,11 +382,11 @@ class Worker(Base):
     slots: Mapped[int]
     # Audio seconds for each second that a recent task took.
     speed: Mapped[float | None]
-    # Known once the model is loaded.
-    family: Mapped[FamilyName | None]
+    # A `Capabilities`, once the model is loaded.
+    capabilities: Mapped[Json | None]
+    # Only format 1 uses these two, and its parts run through an upgrade.
+    family: Mapped[str | None]
     languages: Mapped[list[str]] = mapped_column(JSONB, default=list)
-    published_as: Mapped[str | None]
-    translates: Mapped[bool] = mapped_column(server_default=false())
     # The logits filters that are installed there.
     filters: Mapped[list[str] | None] = mapped_column(JSONB)
     state: Mapped[WorkerState]

@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
-from stenofarm.catalog.models import UNPINNED
+from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.tables import OPEN, Job, Json, Task, TaskKind, TaskState
 
@@ -66,7 +66,7 @@ def add(
             pin=job.pin if model else UNPINNED,
             payload=payload or {},
             party=party or job.tenant,
-            priority=job.priority,
+            priority=job.options.priority,
             samples=samples,
             not_before=from_now(delay),
             parked=delay > 0,

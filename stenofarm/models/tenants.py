@@ -16,9 +16,7 @@ from stenofarm.catalog.auto import AUTO
 from stenofarm.catalog.models import MODELS
 from stenofarm.models.database import from_now
 from stenofarm.models.tables import ApiKey, Tenant, Ticket, new_id
-
-# The operator's own tenant.
-DEFAULT_TENANT = "default"
+from stenofarm.settings import DEFAULT_TENANT
 
 
 class Holder(NamedTuple):

@@ -4,15 +4,15 @@ import logging
 import re
 from collections.abc import Sequence
 
-from stenofarm import schemas
 from stenofarm.catalog.auto import AUTO
-from stenofarm.errors import FarmError
+from stenofarm.errors import FarmError, error_kind
 from stenofarm.models import fleet
 from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import Job, Worker
 from stenofarm.models.task_queue import Need
-from stenofarm.models.tenants import DEFAULT_TENANT
-from stenofarm.services.http import masked
+from stenofarm.schemas import responses
+from stenofarm.services.urls import masked
+from stenofarm.settings import DEFAULT_TENANT
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
 
@@ -24,10 +24,6 @@ logger = logging.getLogger(__name__)
 CANNOT_LOAD = "A worker could not load a model. The operator finds the cause in the workers' logs."
 _FILTER_FAILED = "A logits filter failed on the worker. Leave it out, or tell the operator."
 
-_LOADING_CODES = {
-    *("bad_checkpoint", "bad_kernels", "bad_setting", "engine_failed", "model_unavailable"),
-    *("out_of_memory", "self_check_failed", "vllm_missing", "vllm_too_old"),
-}
 # A filter's exception is worth passing on, as it may be about the tenant's own arguments.
 _ABOUT_FILES = re.compile(r"\[Errno|/\w")
 
@@ -38,12 +34,12 @@ def told(tenant: str, code: str, message: str) -> str:
         return message
     if code == "filter_failed" and _ABOUT_FILES.search(message):
         return _FILTER_FAILED
-    return CANNOT_LOAD if code in _LOADING_CODES else message
+    return CANNOT_LOAD if error_kind(code).fault == "worker" else message
 
 
 def log_if_withheld(error: FarmError) -> None:
     """Leave the cause for the operator. Other errors' messages may quote a tenant's text."""
-    if error.code in _LOADING_CODES:
+    if error_kind(error.code).fault == "worker":
         logger.warning("Could not load a model. %s", error.message, extra={"code": error.code})
 
 
@@ -60,8 +56,8 @@ def job_error(job: Job) -> Notice | None:
     return Notice(code=code, message=told(job.tenant, code, job.error_message or ""))
 
 
-def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
-    return schemas.Job(
+def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
+    return responses.Job(
         id=job.id,
         status=job.status,
         progress=round(job.progress, 4),
@@ -70,7 +66,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
         warnings=job_warnings(job),
         model=job.model,
         accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
-        options=job.options,
+        options=job.stored_options,
         metadata=job.user_metadata,
         webhook_url=masked(job.webhook_url),
         audio_url=masked(job.audio_url),
@@ -87,14 +83,14 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> schemas.Job:
 
 
 def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
-    if job.status in schemas.ACTIVE and job.error_message and not job.error_code:
+    if job.status in responses.ACTIVE and job.error_message and not job.error_code:
         return job.error_message
     if job.status == "processing" and job.audio_key is None:
         return "Downloading the recording."
     if job.status == "processing" and _waits_only_for_speakers(job):
         return "Telling the speakers apart."
     serving = fleet.serving(workers, job.model, job.pin)
-    if job.status not in schemas.ACTIVE or any(worker.state == "ready" for worker in serving):
+    if job.status not in responses.ACTIVE or any(worker.state == "ready" for worker in serving):
         return None
     if job.model == AUTO:
         return "Choosing a model by the recording's language."
@@ -107,9 +103,9 @@ def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
 def _waits_only_for_speakers(job: Job) -> bool:
     is_transcribed = job.length is not None and job.samples_transcribed >= job.samples_cut > 0
     is_settled = job.speakers_key or job.speakers_error
-    return bool(job.options.get("diarize")) and is_transcribed and not is_settled
+    return job.options.diarize and is_transcribed and not is_settled
 
 
-def worker_view(worker: Worker, tenant: str) -> schemas.Worker:
-    view = schemas.Worker.model_validate(worker, from_attributes=True)
+def worker_view(worker: Worker, tenant: str) -> responses.Worker:
+    view = responses.Worker.model_validate(worker, from_attributes=True)
     return view if tenant == DEFAULT_TENANT else view.model_copy(update={"detail": None})

@@ -9,10 +9,10 @@ from datetime import timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from stenofarm import schemas
 from stenofarm.models import assemblyai, counters, tasks
 from stenofarm.models.tables import OPEN, Delivery, Event, Job, Json, Task, new_id
 from stenofarm.models.views import job_view
+from stenofarm.schemas import responses
 
 # A URL's origin, and its first folder. What follows often differs from job to job.
 _RECEIVER = re.compile(r"([^/]*//[^/?#]*)/?([^/?#]*)|")
@@ -22,7 +22,7 @@ _BUCKETS = 256
 
 def announce_end(session: Session, job: Job) -> None:
     if job.webhook_url is not None:
-        body = assemblyai.webhook_body(job) if job.assemblyai else _body(job)
+        body = assemblyai.webhook_body(job) if job.dialect_data else _body(job)
         event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
         session.add(event)
         _send(session, job, event)
@@ -98,17 +98,17 @@ def last_status_code(session: Session, job: Job) -> int | None:
     return session.scalar(attempts.order_by(Delivery.id.desc()).limit(1))
 
 
-def view(session: Session, event: Event) -> schemas.WebhookEvent:
+def view(session: Session, event: Event) -> responses.WebhookEvent:
     task, body = _open_task(session, event), json.loads(event.body)
     attempts = select(Delivery).where(Delivery.event_id == event.id).order_by(Delivery.id)
-    return schemas.WebhookEvent(
+    return responses.WebhookEvent(
         id=event.id,
         type=body.get("type") or f"transcript.{body['status']}",
         created_at=event.created_at,
         delivered_at=event.delivered_at,
         next_attempt_at=task.not_before if task else None,
         attempts=[
-            schemas.WebhookAttempt.model_validate(attempt, from_attributes=True)
+            responses.WebhookAttempt.model_validate(attempt, from_attributes=True)
             for attempt in session.scalars(attempts)
         ],
     )

@@ -4,14 +4,14 @@ A row's old versions stay in PostgreSQL's files, its write-ahead log and every d
 gone when it is deleted.
 """
 
+from typing import Any
+
 import msgspec
 from botocore.exceptions import ClientError
 
 from stenofarm.errors import FarmError
-from stenofarm.models.assemblyai import webhook_headers
-from stenofarm.models.tables import Job, Json
-from stenofarm.services.http import masked
 from stenofarm.services.s3 import Storage, is_missing
+from stenofarm.services.urls import masked
 
 
 class Address(msgspec.Struct):
@@ -25,14 +25,9 @@ class Address(msgspec.Struct):
         return bool(self.headers) or masked(self.url) != self.url
 
 
-def source_in_rows(job: Job, prepare_payload: Json) -> Address:
+def source_in_rows(audio_url: str | None, prepare_payload: dict[str, Any]) -> Address:
     """For a job with no object for it. One from before migration 0007 has its credentials here."""
-    return Address(job.audio_url or "", prepare_payload.get("headers", {}))
-
-
-def webhook_in_row(job: Job) -> Address:
-    """The same, for its webhook."""
-    return Address(job.webhook_url or "", webhook_headers(job.assemblyai))
+    return Address(audio_url or "", prepare_payload.get("headers", {}))
 
 
 def store(storage: Storage, key: str, address: Address) -> None:

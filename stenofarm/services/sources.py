@@ -3,16 +3,11 @@
 import re
 
 from stenofarm.errors import FarmError
-from stenofarm.models.tenants import DEFAULT_TENANT
-from stenofarm.settings import Settings
+from stenofarm.settings import DEFAULT_TENANT, Settings
 
 # The key is taken as written, as the AWS command line takes it.
 _BUCKET_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/(.+)")
 _PREFIX_URL = re.compile(r"(?i:s3)://[^/]+(/|/.*/)?")
-
-
-def is_bucket_url(url: str) -> bool:
-    return url.lower().startswith("s3://")
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:

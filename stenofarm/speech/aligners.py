@@ -97,8 +97,8 @@ class Retimed:
     def __init__(self, family: Family, timer: WordTimer, languages: Collection[str]) -> None:
         self._family, self._timer, self._languages = family, timer, languages
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        attempts = self._family.attempt(requests)
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+        attempts = self._family.decode(requests)
         chosen = {
             index: Utterance(samples, [word.text for word in result.words], result.language)
             for index, (samples, options) in enumerate(requests)
@@ -124,10 +124,10 @@ class NotingFallback:
     def __init__(self, family: Family, aligned: Collection[str]) -> None:
         self._family, self._aligned = family, aligned
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         return [
             each
             if each.result.language in self._aligned
             else replace(each, result=each.result.model_copy(update={"fallback_timing": True}))
-            for each in self._family.attempt(requests)
+            for each in self._family.decode(requests)
         ]

@@ -13,7 +13,7 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils.tqdm import tqdm
 
-from stenofarm.catalog.models import MODELS, REVISIONS
+from stenofarm.catalog.models import REVISIONS, repository_of
 from stenofarm.errors import FarmError, first_line
 from stenofarm.speech import checkpoints
 
@@ -30,7 +30,7 @@ def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None)
     usual one is completed. While the hub is out of reach, any snapshot that loads will do.
     """
     name, _, named_revision = model.partition("@")
-    repository = MODELS.get(name, name)
+    repository = repository_of(name)
     revision = named_revision or REVISIONS.get(repository, _MAIN)
     cached = _whole_snapshot(repository, revision)
     if cached and checkpoints.has_usual_files(cached):

@@ -29,7 +29,7 @@ class Hypothesis:
 
 
 class Family(Protocol):
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         """Recognise each chunk and time its words."""
 
 

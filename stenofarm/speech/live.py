@@ -17,9 +17,9 @@ from stenofarm.speech.guards.loops import find_loop
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.scheduling import urgently
 from stenofarm.speech.tokenizer import digits_in, is_dictated
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import Span, complement, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord, mean_logprob
-from stenofarm.transcript.text import normalise_word
 
 # MERGED FROM drafting:
 # The text of an utterance that is still being spoken.
@@ -71,7 +71,7 @@ class Draft:
         chunks = max(round((len(samples) - self.heard) / pace.chunk), 1)
         budget = chunks * pace.max_new_tokens + self._open_tokens
         asked = replace(self.options, draft_tokens=budget, is_hurried=is_hurried)
-        (attempt,) = self._family.attempt([(samples, asked)])
+        (attempt,) = self._family.decode([(samples, asked)])
         self.heard, self._steps = len(samples), self._steps + 1
         words = attempt.result.words[: self._sound_words(attempt)]
         if self._steps >= pace.unfixed_chunks:

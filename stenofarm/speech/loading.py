@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stenofarm.catalog.auto import Profile
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import QWEN3_ALIGNER, QWEN3_LANGUAGES, TIMING_MODEL
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
@@ -16,7 +16,7 @@ from stenofarm.speech.families.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAli
 from stenofarm.speech.families.qwen3.model import Qwen3
 from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.families.whisper.aligner import WhisperTimer
-from stenofarm.speech.families.whisper.model import Whisper
+from stenofarm.speech.families.whisper.model import VERBATIM_PROMPTS, Whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
@@ -49,7 +49,7 @@ class Loader:
     """Raises `FarmError` with the code `model_unavailable` or `bad_checkpoint`."""
 
     # Set by `load`.
-    profile: Profile
+    capabilities: Capabilities
 
     def __init__(
         self, recipe: ModelConfig, engine: Engine, on_download: OnDownload | None = None
@@ -69,12 +69,12 @@ class Loader:
     def _whisper(self, folder: Path) -> Family:
         settings = WhisperSettings.read(folder, self.recipe.model)
         spoken = [settings.tuned_language] if settings.tuned_language else settings.language_tokens
-        self.profile = Profile(
-            self.recipe.model,
+        self.capabilities = Capabilities(
             "whisper",
             frozenset(spoken or ["en"]),
             settings.published_as,
             settings.translates,
+            verbatim_languages=frozenset(VERBATIM_PROMPTS),
         )
         aligner = None if self.recipe.aligner in (None, "whisper") else self._find_aligner()
         self.engine.prepare(Lineup(folder, aligner))
@@ -89,8 +89,8 @@ class Loader:
         self.engine.prepare(Lineup(folder, aligner, self.recipe.timing_model))
         backend = self.engine.qwen3(folder)
         context_length = self.engine.qwen3_context(folder)
-        self.profile = Profile(
-            self.recipe.model, "qwen3", frozenset(QWEN3_LANGUAGES), published_qwen3(folder)
+        self.capabilities = Capabilities(
+            "qwen3", frozenset(QWEN3_LANGUAGES), published_qwen3(folder)
         )
         if aligner is None:
             return Qwen3(backend, tokens, self._whisper_timer(), context_length)

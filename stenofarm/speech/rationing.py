@@ -22,16 +22,16 @@ class Rationed:
         # Each call's thread and chunks, in order of arrival. Those at the front are running.
         self._calls: list[tuple[int, int]] = []
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         if is_urgent() or any(_may_hang(options) for _, options in requests):
-            return self._family.attempt(requests)
+            return self._family.decode(requests)
         call = threading.get_ident(), min(len(requests), self._most)
         try:
             with self._changed:
                 self._calls.append(call)
                 while not self._changed.wait_for(lambda: self._fits(call), _CANCELLATION_SECONDS):
                     raise_if_cancelled()
-            return self._family.attempt(requests)
+            return self._family.decode(requests)
         finally:
             with self._changed:
                 self._calls.remove(call)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stenofarm.catalog.models import Task
 from stenofarm.filters import LogitsFilter, NamedFilter
+from stenofarm.options import Task
 from stenofarm.speech.backend import Floats, Generation
 from stenofarm.transcript.chunks import ChunkResult
 

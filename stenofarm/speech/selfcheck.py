@@ -17,9 +17,9 @@ from stenofarm.speech.checkpoints import digest, stamps, used_files
 from stenofarm.speech.family import Family
 from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import ChunkResult
-from stenofarm.transcript.text import normalise_word
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def check(family: Family, loader: Loader) -> str:
     The sample is English. A fine-tune may have lost that language, and need not say so in its
     config. So one that keeps to another language by itself must only show that it hears.
     """
-    model, languages = loader.recipe.model, loader.profile.languages
+    model, languages = loader.recipe.model, loader.capabilities.languages
     if "en" not in languages:
         return _check_hearing(_sentences(family, loader), loader)
     (heard,) = _recognise(family, loader, [sample.read_sample()], "en")
@@ -76,13 +76,17 @@ def check(family: Family, loader: Loader) -> str:
 
 
 def _must_know_english(loader: Loader) -> bool:
-    profile = loader.profile
+    profile = loader.capabilities
     # Qwen3-ASR and large-v3 are known only by their shapes, which fine-tunes share.
     is_original = profile.family == "whisper" and profile.published_as not in (
         None,
         "whisper-large-v3",
     )
-    return is_original or profile.model.partition("@")[0] in MODELS or profile.languages == {"en"}
+    return (
+        is_original
+        or loader.recipe.model.partition("@")[0] in MODELS
+        or profile.languages == {"en"}
+    )
 
 
 def _sentences(family: Family, loader: Loader) -> list[ChunkResult]:
@@ -112,7 +116,7 @@ def _recognise(
 ) -> list[ChunkResult]:
     """One attempt each: the guards' retries would turn wrong times into wrong words."""
     try:
-        attempts = family.attempt([(chunk, RecognitionOptions(language)) for chunk in chunks])
+        attempts = family.decode([(chunk, RecognitionOptions(language)) for chunk in chunks])
     except RuntimeError as error:
         fault = f"its engine failed ({error})"
         raise _failure(loader.recipe.model, fault, _another_model(loader)) from error
@@ -139,7 +143,9 @@ def check_once(family: Family, loader: Loader, passes: Path) -> None:
 
 
 def _another_model(loader: Loader) -> str:
-    return _commands(next(other for other in _KNOWN_GOOD if other != loader.profile.published_as))
+    return _commands(
+        next(other for other in _KNOWN_GOOD if other != loader.capabilities.published_as)
+    )
 
 
 def _commands(model: str, setting: str = "") -> str:

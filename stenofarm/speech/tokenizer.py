@@ -11,8 +11,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
+from stenofarm.text.unicode import normalise_word, starts_word
 from stenofarm.transcript.numbers.english_words import DIGITS
-from stenofarm.transcript.text import normalise_word, starts_word
 
 # MERGED FROM spelling:
 # How byte-level tokens make words.

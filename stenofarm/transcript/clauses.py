@@ -7,10 +7,10 @@ a run of characters that is too long to be one clause.
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
+from stenofarm.text.unicode import CHINESE, has_clause_mark, has_sentence_mark, is_han
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import PlacedWord
 from stenofarm.transcript.subtitles.grammar import CHINESE_TRAILING, little_words
-from stenofarm.transcript.text import CHINESE, has_clause_mark, has_sentence_mark, is_han
 
 _BRIEF_PAUSE, _CLAUSE_PAUSE, _SENTENCE_PAUSE = to_samples(0.25), to_samples(0.8), to_samples(1.5)
 # In characters.

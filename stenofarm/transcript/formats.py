@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from stenofarm.text.unicode import one_line
 from stenofarm.transcript.cues import Cue, make_cues
 from stenofarm.transcript.parties import label_of, party_of
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
-from stenofarm.transcript.text import one_line
 from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
 
 TextFormat = Literal["txt", "srt", "vtt"]

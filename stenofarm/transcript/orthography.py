@@ -6,8 +6,8 @@ from functools import cache
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
-from stenofarm.catalog.models import ChineseLocale
-from stenofarm.transcript.text import CHINESE, HAN, KANA
+from stenofarm.options import ChineseLocale
+from stenofarm.text.unicode import CHINESE, HAN, KANA
 
 if TYPE_CHECKING:
     from opencc import OpenCC

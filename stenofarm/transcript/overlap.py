@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import PlacedWord
-from stenofarm.transcript.text import normalise_word
 
 _MAX_DISAGREEMENT = to_samples(0.5)
 # A repeated word is told from its twin by time alone, so agreement counts for more than place.

@@ -2,7 +2,7 @@
 
 import re
 
-from stenofarm.transcript.text import one_line
+from stenofarm.text.unicode import one_line
 from stenofarm.transcript.types import Segment
 
 # Our own labels. "A:" alone would read as an answer, or as an item of a list.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from stenofarm.text.unicode import has_clause_mark, has_sentence_mark
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.abbreviations import binding, is_sentence_starter
 from stenofarm.transcript.chunks import PlacedWord
-from stenofarm.transcript.text import has_clause_mark, has_sentence_mark
 
 _LONG_PAUSE = to_samples(2)
 # Speech that the model left unpunctuated is broken up, at a clause or a pause if it has one.

@@ -9,9 +9,9 @@ from string import ascii_uppercase
 
 import msgspec
 
+from stenofarm.text.unicode import has_clause_mark, has_sentence_mark
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import PlacedWord
-from stenofarm.transcript.text import has_clause_mark, has_sentence_mark
 
 # A word counts for the time that it shares with a speaker's turns, up to this much.
 _WORD_WORTH = to_samples(0.35)

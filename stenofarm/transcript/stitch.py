@@ -4,7 +4,8 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from stenofarm.catalog.models import VERBATIM_PROMPTS
+from stenofarm.catalog.models import verbatim_languages
+from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.channels import by_channel
 from stenofarm.transcript.chunks import Chunk, PlacedWord
@@ -14,7 +15,6 @@ from stenofarm.transcript.script.alignment import Alignment
 from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.sentences import find_sentences
 from stenofarm.transcript.speakers import Attribution, Turn
-from stenofarm.transcript.text import spaced_after
 from stenofarm.transcript.timeline import in_order, join_chunks
 from stenofarm.transcript.types import Gap, Media, Notice, Segment, Transcript, Unscripted, Unspoken
 from stenofarm.transcript.vote import LanguageVote
@@ -104,7 +104,7 @@ class Stitching:
             yield Notice(code="fallback_timing", message=message)
 
     def _verbatim_warnings(self) -> Iterator[Notice]:
-        tidied = ", ".join(sorted(self._languages - VERBATIM_PROMPTS.keys()))
+        tidied = ", ".join(sorted(self._languages - verbatim_languages(self.model)))
         if self._wording.verbatim and tidied:
             message = (
                 f"verbatim does not cover every language here ({tidied}), so fillers and false "

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import Chunk, PlacedWord, place
 from stenofarm.transcript.overlap import find_seam
-from stenofarm.transcript.text import spaced_after
 
 _MIN_WORD = to_samples(0.01)
 # Words this near the end are held back, as later ones may need their time. It has room for 6,000.

@@ -5,8 +5,8 @@ import unicodedata
 
 from msgspec.structs import replace
 
+from stenofarm.text.unicode import is_unspaced
 from stenofarm.transcript.chunks import PlacedWord
-from stenofarm.transcript.text import is_unspaced
 
 # Marks that are read out, or are part of a script's spelling.
 _SPOKEN = frozenset("%‰％&@#§་")

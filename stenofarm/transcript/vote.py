@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
-from stenofarm.catalog.models import LANGUAGES
+from stenofarm.catalog.languages import LANGUAGES
 from stenofarm.transcript.chunks import PlacedWord
 from stenofarm.transcript.types import Notice
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from stenofarm.catalog.models import ChineseLocale
+from stenofarm.options import ChineseLocale
 from stenofarm.transcript.chunks import PlacedWord, relabelled
 from stenofarm.transcript.numbers.digits import with_digits
 from stenofarm.transcript.orthography import respelled

@@ -13,8 +13,8 @@ from uuid import uuid4
 import redis
 from celery import Celery
 
-from stenofarm.catalog.models import pins_met_by
 from stenofarm.errors import FarmError
+from stenofarm.hardware.devices import pins_met_by
 from stenofarm.models.tables import MODEL_KINDS, TaskKind
 from stenofarm.models.task_queue import Message, Need
 from stenofarm.services import live_protocol

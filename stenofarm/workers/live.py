@@ -13,7 +13,7 @@ import redis
 
 from stenofarm.errors import EngineLostError, FarmError
 from stenofarm.models.views import log_if_withheld
-from stenofarm.schemas import LiveOptions
+from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.services.live_protocol import AttemptLostError, Offer, Report
 from stenofarm.settings import Settings
@@ -21,11 +21,11 @@ from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Family, Hypothesis
 from stenofarm.speech.live import Closed, Pace, Partial, Stream
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.text.unicode import HAN, KANA
 from stenofarm.timebase import to_samples, to_seconds
 from stenofarm.transcript.chunks import ChunkResult, place
 from stenofarm.transcript.clauses import with_clause_marks
 from stenofarm.transcript.segments import segment_fields
-from stenofarm.transcript.text import HAN, KANA
 from stenofarm.transcript.vote import doubtful_language, is_doubtful
 from stenofarm.transcript.wording import Wording, reworded
 from stenofarm.workers.process.leases import LeaseKeeper
@@ -135,8 +135,8 @@ class LanguageHistory:
         # words have settled, the model is given their language and reports no doubt of it.
         self._detected: dict[str, float] = {}
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        attempts = self._family.attempt(requests)
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+        attempts = self._family.decode(requests)
         for index, (samples, options) in enumerate(requests):
             if options.language:
                 continue
@@ -145,7 +145,7 @@ class LanguageHistory:
             is_stray = is_doubtful(probability) and result.language not in self._spoken
             if is_stray and self._spoken and len(samples) <= _SHORT_UTTERANCE:
                 among_spoken = replace(options, languages=tuple(sorted(self._spoken)))
-                (attempts[index],) = self._family.attempt([(samples, among_spoken)])
+                (attempts[index],) = self._family.decode([(samples, among_spoken)])
             else:
                 best = self._detected.get(result.language, 0)
                 self._detected[result.language] = max(best, probability)

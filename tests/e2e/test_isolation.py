@@ -49,7 +49,9 @@ def answer(peer):
 def idle_job(farm):
     """Give a job that has no tasks, and so stays queued."""
     with farm.inside.database.transaction() as session:
-        job = jobs.Job(id=tables.new_id("job"), tenant="default", model="whisper-tiny", options={})
+        job = jobs.Job(
+            id=tables.new_id("job"), tenant="default", model="whisper-tiny", stored_options={}
+        )
         session.add(job)
     return job.id
 

@@ -23,7 +23,7 @@ from stenofarm.client import Client, StenofarmError
 from stenofarm.local.children import stenofarm_command
 from stenofarm.models import streams as live
 from stenofarm.models import tenants
-from stenofarm.schemas import LiveOptions
+from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests.support import media

@@ -172,7 +172,7 @@ def heard(*sentences, late=0.0):
         segments.append(Segment(start=at, end=words[-1].end, text=text, words=words, **scores))
         at = words[-1].end
     document = json.dumps({"segments": [each.model_dump() for each in segments]}).encode()
-    job = Job(transcript_key="key", options={"task": "transcribe"}, warnings=[])
+    job = Job(transcript_key="key", stored_options={"task": "transcribe"}, warnings=[])
     return Stored(None, job, held=document)
 
 

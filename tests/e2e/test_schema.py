@@ -97,7 +97,8 @@ def test_jobs_and_running_workers_from_before_stored_warnings_are_carried_over(f
     with database.transaction() as session:
         views = [job_view(jobs.find(session, id)) for id in ("job_1", "job_2")]
         assert [[w.code for w in view.warnings] for view in views] == [[], ["diarization_failed"]]
-        assert {p.model: (p.published_as, p.translates) for p in fleet.profiles(session, "")} == {
+        served = fleet.served_models(session, "")
+        assert {model: (can.published_as, can.translates) for model, can in served.items()} == {
             "whisper-small": ("whisper-small", True),
             "whisper-large-v3-turbo": ("whisper-large-v3-turbo", False),
             "/srv/asr": (None, True),

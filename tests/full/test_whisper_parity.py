@@ -60,7 +60,7 @@ def check_parity(engine, folder, audio, tokens):
     """Give the reference's log-probabilities, once the engine has matched them."""
     config = WhisperConfig.from_pretrained(folder)
     expected, expected_attention = reference(folder, audio, tokens)
-    (clip,) = engine.open([audio])
+    (clip,) = engine.encode([audio])
 
     prefixes = [tokens[: end + 1] for end in range(len(tokens))]
     actual = np.stack(
@@ -87,7 +87,7 @@ def test_mel_matches(folder, speech, samples):
 @every_kernel_set
 def test_logits_attention_and_greedy_tokens_match(folder, speech, kernels):
     engine = _engine.Whisper(folder, kernels, None)
-    (clip,) = engine.open([speech])
+    (clip,) = engine.encode([speech])
     ((said, _, finish_reason),) = engine.generate([GenerateRequest(clip, PROMPT, 60, [END])])
     expected = check_parity(engine, folder, speech, PROMPT + said[:-1])
     assert finish_reason == "stop"

@@ -9,8 +9,8 @@ import numpy as np
 
 from stenofarm.audio.pcm import Pcm
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import SAMPLE_RATE, to_samples
-from stenofarm.transcript.text import normalise_word
 
 # The container and codec that go with each suffix.
 ENCODINGS = {

@@ -1,17 +1,19 @@
+from dataclasses import replace
+
 import pytest
 from langcodes import Language
 
+from stenofarm.catalog.languages import LANGUAGES, chinese_locale
 from stenofarm.catalog.models import (
-    LANGUAGES,
     MODELS,
     QWEN3_ALIGNER,
     REVISIONS,
     canonical_language,
     canonical_model,
-    chinese_locale,
-    require_verbatim,
+    require_supported,
 )
 from stenofarm.errors import FarmError
+from stenofarm.options import JobOptions
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_an_unknown_model_is_refused_with_the_choices(name):
 
 
 def test_every_model_in_the_catalogue_is_pinned():
-    assert set(REVISIONS) == {*MODELS.values(), QWEN3_ALIGNER}
+    assert set(REVISIONS) == {*(each.repository for each in MODELS.values()), QWEN3_ALIGNER}
 
 
 def test_qwen_is_refused_a_language_that_it_lacks():
@@ -115,8 +117,16 @@ def test_cantonese_needs_a_model_that_knows_it():
 
 
 def test_verbatim_is_refused_where_it_would_change_nothing():
-    require_verbatim("whisper-base", ["en", "zh"])
+    require_supported("whisper-base", JobOptions(verbatim=True, languages=["en", "zh"]), {})
     with pytest.raises(FarmError, match="name a Whisper model"):
-        require_verbatim("qwen3-asr-0.6b", [])
+        require_supported("qwen3-asr-0.6b", JobOptions(verbatim=True), {})
     with pytest.raises(FarmError, match="For Swedish"):
-        require_verbatim("whisper-base", ["en", "sv"])
+        require_supported("whisper-base", JobOptions(verbatim=True, languages=["en", "sv"]), {})
+
+
+def test_an_option_is_refused_if_the_models_workers_say_that_it_is_unsupported():
+    can = replace(MODELS["whisper-base"].capabilities, unsupported_options=frozenset({"prompt"}))
+    require_supported("/srv/asr", JobOptions(hotwords=["river"]), {"/srv/asr": can})
+    require_supported("/srv/other", JobOptions(prompt="Hello."), {"/srv/asr": can})
+    with pytest.raises(FarmError, match="prompt: /srv/asr cannot honour it"):
+        require_supported("/srv/asr", JobOptions(prompt="Hello."), {"/srv/asr": can})

@@ -12,7 +12,7 @@ import pytest
 
 from stenofarm.cli import output, reading
 from stenofarm.cli.batch import Batch, Item
-from stenofarm.cli.job_options import JobOptions
+from stenofarm.cli.job_options import GivenOptions
 from stenofarm.cli.ledger import identify, open_ledger
 from stenofarm.cli.options import Format
 from stenofarm.cli.progress import Meter
@@ -128,7 +128,7 @@ def test_only_missing_speakers_leave_a_recording_to_be_done_again(
     client, _ = answering({"jobs": [], "next_cursor": None}, job, transcript)
     item = Item(Source(SAMPLE_PATH, Path("talks/a.wav")), tmp_path / "a.json", "work")
     with open_ledger(tmp_path) as ledger:
-        batch = Batch(client, Meter(), JobOptions(), Format.json, ledger)
+        batch = Batch(client, Meter(), GivenOptions(), Format.json, ledger)
         batch.transcribe([item])
         assert ledger.is_written(item.destination, "work", Format.json) == (status == 0)
     assert batch.exit_status == status

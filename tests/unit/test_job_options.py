@@ -3,10 +3,10 @@
 import pytest
 
 from stenofarm.api.jobs.receive import FormReader
-from stenofarm.api.jobs.request import parse_request
 from stenofarm.api.jobs.submit import digest_of
 from stenofarm.cli.texts import read_terms
 from stenofarm.errors import FarmError
+from stenofarm.schemas.request import parse_request
 
 WITH_COMMAS = ["Acme Tools, Ltd.", "2,400 Miles", "Eat, Pray, Love", "N,N-DMT", "TL;DR", "Zoë"]
 

@@ -6,7 +6,7 @@ import sys
 
 from stenofarm.cli import jobs, output
 from stenofarm.cli.progress import say
-from stenofarm.schemas import Job
+from stenofarm.schemas.responses import Job
 
 NAME = "Zoë 字\x1b[2J\x9b2J\u202evaw.exe"
 SHOWN = "Zoë 字\\u001b[2J\\u009b2J\\u202evaw.exe"

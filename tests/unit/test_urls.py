@@ -1,6 +1,6 @@
 import pytest
 
-from stenofarm.services.http import masked
+from stenofarm.services.urls import masked
 
 UUID = "0b0e4c0e-6f0a-4c6e-9d57-1f2f3a4b5c6d"
 

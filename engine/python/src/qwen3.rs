@@ -9,12 +9,11 @@ use stenofarm_networks::qwen3::{Aligner, ClassifyRequest, EncodedAudio, Recogniz
 use crate::calls::{self, Array1, Array2, GenerationFields, Samples, choose_kernels, without_gil};
 use crate::requests::{ExtractAudio, Samplers, encoded_audio, extract_all, field};
 
-#[pyclass(name = "Qwen3Clip", module = "stenofarm._engine", frozen)]
+#[pyclass(name = "Qwen3Audio", module = "stenofarm._engine", frozen)]
 pub struct PyQwen3Audio(EncodedAudio);
 
 #[pymethods]
 impl PyQwen3Audio {
-    #[pyo3(name = "rows")]
     fn embeddings<'py>(&self, py: Python<'py>) -> PyResult<Array2<'py>> {
         calls::to_array(py, self.0.embeddings().clone())
     }
@@ -56,7 +55,6 @@ impl PyQwen3 {
         calls::log_mel(py, audio, |audio| self.0.network().log_mel(audio))
     }
 
-    #[pyo3(name = "open")]
     fn encode(&self, py: Python, chunks: Vec<Samples>) -> PyResult<Vec<PyQwen3Audio>> {
         calls::encode(py, &chunks, PyQwen3Audio, |chunks| self.0.network().encode(chunks))
     }
@@ -65,14 +63,14 @@ impl PyQwen3 {
         calls::score(py, requests, |requests| self.0.score(requests))
     }
 
-    #[pyo3(signature = (requests, choosers=None))]
+    #[pyo3(signature = (requests, samplers=None))]
     fn generate(
         &self,
         py: Python,
         requests: &Bound<PyAny>,
-        choosers: Option<Samplers>,
+        samplers: Option<Samplers>,
     ) -> PyResult<Vec<GenerationFields>> {
-        calls::generate(py, requests, choosers, |requests| self.0.generate(requests))
+        calls::generate(py, requests, samplers, |requests| self.0.generate(requests))
     }
 }
 
@@ -102,7 +100,6 @@ impl PyQwen3Aligner {
         self.0.network().threads()
     }
 
-    #[pyo3(name = "open")]
     fn encode(&self, py: Python, chunks: Vec<Samples>) -> PyResult<Vec<PyQwen3Audio>> {
         calls::encode(py, &chunks, PyQwen3Audio, |chunks| self.0.network().encode(chunks))
     }

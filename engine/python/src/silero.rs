@@ -26,7 +26,6 @@ impl PySilero {
         self.0.reset();
     }
 
-    #[pyo3(name = "listen")]
     fn speech_probabilities<'py>(
         &mut self,
         py: Python<'py>,

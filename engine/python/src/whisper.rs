@@ -10,7 +10,7 @@ use stenofarm_networks::whisper::{AlignRequest, EncodedAudio, Whisper};
 use crate::calls::{self, Array1, Array2, GenerationFields, Samples, choose_kernels, without_gil};
 use crate::requests::{ExtractAudio, Samplers, encoded_audio, extract_all, field};
 
-#[pyclass(name = "Clip", module = "stenofarm._engine", frozen)]
+#[pyclass(name = "WhisperAudio", module = "stenofarm._engine", frozen)]
 pub struct PyWhisperAudio(EncodedAudio);
 
 impl ExtractAudio for EncodedAudio {
@@ -51,7 +51,6 @@ impl PyWhisper {
         calls::log_mel(py, audio, |audio| self.0.log_mel(audio))
     }
 
-    #[pyo3(name = "open")]
     #[pyo3(signature = (chunks, padding=usize::MAX))]
     fn encode(
         &self,
@@ -66,14 +65,14 @@ impl PyWhisper {
         calls::score(py, requests, |requests| self.0.score(requests))
     }
 
-    #[pyo3(signature = (requests, choosers=None))]
+    #[pyo3(signature = (requests, samplers=None))]
     fn generate(
         &self,
         py: Python,
         requests: &Bound<PyAny>,
-        choosers: Option<Samplers>,
+        samplers: Option<Samplers>,
     ) -> PyResult<Vec<GenerationFields>> {
-        calls::generate(py, requests, choosers, |requests| self.0.generate(requests))
+        calls::generate(py, requests, samplers, |requests| self.0.generate(requests))
     }
 
     fn align<'py>(

@@ -8,16 +8,16 @@ from botocore.exceptions import ClientError
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm import schemas
 from stenofarm.api.assemblyai.access import Caller
 from stenofarm.api.assemblyai.options import TranscriptRequest, translate
 from stenofarm.api.assemblyai.transcripts import get_transcript
 from stenofarm.api.auth import TheFarm
 from stenofarm.api.jobs.receive import Arrival, read_json, under_way
-from stenofarm.api.jobs.request import JobRequest
 from stenofarm.api.jobs.submit import Admission, Audio, Resolved, upload_expired
 from stenofarm.api.routes.uploads import add_upload, check_unfinished, own_upload
 from stenofarm.errors import FarmError
+from stenofarm.schemas import responses
+from stenofarm.schemas.request import JobRequest
 from stenofarm.services import objects
 from stenofarm.services.s3 import is_missing
 from stenofarm.services.sources import check_size
@@ -74,7 +74,7 @@ async def submit(http: Request, farm: TheFarm, caller: Caller) -> Response:
     return await get_transcript(http, farm, caller, job.id)
 
 
-def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -> schemas.Job:
+def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -> responses.Job:
     if not (request.upload_id or request.audio_url):
         raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
     resolved = replace(admission.resolve(request), assemblyai=theirs)
@@ -94,7 +94,7 @@ def _record(admission: Admission, request: JobRequest, theirs: dict[str, Any]) -
 
 def _record_copy(
     admission: Admission, request: JobRequest, resolved: Resolved, audio: Audio
-) -> schemas.Job:
+) -> responses.Job:
     """Their upload serves any number of transcripts. Each of our jobs owns its recording."""
     admission.check_room()
     arrival = Arrival(admission.farm, admission.caller)

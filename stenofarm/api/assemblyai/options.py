@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from stenofarm.api.errors import MAX_FAULTS, describe
-from stenofarm.api.jobs.request import JobRequest, SpeakerCount, parse_request, sendable, storable
-from stenofarm.errors import FarmError
+from stenofarm.errors import MAX_DESCRIBED_ERRORS, FarmError, describe_validation_errors
+from stenofarm.options import SpeakerCount, storable
+from stenofarm.schemas.request import JobRequest, parse_request, sendable
 
 # Each means the farm's default model.
 _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
@@ -34,7 +34,7 @@ class _Options(BaseModel, extra="allow"):
         on = (
             n for n, value in extra.items() if value is True or (value and not n.startswith(idle))
         )
-        if names := [name[:100] for name in on][:MAX_FAULTS]:
+        if names := [name[:100] for name in on][:MAX_DESCRIBED_ERRORS]:
             message = f"This farm does not implement {', '.join(names)}. Leave that out."
             raise FarmError("unsupported_option", message)
 
@@ -87,7 +87,7 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
         _check_webhook_header(theirs)
         kept = storable(theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())}))
     except ValidationError as error:
-        raise FarmError("invalid_option", describe(error.errors())) from None
+        raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
     except ValueError as error:
         raise FarmError("invalid_option", f"The options cannot be kept: {error}.") from None
     upload = _UPLOAD_URL.fullmatch(theirs.audio_url.strip())

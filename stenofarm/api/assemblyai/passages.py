@@ -10,10 +10,10 @@ from statistics import fmean
 
 import msgspec
 
+from stenofarm.text.unicode import joined
 from stenofarm.transcript.document import BLOCK_BYTES, Written
 from stenofarm.transcript.segments import DECIMALS, Fields
 from stenofarm.transcript.subtitles.limits import to_ms
-from stenofarm.transcript.text import joined
 from stenofarm.transcript.types import Segment
 
 _MAX_PARAGRAPH_SENTENCES = 5

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
+from stenofarm.text.unicode import is_unspaced, normalise_word
 from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.text import is_unspaced, normalise_word
 
 
 def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:

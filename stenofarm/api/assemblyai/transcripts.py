@@ -12,15 +12,14 @@ from stenofarm.api.assemblyai import passages
 from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.search import search
 from stenofarm.api.auth import Account, TheFarm, own_job
-from stenofarm.api.errors import is_fault_of_the_farm
 from stenofarm.api.jobs.read import Stored, as_text, export, load_job, streamed
 from stenofarm.api.routes.jobs import delete_job
-from stenofarm.errors import FarmError
+from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.models import webhooks
 from stenofarm.models.assemblyai import error_of, status_of, without_credentials
 from stenofarm.models.stitching import media_of
 from stenofarm.models.tables import Job
-from stenofarm.services.http import masked
+from stenofarm.services.urls import masked
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.formats import TextFormat
@@ -52,7 +51,7 @@ _CharsPerCaption = Annotated[int | None, Query(ge=MIN_LINE_WIDTH)]
 
 def audio_url_of(job: Job) -> str:
     """They always have one, and a file that came through our other routes has none."""
-    given = (job.assemblyai or {}).get("audio_url") or job.audio_url
+    given = (job.dialect_data or {}).get("audio_url") or job.audio_url
     return masked(given) if given else f"/v1/jobs/{job.id}/audio"
 
 
@@ -128,7 +127,7 @@ def refuse_redacted_audio(_: Caller, job_id: str) -> None:
 
 
 def _about(job: Job) -> Fields:
-    asked = without_credentials(job.assemblyai) or {}
+    asked = without_credentials(job.dialect_data) or {}
     return {
         "language_confidence_threshold": None,
         **asked,
@@ -149,7 +148,7 @@ def _about(job: Job) -> Fields:
 
 def _language_code(job: Job) -> str | None:
     """A language that was given comes back as it was spelt, such as en_us."""
-    given = (job.options or {}).get("language") and (job.assemblyai or {}).get("language_code")
+    given = job.options.language and (job.dialect_data or {}).get("language_code")
     return given or job.language
 
 
@@ -177,7 +176,7 @@ def _metadata(warnings: list[str]) -> Fields | None:
 
 
 def _has_parties(job: Job) -> bool:
-    is_labelled = job.options.get("diarize") and job.speakers_error is None
+    is_labelled = job.options.diarize and job.speakers_error is None
     return bool(is_labelled or media_of(job).channels)
 
 
@@ -209,7 +208,7 @@ async def _exported(
     job = await load_job(request.app.state.farm, caller.tenant, job_id)
     if (status := status_of(job)) != "completed":
         advice = error_of(job) or f"Poll GET /v2/transcript/{job.id} until it is completed."
-        is_ours = job.status == "failed" and is_fault_of_the_farm(job.error_code or "")
+        is_ours = job.status == "failed" and is_farm_fault(job.error_code or "")
         code = "internal_error" if is_ours else "not_completed"
         raise FarmError(code, f"The transcript's status is {status}. {advice}")
     return await streamed(export(request, job, write), format)

@@ -23,7 +23,7 @@ from stenofarm.models import chunks, jobs
 from stenofarm.models.stitching import media_of, wording_of
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_error
-from stenofarm.schemas import ACTIVE
+from stenofarm.schemas.responses import ACTIVE
 from stenofarm.services import objects
 from stenofarm.services.s3 import is_missing
 from stenofarm.timebase import Span, to_samples, to_seconds
@@ -219,7 +219,7 @@ def so_far(farm: Farm, job: Job) -> Stitching:
         length=reached,
         damaged=[Span(start, min(end, reached)) for start, end in job.damaged if start < reached],
         model=job.model,
-        word_timestamps=job.options["word_timestamps"],
+        word_timestamps=job.options.word_timestamps,
         notices=[Notice(code="partial", message=message)],
         media=media_of(job),
         wording=wording,

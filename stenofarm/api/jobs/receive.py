@@ -16,9 +16,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm import schemas
 from stenofarm.api.auth import Account
-from stenofarm.api.jobs.request import JobRequest
 from stenofarm.api.jobs.submit import Admission, Audio
 from stenofarm.api.limits import turn_of
 from stenofarm.api.process_pool import pool_of
@@ -26,11 +24,13 @@ from stenofarm.errors import FarmError, LimitError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, quotas, uploads
 from stenofarm.models.tables import new_id
-from stenofarm.options.text import parse_json, require_term_list
+from stenofarm.schemas import responses
+from stenofarm.schemas.request import JobRequest
 from stenofarm.services import objects
 from stenofarm.services.disk import require_room
 from stenofarm.services.s3 import PART_BYTES, Upload
 from stenofarm.services.sources import check_size
+from stenofarm.text.user_input import parse_json, require_term_list
 
 # MERGED FROM form:
 # Reads a multipart form as it arrives, and passes its file straight on.
@@ -360,7 +360,7 @@ async def submit_form(
     http: Request,
     read_options: Callable[[dict[str, Any]], JobRequest],
     lists: Collection[str] = (),
-) -> tuple[schemas.Job | JobRequest, dict[str, Any]]:
+) -> tuple[responses.Job | JobRequest, dict[str, Any]]:
     """Give the job, or its options if the form has no file, and the form's fields.
 
     The fields in `lists` may be repeated. `read_options` may run in another process.

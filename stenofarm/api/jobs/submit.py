@@ -4,57 +4,46 @@ import hashlib
 import json
 import logging
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from stenofarm import schemas
 from stenofarm.api.auth import Account, may_name_for
-from stenofarm.api.jobs.request import JobRequest, refuse_conflicts, refuse_omissions
 from stenofarm.catalog.auto import (
     AUTO,
-    Profile,
-    able,
+    Served,
     best_for,
+    best_for_any_language,
     best_language_detector,
-    best_whatever_the_language,
+    candidates,
     is_auto,
 )
-from stenofarm.catalog.models import (
-    LANGUAGES,
-    UNPINNED,
-    canonical_language,
-    canonical_model,
-    chinese_locale,
-    require_translator,
-    require_verbatim,
-)
+from stenofarm.catalog.languages import LANGUAGES, chinese_locale
+from stenofarm.catalog.models import canonical_language, canonical_model, require_supported
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.filters import NamedFilter
 from stenofarm.filters.registry import check_filters
+from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet, jobs, quotas, uploads
 from stenofarm.models.assemblyai import webhook_headers, without_credentials
 from stenofarm.models.tables import Json, new_id
 from stenofarm.models.views import job_view
+from stenofarm.options import JobOptions
+from stenofarm.schemas import responses
+from stenofarm.schemas.request import JobRequest, is_bucket_url, refuse_conflicts, refuse_omissions
 from stenofarm.services import credentials, objects
 from stenofarm.services.credentials import Address
 from stenofarm.services.disk import require_room
-from stenofarm.services.http import masked
-from stenofarm.services.sources import check_bucket, is_bucket_url
+from stenofarm.services.sources import check_bucket
+from stenofarm.services.urls import masked
 
 logger = logging.getLogger(__name__)
-
-# Each has a place of its own.
-_NOT_SHOWN_AS_OPTIONS = {
-    *("audio_url", "audio_headers", "upload_id", "model", "script", "webhook_url", "metadata")
-}
 
 
 @dataclass(frozen=True)
 class Resolved:
     model: str
-    options: Json
+    options: JobOptions
     assemblyai: Json | None = None
 
 
@@ -98,40 +87,26 @@ class Admission:
     def _resolve(self, request: JobRequest, name: str | None, is_live: bool) -> Resolved:
         """Without a model's `name`, only what no model could do is refused."""
         model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
-        language, languages = _languages(request, model)
+        options = _canonical_options(request, model)
         with self.farm.database.transaction() as session:
             may_name = may_name_for(session, self.farm, self.tenant)
             if model and not may_name(model):
                 raise model_refused(model)
+            loaded = fleet.served_models(session, options.accelerator or UNPINNED)
+            served = {name: can for name, can in loaded.items() if may_name(name)}
             if model == AUTO:
-                profiles = fleet.profiles(session, request.accelerator or UNPINNED)
-                served = [each for each in profiles if may_name(each.model)]
-                needed = [language] if language else languages
-                ones = _able_ones(served, request.task, needed)
-                if request.verbatim:
-                    ones = [each for each in ones if each.family == "whisper"] or ones
-                model = _chosen_now(ones, needed, cannot_wait=is_live or request.verbatim)
-            if named := [NamedFilter(f.name, f.arguments) for f in request.logits_filters]:
+                model = _choose_model(served, options, cannot_wait=is_live or options.verbatim)
+            if options.logits_filters:
                 workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
                 workers = [each for each in workers if may_name(each.model)]
-                check_filters(named, [each.filters or () for each in workers])
-        if request.task == "translate":
-            require_translator(model)
-        if request.verbatim:
-            require_verbatim(model, [language] if language else languages)
+                check_filters(options.named_filters, [each.filters or () for each in workers])
+        require_supported(model, options, served)
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
             check_bucket(self.farm.settings, self.tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
-        options = request.model_dump(exclude=_NOT_SHOWN_AS_OPTIONS)
-        options |= {"language": language, "languages": languages}
-        locales = map(chinese_locale, [request.language or "", *request.languages])
-        if locale := next(filter(None, locales), None):
-            options["chinese_locale"] = locale
-        if request.encoding:
-            options["channel_count"] = request.channel_count or 1
         return Resolved(model, options)
 
     def check_room(self) -> None:
@@ -141,7 +116,7 @@ class Admission:
                 if not jobs.with_key(session, self.tenant, self.idempotency_key):
                     quotas.check_queue(session, self.tenant, self._most_jobs)
 
-    def earlier(self, request: JobRequest, audio: Audio | None = None) -> schemas.Job | None:
+    def earlier(self, request: JobRequest, audio: Audio | None = None) -> responses.Job | None:
         """Give the job that this request made the first time, if it is a repeat."""
         with self.farm.database.transaction() as session:
             job = jobs.with_key(session, self.tenant, self.idempotency_key)
@@ -157,7 +132,7 @@ class Admission:
 
     def record(
         self, request: JobRequest, resolved: Resolved, audio: Audio | None = None
-    ) -> schemas.Job:
+    ) -> responses.Job:
         """A repeated request gives the job that it made the first time."""
         if audio is None:
             if self.idempotency_key and (first := self.earlier(request)):
@@ -216,7 +191,7 @@ class Admission:
         resolved: Resolved,
         audio: Audio | None,
         credentials_keys: dict[str, str],
-    ) -> schemas.Job | None:
+    ) -> responses.Job | None:
         with self.farm.database.transaction() as session:
             job = jobs.create(
                 session,
@@ -226,8 +201,8 @@ class Admission:
                 idempotency_key=self.idempotency_key,
                 request_sha256=digest_of(request, audio),
                 model=resolved.model,
-                options=resolved.options,
-                assemblyai=without_credentials(resolved.assemblyai),
+                stored_options=resolved.options.model_dump(),
+                dialect_data=without_credentials(resolved.assemblyai),
                 script=request.script,
                 user_metadata=request.metadata,
                 webhook_url=masked(request.webhook_url),
@@ -266,18 +241,29 @@ def upload_used(job_id: str) -> FarmError:
     return FarmError("upload_used", message)
 
 
+def _canonical_options(request: JobRequest, model: str) -> JobOptions:
+    """Return the options as they are stored, with each language as its code."""
+    options = request.options()
+    options.language, options.languages = _languages(request, model)
+    locales = map(chinese_locale, [request.language or "", *request.languages])
+    options.chinese_locale = next(filter(None, locales), None)
+    if request.encoding:
+        options.channel_count = request.channel_count or 1
+    return options
+
+
 def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
     """Give the recording's one language, if it is known, and the candidates."""
     named = filter(None, map(str.strip, request.languages))
     codes = dict.fromkeys(canonical_language(model, each) for each in named)
     # With an undetermined language among the candidates, any may be spoken.
-    candidates = [] if None in codes else list(filter(None, codes))
+    possible = [] if None in codes else list(filter(None, codes))
     if not (language := canonical_language(model, request.language or AUTO)):
-        return candidates[0] if len(candidates) == 1 else None, candidates
-    if candidates not in ([], [language]):
+        return possible[0] if len(possible) == 1 else None, possible
+    if possible not in ([], [language]):
         message = "languages: they are candidates for detection, so leave out language."
         raise FarmError("invalid_option", message)
-    return language, candidates
+    return language, possible
 
 
 def digest_of(request: JobRequest, audio: Audio | None) -> str:
@@ -287,32 +273,33 @@ def digest_of(request: JobRequest, audio: Audio | None) -> str:
     return hashlib.sha256(said.encode()).hexdigest()
 
 
-def _able_ones(served: Collection[Profile], task: str, languages: list[str]) -> list[Profile]:
-    if served and not able(served, task, ()):
-        raise FarmError(
-            "invalid_option",
-            "task: no model that is being served can translate. Name one that does, such as "
-            "whisper-small, instead of auto.",
-        )
-    ones = able(served, task, languages)
-    if served and not ones:
-        names = " and ".join(LANGUAGES[each].title() for each in languages)
-        raise FarmError(
+def _choose_model(served: Served, options: JobOptions, cannot_wait: bool) -> str:
+    """Return `auto` if the choice has to wait, for the recording's language or for a worker.
+
+    A stream cannot wait for its language, and a verbatim job might then get another family. They
+    get the model that knows the most languages.
+    """
+    if not served:
+        return AUTO
+    if not (usable := candidates(served, options)):
+        raise _no_candidate(served, options)
+    winners = {best_for(language, usable) for language in options.possible_languages}
+    best = winners.pop() if len(winners) == 1 else best_for_any_language(usable)
+    return best or (best_language_detector(usable) if cannot_wait else AUTO)
+
+
+def _no_candidate(served: Served, options: JobOptions) -> FarmError:
+    if candidates(served, options.model_copy(update={"language": None, "languages": []})):
+        names = " and ".join(LANGUAGES[each].title() for each in options.possible_languages)
+        return FarmError(
             "unknown_language",
             f"No model that is being served knows {names}. Name one that does, such as "
             "whisper-large-v3-turbo, instead of auto.",
         )
-    return ones
-
-
-def _chosen_now(served: Collection[Profile], languages: list[str], cannot_wait: bool) -> str:
-    """Give `auto` if the choice has to wait, for the recording's language or for a worker.
-
-    A stream cannot wait for its language, and a verbatim job might then get another family. They
-    get the model that knows the most.
-    """
-    winners = {best_for(language, served) for language in languages}
-    best = winners.pop() if len(winners) == 1 else best_whatever_the_language(served)
-    if best is None and served and cannot_wait:
-        best = best_language_detector(served)
-    return best.model if best else AUTO
+    name = next((name for can in served.values() for name in can.unsupported(options)), "task")
+    wanted = "translate" if name == "task" else "honour it"
+    return FarmError(
+        "invalid_option",
+        f"{name}: no model that is being served can {wanted}. Name one that does, such as "
+        "whisper-small, instead of auto.",
+    )

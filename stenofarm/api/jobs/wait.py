@@ -11,13 +11,13 @@ from itertools import chain
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm import schemas
 from stenofarm.api.auth import key_revoked, own_job
 from stenofarm.api.limits import BodyError, turn_of
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, tenants
 from stenofarm.models.database import Database
 from stenofarm.models.views import job_view
+from stenofarm.schemas import responses
 
 # MERGED FROM endings:
 # Watches the jobs that requests are waiting for, with one query for all of them.
@@ -38,7 +38,7 @@ class Watch:
     follows_progress: bool
     news: asyncio.Event = field(default_factory=asyncio.Event)
     samples_transcribed: int = 0
-    ended: schemas.Job | None = None
+    ended: responses.Job | None = None
     is_deleted: bool = False
     # The server is stopping, the client has gone, or its key is revoked.
     is_abandoned: bool = False
@@ -154,7 +154,7 @@ class Endings:
         with self._database.transaction() as session:
             return jobs.progress_of(session, job_ids), tenants.revoked_among(session, key_ids)
 
-    def _views_of(self, job_ids: Sequence[str]) -> dict[str, schemas.Job]:
+    def _views_of(self, job_ids: Sequence[str]) -> dict[str, responses.Job]:
         with self._database.transaction() as session:
             return {job.id: job_view(job) for job in jobs.find_all(session, job_ids)}
 
@@ -171,11 +171,11 @@ def _sitting_out_failures() -> Iterator[None]:
 # MERGED FROM waiting:
 
 
-async def wait_for_end(request: Request, tenant: str, job_id: str, seconds: float) -> schemas.Job:
+async def wait_for_end(request: Request, tenant: str, job_id: str, seconds: float) -> responses.Job:
     """Give the job when it ends, when the time is up, or when there is no more use in waiting."""
     farm: Farm = request.app.state.farm
 
-    def look() -> schemas.Job:
+    def look() -> responses.Job:
         with farm.database.transaction() as session:
             return job_view(own_job(session, tenant, job_id), fleet.alive(session))
 

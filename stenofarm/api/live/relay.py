@@ -16,9 +16,9 @@ from fastapi import WebSocket, WebSocketDisconnect
 from redis import RedisError
 from redis.asyncio import Redis
 
-from stenofarm.catalog.models import LIVE_SAMPLE_BYTES
 from stenofarm.errors import FarmError
-from stenofarm.schemas import LiveOptions
+from stenofarm.options import LIVE_SAMPLE_BYTES
+from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.services.live_protocol import AttemptLostError, Frame, Offer, Report
 from stenofarm.timebase import SAMPLE_RATE

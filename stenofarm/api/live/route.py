@@ -12,18 +12,16 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 
 from stenofarm.api.auth import Account, admit, admit_by_ticket
-from stenofarm.api.errors import describe
-from stenofarm.api.jobs.request import JobRequest, parse_request
 from stenofarm.api.jobs.submit import Admission
 from stenofarm.api.live.relay import HeldAudio, Relay, no_capacity
 from stenofarm.api.live.slots import Claim
 from stenofarm.api.routes.account import LIVE
-from stenofarm.catalog.models import UNPINNED
-from stenofarm.errors import FarmError
+from stenofarm.errors import FarmError, describe_validation_errors, error_kind
 from stenofarm.farm import Farm
+from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet, quotas
 from stenofarm.models.views import told
-from stenofarm.schemas import LiveOptions
+from stenofarm.schemas.request import JobRequest, LiveOptions, parse_request
 from stenofarm.services import live_protocol
 from stenofarm.services.outages import outage
 from stenofarm.timebase import to_seconds
@@ -36,7 +34,6 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: '"WebSocket ' not in
 router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
-_WORTH_RETRYING = ("no_capacity", "preempted", "unavailable", "worker_lost")
 _AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "verbatim", "chinese_locale")
 _RESOLVED_AS_FOR_JOBS = _AS_FOR_JOBS[1:]
 
@@ -75,13 +72,13 @@ def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
     given = _given(socket.query_params)
     request = _as_for_a_job(given)
     resolved = Admission(farm, caller, None).resolve(request, is_live=True)
-    shared = {name: resolved.options.get(name) for name in _RESOLVED_AS_FOR_JOBS}
+    shared = {name: getattr(resolved.options, name) for name in _RESOLVED_AS_FOR_JOBS}
     try:
         options = LiveOptions.model_validate(
             {**given, **shared, "model": resolved.model, "context": request.prompt}
         )
     except ValidationError as error:
-        raise FarmError("invalid_option", describe(error.errors())) from None
+        raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
     with farm.database.transaction() as session:
         if not fleet.serving(fleet.alive(session), resolved.model, UNPINNED):
             raise no_capacity(resolved.model)
@@ -150,4 +147,4 @@ def _settle(farm: Farm, caller: Account, claim: Claim, samples: int) -> None:
 
 async def _fail(socket: WebSocket, code: str, message: str, **more: float) -> None:
     await socket.send_json(live_protocol.error_message(code, message) | more)
-    await socket.close(_CLOSE_TRY_LATER if code in _WORTH_RETRYING else _CLOSE_REFUSED)
+    await socket.close(_CLOSE_TRY_LATER if error_kind(code).retryable else _CLOSE_REFUSED)

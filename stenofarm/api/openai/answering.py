@@ -10,13 +10,13 @@ from http import HTTPStatus
 from fastapi import Request, Response
 
 from stenofarm.api.auth import key_revoked
-from stenofarm.api.errors import is_fault_of_the_farm, openai_error, problem
+from stenofarm.api.errors import openai_error, problem
 from stenofarm.api.jobs.read import Stored, export, export_so_far, load_job, streamed
 from stenofarm.api.jobs.wait import Watch, abandoned_on_disconnect, endings_of, wait_for_news
 from stenofarm.api.openai.bodies import body, format_of
 from stenofarm.api.openai.events import Deltas, event
 from stenofarm.api.openai.options import Asked
-from stenofarm.errors import FarmError
+from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.farm import Farm
 from stenofarm.services.outages import OUTAGE_TYPES
 from stenofarm.transcript.formats import VTT_HEADER
@@ -134,7 +134,7 @@ class Answer:
         if watch.is_deleted:
             raise _NoTranscriptError(HTTPStatus.NOT_FOUND, "not_found", "The job was deleted.")
         if job and job.error:
-            is_ours = is_fault_of_the_farm(job.error.code)
+            is_ours = is_farm_fault(job.error.code)
             status = HTTPStatus.INTERNAL_SERVER_ERROR if is_ours else HTTPStatus.BAD_REQUEST
             raise _NoTranscriptError(status, job.error.code, job.error.message)
         if job and job.status == "cancelled":

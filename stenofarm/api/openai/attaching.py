@@ -2,12 +2,12 @@
 
 from fastapi import Request
 
-from stenofarm import schemas
 from stenofarm.api.auth import Account
-from stenofarm.api.jobs.request import JobRequest
 from stenofarm.api.jobs.submit import Admission, Audio, Resolved, digest_of
 from stenofarm.farm import Farm
 from stenofarm.models import jobs
+from stenofarm.schemas import responses
+from stenofarm.schemas.request import JobRequest
 
 # A retry may still be uploading when the job ends.
 LATE_RETRY_SECONDS = 3600
@@ -27,7 +27,7 @@ class Attaching(Admission):
 
     def record(
         self, request: JobRequest, resolved: Resolved, audio: Audio | None = None
-    ) -> schemas.Job:
+    ) -> responses.Job:
         self.idempotency_key = f"openai-{digest_of(request, audio)}"
         with self.farm.database.transaction() as session:
             grace = LATE_RETRY_SECONDS if self._is_retry else 0

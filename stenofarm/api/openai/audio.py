@@ -7,14 +7,14 @@ from fastapi import APIRouter, Header, Request, Response
 
 from stenofarm.api.auth import Account, Caller, TheFarm
 from stenofarm.api.jobs.receive import FILE_FIELD, media_type_of, submit_form
-from stenofarm.api.jobs.request import JobRequest
 from stenofarm.api.jobs.submit import Admission
 from stenofarm.api.openai.answering import Answer
 from stenofarm.api.openai.attaching import Attaching
 from stenofarm.api.openai.options import LISTS, Asked, read_asked, translate
-from stenofarm.catalog.models import Task
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
+from stenofarm.options import Task
+from stenofarm.schemas.request import JobRequest
 
 router = APIRouter(prefix="/v1/audio", tags=["OpenAI"])
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from stenofarm.api.jobs.read import Stored
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
-from stenofarm.catalog.models import LANGUAGES
+from stenofarm.catalog.languages import LANGUAGES
 from stenofarm.models.views import job_warnings
+from stenofarm.text.unicode import spaced_after
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import DECIMALS, Fields
-from stenofarm.transcript.text import spaced_after
 from stenofarm.transcript.types import Segment, Token, TranscriptFormat
 
 _MEL_FRAMES_PER_SECOND = 100
@@ -70,7 +70,7 @@ def _diarized(stored: Stored) -> Fields:
 
 
 def _verbose(stored: Stored, asked: Asked) -> Fields:
-    task = stored.job.options["task"]
+    task = stored.job.options.task
     written_in = "en" if task == "translate" else stored.job.language
     fields = {
         "task": task,

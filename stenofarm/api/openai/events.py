@@ -8,10 +8,10 @@ from stenofarm.api.jobs.read import Stored
 from stenofarm.api.openai.bodies import logprobs, plain, warnings
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
+from stenofarm.text.unicode import joined, spaced_after
 from stenofarm.transcript.document import in_blocks, write_object
 from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.stitch import Stitching
-from stenofarm.transcript.text import joined, spaced_after
 from stenofarm.transcript.types import Segment
 
 # The next chunk may still change the words this close to the end of what has been heard.

@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from stenofarm.api.errors import describe
-from stenofarm.api.jobs.request import JobRequest, parse_request
-from stenofarm.catalog.models import Task
-from stenofarm.errors import FarmError
-from stenofarm.options.text import MAX_CONTEXT_LENGTH, terms_of
+from stenofarm.errors import FarmError, describe_validation_errors
+from stenofarm.options import Task
+from stenofarm.schemas.request import JobRequest, parse_request
+from stenofarm.text.user_input import MAX_CONTEXT_LENGTH, terms_of
 
 DEFAULT_ALIAS = "whisper-1"
 # Each means the farm's default model.
@@ -49,7 +48,7 @@ def read_asked(fields: Mapping[str, Any]) -> Asked:
     try:
         asked = Asked.model_validate({name: value for name, value in fields.items() if value})
     except ValidationError as error:
-        raise FarmError("invalid_option", describe(error.errors())) from None
+        raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
     if asked.stream and asked.response_format not in ("json", "text", "diarized_json"):
         message = f"stream: it sends text, so leave out response_format={asked.response_format}."
         raise FarmError("invalid_option", message)

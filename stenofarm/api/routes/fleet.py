@@ -4,32 +4,32 @@ from collections import Counter
 
 from fastapi import APIRouter
 
-from stenofarm import schemas
 from stenofarm.api.auth import MayName, Tenant, TheFarm
 from stenofarm.models import fleet, gauges, task_queue
 from stenofarm.models.views import worker_view
+from stenofarm.schemas import responses
 
 router = APIRouter(prefix="/v1")
 
 
 @router.get("/workers")
-def list_workers(farm: TheFarm, tenant: Tenant, may_name: MayName) -> schemas.Fleet:
+def list_workers(farm: TheFarm, tenant: Tenant, may_name: MayName) -> responses.Fleet:
     with farm.database.transaction() as session:
-        return schemas.Fleet(
+        return responses.Fleet(
             default_model=fleet.default_model(session),
             workers=[worker_view(w, tenant) for w in fleet.alive(session) if may_name(w.model)],
         )
 
 
 @router.get("/load")
-def get_load(farm: TheFarm, may_name: MayName) -> schemas.Load:
+def get_load(farm: TheFarm, may_name: MayName) -> responses.Load:
     with farm.database.transaction() as session:
         workers = [worker for worker in fleet.alive(session) if may_name(worker.model)]
         backlog = gauges.backlog_seconds(gauges.open_tasks(session), workers)
         running = Counter(task.worker for task in task_queue.under_way(session))
-    return schemas.Load(
+    return responses.Load(
         backlog=[
-            schemas.Backlog(model=model, accelerator=accelerator, audio_seconds=seconds)
+            responses.Backlog(model=model, accelerator=accelerator, audio_seconds=seconds)
             for (model, accelerator), seconds in sorted(backlog.items())
             if may_name(model)
         ],

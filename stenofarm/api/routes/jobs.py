@@ -13,7 +13,6 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 
-from stenofarm import schemas
 from stenofarm.api.auth import (
     Bearer,
     Caller,
@@ -34,7 +33,6 @@ from stenofarm.api.jobs.receive import (
     read_json,
     submit_form,
 )
-from stenofarm.api.jobs.request import JobRequest, parse_request
 from stenofarm.api.jobs.submit import Admission, model_refused
 from stenofarm.api.jobs.wait import wait_for_end
 from stenofarm.api.limits import Turn, turn_of
@@ -43,6 +41,8 @@ from stenofarm.errors import FarmError
 from stenofarm.models import fleet, jobs, quotas, retries, tables
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_view
+from stenofarm.schemas import responses
+from stenofarm.schemas.request import JobRequest, parse_request
 from stenofarm.services import credentials, objects
 from stenofarm.transcript.document import in_blocks, write_json
 from stenofarm.transcript.stitch import Stitching
@@ -72,7 +72,7 @@ async def submit(
     farm: TheFarm,
     caller: Caller,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-) -> schemas.Job:
+) -> responses.Job:
     admission = Admission(farm, caller, idempotency_key or None)
     media_type = media_type_of(request)
     if media_type == b"multipart/form-data":
@@ -87,7 +87,7 @@ async def submit(
     return job
 
 
-def _submit_named(admission: Admission, request: JobRequest) -> schemas.Job:
+def _submit_named(admission: Admission, request: JobRequest) -> responses.Job:
     if request.upload_id and request.audio_url:
         raise FarmError("invalid_option", ONE_RECORDING)
     if request.upload_id:
@@ -110,18 +110,18 @@ PAGE_OPTIONS_BYTES = 2 * 2**20
 def list_jobs(
     farm: TheFarm,
     tenant: Tenant,
-    status: schemas.JobStatus | None = None,
+    status: responses.JobStatus | None = None,
     cursor: Annotated[str | None, Query(pattern=tables.PATTERN)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
     idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
-) -> schemas.JobPage:
+) -> responses.JobPage:
     condition = jobs.has_status(status) if status else None
     wanted = jobs.Selection(tenant, condition, idempotency_key=_as_header(idempotency_key))
     with farm.database.transaction() as session:
         found = jobs.page(session, wanted, limit + 1, before=cursor)
         shown = jobs.with_options(session, found[:limit], PAGE_OPTIONS_BYTES)
         workers = fleet.alive(session)
-    return schemas.JobPage(
+    return responses.JobPage(
         jobs=[job_view(job, workers) for job in shown],
         next_cursor=shown[-1].id if len(found) > len(shown) else None,
     )
@@ -138,12 +138,12 @@ async def get_job(
     tenant: Tenant,
     job_id: str,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
-) -> schemas.Job:
+) -> responses.Job:
     return await wait_for_end(request, tenant, job_id, min(wait, MAX_WAIT_SECONDS))
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
+def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> responses.Job:
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id, lock=True)
         jobs.cancel(session, job)
@@ -154,7 +154,7 @@ def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.Job:
 
 
 @router.post("/{job_id}/retry", status_code=202)
-def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> schemas.Job:
+def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> responses.Job:
     """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
     with farm.database.transaction() as session:
         before = own_job(session, caller.tenant, job_id)
@@ -162,7 +162,7 @@ def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> 
     with farm.database.transaction() as session:
         job = own_job(session, caller.tenant, job_id, lock=True)
         # The listing is out of date for a job that has run meanwhile.
-        if job.status not in schemas.ACTIVE and job.ended_at == before.ended_at:
+        if job.status not in responses.ACTIVE and job.ended_at == before.ended_at:
             if not retries.has_work_left(job, stored):
                 message = "The job has completed, so nothing is left to redo."
                 raise FarmError("job_ended", message)

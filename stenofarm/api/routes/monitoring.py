@@ -30,6 +30,7 @@ from stenofarm.models import counters, fleet, gauges, quotas, tenants
 from stenofarm.models.tables import OPEN, TaskKind
 from stenofarm.services.disk import Disk
 from stenofarm.services.outages import explain
+from stenofarm.settings import DEFAULT_TENANT
 from stenofarm.timebase import to_seconds
 
 router = APIRouter()
@@ -50,7 +51,7 @@ def get_metrics(farm: TheFarm, bearer: Bearer) -> Response:
     with farm.database.transaction() as session:
         # A scraper may send a token that is meant for a proxy, so no key is refused.
         holder = tenants.holder_of(session, bearer.credentials) if bearer else None
-        is_operator = holder is not None and holder.tenant.name == tenants.DEFAULT_TENANT
+        is_operator = holder is not None and holder.tenant.name == DEFAULT_TENANT
 
         def label(model: str) -> str:
             is_shown = is_operator or model in (AUTO, *MODELS)

@@ -8,16 +8,16 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
-from stenofarm import schemas
 from stenofarm.api.auth import Tenant, TheFarm
 from stenofarm.api.jobs.receive import kept_filename
-from stenofarm.api.jobs.request import JobRequest
 from stenofarm.api.jobs.submit import Admission, Audio, upload_expired, upload_used
 from stenofarm.errors import FarmError, LimitError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, quotas, tables, uploads
 from stenofarm.models.database import Session
 from stenofarm.models.tables import PartedUpload
+from stenofarm.schemas import responses
+from stenofarm.schemas.request import JobRequest
 from stenofarm.services import objects
 from stenofarm.services.disk import require_room
 from stenofarm.services.s3 import PART_BYTES, Storage
@@ -50,7 +50,7 @@ class Parts:
         started = self._storage.client.create_multipart_upload(Bucket=self._bucket, Key=self._key)
         return started["UploadId"]
 
-    def missing(self) -> list[schemas.UploadPart] | None:
+    def missing(self) -> list[responses.UploadPart] | None:
         """Give None if the store has dropped the upload."""
         if (tags := self._tags()) is None:
             return [] if self._is_joined() else None
@@ -91,7 +91,7 @@ class Parts:
         except client.exceptions.NoSuchUpload:
             return None
 
-    def _part(self, number: int) -> schemas.UploadPart:
+    def _part(self, number: int) -> responses.UploadPart:
         extent = self._extents[number]
         # The length is signed too, so that no URL can store more than was declared.
         signed = {
@@ -102,7 +102,7 @@ class Parts:
             "ContentLength": len(extent),
         }
         url = self._storage.signer.generate_presigned_url("upload_part", signed, URL_SECONDS)
-        return schemas.UploadPart(number=number, offset=extent.start, size=len(extent), url=url)
+        return responses.UploadPart(number=number, offset=extent.start, size=len(extent), url=url)
 
 
 # MERGED FROM uploads:
@@ -123,7 +123,7 @@ class UploadRequest(BaseModel, extra="forbid"):
 @router.post("", status_code=201)
 def begin_upload(
     farm: TheFarm, tenant: Tenant, request: UploadRequest, response: Response
-) -> schemas.Upload:
+) -> responses.Upload:
     check_size(farm.settings, request.size)
     upload = _find_or_add(farm, tenant, request)
     response.headers["Location"] = f"/v1/uploads/{upload.id}"
@@ -131,7 +131,7 @@ def begin_upload(
 
 
 @router.get("/{upload_id}")
-def get_upload(farm: TheFarm, tenant: Tenant, upload_id: str) -> schemas.Upload:
+def get_upload(farm: TheFarm, tenant: Tenant, upload_id: str) -> responses.Upload:
     return _view(farm, own_upload(farm, tenant, upload_id))
 
 
@@ -140,7 +140,7 @@ def abandon_upload(farm: TheFarm, tenant: Tenant, upload_id: str) -> None:
     _abandon(farm, own_upload(farm, tenant, upload_id))
 
 
-def submit_upload(admission: Admission, request: JobRequest) -> schemas.Job:
+def submit_upload(admission: Admission, request: JobRequest) -> responses.Job:
     farm = admission.farm
     upload = own_upload(farm, admission.tenant, request.upload_id or "")
     identity = upload.sha256 or upload.id
@@ -208,7 +208,7 @@ def own_upload(farm: Farm, tenant: str, upload_id: str) -> PartedUpload:
     raise FarmError("not_found", message)
 
 
-def _view(farm: Farm, upload: PartedUpload) -> schemas.Upload:
+def _view(farm: Farm, upload: PartedUpload) -> responses.Upload:
     with farm.database.transaction() as session:
         expiry = uploads.put_off_erasing(
             session, upload.job_id, farm.settings.upload_expiry_seconds
@@ -226,7 +226,7 @@ def _view(farm: Farm, upload: PartedUpload) -> schemas.Upload:
         raise upload_expired()
     if missing:
         require_room(farm.settings, sum(part.size for part in missing))
-    return schemas.Upload(id=upload.id, size=upload.size, expires_at=expiry, missing=missing)
+    return responses.Upload(id=upload.id, size=upload.size, expires_at=expiry, missing=missing)
 
 
 def _abandon(farm: Farm, upload: PartedUpload) -> None:

@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from stenofarm import schemas
 from stenofarm.api.auth import Tenant, TheFarm, own_job
 from stenofarm.errors import FarmError
 from stenofarm.models import tenants, webhooks
+from stenofarm.schemas import responses
 from stenofarm.services import credentials
 from stenofarm.timebase import DAY_SECONDS
 
@@ -22,15 +22,15 @@ class Rotation(BaseModel, extra="forbid"):
 
 
 @router.get("/jobs/{job_id}/webhooks")
-def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> schemas.WebhookLog:
+def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> responses.WebhookLog:
     with farm.database.transaction() as session:
         # Locked, or an attempt could be recorded between the readings of an event and of its log.
         found = webhooks.of_job(session, own_job(session, tenant, job_id, lock=True))
-        return schemas.WebhookLog(events=[webhooks.view(session, event) for event in found])
+        return responses.WebhookLog(events=[webhooks.view(session, event) for event in found])
 
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
-def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> schemas.WebhookEvent:
+def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> responses.WebhookEvent:
     with farm.database.transaction() as session:
         key = own_job(session, tenant, job_id).webhook_credentials_key
     if key and farm.storage.size(key) is None:
@@ -48,8 +48,8 @@ def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> sche
 @router.post("/webhook-secret/rotate")
 def rotate_secret(
     farm: TheFarm, tenant: Tenant, rotation: Annotated[Rotation | None, Body()] = None
-) -> schemas.WebhookSecret:
+) -> responses.WebhookSecret:
     overlap = (rotation or Rotation()).overlap_seconds
     with farm.database.transaction() as session:
         secret, until = tenants.rotate_secret(session, tenant, overlap)
-    return schemas.WebhookSecret(secret=secret, previous_expires_at=until)
+    return responses.WebhookSecret(secret=secret, previous_expires_at=until)

@@ -5,7 +5,7 @@ import json
 import sqlalchemy as sa
 from alembic import op
 
-from stenofarm.services.http import masked
+from stenofarm.services.urls import masked
 
 revision = "0007"
 down_revision = "0006"

@@ -51,24 +51,26 @@ class RustBackend:
         self.kernels: str = self._model.kernels
         self.threads: int = self._model.threads
 
-    def open(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
-        return _in_turn(self._model.open, list(map(_samples, chunks)))
+    def open(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
+        return _in_turn(self._model.encode, list(map(_samples, chunks)))
 
-    def open_roughly(self, chunks: Sequence[Floats]) -> list[_engine.Clip]:
-        open = partial(self._model.open, padding=_ROUGH_PADDING)
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
+        open = partial(self._model.encode, padding=_ROUGH_PADDING)
         return _in_turn(open, list(map(_samples, chunks)))
 
-    def score(self, requests: Sequence[ScoreRequest[_engine.Clip]]) -> list[Floats]:
+    def score(self, requests: Sequence[ScoreRequest[_engine.WhisperAudio]]) -> list[Floats]:
         with _model_call():
             return self._model.score(requests)
 
-    def generate(self, requests: Sequence[GenerateRequest[_engine.Clip]]) -> list[Generation]:
+    def generate(
+        self, requests: Sequence[GenerateRequest[_engine.WhisperAudio]]
+    ) -> list[Generation]:
         with _model_call():
             return [
                 Generation(*each) for each in self._model.generate(requests, _choosers(requests))
             ]
 
-    def align(self, requests: Sequence[AlignRequest[_engine.Clip]]) -> list[Floats]:
+    def align(self, requests: Sequence[AlignRequest[_engine.WhisperAudio]]) -> list[Floats]:
         with _model_call():
             return self._model.align(requests)
 
@@ -85,14 +87,14 @@ class RustQwen3Backend:
         self.kernels: str = self._model.kernels
         self.threads: int = self._model.threads
 
-    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Clip]:
-        return _in_turn(self._model.open, list(map(_samples, chunks)))
+    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Audio]:
+        return _in_turn(self._model.encode, list(map(_samples, chunks)))
 
-    def score(self, requests: Sequence[ScoreRequest[_engine.Qwen3Clip]]) -> list[Floats]:
+    def score(self, requests: Sequence[ScoreRequest[_engine.Qwen3Audio]]) -> list[Floats]:
         with _model_call():
             return self._model.score(requests)
 
-    def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Clip]]) -> list[Generation]:
+    def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Audio]]) -> list[Generation]:
         with _model_call():
             return [
                 Generation(*each) for each in self._model.generate(requests, _choosers(requests))
@@ -102,9 +104,9 @@ class RustQwen3Backend:
         """Give the encoder's input as [frame, band]."""
         return self._model.log_mel(_samples(audio))
 
-    def audio_rows(self, clip: _engine.Qwen3Clip) -> Floats:
+    def audio_rows(self, clip: _engine.Qwen3Audio) -> Floats:
         """Give what takes the audio token's place, as [audio token, width]."""
-        return clip.rows()
+        return clip.embeddings()
 
 
 class RustAlignerBackend:
@@ -115,10 +117,10 @@ class RustAlignerBackend:
         self.kernels: str = self._model.kernels
         self.threads: int = self._model.threads
 
-    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Clip]:
-        return _in_turn(self._model.open, list(map(_samples, chunks)))
+    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Audio]:
+        return _in_turn(self._model.encode, list(map(_samples, chunks)))
 
-    def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Clip]]) -> list[Floats]:
+    def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Audio]]) -> list[Floats]:
         with _model_call():
             return self._model.classify(requests)
 

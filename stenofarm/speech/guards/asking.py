@@ -22,7 +22,7 @@ def answer_all(family: Family, askers: Sequence[Asking[Outcome]]) -> list[Outcom
     while waiting:
         raise_if_cancelled()
         batch, waiting = waiting[:_BATCH], waiting[_BATCH:]
-        attempts = family.attempt([question for _, question in batch])
+        attempts = family.decode([question for _, question in batch])
         for (index, _), attempt in zip(batch, attempts, strict=True):
             try:
                 waiting.append((index, askers[index].send(attempt)))

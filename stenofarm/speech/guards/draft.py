@@ -2,9 +2,9 @@
 
 from stenofarm.speech.guards.duplicates import hull, stretched, without_duplicates
 from stenofarm.speech.guards.hearing import Hearing, Listener
+from stenofarm.text.unicode import normalise_word, spaced_after
 from stenofarm.timebase import Span, union
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.transcript.text import normalise_word, spaced_after
 
 
 class Draft:

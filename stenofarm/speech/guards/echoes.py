@@ -2,7 +2,7 @@
 
 from difflib import SequenceMatcher
 
-from stenofarm.transcript.text import display_width, normalise_word
+from stenofarm.text.unicode import display_width, normalise_word
 
 # Widths are in columns, so that a Han character counts as two letters. This is about three terms.
 _LONG_COPY = 24

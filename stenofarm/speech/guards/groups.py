@@ -14,9 +14,9 @@ from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import believable
 from stenofarm.speech.guards.loops import find_loop
 from stenofarm.speech.tokenizer import digits_in
+from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_samples, union
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.text import spaced_after
 
 _MIN_GROUP_DIGITS = 3
 _REPEATED_GROUP = re.compile(rf"(\d{{{_MIN_GROUP_DIGITS},}})\1")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
+from stenofarm.text.unicode import has_sentence_mark
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord, mean_logprob
-from stenofarm.transcript.text import has_sentence_mark
 
 # OpenAI's thresholds for calling a window silent, and a decoding a failure.
 DOUBTFUL_NO_SPEECH_PROB = 0.6

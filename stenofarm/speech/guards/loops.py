@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stenofarm.audio.vad import runs
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.text import normalise_word
 
 # People do repeat themselves, but seldom both this often and at this length.
 _MIN_REPEATS = 4

@@ -8,9 +8,9 @@ from stenofarm.speech.guards.hearing import Guard, Hearing, Listener
 from stenofarm.speech.guards.inventions import DOUBTFUL_NO_SPEECH_PROB, has_wild_logprob, phrases
 from stenofarm.speech.tokenizer import is_dictated
 from stenofarm.speech.word_timing import count_syllables
+from stenofarm.text.unicode import has_clause_mark, has_sentence_mark, normalise_word
 from stenofarm.timebase import Span, complement, to_samples, union
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.text import has_clause_mark, has_sentence_mark, normalise_word
 
 # Less speech than this between two words is a filler, or an error in their times.
 _MIN_SKIPPED_SPEECH = to_samples(1)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from stenofarm.filters import Vocabulary
 from stenofarm.speech.steering.bias import ROOT, BiasTable, Edge
-from stenofarm.transcript.text import is_unspaced
+from stenofarm.text.unicode import is_unspaced
 
 # In nats, at a strength of 1.
 START_BIAS = 2.0

@@ -12,7 +12,7 @@ import numpy as np
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.family import text_tokens
 from stenofarm.speech.tokenizer import SpelledWord, Vocabulary
-from stenofarm.transcript.text import display_width, is_unspaced, normalise_word
+from stenofarm.text.unicode import display_width, is_unspaced, normalise_word
 
 # A hotword stands in for words that are about as long, and have some of its letters.
 _MAX_LENGTH_RATIO = 2.5

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from stenofarm.speech.steering.bias import BiasTable, Edge
 from stenofarm.speech.tokenizer import Vocabulary
-from stenofarm.transcript.text import is_unspaced
+from stenofarm.text.unicode import is_unspaced
 
 _GAP = b" "
 # The state in which a chunk begins.

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from stenofarm.errors import FarmError
-from stenofarm.transcript.script.cue_files import read_cues
-from stenofarm.transcript.text import (
+from stenofarm.text.unicode import (
     BIDI_CONTROLS,
     DIALOGUE_DASH,
     composed,
     display_width,
     spaced_after,
 )
+from stenofarm.transcript.script.cue_files import read_cues
 
 # Controls that are not spacing, and the invisible marks that copying leaves behind.
 _UNSEEN = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")

@@ -5,15 +5,10 @@ from array import array
 from bisect import bisect_left
 from itertools import accumulate
 
+from stenofarm.text.unicode import has_clause_mark, has_sentence_mark, normalise_word, spaced_after
 from stenofarm.transcript.abbreviations import Binding, binding
 from stenofarm.transcript.script.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 from stenofarm.transcript.script.words import Lexicon, Words, split_words
-from stenofarm.transcript.text import (
-    has_clause_mark,
-    has_sentence_mark,
-    normalise_word,
-    spaced_after,
-)
 
 # What lies between two words. An aside is a timestamp, a speaker's label or text in brackets.
 NOTHING, CLAUSE, SENTENCE, ASIDE = range(4)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from anyascii import anyascii
 
-from stenofarm.transcript.text import DIALOGUE_DASH, has_sentence_mark, normalise_word, starts_word
+from stenofarm.text.unicode import DIALOGUE_DASH, has_sentence_mark, normalise_word, starts_word
 
 # Ends the spelling of a number with a sign that is said as a word.
 SIGN = "%"

@@ -4,16 +4,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from stenofarm.text.unicode import display_width, has_clause_mark, has_sentence_mark, normalise_word
 from stenofarm.transcript.abbreviations import binding
 from stenofarm.transcript.subtitles.grammar import CHINESE_TRAILING, LittleWords, little_words
 from stenofarm.transcript.subtitles.phrases import phrase_starts
 from stenofarm.transcript.subtitles.pieces import Piece
-from stenofarm.transcript.text import (
-    display_width,
-    has_clause_mark,
-    has_sentence_mark,
-    normalise_word,
-)
 
 AT_SENTENCE = 0.0
 _AT_CLAUSE = 1.0

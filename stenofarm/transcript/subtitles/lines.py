@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
 
+from stenofarm.text.unicode import display_width
 from stenofarm.transcript.subtitles.limits import CueLimits
 from stenofarm.transcript.subtitles.pieces import Piece
-from stenofarm.transcript.text import display_width
 
 # The eye crosses a line's end more easily than a cue's.
 _LINE_BREAK_SHARE = 0.6

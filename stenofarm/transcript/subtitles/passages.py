@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 
+from stenofarm.text.unicode import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
 from stenofarm.transcript.parties import label_of, party_of
 from stenofarm.transcript.subtitles.breaks import break_costs
 from stenofarm.transcript.subtitles.division import Draft, Passage
 from stenofarm.transcript.subtitles.limits import MIN_CUE_MS, CueLimits, to_ms
 from stenofarm.transcript.subtitles.pieces import Piece, cut_pieces
-from stenofarm.transcript.text import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
 from stenofarm.transcript.types import Segment
 
 # Sentences that are further apart never share a cue.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
+from stenofarm.text.unicode import BIDI_CONTROLS, DIALOGUE_DASH, one_line, starts_word
 from stenofarm.transcript.subtitles.limits import to_ms
-from stenofarm.transcript.text import BIDI_CONTROLS, DIALOGUE_DASH, one_line, starts_word
 from stenofarm.transcript.types import Segment
 
 # Small kana, and the vowels of Thai and Lao that are written after or before their consonant.

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from stenofarm.catalog.auto import Profile
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import QWEN3_ALIGNER, canonical_model
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import objections, only
@@ -68,14 +68,14 @@ class ProvenModel:
         self._settings, self._threads = settings, threads
         self._engine: Engine | None = None
 
-    def load(self, on_download: OnDownload) -> tuple[Recogniser, Profile]:
+    def load(self, on_download: OnDownload) -> tuple[Recogniser, Capabilities]:
         settings, recipe = self._settings, recipe_for(self._settings, self.name)
         self._engine = engine_for(settings, self.hardware, self._threads)
         loader = Loader(recipe, self._engine, on_download)
         family = loader.load()
         if settings.self_check:
             check_once(family, loader, paths.cache_dir(settings) / "checks")
-        return GuardedRecogniser(family), loader.profile
+        return GuardedRecogniser(family), loader.capabilities
 
     def check_health(self) -> None:
         if self._engine:

@@ -7,7 +7,9 @@ from contextlib import closing
 from math import ceil
 from typing import Protocol
 
-from stenofarm.catalog.auto import Profile
+import msgspec
+
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.filters.registry import installed_names
@@ -17,7 +19,7 @@ from stenofarm.models import chunks, fleet
 from stenofarm.models.database import Session
 from stenofarm.models.fleet import worker_id
 from stenofarm.models.tables import TaskKind
-from stenofarm.schemas import WorkerState
+from stenofarm.schemas.responses import WorkerState
 from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.loading import OnDownload
@@ -41,7 +43,7 @@ class ServedModel(Protocol):
     name: str
     hardware: Hardware
 
-    def load(self, on_download: OnDownload) -> tuple[Recogniser, Profile]: ...
+    def load(self, on_download: OnDownload) -> tuple[Recogniser, Capabilities]: ...
 
     def check_health(self) -> None: ...
 
@@ -72,13 +74,8 @@ class Membership(Owner):
         progress = f"downloading {name}, {done // MEGABYTE} of {total // MEGABYTE} MB"
         self._note(detail=progress if done < total else f"loading {name}")
 
-    def note_profile(self, profile: Profile) -> None:
-        self._note(
-            family=profile.family,
-            languages=sorted(profile.languages),
-            published_as=profile.published_as,
-            translates=profile.translates,
-        )
+    def note_capabilities(self, capabilities: Capabilities) -> None:
+        self._note(capabilities=msgspec.to_builtins(capabilities, order="deterministic"))
 
     def note_task(self, audio_seconds: float, task_seconds: float) -> None:
         self._audio_seconds = SPEED_MEMORY * self._audio_seconds + audio_seconds
@@ -118,7 +115,7 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         try:
             with stop_on_signal():
-                recogniser, profile = model.load(membership.note_download)
+                recogniser, capabilities = model.load(membership.note_download)
         except StopRequested as request:
             membership.leave()
             sys.exit(0 if request.signal == signal.SIGTERM else 128 + request.signal)
@@ -132,7 +129,7 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
             live.open(_live_slots(farm.settings.live_slots, accelerator))
 
         def on_ready() -> None:
-            membership.note_profile(profile)
+            membership.note_capabilities(capabilities)
             membership.become("ready", None)
             logger.info("Serving %s on %s", model.name, accelerator)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from stenofarm import logs
-from stenofarm.errors import DiskFullError, EngineLostError, FarmError, SourceAwayError
+from stenofarm.errors import DiskFullError, EngineLostError, FarmError, TransientFetchError
 from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
@@ -142,7 +142,7 @@ class Runner:
     def _settle(self, claim: Claim, error: Exception) -> None:
         with self._farm.database.transaction() as session:
             job, task = tasks.hold(session, claim)
-            if isinstance(error, SourceAwayError):
+            if isinstance(error, TransientFetchError):
                 logger.warning("The recording's host is away")
                 delays = self._farm.settings.fetch_retry_seconds
                 failures.wait_for_source(session, job, task, error, delays)

@@ -5,8 +5,9 @@ from stenofarm.models import assemblyai, chunks, jobs, tasks
 from stenofarm.models.database import Session
 from stenofarm.models.tables import Job
 from stenofarm.services import credentials, objects
-from stenofarm.services.http import masked
+from stenofarm.services.urls import masked
 from stenofarm.workers.process.leases import Lease
+from stenofarm.workers.stages.deliver import webhook_in_row
 
 
 def cleanup(farm: Farm, lease: Lease) -> None:
@@ -31,18 +32,18 @@ def _take_credentials_from_rows(farm: Farm, session: Session, job: Job, token: s
     """Leave a job from before migration 0007 as a later one would be by now."""
     if job.audio_key is None and job.source_credentials_key is None:
         prepare = chunks.prepare_task(session, job)
-        if credentials.source_in_rows(job, prepare.payload).is_secret:
+        if credentials.source_in_rows(job.audio_url, prepare.payload).is_secret:
             # No object has this key, so a retry is told that they were erased.
             job.source_credentials_key = objects.source_credentials_key(job.id, token)
             job.audio_url, prepare.payload = masked(job.audio_url), {}
     if job.webhook_credentials_key is None:
-        webhook = credentials.webhook_in_row(job)
+        webhook = webhook_in_row(job)
         if webhook.is_secret:
             job.webhook_credentials_key = objects.webhook_credentials_key(job.id, token)
             credentials.store(farm.storage, job.webhook_credentials_key, webhook)
             job.webhook_url = masked(job.webhook_url)
             jobs.expire_webhook_credentials(session, job)
-    job.assemblyai = assemblyai.without_credentials(job.assemblyai)
+    job.dialect_data = assemblyai.without_credentials(job.dialect_data)
 
 
 def _erase_webhook_credentials(farm: Farm, lease: Lease) -> None:

@@ -11,6 +11,7 @@ from standardwebhooks import Webhook
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, tasks, tenants, webhooks
+from stenofarm.models.assemblyai import webhook_headers
 from stenofarm.models.tables import Event, Job
 from stenofarm.services import credentials
 from stenofarm.workers.process.leases import Lease
@@ -72,4 +73,9 @@ def _post(
 def _receiver(farm: Farm, job: Job) -> credentials.Address:
     if job.webhook_credentials_key:
         return credentials.load(farm.storage, job.webhook_credentials_key, "webhook_url")
-    return credentials.webhook_in_row(job)
+    return webhook_in_row(job)
+
+
+def webhook_in_row(job: Job) -> credentials.Address:
+    """For a job with no object for it. One from before migration 0007 has its credentials here."""
+    return credentials.Address(job.webhook_url or "", webhook_headers(job.dialect_data))

@@ -52,10 +52,8 @@ def _cluster(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
         keys = speakers.piece_keys(session, job)
-    exactly = job.options.get("speakers")
-    count = Count(
-        exactly or job.options.get("min_speakers"), exactly or job.options.get("max_speakers")
-    )
+    exactly = job.options.speakers
+    count = Count(exactly or job.options.min_speakers, exactly or job.options.max_speakers)
     turns = find_turns(
         lambda: (decode_pieces(farm.storage.get(key)) for key in lease.following(keys)), count
     )

@@ -10,12 +10,13 @@ from http import HTTPStatus
 import httpx2
 from botocore.exceptions import BotoCoreError, ClientError
 
-from stenofarm.errors import FarmError, SourceAwayError
+from stenofarm.errors import FarmError, TransientFetchError
 from stenofarm.farm import Farm
+from stenofarm.schemas.request import is_bucket_url
 from stenofarm.services import s3
 from stenofarm.services.http import is_same_origin
 from stenofarm.services.outages import outage
-from stenofarm.services.sources import bucket_and_key, check_size, is_bucket_url
+from stenofarm.services.sources import bucket_and_key, check_size
 
 TIMEOUT_SECONDS = 30
 MAX_REDIRECTS = 20
@@ -66,7 +67,7 @@ def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[byte
                 way_out = _WAY_IN if response.status_code in _KEPT_OUT else _WAY_OUT
                 message = f"{response.url.host} answered {answer} for the audio URL. {way_out}"
                 busy = response.is_server_error or response.status_code in _BUSY
-                raise (SourceAwayError if busy else FarmError)("fetch_failed", message)
+                raise (TransientFetchError if busy else FarmError)("fetch_failed", message)
             declared = response.headers.get("content-length", "")
             check_size(farm.settings, int(declared) if declared.isdecimal() else 0)
             yield from response.iter_bytes()
@@ -74,7 +75,7 @@ def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[byte
         cause = str(error).rstrip(".") or type(error).__name__
         message = f"Could not download from {httpx2.URL(url).host}: {cause}. {_WAY_OUT}"
         may_pass = isinstance(error, _NETWORK_FAULTS) and not _is_lasting(error)
-        raise (SourceAwayError if may_pass else FarmError)("fetch_failed", message) from error
+        raise (TransientFetchError if may_pass else FarmError)("fetch_failed", message) from error
 
 
 def _is_lasting(error: BaseException | None) -> bool:
@@ -127,4 +128,4 @@ def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
             "STENOFARM_SOURCE_S3_* credentials may read them."
         )
         may_pass = outage(error) and not _is_lasting(error)
-        raise (SourceAwayError if may_pass else FarmError)("fetch_failed", message) from error
+        raise (TransientFetchError if may_pass else FarmError)("fetch_failed", message) from error

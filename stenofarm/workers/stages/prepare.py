@@ -6,14 +6,15 @@ from itertools import chain, islice, repeat, zip_longest
 
 from stenofarm.audio.recording import Chunk, RawAudio, ReadingOptions, Recording
 from stenofarm.catalog.auto import AUTO
-from stenofarm.errors import DiskFullError, FarmError, SourceAwayError
+from stenofarm.errors import DiskFullError, FarmError, TransientFetchError
 from stenofarm.farm import Farm
 from stenofarm.models import auto, chunks, failures, jobs, quotas, tasks
-from stenofarm.models.tables import Job, Json
+from stenofarm.models.tables import Job
+from stenofarm.options import JobOptions
 from stenofarm.services import credentials, objects
 from stenofarm.services.disk import require_room
-from stenofarm.services.http import masked
 from stenofarm.services.s3 import PART_BYTES, StoredFile, Upload
+from stenofarm.services.urls import masked
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from stenofarm.transcript.types import Media
 from stenofarm.workers.process.leases import Lease
@@ -61,18 +62,13 @@ def prepare(farm: Farm, lease: Lease) -> None:
             auto.choose_or_listen(session, job)
 
 
-def _reading_options(options: Json) -> ReadingOptions:
+def _reading_options(options: JobOptions) -> ReadingOptions:
     raw = None
-    if encoding := options.get("encoding"):
+    if options.encoding:
         # Only G.722 may come without a rate, as it has just the one.
-        rate = options.get("sample_rate") or SAMPLE_RATE
-        raw = RawAudio(encoding, rate, options["channel_count"])
-    return ReadingOptions(
-        track=options.get("audio_track"),
-        separate_channels=options.get("channels") == "separate",
-        vad=options.get("vad", True),
-        raw=raw,
-    )
+        rate = options.sample_rate or SAMPLE_RATE
+        raw = RawAudio(options.encoding, rate, options.channel_count or 1)
+    return ReadingOptions(options.audio_track, options.channels == "separate", options.vad, raw)
 
 
 def _places(spans: Sequence[Span], channels: Sequence[int]) -> list[_Place]:
@@ -84,7 +80,7 @@ def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
     if job.source_credentials_key:
         source = credentials.load(farm.storage, job.source_credentials_key, "audio_url")
     else:
-        source = credentials.source_in_rows(job, lease.claim.payload)
+        source = credentials.source_in_rows(job.audio_url, lease.claim.payload)
     blocks = _while_room(farm, job.tenant, fetch(farm, source.url, source.headers))
     key = objects.audio_key(job.id, lease.claim.token)
     upload = objects.write_whole(farm.storage, key, lease.following(blocks))
@@ -121,7 +117,7 @@ def _while_room(farm: Farm, tenant: str, blocks: Iterable[bytes]) -> Iterator[by
             require_room(farm.settings, size % PART_BYTES + len(block))
         except DiskFullError as error:
             # Waiting without end would download the same start again and again.
-            raise SourceAwayError(error.code, error.message) from None
+            raise TransientFetchError(error.code, error.message) from None
         size += len(block)
         if size > room:
             raise quotas.over_storage_limit(most)

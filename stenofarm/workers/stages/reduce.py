@@ -17,13 +17,13 @@ def reduce(farm: Farm, lease: Lease) -> None:
         job, _ = tasks.hold(session, claim)
         jobs.start(session, job.id)
         keys, wording = chunks.result_keys(session, job.id), wording_of(job)
-    review = LanguageReview(are_expected=bool(job.options.get("languages")))
+    review = LanguageReview(are_expected=bool(job.options.languages))
     stitching = Stitching(
         review.noting(objects.read_results(farm.storage, lease.following(keys))),
         length=job.length or 0,
         damaged=[Span(*span) for span in job.damaged],
         model=job.model,
-        word_timestamps=job.options["word_timestamps"],
+        word_timestamps=job.options.word_timestamps,
         media=media_of(job),
         wording=wording,
         notices=warnings_of(job),

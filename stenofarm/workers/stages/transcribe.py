@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from stenofarm.farm import Farm
-from stenofarm.filters import NamedFilter
 from stenofarm.models import auto, chunks, jobs, tasks
 from stenofarm.models.tables import Job
 from stenofarm.services import objects
@@ -72,19 +71,18 @@ class Transcriber:
 
 
 def _options(job: Job) -> RecognitionOptions:
-    """A job that an earlier release took lacks the later options."""
     given, voted = job.options, job.voted_languages or []
     return RecognitionOptions(
-        language=voted[0] if len(voted) == 1 else given.get("language"),
-        prompt=given.get("prompt", ""),
-        hotwords=tuple(given.get("hotwords", ())),
-        languages=tuple(voted or given.get("languages", ())),
+        language=voted[0] if len(voted) == 1 else given.language,
+        prompt=given.prompt,
+        hotwords=tuple(given.hotwords),
+        languages=tuple(voted or given.languages),
         may_switch=len(voted) > 1,
-        task=given.get("task", "transcribe"),
-        vad=given.get("vad", True),
-        verbatim=given.get("verbatim", False),
-        logits_filters=tuple(NamedFilter(**each) for each in given.get("logits_filters", ())),
-        top_logprobs=given.get("top_logprobs"),
+        task=given.task,
+        vad=given.vad,
+        verbatim=given.verbatim,
+        logits_filters=given.named_filters,
+        top_logprobs=given.top_logprobs,
     )
 
 

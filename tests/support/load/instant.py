@@ -4,7 +4,7 @@ import sys
 from functools import cache
 
 from stenofarm import logs
-from stenofarm.catalog.auto import Profile
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.farm import join_farm
 from stenofarm.hardware.devices import Hardware
 from stenofarm.settings import load_settings
@@ -53,7 +53,7 @@ class Instant:
     name, hardware = MODEL, Hardware("cpu")
 
     def load(self, on_download):
-        return self, Profile(MODEL, "whisper", frozenset({"en"}))
+        return self, Capabilities("whisper", frozenset({"en"}))
 
     def transcribe(self, chunks, options):
         return [_result(len(chunk) // WORD) for chunk in chunks]

@@ -17,8 +17,9 @@ from pathlib import Path
 from uuid import uuid4
 
 from stenofarm import logs
-from stenofarm.catalog.auto import Profile
-from stenofarm.catalog.models import LANGUAGES, MODELS, QWEN3_LANGUAGES
+from stenofarm.catalog.capabilities import Capabilities
+from stenofarm.catalog.languages import LANGUAGES
+from stenofarm.catalog.models import MODELS, QWEN3_LANGUAGES, verbatim_languages
 from stenofarm.errors import EngineLostError
 from stenofarm.farm import join_farm
 from stenofarm.hardware.devices import Hardware
@@ -38,12 +39,14 @@ class Scripted:
         content = model.rpartition("/")[2]
         published_as = content if content in MODELS else None
         translates = family == "whisper" and content != "whisper-large-v3-turbo"
-        self.profile = Profile(model, family, frozenset(KNOWN[family]), published_as, translates)
+        verbatim = verbatim_languages(model) if family == "whisper" else frozenset()
+        languages = frozenset(KNOWN.get(family, LANGUAGES))
+        self.capabilities = Capabilities(family, languages, published_as, translates, verbatim)
         self.healthy = threading.Event()
         self.healthy.set()
 
     def load(self, on_download):
-        return self, self.profile
+        return self, self.capabilities
 
     def check_health(self):
         if (self.folder / "die").exists():

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from stenofarm.audio.recording import RawAudio, ReadingOptions, Recording
-from stenofarm.catalog.models import RawEncoding
 from stenofarm.errors import FarmError
+from stenofarm.options import RawEncoding
 from stenofarm.timebase import to_samples
 from tests.support.audio_files import SPEECH, encoded, laid_out, likeness, read, speech_as, warnings
 

@@ -33,22 +33,24 @@ def published(frames):
 @pytest.mark.parametrize("kernels", _engine.available_kernels())
 def test_the_detector_gives_the_probabilities_of_the_published_graph(frames, published, kernels):
     assert published.min() < 0.01 < 0.99 < published.max()
-    heard = _engine.Silero(silero_weights(), kernels).listen(frames.ravel())
+    heard = _engine.Silero(silero_weights(), kernels).speech_probabilities(frames.ravel())
     assert heard == pytest.approx(published, abs=1e-4)
 
 
 def test_the_bits_are_the_same_after_a_reset_however_the_stream_is_divided(frames):
     model = _engine.Silero(silero_weights(), None)
-    whole = model.listen(frames.ravel())
+    whole = model.speech_probabilities(frames.ravel())
     model.reset()
-    parts = [model.listen(part.ravel()) for part in np.split(frames, [1, 1, 8, 100, 164])]
+    parts = [
+        model.speech_probabilities(part.ravel()) for part in np.split(frames, [1, 1, 8, 100, 164])
+    ]
     assert np.array_equal(np.concatenate(parts), whole)
 
 
 @pytest.mark.parametrize("audio", [np.zeros(FRAME + 1), np.full(FRAME, np.nan)])
 def test_the_detector_refuses_what_is_not_frames_of_sound(audio):
     with pytest.raises(ValueError, match=r"whole frames|not finite"):
-        _engine.Silero(silero_weights(), None).listen(audio.astype(np.float32))
+        _engine.Silero(silero_weights(), None).speech_probabilities(audio.astype(np.float32))
 
 
 def test_weights_of_another_shape_are_refused_by_name():

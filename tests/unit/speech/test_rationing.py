@@ -22,7 +22,7 @@ class Held:
     def __init__(self):
         self.inside, self.go = [], threading.Event()
 
-    def attempt(self, requests):
+    def decode(self, requests):
         self.inside.append(len(requests))
         self.go.wait()
         raise RuntimeError
@@ -39,7 +39,7 @@ def test_a_call_waits_for_room_unless_it_is_withdrawn_or_has_a_foreign_filter():
         calls.append(threads.submit(rationed.attempt, [BOOSTED] * 12))
         wait_for(lambda: len(rationed._calls) == 3)
         with cancelled_by(withdraw), pytest.raises(InterruptedError):
-            rationed.attempt([PLAIN])
+            rationed.decode([PLAIN])
         assert held.inside == [7, 8, 2]
         held.go.set()
     for call in calls:

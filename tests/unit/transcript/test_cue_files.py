@@ -3,8 +3,8 @@
 import pysubs2
 import pytest
 
-from stenofarm.api.jobs.request import parse_request
 from stenofarm.errors import FarmError
+from stenofarm.schemas.request import parse_request
 from stenofarm.transcript.formats import write_text
 from stenofarm.transcript.script.paragraphs import check_readable, find_paragraphs
 from stenofarm.transcript.subtitles.limits import CueLimits

@@ -7,9 +7,9 @@ from itertools import count, islice, pairwise
 import pysubs2
 import pytest
 
+from stenofarm.text.unicode import display_width
 from stenofarm.transcript.formats import write_text
 from stenofarm.transcript.subtitles.limits import CueLimits
-from stenofarm.transcript.text import display_width
 from stenofarm.transcript.types import Segment, Word
 
 SENTENCES = {

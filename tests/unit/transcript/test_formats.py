@@ -5,8 +5,8 @@ from itertools import pairwise
 import pysubs2
 import pytest
 
+from stenofarm.text.unicode import composed, display_width
 from stenofarm.transcript.formats import MEDIA_TYPES, render
-from stenofarm.transcript.text import composed, display_width
 from stenofarm.transcript.types import Segment, Transcript, Word
 
 ENGLISH = (

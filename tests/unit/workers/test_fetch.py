@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stenofarm.errors import FarmError, SourceAwayError
+from stenofarm.errors import FarmError, TransientFetchError
 from stenofarm.services.http import AddressGuard
 from stenofarm.services.s3 import Access
 from stenofarm.settings import Settings
@@ -20,7 +20,7 @@ def is_retried(url, allowed=("127.0.0.1",)):
     farm = SimpleNamespace(settings=Settings(), guard=AddressGuard(allowed))
     with pytest.raises(FarmError) as raised:
         list(fetch.fetch(farm, url))
-    return isinstance(raised.value, SourceAwayError)
+    return isinstance(raised.value, TransientFetchError)
 
 
 def raising(error):

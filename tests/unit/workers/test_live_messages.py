@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stenofarm.schemas import LiveOptions
+from stenofarm.schemas.request import LiveOptions
 from stenofarm.speech.family import Hypothesis
 from stenofarm.speech.live import Closed, Partial
 from stenofarm.speech.recogniser import RecognitionOptions
@@ -24,7 +24,7 @@ class Detector:
 
     probabilities = None
 
-    def attempt(self, requests):
+    def decode(self, requests):
         ((_, options),) = requests
         allowed = options.languages or self.probabilities
         heard = {code: p for code, p in self.probabilities.items() if code in allowed}
@@ -38,7 +38,7 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
 
     def said(seconds, **probabilities):
         detector.probabilities, length = probabilities, to_samples(seconds)
-        (attempt,) = history.attempt([(np.zeros(length), RecognitionOptions())])
+        (attempt,) = history.decode([(np.zeros(length), RecognitionOptions())])
         closing = messages.closing(Closed(Span(0, length), attempt.result))
         return [message.get("code") or message["language"] for message in closing]
 

@@ -8,9 +8,8 @@ its warm-up an engine also leaves a margin of the device free, and shrinks its c
 
 from dataclasses import dataclass
 
-from stenofarm.catalog.models import Accelerator
 from stenofarm.errors import FarmError
-from stenofarm.hardware.devices import Device, Hardware
+from stenofarm.hardware.devices import Accelerator, Device, Hardware
 from stenofarm.speech.backends.vllm import options as settings
 from stenofarm.speech.backends.vllm.arguments import STEP_TOKENS, step_tokens
 from stenofarm.speech.backends.vllm.options import VllmOptions

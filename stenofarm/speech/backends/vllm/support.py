@@ -6,8 +6,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from stenofarm.catalog.models import Accelerator
 from stenofarm.errors import FarmError
+from stenofarm.hardware.devices import Accelerator
 from stenofarm.speech.checkpoints import Kind
 
 OLDEST_VERSION, TESTED_VERSION = "0.31", "0.35"

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
-from stenofarm.catalog.models import QWEN3_LANGUAGES, not_verbatim
+from stenofarm.catalog.models import QWEN3_LANGUAGES, unsupported_option
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
 from stenofarm.speech.aligners import Utterance, WordTimer
@@ -86,7 +86,7 @@ class Qwen3(Generic[Clip]):
         if len(set(self._name_starts)) < len(names):
             raise checkpoints.bad_checkpoint(tokens.name, "its tokenizer is not Qwen3's")
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         hearings = self._recognise(requests)
         timed = {
             index: Utterance(chunk, [word.text for word in hearing.words], hearing.language)
@@ -162,7 +162,7 @@ class Qwen3(Generic[Clip]):
             message = f"task: {self._tokens.name} cannot translate. Use a Whisper model."
             raise FarmError("invalid_option", message)
         if options.verbatim:
-            raise not_verbatim(self._tokens.name)
+            raise unsupported_option(self._tokens.name, "verbatim")
         for language in {options.language, *options.languages} - {None, *QWEN3_LANGUAGES}:
             raise FarmError(
                 "unknown_language",

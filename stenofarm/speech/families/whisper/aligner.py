@@ -8,8 +8,8 @@ from stenofarm.speech.aligners import Utterance, in_order
 from stenofarm.speech.backend import AlignRequest, AttendingBackend, Clip, Floats
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.word_timing import time_words
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import Span
-from stenofarm.transcript.text import normalise_word
 
 # The language whose prompt serves for one that the checkpoint lacks.
 _NEAREST = {"yue": "zh"}

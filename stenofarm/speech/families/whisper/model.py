@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from operator import add
 from typing import Generic
 
-from stenofarm.catalog.models import VERBATIM_PROMPTS
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -33,9 +32,19 @@ from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.steering.boosting import boost_table
 from stenofarm.speech.steering.respelling import distance, respelled
 from stenofarm.speech.steering.steerer import CACHED_JOBS, Steerer
+from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import SAMPLE_RATE
 from stenofarm.transcript.chunks import ChunkResult
-from stenofarm.transcript.text import normalise_word
+
+# Whisper writes on in the style of its prompt, so these keep fillers and false starts.
+VERBATIM_PROMPTS = {
+    "de": "Äh, also, wir, wir wollten, ähm, eigentlich schon, äh, früher anfangen. Mhm. Gut.",
+    "en": "Uh, well, we, we were going to, um, I mean, we meant to, uh, start earlier. Mm-hmm.",
+    "es": "Eh, bueno, que, queríamos, em, o sea, queríamos, eh, empezar antes. Ajá. Vale.",
+    "fr": "Euh, bon, on, on voulait, euh, enfin, on voulait, hum, commencer plus tôt. Voilà.",
+    "pt": "Hã, bom, a, a gente queria, hum, quer dizer, queria, é, começar mais cedo. Uhum. Certo.",
+    "zh": "嗯，那个，我们，我们本来是想，呃，就是，早一点开始的。嗯嗯。对。",
+}
 
 # MERGED FROM hotwords:
 # Whisper's hotwords: a chunk is decoded without them, then with them, and the two are merged.
@@ -113,7 +122,7 @@ class Whisper(Generic[Clip]):
         self._settings = settings
         self._steerer = HotwordSteerer(settings)
 
-    def attempt(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         settings = self._settings
         chunks = [chunk for chunk, _ in requests]
         given = [self._given_language(options) for _, options in requests]

@@ -7,7 +7,8 @@ from typing import Self, get_args
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from stenofarm.catalog.models import LANGUAGE_CODES, Task
+from stenofarm.catalog.languages import LANGUAGE_CODES
+from stenofarm.options import Task
 from stenofarm.speech import checkpoints
 from stenofarm.speech.published import WhisperArchitecture, published_whisper
 from stenofarm.speech.tokenizer import Vocabulary

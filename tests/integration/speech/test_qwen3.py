@@ -29,7 +29,7 @@ def aligner(tmp_path_factory):
 def attempt(folder, aligner, **options):
     """One attempt, without the guards, which would retry whatever random times leave uncovered."""
     loader = Loader(ModelConfig(str(folder), aligner, "whisper-tiny"), RustEngine())
-    (outcome,) = loader.load().attempt([(read_sample(), RecognitionOptions(**options))])
+    (outcome,) = loader.load().decode([(read_sample(), RecognitionOptions(**options))])
     return outcome, loader
 
 
@@ -173,7 +173,7 @@ def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, mo
 def test_the_aligner_can_time_whispers_text(tiny, aligner):
     retimed = Loader(ModelConfig("whisper-tiny", aligner), RustEngine()).load()
     request = [(read_sample(), RecognitionOptions("en"))]
-    own, theirs = (family.attempt(request)[0].result.words for family in (tiny.family, retimed))
+    own, theirs = (family.decode(request)[0].result.words for family in (tiny.family, retimed))
     assert [word.text for word in own] == [word.text for word in theirs]
     assert [word.start for word in own] != [word.start for word in theirs]
 

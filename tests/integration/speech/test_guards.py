@@ -113,7 +113,7 @@ def guarded(samples, first, later=(), finish_reason="stop"):
     answers = chain([first], repeat(later))
 
     class Planted:
-        def attempt(self, requests):
+        def decode(self, requests):
             fields = {"language": "en", "language_probabilities": {"en": 1}, "no_speech_prob": 0}
             return [
                 Hypothesis(ChunkResult(words=next(answers), **fields), finish_reason)
@@ -228,7 +228,7 @@ def test_the_vad_takes_a_long_low_probability_for_a_whisper():
 
     detector = SileroVad()
     detector._model = Planted()
-    [whisper] = runs(detector.listen(to_floats(media.noise(2.048))))
+    [whisper] = runs(detector.speech_probabilities(to_floats(media.noise(2.048))))
     assert (whisper.start, whisper.end) == pytest.approx((8, 38), abs=2)
 
 
@@ -330,7 +330,9 @@ def test_an_echo_of_the_context_gives_way_to_what_was_said(tiny_folder):
 
 def test_a_faint_voice_after_long_music_is_noticed_at_once():
     def onset(samples):
-        return speech_spans(SileroVad().listen(to_floats(samples)))[-1].start - len(samples)
+        return speech_spans(SileroVad().speech_probabilities(to_floats(samples)))[-1].start - len(
+            samples
+        )
 
     voice = media.speech()[: to_samples(2.5)] // 4
     tune = voices.music(40)

@@ -1,11 +1,11 @@
 """A checkpoint is known by its content, whatever it is called and however it is saved."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from stenofarm.catalog.models import MODELS
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
 from stenofarm.speech.engines import RustEngine
@@ -64,9 +64,12 @@ def test_a_folder_gives_the_same_words_times_and_profile_as_the_name(tiny_folder
         Loader(ModelConfig(model), RustEngine()) for model in ("whisper-tiny", str(folder))
     )
     asked = [(read_sample(), RecognitionOptions("en"))]
-    assert placed.load().attempt(asked)[0].result == named.load().attempt(asked)[0].result
-    assert replace(placed.profile, model="whisper-tiny") == named.profile
-    assert (placed.profile.published_as, placed.profile.translates) == ("whisper-tiny", True)
+    assert placed.load().decode(asked)[0].result == named.load().decode(asked)[0].result
+    assert placed.capabilities == named.capabilities == MODELS["whisper-tiny"].capabilities
+    assert (placed.capabilities.published_as, placed.capabilities.translates) == (
+        "whisper-tiny",
+        True,
+    )
 
 
 @pytest.mark.parametrize("dtype", ["F16", "BF16"])

@@ -81,9 +81,9 @@ def test_a_slow_worker_hurries_its_drafts_but_never_a_close(tiny, patience, is_s
     hurried = []
 
     class Watched:
-        def attempt(self, requests):
+        def decode(self, requests):
             hurried.extend(options.is_hurried for _, options in requests)
-            return tiny.family.attempt(requests)
+            return tiny.family.decode(requests)
 
     stream = Stream(Watched(), RecognitionOptions("en"), replace(PACE, patience_seconds=patience))
     for part in range(3):
@@ -96,7 +96,7 @@ def test_a_slow_worker_hurries_its_drafts_but_never_a_close(tiny, patience, is_s
 def test_a_hurried_draft_says_the_same_from_less_silence():
     family, audio = load_recogniser("whisper-base").family, to_floats(media.speech())
     whole, rough = (
-        family.attempt([(audio, RecognitionOptions("en", draft_tokens=64, is_hurried=each))])[0]
+        family.decode([(audio, RecognitionOptions("en", draft_tokens=64, is_hurried=each))])[0]
         for each in (False, True)
     )
     assert media.stems("".join(word.text for word in rough.result.words)) == WORDS
@@ -121,7 +121,7 @@ class Planted:
     def __init__(self, *attempts, logprob):
         self.attempts, self.logprob = iter(attempts), logprob
 
-    def attempt(self, requests):
+    def decode(self, requests):
         texts = next(self.attempts).split()
         step = to_samples(0.2)
         words = [
@@ -149,7 +149,7 @@ def test_a_short_doubtful_utterance_waits_for_more(logprob, kind):
 
 
 def test_a_loop_that_settled_words_began_is_decoded_without_them(tiny):
-    prefix = tiny.family.attempt([(to_floats(media.speech()), RecognitionOptions("en"))])[0]
+    prefix = tiny.family.decode([(to_floats(media.speech()), RecognitionOptions("en"))])[0]
     looping = prefix.generation.part(0, 2)
     options = RecognitionOptions("en", prefix=Generation.joined([looping] * 9))
     [result] = tiny.transcribe([to_floats(media.speech())], options)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from stenofarm.transcript.text import MAX_MARKS, composed, has_run_of_marks
+from stenofarm.text.unicode import MAX_MARKS, composed, has_run_of_marks
 
 # MERGED FROM texts:
 # Users' own text in a job's options: prompts, scripts and JSON.

@@ -111,5 +111,5 @@ def test_hotwords_leave_room_for_a_long_forced_prefix(tiny):
     tokens = vocabulary.encode(f" {said}")
     prefix = Generation(tokens, [0.0] * len(tokens), "length")
     options = RecognitionOptions("en", hotwords=("Zyxw" * 20,) * 200, prefix=prefix)
-    (attempt,) = tiny.family.attempt([(to_floats(media.speech(3)), options)])
+    (attempt,) = tiny.family.decode([(to_floats(media.speech(3)), options)])
     assert "".join(word.text for word in attempt.result.words).startswith(f" {said}")

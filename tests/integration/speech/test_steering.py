@@ -113,7 +113,7 @@ def test_qwen3_is_steered_and_reported_too(tmp_path):
         RecognitionOptions(top_logprobs=1, logits_filters=(lambda said, _: seen.append(said),)),
         RecognitionOptions(logits_filters=(suppress("IPHONE"),)),
     ]
-    plain, cut = (each.result.words for each in family.attempt([(read_sample(), o) for o in asked]))
+    plain, cut = (each.result.words for each in family.decode([(read_sample(), o) for o in asked]))
     assert [token.id for word in plain for token in word.tokens] == seen[-1]
     text = "".join(word.text for word in cut)
     assert text.startswith("你好，我用")

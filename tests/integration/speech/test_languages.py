@@ -55,5 +55,5 @@ def test_a_translation_is_english_with_estimated_times(tiny):
 @pytest.mark.parametrize(("prompt", "led_in"), [("", True), ("繁體中文。", False)])
 def test_chinese_is_led_in_unless_the_user_has_a_prompt(tiny, prompt, led_in):
     chunk = to_floats(media.speech()[:16000])
-    [attempt] = tiny.family.attempt([(chunk, RecognitionOptions("zh", prompt))])
+    [attempt] = tiny.family.decode([(chunk, RecognitionOptions("zh", prompt))])
     assert ("简体" in attempt.lead_in) == led_in

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stenofarm.catalog.models import ChineseLocale, LiveEncoding
 from stenofarm.transcript.types import Notice
 
 JobStatus = Literal["queued", "processing", "completed", "failed", "cancelled"]
@@ -109,23 +108,6 @@ class Usage(BaseModel):
     jobs: int
     days: list[UsageDay]
     limits: Limits
-
-
-class LiveOptions(BaseModel, extra="forbid"):
-    sample_rate: int = Field(16_000, ge=4000, le=192_000)
-    encoding: LiveEncoding = "pcm_s16le"
-    model: str | None = None
-    language: str | None = None
-    languages: list[str] = []
-    # It comes from the language's tag, and is no option of its own.
-    chinese_locale: ChineseLocale | None = None
-    context: str = ""
-    hotwords: list[str] = []
-    verbatim: bool = False
-    chunk_seconds: float = Field(1.2, ge=0.2, le=30)
-    unfixed_chunks: int = Field(2, ge=0, le=1000)
-    unfixed_tokens: int = Field(5, ge=0, le=1000)
-    max_new_tokens: int = Field(32, ge=1, le=1000)
 
 
 class Worker(BaseModel):

@@ -59,19 +59,19 @@ def test_only_a_fine_tune_is_excused_its_english(tiny_folder):
     family = loader.load()
 
     def in_chinese(requests):
-        return family.attempt([(chunk, RecognitionOptions("zh")) for chunk, _ in requests])
+        return family.decode([(chunk, RecognitionOptions("zh")) for chunk, _ in requests])
 
     def straying(requests):
         pairs = zip(requests, ("zh", "ja", "zh"), strict=False)
-        return family.attempt([(chunk, RecognitionOptions(code)) for (chunk, _), code in pairs])
+        return family.decode([(chunk, RecognitionOptions(code)) for (chunk, _), code in pairs])
 
     with pytest.raises(FarmError, match="The morning train"):
         selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
-    loader.profile = replace(loader.profile, published_as=None)
+    loader.capabilities = replace(loader.capabilities, published_as=None)
     assert selfcheck.check(SimpleNamespace(attempt=in_chinese), loader).startswith("hears")
     with pytest.raises(FarmError, match="The morning train"):
         selfcheck.check(SimpleNamespace(attempt=straying), loader)
-    loader.profile = replace(loader.profile, model="whisper-large-v3@main")
+    loader.recipe = replace(loader.recipe, model="whisper-large-v3@main")
     with pytest.raises(FarmError, match="The morning train"):
         selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
 

@@ -1,0 +1,41 @@
+"""What a model can do, as data.
+
+A family reads it from the checkpoint, and the worker publishes it in its row. Intake,
+`model=auto`, the guards and live streams consult it, and never a model's name.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stenofarm.options import JobOptions
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """Workers of another release publish these too, so a new field needs a default."""
+
+    # Any name: a newer worker may serve a family that this release does not know.
+    family: str
+    languages: frozenset[str]
+    # The catalogue's name for these weights, whatever name or folder they were loaded by.
+    published_as: str | None = None
+    translates: bool = False
+    # Those in which it can keep fillers and false starts.
+    verbatim_languages: frozenset[str] = frozenset()
+    # Whether its hypotheses name their language, and whether it can be made to use one.
+    detects_language: bool = True
+    forces_language: bool = True
+    # Whether it can continue from the start of an earlier hypothesis.
+    forces_prefix: bool = True
+    # The job options that it cannot honour, such as "prompt".
+    unsupported_options: frozenset[str] = frozenset()
+
+    def unsupported(self, options: JobOptions) -> Iterator[str]:
+        """Yield the name of each option that asks for something that this model cannot do."""
+        if options.task == "translate" and not self.translates:
+            yield "task"
+        if options.verbatim and not self.verbatim_languages:
+            yield "verbatim"
+        for name, field in JobOptions.model_fields.items():
+            if name in self.unsupported_options and getattr(options, name) != field.default:
+                yield name

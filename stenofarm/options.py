@@ -1,0 +1,265 @@
+"""A job's options, declared once.
+
+The API's validation and OpenAPI document, the commands' flags, the client's keywords and the table
+in the docs all derive from these fields. A stage reads them from `job.options`.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+)
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
+
+from stenofarm.filters import NamedFilter
+from stenofarm.filters.shipped import SHIPPED
+from stenofarm.hardware.devices import Pin
+from stenofarm.text.user_input import (
+    MAX_CONTEXT_LENGTH,
+    distinct_terms,
+    parse_json,
+    split_terms,
+    tidy,
+)
+
+MAX_METADATA_BYTES = 16 * 2**10
+# Of all a job's filters. The most phrases that one takes fit, in any language.
+MAX_FILTERS_BYTES = 512 * 2**10
+MAX_FILTERS = 8
+
+Task = Literal["transcribe", "translate"]
+Channels = Literal["mix", "separate"]
+# Of audio that has no header.
+RawEncoding = Literal[
+    "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw",
+    "g722",
+]  # fmt: skip
+LiveEncoding = Literal["pcm_s16le", "pcm_f32le"]
+LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {"pcm_s16le": 2, "pcm_f32le": 4}
+# Whose characters Chinese is written in.
+ChineseLocale = Literal["zh-CN", "zh-HK", "zh-TW"]
+Panel = Literal["Options", "Words", "Speakers", "Audio"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """Marks a field that users may give."""
+
+    # Where `--help` lists its flag. None if no flag is generated for it.
+    panel: Panel | None
+    # The page under docs/ that says more.
+    guide: str | None
+
+
+def option(
+    default: Any, description: str, panel: Panel | None, guide: str | None = None, **limits: Any
+) -> Any:
+    """Declare an option. `limits` are those of Pydantic's `Field`."""
+    field: FieldInfo = Field(default, description=description, **limits)
+    field.metadata.append(Option(panel, guide))
+    return field
+
+
+def options_of(model: type[BaseModel]) -> dict[str, tuple[FieldInfo, Option]]:
+    """Return the fields that were declared with `option`, by name."""
+    return {
+        name: (field, mark)
+        for name, field in model.model_fields.items()
+        for mark in field.metadata
+        if isinstance(mark, Option)
+    }
+
+
+def storable(value: dict[str, Any], most_bytes: int = MAX_METADATA_BYTES) -> dict[str, Any]:
+    """Raise ValueError unless PostgreSQL can store this JSON and the API can send it back."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if len(text.encode()) > most_bytes:
+        raise ValueError(f"keep it within {most_bytes} bytes")
+    if "\\u0000" in text.replace("\\\\", ""):
+        raise ValueError("remove the NUL character from it")
+    # Nested too deeply, it could be stored but never written out again.
+    TypeAdapter(list[Any]).dump_json([[[[[value]]]]])
+    return value
+
+
+def _parse_filters(value: object) -> object:
+    """Read a list of filters. One without arguments may be given by its name alone."""
+    if isinstance(value, str):
+        value = parse_json(value) if value.lstrip()[0:1] in ("[", "{") else split_terms(value)
+    listed = value if isinstance(value, list) else [value]
+    if len(listed) > MAX_FILTERS:
+        raise ValueError(f"give at most {MAX_FILTERS}")
+    storable({"filters": listed}, MAX_FILTERS_BYTES)
+    return [{"name": each.strip()} if isinstance(each, str) else each for each in listed]
+
+
+def _storable_arguments(arguments: dict[str, Any], earlier: ValidationInfo) -> dict[str, Any]:
+    """Limit a third party's filter as metadata is limited. Ours have limits of their own."""
+    return arguments if earlier.data.get("name") in SHIPPED else storable(arguments)
+
+
+def _not_with_translation(verbatim: bool, earlier: ValidationInfo) -> bool:
+    if verbatim and earlier.data.get("task") == "translate":
+        raise ValueError("a translation is not word for word, so leave out this or task=translate")
+    return verbatim
+
+
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Terms = BeforeValidator(split_terms)
+Name = Annotated[str, Field(max_length=1024)]
+SpeakerCount = Annotated[int, Field(ge=1, le=100)]
+
+
+class FilterChoice(BaseModel, extra="forbid"):
+    name: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
+    arguments: Annotated[dict[str, Any], AfterValidator(_storable_arguments)] = {}
+
+
+class JobOptions(BaseModel):
+    """What is stored in a job's `options`. `JobRequest` adds what has a column of its own."""
+
+    accelerator: Annotated[Pin, _AnyCase] | None = option(
+        None, "The only kind of worker that may transcribe it.", "Options", "operate/fleet.md"
+    )
+    priority: int = option(
+        0,
+        "Higher goes first, among your own jobs.",
+        "Options",
+        "operate/tenants.md#fair-shares",
+        ge=-100,
+        le=100,
+    )
+
+    language: Name | None = option(
+        None,
+        "An ISO 639 code, a BCP 47 tag or an English name, such as `en`, `deu`, `zh-TW` or "
+        "`German`. Detected if left out, `auto` or `und`.",
+        "Words",
+        "guides/languages.md",
+    )
+    languages: Annotated[list[Name], Field(fail_fast=True), _Terms] = option(
+        [],
+        "The only languages that may be detected: a JSON array, or text with commas.",
+        "Words",
+        "guides/languages.md",
+        max_length=100,
+    )
+    # Taken from the language's tag, and stored only if there is one.
+    chinese_locale: SkipJsonSchema[ChineseLocale | None] = Field(
+        None, exclude_if=lambda locale: locale is None
+    )
+    task: Annotated[Task, _AnyCase] = option(
+        "transcribe", "`translate` writes English.", "Words", "guides/languages.md#translation"
+    )
+    prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(tidy)] = option(
+        "", "Text in the style and on the subject of the recording.", "Words"
+    )
+    hotwords: Annotated[
+        list[str], Field(fail_fast=True), _Terms, AfterValidator(distinct_terms)
+    ] = option(
+        [],
+        f"Names and terms, up to {MAX_CONTEXT_LENGTH} characters in all: a JSON array, or text "
+        "with commas or a term on each line.",
+        "Words",
+        "guides/hotwords-and-filters.md#lists-of-terms",
+    )
+    logits_filters: Annotated[list[FilterChoice], BeforeValidator(_parse_filters)] = option(
+        [],
+        "Installed filters that steer the decoder, as JSON.",
+        "Words",
+        "guides/hotwords-and-filters.md",
+        max_length=MAX_FILTERS,
+    )
+    top_logprobs: int | None = option(
+        None,
+        "Give each word's tokens, with so many alternatives for each.",
+        "Words",
+        "guides/hotwords-and-filters.md",
+        ge=0,
+        le=20,
+    )
+    word_timestamps: bool = option(True, "If off, each segment's `words` is empty.", None)
+    verbatim: Annotated[bool, AfterValidator(_not_with_translation)] = option(
+        False,
+        "Keep fillers and false starts.",
+        "Words",
+        "internals/guards.md#fillers-and-false-starts",
+    )
+    punctuate: bool = option(True, "If off, the words are bare.", "Words", "guides/numbers.md")
+    itn: bool = option(
+        False,
+        "Write spoken numbers as digits, in English and Chinese.",
+        "Words",
+        "guides/numbers.md",
+    )
+
+    diarize: bool = option(
+        False, "Label each word and segment with its speaker.", "Speakers", "guides/diarization.md"
+    )
+    speakers: SpeakerCount | None = option(None, "How many speak, if known.", "Speakers")
+    min_speakers: SpeakerCount | None = option(None, "At least so many speak.", "Speakers")
+    max_speakers: SpeakerCount | None = option(None, "At most so many speak.", "Speakers")
+
+    channels: Annotated[Channels, _AnyCase] = option(
+        "mix",
+        "`separate` transcribes and labels each channel, as for a call.",
+        "Audio",
+        "guides/audio-input.md",
+    )
+    audio_track: int | None = option(
+        None,
+        "The only audio track to read. By default, every one with speech of its own.",
+        "Audio",
+        "guides/audio-input.md#several-audio-tracks",
+        ge=0,
+        le=1000,
+    )
+    encoding: Annotated[RawEncoding, _AnyCase] | None = option(
+        None,
+        "Of audio without a header. Except for `g722`, give its sample rate too.",
+        "Audio",
+        "guides/audio-input.md#raw-audio",
+    )
+    sample_rate: int | None = option(
+        None, "Of audio without a header.", "Audio", ge=4000, le=384_000
+    )
+    channel_count: int | None = option(
+        None, "Of audio without a header. 1, if left out.", "Audio", ge=1, le=8
+    )
+    vad: bool = option(
+        True,
+        "If off, what the VAD does not take for speech, such as singing, is transcribed too.",
+        "Audio",
+        "internals/guards.md#whispers-singing-and-faint-voices",
+    )
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "JobOptions":
+        """Read a job's column, without validation: it passed the limits of its own release.
+
+        An option that its release lacked has the default, and one that this release lacks is
+        ignored.
+        """
+        filters = [FilterChoice.model_construct(**f) for f in stored.get("logits_filters", ())]
+        return cls.model_construct(**{**stored, "logits_filters": filters})
+
+    @property
+    def named_filters(self) -> tuple[NamedFilter, ...]:
+        return tuple(NamedFilter(each.name, each.arguments) for each in self.logits_filters)
+
+    @property
+    def possible_languages(self) -> list[str]:
+        """The recording's language, or else the candidates. Empty if it may be any."""
+        return [self.language] if self.language else self.languages

@@ -1,1 +1,0 @@
-"""The options of a job, and the text that users put in them."""

@@ -1,0 +1,1 @@
+"""The bodies of the API's requests and responses, which the client shares."""

@@ -1,0 +1,217 @@
+"""What a client sends to start a job or a live stream, and the checks that need no farm."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+import httpx2
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+)
+
+from stenofarm.errors import FarmError, describe_validation_errors
+from stenofarm.options import (
+    ChineseLocale,
+    JobOptions,
+    LiveEncoding,
+    Name,
+    option,
+    options_of,
+    storable,
+)
+from stenofarm.text.user_input import (
+    MAX_SCRIPT_LENGTH,
+    parse_json,
+    storable_script,
+)
+from stenofarm.transcript.script.paragraphs import check_readable
+
+MAX_URL_LENGTH = 8192
+MAX_PORT = 65535
+_G722_RATE = 16_000
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OUR_HEADERS = frozenset(
+    {"accept-encoding", "connection", "content-length", "host", "range", "te"}
+    | {"transfer-encoding", "upgrade"}
+)
+
+
+def _web_url(url: str) -> str:
+    try:
+        parsed = httpx2.URL(url)
+        parsed.raw_host.decode().encode("idna")
+    except (httpx2.InvalidURL, UnicodeError) as error:
+        raise ValueError(f"this is not a URL ({error})") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError("give a whole URL that begins with http:// or https://")
+    if not 0 <= (parsed.port or 0) <= MAX_PORT:
+        raise ValueError(f"{parsed.port} is not a port")
+    return url
+
+
+def is_bucket_url(url: str) -> bool:
+    return url.lower().startswith("s3://")
+
+
+def _source_url(url: str) -> str:
+    return url if is_bucket_url(url) and url.isprintable() else _web_url(url)
+
+
+def _from_json_text(value: object) -> object:
+    return parse_json(value) if isinstance(value, str) else value
+
+
+def sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
+            raise ValueError(f"{name[:100]!r} must have a plain name and one line of ASCII")
+        if name.lower() in _OUR_HEADERS:
+            raise ValueError(f"the farm sets {name} itself, so leave it out")
+    return storable({name: value.strip() for name, value in headers.items()})
+
+
+def _readable(script: str) -> str:
+    check_readable(script := storable_script(script))
+    return script
+
+
+_Url = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(str.strip)]
+_JsonText = BeforeValidator(_from_json_text)
+
+
+class JobRequest(JobOptions):
+    """A new job: its options, and what is stored apart from them."""
+
+    audio_url: Annotated[_Url, AfterValidator(_source_url)] | None = option(
+        None,
+        "An `http(s)://` or `s3://bucket/key` URL. Give this, an `upload_id` or a file.",
+        None,
+        "guides/audio-input.md#fetching",
+    )
+    audio_headers: Annotated[dict[str, str], _JsonText, AfterValidator(sendable)] = option(
+        {},
+        "A JSON object of headers for fetching an http(s) `audio_url`. They are never shown again.",
+        None,
+        "operate/tenants.md#credentials",
+    )
+    upload_id: Name | None = option(None, "Of an upload that has all its parts.", None)
+    model: Name | None = option(
+        None,
+        "A model's name, hub name, or absolute folder on the workers. `auto` chooses by language. "
+        "By default, the farm's.",
+        None,
+        "reference/models.md",
+    )
+    script: (
+        Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(_readable)] | None
+    ) = option(
+        None,
+        "Your own text, to be timed against the recording.",
+        None,
+        "guides/forced-alignment.md",
+    )
+    webhook_url: Annotated[_Url, AfterValidator(_web_url)] | None = option(
+        None, "Gets a POST when the job ends.", None, "reference/api.md#webhooks"
+    )
+    metadata: Annotated[dict[str, Any], _JsonText, AfterValidator(storable)] | None = option(
+        None, "A JSON object of up to 16 KiB, which comes back with the job.", None
+    )
+
+    def options(self) -> JobOptions:
+        return JobOptions.model_construct(**dict(self))
+
+
+REQUEST_OPTIONS = options_of(JobRequest)
+
+
+class LiveOptions(BaseModel, extra="forbid"):
+    sample_rate: int = Field(16_000, ge=4000, le=192_000)
+    encoding: LiveEncoding = "pcm_s16le"
+    model: str | None = None
+    language: str | None = None
+    languages: list[str] = []
+    # It comes from the language's tag, and is no option of its own.
+    chinese_locale: ChineseLocale | None = None
+    context: str = ""
+    hotwords: list[str] = []
+    verbatim: bool = False
+    chunk_seconds: float = Field(1.2, ge=0.2, le=30)
+    unfixed_chunks: int = Field(2, ge=0, le=1000)
+    unfixed_tokens: int = Field(5, ge=0, le=1000)
+    max_new_tokens: int = Field(32, ge=1, le=1000)
+
+
+def parse_request(fields: Mapping[str, object]) -> JobRequest:
+    for name in fields:
+        _require_known(name)
+    # Forms and generated clients send the options that were left blank.
+    given = {name: value for name, value in fields.items() if value not in (None, "", [])}
+    try:
+        return JobRequest.model_validate(given)
+    except ValidationError as error:
+        raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
+
+
+def _require_known(name: str) -> None:
+    known = REQUEST_OPTIONS
+    if name not in known:
+        close = get_close_matches(name[:100], known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(known)}."
+        raise FarmError("unknown_option", f"There is no option {name[:100]!r}. {hint}")
+
+
+def refuse_conflicts(request: JobRequest) -> None:
+    """Refuse options that exclude each other. This holds for the first part of a form too."""
+    if conflicts := list(_conflicts(request)):
+        raise FarmError("invalid_option", " ".join(conflicts))
+
+
+def refuse_omissions(request: JobRequest) -> None:
+    """Refuse an option that needs another which the whole request lacks."""
+    if request.encoding not in (None, "g722") and not request.sample_rate:
+        message = "sample_rate: give it along with encoding, such as 8000 for a telephone."
+    elif not request.encoding and (request.sample_rate or request.channel_count):
+        message = (
+            "encoding: give it for audio without a header. For any other, leave out sample_rate "
+            "and channel_count."
+        )
+    elif request.audio_headers and (not request.audio_url or is_bucket_url(request.audio_url)):
+        message = "audio_headers: they are for an http(s) audio_url. Leave them out."
+    elif not request.diarize and (request.speakers or request.min_speakers or request.max_speakers):
+        message = "diarize: set it to true along with a number of speakers, or leave that out."
+    else:
+        return
+    raise FarmError("invalid_option", message)
+
+
+def _conflicts(request: JobRequest) -> Iterator[str]:
+    if request.top_logprobs is not None and not request.word_timestamps:
+        yield "top_logprobs: tokens come with their words, so leave out word_timestamps=false."
+    if request.encoding == "g722" and request.sample_rate not in (None, _G722_RATE):
+        yield (
+            f"sample_rate: G.722 is always {_G722_RATE} Hz, even where SDP says 8000, so leave it "
+            "out."
+        )
+    if request.encoding == "g722" and request.channel_count not in (None, 1):
+        yield "channel_count: raw G.722 has one channel, so send each party's file on its own."
+    if request.diarize and request.channels == "separate":
+        yield "diarize: channels=separate labels each party already, so leave out one of them."
+    if request.speakers and (request.min_speakers or request.max_speakers):
+        yield "speakers: it is the exact number, so leave out min_speakers and max_speakers."
+    if request.max_speakers and (request.min_speakers or 1) > request.max_speakers:
+        yield "min_speakers: it must not be more than max_speakers."
+    if request.script is not None:
+        rewriting = {
+            "task=translate": request.task == "translate",
+            "channels=separate": request.channels == "separate",
+            "itn=true": request.itn,
+            "punctuate=false": not request.punctuate,
+            "top_logprobs": request.top_logprobs is not None,
+        }
+        for name in filter(rewriting.get, rewriting):
+            yield f"script: it is timed as you wrote it, so leave out {name}."

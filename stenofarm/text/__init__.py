@@ -1,0 +1,1 @@
+"""Text apart from any transcript: writing systems, and what users type or upload."""
