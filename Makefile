@@ -11,7 +11,7 @@ CARGO := env cargo
 ENGINE := --manifest-path engine/Cargo.toml
 ENGINE_SOURCES := $(shell find engine -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
-.PHONY: build gpu demo test test-full test-heavy test-vllm lint benchmark wheel
+.PHONY: build gpu demo test test-fast test-full test-heavy test-vllm lint benchmark wheel
 .NOTPARALLEL:
 
 build: .venv/.built
@@ -25,6 +25,9 @@ demo: build
 test: build .venv/.group-test
 	$(CARGO) test --quiet $(ENGINE) --workspace --exclude stenofarm-python
 	.venv/bin/pytest -q
+
+test-fast: build .venv/.group-test
+	.venv/bin/pytest -q tests/unit
 
 test-full: test test-heavy test-vllm
 

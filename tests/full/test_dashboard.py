@@ -701,3 +701,16 @@ def test_a_microphone_that_cannot_be_had_is_explained(page, visit):
     page.reload()
     expect(page.get_by_text("needs a secure address")).to_be_visible()
     expect(button(page, "Start the microphone")).to_be_disabled()
+
+
+def test_the_api_explorer_sends_a_request(page, tenant):
+    page.goto("/docs")
+    page.get_by_role("button", name="Authorize").click()
+    bearer = page.locator(".auth-container", has_text="HTTPBearer")
+    bearer.get_by_role("textbox").fill(tenant.key)
+    bearer.get_by_role("button", name="Apply credentials").click()
+    bearer.get_by_role("button", name="Close").click()
+    page.locator('[data-path="/v1/usage"]').click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text(tenant.name)
