@@ -27,7 +27,7 @@ test: build .venv/.group-test
 	.venv/bin/pytest -q
 
 test-fast: build .venv/.group-test
-	.venv/bin/pytest -q tests/unit
+	.venv/bin/pytest -q tests/unit tests/released/test_public_names.py
 
 test-full: test test-heavy test-vllm
 
