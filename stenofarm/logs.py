@@ -1,7 +1,7 @@
-"""Log lines on stderr: JSON for machines, or text for people.
+"""Logging to stderr, as JSON or as text.
 
-An exception's message may quote a URL, a prompt or a transcript. So a line gives its type and its
-stack, and the message only if the operator asks.
+An exception's message may quote a URL, a prompt or a transcript. So a record has its type and its
+stack, and has the message only if STENOFARM_LOG_ERRORS is `full`.
 """
 
 import json
@@ -14,35 +14,46 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-# These would repeat every URL, which may hold a secret, or every message.
-_TALKATIVE = ("httpx2", "httpcore2", "botocore", "celery", "alembic", "huggingface_hub")
-_NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message", "data"}
+# At INFO these log every URL, which may hold a secret, or every message.
+_NOISY_LOGGERS = ("httpx2", "httpcore2", "botocore", "celery", "alembic", "huggingface_hub")
+_RECORD_ATTRIBUTES = {
+    *vars(logging.makeLogRecord({})),
+    "message",
+    "asctime",
+    "color_message",
+    "data",
+}
 
-_subject: ContextVar[Mapping[str, object] | None] = ContextVar("subject", default=None)
+_context_fields: ContextVar[Mapping[str, object] | None] = ContextVar("subject", default=None)
 
 
 @contextmanager
 def about(**fields: object) -> Iterator[None]:
-    """Every line that this thread logs in the block carries these fields."""
-    previous = _subject.set(fields)
+    """Add these fields to every record that this thread logs in the block."""
+    previous = _context_fields.set(fields)
     try:
         yield
     finally:
-        _subject.reset(previous)
+        _context_fields.reset(previous)
 
 
 class Formatter(logging.Formatter):
-    """It reads the environment itself, since vLLM's processes make one without any settings."""
+    """Formats a record as JSON or text.
+
+    It reads the environment itself, since vLLM's processes create one without any settings.
+    """
 
     def __init__(self, structured: bool) -> None:
         super().__init__()
-        usual = "json" if structured and not sys.stderr.isatty() else "text"
-        self._as_json = (os.environ.get("STENOFARM_LOG_FORMAT") or usual).lower() == "json"
+        default = "json" if structured and not sys.stderr.isatty() else "text"
+        self._as_json = (os.environ.get("STENOFARM_LOG_FORMAT") or default).lower() == "json"
         self._error_messages = os.environ.get("STENOFARM_LOG_ERRORS", "").lower() == "full"
 
     def format(self, record: logging.LogRecord) -> str:
-        extra = {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
-        fields = {**(_subject.get() or {}), **extra}
+        extra = {
+            name: value for name, value in vars(record).items() if name not in _RECORD_ATTRIBUTES
+        }
+        fields = {**(_context_fields.get() or {}), **extra}
         error = record.exc_info[1] if record.exc_info else None
         if self._as_json:
             line = {
@@ -70,5 +81,5 @@ def configure(level: int = logging.INFO, *, structured: bool = False) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(structured))
     logging.basicConfig(level=level, handlers=[handler])
-    for name in _TALKATIVE:
+    for name in _NOISY_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -26,11 +26,11 @@ from stenofarm.timebase import DAY_SECONDS
 PREFIX = "STENOFARM_"
 # The operator's own tenant.
 DEFAULT_TENANT = "default"
-# Much more would not be a date.
+# Keeps dates that are computed from a setting within range.
 _CENTURY_DAYS = 36500
 
 
-def _split(value: object) -> object:
+def _split_list(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -47,13 +47,13 @@ def _canonical_models(names: list[str]) -> list[str]:
         raise ValueError(error.message.rstrip(".")) from None
 
 
-def _split_url(url: str, schemes: tuple[str, ...], way_out: str) -> SplitResult:
-    """Python's own errors for a malformed URL would quote a part of the password."""
+def _split_url(url: str, schemes: tuple[str, ...], hint: str) -> SplitResult:
+    """Parse a URL, or raise `hint`. Python's own errors would quote part of the password."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in schemes and parts.hostname and parts.port != 0:
             return parts
-    raise ValueError(way_out)
+    raise ValueError(hint)
 
 
 def _store_url(url: str) -> str:
@@ -63,14 +63,14 @@ def _store_url(url: str) -> str:
 
 
 def _broker_url(url: str) -> str:
-    """Spell the URL so that Celery and redis-py read it alike."""
-    way_out = (
+    """Normalise the URL so that Celery and redis-py parse it alike."""
+    hint = (
         "write it as redis://:password@host:port/0, or rediss:// for TLS, and percent-encode the "
         "password. Sentinel and cluster URLs are not supported"
     )
-    parts = _split_url(url, ("redis", "rediss"), way_out)
+    parts = _split_url(url, ("redis", "rediss"), hint)
     if not re.fullmatch(r"/?\d*/?", parts.path) or "@" in parts.query + parts.fragment:
-        raise ValueError(way_out)
+        raise ValueError(hint)
     query = re.sub(r"(?<=ssl_cert_reqs=)(?:CERT_)?(\w+)", lambda m: m[1].lower(), parts.query)
     options = parse_qs(query)
     if any(parts.scheme == "redis" or not name.startswith("ssl_") for name in options):
@@ -83,9 +83,9 @@ def _broker_url(url: str) -> str:
 
 StoreUrl = Annotated[str, AfterValidator(_store_url)]
 Addressing = Annotated[Literal["auto", "path", "virtual"], BeforeValidator(str.lower)]
-Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+StringList = Annotated[list[str], NoDecode, BeforeValidator(_split_list)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split)]
+Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split_list)]
 
 
 class Settings(BaseSettings):
@@ -126,8 +126,8 @@ class Settings(BaseSettings):
     source_s3_addressing: Addressing | None = None
     source_s3_access_key: str | None = None
     source_s3_secret_key: str | None = None
-    source_buckets: Words = []
-    allow_hosts: Words = []
+    source_buckets: StringList = []
+    allow_hosts: StringList = []
 
     max_upload_bytes: PositiveInt = 20 * 2**30
     max_duration_seconds: PositiveFloat = 30 * 3600
@@ -141,7 +141,7 @@ class Settings(BaseSettings):
     tenant_queued_jobs: NonNegativeInt | None = None
     tenant_stored_bytes: NonNegativeInt | None = None
     tenant_uploads: NonNegativeInt | None = None
-    allowed_models: Annotated[Words, AfterValidator(_canonical_models)] = []
+    allowed_models: Annotated[StringList, AfterValidator(_canonical_models)] = []
     request_idle_seconds: PositiveFloat = 30
     data_disk: Path | None = None
     disk_reserve_bytes: PositiveInt | None = None
@@ -171,6 +171,7 @@ class Settings(BaseSettings):
 
 
 def variable(name: str) -> str:
+    """Return the name of a setting's environment variable."""
     return PREFIX + name.upper()
 
 
@@ -178,5 +179,7 @@ def load_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        faults = (f"{variable(str(fault['loc'][0]))}: {fault['msg']}." for fault in error.errors())
-        raise FarmError("bad_setting", " ".join(faults)) from None
+        problems = (
+            f"{variable(str(problem['loc'][0]))}: {problem['msg']}." for problem in error.errors()
+        )
+        raise FarmError("bad_setting", " ".join(problems)) from None

@@ -1,4 +1,4 @@
-"""Turns the signals that ask a process to stop into one exception."""
+"""Turns SIGINT, SIGTERM and SIGHUP into one exception, which interrupts blocking calls."""
 
 import signal
 import sys
@@ -16,23 +16,25 @@ class StopRequested(BaseException):
 
 @contextmanager
 def stop_on_signal() -> Iterator[None]:
-    """The request is raised until it leaves the block, but never into the code that handles it.
+    """Raise `StopRequested` in the block when a termination signal arrives.
 
-    Raised once, it can be lost: a destructor drops it, and a library's clearing up may replace it.
+    An exception from a signal handler can be lost: a destructor swallows it, and a library's
+    cleanup may replace it. So SIGALRM raises it again until it leaves the block, but never inside
+    the code that is handling it.
     """
-    first: int | None = None
+    first_signal: int | None = None
     is_leaving = False
 
     def stop(number: int, _: object) -> None:
-        nonlocal first
-        is_first, first = first is None, first or number
+        nonlocal first_signal
+        is_first, first_signal = first_signal is None, first_signal or number
         if is_leaving:
             return
         if is_first:
             previous[signal.SIGALRM] = signal.signal(signal.SIGALRM, stop)
             signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS, _REPEAT_SECONDS)
-        if not _is_handling_a_request():
-            raise StopRequested(first)
+        if not _is_handling_stop():
+            raise StopRequested(first_signal)
 
     # `nohup` ignores SIGHUP on purpose.
     ignored = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
@@ -47,11 +49,11 @@ def stop_on_signal() -> Iterator[None]:
             signal.setitimer(signal.ITIMER_REAL, 0)
         for number, handler in previous.items():
             signal.signal(number, handler)
-    if first is not None:
-        raise StopRequested(first)
+    if first_signal is not None:
+        raise StopRequested(first_signal)
 
 
-def _is_handling_a_request() -> bool:
+def _is_handling_stop() -> bool:
     error = sys.exception()
     while error is not None and not isinstance(error, StopRequested):
         error = error.__context__

@@ -57,6 +57,6 @@ def pods(manifests):
 
 @pytest.fixture(scope="session")
 def queries(manifests):
-    """By the name of the Deployment that each one scales."""
+    """The autoscalers' queries, by the name of the Deployment that each scales."""
     specs = [each["spec"] for each in manifests if each["kind"] == "ScaledObject"]
     return {s["scaleTargetRef"]["name"]: s["triggers"][0]["metadata"]["query"] for s in specs}

@@ -5,12 +5,12 @@ from typing import get_args
 import httpx2
 import yaml
 
-from stenofarm.catalog.models import Accelerator
+from stenofarm.hardware.devices import Accelerator
 from stenofarm.local.address import LOOPBACK
 from tests.support.farm import World, process, wait_for
 
 KINDS = get_args(Accelerator)
-# The models drop a field that they do not know, so what they give back is compared.
+# The models drop unknown fields, so their output is compared with the input.
 THROUGH_KEDA_MODELS = """
 import json, sys
 from cloudcoil.models.keda.v1alpha1 import ScaledObject
@@ -25,8 +25,8 @@ def test_manifests_fit_their_schemas(tool, manifests, tmp_path):
     path.write_text(yaml.safe_dump_all(each for each in manifests if each not in scalers))
     report = tool("kubernetes-validate", "--strict", path)
     assert report.count("INFO") == len(manifests) - len(scalers)
-    understood = tool("python", "-c", THROUGH_KEDA_MODELS, input=json.dumps(scalers))
-    assert json.loads(understood) == [each["spec"] for each in scalers]
+    parsed = tool("python", "-c", THROUGH_KEDA_MODELS, input=json.dumps(scalers))
+    assert json.loads(parsed) == [each["spec"] for each in scalers]
 
 
 def test_every_kind_has_a_worker_on_its_own_devices(pods, queries):
@@ -49,11 +49,11 @@ def test_no_pod_is_root_or_without_the_settings(pods):
 
 @contextmanager
 def prometheus_scraping_twice(series, folder):
-    """As it would scrape two replicas of the API. Gives a function that runs a query."""
+    """Scrape `series` as from two replicas of the API. Yield a function that runs a query."""
     with LOOPBACK.listen(0) as probe:
         address = f"{LOOPBACK.host}:{probe.getsockname()[1]}"
 
-    def ask(query, **options):
+    def run_query(query, **options):
         with suppress(httpx2.HTTPError):
             url, params = f"http://{address}/api/v1/query", {"query": query, **options}
             reply = httpx2.get(url, params=params, trust_env=False).raise_for_status()
@@ -66,8 +66,8 @@ def prometheus_scraping_twice(series, folder):
         job = {"job_name": "api", "scrape_interval": "1s", "static_configs": replicas}
         (folder / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
         with process(["prometheus", f"--web.listen-address={address}"], None, cwd=folder):
-            wait_for(lambda: ask("sum(up)") == [2])
-            yield ask
+            wait_for(lambda: run_query("sum(up)") == [2])
+            yield run_query
 
 
 def test_the_autoscalers_count_their_own_backlog_once(manifests, queries, tmp_path):
@@ -92,8 +92,8 @@ def test_the_autoscalers_count_their_own_backlog_once(manifests, queries, tmp_pa
     }
     assert set(expected) == set(queries)
 
-    with prometheus_scraping_twice(series, tmp_path) as ask:
+    with prometheus_scraping_twice(series, tmp_path) as run_query:
         for name, query in queries.items():
-            assert ask(query) == [expected[name]]
+            assert run_query(query) == [expected[name]]
             # Before the first scrape there is no series, as on an idle farm.
-            assert ask(query, time=1) == [0]
+            assert run_query(query, time=1) == [0]

@@ -26,13 +26,13 @@ def text(infra):
 
 @pytest.fixture(scope="module")
 def api(tmp_path_factory, manifests):
-    """The real API on a real database, which has heard from one worker. No store is asked."""
+    """The real API on a real database, with one registered worker. The store is never used."""
     (given,) = (each["data"] for each in manifests if each["kind"] == "ConfigMap")
     unused = {"broker_url": "redis://127.0.0.1", "s3_url": "http://127.0.0.1"}
     unused |= {"s3_access_key": "none", "s3_secret_key": "none"}
     with (
-        occupy(tmp_path_factory.mktemp("farm")) as home,
-        run_services(home, Settings(**unused)) as services,
+        occupy(tmp_path_factory.mktemp("farm")) as data_dir,
+        run_services(data_dir, Settings(**unused)) as services,
         closing(Farm(Settings(**unused, **services.settings))) as farm,
     ):
         schema.upgrade(farm.database)

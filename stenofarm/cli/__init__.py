@@ -1,1 +1,5 @@
-"""The `stenofarm` command. Each subcommand imports what it needs, so that all start quickly."""
+"""The `stenofarm` command.
+
+`main` imports every command, so a command imports heavy libraries (NumPy, boto3, SQLAlchemy, PyAV)
+only inside its function.
+"""

@@ -1,4 +1,4 @@
-"""`stenofarm live`."""
+"""`stenofarm live`: streams a file or a pipe to a farm, and prints the words as they come."""
 
 import io
 import json
@@ -14,10 +14,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from stenofarm.cli.job_options import GivenOptions
+from stenofarm.cli.commands.transcribe import connect
 from stenofarm.cli.options import Model
-from stenofarm.cli.progress import escaped, printable, say
-from stenofarm.cli.transcribe import connect
+from stenofarm.cli.progress import escape_controls, printable, say
+from stenofarm.cli.texts import GivenOptions
 from stenofarm.errors import FarmError
 from stenofarm.options import LIVE_SAMPLE_BYTES, LiveEncoding
 from stenofarm.timebase import SAMPLE_RATE
@@ -44,13 +44,14 @@ def live(
     """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words."""
     from stenofarm.cli.live_audio import decoded_frames, paced, raw_frames
 
-    file = _opened(source)
+    file = _open_source(source)
     if sample_rate:
         frames = raw_frames(file, LIVE_SAMPLE_BYTES[encoding])
     else:
         frames = decoded_frames(file, "Standard input" if source == "-" else printable(source))
         sample_rate, encoding = SAMPLE_RATE, "pcm_s16le"
-    # A pipe has its own pace. Held to ours, what gathered while we started would be late for ever.
+    # A pipe paces itself. If we paced it too, audio buffered during start-up would stay late for
+    # ever.
     if file.seekable() and not fast:
         frames = paced(frames, sample_rate * LIVE_SAMPLE_BYTES[encoding])
     named = {name: value for name, value in {"model": model, "language": language}.items() if value}
@@ -67,55 +68,60 @@ def live(
         (_print_messages if format == "json" else _print_text)(messages)
 
 
-def _opened(source: str) -> io.BufferedReader:
+def _open_source(source: str) -> io.BufferedReader:
     if source == "-" and sys.stdin.isatty():
         raise FarmError("no_recording", "Name a recording, or pipe audio into the command.")
-    # It is left open: a thread may still be reading it, and closing would wait for that.
+    # Never closed: a thread may still be reading it, and closing would block on that.
     return io.BufferedReader(io.FileIO(sys.stdin.fileno() if source == "-" else source))
 
 
 def _until_interrupted(frames: Iterable[bytes]) -> Iterator[bytes]:
-    """A thread reads them, as a pipe may stall. A second Ctrl-C does not wait."""
-    arrived: SimpleQueue[bytes | Exception | None] = SimpleQueue()
-    taken = threading.Semaphore(0)
+    """Yield frames until Ctrl-C. A second Ctrl-C exits without waiting for the last words.
 
-    def read() -> None:
+    A thread reads the frames, since a pipe may stall.
+    """
+    queue: SimpleQueue[bytes | Exception | None] = SimpleQueue()
+    consumed = threading.Semaphore(0)
+
+    def produce() -> None:
         try:
             for frame in frames:
-                arrived.put(frame)
-                taken.acquire()
+                queue.put(frame)
+                consumed.acquire()
         except Exception as error:
-            arrived.put(error)
-        arrived.put(None)
+            queue.put(error)
+        queue.put(None)
 
-    def take() -> Iterator[bytes]:
-        threading.Thread(target=read, daemon=True).start()
-        while (frame := arrived.get()) is not None:
+    def consume() -> Iterator[bytes]:
+        threading.Thread(target=produce, daemon=True).start()
+        while (frame := queue.get()) is not None:
             if isinstance(frame, Exception):
                 raise frame
-            taken.release()
+            consumed.release()
             yield frame
 
     def interrupt(*_: object) -> None:
-        arrived.put(None)
+        queue.put(None)
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
     signal.signal(signal.SIGINT, interrupt)
-    return take()
+    return consume()
 
 
 def _print_messages(messages: Iterable[dict[str, Any]]) -> None:
     for message in messages:
-        print(escaped(json.dumps(message, ensure_ascii=False)), flush=True)
+        print(escape_controls(json.dumps(message, ensure_ascii=False)), flush=True)
 
 
 def _print_text(messages: Iterable[dict[str, Any]]) -> None:
-    """On a terminal, the utterance so far shows below the closed ones."""
+    """Print each final utterance. On a terminal, the partial one shows below them."""
     console = Console(stderr=True)
     with Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as line:
         for message in messages:
-            so_far = Text(printable(message.get("settled", "")))
-            line.update(so_far.append(printable(message.get("tentative", "")), "dim"), refresh=True)
+            partial = Text(printable(message.get("settled", "")))
+            line.update(
+                partial.append(printable(message.get("tentative", "")), "dim"), refresh=True
+            )
             if message["type"] == "final":
                 print(printable(message["text"]), flush=True)
             elif message["type"] == "gap":

@@ -5,19 +5,14 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-import av
-
-from stenofarm.audio.decode.demux import SOUND_ONLY
 from stenofarm.errors import FarmError
 from stenofarm.timebase import SAMPLE_RATE
 
 _READ_BYTES = 4096
-# FFmpeg would otherwise hold back the first seconds of a pipe, to study them.
-_PROMPTLY = SOUND_ONLY | {"analyzeduration": "100000"}
 
 
 def raw_frames(file: io.BufferedReader, sample_bytes: int) -> Iterator[bytes]:
-    """A pipe may part a sample."""
+    """Yield blocks of whole samples, although a pipe may split one between reads."""
     rest = b""
     while block := file.read1(_READ_BYTES):
         block = rest + block
@@ -27,18 +22,22 @@ def raw_frames(file: io.BufferedReader, sample_bytes: int) -> Iterator[bytes]:
 
 
 def decoded_frames(file: io.BufferedReader, name: str) -> Iterator[bytes]:
-    """Give 16-bit mono at 16 kHz. A file that is no recording is refused at once."""
-    frames = _decoded(file, name)
+    """Decode to 16-bit mono at 16 kHz. A file that is not media is refused at once."""
+    frames = _decode(file, name)
     return chain([next(frames, b"")], frames)
 
 
-def _decoded(file: io.BufferedReader, name: str) -> Iterator[bytes]:
+def _decode(file: io.BufferedReader, name: str) -> Iterator[bytes]:
+    import av
+
+    from stenofarm.audio.decode.demux import SOUND_ONLY
+
+    # FFmpeg would otherwise buffer the first seconds of a pipe, to probe them.
+    options = SOUND_ONLY | {"analyzeduration": "100000"}
     resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
     try:
         # Unbuffered, or each read of a pipe would wait until it is full.
-        with av.open(
-            file.raw, "r", container_options=_PROMPTLY, metadata_errors="replace"
-        ) as media:
+        with av.open(file.raw, "r", container_options=options, metadata_errors="replace") as media:
             if not media.streams.audio:
                 raise FarmError("no_audio", f"{name} has no sound track.")
             for frame in chain(media.decode(audio=0), [None]):
@@ -52,7 +51,7 @@ def _decoded(file: io.BufferedReader, name: str) -> Iterator[bytes]:
 
 
 def paced(frames: Iterable[bytes], bytes_per_second: int) -> Iterator[bytes]:
-    """Give each frame no sooner than a microphone would."""
+    """Yield frames in real time, as a microphone would."""
     start, sent = time.monotonic(), 0
     for frame in frames:
         sent += len(frame)

@@ -1,4 +1,4 @@
-"""Assembles the commands, and turns their failures into one line each."""
+"""The entry point: registers the commands, and prints an expected failure as one line."""
 
 import sys
 from importlib.metadata import version
@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli import doctor, jobs, keys, live, parts, tenants, transcribe, up
-from stenofarm.cli.advice import for_commands
-from stenofarm.cli.progress import escaped
+from stenofarm.cli import doctor, live, parts
+from stenofarm.cli.commands import jobs, tenants, transcribe, up
+from stenofarm.cli.progress import escape_controls, routes_to_commands
 from stenofarm.client import StenofarmError
 from stenofarm.errors import FarmError
 
@@ -18,14 +18,14 @@ app.command()(transcribe.transcribe)
 app.command()(live.live)
 app.command()(doctor.doctor)
 app.add_typer(jobs.app, name="jobs")
-app.add_typer(keys.app, name="keys")
-app.add_typer(tenants.app, name="tenants")
-for part in (parts.migrate, parts.api, parts.dispatcher, parts.worker):
-    app.command(rich_help_panel="The parts of a deployment")(part)
+app.add_typer(tenants.keys_app, name="keys")
+app.add_typer(tenants.tenants_app, name="tenants")
+for command in (parts.migrate, parts.api, parts.dispatcher, parts.worker):
+    app.command(rich_help_panel="The parts of a deployment")(command)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(requested: bool) -> None:
+    if requested:
         print(f"stenofarm {version('stenofarm')}")
         raise typer.Exit
 
@@ -43,10 +43,10 @@ def main() -> None:
     try:
         app(prog_name="stenofarm")
     except (FarmError, StenofarmError) as error:
-        sys.exit(f"stenofarm: {escaped(for_commands(error.message))}")
+        sys.exit(f"stenofarm: {escape_controls(routes_to_commands(error.message))}")
     except Exception as error:
         from stenofarm.services.outages import explain
 
         if (cause := explain(error)) is None:
             raise
-        sys.exit(f"stenofarm: {escaped(cause)}")
+        sys.exit(f"stenofarm: {escape_controls(cause)}")

@@ -1,4 +1,4 @@
-"""Progress on stderr: a live bar on a terminal, and an occasional line anywhere else."""
+"""Messages and progress on stderr, and the escaping that makes untrusted text safe to print."""
 
 import re
 import sys
@@ -9,26 +9,48 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
 
-LINE_EVERY_SECONDS = 5
-# Controls but for tab and line feed, and the characters that reorder or break a line.
-_ACTED_ON = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+LINE_INTERVAL_SECONDS = 5
+# Control characters except tab and line feed, bidirectional controls and line separators.
+_CONTROL_CHARACTERS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
+
+
+_ROUTE_COMMANDS = {
+    r"GET /v1/jobs/(\w+)/webhooks": r"`stenofarm jobs webhooks \1`",
+    r"GET /v1/jobs/(\w+)\?wait=\d+": r"`stenofarm jobs transcript \1`",
+    r"send DELETE /v1/jobs/(\w+)": r"run `stenofarm jobs delete \1`",
+    r"GET /v1/jobs(?= )": "`stenofarm jobs list`",
+    r"GET /v1/workers": "the dashboard's Fleet page",
+    r"GET /openapi\.json lists the routes": "Check that STENOFARM_URL is the farm's address",
+    r"Add partial=true": "Add --partial",
+}
 
 
 def say(message: str) -> None:
-    print(escaped(message), file=sys.stderr, flush=True)
+    print(escape_controls(message), file=sys.stderr, flush=True)
 
 
-def escaped(text: str) -> str:
-    """Write what a terminal would act on as `\\uXXXX`. JSON still means the same."""
-    return _ACTED_ON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+def escape_controls(text: str) -> str:
+    """Replace control characters with `\\uXXXX`. JSON keeps its meaning."""
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def printable(text: str) -> str:
-    """A file name must not be able to send commands to the terminal."""
+    """Replace unprintable characters with `?`, so a file name cannot inject escape sequences."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-class Meter:
+def routes_to_commands(message: str) -> str:
+    """Rewrite the HTTP routes in an API error message as the equivalent commands."""
+    for route, command in _ROUTE_COMMANDS.items():
+        message = re.sub(route, command, message)
+    return message
+
+
+class ProgressBar:
+    """A live progress bar on a terminal, and an occasional line anywhere else."""
+
     def __init__(self) -> None:
         self._bar = Progress(
             SpinnerColumn(),
@@ -44,7 +66,7 @@ class Meter:
         self._next_line_at = 0.0
 
     def show(self, stage: str, detail: str = "", share: float | None = None) -> None:
-        """A new `stage` is always shown. News within one may wait."""
+        """Report progress. A new `stage` is shown at once; lines within one are throttled."""
         text = printable(f"{stage}: {detail}" if detail else stage)
         if self._bar.console.is_terminal:
             self._draw(stage, text, share)
@@ -69,13 +91,13 @@ class Meter:
     def _print(self, stage: str, line: str) -> None:
         if stage != self._stage or (line != self._line and time.monotonic() >= self._next_line_at):
             say(line)
-            self._line, self._next_line_at = line, time.monotonic() + LINE_EVERY_SECONDS
+            self._line, self._next_line_at = line, time.monotonic() + LINE_INTERVAL_SECONDS
 
 
 @contextmanager
-def metering() -> Iterator[Meter]:
-    meter = Meter()
+def metering() -> Iterator[ProgressBar]:
+    progress = ProgressBar()
     try:
-        yield meter
+        yield progress
     finally:
-        meter.clear()
+        progress.clear()

@@ -1,4 +1,4 @@
-"""Makes a long-running command start sooner."""
+"""A module for each command or group. A command's docstring is its `--help` text."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make many objects and little garbage, so collecting among them is wasted time."""
+    """Pause garbage collection while a long-running command imports its modules.
+
+    Imports make many objects and little garbage, so collecting during them only delays the start.
+    """
     gc.disable()
     try:
         yield

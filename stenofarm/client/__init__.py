@@ -1,8 +1,8 @@
 """A small typed client for a farm's HTTP API."""
 
-from stenofarm.client.calls import Client
-from stenofarm.client.calls import is_url as is_url
-from stenofarm.client.errors import StenofarmError
+from stenofarm.client.client import Client
+from stenofarm.client.client import is_url as is_url
+from stenofarm.client.connection import StenofarmError
 from stenofarm.schemas.responses import Fleet, Job, Usage, WebhookEvent, WebhookSecret
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Word
 

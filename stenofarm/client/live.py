@@ -1,4 +1,4 @@
-"""Streams audio to a farm, and gives its messages as they come."""
+"""The WebSocket client of /v1/live. Imported on first use, so that other calls start sooner."""
 
 import json
 import threading
@@ -10,7 +10,7 @@ import httpx2
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from stenofarm.client.errors import StenofarmError
+from stenofarm.client.connection import StenofarmError
 
 _LOOPBACK = ("127.0.0.1", "localhost")
 
@@ -18,7 +18,7 @@ _LOOPBACK = ("127.0.0.1", "localhost")
 def stream(
     url: str, api_key: str, frames: Iterable[bytes], options: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
-    """The last message is `done`. An error, the farm's or one from `frames`, is raised."""
+    """Yield the farm's messages, up to `done`. Raise its error, or one from `frames`."""
     failures: list[Exception] = []
     with _connect(url, api_key, options) as socket:
         threading.Thread(target=_send, args=(socket, frames, failures), daemon=True).start()
@@ -43,18 +43,20 @@ def _connect(url: str, api_key: str, options: Mapping[str, Any]) -> ClientConnec
             additional_headers={"Authorization": f"Bearer {api_key}"},
             proxy=None if address.host in _LOOPBACK else True,
             compression=None,
-            # A farm that is behind reads nothing for a while, pings included.
+            # Under backpressure the farm reads nothing for a while, not even pings.
             ping_interval=None,
         )
     except InvalidStatus as error:
-        status, said = error.response.status_code, {}
+        status, problem = error.response.status_code, {}
         with suppress(ValueError):
-            said = json.loads(error.response.body or b"")
+            problem = json.loads(error.response.body or b"")
         if status == httpx2.codes.URI_TOO_LONG:
             message = "context and hotwords: they make the stream's URL too long. Give fewer."
             raise StenofarmError("invalid_option", message, status) from None
-        detail = said.get("detail", f"{url} answered {status}. Check that it is a farm's address.")
-        raise StenofarmError(said.get("code", "unexpected_reply"), detail, status) from None
+        detail = problem.get(
+            "detail", f"{url} answered {status}. Check that it is a farm's address."
+        )
+        raise StenofarmError(problem.get("code", "unexpected_reply"), detail, status) from None
     except (OSError, WebSocketException) as error:
         message = f"Cannot reach {url}: {error}. Check that the farm is running there."
         raise StenofarmError("unreachable", message) from error

@@ -1,4 +1,7 @@
-"""From the name that a job gives to a filter. Only an entry point can lead to code."""
+"""Resolves a filter's name, to a shipped filter's arguments or an installed filter's factory.
+
+A job's text never names code directly: only an entry point leads to an import.
+"""
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -9,39 +12,39 @@ from importlib.metadata import entry_points
 from pydantic import ValidationError
 
 from stenofarm.errors import FarmError
+from stenofarm.filters import LogitsFilter, NamedFilter, Vocabulary
 from stenofarm.filters.shipped import SHIPPED, Boost, Suppress
-from stenofarm.filters.types import LogitsFilter, NamedFilter, Vocabulary
 
-GROUP = "stenofarm.logits_filters"
+ENTRY_POINT_GROUP = "stenofarm.logits_filters"
 _QUOTED_CHARACTERS = 300
 
 
 def installed_names() -> set[str]:
-    return entry_points(group=GROUP).names
+    return entry_points(group=ENTRY_POINT_GROUP).names
 
 
 def check_filters(filters: Iterable[NamedFilter], on_workers: Sequence[Collection[str]]) -> None:
-    """Refuse what is sure to fail, without importing any installed filter.
+    """Refuse unknown filters and invalid shipped ones, without importing any installed filter.
 
-    `on_workers` has the names on each worker that could take the job. While there is none,
-    any name may be right.
+    `on_workers` has the names installed on each worker that could take the job. While there is no
+    such worker, any name is accepted.
     """
     offered = set().union(*on_workers)
     for named in filters:
         if shipped_arguments(named) is None and on_workers and named.name not in offered:
-            raise _unknown(named.name, "any worker for this model", offered)
+            raise _unknown_filter(named.name, "any worker for this model", offered)
 
 
 def shipped_arguments(named: NamedFilter) -> Boost | Suppress | None:
-    """Give None for a filter that is not one of ours."""
+    """Return a shipped filter's validated arguments, or None for any other filter."""
     if named.name not in SHIPPED:
         return None
     try:
         return SHIPPED[named.name].model_validate(dict(named.arguments))
     except ValidationError as error:
         first = error.errors()[0]
-        takes = " and ".join(SHIPPED[named.name].model_fields)
-        problem = f"{'.'.join(map(str, first['loc']))[:100]}: {first['msg']}. It takes {takes}"
+        accepted = " and ".join(SHIPPED[named.name].model_fields)
+        problem = f"{'.'.join(map(str, first['loc']))[:100]}: {first['msg']}. It takes {accepted}"
         raise _bad_arguments(named.name, problem) from None
 
 
@@ -49,14 +52,15 @@ def make_filter(named: NamedFilter, vocabulary: Vocabulary) -> LogitsFilter:
     """Call an installed filter's factory."""
     factory = find_factory(named)
     with blaming(named.name):
-        made = factory(vocabulary, **named.arguments)
-        if not callable(made):
-            raise TypeError(f"its factory gave {type(made).__name__}, which is not callable")
-    return made
+        instance = factory(vocabulary, **named.arguments)
+        if not callable(instance):
+            raise TypeError(f"its factory gave {type(instance).__name__}, which is not callable")
+    return instance
 
 
 def find_factory(named: NamedFilter) -> Callable[..., LogitsFilter]:
-    factory = _load(named.name)
+    """Load an installed filter's factory, and check the arguments against its signature."""
+    factory = _load_factory(named.name)
     with blaming(named.name):
         signature = inspect.signature(factory)
     try:
@@ -68,7 +72,7 @@ def find_factory(named: NamedFilter) -> Callable[..., LogitsFilter]:
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
-    """Whatever a filter raises is its own job's failure, and never the worker's."""
+    """Turn whatever a filter raises into `filter_failed`, which fails the job, not the worker."""
     try:
         yield
     except KeyboardInterrupt:
@@ -85,15 +89,15 @@ def blaming(name: str) -> Iterator[None]:
 
 
 @cache
-def _load(name: str) -> Callable[..., LogitsFilter]:
+def _load_factory(name: str) -> Callable[..., LogitsFilter]:
     if name not in installed_names():
-        raise _unknown(name, "this worker", installed_names())
+        raise _unknown_filter(name, "this worker", installed_names())
     with blaming(name):
-        factory: Callable[..., LogitsFilter] = entry_points(group=GROUP)[name].load()
+        factory: Callable[..., LogitsFilter] = entry_points(group=ENTRY_POINT_GROUP)[name].load()
     return factory
 
 
-def _unknown(name: str, where: str, installed: Collection[str]) -> FarmError:
+def _unknown_filter(name: str, where: str, installed: Collection[str]) -> FarmError:
     names = ", ".join(sorted({*SHIPPED, *installed}))
     return FarmError(
         "unknown_filter",

@@ -9,14 +9,14 @@ _MAX_PHRASE_CHARACTERS = 100
 _MAX_STRENGTH = 10
 
 
-def _tidied(phrase: str) -> str:
+def _normalise_phrase(phrase: str) -> str:
     if not any(map(str.isalnum, phrase)):
         raise ValueError("a phrase needs a letter or a digit")
     return " ".join(phrase.split())
 
 
 _Phrase = Annotated[
-    str, StringConstraints(max_length=_MAX_PHRASE_CHARACTERS), AfterValidator(_tidied)
+    str, StringConstraints(max_length=_MAX_PHRASE_CHARACTERS), AfterValidator(_normalise_phrase)
 ]
 
 

@@ -1,1 +1,1 @@
-"""The one-machine farm: installs, starts and supervises real services and the parts."""
+"""The one-machine farm: installs, starts and supervises its services and its processes."""

@@ -1,4 +1,4 @@
-"""Child processes that are started again when they die, and never outlive their parent."""
+"""Process supervision: children restart with backoff, and never outlive their parent."""
 
 import ctypes
 import logging
@@ -22,7 +22,7 @@ START_SECONDS = 120
 STOP_SECONDS = 10
 MAX_RESTART_DELAY_SECONDS = 30
 # A child that lived this long is not in a crash loop.
-STEADY_SECONDS = 20
+STABLE_SECONDS = 20
 LOG_TAIL_LINES = 12
 MAX_LOG_BYTES = 20 * 2**20
 
@@ -35,25 +35,30 @@ def stenofarm_command(*arguments: str) -> list[str]:
 
 
 def dying_with_parent(death_signal: int) -> Callable[[], None]:
-    """A `preexec_fn`. Linux watches the thread that spawns, so spawn from the main one."""
+    """Return a `preexec_fn` that has the child signalled when its parent dies.
+
+    Linux's PR_SET_PDEATHSIG watches the thread that spawns, so spawn from the main one.
+    """
     libc, parent = ctypes.CDLL(None), os.getpid()
     prctl = libc.prctl if sys.platform == "linux" else lambda *_: 0
 
-    def arrange() -> None:
+    def preexec() -> None:
         # A script's background job ignores SIGINT, and would pass that on.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         prctl(_PR_SET_PDEATHSIG, int(death_signal))
         if os.getppid() != parent:
             os._exit(1)
 
-    return arrange
+    return preexec
 
 
 @dataclass(eq=False)
 class Child:
+    """A supervised process, with its log file and its restart backoff."""
+
     name: str
     command: Sequence[str | Path]
-    # Without one, the child writes to our own stderr.
+    # If None, the child inherits our stderr.
     log: Path | None = None
     env: Mapping[str, str] | None = None
     stop_signal: int = signal.SIGINT
@@ -91,12 +96,12 @@ class Child:
         return self.process.poll() is None
 
     def keep_running(self) -> None:
-        """Call this often. A child that keeps dying waits longer each time."""
+        """Restart the process if it died, with exponential backoff. Call this periodically."""
         now = time.monotonic()
         if self.running:
             self._rotate_log()
         elif self._restart_at is None:
-            if now - self._started_at > STEADY_SECONDS:
+            if now - self._started_at > STABLE_SECONDS:
                 self._restart_delay = 0.0
             self._restart_at = now + self._restart_delay
             self._restart_delay = min(2 * self._restart_delay + 0.5, MAX_RESTART_DELAY_SECONDS)
@@ -105,12 +110,14 @@ class Child:
             self.start()
 
     def wait_until(self, ready: Callable[[], bool]) -> None:
+        """Poll `ready`. Raise if the process exits or takes too long to start."""
         while not ready():
             if not self.running or time.monotonic() - self._started_at > START_SECONDS:
                 raise self.failure()
             time.sleep(POLL_SECONDS)
 
     def failure(self) -> FarmError:
+        """Return the error for a failed start, with the tail of the log."""
         message = f"{self.name} did not start."
         if self.log:
             tail = self.log.read_text(errors="replace").splitlines()[-LOG_TAIL_LINES:]
@@ -118,7 +125,7 @@ class Child:
         return FarmError("start_failed", message)
 
     def _rotate_log(self) -> None:
-        """The child holds the file open for appending, so it is copied and then emptied."""
+        """Copy and truncate a large log, since the child holds it open for appending."""
         if self.log and self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
             # On a full disk, the room is worth more than the copy.
             with suppress(OSError):
@@ -127,6 +134,7 @@ class Child:
 
 
 def stop_all(children: Sequence[Child]) -> None:
+    """Signal the children, and kill the process group of any that outlasts the grace period."""
     for child in children:
         child.process.send_signal(child.stop_signal)
         child.process.send_signal(signal.SIGCONT)

@@ -1,11 +1,14 @@
-"""A local farm's data folder: its lock, its secrets and ports, and its `env` file."""
+"""A local farm's data folder: its lock, secrets, ports and `env` file, and its free space."""
 
 import fcntl
+import logging
+import math
 import os
 import secrets
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -13,6 +16,15 @@ from pydantic import BaseModel, Field
 from stenofarm.errors import FarmError
 from stenofarm.local.address import LOOPBACK, Address, with_port
 from stenofarm.models import tenants
+from stenofarm.services.disk import Disk
+
+logger = logging.getLogger(__name__)
+
+MEGABYTE = 10**6
+_MAX_BALLAST_BYTES = 64 * 2**20
+# What PostgreSQL needs to recover and Garage to open its database.
+_START_BYTES = 4 * 2**20
+_RECLAIM_SECONDS = 5
 
 
 def _secret(size: int = 32) -> str:
@@ -20,7 +32,7 @@ def _secret(size: int = 32) -> str:
 
 
 class Identity(BaseModel):
-    """Made on the first start and kept, so that clients and workers carry on after a restart."""
+    """Secrets and ports, kept so that clients and workers survive the farm's restart."""
 
     api_key: str = Field(default_factory=tenants.new_key)
     webhook_secret: str = Field(default_factory=tenants.new_webhook_secret)
@@ -35,6 +47,8 @@ class Identity(BaseModel):
 
 
 class Home:
+    """The files of a data folder, and the address on which its farm listens."""
+
     def __init__(self, path: Path, address: Address = LOOPBACK) -> None:
         self.path = path
         self.address = address
@@ -45,9 +59,6 @@ class Home:
             self.identity = Identity.model_validate_json(self._identity_file.read_bytes())
         else:
             self._save()
-        # Folders from before `endpoints` was kept have listened only on loopback.
-        for name, port in self.identity.ports.items():
-            self.identity.endpoints.setdefault(name, [with_port(LOOPBACK.host, port)])
 
     def folder(self, name: str) -> Path:
         (self.path / name).mkdir(mode=0o700, exist_ok=True)
@@ -57,7 +68,7 @@ class Home:
         return self.folder("logs") / f"{name}.log"
 
     def port(self, name: str, address: Address | None = None) -> int:
-        """The port that `name` had last time, unless another program has taken it."""
+        """Allocate a port for `name`: its previous one, unless another program has taken it."""
         address = address or self.address
         try:
             probe = address.listen(self.identity.ports.get(name, 0))
@@ -82,19 +93,9 @@ class Home:
         write_private(self._identity_file, self.identity.model_dump_json(indent=2))
 
 
-def write_private(path: Path, text: str) -> None:
-    """Only the owner can read the file, and no reader sees half of it."""
-    draft = path.with_suffix(".draft")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
 @contextmanager
 def occupy(path: Path, address: Address = LOOPBACK) -> Iterator[Home]:
-    """Hold the folder against a second farm. It has an `env` file only while a farm is ready."""
+    """Lock a data folder against a second farm. Its `env` file exists only while one is ready."""
     path = path.absolute()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -108,9 +109,75 @@ def occupy(path: Path, address: Address = LOOPBACK) -> Iterator[Home]:
         except BlockingIOError:
             message = f"A farm is already running in {path}. Stop it, or give another --data."
             raise FarmError("already_running", message) from None
-        home = Home(path, address)
-        home.env_file.unlink(missing_ok=True)
+        data_dir = Home(path, address)
+        data_dir.env_file.unlink(missing_ok=True)
         try:
-            yield home
+            yield data_dir
         finally:
-            home.env_file.unlink(missing_ok=True)
+            data_dir.env_file.unlink(missing_ok=True)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file atomically, readable only by its owner."""
+    temporary = path.with_suffix(".draft")
+    with open(temporary, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    temporary.replace(path)
+
+
+class DiskMonitor:
+    """Warns as the data disk fills, and frees space when it is needed.
+
+    The farm respects the disk's reserve, but other programs do not. So it also keeps a ballast
+    file, which it deletes when the disk is completely full.
+    """
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._ballast = disk.path / "ballast"
+        self._ballast_bytes = min(disk.reserve_bytes // 4, _MAX_BALLAST_BYTES)
+        self._state = "ok"
+        self._reclaimed_at = -math.inf
+
+    def prepare_start(self) -> None:
+        self._adjust_ballast()
+        if self._disk.free_bytes() < _START_BYTES:
+            raise FarmError(
+                "disk_full",
+                f"The disk that holds {self._disk.path} is full. Free {2 * _START_BYTES // 2**20} "
+                "MB on it, start the farm, and then delete jobs.",
+            )
+
+    def check(self, reclaim: Callable[[int], None] | None) -> None:
+        """Adjust the ballast, reclaim space and warn. Call this periodically.
+
+        `reclaim` frees the store's deleted blocks if they exceed the given number of bytes.
+        """
+        self._adjust_ballast()
+        free, disk = self._disk.free_bytes(), self._disk
+        if reclaim and time.monotonic() - self._reclaimed_at > _RECLAIM_SECONDS:
+            reclaim(max(free - disk.reserve_bytes, 0) // 4)
+            self._reclaimed_at = time.monotonic()
+        state = "full" if free < disk.reserve_bytes else "low" if disk.is_low() else "ok"
+        # With the store elsewhere, recordings take no room here, and none is refused.
+        if reclaim and state not in (self._state, "ok"):
+            logger.warning(
+                "The disk that holds %s has %d MB free. New recordings %s refused below %d MB. "
+                "Delete jobs, set STENOFARM_RETENTION_DAYS or enlarge the disk",
+                disk.path,
+                free // MEGABYTE,
+                "are" if state == "full" else "will be",
+                disk.reserve_bytes // MEGABYTE,
+            )
+        self._state = state
+
+    def _adjust_ballast(self) -> None:
+        free = self._disk.free_bytes()
+        if free < max(self._ballast_bytes, _START_BYTES):
+            self._ballast.unlink(missing_ok=True)
+        elif free > self._disk.reserve_bytes + self._ballast_bytes and not self._ballast.exists():
+            # Some file systems compress zeros away.
+            with suppress(OSError):
+                self._ballast.write_bytes(os.urandom(2**20) * (self._ballast_bytes // 2**20))

@@ -1,4 +1,8 @@
-"""The local farm's model workers: some for the default model, and others on demand."""
+"""A local farm's model worker pool.
+
+Permanent workers serve the default model. Workers for other models are started on demand, and
+`pool_scheduler` decides which of those run.
+"""
 
 import logging
 import re
@@ -18,7 +22,7 @@ from stenofarm.hardware.devices import Accelerator, Hardware
 from stenofarm.local import placement
 from stenofarm.local.children import STOP_SECONDS, Child, stop_all
 from stenofarm.local.home import Home
-from stenofarm.local.turns import Turns
+from stenofarm.local.pool_scheduler import PoolScheduler
 from stenofarm.models import fleet, jobs, task_queue
 from stenofarm.models import streams as live
 from stenofarm.models.database import Session
@@ -34,167 +38,186 @@ logger = logging.getLogger(__name__)
 # Each holds a model in memory.
 MAX_ON_DEMAND = 2
 KEPT_LOGS, KEPT_CACHES = 10, 4
-ANNOUNCE_SECONDS, LEASE_SECONDS = 1, 60
-MAX_LOAD_DEATHS = 3
-JOBS_FAILED_AT_ONCE = 100
+HEARTBEAT_SECONDS, LEASE_SECONDS = 1, 60
+MAX_LOAD_CRASHES = 3
+FAIL_BATCH_SIZE = 100
 
 
 class WorkerPool:
-    def __init__(self, farm: Farm, home: Home, hardware: Hardware, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, farm: Farm, data_dir: Home, hardware: Hardware, env: Mapping[str, str]
+    ) -> None:
         self._farm = farm
-        self._home = home
+        self._data_dir = data_dir
         self._hardware = hardware
         self._env = {**env, **fleet.SUPERVISED_ENV}
-        self._standing: list[Child] = []
+        self._permanent: list[Child] = []
         self._on_demand: dict[Post, Child] = {}
-        # When each worker that has to exit was last seen with a task.
+        # When each draining worker was last seen with a task.
         self._draining: dict[Post, float] = {}
-        self._turns = Turns()
+        self._scheduler = PoolScheduler()
         self._caches = cache_dir(farm.settings) / "on-demand"
-        self._next_announcement = 0.0
-        self._load_deaths: Counter[Post] = Counter()
+        self._next_heartbeat = 0.0
+        self._load_crashes: Counter[Post] = Counter()
 
     @property
     def children(self) -> list[Child]:
-        return [*self._standing, *self._on_demand.values()]
+        return [*self._permanent, *self._on_demand.values()]
 
     def start(self, model: str, count: int) -> None:
-        """`count` workers share a CPU. GPUs get as many as their topology says, unless it is 0."""
+        """Start the permanent workers.
+
+        `count` of them share a CPU. GPUs get as many as their topology says, unless `count` is 0.
+        """
         hardware = self._hardware
         self._default = Post(model, hardware.accelerator)
-        places, share = placement.places(hardware, self._farm.settings) if count else [], []
+        device_sets = placement.places(hardware, self._farm.settings) if count else []
+        flags = []
         if hardware.accelerator == "cpu" and count > 1:
-            places, share = places * count, [f"--threads={max(usable_cores() // count, 1)}"]
-        for number, place in enumerate(places, 1):
-            self._standing.append(self._spawn(f"worker-{number}", model, hardware, place, *share))
-        self._announce()
+            device_sets *= count
+            flags = [f"--threads={max(usable_cores() // count, 1)}"]
+        for number, devices in enumerate(device_sets, 1):
+            child = self._spawn(f"worker-{number}", model, hardware, devices, *flags)
+            self._permanent.append(child)
+        self._heartbeat()
 
-    def still_starting(self) -> str | None:
-        """Say what the standing workers are doing, until all are ready. Raise if one cannot be."""
-        self._announce()
-        for child in self._standing:
-            running, row = child.running, self._row(child)
+    def startup_status(self) -> str | None:
+        """Describe what the permanent workers are doing, or return None once all are ready.
+
+        Raise if one has failed to start.
+        """
+        self._heartbeat()
+        for child in self._permanent:
+            running, row = child.running, self._worker_row(child)
             if not running:
-                raise _refusal(row) or child.failure()
+                raise _load_error(row) or child.failure()
             if row is None or row.state != "ready":
                 detail = row.detail if row and row.state == "loading" else None
                 return detail or f"loading {self._default.model}"
         return None
 
     def tend(self) -> None:
-        if not self._standing:
+        """Restart or reap dead workers, and scale to demand. Call this periodically."""
+        if not self._permanent:
             return
-        self._announce()
-        for post, child in list(self._on_demand.items()):
+        self._heartbeat()
+        for key, child in list(self._on_demand.items()):
             if child.running:
                 # This also rotates its log.
                 child.keep_running()
-            elif post in self._draining:
-                self._forget(child)
-                del self._draining[post], self._on_demand[post]
+            elif key in self._draining:
+                self._deregister(child)
+                del self._draining[key], self._on_demand[key]
             else:
-                self._bury(post, child)
-        for child in self._standing:
+                self._reap(key, child)
+        for child in self._permanent:
             if not child.running:
-                self._forget(child)
+                self._deregister(child)
             child.keep_running()
         if self._draining:
-            self._stop_lingering()
-        self._follow_demand()
+            self._stop_drained()
+        self._scale_to_demand()
 
-    def _bury(self, post: Post, child: Child) -> None:
-        """Demand starts another worker, unless the model's jobs have to fail."""
-        row = self._row(child)
-        refusal = _refusal(row)
-        self._forget(child)
-        self._load_deaths[post] = 0 if row and row.state == "ready" else self._load_deaths[post] + 1
-        if refusal is None and self._load_deaths[post] >= MAX_LOAD_DEATHS:
+    def _reap(self, key: Post, child: Child) -> None:
+        """Remove a dead on-demand worker, and fail its jobs if its model cannot be loaded.
+
+        Otherwise their demand starts another worker.
+        """
+        row = self._worker_row(child)
+        error = _load_error(row)
+        self._deregister(child)
+        was_ready = row and row.state == "ready"
+        self._load_crashes[key] = 0 if was_ready else self._load_crashes[key] + 1
+        if error is None and self._load_crashes[key] >= MAX_LOAD_CRASHES:
             message = (
-                f"Workers died {MAX_LOAD_DEATHS} times while loading {post.model}. The machine "
+                f"Workers died {MAX_LOAD_CRASHES} times while loading {key.model}. The machine "
                 "may have too little memory for it: choose a smaller model, or see the farm's logs."
             )
-            refusal = FarmError("model_unavailable", message)
-        if refusal:
-            logger.warning("Cannot serve %s on %s. %s", *post, refusal.message)
-            self._fail_jobs(post, refusal)
-            del self._load_deaths[post]
-        del self._on_demand[post]
+            error = FarmError("model_unavailable", message)
+        if error:
+            logger.warning("Cannot serve %s on %s. %s", *key, error.message)
+            self._fail_jobs(key, error)
+            del self._load_crashes[key]
+        del self._on_demand[key]
 
-    def _forget(self, child: Child) -> None:
+    def _deregister(self, child: Child) -> None:
         with self._farm.database.transaction() as session:
-            fleet.leave(session, _id_of(child))
+            fleet.leave(session, _worker_id(child))
 
-    def _announce(self) -> None:
-        """Tell dispatchers that a job which waits for a place here is not without a worker."""
-        if self._standing and time.monotonic() >= self._next_announcement:
+    def _heartbeat(self) -> None:
+        """Renew the pool's row, so that dispatchers let jobs wait for an on-demand worker."""
+        if self._permanent and time.monotonic() >= self._next_heartbeat:
             with self._farm.database.transaction() as session:
                 fleet.report_pool(session, self._default, LEASE_SECONDS)
-            self._next_announcement = time.monotonic() + ANNOUNCE_SECONDS
+            self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
 
-    def _follow_demand(self) -> None:
+    def _scale_to_demand(self) -> None:
         with self._farm.database.transaction() as session:
             workers, streams = fleet.alive(session), live.running(session)
             demand = self._demand(session, workers)
-        # A stream starts no worker, but keeps one.
-        streaming = {(p, s.tenant) for s in streams for p in self._on_demand if p.model == s.model}
-        for post, tenant in streaming:
-            demand.setdefault(post, set()).add(tenant)
+        # A live stream never starts a worker, but keeps one from being idle.
+        streaming = {(k, s.tenant) for s in streams for k in self._on_demand if k.model == s.model}
+        for key, tenant in streaming:
+            demand.setdefault(key, set()).add(tenant)
         ready = {worker.id for worker in workers if worker.state == "ready"}
-        placed = {post: _id_of(child) in ready for post, child in self._on_demand.items()}
-        self._turns.observe(time.monotonic(), placed, demand)
-        for post in self._turns.unused():
-            self._drain(post)
-        if (wanted := self._turns.next_in_line()) is None:
+        readiness = {key: _worker_id(child) in ready for key, child in self._on_demand.items()}
+        self._scheduler.observe(time.monotonic(), readiness, demand)
+        for key in self._scheduler.idle_workers():
+            self._drain(key)
+        if (wanted := self._scheduler.next_to_start()) is None:
             return
         if len(self._on_demand) < MAX_ON_DEMAND:
             self._start_on_demand(wanted)
-        elif not self._draining and (other := self._turns.giving_way_to(wanted, dict(streaming))):
-            self._drain(other)
+        elif not self._draining and (
+            victim := self._scheduler.worker_to_preempt(wanted, dict(streaming))
+        ):
+            self._drain(victim)
 
     def _demand(self, session: Session, workers: Sequence[Worker]) -> dict[Post, set[str]]:
+        """Return the tenants that have work for each on-demand worker, running or not."""
         demand: defaultdict[Post, set[str]] = defaultdict(set)
-        for need, tenant in task_queue.open_demand(session):
-            post = self._post_for(need)
-            is_ours = post in self._on_demand or not fleet.serving(workers, *need)
-            if post and post != self._default and is_ours:
-                demand[post].add(tenant)
+        for requirement, tenant in task_queue.open_demand(session):
+            key = self._key_for(requirement)
+            is_local = key in self._on_demand or not fleet.serving(workers, *requirement)
+            if key and key != self._default and is_local:
+                demand[key].add(tenant)
         return dict(demand)
 
-    def _drain(self, post: Post) -> None:
-        """Have a worker finish its running tasks and exit. It keeps its place until then."""
-        if post not in self._draining:
-            logger.info("Stopping the worker for %s on %s", *post)
-            self._on_demand[post].process.terminate()
-            self._draining[post] = time.monotonic()
+    def _drain(self, key: Post) -> None:
+        """Have a worker finish its tasks and exit. Until then it counts against the limit."""
+        if key not in self._draining:
+            logger.info("Stopping the worker for %s on %s", *key)
+            self._on_demand[key].process.terminate()
+            self._draining[key] = time.monotonic()
 
-    def _stop_lingering(self) -> None:
-        """A worker that has no task left and still does not exit must not keep its place."""
+    def _stop_drained(self) -> None:
+        """Stop any draining worker that has no task left and still has not exited."""
         with self._farm.database.transaction() as session:
             busy = {task.worker for task in task_queue.under_way(session)}
-        for post, last_busy in self._draining.items():
-            if _id_of(self._on_demand[post]) in busy:
-                self._draining[post] = time.monotonic()
+        for key, last_busy in self._draining.items():
+            if _worker_id(self._on_demand[key]) in busy:
+                self._draining[key] = time.monotonic()
             elif time.monotonic() - last_busy > STOP_SECONDS:
-                stop_all([self._on_demand[post]])
+                stop_all([self._on_demand[key]])
 
-    def _start_on_demand(self, post: Post) -> None:
+    def _start_on_demand(self, key: Post) -> None:
         # Each plans from free memory, and vLLM counts what another takes meanwhile as its own.
-        if post.accelerator != "cpu" and self._is_loading_on(post.accelerator):
+        if key.accelerator != "cpu" and self._is_loading_on(key.accelerator):
             return
-        logger.info("Starting a worker for %s on %s", *post)
-        name = _name_of(post)
+        logger.info("Starting a worker for %s on %s", *key)
+        name = _worker_name(key)
         # Free memory has changed since the farm started.
-        hardware = detect(post.accelerator)
-        place = placement.roomiest(hardware, self._farm.settings)
+        hardware = detect(key.accelerator)
+        devices = placement.roomiest(hardware, self._farm.settings)
         cache = {variable("cache_dir"): str(self._caches / name)}
-        self._on_demand[post] = self._spawn(name, post.model, hardware, place, env=cache)
+        self._on_demand[key] = self._spawn(name, key.model, hardware, devices, env=cache)
         self._remove_old_files(name)
 
     def _remove_old_files(self, newest: str) -> None:
         """Keep the logs and the quantised weights of only the last few on-demand workers."""
         in_use = {child.name for child in self._on_demand.values()}
         with suppress(OSError):
-            logs = self._home.log(newest).parent.glob("worker-*-*.log")
+            logs = self._data_dir.log(newest).parent.glob("worker-*-*.log")
             for log in _least_recent(logs, in_use, KEPT_LOGS):
                 log.with_suffix(".old").unlink(missing_ok=True)
                 log.unlink()
@@ -206,61 +229,61 @@ class WorkerPool:
                 shutil.rmtree(cache)
 
     def _is_loading_on(self, accelerator: Accelerator) -> bool:
-        posted = [*self._on_demand.items(), *((self._default, child) for child in self._standing)]
-        ours = [child for post, child in posted if post.accelerator == accelerator]
-        rows = [self._row(child) for child in ours if child.running]
+        keyed = [*self._on_demand.items(), *((self._default, child) for child in self._permanent)]
+        ours = [child for key, child in keyed if key.accelerator == accelerator]
+        rows = [self._worker_row(child) for child in ours if child.running]
         return any(row is None or row.state == "loading" for row in rows)
 
-    def _post_for(self, need: Need) -> Post | None:
-        """Give None for a need that only another machine can meet."""
-        return fleet.post_for(need, self._hardware.accelerator)
+    def _key_for(self, requirement: Need) -> Post | None:
+        """Return the worker that meets a requirement, or None if only another machine can."""
+        return fleet.post_for(requirement, self._hardware.accelerator)
 
     def _spawn(
         self,
         name: str,
         model: str,
         hardware: Hardware,
-        place: placement.Place,
+        devices: placement.Place,
         *options: str,
         env: Mapping[str, str] | None = None,
     ) -> Child:
         worker = placement.worker(
-            model, hardware, place, *options, env={**self._env, **(env or {})}
+            model, hardware, devices, *options, env={**self._env, **(env or {})}
         )
-        return replace(worker, name=name, log=self._home.log(name)).start()
+        return replace(worker, name=name, log=self._data_dir.log(name)).start()
 
-    def _row(self, child: Child) -> Worker | None:
+    def _worker_row(self, child: Child) -> Worker | None:
         with self._farm.database.transaction() as session:
-            return fleet.find(session, _id_of(child))
+            return fleet.find(session, _worker_id(child))
 
-    def _fail_jobs(self, post: Post, refusal: FarmError) -> None:
-        for_others = FarmError(refusal.code, CANNOT_LOAD)
+    def _fail_jobs(self, key: Post, error: FarmError) -> None:
+        for_others = FarmError(error.code, CANNOT_LOAD)
         with self._farm.database.transaction() as session:
-            needs, workers = task_queue.needs(session), fleet.alive(session)
-        for need in needs:
-            while self._post_for(need) == post and not fleet.serving(workers, *need):
+            requirements, workers = task_queue.needs(session), fleet.alive(session)
+        for requirement in requirements:
+            while self._key_for(requirement) == key and not fleet.serving(workers, *requirement):
                 with self._farm.database.transaction() as session:
-                    waiting = task_queue.lock_jobs(session, need, 0, JOBS_FAILED_AT_ONCE)
+                    waiting = task_queue.lock_jobs(session, requirement, 0, FAIL_BATCH_SIZE)
                     for job in waiting:
                         is_operators = job.tenant == DEFAULT_TENANT
-                        jobs.fail(session, job, refusal if is_operators else for_others)
+                        jobs.fail(session, job, error if is_operators else for_others)
                 if not waiting:
                     break
 
 
-def _id_of(child: Child) -> str:
+def _worker_id(child: Child) -> str:
     return fleet.worker_id(child.process.pid)
 
 
-def _name_of(post: Post) -> str:
-    return "worker-" + re.sub(r"[^\w-]+", "_", "-".join(post), flags=re.ASCII)[-60:]
+def _worker_name(key: Post) -> str:
+    return "worker-" + re.sub(r"[^\w-]+", "_", "-".join(key), flags=re.ASCII)[-60:]
 
 
 def _least_recent(paths: Iterable[Path], in_use: Collection[str], kept: int) -> list[Path]:
     return sorted(paths, key=lambda path: (path.stem in in_use, path.stat().st_mtime))[:-kept]
 
 
-def _refusal(row: Worker | None) -> FarmError | None:
+def _load_error(row: Worker | None) -> FarmError | None:
     if row is None or row.state != "refused":
         return None
     return FarmError(row.error_code or "model_unavailable", row.detail or "")

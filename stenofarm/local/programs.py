@@ -15,7 +15,7 @@ PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "garage 2.*")
 
 
 def install(cache: Path, packages: tuple[str, ...] = PACKAGES) -> Path:
-    """Give the folder that holds the programs."""
+    """Install the services from conda-forge, once for each machine. Return their `bin` folder."""
     prefix = cache / f"programs-{hashlib.sha256(repr(packages).encode()).hexdigest()[:8]}"
     finished = prefix / "installed"
     if finished.exists():

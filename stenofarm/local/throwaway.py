@@ -1,4 +1,4 @@
-"""A local farm for the length of one command."""
+"""A local farm that runs as a child process, for the length of one command."""
 
 import os
 import shlex
@@ -15,13 +15,15 @@ from stenofarm.local.children import POLL_SECONDS, STOP_SECONDS, Child, stenofar
 from stenofarm.local.placement import usable_hardware
 from stenofarm.settings import load_settings, variable
 
-# Left over from another farm, these would make this one take that farm's work.
-_OTHER_FARM = tuple(map(variable, ("database_", "broker_", "s3_", "api_key", "webhook_secret")))
+# Inherited from another farm, these would make this one take that farm's work.
+_OTHER_FARM_PREFIXES = tuple(
+    map(variable, ("database_", "broker_", "s3_", "api_key", "webhook_secret"))
+)
 
 
 @contextmanager
-def throwaway_farm(model: str | None, pin: Pin | None = None) -> Iterator[tuple[str, str]]:
-    """Give the farm's URL and key. It reports its own progress on our stderr."""
+def temporary_farm(model: str | None, pin: Pin | None = None) -> Iterator[tuple[str, str]]:
+    """Run a farm in a temporary folder. Yield its URL and key. It shares our stderr."""
     with (
         tempfile.TemporaryDirectory(prefix="stenofarm-") as data,
         farm_in(Path(data), model, pin) as access,
@@ -33,10 +35,17 @@ def throwaway_farm(model: str | None, pin: Pin | None = None) -> Iterator[tuple[
 def farm_in(
     data: Path, model: str | None, pin: Pin | None, locks: Sequence[int] = ()
 ) -> Iterator[tuple[str, str]]:
-    """The same, in a folder that stays. If we are killed, it holds `locks` until it has stopped."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith(_OTHER_FARM)}
+    """Run a farm in a folder that is kept, and yield its URL and key.
+
+    It inherits the descriptors in `locks`, so if we are killed, they are held until it has stopped.
+    """
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_OTHER_FARM_PREFIXES)
+    }
     if pin:
-        env[variable("accelerator")] = _present(pin)
+        env[variable("accelerator")] = _require_accelerator(pin)
     options = [f"--data={data}", "--port=0", "--quiet", *([f"--model={model}"] if model else [])]
     env_file = data / "env"
     # A farm that was killed leaves its file behind.
@@ -52,24 +61,29 @@ def farm_in(
         yield found[variable("url")], found[variable("api_key")]
     finally:
         farm.process.terminate()
-        # It stops its parts, then its services.
+        # It stops its processes, and then its services.
         farm.process.wait(3 * STOP_SECONDS)
 
 
 def read_env(path: Path) -> dict[str, str]:
-    """Give the variables with which to use or join the farm that wrote this file."""
+    """Parse a farm's `env` file: the variables with which to use or join it."""
     return dict(line.split("=", 1) for line in shlex.split(path.read_text()))
 
 
 def default_model(pin: Pin | None) -> str:
-    """What a farm here would serve, found without starting one."""
+    """Return the model that a farm here would serve, without starting one."""
     from stenofarm.catalog.models import default_model_for
 
-    return default_model_for(_present(pin) if pin else usable_hardware(load_settings()).accelerator)
+    return default_model_for(
+        _require_accelerator(pin) if pin else usable_hardware(load_settings()).accelerator
+    )
 
 
-def _present(pin: Pin) -> str:
-    """No other worker will join, so a job that this machine cannot serve would only wait."""
+def _require_accelerator(pin: Pin) -> str:
+    """Return the accelerator that meets `pin`, or raise.
+
+    No other worker will join, so a job that this machine cannot serve would only wait.
+    """
     accelerator = "cpu" if pin == "cpu" else detect(load_settings().accelerator).accelerator
     if pin not in pins_met_by(accelerator):
         message = (

@@ -1,4 +1,4 @@
-"""`stenofarm up`: the whole farm on this machine, until a signal stops it."""
+"""Runs the whole farm on this machine, and supervises it until a signal stops it."""
 
 import logging
 import os
@@ -19,10 +19,9 @@ from stenofarm.local import group
 from stenofarm.local.address import LOOPBACK, Address, is_loopback, resolve, with_port
 from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command, stop_all
 from stenofarm.local.diarizer import STAGE, DiarizerOnDemand
-from stenofarm.local.home import Home, occupy
+from stenofarm.local.home import DiskMonitor, Home, occupy
 from stenofarm.local.placement import usable_hardware
 from stenofarm.local.pool import WorkerPool
-from stenofarm.local.reserve import Reserve
 from stenofarm.local.services import run_services
 from stenofarm.models import tenants
 from stenofarm.services.disk import Disk
@@ -57,28 +56,29 @@ def run_farm(
     on_ready: Callable[[str, Path], None],
     listen: str | None = None,
 ) -> None:
+    """Start the services, the API, the dispatcher and the workers, and keep them running."""
     address = LOOPBACK if listen is None else resolve(listen)
     hardware = usable_hardware(settings)
     model = canonical_model(settings.model or default_model_for(hardware.accelerator))
     with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
-        home = stack.enter_context(occupy(data, address))
-        reserve = Reserve(Disk.at(home.path, settings))
-        reserve.prepare_start()
+        data_dir = stack.enter_context(occupy(data, address))
+        disk = DiskMonitor(Disk.at(data_dir.path, settings))
+        disk.prepare_start()
         # We hold the port, so that requests queue instead of failing while the API restarts.
         listener = stack.enter_context(_listen(address, port))
         on_status("the database, the broker and the store")
-        services = stack.enter_context(run_services(home, settings))
+        services = stack.enter_context(run_services(data_dir, settings))
         settings = settings.model_copy(
             update={
                 **services.settings,
                 "url": f"http://{with_port(address.host, listener.getsockname()[1])}",
-                "api_key": settings.api_key or home.identity.api_key,
-                "webhook_secret": settings.webhook_secret or home.identity.webhook_secret,
+                "api_key": settings.api_key or data_dir.identity.api_key,
+                "webhook_secret": settings.webhook_secret or data_dir.identity.webhook_secret,
                 "model": model,
             }
         )
         if address.is_shared:
-            _warn_of_sharing(address, settings)
+            _warn_unencrypted(address, settings)
         farm = stack.enter_context(_set_up(settings))
         with farm.database.transaction() as session:
             # It may have been rotated since the first start.
@@ -87,27 +87,30 @@ def run_farm(
         shared = {variable(name): v for name in SHARED_SETTINGS if (v := getattr(settings, name))}
         env = {**os.environ, **shared}
         if services.store:
-            env[variable("data_disk")] = str(home.path)
-        pool, diarizer = WorkerPool(farm, home, hardware, env), DiarizerOnDemand(farm, home, env)
-        parts: list[Child] = []
-        stack.callback(lambda: stop_all([*parts, *pool.children, *diarizer.children]))
+            env[variable("data_disk")] = str(data_dir.path)
+        pool, diarizer = (
+            WorkerPool(farm, data_dir, hardware, env),
+            DiarizerOnDemand(farm, data_dir, env),
+        )
+        processes: list[Child] = []
+        stack.callback(lambda: stop_all([*processes, *pool.children, *diarizer.children]))
 
         on_status("the API and the workers")
         pool.start(model, workers)
-        parts.extend(_start_parts(home, env, listener))
-        parts[0].wait_until(lambda: _answers(f"{settings.url}/readyz"))
-        while status := pool.still_starting():
+        processes.extend(_start_processes(data_dir, env, listener))
+        processes[0].wait_until(lambda: _is_ready(f"{settings.url}/readyz"))
+        while status := pool.startup_status():
             on_status(status)
             time.sleep(POLL_SECONDS)
-        home.write_env(shared)
-        on_ready(settings.require("url"), home.env_file)
+        data_dir.write_env(shared)
+        on_ready(settings.require("url"), data_dir.env_file)
         stack.callback(logger.info, "Stopping the farm")
         reclaim = services.store.reclaim if services.store else None
-        restarts = [child.keep_running for child in (*services.children, *parts)]
-        _supervise([partial(reserve.tend, reclaim), *restarts, pool.tend, diarizer.tend])
+        restarts = [child.keep_running for child in (*services.children, *processes)]
+        _supervise([partial(disk.check, reclaim), *restarts, pool.tend, diarizer.tend])
 
 
-def _warn_of_sharing(address: Address, settings: Settings) -> None:
+def _warn_unencrypted(address: Address, settings: Settings) -> None:
     logger.warning(
         "Other machines can reach the farm at %s. Its traffic is not encrypted, so audio, "
         "transcripts and keys can be read on the way: use a network that you trust",
@@ -139,27 +142,30 @@ def _set_up(settings: Settings) -> Iterator[Farm]:
         farm.close()
 
 
-def _start_parts(home: Home, env: dict[str, str], listener: socket.socket) -> Iterator[Child]:
+def _start_processes(
+    data_dir: Home, env: dict[str, str], listener: socket.socket
+) -> Iterator[Child]:
     api = stenofarm_command("api", "--fd", str(listener.fileno()))
     options = {"pass_fds": [listener.fileno()]}
-    yield Child("api", api, home.log("api"), env, popen_options=options).start()
+    yield Child("api", api, data_dir.log("api"), env, popen_options=options).start()
     for name, command in group.COORDINATION.items():
         if name != STAGE:
-            yield Child(name, command, home.log(name), env).start()
+            yield Child(name, command, data_dir.log(name), env).start()
 
 
-def _answers(url: str) -> bool:
+def _is_ready(url: str) -> bool:
     try:
         return httpx2.get(url, timeout=1, trust_env=False).is_success
     except httpx2.HTTPError:
         return False
 
 
-def _supervise(chores: Sequence[Callable[[], None]]) -> None:
+def _supervise(checks: Sequence[Callable[[], None]]) -> None:
+    """Run the periodic checks for ever. One that fails does not stop the others."""
     while True:
-        for chore in chores:
+        for check in checks:
             try:
-                chore()
+                check()
             except Exception as error:
                 if not outage(error):
                     logger.exception("Could not tend the farm")

@@ -1,4 +1,4 @@
-"""The client's resumable uploads, to the real store over a line that the tests can cut."""
+"""The client's resumable uploads to the real store, with injected network faults."""
 
 import random
 from uuid import uuid4
@@ -6,11 +6,11 @@ from uuid import uuid4
 import httpx2
 import pytest
 
-from stenofarm.client import StenofarmError, parts, uploads
+from stenofarm.client import StenofarmError, uploads
 
 
-class Line(httpx2.HTTPTransport):
-    """Asks `fault` about each part, by its place in `tried`, before sending it."""
+class FaultyTransport(httpx2.HTTPTransport):
+    """Calls `fault` with each part's index in `tried`. A response replaces the store's."""
 
     def __init__(self):
         super().__init__()
@@ -27,13 +27,13 @@ class Line(httpx2.HTTPTransport):
 
 
 @pytest.fixture
-def line(monkeypatch):
-    line = Line()
+def transport(monkeypatch):
+    transport = FaultyTransport()
     monkeypatch.setattr(
-        parts, "http_client", lambda **given: httpx2.Client(transport=line, **given)
+        uploads, "http_client", lambda **given: httpx2.Client(transport=transport, **given)
     )
-    monkeypatch.setattr(uploads, "PAUSE_SECONDS", 0)
-    return line
+    monkeypatch.setattr(uploads, "RETRY_SECONDS", 0)
+    return transport
 
 
 @pytest.fixture
@@ -43,41 +43,41 @@ def large(tmp_path, request):
     return path
 
 
-def test_no_part_is_sent_twice_or_for_nothing(farm, line, large):
+def test_no_part_is_sent_twice_or_for_nothing(farm, transport, large):
     with pytest.raises(StenofarmError, match="Elvish"):
         farm.client.submit(large, language="Elvish")
-    assert line.tried == []
+    assert transport.tried == []
 
     def die_after_one_part(number):
         if number:
             raise RuntimeError("killed")
 
-    line.fault, key, size = die_after_one_part, uuid4().hex, large.stat().st_size
+    transport.fault, key, size = die_after_one_part, uuid4().hex, large.stat().st_size
     with pytest.raises(RuntimeError, match="killed"):
         farm.client.submit(large)
-    assert 0 < sum(line.arrived) < size
+    assert 0 < sum(transport.arrived) < size
 
-    expired, told = len(line.tried), []
-    line.fault = lambda number: httpx2.Response(403) if number == expired else None
-    job = farm.client.submit(large, idempotency_key=key, on_upload=lambda *now: told.append(now))
-    assert (told, told[-1]) == (sorted(told), (size, size))
+    expired, reports = len(transport.tried), []
+    transport.fault = lambda number: httpx2.Response(403) if number == expired else None
+    job = farm.client.submit(large, idempotency_key=key, on_upload=lambda *now: reports.append(now))
+    assert (reports, reports[-1]) == (sorted(reports), (size, size))
     assert farm.client.submit(large, idempotency_key=key).id == farm.client.find(key).id == job.id
-    assert sum(line.arrived) == size
+    assert sum(transport.arrived) == size
     assert farm.client.find(uuid4().hex) is None
     assert farm.client.wait(job.id).error.code == "not_media"
     assert farm.http.get(f"/v1/jobs/{job.id}/audio").content == large.read_bytes()
 
 
-def test_the_form_goes_around_a_store_out_of_reach(farm, line, large):
+def test_an_unreachable_store_falls_back_to_the_form(farm, transport, large):
     def refuse(_):
         raise httpx2.ConnectError("refused")
 
-    line.fault = refuse
+    transport.fault = refuse
     assert farm.client.submit(large).audio_bytes == large.stat().st_size
-    assert line.tried
+    assert transport.tried
 
 
-def test_a_file_that_changes_on_its_way_makes_no_job(farm, line, large):
-    line.fault = lambda _: large.touch()
+def test_a_file_that_changes_on_its_way_makes_no_job(farm, transport, large):
+    transport.fault = lambda _: large.touch()
     with pytest.raises(StenofarmError, match="changed while it was sent"):
         farm.client.submit(large)

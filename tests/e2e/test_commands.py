@@ -3,12 +3,10 @@
 import json
 import shutil
 from itertools import islice
-from pathlib import Path
 
 import pytest
 
-from stenofarm.cli.advice import for_commands
-from stenofarm.cli.sources import Source, destinations
+from stenofarm.cli.progress import routes_to_commands
 from stenofarm.client import Client, StenofarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support import media
@@ -41,12 +39,6 @@ def test_a_folder_gives_a_file_for_each_recording_despite_a_bad_one(farm, tmp_pa
     assert "2025/REC0001" in [job.filename for job in islice(farm.client.jobs(), 3)]
 
 
-def test_no_two_recordings_share_a_result():
-    names = ("a.mp3", "a.wav", "b.mp3", "c.mp3", "c.mp3")
-    paths = destinations([Source(name, Path(name)) for name in names], Path(), ".txt")
-    assert list(map(str, paths)) == ["a.mp3.txt", "a.wav.txt", "b.txt", "c.mp3.txt", "c.mp3-2.txt"]
-
-
 def test_mistakes_are_named_before_any_work(tmp_path):
     recording = shutil.copy(SAMPLE_PATH, tmp_path)
     for arguments, named in (
@@ -65,16 +57,16 @@ def test_mistakes_are_named_before_any_work(tmp_path):
 
 def test_no_refusal_sends_a_user_of_the_commands_to_a_route(farm):
     job_id = farm.client.wait(farm.client.submit(SAMPLE_PATH).id).id
-    with Client(f"{farm.settings.url}/wrong", farm.settings.api_key) as astray:
-        for ask, advice in (
+    with Client(f"{farm.settings.url}/wrong", farm.settings.api_key) as misdirected:
+        for request, advice in (
             (lambda: farm.client.cancel(job_id), f"`stenofarm jobs delete {job_id}`"),
             (lambda: farm.client.redeliver(job_id, "x"), f"`stenofarm jobs webhooks {job_id}`"),
-            (astray.usage, "STENOFARM_URL"),
+            (misdirected.usage, "STENOFARM_URL"),
         ):
             with pytest.raises(StenofarmError) as refusal:
-                ask()
-            assert advice in for_commands(refusal.value.message)
-            assert "GET /" not in for_commands(refusal.value.message)
+                request()
+            assert advice in routes_to_commands(refusal.value.message)
+            assert "GET /" not in routes_to_commands(refusal.value.message)
 
 
 def test_a_new_key_runs_a_job_until_it_is_revoked(farm):

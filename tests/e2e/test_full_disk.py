@@ -7,6 +7,9 @@ import pytest
 from tests.support.disks import MEBIBYTE, fill, free, small_disk
 from tests.support.farm import run, running_farm, wait_for
 
+# How long a task waits before it looks for room on the disk again.
+RETRY_DELAY_SECONDS = 10
+
 
 @pytest.fixture
 def disk(tmp_path):
@@ -50,9 +53,9 @@ def test_reading_deleting_and_restarting_outlast_a_full_disk(disk, sample, capfd
         wait_for(lambda: "disk" in (farm.client.job(waiting).message or ""))
         by_url = farm.http.post("/v1/jobs", json={"audio_url": f"{world.url}/a.wav"})
         assert by_url.json()["code"] == "disk_full"
-    said = capfd.readouterr().err
-    assert "New recordings will be refused" in said
-    assert farm.settings.api_key not in said
+    stderr = capfd.readouterr().err
+    assert "New recordings will be refused" in stderr
+    assert farm.settings.api_key not in stderr
 
     fill(disk / "another program's")
     assert free(disk) == 0
@@ -71,7 +74,18 @@ def test_reading_deleting_and_restarting_outlast_a_full_disk(disk, sample, capfd
         assert farm.client.result(jobs[0]) == transcript
         assert len(farm.http.get(f"/v1/jobs/{jobs[0]}/audio").content) > 14 * MEBIBYTE
         (disk / "another program's").unlink()
-        wait_for(lambda: farm.client.job(waiting).duration)
+
+        def is_decoded():
+            # Skip the wait for a retry that is no further off than it should be.
+            farm.sql(
+                "UPDATE tasks SET not_before = now() WHERE job_id = :job AND kind = 'prepare' "
+                "AND not_before BETWEEN now() AND now() + make_interval(secs => :delay)",
+                job=waiting,
+                delay=RETRY_DELAY_SECONDS,
+            )
+            return farm.client.job(waiting).duration
+
+        wait_for(is_decoded)
 
 
 def test_a_start_on_a_disk_with_nothing_to_free_names_the_disk(disk):

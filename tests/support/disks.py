@@ -10,7 +10,7 @@ MEBIBYTE = 2**20
 
 @contextmanager
 def small_disk(folder, size):
-    """Give a folder on a file system of its own, or None if we may not mount one."""
+    """Yield a folder on a file system of its own, or None if we may not mount one."""
     folder.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", f"size={size}", "small", folder]
     if subprocess.run(mount, capture_output=True).returncode:

@@ -5,10 +5,10 @@ import random
 import pytest
 from typer.testing import CliRunner
 
+from stenofarm.cli.batch.output import infer_format
+from stenofarm.cli.batch.sources import find_sources
 from stenofarm.cli.main import app
-from stenofarm.cli.options import Format
-from stenofarm.cli.output import format_of
-from stenofarm.cli.sources import find_sources
+from stenofarm.cli.options import OutputFormat
 from stenofarm.errors import FarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.audio_files import speech_as
@@ -56,9 +56,9 @@ def test_what_may_hold_a_recording_is_named_when_it_is_skipped(tmp_path, capsys)
     files = {f"{number:02}.pcm": NOISE for number in range(12)}
     files |= {"voice.silk": b"\x02#!SILK_V3" + NOISE, "damaged.wav": NOISE}
     assert names_found(tmp_path, files) == ["damaged.wav"]
-    said = capsys.readouterr().err
+    stderr = capsys.readouterr().err
     for named in ("moved.mp3", "linked", "voice.silk: The file is a SILK", "09.pcm and 2 more"):
-        assert named in said
+        assert named in stderr
 
 
 def test_with_an_encoding_files_without_a_header_are_recordings(tmp_path):
@@ -88,6 +88,6 @@ def test_an_output_that_would_mislead_is_refused_before_any_work(tmp_path, argum
 def test_a_dot_in_a_folders_name_is_no_format(tmp_path):
     (tmp_path / "talks.old").mkdir()
     for option in (None, "-", "/dev/stdout", "notes", "talks.old", "talks.new/"):
-        assert format_of(option) is Format.txt
-    assert format_of("talks.2025", several=True) is Format.txt
-    assert format_of("a.b.VTT") is Format.vtt
+        assert infer_format(option) is OutputFormat.txt
+    assert infer_format("talks.2025", several=True) is OutputFormat.txt
+    assert infer_format("a.b.VTT") is OutputFormat.vtt

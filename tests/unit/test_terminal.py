@@ -1,10 +1,11 @@
-"""Users' text must not be able to command a terminal, or to reorder what it shows."""
+"""Untrusted text must not inject escape sequences or bidirectional controls into a terminal."""
 
 import io
 import json
 import sys
 
-from stenofarm.cli import jobs, output
+from stenofarm.cli.batch import output
+from stenofarm.cli.commands import jobs
 from stenofarm.cli.progress import say
 from stenofarm.schemas.responses import Job
 

@@ -1,4 +1,4 @@
-"""`stenofarm up`."""
+"""`stenofarm up`: its flags and messages. `stenofarm.local.up` runs the farm."""
 
 import logging
 import shlex
@@ -49,13 +49,13 @@ def up(
         from stenofarm.services import paths
 
     logs.configure(logging.WARNING if quiet else logging.INFO)
-    with metering() as meter:
+    with metering() as progress:
 
         def announce(url: str, env_file: Path) -> None:
-            meter.clear()
+            progress.clear()
             if not quiet:
                 key = quote(read_env(env_file)["STENOFARM_API_KEY"], safe="")
-                # Anything else is a log, which others may read.
+                # Only a terminal gets the key: anything else is a log, which others may read.
                 link = f", signed in: {url}/#key={key}" if sys.stderr.isatty() else f": {url}/"
                 say(
                     f"The farm is ready at {url}. Its logs are in {env_file.parent / 'logs'}.\n"
@@ -72,7 +72,7 @@ def up(
             folder or paths.default_data_dir(),
             port,
             workers,
-            lambda status: meter.show("Starting the farm", status),
+            lambda status: progress.show("Starting the farm", status),
             announce,
             listen,
         )

@@ -28,7 +28,7 @@ class dropped:
     def __del__(self):
         signalled()
 
-def cleared_up():
+def cleaned_up():
     try:
         signalled()
     finally:
@@ -37,7 +37,7 @@ def cleared_up():
             raise OSError
         except OSError:
             signal.raise_signal(signal.SIGALRM)
-        print("cleared up")
+        print("cleaned up")
 
 def signalled_on_leaving():
     restore = signal.signal
@@ -66,7 +66,7 @@ def run(case, then="waits"):
 
 @pytest.mark.parametrize("then", ["waits", "ends"])
 @pytest.mark.parametrize("fate", ["replaced", "dropped"])
-def test_a_request_that_is_lost_on_its_way_up_comes_again(fate, then):
+def test_a_request_that_is_swallowed_is_raised_again(fate, then):
     assert run(fate, then).returncode == signal.SIGTERM
 
 
@@ -74,6 +74,6 @@ def test_a_request_that_comes_as_the_block_ends_leaves_nothing_behind():
     assert run("signalled_on_leaving", "ends").returncode == signal.SIGTERM
 
 
-def test_nothing_interrupts_the_clearing_up():
-    result = run("cleared_up")
-    assert (result.returncode, result.stdout) == (signal.SIGTERM, "cleared up\n")
+def test_nothing_interrupts_the_cleanup():
+    result = run("cleaned_up")
+    assert (result.returncode, result.stdout) == (signal.SIGTERM, "cleaned up\n")

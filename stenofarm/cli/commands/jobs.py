@@ -1,4 +1,4 @@
-"""`stenofarm jobs`."""
+"""`stenofarm jobs`: submit, inspect and manage a farm's jobs."""
 
 import functools
 from datetime import datetime
@@ -7,14 +7,21 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli import output, submitting
-from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
-from stenofarm.cli.job_options import GivenOptions, with_job_options
-from stenofarm.cli.options import FormatOption
-from stenofarm.cli.progress import escaped, metering, printable, say
-from stenofarm.cli.sources import check_destination, find_sources
+from stenofarm.cli.batch import output
+from stenofarm.cli.batch.runner import retry_while_full, submit_with_progress
+from stenofarm.cli.batch.sources import check_destination, find_sources
+from stenofarm.cli.options import (
+    CharsPerSecondFlag,
+    CueSecondsFlag,
+    FormatFlag,
+    LinesFlag,
+    LineWidthFlag,
+    cue_limits,
+)
+from stenofarm.cli.progress import escape_controls, metering, printable, say
+from stenofarm.cli.texts import GivenOptions, with_job_options
 from stenofarm.client import Client
-from stenofarm.client.errors import require_completed
+from stenofarm.client.connection import require_completed
 from stenofarm.errors import FarmError
 from stenofarm.schemas.responses import JobStatus
 
@@ -30,11 +37,11 @@ def submit(
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
     options["webhook_url"] = webhook_url
-    with Client() as client, metering() as meter:
+    with Client() as client, metering() as progress:
         for source in find_sources(sources, is_raw="encoding" in options):
-            send = functools.partial(submitting.submit, client, meter, source, options)
-            job = submitting.once_there_is_room(send, meter)
-            meter.clear()
+            send = functools.partial(submit_with_progress, client, progress, source, options)
+            job = retry_while_full(send, progress)
+            progress.clear()
             print(job.id, flush=True)
 
 
@@ -58,44 +65,44 @@ def list_jobs(
 def show(job_id: str) -> None:
     """Print a job as JSON."""
     with Client() as client:
-        print(escaped(client.job(job_id).model_dump_json(indent=2)))
+        print(escape_controls(client.job(job_id).model_dump_json(indent=2)))
 
 
 @app.command()
 def transcript(
     job_id: str,
-    format: FormatOption = None,
+    format: FormatFlag = None,
     output_path: Annotated[
         str | None, typer.Option("--output", "-o", help="A file, instead of stdout.")
     ] = None,
     partial: Annotated[bool, typer.Option(help="Take what is done so far.")] = False,
-    max_line_width: LineWidth = None,
-    max_lines: Lines = None,
-    max_cue_seconds: CueSeconds = None,
-    max_chars_per_second: CharsPerSecond = None,
+    max_line_width: LineWidthFlag = None,
+    max_lines: LinesFlag = None,
+    max_cue_seconds: CueSecondsFlag = None,
+    max_chars_per_second: CharsPerSecondFlag = None,
 ) -> None:
     """Wait for a job, and print its transcript."""
-    path = output.target(output_path)
+    path = output.destination(output_path)
     if output.is_folder(output_path):
         raise FarmError("bad_output", f"-o: {output_path} is a folder. Give a file.")
     if path:
         check_destination(path)
-    format = format or output.format_of(output_path)
+    format = format or output.infer_format(output_path)
     limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     with Client() as client:
         if not partial:
-            with metering() as meter:
+            with metering() as progress:
                 job = client.wait(
                     job_id,
-                    on_progress=lambda job: meter.show(
+                    on_progress=lambda job: progress.show(
                         "Transcribing", job.message or "", job.progress
                     ),
                 )
             require_completed(job)
-        with output.fetched(client, job_id, format, job_id, partial, limits) as text:
+        with output.download_transcript(client, job_id, format, job_id, partial, limits) as text:
             output.write(text, path)
     if not partial and output.lacks_speakers(job):
-        raise typer.Exit(output.LACKS_SPEAKERS)
+        raise typer.Exit(output.EXIT_LACKS_SPEAKERS)
 
 
 @app.command()
@@ -108,8 +115,8 @@ def cancel(job_id: str) -> None:
 @app.command()
 def retry(job_id: str) -> None:
     """Take up a failed or cancelled job again. What it has done is not redone."""
-    with Client() as client, metering() as meter:
-        submitting.once_there_is_room(lambda: client.retry(job_id), meter)
+    with Client() as client, metering() as progress:
+        retry_while_full(lambda: client.retry(job_id), progress)
 
 
 @app.command()
@@ -128,15 +135,15 @@ def webhooks(job_id: str) -> None:
         say("The job has no webhook events.")
     for event in events:
         if event.next_attempt_at:
-            state = f"next attempt {_clock(event.next_attempt_at)}"
+            state = f"next attempt {_format_time(event.next_attempt_at)}"
         elif event.delivered_at:
-            state = f"delivered {_clock(event.delivered_at)}"
+            state = f"delivered {_format_time(event.delivered_at)}"
         else:
             state = "not delivered"
         print(f"{event.id}  {event.type}  {state}")
         for attempt in event.attempts:
             outcome = printable(attempt.error or str(attempt.status_code))
-            print(f"  {_clock(attempt.at)}  {attempt.seconds:5.2f} s  {outcome}")
+            print(f"  {_format_time(attempt.at)}  {attempt.seconds:5.2f} s  {outcome}")
 
 
 @app.command()
@@ -162,5 +169,5 @@ def usage() -> None:
         print(client.usage().model_dump_json(indent=2))
 
 
-def _clock(moment: datetime) -> str:
+def _format_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,4 +1,4 @@
-"""A method for each thing that a farm can be asked."""
+"""`Client`: a method for each of the API's operations."""
 
 import inspect
 import json
@@ -11,8 +11,14 @@ from typing import IO, Any, Self, Unpack
 from urllib.parse import quote
 from uuid import uuid4
 
-from stenofarm.client.connection import OUTAGE_SECONDS, TIMEOUT_SECONDS, Connection
-from stenofarm.client.errors import AWAY, StenofarmError, require_completed
+from stenofarm.client.connection import (
+    OUTAGE_CODES,
+    OUTAGE_SECONDS,
+    TIMEOUT_SECONDS,
+    Connection,
+    StenofarmError,
+    require_completed,
+)
 from stenofarm.client.uploads import Submission, send_file
 from stenofarm.schemas.request import REQUEST_OPTIONS
 from stenofarm.schemas.responses import (
@@ -30,22 +36,21 @@ from stenofarm.transcript.types import Transcript, TranscriptFormat
 
 _POLL_SECONDS = 30.0
 _PROGRESS_POLL_SECONDS = 0.5
-# A progress bar is not worth a tenant's whole allowance of requests.
+# A progress bar must not use up a tenant's rate limit.
 _RATE_LIMITED_POLL_SECONDS = 10.0
-# The source stands for the other two.
+# `source` takes the place of these two.
 _OPTIONS = [name for name in REQUEST_OPTIONS if name not in ("audio_url", "upload_id")]
 _URL_SCHEMES = ("http://", "https://", "s3://")
 
 
 class Client:
-    """`url` and `api_key` default to STENOFARM_URL and STENOFARM_API_KEY."""
+    """A farm's client. `url` and `api_key` default to STENOFARM_URL and STENOFARM_API_KEY."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        self.url = _setting(url, "STENOFARM_URL")
-        self._api_key = _setting(api_key, "STENOFARM_API_KEY")
+        self.url = _require_setting(url, "STENOFARM_URL")
+        self._api_key = _require_setting(api_key, "STENOFARM_API_KEY")
         self._connection = Connection(self.url, self._api_key)
         self._request = self._connection.request
-        self._finds_by_key = False
 
     def submit(
         self,
@@ -56,11 +61,12 @@ class Client:
         on_upload: Callable[[int, int], None] | None = None,
         **options: Any,
     ) -> Job:
-        """Send a file, or name an http(s) or s3 URL. `on_upload` gets bytes sent and in all.
+        """Create a job from a file, or from an http(s) or s3 URL.
 
         `options` are the job's, such as `model` and `language`. One that is None is left out.
-        `filename` is what the job calls a file, by default the last part of its path.
-        A large file whose upload was interrupted, also in another process, carries on from there.
+        `filename` is what the job calls a file, by default the last part of its path. `on_upload`
+        gets the bytes sent and the total. An interrupted upload of a large file is resumed, even by
+        another process.
         """
         fields = _form_fields(options)
         submission = Submission(self._connection, fields, idempotency_key or uuid4().hex)
@@ -69,25 +75,22 @@ class Client:
         return send_file(submission, Path(source), filename, on_upload)
 
     def find(self, idempotency_key: str) -> Job | None:
-        """The job that was submitted with this key, if any."""
-        found = self._with_key(idempotency_key) if idempotency_key else []
-        # A farm from before this filter ignores it, and lists other jobs.
-        if found and not self._finds_by_key:
-            if self._with_key(uuid4().hex):
-                message = f"The farm at {self.url} cannot find a job by its key. Upgrade it."
-                raise StenofarmError("old_farm", message)
-            self._finds_by_key = True
-        return found[0] if found else None
+        """Return the job that was submitted with this key, if any."""
+        if not idempotency_key:
+            return None
+        params = {"idempotency_key": idempotency_key}
+        reply = self._request("GET", "/v1/jobs", idempotent=True, params=params)
+        return next(iter(JobPage.model_validate_json(reply).jobs), None)
 
     def job(self, job_id: str, *, wait: float = 0) -> Job:
-        """With `wait`, the answer comes when the job ends or after that many seconds."""
+        """Return a job. With `wait`, long-poll until it ends or that many seconds have passed."""
         timeout = TIMEOUT_SECONDS + wait
-        reply = self._request("GET", _path(job_id), params={"wait": wait}, timeout=timeout)
+        reply = self._request("GET", _job_path(job_id), params={"wait": wait}, timeout=timeout)
         return Job.model_validate_json(reply)
 
     def wait(self, job_id: str, *, on_progress: Callable[[Job], None] | None = None) -> Job:
-        """Give the job once it has ended, however it ended."""
-        last_heard = time.monotonic()
+        """Return the job once it has ended, whether it completed, failed or was cancelled."""
+        last_reply_at = time.monotonic()
         while True:
             poll = _PROGRESS_POLL_SECONDS if on_progress else _POLL_SECONDS
             if self._connection.was_rate_limited:
@@ -95,11 +98,14 @@ class Client:
             try:
                 job = self.job(job_id, wait=poll)
             except StenofarmError as error:
-                if error.code not in AWAY or time.monotonic() - last_heard > OUTAGE_SECONDS:
+                if (
+                    error.code not in OUTAGE_CODES
+                    or time.monotonic() - last_reply_at > OUTAGE_SECONDS
+                ):
                     raise
                 time.sleep(_PROGRESS_POLL_SECONDS)
                 continue
-            last_heard = time.monotonic()
+            last_reply_at = time.monotonic()
             if on_progress:
                 on_progress(job)
             if job.ended:
@@ -108,7 +114,7 @@ class Client:
     def result(
         self, job_id: str, *, on_progress: Callable[[Job], None] | None = None
     ) -> Transcript:
-        """Wait for the transcript. A job that failed or was cancelled raises."""
+        """Wait for the transcript. Raise if the job failed or was cancelled."""
         require_completed(self.wait(job_id, on_progress=on_progress))
         return self.transcript(job_id)
 
@@ -123,9 +129,9 @@ class Client:
         partial: bool = False,
         **limits: Unpack[CueKeywords],
     ) -> str:
-        """`limits` are for the cues of `srt` and `vtt`."""
-        params = _view(format, partial, limits)
-        return self._request("GET", f"{_path(job_id)}/transcript", params=params).decode()
+        """Return the transcript in `format`. `limits` apply to the cues of `srt` and `vtt`."""
+        params = _export_params(format, partial, limits)
+        return self._request("GET", f"{_job_path(job_id)}/transcript", params=params).decode()
 
     def download(
         self,
@@ -137,11 +143,11 @@ class Client:
         **limits: Unpack[CueKeywords],
     ) -> None:
         """As `export`, but into a seekable binary file, without holding it all in memory."""
-        params = _view(format, partial, limits)
-        self._connection.download(f"{_path(job_id)}/transcript", file, params=params)
+        params = _export_params(format, partial, limits)
+        self._connection.download(f"{_job_path(job_id)}/transcript", file, params=params)
 
     def jobs(self, *, status: JobStatus | None = None) -> Iterator[Job]:
-        """Newest first. Pages are fetched as they are needed."""
+        """Yield jobs, newest first. Pages are fetched as they are needed."""
         params: dict[str, str] = {"status": status} if status else {}
         while True:
             reply = self._request("GET", "/v1/jobs", params=params)
@@ -152,26 +158,26 @@ class Client:
             params["cursor"] = page.next_cursor
 
     def cancel(self, job_id: str) -> Job:
-        return Job.model_validate_json(self._request("POST", f"{_path(job_id)}/cancel"))
+        return Job.model_validate_json(self._request("POST", f"{_job_path(job_id)}/cancel"))
 
     def retry(self, job_id: str) -> Job:
-        """Take up a failed or cancelled job again. What it has done is not redone."""
-        return Job.model_validate_json(self._request("POST", f"{_path(job_id)}/retry"))
+        """Resume a failed or cancelled job. Its finished work is not redone."""
+        return Job.model_validate_json(self._request("POST", f"{_job_path(job_id)}/retry"))
 
     def delete(self, job_id: str) -> None:
-        self._request("DELETE", _path(job_id))
+        self._request("DELETE", _job_path(job_id))
 
     def webhooks(self, job_id: str) -> list[WebhookEvent]:
-        """The job's events, oldest first, each with the attempts to deliver it."""
-        reply = self._request("GET", f"{_path(job_id)}/webhooks")
+        """Return the job's webhook events, oldest first, each with its delivery attempts."""
+        reply = self._request("GET", f"{_job_path(job_id)}/webhooks")
         return WebhookLog.model_validate_json(reply).events
 
     def redeliver(self, job_id: str, event_id: str) -> WebhookEvent:
-        path = f"{_path(job_id)}/webhooks/{_segment(event_id, 'event')}/redeliver"
+        path = f"{_job_path(job_id)}/webhooks/{_path_segment(event_id, 'event')}/redeliver"
         return WebhookEvent.model_validate_json(self._request("POST", path))
 
     def rotate_webhook_secret(self, *, overlap_seconds: int | None = None) -> WebhookSecret:
-        """The old secret signs too for `overlap_seconds`, by default a day."""
+        """Make a new secret. The old one also signs for `overlap_seconds`, by default a day."""
         body = {} if overlap_seconds is None else {"overlap_seconds": overlap_seconds}
         reply = self._request("POST", "/v1/webhook-secret/rotate", json=body)
         return WebhookSecret.model_validate_json(reply)
@@ -182,7 +188,7 @@ class Client:
     def live(
         self, frames: Iterable[bytes], *, sample_rate: int, **options: Sequence[str] | float | None
     ) -> Iterator[dict[str, Any]]:
-        """Send raw mono `frames` from another thread, and give the messages of /v1/live."""
+        """Send raw mono `frames` from another thread, and yield the messages of /v1/live."""
         from stenofarm.client.live import stream
 
         return stream(self.url, self._api_key, frames, {"sample_rate": sample_rate, **options})
@@ -201,17 +207,13 @@ class Client:
     ) -> None:
         self.close()
 
-    def _with_key(self, key: str) -> list[Job]:
-        reply = self._request("GET", "/v1/jobs", repeat=True, params={"idempotency_key": key})
-        return JobPage.model_validate_json(reply).jobs
-
 
 def is_url(source: str) -> bool:
     return source.lower().startswith(_URL_SCHEMES)
 
 
 def _form_fields(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Write lists and objects as JSON. Text is left for the farm to split."""
+    """Encode lists and objects as JSON. Text is left for the API to split."""
     fields = {}
     for name, value in options.items():
         if name not in _OPTIONS:
@@ -228,20 +230,22 @@ def _form_fields(options: Mapping[str, Any]) -> dict[str, Any]:
 def _list_options_in_signature(method: Callable[..., Any]) -> None:
     """Replace `**options` with their names, for `help` and for completion in a REPL."""
     signature = inspect.signature(method)
-    *own, _ = signature.parameters.values()
-    listed = [inspect.Parameter(name, own[-1].kind, default=None) for name in _OPTIONS]
-    method.__signature__ = signature.replace(parameters=[*own, *listed])  # type: ignore[attr-defined]
+    *declared, _ = signature.parameters.values()
+    listed = [inspect.Parameter(name, declared[-1].kind, default=None) for name in _OPTIONS]
+    method.__signature__ = signature.replace(parameters=[*declared, *listed])  # type: ignore[attr-defined]
 
 
 _list_options_in_signature(Client.submit)
 
 
-def _view(format: TranscriptFormat, partial: bool, limits: CueKeywords) -> dict[str, object]:
+def _export_params(
+    format: TranscriptFormat, partial: bool, limits: CueKeywords
+) -> dict[str, object]:
     given = {name: value for name, value in limits.items() if value is not None}
     return {"format": format, "partial": partial, **given}
 
 
-def _setting(given: str | None, variable: str) -> str:
+def _require_setting(given: str | None, variable: str) -> str:
     value = (given or os.environ.get(variable, "")).strip()
     if not value:
         message = f"{variable} is not set. `stenofarm up` prints how to load a farm's settings."
@@ -249,11 +253,11 @@ def _setting(given: str | None, variable: str) -> str:
     return value
 
 
-def _path(job_id: str) -> str:
-    return f"/v1/jobs/{_segment(job_id, 'job')}"
+def _job_path(job_id: str) -> str:
+    return f"/v1/jobs/{_path_segment(job_id, 'job')}"
 
 
-def _segment(id: str, kind: str) -> str:
+def _path_segment(id: str, kind: str) -> str:
     if not id.strip("."):
         raise StenofarmError("not_found", f"The {kind}'s id is empty.")
     return quote(id, safe="")

@@ -1,4 +1,4 @@
-"""`stenofarm transcribe`."""
+"""`stenofarm transcribe`: one recording, or a resumable run of several."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,30 @@ import typer
 
 from stenofarm.catalog.auto import AUTO, is_auto
 from stenofarm.catalog.models import canonical_language, canonical_model
-from stenofarm.cli import output
-from stenofarm.cli.batch import Batch, Item
-from stenofarm.cli.cue_options import CharsPerSecond, CueSeconds, Lines, LineWidth, cue_limits
-from stenofarm.cli.job_options import GivenOptions, with_job_options
-from stenofarm.cli.ledger import Ledger, digest, identify, open_ledger
-from stenofarm.cli.options import Format, FormatOption, settings_with
+from stenofarm.cli.batch import output
+from stenofarm.cli.batch.runner import BatchItem, BatchRunner
+from stenofarm.cli.batch.sources import InputSource, check_destination, destinations, find_sources
+from stenofarm.cli.batch.state import (
+    Ledger,
+    RunFolder,
+    digest,
+    file_fingerprint,
+    open_ledger,
+    open_run_folder,
+    state_folder,
+)
+from stenofarm.cli.options import (
+    CharsPerSecondFlag,
+    CueSecondsFlag,
+    FormatFlag,
+    LinesFlag,
+    LineWidthFlag,
+    OutputFormat,
+    cue_limits,
+    settings_with,
+)
 from stenofarm.cli.progress import metering, printable, say
-from stenofarm.cli.sources import Source, check_destination, destinations, find_sources
-from stenofarm.cli.unfinished import Unfinished, state_folder, unfinished
+from stenofarm.cli.texts import GivenOptions, with_job_options
 from stenofarm.client import Client, is_url
 from stenofarm.errors import FarmError
 from stenofarm.signals import StopRequested, stop_on_signal
@@ -32,7 +47,7 @@ def transcribe(
         list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or URLs.")
     ],
     options: GivenOptions,
-    format: FormatOption = None,
+    format: FormatFlag = None,
     output_path: Annotated[
         str | None,
         typer.Option("--output", "-o", help="A file, or a folder for several recordings."),
@@ -40,10 +55,10 @@ def transcribe(
     redo: Annotated[
         bool, typer.Option("--redo", help="Also transcribe what an earlier run has done.")
     ] = False,
-    max_line_width: LineWidth = None,
-    max_lines: Lines = None,
-    max_cue_seconds: CueSeconds = None,
-    max_chars_per_second: CharsPerSecond = None,
+    max_line_width: LineWidthFlag = None,
+    max_lines: LinesFlag = None,
+    max_cue_seconds: CueSecondsFlag = None,
+    max_chars_per_second: CharsPerSecondFlag = None,
 ) -> None:
     """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run.
 
@@ -52,29 +67,29 @@ def transcribe(
     """
     found = find_sources(sources, is_raw="encoding" in options)
     several = len(found) > 1 or Path(sources[0]).is_dir()
-    format = format or output.format_of(output_path, several)
+    format = format or output.infer_format(output_path, several)
     limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
-    paths = _plan(found, output_path, format, several)
-    items = list(map(Item, found, paths))
+    paths = _plan_destinations(found, output_path, format, several)
+    items = list(map(BatchItem, found, paths))
     try:
         with stop_on_signal():
             if several:
-                status = _several(sources, items, options, format, limits, redo)
+                status = _transcribe_batch(sources, items, options, format, limits, redo)
             else:
-                status = _one(items[0], options, format, limits)
+                status = _transcribe_one(items[0], options, format, limits)
     except StopRequested as request:
         raise typer.Exit(128 + request.signal) from None
     raise typer.Exit(status)
 
 
-def _plan(
-    sources: Sequence[Source], option: str | None, format: Format, several: bool
+def _plan_destinations(
+    sources: Sequence[InputSource], option: str | None, format: OutputFormat, several: bool
 ) -> Sequence[Path | None]:
-    target = output.target(option)
+    target = output.destination(option)
     if target is None:
         return [None] * len(sources)
     is_folder = output.is_folder(option)
-    if several and not is_folder and target.suffix.lower() in map(output.suffix, Format):
+    if several and not is_folder and target.suffix.lower() in map(output.suffix, OutputFormat):
         message = f"{target} can hold only one transcript. Give -o a folder, and --format."
         raise FarmError("bad_output", message)
     in_folder = several or is_folder
@@ -84,60 +99,64 @@ def _plan(
     return paths
 
 
-def _one(item: Item, options: GivenOptions, format: Format, limits: CueLimits) -> int:
-    with connect(options) as client, metering() as meter:
-        batch = Batch(client, meter, options, format, limits=limits)
+def _transcribe_one(
+    item: BatchItem, options: GivenOptions, format: OutputFormat, limits: CueLimits
+) -> int:
+    with connect(options) as client, metering() as progress:
+        runner = BatchRunner(client, progress, options, format, limits=limits)
         try:
-            batch.transcribe([item])
+            runner.transcribe([item])
         except StopRequested:
-            meter.clear()
-            for _, job in batch.in_flight if _farm_url() else ():
+            progress.clear()
+            for _, job in runner.in_flight if _farm_url() else ():
                 name = printable(str(item.source.name))
                 say(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
             raise
-    return batch.exit_status
+    return runner.exit_status
 
 
-def _several(
+def _transcribe_batch(
     arguments: Sequence[str],
-    items: Sequence[Item],
+    items: Sequence[BatchItem],
     options: GivenOptions,
-    format: Format,
+    format: OutputFormat,
     limits: CueLimits,
     redo: bool,
 ) -> int:
-    options = GivenOptions(options, model=_model_to_be_used(options))
+    options = GivenOptions(options, model=_effective_model(options))
     named = sorted({each if is_url(each) else os.path.realpath(each) for each in arguments})
-    name = digest(_farm_url(), named, options.of_the_transcript())
+    name = digest(_farm_url(), named, options.affecting_transcript())
     with (
         state_folder() as state,
         open_ledger(state) as ledger,
-        unfinished(state, name, redo) as run,
+        open_run_folder(state, name, redo) as run,
     ):
-        items = [replace(item, work=_work(item.source, options, run)) for item in items]
+        items = [
+            replace(item, fingerprint=_fingerprint(item.source, options, run)) for item in items
+        ]
         if redo:
-            ledger.renew(item.work for item in items)
-        left = _left_to_do(items, ledger, format, limits)
-        if not left:
+            ledger.rotate_keys(item.fingerprint for item in items)
+        pending = _pending_items(items, ledger, format, limits)
+        if not pending:
             run.keep = False
             return 0
         try:
-            with connect(options, run) as client, metering() as meter:
+            with connect(options, run) as client, metering() as progress:
                 run.keep = True
-                batch = Batch(client, meter, options, format, ledger, limits=limits)
-                batch.transcribe(left)
-                run.keep = batch.unwritten > 0
+                runner = BatchRunner(client, progress, options, format, ledger, limits=limits)
+                runner.transcribe(pending)
+                run.keep = runner.unwritten > 0
         finally:
             if run.keep:
-                _say_how_to_carry_on(run, redo)
-    return batch.exit_status
+                _print_resume_hint(run, redo)
+    return runner.exit_status
 
 
-def _model_to_be_used(options: GivenOptions) -> str:
-    """By name, so that a transcript is not taken for done once the default has changed."""
+def _effective_model(options: GivenOptions) -> str:
+    """Resolve the model's name, so that a changed default invalidates earlier transcripts."""
     named: str | None = options.get("model")
     if _farm_url() and named:
-        # The farm may know more names than we do.
+        # The farm may be newer, and know more names.
         with suppress(FarmError):
             return canonical_model(named)
         return named
@@ -150,29 +169,32 @@ def _model_to_be_used(options: GivenOptions) -> str:
     return canonical_model(model or default_model(options.get("accelerator")))
 
 
-def _work(source: Source, options: GivenOptions, run: Unfinished) -> str:
+def _fingerprint(source: InputSource, options: GivenOptions, run: RunFolder) -> str:
     if isinstance(source.location, Path):
-        # A file that cannot be read fails in its turn.
+        # An unreadable file fails later, when it is submitted.
         with suppress(OSError):
-            return digest(identify(source.location), options.of_the_transcript())
-    # What a URL holds may have changed by the next run.
+            return digest(file_fingerprint(source.location), options.affecting_transcript())
+    # A URL's content may change, so its fingerprint holds only for this run.
     return digest(str(source.location), run.token())
 
 
-def _left_to_do(
-    items: Sequence[Item], ledger: Ledger, format: Format, limits: CueLimits
-) -> list[Item]:
-    left = [
+def _pending_items(
+    items: Sequence[BatchItem], ledger: Ledger, format: OutputFormat, limits: CueLimits
+) -> list[BatchItem]:
+    pending = [
         item
         for item in items
-        if not (item.destination and ledger.is_written(item.destination, item.work, format, limits))
+        if not (
+            item.destination
+            and ledger.is_written(item.destination, item.fingerprint, format, limits)
+        )
     ]
-    if done := len(items) - len(left):
+    if done := len(items) - len(pending):
         say(f"Already written: {done} of {len(items)}. To transcribe them again, add --redo.")
-    return left
+    return pending
 
 
-def _say_how_to_carry_on(run: Unfinished, redo: bool) -> None:
+def _print_resume_hint(run: RunFolder, redo: bool) -> None:
     if _farm_url():
         say("The jobs that were submitted stay on the farm.")
     elif run.farm.exists():
@@ -181,19 +203,20 @@ def _say_how_to_carry_on(run: Unfinished, redo: bool) -> None:
 
 
 @contextmanager
-def connect(options: GivenOptions, run: Unfinished | None = None) -> Iterator[Client]:
+def connect(options: GivenOptions, run: RunFolder | None = None) -> Iterator[Client]:
+    """Yield a client of the farm at STENOFARM_URL, or else of a local one started for the block."""
     if _farm_url():
         with Client() as client:
             yield client
         return
-    from stenofarm.local.throwaway import farm_in, throwaway_farm
+    from stenofarm.local.throwaway import farm_in, temporary_farm
 
     model, pin = _local_model(options), options.get("accelerator")
-    # A typing mistake should not cost the start of a farm.
+    # Validate first, so that a typo does not cost the start of a farm.
     canonical = canonical_model(model) if model else "The model"
     if not is_auto(language := options.get("language", AUTO)):
         canonical_language(canonical, language)
-    farm = farm_in(run.farm, model, pin, [run.lock]) if run else throwaway_farm(model, pin)
+    farm = farm_in(run.farm, model, pin, [run.lock]) if run else temporary_farm(model, pin)
     with farm as (url, key), Client(url, key) as client:
         yield client
 

@@ -1,0 +1,1 @@
+"""The machinery of a resumable run: find recordings, submit them, write their transcripts."""

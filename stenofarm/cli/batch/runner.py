@@ -1,0 +1,197 @@
+"""Submits recordings, a bounded number at a time, and writes their transcripts in order."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from stenofarm.cli.batch import output
+from stenofarm.cli.batch.sources import InputSource
+from stenofarm.cli.batch.state import Ledger
+from stenofarm.cli.options import OutputFormat
+from stenofarm.cli.progress import ProgressBar, printable, routes_to_commands, say
+from stenofarm.cli.texts import GivenOptions
+from stenofarm.client import Client, Job, StenofarmError
+from stenofarm.client.connection import OUTAGE_CODES, RETRY_SECONDS, require_completed
+from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+
+# Enough to keep a farm busy, and few enough that the first results come early.
+MAX_JOBS_IN_FLIGHT = 32
+# Errors that would hit every recording, and so end the run.
+_FATAL_CODES = (
+    *OUTAGE_CODES,
+    "rate_limited",
+    "unauthorized",
+    "unexpected_reply",
+    "unknown_model",
+    "unknown_language",
+    "unknown_filter",
+)
+_FULL_REASONS = {
+    "queue_full": "your queue on the farm is full",
+    "too_many_uploads": "you have too many uploads under way",
+}
+
+
+@dataclass(frozen=True)
+class BatchItem:
+    source: InputSource
+    # None means stdout.
+    destination: Path | None
+    # Identifies the recording and its options in the ledger.
+    fingerprint: str = ""
+
+
+@dataclass
+class BatchRunner:
+    client: Client
+    progress: ProgressBar
+    options: GivenOptions
+    format: OutputFormat
+    # None for a single recording, which always gets a new job.
+    ledger: Ledger | None = None
+    failures: int = 0
+    # Transcripts that are complete on the farm, but could not be written.
+    unwritten: int = 0
+    without_speakers: int = 0
+    in_flight: deque[tuple[BatchItem, Job]] = field(default_factory=deque)
+    limits: CueLimits = DEFAULT_LIMITS
+    _max_in_flight: int = MAX_JOBS_IN_FLIGHT
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.failures else output.EXIT_LACKS_SPEAKERS if self.without_speakers else 0
+
+    def transcribe(self, items: Sequence[BatchItem]) -> None:
+        for item in items:
+            with self._isolate_failure(item):
+                job = retry_while_full(
+                    partial(self._submit_or_resume, item), self.progress, self._make_room
+                )
+                self.in_flight.append((item, job))
+            while len(self.in_flight) >= self._max_in_flight:
+                self._collect_oldest()
+        while self._collect_oldest():
+            pass
+
+    def _submit_or_resume(self, item: BatchItem) -> Job:
+        """Return the item's job, reusing or retrying an earlier run's where possible."""
+        send = partial(submit_with_progress, self.client, self.progress, item.source, self.options)
+        if self.ledger is None:
+            return send()
+        key = self.ledger.idempotency_key(item.fingerprint)
+        job = self.client.find(key)
+        if job is None:
+            return send(key)
+        if job.status not in ("failed", "cancelled") and not output.lacks_speakers(job):
+            return job
+        if retried := self._retry(job):
+            return retried
+        self.ledger.rotate_keys([item.fingerprint])
+        return send(self.ledger.idempotency_key(item.fingerprint))
+
+    def _retry(self, job: Job) -> Job | None:
+        """Retry a job on the farm. Return None if the recording has to be submitted again."""
+        # A new job fetches with this run's headers, which may hold a fresh token.
+        if job.error and job.error.code in ("upload_corrupt", "fetch_failed"):
+            return None
+        try:
+            return self.client.retry(job.id)
+        except StenofarmError as error:
+            if error.code == "job_ended":
+                return job
+            if error.code in (*_FATAL_CODES, "queue_full"):
+                raise
+            return None
+
+    def _make_room(self) -> bool:
+        # Stay within the quota from now on, since a refused form is a wasted upload.
+        if self.in_flight and (limit := self.client.usage().limits.queued_jobs):
+            self._max_in_flight = min(limit, MAX_JOBS_IN_FLIGHT)
+        return self._collect_oldest()
+
+    def _collect_oldest(self) -> bool:
+        """Wait for the oldest job and write its transcript. Return False if there is none."""
+        if not self.in_flight:
+            return False
+        item, job = self.in_flight[0]
+
+        def show(job: Job) -> None:
+            self.progress.show(f"Transcribing {item.source.name}", job.message or "", job.progress)
+
+        with self._isolate_failure(item):
+            if not job.ended:
+                job = self.client.wait(job.id, on_progress=show)
+            self.progress.clear()
+            require_completed(job)
+            self.unwritten += 1
+            self._write(item, job)
+            self.unwritten -= 1
+            self.without_speakers += output.lacks_speakers(job)
+        self.in_flight.popleft()
+        return True
+
+    def _write(self, item: BatchItem, job: Job) -> None:
+        name = str(item.source.name)
+        with ExitStack() as stack:
+            if self.ledger and item.destination:
+                # Record a transcript without its speakers under another fingerprint, so that the
+                # next run retries it.
+                fingerprint = item.fingerprint + (" in part" if output.lacks_speakers(job) else "")
+                written = item.destination, fingerprint, self.format, self.limits
+                stack.enter_context(self.ledger.recording_output(*written))
+            elif self.ledger:
+                say(f"== {printable(name)}")
+            transcript = output.download_transcript(
+                self.client, job.id, self.format, name, limits=self.limits
+            )
+            output.write(stack.enter_context(transcript), item.destination)
+
+    @contextmanager
+    def _isolate_failure(self, item: BatchItem) -> Iterator[None]:
+        """Report and count one recording's failure, so that the others continue."""
+        try:
+            yield
+        except (StenofarmError, OSError) as error:
+            if isinstance(error, BrokenPipeError) or getattr(error, "code", None) in _FATAL_CODES:
+                raise
+            self.progress.clear()
+            self.failures += 1
+            say(printable(f"stenofarm: {item.source.name}: {routes_to_commands(str(error))}"))
+
+
+def submit_with_progress(
+    client: Client,
+    progress: ProgressBar,
+    source: InputSource,
+    options: GivenOptions,
+    key: str | None = None,
+) -> Job:
+    def show(sent: int, size: int) -> None:
+        progress.show(f"Uploading {source.name}", share=sent / max(size, 1))
+
+    return client.submit(
+        source.location, **options, filename=str(source.name), idempotency_key=key, on_upload=show
+    )
+
+
+def retry_while_full(
+    request: Callable[[], Job], progress: ProgressBar, make_room: Callable[[], bool] = lambda: False
+) -> Job:
+    """Repeat `request` while the tenant's job queue or upload quota is full.
+
+    `make_room` waits for one of our own jobs to end, and returns False if we have none.
+    """
+    while True:
+        try:
+            return request()
+        except StenofarmError as error:
+            if error.code not in _FULL_REASONS:
+                raise
+            code, pause = error.code, error.retry_after or RETRY_SECONDS
+        progress.show(f"Waiting for room: {_FULL_REASONS[code]}")
+        if code != "queue_full" or not make_room():
+            time.sleep(pause)

@@ -1,0 +1,1 @@
+"""A module for each command or group. A command's docstring is its `--help` text."""
