@@ -1,4 +1,4 @@
-"""Scores speakers' labels against a reference, under the best one-to-one matching of the two."""
+"""Diarization error rate (DER) and word attribution, under the best one-to-one speaker mapping."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ FRAMES_PER_SECOND = 1000
 
 @dataclass(frozen=True)
 class Errors:
-    """Seconds. Where two speak at once, both count."""
+    """The parts of the DER, in seconds. Where two speak at once, both count."""
 
     speech: float = 0
     missed: float = 0
@@ -35,22 +35,29 @@ def read_rttm(path: Path) -> list[Said]:
     return [Said(float(row[3]), float(row[3]) + float(row[4]), row[7]) for row in rows]
 
 
-def diarization_errors(reference: Sequence[Said], found: Sequence[Said], collar: float) -> Errors:
-    """So many seconds on each side of the reference's boundaries are not scored."""
-    is_scored = np.ones(_frame(max(each.end for each in [*reference, *found])), np.bool_)
+def diarization_errors(
+    reference: Sequence[Said], hypothesis: Sequence[Said], collar: float
+) -> Errors:
+    """Score a hypothesis, except for `collar` seconds on each side of a reference boundary."""
+    is_scored = np.ones(_frame(max(each.end for each in [*reference, *hypothesis])), np.bool_)
     for edge in (edge for each in reference for edge in (each.start, each.end)):
         is_scored[_frame(edge - collar) : _frame(edge + collar)] = False
-    truth, ours = _activity(reference, is_scored), _activity(found, is_scored)
-    shared = {(a, b): int((truth[a] & ours[b]).sum()) for a in truth for b in ours}
-    right = sum(shared[pair] for pair in best_matching(shared))
-    speaking, heard = (sum(each.values(), np.zeros(len(is_scored))) for each in (truth, ours))
-    both = np.minimum(speaking, heard).sum()
-    frames = (speaking.sum(), speaking.sum() - both, heard.sum() - both, both - right)
+    truth, predicted = _activity(reference, is_scored), _activity(hypothesis, is_scored)
+    shared = {(a, b): int((truth[a] & predicted[b]).sum()) for a in truth for b in predicted}
+    correct = sum(shared[pair] for pair in best_matching(shared))
+    speaking, detected = (
+        sum(each.values(), np.zeros(len(is_scored))) for each in (truth, predicted)
+    )
+    both = np.minimum(speaking, detected).sum()
+    frames = (speaking.sum(), speaking.sum() - both, detected.sum() - both, both - correct)
     return Errors(*(float(each) / FRAMES_PER_SECOND for each in frames))
 
 
-def rightly_attributed(reference: Sequence[Said], words: Sequence[Said]) -> list[bool]:
-    """For each word. The reference's turns lie end to end, and a word belongs to its middle's."""
+def correctly_attributed(reference: Sequence[Said], words: Sequence[Said]) -> list[bool]:
+    """Return whether each word has the right speaker.
+
+    The reference's turns lie end to end, and a word belongs to the one that holds its middle.
+    """
     middles = [(word.start + word.end) / 2 for word in words]
     turns = np.searchsorted([turn.start for turn in reference], middles, "right") - 1
     pairs = [(reference[at].speaker, word.speaker) for at, word in zip(turns, words, strict=True)]
@@ -59,13 +66,16 @@ def rightly_attributed(reference: Sequence[Said], words: Sequence[Said]) -> list
 
 
 def best_matching(shared: Mapping[tuple[str, str], int]) -> list[tuple[str, str]]:
-    """Give (true, found) pairs. It tries every set of true speakers, so it suits a dozen."""
+    """Return the (reference, hypothesis) pairs of labels that share the most.
+
+    It tries every set of reference speakers, so it suits about a dozen.
+    """
     best: dict[frozenset[str], tuple[int, list[tuple[str, str]]]] = {frozenset(): (0, [])}
-    for label in {found for _, found in shared}:
+    for label in {hypothesis for _, hypothesis in shared}:
         for taken, (total, pairs) in list(best.items()):
-            for (true, found), amount in shared.items():
-                if found == label and true not in taken:
-                    longer = total + amount, [*pairs, (true, found)]
+            for (true, hypothesis), amount in shared.items():
+                if hypothesis == label and true not in taken:
+                    longer = total + amount, [*pairs, (true, hypothesis)]
                     best[taken | {true}] = max(best.get(taken | {true}, longer), longer)
     return max(best.values())[1]
 

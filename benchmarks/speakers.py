@@ -18,7 +18,7 @@ from statistics import mean
 from benchmarks import conversations
 from benchmarks.conversations import Said, Voices
 from benchmarks.long import OTHER_FARM, say
-from benchmarks.speaker_scoring import Errors, diarization_errors, read_rttm, rightly_attributed
+from benchmarks.speaker_scoring import Errors, correctly_attributed, diarization_errors, read_rttm
 from benchmarks.usage import Usage
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
@@ -80,7 +80,7 @@ def _conversations(voices: Voices, path: Path, chance: Random, options: argparse
                 said = conversations.write(path, turns, chance)
                 words = _words(farm, _completed(farm, path))
                 counts.append(len({word.speaker for word in words}))
-                marks.append(rightly_attributed(said, words))
+                marks.append(correctly_attributed(said, words))
             pooled = [mark for each in marks for mark in each]
             say(
                 f"{count} voices: found {counts}; {mean(pooled):.1%} of {len(pooled)} words right, "
@@ -98,7 +98,7 @@ def _long(voices: Voices, path: Path, chance: Random, options: argparse.Namespac
         words = _words(farm, _completed(farm, path))
         (usage := Usage(farm.up.pid)).sample()
         cpu_seconds = sum(farm.child("--stage diarize").cpu_times()[:2])
-    marks, length = rightly_attributed(said, words), said[-1].end
+    marks, length = correctly_attributed(said, words), said[-1].end
     size = -(-len(marks) // PARTS_OF_A_LONG_RECORDING)
     parts = [f"{mean(marks[at : at + size]):.1%}" for at in range(0, len(marks), size)]
     say(f"{length / 3600:.2f} h, {count} voices: found {len({word.speaker for word in words})}")
@@ -110,7 +110,7 @@ def _long(voices: Voices, path: Path, chance: Random, options: argparse.Namespac
 
 
 def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
-    """The stage's own work: decoding and cutting are done for transcription anyway."""
+    """Time the stage's own work: decoding and chunking are done for transcription anyway."""
     turns = conversations.taking_turns(voices, max(options.voices), options.clips, chance)
     length = conversations.write(path, turns, chance)[-1].end
     with path.open("rb") as file, Recording(file) as recording:
@@ -120,14 +120,14 @@ def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespa
     for threads in sorted({1, usable_cores()}):
         start = time.perf_counter()
         with ThreadPoolExecutor(threads) as slots:
-            pieces = list(slots.map(lambda batch: list(listen(networks, batch)), batches))
-        find_turns(pieces.copy, Count())
+            segments = list(slots.map(lambda batch: list(listen(networks, batch)), batches))
+        find_turns(segments.copy, Count())
         speed = length / (time.perf_counter() - start)
         say(f"{length:.0f} s on {threads} core(s): {speed:.1f}x real time")
 
 
 def _error_rates(farm: RunningFarm, folder: Path) -> None:
-    """Of the turns that the stage stores, before any word is given to them."""
+    """Print the DER of the turns that the stage stores, before any word is assigned to them."""
     totals, right_counts = dict.fromkeys(COLLARS, Errors()), []
     for rttm in sorted(folder.glob("*.rttm")):
         (audio,) = (path for path in folder.glob(f"{rttm.stem}.*") if path != rttm)

@@ -1,4 +1,7 @@
-"""Time is whole samples at 16 kHz until a transcript is written, so that it cannot drift."""
+"""The time base, and set operations on spans of time.
+
+Time is whole samples at 16 kHz until a transcript is written, so that it cannot drift.
+"""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -13,7 +16,7 @@ def to_samples(seconds: float) -> int:
 
 
 def to_seconds(samples: int) -> float:
-    """Seconds to the millisecond, as a transcript gives them."""
+    """Return seconds rounded to the millisecond, as a transcript has them."""
     return round(samples / SAMPLE_RATE, 3)
 
 
@@ -29,28 +32,24 @@ class Span:
         return self.end - self.start
 
 
-# MERGED FROM spans:
-# Arithmetic on sets of spans.
-
-
 def union(spans: Iterable[Span], *, bridge: int = 0) -> list[Span]:
-    """Give ordered, separate spans, joining those that are at most `bridge` apart."""
-    joined: list[Span] = []
+    """Return sorted, disjoint spans, merging those that are at most `bridge` apart."""
+    merged: list[Span] = []
     for span in sorted(span for span in spans if span.length > 0):
-        if joined and span.start - joined[-1].end <= bridge:
-            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
+        if merged and span.start - merged[-1].end <= bridge:
+            merged[-1] = Span(merged[-1].start, max(merged[-1].end, span.end))
         else:
-            joined.append(span)
-    return joined
+            merged.append(span)
+    return merged
 
 
 def complement(spans: Iterable[Span], within: Span) -> list[Span]:
-    """Give the parts of `within` that no span covers."""
+    """Return the parts of `within` that no span covers."""
     return list(uncovered(union(spans), within))
 
 
 def uncovered(spans: Iterable[Span], within: Span) -> Iterator[Span]:
-    """Give the `complement` of spans that come in order and are not empty, holding none."""
+    """Yield the `complement` of sorted, non-empty spans, in constant memory."""
     start = within.start
     for span in spans:
         end = min(span.start, within.end)
@@ -62,25 +61,25 @@ def uncovered(spans: Iterable[Span], within: Span) -> Iterator[Span]:
 
 
 def difference(spans: Iterable[Span], removed: Iterable[Span], within: Span) -> list[Span]:
-    """Give the parts of `within` that `spans` cover and `removed` do not."""
+    """Return the parts of `within` that `spans` cover and `removed` do not."""
     return complement([*complement(spans, within), *removed], within)
 
 
 class Runs:
-    """The `union` of spans that come in order of start, in 16 bytes for each run."""
+    """A running `union` of spans that are added in order of start, at 16 bytes a span."""
 
     def __init__(self, *, bridge: int) -> None:
         self._bridge = bridge
-        self._edges = array("q")
+        self._bounds = array("q")
 
     def add(self, start: int, end: int) -> None:
         if start == end:
             return
-        if self._edges and start - self._edges[-1] <= self._bridge:
-            self._edges[-1] = end if end > self._edges[-1] else self._edges[-1]
+        if self._bounds and start - self._bounds[-1] <= self._bridge:
+            self._bounds[-1] = end if end > self._bounds[-1] else self._bounds[-1]
         else:
-            self._edges.extend((start, end))
+            self._bounds.extend((start, end))
 
     def __iter__(self) -> Iterator[Span]:
-        edges = iter(self._edges)
-        return map(Span, edges, edges)
+        bounds = iter(self._bounds)
+        return map(Span, bounds, bounds)

@@ -1,1 +1,4 @@
-"""Decodes recordings, finds speech and cuts at pauses."""
+"""From a media file to chunks of speech: decoding, downmix, VAD and chunking.
+
+`recording.Recording` is the entry point.
+"""

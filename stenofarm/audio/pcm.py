@@ -1,4 +1,4 @@
-"""Audio at 16 kHz: 16-bit integers where it is stored, floats where it is computed on."""
+"""PCM audio at 16 kHz: 16-bit integers for storage, and blocks of floats for processing."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -7,8 +7,15 @@ from numpy.typing import NDArray
 
 Pcm = NDArray[np.int16]
 Mono = NDArray[np.float32]
-# A row of samples for each channel.
+# (channel, sample)
 Channels = NDArray[np.float32]
+
+NO_SAMPLES: Channels = np.zeros((1, 0), np.float32)
+
+# Lossy codecs decode silence to values like these, which are under 24-bit audio's last bits.
+_SILENT_PEAK = 1e-6
+# Some programs write floats on the scale of 32-bit integers. Anything beyond that is damage.
+_MAX_SAMPLE = 2.0**32
 
 
 def to_floats(samples: Pcm, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
@@ -22,47 +29,43 @@ def to_pcm(samples: Mono) -> Pcm:
     return pcm
 
 
-# MERGED FROM blocks:
-# Regroups decoded sound into blocks of one length, whose every sample is a usable number.
+def reblock(arrays: Iterable[Channels], size: int) -> Iterator[Channels]:
+    """Regroup audio into sanitised blocks of `size` samples. Only the last is shorter.
 
-# Lossy codecs decode silence to values like these, which are under 24-bit audio's last bits.
-_SILENT_PEAK = 1e-6
-# Some programs write floats on the scale of 32-bit integers. Anything beyond that is damage.
-_LARGEST_SAMPLE = 2.0**32
-
-
-def in_blocks(pieces: Iterable[Channels], size: int) -> Iterator[Channels]:
-    """Only the last block is shorter. A channel that has appeared stays, if need be as silence."""
+    A channel that has once appeared stays in every later block, if need be as silence.
+    """
     pending: list[Channels] = []
     length = 0
-    for piece in pieces:
-        pending.append(piece)
-        length += piece.shape[1]
+    for array in arrays:
+        pending.append(array)
+        length += array.shape[1]
         if length >= size:
-            whole = joined(pending)
+            whole = concatenate(pending)
             end = length - length % size
-            yield from (_sane(whole[:, start : start + size]) for start in range(0, end, size))
+            yield from (_sanitise(whole[:, start : start + size]) for start in range(0, end, size))
             pending, length = [whole[:, end:]], length - end
-        elif not piece.shape[1]:
+        elif not array.shape[1]:
             pending.pop()
     if length:
-        yield _sane(joined(pending))
+        yield _sanitise(concatenate(pending))
 
 
-def joined(pieces: Sequence[Channels]) -> Channels:
-    shape = max(len(piece) for piece in pieces), sum(piece.shape[1] for piece in pieces)
+def concatenate(arrays: Sequence[Channels]) -> Channels:
+    """Join audio end to end, filling missing channels with silence."""
+    shape = max(len(array) for array in arrays), sum(array.shape[1] for array in arrays)
     whole, start = np.zeros(shape, np.float32), 0
-    for piece in pieces:
-        whole[: len(piece), start : start + piece.shape[1]] = piece
-        start += piece.shape[1]
+    for array in arrays:
+        whole[: len(array), start : start + array.shape[1]] = array
+        start += array.shape[1]
     return whole
 
 
-def _sane(block: Channels) -> Channels:
+def _sanitise(block: Channels) -> Channels:
+    """Zero near-silent channels, and samples that are NaN or out of range, in place."""
     for channel in block:
         peak = max(channel.max(), -channel.min())
         if peak < _SILENT_PEAK:
             channel[:] = 0
-        elif not peak <= _LARGEST_SAMPLE:
-            channel[~(np.abs(channel) <= _LARGEST_SAMPLE)] = 0
+        elif not peak <= _MAX_SAMPLE:
+            channel[~(np.abs(channel) <= _MAX_SAMPLE)] = 0
     return block

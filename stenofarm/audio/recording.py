@@ -1,26 +1,29 @@
-"""A media file, read from start to end as chunks of speech."""
+"""The audio pipeline from a media file to chunks, and the warnings that it gives.
 
-from collections.abc import Callable, Iterator
+Each track is demuxed, decoded and resampled (`decode`). Its channels are downmixed, or kept apart
+with crosstalk removed (`channels`). `chunking` then runs the VAD, cuts at pauses and applies gain.
+Every step streams, so memory does not grow with the recording's length.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import av
 
-from stenofarm.audio import warnings
 from stenofarm.audio.channels import multitrack
-from stenofarm.audio.channels.crosstalk import STRETCH, without_crosstalk
-from stenofarm.audio.channels.downmix import Mixer
-from stenofarm.audio.channels.multitrack import Comparison
-from stenofarm.audio.chunking import Chunk, cut_lanes
+from stenofarm.audio.channels.crosstalk import CROSSTALK_BLOCK, remove_crosstalk
+from stenofarm.audio.channels.downmix import Downmixer
+from stenofarm.audio.channels.multitrack import TrackComparison
+from stenofarm.audio.chunking import Chunk, chunk_channels
 from stenofarm.audio.decode import io
-from stenofarm.audio.decode.demux import SURE_FORMATS, Unread, own_format
-from stenofarm.audio.decode.duration import Pace, runs_past
+from stenofarm.audio.decode.demux import RELIABLE_FORMATS, RawAudio, SkipReason, own_format
+from stenofarm.audio.decode.duration import BitrateMonitor, exceeds_duration
 from stenofarm.audio.decode.io import Cursor, Source
-from stenofarm.audio.decode.track_reader import Playback
-from stenofarm.audio.options import AS_A_PLAYER, RawAudio, ReadingOptions
-from stenofarm.audio.pcm import Channels, in_blocks
+from stenofarm.audio.decode.track_reader import TrackReader
+from stenofarm.audio.pcm import Channels, reblock
 from stenofarm.audio.vad import BLOCK
 from stenofarm.errors import FarmError
 from stenofarm.timebase import Span, to_seconds
@@ -28,75 +31,101 @@ from stenofarm.transcript.types import Notice
 
 __all__ = ["Chunk", "RawAudio", "ReadingOptions", "Recording"]
 
-# Every pair is searched for crosstalk, and each channel is transcribed in full.
-MAX_SEPARATE_CHANNELS = 8
+# If separate, every pair is searched for crosstalk, and each channel is transcribed in full.
+_MAX_CHANNELS = 8
+_MAX_LISTED_TRACKS = 32
 
 
-class _Track:
-    """One pass over one audio track. Opening decodes its first samples."""
+@dataclass(frozen=True)
+class ReadingOptions:
+    """Which of a file's audio to read, and how."""
+
+    # From 0, among the audio tracks. None is every one that has speech of its own.
+    track: int | None = None
+    separate_channels: bool = False
+    # Without it, only digital silence is skipped.
+    vad: bool = True
+    raw: RawAudio | None = None
+
+
+_DEFAULT_OPTIONS = ReadingOptions()
+
+
+class _TrackPass:
+    """One pass over one audio track, with progress and the length limit.
+
+    Opening decodes the first samples, to find out whether the track is empty.
+    """
 
     def __init__(self, source: Source, options: ReadingOptions) -> None:
         self._source, self._options = source, options
         with source.checked(), ExitStack() as resources:
-            self.playback = Playback(source, options)
-            resources.callback(self.playback.close)
-            self._samples = iter(self.playback)
+            self.reader = TrackReader(source, options.track, options.raw)
+            resources.callback(self.reader.close)
+            self._samples = iter(self.reader)
             self._first = _first_samples(self._samples)
             resources.pop_all()
         self.is_empty = self._first is None
 
-    def pieces(self, max_length: int | None, report: Callable[[], None]) -> Iterator[Channels]:
-        pieces = self._intact_pieces(report)
-        return self._limited(pieces, max_length, report) if max_length else pieces
+    def samples(self, max_length: int | None, report: Callable[[], None]) -> Iterator[Channels]:
+        arrays = self._read(report)
+        return self._enforce_limit(arrays, max_length, report) if max_length else arrays
 
-    def _intact_pieces(self, report: Callable[[], None]) -> Iterator[Channels]:
-        piece, self._first = self._first, None
-        while piece is not None:
+    def _read(self, report: Callable[[], None]) -> Iterator[Channels]:
+        """Yield the samples, but none that were decoded after a read of the file failed."""
+        array, self._first = self._first, None
+        while array is not None:
             report()
-            yield piece
-            with io.decoding():
-                piece = next(self._samples, None)
+            yield array
+            with io.decode_lock():
+                array = next(self._samples, None)
             self._source.raise_if_failed()
 
-    def _limited(
-        self, pieces: Iterator[Channels], max_length: int, report: Callable[[], None]
+    def _enforce_limit(
+        self, arrays: Iterator[Channels], max_length: int, report: Callable[[], None]
     ) -> Iterator[Channels]:
-        """A header is only ever a reason to survey the file, which is done at most once."""
-        playback, pace = self.playback, Pace(max_length, self._source.size)
-        is_declared_too_long = (playback.estimated_length or 0) > max_length
-        is_surveyed = False
-        for piece in pieces:
-            if max(playback.length, playback.dropped) > max_length:
-                raise too_long(max_length)
-            if not is_surveyed and (
-                is_declared_too_long or pace.is_suspect(playback.length, playback.bytes_read)
+        """Pass samples on, and raise `too_long` as early as that is certain.
+
+        A header or a low bit rate may mislead, so it only prompts a scan of the file, at most once.
+        """
+        reader, bitrate = self.reader, BitrateMonitor(max_length, self._source.size)
+        is_declared_too_long = (reader.estimated_length or 0) > max_length
+        track, raw, is_checked = self._options.track, self._options.raw, False
+        for array in arrays:
+            if max(reader.length, reader.dropped) > max_length:
+                raise _too_long_error(max_length)
+            if not is_checked and (
+                is_declared_too_long or bitrate.may_exceed_limit(reader.length, reader.bytes_read)
             ):
-                is_surveyed = True
-                if runs_past(self._source, max_length, report, self._options):
-                    raise too_long(max_length)
-            yield piece
+                is_checked = True
+                if exceeds_duration(self._source, max_length, report, track, raw):
+                    raise _too_long_error(max_length)
+            yield array
 
 
 class Recording:
-    """Opening raises `FarmError`: `empty_file`, `not_media`, `no_audio` or `no_such_track`.
+    """A media file, read once from start to end as chunks of speech.
 
-    A `source` that is already open must be seekable. Whatever its `read` or `seek` raises comes
-    out unchanged, here or from `chunks`. If it has more than `max_length` samples, `chunks` raises
-    `too_long`, and if it has too many channels to separate, `too_many_channels`.
+    Opening raises `FarmError`: `empty_file`, `not_media`, `no_audio` or `no_such_track`. If the
+    file has more than `max_length` samples, `chunks` raises `too_long`, and if it has too many
+    channels to separate, `too_many_channels`.
+
+    A `source` that is already open must be seekable. Whatever its `read` or `seek` raises comes out
+    unchanged, here or from `chunks`.
     """
 
     def __init__(
         self,
         source: Path | BinaryIO,
         max_length: int | None = None,
-        options: ReadingOptions = AS_A_PLAYER,
+        options: ReadingOptions = _DEFAULT_OPTIONS,
     ) -> None:
         self._max_length, self._options = max_length, options
         self._notices: list[Notice] = []
-        self._tracks: list[_Track] = []
-        self._mixers: list[Mixer] = []
-        self._unread: dict[int, Unread] = {}
-        # How many channels have been cut separately so far, or None if they are mixed.
+        self._tracks: list[_TrackPass] = []
+        self._downmixers: list[Downmixer] = []
+        self._skipped: dict[int, SkipReason] = {}
+        # How many channels have been chunked separately so far, or None if they are downmixed.
         self.channels: int | None = None
         with ExitStack() as resources:
             if isinstance(source, Path):
@@ -105,7 +134,7 @@ class Recording:
             with self._source.checked():
                 if options.raw and (name := own_format(Cursor(self._source))):
                     self._options = replace(options, raw=None)
-                    self._notices.append(warnings.not_raw(name))
+                    self._notices.append(_not_raw_warning(name))
             resources.callback(self._close_tracks)
             self._open_candidates()
             self._resources = resources.pop_all()
@@ -118,8 +147,8 @@ class Recording:
 
     @property
     def tracks(self) -> list[int]:
-        """Those that are read: from 0, among the audio tracks. `chunks` may narrow them down."""
-        return [playback.track for playback in self._playbacks]
+        """The audio tracks that are read, numbered from 0. `chunks` may narrow them down."""
+        return [reader.track for reader in self._readers]
 
     @property
     def track(self) -> int:
@@ -129,45 +158,45 @@ class Recording:
     @property
     def estimated_length(self) -> int | None:
         """The samples that the container declares, which may be wrong."""
-        return max(playback.estimated_length or 0 for playback in self._playbacks) or None
+        return max(reader.estimated_length or 0 for reader in self._readers) or None
 
     @property
     def length(self) -> int:
         """The samples decoded so far: all of them once `chunks` has ended."""
-        return max(playback.length for playback in self._playbacks)
+        return max(reader.length for reader in self._readers)
 
     @property
     def damaged(self) -> list[Span]:
         """What could not be decoded so far, on any track, and was replaced by silence."""
-        holes = [hole for playback in self._playbacks for hole in playback.damaged]
+        gaps = [gap for reader in self._readers for gap in reader.damaged]
         merged: list[Span] = []
-        for hole in sorted(holes, key=lambda hole: hole.start):
-            first = merged.pop() if merged and hole.start < merged[-1].end else hole
-            merged.append(Span(first.start, max(first.end, hole.end)))
+        for gap in sorted(gaps, key=lambda gap: gap.start):
+            first = merged.pop() if merged and gap.start < merged[-1].end else gap
+            merged.append(Span(first.start, max(first.end, gap.end)))
         return merged
 
     @property
     def notices(self) -> list[Notice]:
-        """What the user should know of the file, once `chunks` has ended."""
-        found, format_name = list(self._notices), self._playbacks[0].format
-        if not self._options.raw and format_name not in SURE_FORMATS:
-            found.append(warnings.format_guessed(format_name))
-        for mixer in self._mixers:
-            if first := mixer.first_opposed:
-                found.append(warnings.out_of_phase(mixer.opposed_samples, first.start))
+        """The warnings about the file, complete once `chunks` has ended."""
+        found, format_name = list(self._notices), self._readers[0].format
+        if not self._options.raw and format_name not in RELIABLE_FORMATS:
+            found.append(_format_guessed_warning(format_name))
+        for downmixer in self._downmixers:
+            if first := downmixer.first_out_of_phase:
+                found.append(_out_of_phase_warning(downmixer.out_of_phase_samples, first.start))
                 break
-        if ends := [playback.length for playback in self._playbacks if playback.is_cut_short]:
-            found.append(warnings.cut_short(min(ends)))
-        if breaks := [at for playback in self._playbacks if (at := playback.first_break)]:
-            found.append(warnings.discontinuity(min(breaks)))
+        if ends := [reader.length for reader in self._readers if reader.is_cut_short]:
+            found.append(_truncation_warning(min(ends)))
+        if breaks := [at for reader in self._readers if (at := reader.first_discontinuity)]:
+            found.append(_discontinuity_warning(min(breaks)))
         if self._options.track is None:
-            marked = {number: why for number, why in self._other_tracks.items() if why}
-            if unread := marked | self._unread:
-                found.append(warnings.unread_tracks(self.tracks, unread))
+            ruled_out = {number: reason for number, reason in self._other_tracks.items() if reason}
+            if skipped := ruled_out | self._skipped:
+                found.append(_skipped_tracks_warning(self.tracks, skipped))
         return found
 
     def chunks(self, on_progress: Callable[[int], None] | None = None) -> Iterator[Chunk]:
-        """Give the speech in order of start. A channel's chunks overlap where it has no pause.
+        """Yield the speech in order of start. A channel's chunks overlap where it has no pause.
 
         Several tracks are first compared, in a pass of their own. `on_progress` gets the samples
         decoded so far in each pass, for every second or so of audio and while a suspect length is
@@ -178,48 +207,48 @@ class Recording:
             if on_progress:
                 on_progress(self.length)
 
-        widths = self._choose_tracks(report) if len(self._tracks) > 1 else []
+        channel_counts = self._choose_tracks(report) if len(self._tracks) > 1 else []
         is_separate, vad = self._options.separate_channels, self._options.vad
-        self._mixers = [Mixer(self._start) for _ in self._tracks]
+        self._downmixers = [Downmixer(self._start) for _ in self._tracks]
         if len(self._tracks) > 1:
-            blocks = self._of_several_tracks(widths, report)
+            blocks = self._multitrack_blocks(channel_counts, report)
         else:
-            blocks = self._of_one_track(report)
+            blocks = self._single_track_blocks(report)
         if is_separate:
-            blocks = without_crosstalk(map(self._counted, blocks))
-        yield from cut_lanes(blocks, start=self._start, numbered=is_separate, vad=vad)
+            blocks = remove_crosstalk(map(self._check_channel_count, blocks))
+        yield from chunk_channels(blocks, start=self._start, numbered=is_separate, vad=vad)
 
     @property
-    def _playbacks(self) -> list[Playback]:
-        return [track.playback for track in self._tracks]
+    def _readers(self) -> list[TrackReader]:
+        return [track.reader for track in self._tracks]
 
     @property
     def _start(self) -> int:
-        return min(playback.start for playback in self._playbacks)
+        return min(reader.start for reader in self._readers)
 
     def _close_tracks(self) -> None:
-        for playback in self._playbacks:
-            playback.close()
+        for reader in self._readers:
+            reader.close()
 
-    def _open(self, number: int | None) -> _Track:
-        self._tracks.append(track := _Track(self._source, replace(self._options, track=number)))
+    def _open(self, number: int | None) -> _TrackPass:
+        self._tracks.append(track := _TrackPass(self._source, replace(self._options, track=number)))
         return track
 
     def _open_candidates(self) -> None:
         """Open the track that was asked for, or else all that the header does not rule out."""
-        main = self._open(self._options.track).playback
+        main = self._open(self._options.track).reader
         self._main, self._other_tracks = main.track, main.other_tracks
         if self._options.track is None:
-            for number in [number for number, why in main.other_tracks.items() if not why]:
+            for number in [number for number, reason in main.other_tracks.items() if not reason]:
                 try:
                     self._open(number)
                 except FarmError:
                     self._source.raise_if_failed()
-                    self._unread[number] = Unread.UNDECODABLE
+                    self._skipped[number] = SkipReason.UNDECODABLE
         for track in [track for track in self._tracks if track.is_empty]:
-            self._unread[track.playback.track] = Unread.UNDECODABLE
+            self._skipped[track.reader.track] = SkipReason.UNDECODABLE
             self._tracks.remove(track)
-            track.playback.close()
+            track.reader.close()
         if not self._tracks:
             raise FarmError(
                 "no_audio",
@@ -228,64 +257,74 @@ class Recording:
             )
 
     def _choose_tracks(self, report: Callable[[], None]) -> list[int]:
-        """Play all the tracks, open the chosen ones afresh, and give their numbers of channels."""
-        playbacks, numbers = self._playbacks, self.tracks
-        widths = [1] * len(playbacks)
+        """Compare all tracks, reopen the chosen ones, and return their channel counts."""
+        readers, numbers = self._readers, self.tracks
+        channel_counts = [1] * len(readers)
 
-        def measured(blocks: list[Channels]) -> list[Channels]:
-            widths[:] = map(max, widths, map(len, blocks))
+        def count_channels(blocks: list[Channels]) -> list[Channels]:
+            channel_counts[:] = map(max, channel_counts, map(len, blocks))
             return blocks
 
-        mixers = [Mixer(self._start) for _ in playbacks]
-        stretches = multitrack.downmixed(map(measured, self._side_by_side(report)), mixers)
+        downmixers = [Downmixer(self._start) for _ in readers]
+        blocks = map(count_channels, self._aligned_blocks(report))
+        downmixes = multitrack.downmix_tracks(blocks, downmixers)
         # Music can pass for a whisper, and a voice over it would then be taken for a dub.
-        heard = multitrack.with_speech(stretches, len(numbers), whispers=False)
-        comparison = Comparison(heard, len(numbers))
-        # A broadcast's next stream is listed as a track, and the first has played on into it.
-        moved_at = playbacks[0].moved_at or self._source.size
-        rows = [row for row, each in enumerate(playbacks) if not row or each.first_byte < moved_at]
-        read, unread = comparison.choose(
+        vad_blocks = multitrack.run_vad(downmixes, len(numbers), whispers=False)
+        comparison = TrackComparison(vad_blocks, len(numbers))
+        # A transport stream's next audio stream is listed as a track, but the first track's reader
+        # has already continued into it.
+        limit = readers[0].continued_at or self._source.size
+        rows = [row for row, each in enumerate(readers) if not row or each.first_byte < limit]
+        read, skipped = comparison.choose(
             rows, separate=self._options.separate_channels, vad=self._options.vad
         )
-        self._unread |= {numbers[row]: why for row, why in unread.items()}
+        self._skipped |= {numbers[row]: reason for row, reason in skipped.items()}
         self._close_tracks()
         self._tracks = []
         for row in read:
             self._open(None if numbers[row] == self._main else numbers[row])
-        return [widths[row] for row in read]
+        return [channel_counts[row] for row in read]
 
-    def _side_by_side(self, report: Callable[[], None]) -> Iterator[list[Channels]]:
-        pieces = [track.pieces(self._max_length, report) for track in self._tracks]
-        return multitrack.side_by_side(pieces, [playback.start for playback in self._playbacks])
+    def _aligned_blocks(self, report: Callable[[], None]) -> Iterator[list[Channels]]:
+        arrays = [track.samples(self._max_length, report) for track in self._tracks]
+        return multitrack.align_tracks(arrays, [reader.start for reader in self._readers])
 
-    def _of_one_track(self, report: Callable[[], None]) -> Iterator[Channels]:
-        pieces = self._tracks[0].pieces(self._max_length, report)
+    def _single_track_blocks(self, report: Callable[[], None]) -> Iterator[Channels]:
+        arrays = self._tracks[0].samples(self._max_length, report)
         if self._options.separate_channels:
-            return in_blocks(pieces, STRETCH)
-        return (self._mixers[0].mix(block)[None] for block in in_blocks(pieces, BLOCK))
+            return reblock(arrays, CROSSTALK_BLOCK)
+        return (self._downmixers[0].mix(block)[None] for block in reblock(arrays, BLOCK))
 
-    def _of_several_tracks(
-        self, widths: list[int], report: Callable[[], None]
+    def _multitrack_blocks(
+        self, channel_counts: list[int], report: Callable[[], None]
     ) -> Iterator[Channels]:
-        blocks = self._side_by_side(report)
+        blocks = self._aligned_blocks(report)
         if not self._options.separate_channels:
-            return multitrack.automixed(multitrack.downmixed(blocks, self._mixers), len(widths))
-        if sum(widths) > MAX_SEPARATE_CHANNELS:
-            return multitrack.downmixed(blocks, self._mixers)
-        return multitrack.stacked(blocks, widths)
+            downmixes = multitrack.downmix_tracks(blocks, self._downmixers)
+            return multitrack.automix(downmixes, len(channel_counts))
+        if sum(channel_counts) > _MAX_CHANNELS:
+            return multitrack.downmix_tracks(blocks, self._downmixers)
+        return multitrack.stack_channels(blocks, channel_counts)
 
-    def _counted(self, block: Channels) -> Channels:
-        if len(block) > MAX_SEPARATE_CHANNELS:
+    def _check_channel_count(self, block: Channels) -> Channels:
+        if len(block) > _MAX_CHANNELS:
             raise FarmError(
                 "too_many_channels",
-                f"The recording has {len(block)} channels, and at most {MAX_SEPARATE_CHANNELS} can "
+                f"The recording has {len(block)} channels, and at most {_MAX_CHANNELS} can "
                 "be transcribed separately. Use channels=mix, or send fewer.",
             )
         self.channels = len(block)
         return block
 
 
-def too_long(max_length: int) -> FarmError:
+def _first_samples(samples: Iterator[Channels]) -> Channels | None:
+    """Return None if nothing decodes: a header can declare audio that the file does not hold."""
+    with suppress(av.FFmpegError):
+        return next((array for array in samples if array.size), None)
+    return None
+
+
+def _too_long_error(max_length: int) -> FarmError:
     return FarmError(
         "too_long",
         f"The recording is longer than {to_seconds(max_length) / 3600:.4g} hours. Split it, or "
@@ -293,8 +332,64 @@ def too_long(max_length: int) -> FarmError:
     )
 
 
-def _first_samples(samples: Iterator[Channels]) -> Channels | None:
-    """A header can promise audio that the file does not hold."""
-    with suppress(av.FFmpegError):
-        return next((piece for piece in samples if piece.size), None)
-    return None
+def _not_raw_warning(format_name: str) -> Notice:
+    return Notice(
+        code="not_raw",
+        message=f"The file is not raw audio, but has a format of its own ({format_name}), by "
+        "which it was read. encoding, sample_rate and channel_count were ignored.",
+    )
+
+
+def _out_of_phase_warning(length: int, start: int) -> Notice:
+    return Notice(
+        code="out_of_phase",
+        message=f"The channels are in opposite phase for about {to_seconds(length):.0f} s, first "
+        f"near {to_seconds(start):.0f} s. They were brought into phase, so as not to cancel.",
+    )
+
+
+def _truncation_warning(length: int) -> Notice:
+    return Notice(
+        code="cut_short",
+        message=f"The file seems to be cut off: its sound ends at {to_seconds(length):.1f} s, "
+        "before the file should. If it is an earlier part that is missing, the words after that "
+        "come too early. If the recording was longer, send all of it again.",
+    )
+
+
+def _discontinuity_warning(position: int) -> Notice:
+    return Notice(
+        code="discontinuity",
+        message=f"The sound breaks off near {to_seconds(position):.1f} s and goes straight on. The "
+        "file does not show how much is missing there, so words may be lost, and later ones may "
+        "come too early. If you have a whole copy, send that.",
+    )
+
+
+def _skipped_tracks_warning(read: Sequence[int], skipped: Mapping[int, SkipReason]) -> Notice:
+    by_reason: dict[SkipReason, list[int]] = {}
+    for number in sorted(skipped):
+        by_reason.setdefault(skipped[number], []).append(number)
+    listed = "; ".join(f"{_list_tracks(each)} ({why.value})" for why, each in by_reason.items())
+    advice = "Set audio_track to transcribe one of them"
+    if SkipReason.OVERLAPS in by_reason:
+        advice += ", or channels=separate if people talk at once"
+    return Notice(
+        code="unread_tracks",
+        message=f"The transcript is of audio {_list_tracks(read)}. Not transcribed: {listed}. "
+        f"{advice}.",
+    )
+
+
+def _list_tracks(numbers: Sequence[int]) -> str:
+    listed = ", ".join(map(str, numbers[:_MAX_LISTED_TRACKS]))
+    more = " and more" * (len(numbers) > _MAX_LISTED_TRACKS)
+    return f"{'track' if len(numbers) == 1 else 'tracks'} {listed}{more}"
+
+
+def _format_guessed_warning(format_name: str) -> Notice:
+    return Notice(
+        code="format_guessed",
+        message=f"The file was read as {format_name}, a rare format that other data can resemble. "
+        "If it is raw audio, give encoding, sample_rate and channel_count.",
+    )

@@ -1,4 +1,4 @@
-"""Turns frames of any rate, layout and format into floats at 16 kHz."""
+"""Resampling of any rate and sample format to floats at 16 kHz, for files and live streams."""
 
 from collections.abc import Iterator
 
@@ -15,25 +15,25 @@ _MAX_BATCH_SAMPLES = 48_000
 
 
 class Resampler:
-    """FFmpeg's resampler, for one run of like frames after another.
+    """FFmpeg's resampler, for a track whose rate, layout or sample format may change.
 
-    A call to it costs more than a codec's frame does, so frames are queued to about a second.
+    A call to it costs more than decoding a frame does, so frames are queued to about a second.
     """
 
     def __init__(self) -> None:
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._queue = av.AudioFifo()
         # Interleaved, since PyAV miscounts the planes of eight channels or more.
         self._resampler = av.AudioResampler("flt", rate=SAMPLE_RATE, threads=1)
-        self._batch = 0
+        self._batch_samples = 0
 
     def add(self, frame: AudioFrame) -> bool:
-        """Queue a frame, or say that it is unlike the last and needs a `flush` first."""
+        """Queue a frame. Return False if the format has changed: `flush`, then add it again."""
         frame.pts = None
-        if not self._batch:
-            self._batch = min(frame.sample_rate, _MAX_BATCH_SAMPLES)
+        if not self._batch_samples:
+            self._batch_samples = min(frame.sample_rate, _MAX_BATCH_SAMPLES)
         try:
             self._queue.write(frame)
         except ValueError:
@@ -41,17 +41,18 @@ class Resampler:
         return True
 
     def has_batch(self) -> bool:
-        return self._queue.samples >= self._batch > 0
+        return self._queue.samples >= self._batch_samples > 0
 
     def take_batches(self) -> Iterator[Channels]:
         while self.has_batch():
-            yield from self._resample(self._queue.read(self._batch))
+            yield from self._resample(self._queue.read(self._batch_samples))
 
     def flush(self) -> Iterator[Channels]:
+        """Yield all remaining samples, and get ready for any format."""
         if self._queue.samples:
             yield from self._resample(self._queue.read())
         yield from self._resample(None)
-        self._start_afresh()
+        self._reset()
 
     def _resample(self, frame: AudioFrame | None) -> Iterator[Channels]:
         for block in self._resampler.resample(frame):
@@ -60,11 +61,9 @@ class Resampler:
             yield samples.reshape(-1, block.layout.nb_channels).T
 
 
-# MERGED FROM frames:
-# Turns a live stream's raw mono frames into floats at 16 kHz, as soon as they come.
-
-
 class FrameDecoder:
+    """Converts a live stream's raw mono frames as they arrive, without batching."""
+
     def __init__(self, encoding: LiveEncoding, rate: int) -> None:
         self._encoding, self._rate = encoding, rate
         self._resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, threads=1)

@@ -1,4 +1,9 @@
-"""Cuts audio into short pieces of one voice each, and takes a voiceprint of every piece."""
+"""The first step of diarization: local speaker segmentation, and speaker embeddings.
+
+As in pyannote's pipeline (Bredin, "pyannote.audio 2.1 speaker diarization pipeline: principle,
+benchmark, and recipe", 2023), a network labels up to three local speakers in each sliding window.
+`clustering` then matches them across windows by their embeddings.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,150 +18,166 @@ from numpy.typing import NDArray
 from stenofarm.audio.pcm import Mono
 from stenofarm.timebase import Span, to_samples
 
-# MERGED FROM pieces:
-# What listening stores for clustering. Other releases read it: a new field needs a default.
-
 Floats = NDArray[np.float64]
 
-
-class Piece(msgspec.Struct, frozen=True):
-    """A few seconds at most of one voice. Times and amounts are samples."""
-
-    start: int
-    end: int
-    # The segmentation network takes pieces that share both of these for one speaker's.
-    window: int
-    voice: int
-    # How much went into the print. 0 if it has none, or if another voice is in it too.
-    heard: int
-    # 16-bit floats. Empty for a piece so short that it goes by the others of its window and voice.
-    voiceprint: bytes
-
-
-encode_pieces = msgspec.msgpack.Encoder().encode
-decode_pieces = msgspec.msgpack.Decoder(list[Piece]).decode
-
-
-def voiceprints(pieces: Sequence[Piece]) -> Floats:
-    """Give a row of length 1 for each."""
-    return unit(np.array([np.frombuffer(each.voiceprint, "<f2") for each in pieces], np.float64))
-
-
-def unit(rows: Floats) -> Floats:
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9))
-
-
-def products(these: Floats, those: Floats) -> Floats:
-    """Of each row with each. `@` would wake BLAS's threads, which then spin on other cores."""
-    return np.asarray(np.einsum("ad,bd->ab", these, those))
-
-
-# MERGED FROM listening:
-
-# The segmentation network hears this much at once, and gives so many frames for it.
+# The segmentation network takes this many samples at once, and outputs so many frames for them.
 WINDOW, FRAMES = to_samples(10), 589
-PRINT_SAMPLES = to_samples(2)
-_FRAME = 270
-# Frames are 991 samples wide, and stand for their middle.
-_FIRST_FRAME = (991 - _FRAME) // 2
-# The network is least sure at a window's edges, so neighbours share them.
+EMBEDDING_SAMPLES = to_samples(2)
+_FRAME_STEP = 270
+# A frame's receptive field is 991 samples, and the frame stands for its middle.
+_FRAME_OFFSET = (991 - _FRAME_STEP) // 2
+# The network is least sure at a window's edges, so neighbouring windows overlap.
 _MAX_HOP = to_samples(7.5)
-_BRIDGED_FRAMES = to_samples(0.15) // _FRAME
-_MIN_FRAMES = to_samples(0.15) // _FRAME
-# Prints take most of the time, so a piece may be longer than what is heard of it.
-_MAX_PIECE = to_samples(3)
-# A piece with less of its voice alone gets no print of its own.
-_MIN_ALONE = to_samples(0.6)
-# With less than this in a whole window, a voice's print is taken with the other voice in it.
-_MIN_HEARD = to_samples(0.3)
+_BRIDGED_FRAMES = to_samples(0.15) // _FRAME_STEP
+_MIN_FRAMES = to_samples(0.15) // _FRAME_STEP
+# Embeddings take most of the time, so a segment may be longer than what is embedded of it.
+_MAX_SEGMENT = to_samples(3)
+# Clean speech is that which no other speaker overlaps. A segment with less gets no embedding.
+_MIN_CLEAN_IN_SEGMENT = to_samples(0.6)
+# With less than this in a whole window, a local speaker's overlapped speech is embedded too.
+_MIN_CLEAN_IN_WINDOW = to_samples(0.3)
 
-# (frame, voice): who speaks. The voices' order means nothing beyond one window.
+# (frame, local speaker): who speaks. The speakers' order means nothing beyond one window.
 Activity = NDArray[np.bool_]
 _Indices = NDArray[np.int64]
 
 
+class SpeakerSegment(msgspec.Struct, frozen=True):
+    """A few seconds at most of one speaker, with its embedding. Times and amounts are samples.
+
+    These are stored, and other releases read them: keep the stored names, and give a new field a
+    default.
+    """
+
+    start: int
+    end: int
+    # The window's start, and a label within it. Segmentation takes the segments that share both for
+    # one speaker's.
+    window: int
+    local_speaker: int = msgspec.field(name="voice")
+    # The samples that were embedded. 0 if there is no embedding, or if it is of overlapped speech.
+    clean_samples: int = msgspec.field(name="heard")
+    # 16-bit floats. Empty for a segment so short that it goes by the others of its local speaker.
+    embedding: bytes = msgspec.field(name="voiceprint")
+
+
+encode_pieces = msgspec.msgpack.Encoder().encode
+decode_pieces = msgspec.msgpack.Decoder(list[SpeakerSegment]).decode
+
+
 class Networks(Protocol):
-    def activity(self, window: Mono) -> Activity: ...
+    """The segmentation network and the speaker embedding network."""
+
+    def activity(self, window: Mono) -> Activity:
+        """Segment `WINDOW` samples into `FRAMES` frames."""
 
     def voiceprint(self, samples: Mono) -> NDArray[np.float32]:
-        """Take at most `PRINT_SAMPLES`."""
+        """Return the speaker embedding of at most `EMBEDDING_SAMPLES`."""
+
+
+def listen(networks: Networks, chunks: Iterable[tuple[Span, Mono]]) -> Iterator[SpeakerSegment]:
+    """Segment each chunk by speaker, and yield the segments with their embeddings."""
+    for span, samples in chunks:
+        for window in _sliding_windows(span, samples):
+            activity = networks.activity(window.samples)
+            is_single_speaker = np.repeat(activity.sum(axis=1) < 2, _FRAME_STEP)
+            is_single_speaker = np.pad(is_single_speaker, (_FRAME_OFFSET, WINDOW), "edge")[:WINDOW]
+            for local_speaker, is_active in enumerate(activity.T):
+                runs = list(_active_spans(is_active, min(span.length, WINDOW)))
+                yield from _embed_speaker(networks, window, local_speaker, runs, is_single_speaker)
+
+
+def unit_embeddings(segments: Sequence[SpeakerSegment]) -> Floats:
+    """Return the segments' embeddings as rows of length 1."""
+    rows = [np.frombuffer(each.embedding, "<f2") for each in segments]
+    return l2_normalise(np.array(rows, np.float64))
+
+
+def l2_normalise(rows: Floats) -> Floats:
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9))
+
+
+def pairwise_dots(first: Floats, second: Floats) -> Floats:
+    """Return the dot product of each row with each.
+
+    `@` would wake BLAS's threads, which then spin on other cores.
+    """
+    return np.asarray(np.einsum("ad,bd->ab", first, second))
 
 
 @dataclass(frozen=True)
-class _Window:
-    # In the recording. Of the samples that windows share, each `owns` the nearer half.
+class _SegmentationWindow:
+    # `start` is in the recording. `core` is in the window, and has the nearer half of each overlap.
     start: int
-    owns: Span
+    core: Span
     samples: Mono
 
 
-def listen(networks: Networks, chunks: Iterable[tuple[Span, Mono]]) -> Iterator[Piece]:
-    for span, samples in chunks:
-        for window in _windows(span, samples):
-            activity = networks.activity(window.samples)
-            is_alone = np.repeat(activity.sum(axis=1) < 2, _FRAME)
-            is_alone = np.pad(is_alone, (_FIRST_FRAME, WINDOW), "edge")[:WINDOW]
-            for voice, is_active in enumerate(activity.T):
-                runs = list(_runs(is_active, min(span.length, WINDOW)))
-                yield from _pieces(networks, window, voice, runs, is_alone)
-
-
-def _windows(span: Span, samples: Mono) -> Iterator[_Window]:
+def _sliding_windows(span: Span, samples: Mono) -> Iterator[_SegmentationWindow]:
+    """Cover a chunk with evenly spaced, overlapping windows. A short chunk is zero-padded."""
     last = max(span.length - WINDOW, 0)
     starts = np.linspace(0, last, ceil(last / _MAX_HOP) + 1).astype(int).tolist()
     borders = [0, *((a + b + WINDOW) // 2 for a, b in pairwise(starts)), span.length]
     for start, (low, high) in zip(starts, pairwise(borders), strict=True):
-        heard = samples[start : start + WINDOW]
-        padded = np.pad(heard, (0, WINDOW - len(heard)))
-        yield _Window(span.start + start, Span(low - start, high - start), padded)
+        unpadded = samples[start : start + WINDOW]
+        padded = np.pad(unpadded, (0, WINDOW - len(unpadded)))
+        yield _SegmentationWindow(span.start + start, Span(low - start, high - start), padded)
 
 
-def _runs(is_active: NDArray[np.bool_], length: int) -> Iterator[Span]:
-    """Give the samples in which a voice speaks without a pause."""
+def _active_spans(is_active: NDArray[np.bool_], length: int) -> Iterator[Span]:
+    """Yield the spans of samples in which a local speaker talks without a pause."""
     frames = np.flatnonzero(is_active)
     for run in np.split(frames, np.flatnonzero(np.diff(frames) > _BRIDGED_FRAMES) + 1):
         if len(run) >= _MIN_FRAMES:
-            start, end = (_FIRST_FRAME + int(at) * _FRAME for at in (run[0], run[-1] + 1))
+            start, end = (_FRAME_OFFSET + int(at) * _FRAME_STEP for at in (run[0], run[-1] + 1))
             if start < length:
                 yield Span(start, min(end, length))
 
 
-def _pieces(
-    networks: Networks, window: _Window, voice: int, runs: list[Span], is_alone: NDArray[np.bool_]
-) -> Iterator[Piece]:
-    def piece(part: Span, chosen: _Indices | None, is_clear: bool = True) -> Piece:
-        voiceprint, heard = b"", 0
+def _embed_speaker(
+    networks: Networks,
+    window: _SegmentationWindow,
+    local_speaker: int,
+    runs: list[Span],
+    is_single_speaker: NDArray[np.bool_],
+) -> Iterator[SpeakerSegment]:
+    """Yield one local speaker's segments in one window. At least one has an embedding."""
+
+    def make_segment(part: Span, chosen: _Indices | None, is_clean: bool = True) -> SpeakerSegment:
+        embedding, clean_samples = b"", 0
         if chosen is not None:
-            chosen = _nearest(chosen, part)
-            voiceprint = networks.voiceprint(window.samples[chosen]).astype("<f2").tobytes()
-            heard = len(chosen) if is_clear else 0
+            chosen = _centred_crop(chosen, part)
+            embedding = networks.voiceprint(window.samples[chosen]).astype("<f2").tobytes()
+            clean_samples = len(chosen) if is_clean else 0
         start, end = window.start + part.start, window.start + part.end
-        return Piece(start, end, window.start, voice, heard, voiceprint)
+        return SpeakerSegment(start, end, window.start, local_speaker, clean_samples, embedding)
 
     spoken = [np.arange(run.start, run.end) for run in runs]
-    alone = [each[is_alone[each]] for each in spoken]
+    clean_runs = [each[is_single_speaker[each]] for each in spoken]
     parts = [
-        (part, clear if len(clear) >= _MIN_ALONE and part.length >= _MIN_ALONE else None)
-        for run, clear in zip(runs, alone, strict=True)
-        for part in _parts(run, window.owns)
+        (part, clean if min(len(clean), part.length) >= _MIN_CLEAN_IN_SEGMENT else None)
+        for run, clean in zip(runs, clean_runs, strict=True)
+        for part in _split_run(run, window.core)
     ]
-    if parts and all(clear is None for _, clear in parts):
-        # One print, of all that the window has of this voice, then serves for the rest.
-        is_clear = sum(map(len, alone)) >= _MIN_HEARD
-        yield piece(parts.pop()[0], np.concatenate(alone if is_clear else spoken), is_clear)
-    yield from (piece(part, clear) for part, clear in parts)
+    if parts and all(clean is None for _, clean in parts):
+        # One embedding, of all that the window has of this speaker, then serves for the rest.
+        is_clean = sum(map(len, clean_runs)) >= _MIN_CLEAN_IN_WINDOW
+        chosen = np.concatenate(clean_runs if is_clean else spoken)
+        yield make_segment(parts.pop()[0], chosen, is_clean)
+    yield from (make_segment(part, clean) for part, clean in parts)
 
 
-def _parts(run: Span, owned: Span) -> list[Span]:
-    start, end = max(run.start, owned.start), min(run.end, owned.end)
-    count = max(ceil((end - start) / _MAX_PIECE), 0)
+def _split_run(run: Span, core: Span) -> list[Span]:
+    """Split the part of `run` that is in `core` into equal spans of at most `_MAX_SEGMENT`."""
+    start, end = max(run.start, core.start), min(run.end, core.end)
+    count = max(ceil((end - start) / _MAX_SEGMENT), 0)
     return [
         Span(*ends) for ends in pairwise(np.linspace(start, end, count + 1, dtype=int).tolist())
     ]
 
 
-def _nearest(indices: _Indices, part: Span) -> _Indices:
-    """Give a print's worth, from around the middle of the part."""
+def _centred_crop(indices: _Indices, part: Span) -> _Indices:
+    """Return at most `EMBEDDING_SAMPLES` of `indices`, from around the middle of `part`."""
     middle = int(np.searchsorted(indices, (part.start + part.end) // 2))
-    first = max(min(middle - PRINT_SAMPLES // 2, len(indices) - PRINT_SAMPLES), 0)
-    return indices[first : first + PRINT_SAMPLES]
+    first = max(min(middle - EMBEDDING_SAMPLES // 2, len(indices) - EMBEDDING_SAMPLES), 0)
+    return indices[first : first + EMBEDDING_SAMPLES]

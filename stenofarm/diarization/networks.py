@@ -1,4 +1,8 @@
-"""pyannote's segmentation-3.0 and 3D-Speaker's CAM++, on onnxruntime."""
+"""Finds and runs the diarization networks, on onnxruntime.
+
+Segmentation is pyannote's segmentation-3.0. Speaker embedding is 3D-Speaker's CAM++ (Wang et al.,
+"CAM++: A Fast and Efficient Network for Speaker Verification Using Context-Aware Masking", 2023).
+"""
 
 import hashlib
 from functools import cache
@@ -12,101 +16,30 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from stenofarm.audio.pcm import Mono
-from stenofarm.diarization.embeddings import FRAMES, PRINT_SAMPLES, WINDOW, Activity
+from stenofarm.diarization.embeddings import EMBEDDING_SAMPLES, FRAMES, WINDOW, Activity
 from stenofarm.errors import FarmError, first_line
 from stenofarm.timebase import SAMPLE_RATE
 
-# MERGED FROM filterbank:
-# Kaldi's log mel filterbank, which the voiceprint network was trained on.
-
-FRAME, HOP, BANDS = 400, 160, 80
+# Kaldi's filterbank
+_FBANK_FRAME, _FBANK_HOP, _MEL_BINS = 400, 160, 80
 _FFT_SIZE = 512
 _LOWEST_HERTZ = 20
 _PRE_EMPHASIS = 0.97
-_POVEY_WINDOW = (np.hanning(FRAME) ** 0.85).astype(np.float32)
+_POVEY_WINDOW = (np.hanning(_FBANK_FRAME) ** 0.85).astype(np.float32)
 
-
-def log_mel(samples: Mono) -> NDArray[np.float32]:
-    """Give a row of bands for each whole frame."""
-    frames = sliding_window_view(samples, FRAME)[::HOP]
-    frames = frames - frames.mean(axis=1, keepdims=True)
-    frames -= _PRE_EMPHASIS * np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
-    power = np.abs(np.fft.rfft(frames * _POVEY_WINDOW, _FFT_SIZE)).astype(np.float32) ** 2
-    # `@` would wake BLAS's threads, which then spin on the cores that transcription needs.
-    energies = np.einsum("tf,bf->tb", power, _triangles())
-    return np.asarray(np.log(np.maximum(energies, np.finfo(np.float32).eps)))
-
-
-@cache
-def _triangles() -> NDArray[np.float32]:
-    bins = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE) / 700)
-    edges, step = np.linspace(np.log1p(_LOWEST_HERTZ / 700), bins[-1], BANDS + 2, retstep=True)
-    return np.asarray(np.maximum(1 - np.abs(bins - edges[1:-1, None]) / step, 0), np.float32)
-
-
-# MERGED FROM networks:
-
-# Each of the network's classes is a set of at most two of a window's three voices.
-_VOICES_OF_CLASS = np.array(
+# Each class is a set of at most two of a window's three local speakers: Plaquet and Bredin,
+# "Powerset multi-class cross entropy loss for neural speaker diarization", 2023.
+_POWERSET_CLASSES = np.array(
     [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.bool_
 )
-# CAM++ pools over stretches of this many frames, and ONNX exports differ on an incomplete one.
-_PRINT_FRAMES = PRINT_SAMPLES // HOP
-_ERRORS_ONLY = 3
-
-
-class OnnxNetworks:
-    """Any number of threads may share these. Each call runs on its caller's thread alone."""
-
-    def __init__(self, segmentation: Path, embedding: Path) -> None:
-        self._segmentation = _Network(segmentation, (1, WINDOW), (FRAMES, len(_VOICES_OF_CLASS)))
-        self._embedding = _Network(embedding, (_PRINT_FRAMES, BANDS), None)
-
-    def activity(self, window: Mono) -> Activity:
-        classes = self._segmentation.run(window[None]).argmax(axis=1)
-        return np.asarray(_VOICES_OF_CLASS[classes])
-
-    def voiceprint(self, samples: Mono) -> NDArray[np.float32]:
-        bands = log_mel(samples)
-        bands = np.resize(bands, (_PRINT_FRAMES, BANDS))
-        return self._embedding.run(bands - bands.mean(axis=0))
-
-
-class _Network:
-    def __init__(self, path: Path, takes: tuple[int, ...], gives: tuple[int, ...] | None) -> None:
-        """`gives` is None for a vector of any length."""
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = _ERRORS_ONLY
-        try:
-            self._session = onnxruntime.InferenceSession(
-                str(path), options, providers=["CPUExecutionProvider"]
-            )
-            # Exports of one network name it differently.
-            self._input = self._session.get_inputs()[0].name
-            shape = self.run(np.zeros(takes, np.float32)).shape
-        except Exception as error:  # onnxruntime's errors have no narrower base.
-            raise _unusable(path, "onnxruntime cannot run it") from error
-        if shape != gives if gives else len(shape) != 1:
-            raise _unusable(path, f"it gives the shape {shape}")
-
-    def run(self, given: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.asarray(self._session.run(None, {self._input: given[None]})[0][0])
-
-
-def _unusable(path: Path, cause: str) -> FarmError:
-    return FarmError(
-        "model_unavailable",
-        f"{path.name} is damaged or is another network: {cause}. Replace it on the diarize "
-        "workers, or remove it from their cache.",
-    )
-
-
-# MERGED FROM weights:
-# Finds the two networks' files: in the operator's folder, or on the Hugging Face hub.
+# CAM++ pools over segments of this many frames, and ONNX exports differ on an incomplete one.
+_EMBEDDING_FRAMES = EMBEDDING_SAMPLES // _FBANK_HOP
+_LOG_ERRORS_ONLY = 3
 
 
 class Weights(NamedTuple):
+    """A network's ONNX file: its name in an operator's folder, and its pinned place on the hub."""
+
     name_in_folder: str
     repository: str
     name_on_hub: str
@@ -131,9 +64,29 @@ EMBEDDING = Weights(
 )
 
 
+class OnnxNetworks:
+    """Both networks. Any number of threads may share them: a call runs on its caller's alone."""
+
+    def __init__(self, segmentation: Path, embedding: Path) -> None:
+        self._segmentation = _OnnxSession(
+            segmentation, (1, WINDOW), (FRAMES, len(_POWERSET_CLASSES))
+        )
+        self._embedding = _OnnxSession(embedding, (_EMBEDDING_FRAMES, _MEL_BINS), None)
+
+    def activity(self, window: Mono) -> Activity:
+        classes = self._segmentation.run(window[None]).argmax(axis=1)
+        return np.asarray(_POWERSET_CLASSES[classes])
+
+    def voiceprint(self, samples: Mono) -> NDArray[np.float32]:
+        features = log_mel(samples)
+        features = np.resize(features, (_EMBEDDING_FRAMES, _MEL_BINS))
+        return self._embedding.run(features - features.mean(axis=0))
+
+
 def locate(weights: Weights, folder: Path | None) -> Path:
+    """Return the file's path: in the operator's `folder`, or else from the Hugging Face hub."""
     if folder is None:
-        return _from_hub(weights)
+        return _download(weights)
     if not (path := folder.expanduser() / weights.name_in_folder).is_file():
         raise FarmError(
             "model_unavailable",
@@ -143,19 +96,69 @@ def locate(weights: Weights, folder: Path | None) -> Path:
     return path
 
 
-def _from_hub(weights: Weights) -> Path:
-    """This does not touch the network if the hub's cache has the file, with the right checksum."""
-    place = weights.repository, weights.name_on_hub
+def log_mel(samples: Mono) -> NDArray[np.float32]:
+    """Return Kaldi's log mel filterbank features, which CAM++ was trained on: (frame, mel bin)."""
+    frames = sliding_window_view(samples, _FBANK_FRAME)[::_FBANK_HOP]
+    frames = frames - frames.mean(axis=1, keepdims=True)
+    frames -= _PRE_EMPHASIS * np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
+    power = np.abs(np.fft.rfft(frames * _POVEY_WINDOW, _FFT_SIZE)).astype(np.float32) ** 2
+    # `@` would wake BLAS's threads, which then spin on the cores that transcription needs.
+    energies = np.einsum("tf,bf->tb", power, _mel_filters())
+    return np.asarray(np.log(np.maximum(energies, np.finfo(np.float32).eps)))
+
+
+@cache
+def _mel_filters() -> NDArray[np.float32]:
+    bins = np.log1p(np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE) / 700)
+    edges, step = np.linspace(np.log1p(_LOWEST_HERTZ / 700), bins[-1], _MEL_BINS + 2, retstep=True)
+    return np.asarray(np.maximum(1 - np.abs(bins - edges[1:-1, None]) / step, 0), np.float32)
+
+
+class _OnnxSession:
+    def __init__(
+        self, path: Path, input_shape: tuple[int, ...], output_shape: tuple[int, ...] | None
+    ) -> None:
+        """Load a network and check its shapes. An `output_shape` of None is any vector."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = _LOG_ERRORS_ONLY
+        try:
+            self._session = onnxruntime.InferenceSession(
+                str(path), options, providers=["CPUExecutionProvider"]
+            )
+            # Exports of one network name it differently.
+            self._input = self._session.get_inputs()[0].name
+            shape = self.run(np.zeros(input_shape, np.float32)).shape
+        except Exception as error:  # onnxruntime's errors have no narrower base.
+            raise _damaged_error(path, "onnxruntime cannot run it") from error
+        if shape != output_shape if output_shape else len(shape) != 1:
+            raise _damaged_error(path, f"it gives the shape {shape}")
+
+    def run(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.asarray(self._session.run(None, {self._input: inputs[None]})[0][0])
+
+
+def _damaged_error(path: Path, cause: str) -> FarmError:
+    return FarmError(
+        "model_unavailable",
+        f"{path.name} is damaged or is another network: {cause}. Replace it on the diarize "
+        "workers, or remove it from their cache.",
+    )
+
+
+def _download(weights: Weights) -> Path:
+    """Return the file from the hub's cache, downloading only if none there has the checksum."""
+    hub_file = weights.repository, weights.name_on_hub
     try:
         for revision in (weights.revision, "main"):
-            cached = hub.try_to_load_from_cache(*place, revision=revision)
+            cached = hub.try_to_load_from_cache(*hub_file, revision=revision)
             if isinstance(cached, str) and _sha256(Path(cached)) == weights.sha256:
                 return Path(cached)
-        path = Path(hub.hf_hub_download(*place, revision=weights.revision, force_download=True))
+        path = Path(hub.hf_hub_download(*hub_file, revision=weights.revision, force_download=True))
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
-        raise _unavailable(weights, first_line(error)) from error
+        raise _download_error(weights, first_line(error)) from error
     if _sha256(path) != weights.sha256:
-        raise _unavailable(weights, f"the file that came lacks the SHA-256 {weights.sha256}")
+        raise _download_error(weights, f"the file that came lacks the SHA-256 {weights.sha256}")
     return path
 
 
@@ -164,7 +167,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _unavailable(weights: Weights, cause: str) -> FarmError:
+def _download_error(weights: Weights, cause: str) -> FarmError:
     return FarmError(
         "model_unavailable",
         f"{weights.repository} could not be downloaded: {cause}. Check the diarize worker's "

@@ -7,9 +7,9 @@ import pytest
 from transformers import audio_utils
 
 from stenofarm.audio.pcm import to_floats
-from stenofarm.diarization import networks as filterbank
 from stenofarm.diarization.clustering import Count, find_turns
 from stenofarm.diarization.embeddings import listen
+from stenofarm.diarization.networks import log_mel
 from stenofarm.settings import Settings
 from stenofarm.timebase import SAMPLE_RATE, Span
 from stenofarm.workers.stages.diarize import load_networks
@@ -24,11 +24,11 @@ def networks():
 
 
 @pytest.mark.parametrize("languages", [["en", "en"], ["en", "de", "en"], ["de", "es", "en", "es"]])
-def test_voices_are_told_apart_and_known_again(networks, languages):
+def test_speakers_are_separated_and_keep_their_labels(networks, languages):
     clips = [media.join(voices.speech(each), media.silence(0.3)) for each in languages]
     audio, ends = to_floats(media.join(*clips)), np.cumsum([len(clip) for clip in clips])
-    pieces = list(listen(networks, [(Span(0, len(audio)), audio)]))
-    turns = find_turns(lambda: [pieces], Count())
+    segments = list(listen(networks, [(Span(0, len(audio)), audio)]))
+    turns = find_turns(lambda: [segments], Count())
     shared = Counter()
     for turn in turns:
         language = languages[np.searchsorted(ends, (turn.start + turn.end) / 2)]
@@ -41,7 +41,7 @@ def test_voices_are_told_apart_and_known_again(networks, languages):
 
 def test_the_filterbank_is_transformers_version_of_kaldis():
     samples = to_floats(media.speech())
-    triangles = audio_utils.mel_filter_bank(
+    mel_filters = audio_utils.mel_filter_bank(
         257, 80, 20, SAMPLE_RATE // 2, SAMPLE_RATE, None, "kaldi", triangularize_in_mel_space=True
     )
     expected = audio_utils.spectrogram(
@@ -53,9 +53,9 @@ def test_the_filterbank_is_transformers_version_of_kaldis():
         power=2,
         center=False,
         preemphasis=0.97,
-        mel_filters=triangles,
+        mel_filters=mel_filters,
         mel_floor=float(np.finfo(np.float32).eps),
         log_mel="log",
         remove_dc_offset=True,
     )
-    np.testing.assert_allclose(filterbank.log_mel(samples), expected.T, atol=0.01)
+    np.testing.assert_allclose(log_mel(samples), expected.T, atol=0.01)

@@ -15,13 +15,13 @@ from tests.support import media
 SPEECH = to_floats(media.speech())
 # Another voice: slower, deeper, and starting with other words.
 OTHER = np.interp(np.arange(0, len(SPEECH), 0.85), np.arange(len(SPEECH)), np.roll(SPEECH, 70_000))
-_QUICK = {"aac": {"aac_coder": "fast"}, "libopus": {"compression_level": "0"}}
+_FAST_OPTIONS = {"aac": {"aac_coder": "fast"}, "libopus": {"compression_level": "0"}}
 # These encoders have no bit rate of their own.
-_RATED = {"wmav1": {"b": "64000"}, "wmav2": {"b": "64000"}}
+_BIT_RATES = {"wmav1": {"b": "64000"}, "wmav2": {"b": "64000"}}
 
 
 def encoded(sound, container="wav", codec="pcm_s16le", rate=SAMPLE_RATE, *, start=0, **muxing):
-    """Take floats at 16 kHz: one channel, or a row for each. `keep` may filter the packets."""
+    """Encode floats at 16 kHz: one channel, or a row for each. `keep` may filter the packets."""
     keep = muxing.pop("keep", lambda seconds: True)
     file = io.BytesIO()
     with av.open(file, "w", container, options=muxing) as output:
@@ -33,7 +33,7 @@ def encoded(sound, container="wav", codec="pcm_s16le", rate=SAMPLE_RATE, *, star
 def track_packets(output, sound, codec, rate=SAMPLE_RATE, start=0):
     sound = np.atleast_2d(sound).astype(np.float32)
     layout = av.AudioLayout(f"{len(sound)}c").name
-    options = {"strict": "experimental", **(_QUICK | _RATED).get(codec, {})}
+    options = {"strict": "experimental", **(_FAST_OPTIONS | _BIT_RATES).get(codec, {})}
     track = output.add_stream(codec, rate, options, layout=layout)
     frame = av.AudioFrame.from_ndarray(sound.T.reshape(1, -1).copy(), format="flt", layout=layout)
     frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
@@ -42,12 +42,14 @@ def track_packets(output, sound, codec, rate=SAMPLE_RATE, start=0):
 
 
 def with_tracks(sounds, container="matroska", codec="flac", rate=SAMPLE_RATE, marks=None):
-    """Give a file with a track for each sound. `marks` has a track's `start`, flag or tags."""
+    """Return a file with a track for each sound. `marks` has a track's `start`, flag or tags."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
         packets = []
         if container == "mxf":
-            packets += _film(output, max(np.shape(sound)[-1] for sound in sounds) / SAMPLE_RATE)
+            packets += _video_packets(
+                output, max(np.shape(sound)[-1] for sound in sounds) / SAMPLE_RATE
+            )
         for number, sound in enumerate(sounds):
             tags = dict((marks or {}).get(number, {}))
             packets += track_packets(output, sound, codec, rate, tags.pop("start", 0))
@@ -58,14 +60,14 @@ def with_tracks(sounds, container="matroska", codec="flac", rate=SAMPLE_RATE, ma
     return file.getvalue()
 
 
-def _film(output, seconds):
-    film = output.add_stream("mpeg2video", rate=25, width=32, height=32)
-    picture = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")
+def _video_packets(output, seconds):
+    video = output.add_stream("mpeg2video", rate=25, width=32, height=32)
+    frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")
     packets = []
     for index in range(int(seconds * 25)):
-        picture.pts = index
-        packets += film.encode(picture)
-    return packets + film.encode(None)
+        frame.pts = index
+        packets += video.encode(frame)
+    return packets + video.encode(None)
 
 
 @cache
@@ -79,8 +81,8 @@ def read(source, **options):
         return list(recording.chunks()), recording
 
 
-def laid_out(chunks, length, channel=None):
-    """Give what the model gets of a channel, with silence where it gets nothing."""
+def reassemble(chunks, length, channel=None):
+    """Return what the model gets of a channel, with silence where it gets nothing."""
     audio = np.zeros(length, np.float32)
     for chunk in chunks:
         if chunk.channel == channel:
@@ -88,15 +90,15 @@ def laid_out(chunks, length, channel=None):
     return audio
 
 
-def heard_at(chunks, length, wanted):
-    """Give the seconds at which the audio best matches `wanted`."""
+def find_offset(chunks, length, wanted):
+    """Return the seconds at which the audio best matches `wanted`, by cross-correlation."""
     size = 1 << (length + len(wanted)).bit_length()
-    spectra = np.fft.rfft(laid_out(chunks, length), size), np.fft.rfft(wanted, size)
+    spectra = np.fft.rfft(reassemble(chunks, length), size), np.fft.rfft(wanted, size)
     return to_seconds(int(np.fft.irfft(spectra[0] * spectra[1].conj()).argmax()))
 
 
-def likeness(one, other):
-    """Give the correlation of two sounds, whatever their level and sign."""
+def correlation(one, other):
+    """Return the correlation of two sounds, whatever their level and polarity."""
     length = min(len(one), len(other))
     one, other = one[:length], other[:length]
     return abs(one @ other) / (np.linalg.norm(one) * np.linalg.norm(other) + 1e-20)
@@ -107,28 +109,31 @@ def between(sound, start, end):
 
 
 def placed(sound, start, seconds):
-    """Give `seconds` of silence with `sound` from `start`."""
+    """Return `seconds` of silence with `sound` from `start`."""
     before = to_samples(start)
     return np.pad(sound, (before, to_samples(seconds)))[: to_samples(seconds)]
 
 
-def hiss(length, level, seed=0):
+def white_noise(length, level, seed=0):
     return np.random.default_rng(seed).normal(0, level, length).astype(np.float32)
 
 
-def in_a_room(sound):
-    response = hiss(4000, 0.02) * 10 ** (-3 * np.arange(4000) / 4000) * 3
+def reverberate(sound):
+    response = white_noise(4000, 0.02) * 10 ** (-3 * np.arange(4000) / 4000) * 3
     response[:50], response[50] = 0, 0.7
     spectrum = np.fft.rfft(sound, 2**19) * np.fft.rfft(response, 2**19)
     return np.fft.irfft(spectrum)[: len(sound)]
 
 
-def warnings(recording):
+def warning_codes(recording):
     return [notice.code for notice in recording.notices]
 
 
-def stretched(sound, container, codec, rate, seconds):
-    """Give a file with `sound` at either end, and the time of the second. Silence is repeated."""
+def encode_with_long_silence(sound, container, codec, rate, seconds):
+    """Return a file with `sound` at either end, and when the second starts.
+
+    One packet of silence is repeated between them, which saves encoding it.
+    """
     file = io.BytesIO()
     pause = np.zeros(to_samples(2))
     with av.open(file, "w", container) as output:

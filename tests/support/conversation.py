@@ -1,4 +1,4 @@
-"""Two voices that take turns, and the weights that tell them apart."""
+"""A recording of two speakers who take turns, and the networks that diarize it."""
 
 from tests import voices
 from tests.full.speaker_weights import speaker_weights
@@ -13,6 +13,6 @@ def write_conversation(path):
 
 
 def supply_weights(folder):
-    """Until then, a farm whose STENOFARM_SPEAKER_MODELS is this folder fails to find speakers."""
+    """Link the networks into `folder`. Until then, diarization that is pointed there fails."""
     for path in speaker_weights().glob("*.onnx"):
         (folder / path.name).symlink_to(path)

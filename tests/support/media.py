@@ -25,18 +25,18 @@ ENCODINGS = {
     ".ogg": ("ogg", "libopus"),
     ".webm": ("webm", "libopus"),
 }
-_PICTURES_PER_SECOND = 5
-_PICTURE_SIDE = 32
+_VIDEO_RATE = 5
+_VIDEO_SIDE = 32
 _MP3_FRAME = 576
 
 
 def plain_words(text: str) -> list[str]:
-    """Give the words without case or punctuation."""
+    """Return the words without case or punctuation."""
     return [normalise_word(word) for word in text.split() if normalise_word(word)]
 
 
 def stems(text: str) -> list[str]:
-    """Give the plain words less a final "ed", which whisper-tiny may miss out of context."""
+    """Return the plain words less a final "ed", which whisper-tiny may miss out of context."""
     return [word.removesuffix("ed") for word in plain_words(text)]
 
 
@@ -90,23 +90,23 @@ def write_audio(
 def write_video(
     path: Path, samples: Pcm | None, *, audio_start: float = 0, lost: tuple[float, float] = (0, 0)
 ) -> Path:
-    """Write a blank film (.mp4, .mkv or .ts), with no sound track if `samples` is None.
+    """Write a blank video (.mp4, .mkv or .ts), with no audio track if `samples` is None.
 
-    The sound starts `audio_start` seconds in, and its packets within `lost` are left out.
+    The audio starts `audio_start` seconds in, and its packets within `lost` are left out.
     """
     container_format, codec = ENCODINGS[path.suffix]
     seconds = 1 if samples is None else audio_start + len(samples) / SAMPLE_RATE
     with av.open(path, "w", container_format) as container:
-        film = container.add_stream("mpeg4", rate=_PICTURES_PER_SECOND)
-        film.width = film.height = _PICTURE_SIDE
+        video = container.add_stream("mpeg4", rate=_VIDEO_RATE)
+        video.width = video.height = _VIDEO_SIDE
         track = None if samples is None else container.add_stream(codec, SAMPLE_RATE, layout="mono")
-        blank = np.zeros((_PICTURE_SIDE, _PICTURE_SIDE, 3), np.uint8)
+        blank = np.zeros((_VIDEO_SIDE, _VIDEO_SIDE, 3), np.uint8)
         packets = []
-        for index in range(int(seconds * _PICTURES_PER_SECOND)):
+        for index in range(int(seconds * _VIDEO_RATE)):
             picture = av.VideoFrame.from_ndarray(blank, format="rgb24")
             picture.pts = index
-            packets += film.encode(picture)
-        packets += film.encode(None)
+            packets += video.encode(picture)
+        packets += video.encode(None)
         if track is not None:
             packets += [
                 packet
@@ -117,7 +117,7 @@ def write_video(
     return path
 
 
-def claiming(path: Path, seconds: int) -> Path:
+def set_declared_duration(path: Path, seconds: int) -> Path:
     """Make the header of a .flac, or of a 16 kHz .mp3, state a length. Zero states none."""
     data = bytearray(path.read_bytes())
     if path.suffix == ".flac":

@@ -1,1 +1,1 @@
-"""Recordings with several channels or tracks: downmix, crosstalk and echo."""
+"""Recordings with several channels or tracks: downmix, crosstalk, echo and track selection."""

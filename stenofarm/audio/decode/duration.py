@@ -1,4 +1,4 @@
-"""Finds out that a recording is too long without decoding it."""
+"""Detects that a recording is over the length limit, without decoding it or trusting its header."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,26 +9,31 @@ import av
 from av.audio.stream import AudioStream
 from av.container import InputContainer
 
-from stenofarm.audio.decode.demux import choose_track, open_container, read_packets, start_time
+from stenofarm.audio.decode.demux import (
+    RawAudio,
+    choose_track,
+    open_container,
+    read_packets,
+    start_time,
+)
 from stenofarm.audio.decode.io import Cursor, Source
 from stenofarm.audio.decode.timeline import (
     JITTER_SECONDS,
-    MAX_HOLE_SECONDS,
+    MAX_GAP_SECONDS,
     MAX_SURPLUS_SECONDS,
-    Timeline,
+    TrackTimeline,
 )
-from stenofarm.audio.options import AS_A_PLAYER, ReadingOptions
 from stenofarm.timebase import SAMPLE_RATE, to_samples
 
-# The pace at which decoding moves through the file is judged over this much audio.
-_PACE_WINDOW = to_samples(300)
-# Few codecs carry speech in less. Silence, tones and holes take next to nothing.
+# The bit rate is measured over this much audio.
+_BITRATE_WINDOW = to_samples(300)
+# Few codecs carry speech in less. Silence, tones and gaps take next to nothing.
 _MIN_BYTES_PER_SECOND = 500
 
 # These store their timestamps, so a seek cannot invent one.
-_STAMPED_FORMATS = frozenset({"matroska,webm", "mov,mp4,m4a,3gp,3g2,mj2", "ogg"})
-# What lies between two packets this far apart is on the timeline, as sound or as a hole.
-_LEAP_SECONDS = MAX_HOLE_SECONDS / 2
+_TIMESTAMPED_FORMATS = frozenset({"matroska,webm", "mov,mp4,m4a,3gp,3g2,mj2", "ogg"})
+# What lies between two packets this far apart is on the timeline, as audio or as a gap.
+_SEEK_STEP_SECONDS = MAX_GAP_SECONDS / 2
 
 # A packet that claims a length outside this range is decoded to see, unless the last bore it out.
 _MIN_PACKET_SECONDS, _MAX_PACKET_SECONDS = 0.002, 1.0
@@ -37,17 +42,37 @@ _PACKETS_PER_SPOT_CHECK = 256
 _TOLERANCE = 1.01
 
 
-class Pace:
-    """Watches a decoder's way through a file for a reason to survey it, whatever the header."""
+def exceeds_duration(
+    source: Source,
+    max_length: int,
+    on_progress: Callable[[], None],
+    track_number: int | None = None,
+    raw: RawAudio | None = None,
+) -> bool:
+    """Return whether the packets, timed as the decoder would, run past `max_length` samples."""
+    limit = max_length / SAMPLE_RATE * _TOLERANCE
+    for positions in (_positions_by_seeking, _positions_by_demuxing):
+        with source.checked(), open_container(Cursor(source), raw) as container:
+            track = choose_track(container, track_number)
+            timeline = TrackTimeline(container, track, start_time(container, source))
+            for position in positions(container, track, timeline):
+                if position > limit:
+                    return True
+                on_progress()
+    return False
+
+
+class BitrateMonitor:
+    """Watches the bit rate during decoding, for a reason to call `exceeds_duration`."""
 
     def __init__(self, max_length: int, size: int) -> None:
         self._max_length = max_length
         self._size = size
         self._length = self._offset = 0
 
-    def is_suspect(self, length: int, offset: int) -> bool:
-        """Say if the latest audio took hardly any bytes, or more like it would pass the limit."""
-        if length < self._length + _PACE_WINDOW:
+    def may_exceed_limit(self, length: int, offset: int) -> bool:
+        """Return whether the latest audio took hardly any bytes, or extrapolates past the limit."""
+        if length < self._length + _BITRATE_WINDOW:
             return False
         bytes_per_sample = (offset - self._offset) / (length - self._length)
         self._length, self._offset = length, offset
@@ -56,47 +81,29 @@ class Pace:
         return length + (self._size - offset) / bytes_per_sample > self._max_length
 
 
-def runs_past(
-    source: Source,
-    max_length: int,
-    on_progress: Callable[[], None],
-    options: ReadingOptions = AS_A_PLAYER,
-) -> bool:
-    """Lay the packets' times on a timeline as the decoder would, until they pass `max_length`."""
-    limit = max_length / SAMPLE_RATE * _TOLERANCE
-    for positions in (_positions_by_seeking, _positions_by_reading):
-        with source.checked(), open_container(Cursor(source), options.raw) as container:
-            track = choose_track(container, options.track)
-            timeline = Timeline(container, track, start_time(container, source))
-            for position in positions(container, track, timeline):
-                if position > limit:
-                    return True
-                on_progress()
-    return False
-
-
 def _positions_by_seeking(
-    container: InputContainer, track: AudioStream, timeline: Timeline
+    container: InputContainer, track: AudioStream, timeline: TrackTimeline
 ) -> Iterator[float]:
-    """Leap along the timestamps for as long as they hold: days can be millions of packets."""
-    if container.format.name not in _STAMPED_FORMATS or not timeline.is_timed:
+    """Yield positions half an hour apart while seeks succeed: days can be millions of packets."""
+    if container.format.name not in _TIMESTAMPED_FORMATS or not timeline.has_timestamps:
         return
     with suppress(av.FFmpegError, OverflowError):
-        for leaps in count():
+        for seeks in count():
             packet = next(container.demux(track))
             if packet.pts is None:
                 return
-            lead = timeline.lead(packet.pts)
-            if leaps and lead < _LEAP_SECONDS / 2:
+            lead = timeline.lead_seconds(packet.pts)
+            if seeks and lead < _SEEK_STEP_SECONDS / 2:
                 return
             timeline.position += lead
             yield timeline.position
-            container.seek(packet.pts + int(_LEAP_SECONDS / timeline.tick), stream=track)
+            container.seek(packet.pts + int(_SEEK_STEP_SECONDS / timeline.tick), stream=track)
 
 
-def _positions_by_reading(
-    container: InputContainer, track: AudioStream, timeline: Timeline
+def _positions_by_demuxing(
+    container: InputContainer, track: AudioStream, timeline: TrackTimeline
 ) -> Iterator[float]:
+    """Yield the running total of the packets' durations, decoding only those in doubt."""
     tick = timeline.tick
     decoded = None
     for index, packet in enumerate(read_packets(container, track)):
@@ -105,13 +112,13 @@ def _positions_by_reading(
         ticks = packet.duration or 0
         is_spot_check = not index % _PACKETS_PER_SPOT_CHECK
         # A bare stream's packets keep the first one's time after a change of rate.
-        if is_spot_check and ticks and not timeline.is_timed:
+        if is_spot_check and ticks and not timeline.has_timestamps:
             tick = _decoded_seconds(track, packet) / ticks or tick
         seconds = ticks * tick
         is_usual = _MIN_PACKET_SECONDS <= seconds <= _MAX_PACKET_SECONDS
         if not (is_usual or (decoded and math.isclose(seconds, decoded))):
             seconds = decoded = _decoded_seconds(track, packet)
-        lead = timeline.lead(packet.pts)
+        lead = timeline.lead_seconds(packet.pts)
         if lead >= -MAX_SURPLUS_SECONDS:
             timeline.position += seconds + lead if lead > JITTER_SECONDS else seconds
         if is_spot_check:

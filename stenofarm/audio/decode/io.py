@@ -1,4 +1,4 @@
-"""Stands between FFmpeg and a file whose reads may fail, such as one in an object store."""
+"""The I/O between FFmpeg and a file whose reads may fail or block, as in an object store."""
 
 import errno
 import io
@@ -8,46 +8,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import BinaryIO
 
-# MERGED FROM turns:
-# Threads take turns to decode.
-# PyAV lets go of the GIL twice for each packet. Threads that decode at once spend more time handin
-# it to each other than decoding.
-
 _lock = threading.Lock()
 _thread = threading.local()
 
 
-@contextmanager
-def decoding() -> Iterator[None]:
-    with _lock:
-        _thread.has_turn = True
-        try:
-            yield
-        finally:
-            _thread.has_turn = False
-
-
-@contextmanager
-def stepping_aside() -> Iterator[None]:
-    """For a read, which may wait on the network. A search through junk thus holds up no other."""
-    if not getattr(_thread, "has_turn", False):
-        yield
-        return
-    _lock.release()
-    try:
-        yield
-    finally:
-        _lock.acquire()
-
-
-# MERGED FROM source:
-
-
 class Source:
-    """Lends a seekable file to any number of cursors, and keeps the first exception that it raises.
+    """A seekable file that any number of cursors share. It keeps the first I/O error.
 
-    FFmpeg takes a failed read for damage or for the end, and reads on. So a cursor only ever tells
-    it of the end, and nothing that FFmpeg gives may be used before `raise_if_failed` has passed.
+    FFmpeg takes a failed read for damage or for the end, and reads on. So a cursor only ever
+    reports the end, and nothing that FFmpeg returns may be used before `raise_if_failed` has
+    passed.
     """
 
     def __init__(self, file: BinaryIO) -> None:
@@ -62,7 +32,7 @@ class Source:
         try:
             if position != self._position:
                 self._file.seek(position)
-            with stepping_aside():
+            with _decode_lock_released():
                 data = self._file.read(size)
         except BaseException as failure:
             self._failure = failure
@@ -76,14 +46,14 @@ class Source:
 
     @contextmanager
     def checked(self) -> Iterator[None]:
-        """Let the file's failure overrule whatever the block made of it."""
+        """Raise any I/O error on leaving the block, in place of the block's result or exception."""
         try:
             yield
         finally:
             self.raise_if_failed()
 
 
-class Part:
+class FileSlice:
     """A source's bytes from `start` on, or `size` of them, as if they were a file."""
 
     def __init__(self, source: Source, start: int = 0, size: int | None = None) -> None:
@@ -95,17 +65,17 @@ class Part:
             return b""
         return self._source.read(self.start + position, min(size, self.size - position))
 
-    def until(self, end: int) -> "Part":
-        return Part(self._source, self.start, end)
+    def until(self, end: int) -> "FileSlice":
+        return FileSlice(self._source, self.start, end)
 
-    def after(self, start: int) -> "Part":
-        return Part(self._source, self.start + start, self.size - start)
+    def after(self, start: int) -> "FileSlice":
+        return FileSlice(self._source, self.start + start, self.size - start)
 
 
 class Cursor(io.RawIOBase):
-    """A read position of its own. It has no name, so FFmpeg judges by content alone."""
+    """A file object with its own position. It has no name, so FFmpeg probes only its content."""
 
-    def __init__(self, source: Source | Part) -> None:
+    def __init__(self, source: Source | FileSlice) -> None:
         self._source = source
         self._position = 0
 
@@ -121,7 +91,7 @@ class Cursor(io.RawIOBase):
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        """Refuse a position that cannot exist as FFmpeg expects: with a negative error number."""
+        """Return the new position, or a negative errno for an impossible one, as FFmpeg expects."""
         origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._source.size}
         position = origins[whence] + offset
         if position < 0:
@@ -130,8 +100,8 @@ class Cursor(io.RawIOBase):
         return position
 
 
-class Patched(Cursor):
-    """Reads through another cursor, with other bytes laid over the file's at some positions."""
+class PatchedCursor(Cursor):
+    """Reads through another cursor, with the bytes at some positions replaced."""
 
     def __init__(self, file: Cursor, patches: Mapping[int, bytes]) -> None:
         self._file, self._patches = file, patches
@@ -147,3 +117,34 @@ class Patched(Cursor):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return self._file.seek(offset, whence)
+
+
+@contextmanager
+def decode_lock() -> Iterator[None]:
+    """Let one thread decode at a time.
+
+    PyAV releases the GIL twice for each packet. Threads that decode at once spend more time handing
+    it to each other than decoding.
+    """
+    with _lock:
+        _thread.holds_lock = True
+        try:
+            yield
+        finally:
+            _thread.holds_lock = False
+
+
+@contextmanager
+def _decode_lock_released() -> Iterator[None]:
+    """Release the decode lock, if this thread holds it, for a read that may wait on the network.
+
+    A long search through junk thus holds up no other thread either.
+    """
+    if not getattr(_thread, "holds_lock", False):
+        yield
+        return
+    _lock.release()
+    try:
+        yield
+    finally:
+        _lock.acquire()

@@ -1,39 +1,48 @@
-"""Plays a file to its end, also where it is several files joined and FFmpeg stops at the first."""
+"""Reads one audio track to the end of the input, across any concatenated files."""
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 
 from av.container import InputContainer
 
-from stenofarm.audio.decode import concat, demux, headers
-from stenofarm.audio.decode.decoder import NOTHING, TrackDecoder
-from stenofarm.audio.decode.demux import Unread, choose_track, open_container, other_tracks
-from stenofarm.audio.decode.io import Cursor, Part, Source
-from stenofarm.audio.options import ReadingOptions
-from stenofarm.audio.pcm import Channels
+from stenofarm.audio.decode import concat, headers
+from stenofarm.audio.decode.decoder import TrackDecoder
+from stenofarm.audio.decode.demux import (
+    RawAudio,
+    SkipReason,
+    choose_track,
+    open_container,
+    other_tracks,
+)
+from stenofarm.audio.decode.io import Cursor, FileSlice, Source
+from stenofarm.audio.pcm import NO_SAMPLES, Channels
 from stenofarm.errors import FarmError
 from stenofarm.timebase import Span
 
 
-class Playback:
-    """Iterates once over the samples. Its figures speak of what it has given so far."""
+class TrackReader:
+    """Iterates once over a track's samples, with a `TrackDecoder` for each concatenated file.
 
-    def __init__(self, source: Source, options: ReadingOptions) -> None:
-        self._file, self._options = source, options
+    Its properties describe what has been yielded so far.
+    """
+
+    def __init__(self, source: Source, track: int | None, raw: RawAudio | None) -> None:
+        """`track` is from 0, among the audio tracks. None is the one that a player starts with."""
+        self._file, self._requested_track, self._raw = source, track, raw
         self._resources = ExitStack()
         self._earlier_damage: list[Span] = []
         self._earlier_length = self._earlier_dropped = 0
-        self._earlier_break: int | None = None
+        self._earlier_discontinuity: int | None = None
         self._searched_from: int | None = None
         # The file's other audio tracks, each with any reason not to read it.
-        self.other_tracks: dict[int, Unread | None] = {}
-        # The byte from which this track's sound went on in another file or stream.
-        self.moved_at: int | None = None
+        self.other_tracks: dict[int, SkipReason | None] = {}
+        # The offset at which this track first continued in another file or stream.
+        self.continued_at: int | None = None
         # From 0, among the audio tracks.
-        self.track = self._open(Part(source))
-        self._first = self._decoder
+        self.track = self._open_file(FileSlice(source))
+        self._first_decoder = self._decoder
         self.estimated_length = self._decoder.estimated_length
-        self._is_unfinished = False
+        self._has_unreadable_tail = False
 
     def close(self) -> None:
         self._resources.close()
@@ -44,13 +53,13 @@ class Playback:
 
     @property
     def start(self) -> int:
-        """Where the first sample belongs, once it has been given."""
-        return self._first.start
+        """The position of the first sample, once it has been yielded."""
+        return self._first_decoder.start
 
     @property
     def first_byte(self) -> int:
-        """Where the first packet lies, once its samples have been given."""
-        return self._first.trail.first_byte
+        """The offset of the first packet, once its samples have been yielded."""
+        return self._first_decoder.packet_loss.first_byte
 
     @property
     def dropped(self) -> int:
@@ -63,42 +72,43 @@ class Playback:
     @property
     def damaged(self) -> list[Span]:
         start = self._earlier_length
-        latest = [Span(start + hole.start, start + hole.end) for hole in self._decoder.damaged]
+        latest = [Span(start + gap.start, start + gap.end) for gap in self._decoder.damaged]
         return self._earlier_damage + latest
 
     @property
     def is_cut_short(self) -> bool:
-        return self._is_unfinished or self._decoder.is_cut_short
+        return self._has_unreadable_tail or self._decoder.is_cut_short
 
     @property
-    def first_break(self) -> int | None:
-        """Where sound first seems to be missing that is in no gap, as its length is unknown."""
-        latest = self._decoder.first_break
-        return self._earlier_break or (latest and self._earlier_length + latest)
+    def first_discontinuity(self) -> int | None:
+        """The position of the first loss of unknown length, which `damaged` cannot list."""
+        latest = self._decoder.first_discontinuity
+        return self._earlier_discontinuity or (latest and self._earlier_length + latest)
 
     def __iter__(self) -> Iterator[Channels]:
-        while (start := (yield from self._part())) is not None:
-            self.moved_at = self.moved_at or start
-            self._earlier_break = self.first_break
-            # A broadcast's sound may move to another stream at any byte.
+        while (start := (yield from self._read_file())) is not None:
+            self.continued_at = self.continued_at or start
+            self._earlier_discontinuity = self.first_discontinuity
+            # A transport stream's audio may move to another stream at any byte.
             if self.format != "mpegts" and self._decoder.ends_early(self._source.until(start)):
-                self._earlier_break = self._earlier_break or self.length
+                self._earlier_discontinuity = self._earlier_discontinuity or self.length
             before = self.damaged, self.length, self.dropped
             try:
-                self._open(Part(self._file, self._source.start + start))
+                self._open_file(FileSlice(self._file, self._source.start + start))
             except FarmError:
-                self._is_unfinished = True
+                self._has_unreadable_tail = True
                 return
             self._earlier_damage, self._earlier_length, self._earlier_dropped = before
-            yield NOTHING
+            yield NO_SAMPLES
         yield from self._decoder.finish()
 
-    def _open(self, rest: Part) -> int:
-        source, is_end_known = (rest, True) if self._options.raw else concat.first_file(rest)
-        container, cursor = self._opened(source)
+    def _open_file(self, rest: FileSlice) -> int:
+        """Start decoding the first file in `rest`, and return the number of the chosen track."""
+        source, is_end_known = (rest, True) if self._raw else concat.first_file(rest)
+        container, cursor = self._open_container(source)
         with ExitStack() as resources:
             resources.enter_context(container)
-            track = choose_track(container, self._options.track)
+            track = choose_track(container, self._requested_track)
             self._decoder = TrackDecoder(container, track, source, is_first=not source.start)
             self._resources.close()
             self._resources = resources.pop_all()
@@ -109,45 +119,50 @@ class Playback:
             self.other_tracks = other_tracks(container, track)
         elif self.format != "mpegts":
             later = range(len(self.other_tracks) + 1, len(container.streams.audio))
-            self.other_tracks |= dict.fromkeys(later, Unread.LATER_PART)
+            self.other_tracks |= dict.fromkeys(later, SkipReason.LATER_FILE)
         return container.streams.audio.index(track)
 
-    def _opened(self, source: Part) -> tuple[InputContainer, Cursor]:
-        number, raw = self._options.track, self._options.raw
-        if number is not None and not raw and (cursor := headers.indexing_only(source, number)):
+    def _open_container(self, source: FileSlice) -> tuple[InputContainer, Cursor]:
+        number, raw = self._requested_track, self._raw
+        if (
+            number is not None
+            and not raw
+            and (cursor := headers.single_track_cursor(source, number))
+        ):
             container = open_container(cursor)
             # If this track starts late, it is a hidden one that says where zero is.
             if (container.start_time or 0) <= 0:
                 return container, cursor
             container.close()
-        cursor = concat.cursor_for(source)
+        cursor = concat.open_cursor(source)
         return open_container(cursor, raw), cursor
 
-    def _part(self) -> Generator[Channels, None, int | None]:
-        """Give the samples up to the next file, and then the byte at which that starts."""
-        for piece in self._decoder:
-            yield piece
-            if self._decoder.is_failing and (start := self._next_start(self._cursor.tell())):
+    def _read_file(self) -> Generator[Channels, None, int | None]:
+        """Yield the current file's samples, then return the offset of the next file, if any."""
+        for samples in self._decoder:
+            yield samples
+            if self._decoder.is_failing and (start := self._find_next_file(self._cursor.tell())):
                 yield from self._decoder.flush()
                 return start
-        source, last = self._source, self._decoder.trail.last_packet
+        source, last = self._source, self._decoder.packet_loss.last_packet
         if source.start + source.size < self._file.size:
-            yield from self._decoder.keep_in_step()
+            yield from self._decoder.pad_to_file_end()
             return source.size
         if last is None or self._is_end_known:
             return None
-        if self.format == "mpegts" and (start := demux.next_sound(source, last.start)):
+        if self.format == "mpegts" and (start := concat.find_next_ts_stream(source, last.start)):
             return start
         self._searched_from = None
-        if (start := self._next_start(source.size)) or not self._is_only_stream:
+        if (start := self._find_next_file(source.size)) or not self._is_only_stream:
             return start
-        return concat.unmarked_start(source, last, self.format)
+        return concat.find_bare_stream(source, last, self.format)
 
-    def _next_start(self, limit: int) -> int | None:
-        last = self._decoder.trail.last_packet
+    def _find_next_file(self, limit: int) -> int | None:
+        """Search for a signature from the last good packet to `limit`, once a packet."""
+        last = self._decoder.packet_loss.last_packet
         if self._is_end_known or last is None or last.start == self._searched_from:
             return None
         self._searched_from = last.start
         # A packet may have taken in the next file's start. WavPack's repeat their own signature.
         start = last.stop if self.format == "wv" else last.start + 1
-        return concat.marked_start(self._source, start, limit)
+        return concat.find_signature(self._source, start, limit)

@@ -1,3 +1,5 @@
+"""The length limit, against headers and timestamps that mislead."""
+
 import io
 import struct
 from fractions import Fraction
@@ -35,7 +37,7 @@ def write_repeated(path, samples, starts, *, rate=SAMPLE_RATE, live=False, optio
 
 
 def write_slow_flac(path, samples):
-    """Give each sample a second, so that days are quick to write."""
+    """Write a FLAC at 1 Hz, so that days are quick to write."""
     with av.open(path, "w", "flac") as container:
         track = container.add_stream("flac", 1, {"frame_size": "16"}, layout="mono")
         frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
@@ -61,24 +63,24 @@ def length_of(path, max_length):
 @pytest.mark.parametrize("claim", [48 * HOUR, 0, 10, 29 * HOUR])
 def test_days_in_a_small_file_are_refused_within_minutes_of_audio(tmp_path, claim, level):
     samples = (np.sin(np.arange(48 * HOUR)) * level).astype(np.int16)
-    path = media.claiming(write_slow_flac(tmp_path / "a.flac", samples), claim)
+    path = media.set_declared_duration(write_slow_flac(tmp_path / "a.flac", samples), claim)
     assert decoded_before_refusal(path) < to_samples(310)
 
 
 @pytest.mark.parametrize(
     ("name", "live"), [("a.mkv", False), ("a.mkv", True), ("a.m4a", False), ("a.webm", True)]
 )
-def test_holes_that_add_up_to_days_are_refused_as_quickly(tmp_path, name, live):
+def test_gaps_that_add_up_to_days_are_refused_as_quickly(tmp_path, name, live):
     starts = range(0, 72 * HOUR, HOUR // 2)
     path = write_repeated(tmp_path / name, media.noise(1), starts, live=live)
     assert decoded_before_refusal(path) < to_samples(310)
 
 
 @pytest.mark.parametrize("name", ["a.ogg", "a.webm", "a.m4a"])
-def test_a_file_with_sound_timestamps_is_judged_by_leaps(tmp_path, monkeypatch, name):
+def test_a_file_with_stored_timestamps_is_measured_by_seeking(tmp_path, monkeypatch, name):
     path = write_repeated(tmp_path / name, media.noise(1), range(0, 3 * HOUR, 2))
-    assert not duration.runs_past(Source(io.BytesIO(path.read_bytes())), LIMIT, lambda: None)
-    monkeypatch.setattr(duration, "_positions_by_reading", lambda *_: pytest.fail("read through"))
+    assert not duration.exceeds_duration(Source(io.BytesIO(path.read_bytes())), LIMIT, lambda: None)
+    monkeypatch.setattr(duration, "_positions_by_demuxing", lambda *_: pytest.fail("read through"))
     assert decoded_before_refusal(path, to_samples(2 * HOUR)) < to_samples(3)
 
 
@@ -104,7 +106,9 @@ def test_a_streamed_wav_is_not_refused_for_its_header(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.flac", "a.mp3"])
 def test_a_short_recording_that_claims_days_is_read_whole(tmp_path, name):
-    path = media.claiming(media.write_audio(tmp_path / name, media.speech(2)), 48 * HOUR)
+    path = media.set_declared_duration(
+        media.write_audio(tmp_path / name, media.speech(2)), 48 * HOUR
+    )
     with Recording(path) as recording:
         assert recording.estimated_length > LIMIT
         expected = [chunk.samples.tobytes() for chunk in recording.chunks()]
@@ -138,8 +142,8 @@ def test_the_limit_is_exact(tmp_path):
 
 
 def test_an_honest_recording_is_read_only_once_even_if_it_states_no_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(recording_module, "runs_past", lambda *_: pytest.fail("surveyed"))
-    path = media.claiming(media.write_audio(tmp_path / "a.flac", media.speech(40)), 0)
+    monkeypatch.setattr(recording_module, "exceeds_duration", lambda *_: pytest.fail("scanned"))
+    path = media.set_declared_duration(media.write_audio(tmp_path / "a.flac", media.speech(40)), 0)
     assert length_of(path, LIMIT) == len(media.speech(40))
 
 

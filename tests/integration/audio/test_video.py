@@ -1,4 +1,4 @@
-"""Cover art and video are never decoded."""
+"""Cover art and video are never decoded, but video sets the start of the timeline."""
 
 import io
 import struct
@@ -15,11 +15,11 @@ from stenofarm.timebase import to_seconds
 from tests.support.audio_files import (
     SPEECH,
     between,
-    heard_at,
+    find_offset,
     read,
     speech_as,
     track_packets,
-    warnings,
+    warning_codes,
 )
 
 # Decoded, it takes 108 MB.
@@ -98,17 +98,17 @@ def test_pictures_take_no_memory(tmp_path):
     assert [name for name in files if peaks[name] > peaks["plain"] + 40_000] == []
 
 
-def filmed(container, codec, picture_at, sound_at):
-    """Give 12 s of H.264, with the speech."""
+def with_video(container, codec, picture_at, sound_at):
+    """Return 12 s of H.264, with the speech."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
-        film = output.add_stream("libx264", rate=5, width=32, height=32)
+        video = output.add_stream("libx264", rate=5, width=32, height=32)
         picture = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")
         packets = track_packets(output, SPEECH, codec, start=sound_at)
         for index in range(60):
             picture.pts = 5 * picture_at + index
-            packets += film.encode(picture)
-        output.mux(sorted(packets + film.encode(None), key=lambda each: each.dts * each.time_base))
+            packets += video.encode(picture)
+        output.mux(sorted(packets + video.encode(None), key=lambda each: each.dts * each.time_base))
     return file.getvalue()
 
 
@@ -119,8 +119,8 @@ def filmed(container, codec, picture_at, sound_at):
 def test_zero_is_where_the_picture_starts_and_it_may_outlast_the_sound(
     container, picture_at, sound_at
 ):
-    chunks, recording = read(filmed(container, "pcm_s16le", picture_at, sound_at))
+    chunks, recording = read(with_video(container, "pcm_s16le", picture_at, sound_at))
     delay = sound_at - picture_at
-    assert heard_at(chunks, recording.length, SPEECH) == pytest.approx(delay, abs=0.005)
+    assert find_offset(chunks, recording.length, SPEECH) == pytest.approx(delay, abs=0.005)
     assert to_seconds(recording.length - len(SPEECH)) == pytest.approx(delay, abs=0.005)
-    assert warnings(recording) == []
+    assert warning_codes(recording) == []

@@ -1,3 +1,5 @@
+"""Files whose reads fail or block, as in an object store."""
+
 import io
 import struct
 import threading
@@ -77,7 +79,9 @@ def test_no_kind_of_failure_is_taken_for_the_end_or_for_damage(tmp_path, failure
 
 
 def test_a_failure_while_the_length_is_checked_comes_out_too(tmp_path):
-    data = media.claiming(media.write_audio(tmp_path / "a.flac", media.speech()), 7200).read_bytes()
+    data = media.set_declared_duration(
+        media.write_audio(tmp_path / "a.flac", media.speech()), 7200
+    ).read_bytes()
     unchecked, checked = Flaky(data), Flaky(data)
     assert read_into([], unchecked) == read_into([], checked, to_samples(60))
     assert checked.calls > unchecked.calls

@@ -1,16 +1,19 @@
+"""Where chunks are cut, given the VAD's flags."""
+
 import random
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
-from stenofarm.audio.chunking import cut
+from stenofarm.audio.chunking import ChannelChunker
+from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.vad import FRAME
 from stenofarm.timebase import to_samples, to_seconds
 
 
 def flags_of(*seconds):
-    """Take lengths of speech and of pause in turn."""
+    """Return VAD flags for lengths of speech and of pause in turn."""
     return np.concatenate(
         [np.full(to_samples(s) // FRAME, i % 2 == 0) for i, s in enumerate(seconds)]
     )
@@ -22,7 +25,9 @@ def spans_of(flags, frames_per_block=64, short_by=0):
         (samples[i * FRAME : (i + frames_per_block) * FRAME], flags[i : i + frames_per_block])
         for i in range(0, len(flags), frames_per_block)
     ]
-    chunks = list(cut(blocks))
+    chunker = ChannelChunker()
+    chunks = [chunk for pcm, speech in blocks for chunk in chunker.add(to_floats(pcm), speech)]
+    chunks += chunker.finish()
     assert all(np.array_equal(c.samples, samples[c.span.start : c.span.end]) for c in chunks)
     return [chunk.span for chunk in chunks]
 

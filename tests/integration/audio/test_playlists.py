@@ -1,4 +1,4 @@
-"""Files that point at other files, of which there are real ones to be found."""
+"""Files that point at other files are refused, and what they point at is never read."""
 
 import re
 import struct
@@ -10,7 +10,7 @@ from stenofarm.errors import FarmError
 from tests.support.audio_files import read, speech_as
 from tests.support.farm import World
 
-POINTERS = {
+PLAYLISTS = {
     "hls": "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{0}\n#EXT-X-ENDLIST\n",
     "hls-master": "\ufeff#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\n{0}\n",
     "concat": "ffconcat version 1.0\nfile '{0}'\n",
@@ -41,7 +41,7 @@ def targets(tmp_path, monkeypatch):
 def test_a_playlist_is_refused_and_never_followed(tmp_path, targets, monkeypatch, is_recognised):
     if not is_recognised:
         monkeypatch.setattr(demux, "_PLAYLIST", re.compile(b"(?!)"))
-    for kind, template in POINTERS.items():
+    for kind, template in PLAYLISTS.items():
         for target in targets:
             (tmp_path / "list.m3u8").write_text(template.format(target))
             with pytest.raises(FarmError) as raised:

@@ -1,4 +1,4 @@
-"""Times and losses, in the ways that files are really saved and broken."""
+"""Timestamps, concatenation, packet loss and truncation, in every common container."""
 
 import io
 import random
@@ -10,22 +10,22 @@ import av
 import numpy as np
 import pytest
 
-from stenofarm.audio.decode import damage
+from stenofarm.audio.decode import truncation
 from stenofarm.audio.decode.demux import read_packets
-from stenofarm.audio.decode.io import Part, Source
+from stenofarm.audio.decode.io import FileSlice, Source
 from stenofarm.errors import FarmError
 from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
 from tests.support.audio_files import (
     SPEECH,
     between,
+    encode_with_long_silence,
     encoded,
-    heard_at,
+    find_offset,
     placed,
     read,
     speech_as,
-    stretched,
     track_packets,
-    warnings,
+    warning_codes,
 )
 
 SECONDS = to_seconds(len(SPEECH))
@@ -43,7 +43,7 @@ def name(value):
 
 def assert_whole(data, ending_at=7, within=0.005, **options):
     chunks, recording = read(data, **options)
-    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(ending_at, abs=within)
+    assert find_offset(chunks, recording.length, ENDING) == pytest.approx(ending_at, abs=within)
     assert to_seconds(recording.length) == pytest.approx(ending_at - 7 + SECONDS, abs=0.15)
     assert (recording.damaged, recording.notices) == ([], [])
 
@@ -79,14 +79,14 @@ def picture_tag(size=40_000):
     ],
     ids=name,
 )
-def test_priming_and_start_offsets_shift_nothing(kind, muxing):
+def test_encoder_delay_and_start_offsets_shift_nothing(kind, muxing):
     assert_whole(speech_as(*kind, **muxing))
 
 
 @pytest.mark.parametrize("kind", [(*MP3, 44100), ("matroska", "aac", 44100)], ids=name)
 def test_times_do_not_drift(kind):
     """A sample's error in each frame or second would add up to many times the tolerance."""
-    data, second_at = stretched(SPEECH, *kind, seconds=600)
+    data, second_at = encode_with_long_silence(SPEECH, *kind, seconds=600)
     last = read(data)[0][-1]
     match = np.correlate(last.samples[: SAMPLE_RATE * 2], SPEECH[:SAMPLE_RATE])
     assert last.span.start + match.argmax() == pytest.approx(to_samples(second_at), abs=2)
@@ -119,7 +119,9 @@ def test_tags_and_a_mislabelled_cover_are_neither_sound_nor_damage(kind):
         assert_whole(tag + data + b"TAG" + bytes(125))
     if kind in (MP3, ADTS):
         chunks, recording = read(encoded(SPEECH[::-1], *kind) + tag + data)
-        assert heard_at(chunks, recording.length, ENDING) == pytest.approx(SECONDS + 7.1, abs=0.2)
+        assert find_offset(chunks, recording.length, ENDING) == pytest.approx(
+            SECONDS + 7.1, abs=0.2
+        )
         assert (recording.damaged, recording.notices) == ([], [])
 
 
@@ -146,12 +148,12 @@ def test_tags_and_a_mislabelled_cover_are_neither_sound_nor_damage(kind):
     ],
     ids=name,
 )
-def test_joined_files_are_all_played(first, second):
+def test_concatenated_files_are_all_decoded(first, second):
     opening = encoded([between(SPEECH[::-1], 0, 3)] * 2, *first)
     assert_whole(opening + speech_as(*second), ending_at=10, within=0.03)
 
 
-def test_joined_fragmented_mp4s_are_all_played():
+def test_concatenated_fragmented_mp4s_are_all_decoded():
     muxing = {"movflags": "empty_moov", "frag_duration": "1000000"}
     opening = encoded(between(SPEECH[::-1], 0, 3), *MP4, **muxing)
     assert_whole(opening + speech_as(*MP4, **muxing), ending_at=10, within=0.03)
@@ -161,8 +163,8 @@ def test_joined_fragmented_mp4s_are_all_played():
 def test_a_download_that_started_again_after_its_first_half_is_played_to_its_end(kind):
     data = speech_as(*kind)
     chunks, recording = read(data[: len(data) // 2] + data)
-    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(SECONDS / 2 + 7, abs=0.3)
-    assert warnings(recording) == ["discontinuity"]
+    assert find_offset(chunks, recording.length, ENDING) == pytest.approx(SECONDS / 2 + 7, abs=0.3)
+    assert warning_codes(recording) == ["discontinuity"]
 
 
 @pytest.mark.parametrize(
@@ -177,17 +179,17 @@ def test_a_download_that_started_again_after_its_first_half_is_played_to_its_end
     ],
     ids=name,
 )
-def test_a_cut_file_is_reported_though_another_follows_it(kind, muxing):
+def test_a_truncated_file_is_reported_though_another_follows_it(kind, muxing):
     data = encoded(between(SPEECH, 0, 5), *kind, **muxing)
-    assert warnings(read(data + data)[1]) == []
-    assert warnings(read(data[: len(data) // 2 + 45] + data)[1]) == ["discontinuity"]
+    assert warning_codes(read(data + data)[1]) == []
+    assert warning_codes(read(data[: len(data) // 2 + 45] + data)[1]) == ["discontinuity"]
 
 
 @pytest.mark.parametrize("kind", [MP3, ADTS, AC3, ("wav", "libmp3lame")], ids=name)
 def test_bytes_cut_out_of_a_stream_without_timestamps_are_reported_where_they_were(kind):
     data = speech_as(*kind)
     _, recording = read(data[: len(data) * 3 // 10 + 5] + data[len(data) // 2 + 45 :])
-    assert warnings(recording) == ["discontinuity"]
+    assert warning_codes(recording) == ["discontinuity"]
     seconds = re.search(r"near ([\d.]+) s", recording.notices[0].message)[1]
     assert float(seconds) == pytest.approx(SECONDS * 0.3, abs=0.3)
 
@@ -196,7 +198,9 @@ def test_damage_in_an_avi_without_an_index_is_reported():
     data = speech_as(*AVI).replace(b"idx1", b"JUNK")
     assert_whole(data)
     start, end = len(data) * 3 // 10, len(data) * 4 // 10
-    assert warnings(read(data[:start] + b"\xee" * (end - start) + data[end:])[1]) == ["cut_short"]
+    assert warning_codes(read(data[:start] + b"\xee" * (end - start) + data[end:])[1]) == [
+        "cut_short"
+    ]
 
 
 def test_an_avi_that_was_written_to_a_pipe_is_whole():
@@ -212,8 +216,8 @@ def test_a_flac_whose_start_was_trimmed_off_has_not_lost_its_end():
     with av.open(io.BytesIO(data)) as container:
         starts = [packet.pos for packet in container.demux() if packet.size]
     header, third = data[: starts[0]], len(starts) // 3
-    assert warnings(read(header + data[starts[third] :])[1]) == []
-    assert warnings(read(header + data[starts[third] : starts[-third]])[1]) == ["cut_short"]
+    assert warning_codes(read(header + data[starts[third] :])[1]) == []
+    assert warning_codes(read(header + data[starts[third] : starts[-third]])[1]) == ["cut_short"]
 
 
 def test_zeros_in_opus_are_damage():
@@ -228,7 +232,7 @@ def test_damage_in_a_stream_without_timestamps_is_measured_by_its_bytes(kind, wi
     data = speech_as(*kind)
     start, end = len(data) * 4 // 10, len(data) * 6 // 10
     chunks, recording = read(data[:start] + junk(end - start) + data[end:])
-    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(7, abs=within)
+    assert find_offset(chunks, recording.length, ENDING) == pytest.approx(7, abs=within)
     lost = recording.damaged[0].start, recording.damaged[-1].end
     assert tuple(map(to_seconds, lost)) == pytest.approx((SECONDS * 0.4, SECONDS * 0.6), abs=0.5)
 
@@ -238,8 +242,8 @@ def test_damage_that_ffmpeg_passes_over_is_a_gap_and_shifts_nothing(kind):
     data = speech_as(*kind)
     start, end = len(data) * 2 // 10, len(data) * 3 // 10
     chunks, recording = read(data[:start] + b"\xee" * (end - start) + data[end:])
-    assert heard_at(chunks, recording.length, ENDING) == pytest.approx(7, abs=0.005)
-    assert sum(hole.length for hole in recording.damaged) > len(SPEECH) // 10
+    assert find_offset(chunks, recording.length, ENDING) == pytest.approx(7, abs=0.005)
+    assert sum(gap.length for gap in recording.damaged) > len(SPEECH) // 10
 
 
 @pytest.mark.parametrize("kind", [("matroska", "mp2", 48000), ("mpegts", "aac", 48000)], ids=name)
@@ -248,7 +252,7 @@ def test_even_one_or_two_lost_packets_shift_nothing(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "is_blanked"),
+    ("kind", "is_zero_filled"),
     [
         (MP3, False),
         (MP3, True),
@@ -263,12 +267,12 @@ def test_even_one_or_two_lost_packets_shift_nothing(kind):
     ],
     ids=name,
 )
-def test_a_missing_end_of_known_length_is_damage(kind, is_blanked):
+def test_a_missing_end_of_known_length_is_damage(kind, is_zero_filled):
     data = speech_as(*kind)
     half = data[: len(data) // 2]
-    _, recording = read(half.ljust(len(data), b"\0") if is_blanked else half)
-    [hole] = recording.damaged
-    seconds = to_seconds(hole.start), to_seconds(hole.end)
+    _, recording = read(half.ljust(len(data), b"\0") if is_zero_filled else half)
+    [gap] = recording.damaged
+    seconds = to_seconds(gap.start), to_seconds(gap.end)
     assert seconds == pytest.approx((SECONDS / 2, SECONDS), abs=0.6)
 
 
@@ -280,12 +284,12 @@ def test_zeros_after_a_whole_file_are_no_missing_end(kind):
 def test_the_zeros_that_fill_up_a_large_last_packet_are_no_missing_end():
     data = encoded(between(SPEECH, 0, 2), *WMA, packet_size="60000")
     data = data[: data.rindex(bytes(8192)) + 8192]
-    assert not damage.is_blank(Part(Source(io.BytesIO(data))), "asf")
+    assert not truncation.ends_in_zeros(FileSlice(Source(io.BytesIO(data))), "asf")
 
 
 def test_a_missing_end_of_rf64_is_damage():
     data = speech_as(*WAV, rf64="always")
-    assert [hole.end for hole in read(data[: len(data) // 2])[1].damaged] == [len(SPEECH)]
+    assert [gap.end for gap in read(data[: len(data) // 2])[1].damaged] == [len(SPEECH)]
 
 
 @pytest.mark.parametrize("kind", [WAV, ("w64", "pcm_s16le"), OPUS, WMA], ids=name)
@@ -294,7 +298,7 @@ def test_a_missing_end_of_unknown_length_is_a_warning(kind):
     chunks, recording = read(data[: len(data) // 2])
     assert chunks
     assert recording.length < len(SPEECH) * 0.6
-    assert warnings(recording) == ["cut_short"]
+    assert warning_codes(recording) == ["cut_short"]
 
 
 @pytest.mark.parametrize(
@@ -312,12 +316,12 @@ def test_a_missing_end_of_unknown_length_is_a_warning(kind):
     ],
     ids=name,
 )
-def test_a_cut_inside_a_packet_is_reported_and_a_whole_file_is_not(kind, muxing):
+def test_truncation_inside_a_packet_is_reported_and_a_whole_file_is_not(kind, muxing):
     data = speech_as(*kind, **muxing)
     _, whole = read(data)
     assert (whole.damaged, whole.notices) == ([], [])
     _, cut = read(data[: len(data) // 2 + 45])
-    assert cut.damaged or warnings(cut) == ["cut_short"]
+    assert cut.damaged or warning_codes(cut) == ["cut_short"]
 
 
 def test_the_stray_byte_that_ends_a_recording_by_chrome_is_no_missing_end():
@@ -329,7 +333,7 @@ def test_what_damage_hides_of_a_voc_file_is_reported():
     data = bytearray(speech_as("voc", "pcm_s16le"))
     data[27:30], data[40_000:60_000] = (50_000).to_bytes(3, "little"), bytes(20_000)
     _, recording = read(bytes(data))
-    assert warnings(recording) == ["cut_short"]
+    assert warning_codes(recording) == ["cut_short"]
 
 
 def test_an_impossible_sample_rate_is_refused():
