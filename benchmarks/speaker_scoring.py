@@ -14,7 +14,7 @@ FRAMES_PER_SECOND = 1000
 
 
 @dataclass(frozen=True)
-class Errors:
+class DiarizationErrors:
     """The parts of the DER, in seconds. Where two speak at once, both count."""
 
     speech: float = 0
@@ -22,8 +22,8 @@ class Errors:
     false_alarm: float = 0
     confused: float = 0
 
-    def __add__(self, other: "Errors") -> "Errors":
-        return Errors(*(vars(self)[name] + value for name, value in vars(other).items()))
+    def __add__(self, other: "DiarizationErrors") -> "DiarizationErrors":
+        return DiarizationErrors(*(vars(self)[name] + value for name, value in vars(other).items()))
 
     @property
     def rate(self) -> float:
@@ -37,7 +37,7 @@ def read_rttm(path: Path) -> list[Said]:
 
 def diarization_errors(
     reference: Sequence[Said], hypothesis: Sequence[Said], collar: float
-) -> Errors:
+) -> DiarizationErrors:
     """Score a hypothesis, except for `collar` seconds on each side of a reference boundary."""
     is_scored = np.ones(_frame(max(each.end for each in [*reference, *hypothesis])), np.bool_)
     for edge in (edge for each in reference for edge in (each.start, each.end)):
@@ -50,7 +50,7 @@ def diarization_errors(
     )
     both = np.minimum(speaking, detected).sum()
     frames = (speaking.sum(), speaking.sum() - both, detected.sum() - both, both - correct)
-    return Errors(*(float(each) / FRAMES_PER_SECOND for each in frames))
+    return DiarizationErrors(*(float(each) / FRAMES_PER_SECOND for each in frames))
 
 
 def correctly_attributed(reference: Sequence[Said], words: Sequence[Said]) -> list[bool]:

@@ -18,7 +18,12 @@ from statistics import mean
 from benchmarks import conversations
 from benchmarks.conversations import Said, Voices
 from benchmarks.long import OTHER_FARM, say
-from benchmarks.speaker_scoring import Errors, correctly_attributed, diarization_errors, read_rttm
+from benchmarks.speaker_scoring import (
+    DiarizationErrors,
+    correctly_attributed,
+    diarization_errors,
+    read_rttm,
+)
 from benchmarks.usage import Usage
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
@@ -128,7 +133,7 @@ def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespa
 
 def _error_rates(farm: RunningFarm, folder: Path) -> None:
     """Print the DER of the turns that the stage stores, before any word is assigned to them."""
-    totals, right_counts = dict.fromkeys(COLLARS, Errors()), []
+    totals, right_counts = dict.fromkeys(COLLARS, DiarizationErrors()), []
     for rttm in sorted(folder.glob("*.rttm")):
         (audio,) = (path for path in folder.glob(f"{rttm.stem}.*") if path != rttm)
         reference, found = read_rttm(rttm), _turns(farm, _completed(farm, audio))
