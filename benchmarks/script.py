@@ -26,7 +26,6 @@ from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult
 from stenofarm.transcript.stitch import stitch
 from stenofarm.transcript.types import Transcript, Word
-from stenofarm.transcript.wording import Wording
 
 Chunks = list[tuple[Span, ChunkResult]]
 # A word of the script, and its start and end if it is said.
@@ -76,7 +75,7 @@ def garbled(chunks: Chunks, share: float, chance: random.Random) -> Chunks:
 
 
 def in_script_order(transcript: Transcript) -> list[Word | None]:
-    """Give each word of the script, or None where it is unspoken."""
+    """Return each word of the script, or None where it is unspoken."""
     placed: list[tuple[float, Word | None]] = [
         (passage.at, None) for passage in transcript.unspoken or () for _ in passage.text.split()
     ]
@@ -95,8 +94,7 @@ def measure(truth: corpus.Corpus, chunks: Chunks, edits: int, garbling: float, s
             length=to_samples(truth.seconds),
             damaged=[],
             model="",
-            word_timestamps=True,
-            wording=Wording(script=" ".join(text for text, _ in script)),
+            script=" ".join(text for text, _ in script),
         )
         for (_, times), word in zip(script, in_script_order(transcript), strict=True):
             found += word is None and times is None
@@ -132,7 +130,7 @@ def main() -> None:
         if not cache.exists():
             cache.write_bytes(STORED_CHUNKS.dump_json(recognise(truth.path, arguments.model)))
         chunks = STORED_CHUNKS.validate_json(cache.read_bytes())
-    print(f"{len(truth.words)} words in {truth.seconds:.0f} s, heard by {arguments.model}\n")
+    print(f"{len(truth.words)} words in {truth.seconds:.0f} s, recognised by {arguments.model}\n")
     print(
         "| Passages changed | Words garbled | Error, mean / median ms | Within 100 ms | Estimated "
         "| Their error, mean / median ms | Unspoken, precision / recall |"

@@ -1,21 +1,50 @@
-"""What stitching needs of a job. One that an earlier release took lacks the later options."""
+"""Builds a job's stitcher: the one way from its stored results to its transcript."""
+
+from collections.abc import Iterable
 
 from stenofarm.models.tables import Job
+from stenofarm.services import objects
+from stenofarm.services.s3 import Storage
+from stenofarm.timebase import Span, to_seconds
+from stenofarm.transcript.chunks import Chunk
+from stenofarm.transcript.stitch import Stitching
 from stenofarm.transcript.types import Media, Notice
-from stenofarm.transcript.wording import Wording
 
 
-def wording_of(job: Job) -> Wording:
-    """This loads the script, so the job's transaction must still be open."""
-    options = job.options
-    return Wording(
-        punctuate=options.punctuate,
-        itn=options.itn,
-        script=job.script,
-        is_translation=options.task == "translate",
-        verbatim=options.verbatim,
-        chinese_locale=options.chinese_locale,
-        hotwords=tuple(options.hotwords),
+def build_stitcher(
+    storage: Storage,
+    job: Job,
+    script: str | None,
+    results: Iterable[Chunk],
+    *,
+    partial_length: int | None = None,
+) -> Stitching:
+    """Return a stitcher for all of a job, or for its first `partial_length` samples.
+
+    This reads the store, so call it outside a transaction. `script` is `job.script`, a deferred
+    column that the caller loads inside one.
+    """
+    damaged = [Span(*span) for span in job.damaged]
+    if partial_length is None:
+        length, notices = job.length or 0, warnings_of(job)
+    else:
+        length = partial_length
+        damaged = [
+            Span(span.start, min(span.end, length)) for span in damaged if span.start < length
+        ]
+        message = f"This is the first {to_seconds(length)} s of a job that has not completed."
+        notices = [Notice(code="partial", message=message)]
+    return Stitching(
+        results,
+        length=length,
+        damaged=damaged,
+        model=job.model,
+        options=job.options,
+        script=script,
+        media=media_of(job),
+        turns=objects.read_turns(storage, job.speakers_key),
+        notices=notices,
+        is_partial=partial_length is not None,
     )
 
 

@@ -36,12 +36,12 @@ def chunks_key(job_id: str, first_chunk: int, token: str) -> str:
 
 
 def pieces_key(job_id: str, ordinal: int, token: str) -> str:
-    """Voiceprints can identify people, so they lie with the chunks and are removed with them."""
+    """Speaker embeddings can identify people, so they are kept and erased with the chunks."""
     return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
 
 
 def source_credentials_key(job_id: str, token: str) -> str:
-    """They lie with the chunks, since a retry needs them for just as long."""
+    """These are kept with the chunks, since a retry needs them for just as long."""
     return f"{chunks_prefix(job_id)}{token}.credentials"
 
 
@@ -66,10 +66,12 @@ def write_results(storage: Storage, key: str, results: Results) -> None:
 
 
 def load_results(storage: Storage, key: str) -> Results:
+    """Read one task's results as models, to be changed and written again."""
     return _RESULTS.validate_json(storage.get(key))
 
 
 def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
+    """Stream results for stitching, one object at a time."""
     for key in keys:
         yield from parse_results(storage.get(key))
 

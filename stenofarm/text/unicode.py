@@ -32,17 +32,17 @@ _LONG_RUNS = re.compile(rf"[^\w\x00-\x7f]{{{MAX_MARKS + 1},}}")
 
 
 def composed(text: str) -> str:
-    """Give text in NFC, in linear time.
+    """Return text in NFC, in linear time.
 
-    Normalising sorts each run of combining marks by insertion, which is quadratic. So a run that
-    is longer than any language has is normalised in pieces.
+    Normalising sorts each run of combining marks by insertion, which is quadratic. So a run that is
+    longer than any language has is normalised in pieces.
     """
     edges = [0, *(run.end() for run in _LONG_RUN.finditer(text)), len(text)]
     return "".join(unicodedata.normalize("NFC", text[a:b]) for a, b in pairwise(edges))
 
 
 def has_run_of_marks(text: str) -> bool:
-    """Say whether more than `MAX_MARKS` combining marks come in a row."""
+    """Return whether more than `MAX_MARKS` combining marks come in a row."""
     return any(
         is_mark and len(list(marks)) > MAX_MARKS
         for run in _LONG_RUNS.findall(text)
@@ -59,7 +59,7 @@ def is_han(character: str) -> bool:
 
 
 def is_right_to_left(text: str) -> bool:
-    """Say whether the first word, or most of the words, are in a right-to-left script."""
+    """Return whether the first word, or most of the words, are in a right-to-left script."""
     if text.isascii():
         return False
     directions = [
@@ -81,27 +81,28 @@ def has_clause_mark(word: str) -> bool:
 
 
 def normalise_word(word: str) -> str:
-    """Give a word without case or punctuation, for comparing two hearings of it."""
+    """Return a word without case or punctuation, for comparing two hypotheses of it."""
     return "".join(c for c in word.casefold() if unicodedata.category(c)[0] in "LMN")
 
 
 def one_line(text: str) -> str:
-    """A line break or a control character in the text would end a line or a cue early."""
+    """Collapse whitespace and control characters, which would end a line or a cue early."""
     return _BLANKS.sub(" ", text).strip()
 
 
 def spaced_after(before: str, word: str) -> str:
-    """Give `word` the leading space that it needs after text that was decoded apart from it."""
+    """Return `word` with the leading space that it needs after separately decoded text."""
     word = word.lstrip()
     return word if is_unspaced(before[-1:]) and is_unspaced(word[:1]) else f" {word}"
 
 
 def joined(texts: Iterable[str]) -> str:
+    """Join texts with spaces, except between characters of unspaced scripts."""
     return "".join(spaced_after(*pair) for pair in pairwise(["", *texts])).lstrip()
 
 
 def starts_word(before: str, piece: str) -> bool:
-    """Say whether `piece` begins a new word. In unspaced scripts every letter does."""
+    """Return whether `piece` begins a new word. In unspaced scripts every letter does."""
     if piece[0].isspace():
         return True
     category = unicodedata.category(piece[0])
@@ -113,7 +114,7 @@ def starts_word(before: str, piece: str) -> bool:
 
 
 def display_width(text: str) -> int:
-    """Give the columns that `text` fills: two for a wide character, none for an accent."""
+    """Return the columns that `text` fills: two for a wide character, none for an accent."""
     if text.isascii():
         return len(text)
     return sum(

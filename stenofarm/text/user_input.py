@@ -1,4 +1,4 @@
-"""Reads a list of terms, such as hotwords, from text as people type and save it."""
+"""Cleans and limits the text that users give: prompts, scripts, JSON and lists of terms."""
 
 import json
 import re
@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from stenofarm.text.unicode import MAX_MARKS, composed, has_run_of_marks
-
-# MERGED FROM texts:
-# Users' own text in a job's options: prompts, scripts and JSON.
 
 # For the prompt, and for all the hotwords together. Every chunk pays for them.
 MAX_CONTEXT_LENGTH = 2000
@@ -19,53 +16,13 @@ MAX_JSON_VALUES = 100_000
 # Not printable, but part of the spelling of Persian and Indic words.
 _JOINERS = "\u200c\u200d"
 # What copying leaves inside words: soft hyphens, marks of no width and a terminal's colours.
-_UNSEEN = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|\x1b\[[\d;]*m")
+_INVISIBLE = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|\x1b\[[\d;]*m")
 # Controls, and halves of characters. The database can store neither NUL nor those.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 # UTF-16 without its mark, and Rich Text, are both valid UTF-8.
 _NOT_PLAIN = re.compile(r"\0[^\0]\0|^\{\\rtf")
 FENCE = r"(?:```|~~~)\w*$"
 
-
-def tidy(text: str) -> str:
-    """One line, in the composed form that models were trained on."""
-    visible = "".join(c if c.isprintable() or c in _JOINERS else " " for c in _UNSEEN.sub("", text))
-    return composed(" ".join(visible.split()))
-
-
-def storable_script(script: str) -> str:
-    require_plain(script)
-    lines = (" ".join(_CONTROLS.sub(" ", line).split()) for line in visible_lines(script))
-    text = "\n".join("" if re.match(FENCE, line) else line for line in lines)
-    if not any(map(str.isalnum, text)):
-        raise ValueError("it has no words")
-    if has_run_of_marks(text):
-        raise ValueError(f"a letter has over {MAX_MARKS} combining marks. Remove them")
-    return composed(text.strip())
-
-
-def parse_json(text: str) -> Any:
-    """Count the values before any is built. Raise ValueError if there are too many."""
-    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_JSON_VALUES)
-    outside_strings = "".join(pieces[::2])
-    if sum(map(outside_strings.count, ",[{")) > MAX_JSON_VALUES:
-        raise ValueError(f"it has over {MAX_JSON_VALUES} values")
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def require_plain(text: str) -> None:
-    if _NOT_PLAIN.search(text):
-        raise ValueError("it is not plain text in UTF-8. Save it as that, and try again")
-
-
-def visible_lines(text: str) -> list[str]:
-    return _UNSEEN.sub("", text).splitlines()
-
-
-# MERGED FROM terms:
 
 # Of a list as it is sent, with its comments and repeats.
 MAX_LIST_LENGTH = 100_000
@@ -96,19 +53,46 @@ _TABLE_ROWS = 3
 _BLANK_LINE = re.compile(r'\n[\s,;"]*\n')
 
 
+def tidy(text: str) -> str:
+    """Return the text on one line, in the composed form (NFC) that models were trained on."""
+    visible = "".join(
+        c if c.isprintable() or c in _JOINERS else " " for c in _INVISIBLE.sub("", text)
+    )
+    return composed(" ".join(visible.split()))
+
+
+def storable_script(script: str) -> str:
+    """Return a script without controls or code fences. Raise ValueError if it is unusable."""
+    _require_plain_text(script)
+    lines = (" ".join(_CONTROLS.sub(" ", line).split()) for line in _visible_lines(script))
+    text = "\n".join("" if re.match(FENCE, line) else line for line in lines)
+    if not any(map(str.isalnum, text)):
+        raise ValueError("it has no words")
+    if has_run_of_marks(text):
+        raise ValueError(f"a letter has over {MAX_MARKS} combining marks. Remove them")
+    return composed(text.strip())
+
+
+def parse_json(text: str) -> Any:
+    """Parse JSON, but first raise ValueError if it has too many values to build."""
+    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_JSON_VALUES)
+    outside_strings = "".join(pieces[::2])
+    if sum(map(outside_strings.count, ",[{")) > MAX_JSON_VALUES:
+        raise ValueError(f"it has over {MAX_JSON_VALUES} values")
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def split_terms(value: object) -> object:
-    """Sizes come first, so that a list that is far too long is not read."""
+    """Turn text into a list of terms, checking sizes first so that a huge one is not parsed."""
     if isinstance(value, str):
         _require_short([value])
         value = terms_of(value)
     if isinstance(value, list) and len(value) > MAX_TERMS:
         raise ValueError(f"give at most {MAX_TERMS} terms")
     return value
-
-
-def _require_short(texts: list[str]) -> None:
-    if sum(map(len, texts)) > MAX_LIST_LENGTH:
-        raise ValueError(f"this is over {MAX_LIST_LENGTH} characters. Give only the terms")
 
 
 def terms_of(text: str) -> Sequence[object]:
@@ -119,7 +103,7 @@ def terms_of(text: str) -> Sequence[object]:
     if (array := _json_array(text)) is not None:
         return array
     lines = _term_lines(text)
-    if (strings := _edited_array(lines)) is not None:
+    if (strings := _lenient_json_array(lines)) is not None:
         return strings
     terms = [cell for row in _rows(lines) for cell in row]
     # Quotes around all of it are a shell's or a settings file's.
@@ -130,15 +114,15 @@ def terms_of(text: str) -> Sequence[object]:
 def require_term_list(text: str) -> None:
     """Raise ValueError for a file in which `terms_of` would find terms that nobody meant."""
     _require_short([text])
-    require_plain(text)
+    _require_plain_text(text)
     lines = _term_lines(text)
     if lines and _JSON.match(lines[0]):
-        if _edited_array(lines) is None:
+        if _lenient_json_array(lines) is None:
             raise ValueError('write a JSON array such as ["one", "two"], or a term on each line')
         return
     _refuse_title(text, lines)
     # A spreadsheet's second column may hold more terms, or else notes or weights.
-    widths = {len(_CELL_END.findall(_outside_terms(line))) for line in lines}
+    widths = {len(_CELL_END.findall(_mask_inner_commas(line))) for line in lines}
     is_table = len(lines) >= _TABLE_ROWS and len(widths) == 1 and widths != {0}
     if is_table and any(len(row) > 1 for row in _rows(lines)):
         raise ValueError("this is a table. Keep only the column of terms, one on each line")
@@ -152,10 +136,24 @@ def distinct_terms(terms: list[str]) -> list[str]:
     return distinct
 
 
+def _require_plain_text(text: str) -> None:
+    if _NOT_PLAIN.search(text):
+        raise ValueError("it is not plain text in UTF-8. Save it as that, and try again")
+
+
+def _visible_lines(text: str) -> list[str]:
+    return _INVISIBLE.sub("", text).splitlines()
+
+
+def _require_short(texts: list[str]) -> None:
+    if sum(map(len, texts)) > MAX_LIST_LENGTH:
+        raise ValueError(f"this is over {MAX_LIST_LENGTH} characters. Give only the terms")
+
+
 def _term_lines(text: str) -> list[str]:
-    """Give the lines without comments and the marks of a list."""
+    """Return the lines without comments and the marks of a list."""
     joined = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].split()), text)
-    lines = (line.strip() for line in visible_lines(joined))
+    lines = (line.strip() for line in _visible_lines(joined))
     if "\n" in text or "\r" in text:
         lines = (line for line in lines if not _COMMENT.match(line))
     filled = (line for line in lines if line.strip(',;" \t') and not _NOT_TERMS.match(line))
@@ -166,16 +164,16 @@ def _term_lines(text: str) -> list[str]:
 
 
 def _rows(lines: list[str]) -> list[list[str]]:
-    separators = _separators(list(map(_outside_terms, lines)))
+    separators = _separators(list(map(_mask_inner_commas, lines)))
     return [_cells(line.translate(_STRAIGHT_QUOTES), separators) for line in lines]
 
 
-def _outside_terms(line: str) -> str:
+def _mask_inner_commas(line: str) -> str:
     return _WITHIN_A_TERM.sub("_", line.translate(_STRAIGHT_QUOTES))
 
 
 def _separators(lines: list[str]) -> str:
-    """Give the marks that separate terms within these lines. Any other belongs to its term."""
+    """Return the marks that separate terms within these lines. Any other belongs to its term."""
     is_wrapped = all(line.endswith((",", "，", "、")) for line in lines[:-1])
     if is_wrapped or all(line.count(", ") > 1 for line in lines):
         return _SEPARATORS
@@ -192,8 +190,8 @@ def _cells(line: str, separators: str) -> list[str]:
 
 
 def _refuse_title(text: str, lines: list[str]) -> None:
-    """A line that stands alone above a list may be its title, or one of its terms."""
-    first, *rest = _BLANK_LINE.split("\n".join(visible_lines(text)).strip())
+    """Raise ValueError for a line alone above a list, which may be its title or a term."""
+    first, *rest = _BLANK_LINE.split("\n".join(_visible_lines(text)).strip())
     is_above_list = len(rest) == 1 and len(lines) > _TABLE_ROWS and first.strip() == lines[0]
     if is_above_list and " " in lines[0] and len(_rows(lines)[0]) == 1:
         raise ValueError(
@@ -202,7 +200,7 @@ def _refuse_title(text: str, lines: list[str]) -> None:
         )
 
 
-def _edited_array(lines: list[str]) -> list[str] | None:
+def _lenient_json_array(lines: list[str]) -> list[str] | None:
     """Read a JSON array of strings that may have a last comma."""
     terms = _json_array(_LAST_COMMA.sub("", "\n".join(lines)))
     strings = [term for term in terms or () if isinstance(term, str)]

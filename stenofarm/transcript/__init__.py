@@ -1,1 +1,5 @@
-"""What a job produces: value types, stitching and export formats."""
+"""What a job produces, and how it is made from the results of its chunks.
+
+`stitching` turns those into segments, with `postprocess` for their text, or `forced_alignment` for
+a user's script. `export` writes the segments out.
+"""

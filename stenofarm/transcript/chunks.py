@@ -1,7 +1,7 @@
-"""What a worker makes of one chunk. Times are samples from the start of that chunk.
+"""A chunk's recognition result: as workers write it, and as stitching reads it.
 
-These are stored as JSON and read by later releases: a new field needs a default, and no field
-changes its name or meaning.
+Results are stored as JSON and read by later releases: a new field needs a default, and no field
+changes its name or meaning. Their times are samples from the start of the chunk.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from stenofarm.transcript.types import Token, is_none
 
 
 class ChunkWord(BaseModel):
-    """`text` includes its punctuation, and begins with a space if one comes before it."""
+    """A recognised word. `text` has its punctuation, and a leading space if one comes first."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -25,7 +25,7 @@ class ChunkWord(BaseModel):
     logprob: float
     token_count: int = 1
     tokens: list[Token] | None = Field(default=None, exclude_if=is_none)
-    # If it is not its chunk's.
+    # None if it is the chunk's language.
     language: str | None = Field(default=None, exclude_if=is_none)
 
     def shifted(self, samples: int) -> "ChunkWord":
@@ -39,21 +39,21 @@ class ChunkResult(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     words: list[ChunkWord]
-    # The language that the words were decoded in, and the likeliest few that were heard.
+    # The language that the words were decoded in, and the likeliest few that were detected.
     language: str
     language_probabilities: dict[str, float]
     no_speech_prob: float
     # Speech for which no trustworthy words could be had.
     unreliable: list[Span] = []
-    # None if the channels were mixed.
+    # None if the channels were downmixed.
     channel: int | None = None
-    # Those that some of the words are in, with the probability that each was heard with.
+    # The languages of code-switched words, each with its detected probability.
     other_languages: dict[str, float] = {}
     # The forced aligner does not know the language.
     fallback_timing: bool = False
 
     def heard_with(self, probability: float) -> "ChunkResult":
-        """For a language that the model was told, and so had no doubt of."""
+        """Return a copy with the probability of a forced language, which the model gives as 1."""
         return self.model_copy(update={"language_probabilities": {self.language: probability}})
 
 
@@ -61,12 +61,9 @@ def mean_logprob(words: list[ChunkWord]) -> float:
     return sum(word.logprob for word in words) / sum(word.token_count for word in words)
 
 
-# MERGED FROM stored:
-# Reads stored results for stitching, in a fifth of the time that building their models takes.
-# These types have the fields and defaults of `ChunkWord` and `ChunkResult`.
-
-
 class StoredWord(msgspec.Struct, gc=False):
+    """The fields and defaults of `ChunkWord`, for `StoredResult`."""
+
     text: str
     start: int
     end: int
@@ -77,6 +74,11 @@ class StoredWord(msgspec.Struct, gc=False):
 
 
 class StoredResult(msgspec.Struct):
+    """The fields and defaults of `ChunkResult`, parsed in a fifth of the time.
+
+    A field that is added to one must be added to the other. A test compares them.
+    """
+
     words: list[StoredWord]
     language: str
     language_probabilities: dict[str, float]
@@ -89,31 +91,27 @@ class StoredResult(msgspec.Struct):
 
 parse_results = msgspec.json.Decoder(list[tuple[Span, StoredResult]]).decode
 
-
-# MERGED FROM placed:
-# A word as stitching passes it along. Times are samples from the start of the recording.
-
-Result = ChunkResult | StoredResult
-Chunk = tuple[Span, Result]
+AnyResult = ChunkResult | StoredResult
+Chunk = tuple[Span, AnyResult]
 
 
-# The collector need not watch these, as long as no result refers to one.
-class PlacedWord(msgspec.Struct, gc=False):
-    """A copy of a `ChunkWord`, which the stages of stitching may edit."""
+# The garbage collector need not watch these, as long as no result refers to one.
+class TimelineWord(msgspec.Struct, gc=False):
+    """A mutable copy of a `ChunkWord`, timed in samples from the start of the recording."""
 
     text: str
     start: int
     end: int
     logprob: float
     token_count: int
-    source: Result
+    source: AnyResult
     # Each is a `Token`, or its fields.
     tokens: list[Any] | None = None
     estimated: bool = False
 
 
-def relabelled(result: Result, language: str, probability: float) -> Result:
-    """Give the source for those of a chunk's words that are in another language."""
+def with_language(result: AnyResult, language: str, probability: float) -> AnyResult:
+    """Return a `source` for those of a chunk's words that are in another language."""
     return StoredResult(
         [],
         language,
@@ -124,12 +122,13 @@ def relabelled(result: Result, language: str, probability: float) -> Result:
     )
 
 
-def place(result: Result, offset: int) -> list[PlacedWord]:
-    sources: dict[str | None, Result] = {None: result}
+def place(result: AnyResult, offset: int) -> list[TimelineWord]:
+    """Copy a chunk's words onto the recording's timeline. The chunk starts at `offset`."""
+    sources: dict[str | None, AnyResult] = {None: result}
     for language, probability in result.other_languages.items():
-        sources[language] = relabelled(result, language, probability)
+        sources[language] = with_language(result, language, probability)
     return [
-        PlacedWord(
+        TimelineWord(
             w.text,
             offset + w.start,
             offset + w.end,

@@ -8,12 +8,12 @@ import ijson  # type: ignore[import-untyped]
 import msgspec
 from pydantic import BaseModel
 
+from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.stitch import Stitching
-from stenofarm.transcript.types import Segment
 
 BLOCK_BYTES = 2**16
 
-_json = msgspec.json.Encoder(enc_hook=BaseModel.model_dump).encode
+_encode = msgspec.json.Encoder(enc_hook=BaseModel.model_dump).encode
 
 
 @dataclass(frozen=True)
@@ -23,48 +23,26 @@ class Written:
     pieces: Iterable[bytes]
 
 
-def write_json(stitching: Stitching) -> Iterator[bytes]:
-    """Give a `Transcript` as JSON. What depends on all the segments comes after them."""
-    yield b'{"duration":%b,"model":%b' % (_json(stitching.duration), _json(stitching.model))
-    yield b',"segments":'
-    yield from _array(stitching.segments)
-    yield b',"text":"'
-    yield from (_json(piece)[1:-1] for piece in stitching.text())
-    yield b'","language":%b,"language_probability":%b' % tuple(map(_json, stitching.language()))
-    yield b',"language_probabilities":%b' % _json(stitching.language_probabilities())
-    yield b',"audio_track":%b' % _json(stitching.audio_track)
-    for name, items in (
-        (b"unspoken", stitching.unspoken()),
-        (b"unscripted", stitching.unscripted()),
-    ):
-        if items is not None:
-            yield b',"%b":' % name
-            yield from _array(items)
-    yield b',"gaps":'
-    yield from _array(stitching.gaps())
-    yield b',"warnings":%b}' % _json(stitching.warnings())
+def write_json(stitcher: Stitching) -> Iterator[bytes]:
+    """Stream a `Transcript` as JSON."""
+    return _write_members(
+        (name, Written(_write_string(value)) if name == "text" else value)
+        for name, value in stitcher.fields()
+    )
 
 
 def write_object(fields: Mapping[str, object]) -> Iterator[bytes]:
-    """An iterator becomes an array. A function is called in its turn, for the value."""
-    for index, (name, given) in enumerate(fields.items()):
-        yield b"%b%b:" % (b"," if index else b"{", _json(name))
-        value = given() if callable(given) else given
-        if isinstance(value, Written):
-            yield from value.pieces
-        else:
-            yield from _array(value) if isinstance(value, Iterator) else [_json(value)]
-    yield b"}"
+    """Stream a JSON object. An iterator becomes an array; a function is called in its turn."""
+    return _write_members(fields.items())
 
 
-def read_segments(blocks: Iterable[bytes]) -> Iterator[Segment]:
-    """Take a `Transcript` as JSON with its fields in any order. Raise if it is cut short."""
-    items = ijson.items(json_source(blocks), "segments.item", use_float=True)
-    yield from map(Segment.model_validate, items)
+def read_segment_fields(blocks: Iterable[bytes]) -> Iterator[Fields]:
+    """Parse the segments of a `Transcript`'s JSON, in any field order. Raise if it is truncated."""
+    yield from ijson.items(json_source(blocks), "segments.item", use_float=True)
 
 
 def json_source(blocks: Iterable[bytes]) -> Any:
-    """Give ijson the bytes in small blocks, as all that is in one gets parsed at once."""
+    """Return a source for ijson in small blocks, as it parses all of a block at once."""
     return ijson.from_iter(
         block[start : start + BLOCK_BYTES]
         for block in blocks
@@ -84,8 +62,25 @@ def in_blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield bytes(block)
 
 
-def _array(items: Iterable[object]) -> Iterator[bytes]:
+def _write_members(members: Iterable[tuple[str, object]]) -> Iterator[bytes]:
+    for index, (name, given) in enumerate(members):
+        yield b"%b%b:" % (b"," if index else b"{", _encode(name))
+        value = given() if callable(given) else given
+        if isinstance(value, Written):
+            yield from value.pieces
+        else:
+            yield from _write_array(value) if isinstance(value, Iterator) else [_encode(value)]
+    yield b"}"
+
+
+def _write_string(pieces: Iterable[str]) -> Iterator[bytes]:
+    yield b'"'
+    yield from (_encode(piece)[1:-1] for piece in pieces)
+    yield b'"'
+
+
+def _write_array(items: Iterable[object]) -> Iterator[bytes]:
     yield b"["
     for index, item in enumerate(items):
-        yield b"," + _json(item) if index else _json(item)
+        yield b"," + _encode(item) if index else _encode(item)
     yield b"]"

@@ -1,4 +1,4 @@
-"""Writes a transcript as JSON, plain text, SubRip or WebVTT."""
+"""Writes segments as plain text, SubRip or WebVTT."""
 
 import html
 import re
@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from stenofarm.text.unicode import one_line
-from stenofarm.transcript.cues import Cue, make_cues
-from stenofarm.transcript.parties import label_of, party_of
+from stenofarm.transcript.export.subtitles.cues import Cue, make_cues, speaker_name, speaker_prefix
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
-from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
+from stenofarm.transcript.types import Segment, TranscriptFormat
 
 TextFormat = Literal["txt", "srt", "vtt"]
 
@@ -29,59 +28,54 @@ _SRT_MARKUP = re.compile(r"<(?=[a-zA-Z/])|-->|[{}\\]")
 _RIGHT_TO_LEFT, _END_OF_DIRECTION = "\N{RIGHT-TO-LEFT EMBEDDING}", "\N{POP DIRECTIONAL FORMATTING}"
 
 
-def render(
-    transcript: Transcript, format: TranscriptFormat, limits: CueLimits = DEFAULT_LIMITS
-) -> str:
-    if format == "json":
-        return transcript.model_dump_json()
-    return "".join(write_text(transcript.segments, transcript.duration, format, limits))
-
-
 def write_text(
     segments: Iterable[Segment],
     duration: float,
     format: TextFormat,
     limits: CueLimits = DEFAULT_LIMITS,
 ) -> Iterator[str]:
-    """Give a line or a cue at a time."""
+    """Yield a text format, a line or a cue at a time."""
     if format == "txt":
-        return (f"{label_of(party_of(each))}{one_line(each.text)}\n" for each in segments)
+        return (f"{speaker_prefix(speaker_name(each))}{one_line(each.text)}\n" for each in segments)
     if format == "srt":
-        return _srt(make_cues(segments, duration, limits, labelled=True))
-    return _vtt(make_cues(segments, duration, limits))
+        return _write_srt(make_cues(segments, duration, limits, labelled=True))
+    return _write_vtt(make_cues(segments, duration, limits))
 
 
-def _srt(cues: Iterable[Cue]) -> Iterator[str]:
+def _write_srt(cues: Iterable[Cue]) -> Iterator[str]:
     for number, cue in enumerate(cues, 1):
-        yield f"{number}\n{_times(cue, ',')}\n{_without_markup(_text(cue))}\n\n"
+        yield f"{number}\n{_time_range(cue, ',')}\n{_escape_srt(_cue_text(cue))}\n\n"
 
 
-def _without_markup(text: str) -> str:
+def _escape_srt(text: str) -> str:
     # A pattern for this would search to the end from each "<" that is not closed.
     if 0 <= (start := text.find("<")) < (stop := text.rfind(">") + 1):
         text = text[:start] + text[start:stop].translate(_SRT_LOOKALIKES) + text[stop:]
     return _SRT_MARKUP.sub(lambda found: found[0].translate(_SRT_LOOKALIKES), text)
 
 
-def _vtt(cues: Iterable[Cue]) -> Iterator[str]:
+def _write_vtt(cues: Iterable[Cue]) -> Iterator[str]:
     yield VTT_HEADER
     for cue in cues:
-        voice = f"<v {html.escape(cue.party, quote=False)}>" if cue.party else ""
-        yield f"{_times(cue, '.')}\n{voice}{html.escape(_text(cue), quote=False)}\n\n"
+        voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+        yield f"{_time_range(cue, '.')}\n{voice}{html.escape(_cue_text(cue), quote=False)}\n\n"
 
 
-def _text(cue: Cue) -> str:
-    """Most players take a line to run left to right, and put its closing mark at the wrong end."""
+def _cue_text(cue: Cue) -> str:
+    """Join a cue's lines, marking their direction if it is right to left.
+
+    Most players take a line to run left to right, and put its closing mark at the wrong end.
+    """
     if cue.is_right_to_left:
         return "\n".join(f"{_RIGHT_TO_LEFT}{line}{_END_OF_DIRECTION}" for line in cue.lines)
     return "\n".join(cue.lines)
 
 
-def _times(cue: Cue, decimal_mark: str) -> str:
-    return f"{_clock(cue.start, decimal_mark)} --> {_clock(cue.end, decimal_mark)}"
+def _time_range(cue: Cue, decimal_mark: str) -> str:
+    return f"{_timestamp(cue.start, decimal_mark)} --> {_timestamp(cue.end, decimal_mark)}"
 
 
-def _clock(time: float, decimal_mark: str) -> str:
+def _timestamp(time: float, decimal_mark: str) -> str:
     seconds, milliseconds = divmod(round(time * 1000), 1000)
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)

@@ -1,4 +1,4 @@
-"""Finds the chunks whose language, seen beside all the others, may have been misheard."""
+"""Language consensus: finds the chunks whose detected language the rest of the recording doubts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from operator import attrgetter
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import Chunk, ChunkWord, StoredWord
 
-# A language besides the main one is believed if so much of it was heard this clearly,
+# A language besides the main one is confirmed if so much of it was detected this clearly,
 _CLEAR_SPEECH = to_samples(2)
 _CLEAR_PROBABILITY = 0.9
 _CLEAR_LOGPROB = -0.8
@@ -24,82 +24,91 @@ _CHUNKS_BEFORE_CHANGE = 2
 
 @dataclass(frozen=True)
 class Verdict:
-    """`chunks` are numbered from 0. They should be heard again, in these `languages` alone."""
+    """The `chunks`, numbered from 0, that should be decoded again in these `languages` alone."""
 
     languages: list[str]
     chunks: set[int]
 
 
 @dataclass(frozen=True, slots=True)
-class _Opinion:
+class _Detection:
     chunk: int
     channel: int | None
-    # In the order of their turns.
+    # In the order in which they are spoken.
     languages: tuple[str, ...]
     has_words: bool
 
 
-class LanguageReview:
-    def __init__(self, *, are_expected: bool = False) -> None:
-        """Languages that `are_expected` are the user's own candidates, and need less proof."""
-        self._are_expected = are_expected
-        self._opinions: list[_Opinion] = []
+class LanguageConsensus:
+    """Collects each chunk's detected languages, to find outliers and missed code-switches."""
+
+    def __init__(self, *, has_candidates: bool = False) -> None:
+        """If the user named the candidate languages, each needs less evidence."""
+        self._has_candidates = has_candidates
+        self._detections: list[_Detection] = []
         self._spoken: Counter[str] = Counter()
         self._clear: Counter[str] = Counter()
         self._likely: Counter[str] = Counter()
         self._votes: Counter[str] = Counter()
 
-    def noting(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def track(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Pass the chunks through, recording their languages."""
         for index, chunk in enumerate(chunks):
-            self._note(index, chunk)
+            self._add_chunk(index, chunk)
             yield chunk
 
     def verdict(self) -> Verdict:
         if not (ranked := self._votes.most_common()):
             return Verdict([], set())
-        languages = [ranked[0][0], *(code for code, _ in ranked[1:] if self._is_believed(code))]
-        doubtful = {each.chunk for each in self._opinions if set(each.languages) - set(languages)}
-        trusted = [each for each in self._opinions if each.has_words and each.chunk not in doubtful]
+        languages = [ranked[0][0], *(code for code, _ in ranked[1:] if self._is_confirmed(code))]
+        suspect = {each.chunk for each in self._detections if set(each.languages) - set(languages)}
+        trusted = [
+            each for each in self._detections if each.has_words and each.chunk not in suspect
+        ]
         for channel in {each.channel for each in trusted}:
-            doubtful.update(_beside_changes([each for each in trusted if each.channel == channel]))
-        return Verdict(languages, doubtful)
+            suspect.update(
+                _chunks_near_changes([each for each in trusted if each.channel == channel])
+            )
+        return Verdict(languages, suspect)
 
-    def _note(self, index: int, chunk: Chunk) -> None:
+    def _add_chunk(self, index: int, chunk: Chunk) -> None:
         result = chunk[1]
-        turns: list[str] = []
-        said: Sequence[ChunkWord | StoredWord] = result.words
-        for label, run in groupby(said, attrgetter("language")):
+        in_turn: list[str] = []
+        chunk_words: Sequence[ChunkWord | StoredWord] = result.words
+        for label, run in groupby(chunk_words, attrgetter("language")):
             words, language = list(run), label or result.language
-            heard = (
+            detected = (
                 {label: result.other_languages[label]} if label else result.language_probabilities
             )
             samples = sum([word.end - word.start for word in words])
             logprob = sum([w.logprob for w in words]) / sum([w.token_count for w in words])
-            turns.append(language)
+            in_turn.append(language)
             self._spoken[language] += samples
-            self._votes.update({code: round(p * samples) for code, p in heard.items()})
-            probability = heard.get(language, 0)
+            self._votes.update({code: round(p * samples) for code, p in detected.items()})
+            probability = detected.get(language, 0)
             if probability >= _LIKELY_PROBABILITY:
                 self._likely[language] += samples
             if probability >= _CLEAR_PROBABILITY and logprob >= _CLEAR_LOGPROB:
                 self._clear[language] += samples
-        if turns or result.unreliable:
-            self._opinions.append(
-                _Opinion(index, result.channel, tuple(turns or [result.language]), bool(turns))
+        if in_turn or result.unreliable:
+            self._detections.append(
+                _Detection(
+                    index, result.channel, tuple(in_turn or [result.language]), bool(in_turn)
+                )
             )
 
-    def _is_believed(self, language: str) -> bool:
+    def _is_confirmed(self, language: str) -> bool:
         clear, likely = self._clear[language], self._likely[language]
         spoken = self._spoken[language]
-        if self._are_expected:
+        if self._has_candidates:
             return likely >= _CLEAR_SPEECH or spoken >= _LONG_SPEECH
         much = max(_LONG_SPEECH, _LARGE_SHARE * self._spoken.total())
         return clear >= _CLEAR_SPEECH or likely >= _LONG_SPEECH or spoken >= much
 
 
-def _beside_changes(opinions: list[_Opinion]) -> Iterator[int]:
-    """Give the chunks in which a change may have gone unnoticed."""
-    for after, (earlier, later) in enumerate(pairwise(opinions), 1):
+def _chunks_near_changes(detections: list[_Detection]) -> Iterator[int]:
+    """Yield the chunks in which a change of language may have gone unnoticed."""
+    for after, (earlier, later) in enumerate(pairwise(detections), 1):
         if len({earlier.languages[-1], *later.languages}) > 1:
-            near = opinions[max(after - _CHUNKS_BEFORE_CHANGE, 0) : after + 1]
+            near = detections[max(after - _CHUNKS_BEFORE_CHANGE, 0) : after + 1]
             yield from (each.chunk for each in near if len(each.languages) == 1)

@@ -1,10 +1,10 @@
-"""Gives a sentence the fields of a `Segment`. Building a model for each word would be slow."""
+"""Turns a sentence into the fields of a `Segment`, as a model for each word would be slow."""
 
 import math
 from typing import Any
 
 from stenofarm.timebase import SAMPLE_RATE, to_seconds
-from stenofarm.transcript.chunks import PlacedWord
+from stenofarm.transcript.chunks import TimelineWord
 
 Fields = dict[str, Any]
 
@@ -15,7 +15,7 @@ _HALF = _MILLISECOND // 2
 
 
 def segment_fields(
-    words: list[PlacedWord], text: str, with_words: bool, speaker: str | None = None
+    words: list[TimelineWord], text: str, with_words: bool, speaker: str | None = None
 ) -> Fields:
     logprob = sum([word.logprob for word in words]) / sum([word.token_count for word in words])
     no_speech_prob = math.fsum([word.source.no_speech_prob for word in words]) / len(words)
@@ -32,8 +32,8 @@ def segment_fields(
     }
 
 
-def _word_fields(word: PlacedWord, speaker: str | None) -> Fields:
-    """`round` with decimals goes through text, and is too slow to call for every word."""
+def _word_fields(word: TimelineWord, speaker: str | None) -> Fields:
+    """Return a `Word`'s fields. `round` with decimals is too slow to call for every word."""
     confidence = math.exp(word.logprob / word.token_count) if word.logprob < 0 else 1.0
     fields: Fields = {
         "word": word.text.strip(),
@@ -51,7 +51,7 @@ def _word_fields(word: PlacedWord, speaker: str | None) -> Fields:
 
 
 def _seconds(samples: int) -> float:
-    """Give what `to_seconds` does, and ask it only to settle a tie."""
+    """Return what `to_seconds` does, calling it only to settle a tie."""
     if samples % _MILLISECOND == _HALF:
         return to_seconds(samples)
     return (samples + _HALF) // _MILLISECOND / 1000

@@ -1,4 +1,4 @@
-"""Gives each word a speaker, and parts a sentence where the speaker changes."""
+"""Speaker attribution: labels words by the diarization's turns, and splits sentences at changes."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -11,10 +11,10 @@ import msgspec
 
 from stenofarm.text.unicode import has_clause_mark, has_sentence_mark
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import PlacedWord
+from stenofarm.transcript.chunks import TimelineWord
 
 # A word counts for the time that it shares with a speaker's turns, up to this much.
-_WORD_WORTH = to_samples(0.35)
+_MAX_WORD_WEIGHT = to_samples(0.35)
 # What a change of speaker must gain. In the flow of speech that is more than two words, as times
 # may be off by one. Where a clause ends and a pause follows, one word is enough.
 _CHANGE_COST = to_samples(0.75)
@@ -23,7 +23,10 @@ _MAX_PAUSE_DISCOUNT = to_samples(0.3)
 
 
 class Turn(msgspec.Struct, frozen=True, gc=False):
-    """Times are samples. Turns may overlap. They are stored, so a new field needs a default."""
+    """A span of one speaker's speech, in samples. Turns may overlap.
+
+    They are stored, so a new field needs a default.
+    """
 
     start: int
     end: int
@@ -35,69 +38,75 @@ decode_turns = msgspec.json.Decoder(list[Turn]).decode
 
 
 def speaker_label(number: int) -> str:
-    """From 0: A to Z, then AA."""
+    """Return the label of a speaker who is numbered from 0: A to Z, then AA."""
     rounds, letter = divmod(number, len(ascii_uppercase))
     return (speaker_label(rounds - 1) if rounds else "") + ascii_uppercase[letter]
 
 
-class Attribution:
-    """Labels speakers in the order in which their first words are given to it."""
+class SpeakerAttribution:
+    """Assigns words to speakers, who are labelled in order of first appearance."""
 
     def __init__(self, turns: Sequence[Turn]) -> None:
-        # If words were recognised where no voice was found, they are taken for one speaker's.
+        # If diarization found no speech at all, the words are taken for one speaker's.
         self._turns = sorted(turns, key=lambda turn: turn.start) or [Turn(0, 0, 0)]
         self._starts = [turn.start for turn in self._turns]
-        self._reaches = list(accumulate((turn.end for turn in self._turns), max))
+        self._latest_ends = list(accumulate((turn.end for turn in self._turns), max))
         self._labels: dict[int, str] = {}
 
-    def parts(self, sentence: list[PlacedWord]) -> Iterator[tuple[str, list[PlacedWord]]]:
-        spoken = zip(self._speakers(sentence), sentence, strict=True)
+    def split_by_speaker(
+        self, sentence: list[TimelineWord]
+    ) -> Iterator[tuple[str, list[TimelineWord]]]:
+        """Yield each run of one speaker's words, with that speaker's label."""
+        spoken = zip(self._assign_speakers(sentence), sentence, strict=True)
         for speaker, run in groupby(spoken, itemgetter(0)):
             name = self._labels.setdefault(speaker, speaker_label(len(self._labels)))
             yield name, [word for _, word in run]
 
-    def _speakers(self, words: list[PlacedWord]) -> list[int]:
+    def _assign_speakers(self, words: list[TimelineWord]) -> list[int]:
         start, end = words[0].start, words[-1].end
-        near = self._turns[bisect_right(self._reaches, start) : bisect_left(self._starts, end)]
-        shares = [_shares(word, near) for word in words]
-        candidates = sorted({speaker for each in shares for speaker in each})
+        near = self._turns[bisect_right(self._latest_ends, start) : bisect_left(self._starts, end)]
+        overlaps = [_overlaps(word, near) for word in words]
+        candidates = sorted({speaker for each in overlaps for speaker in each})
         if len(candidates) > 1:
-            return _best_path(candidates, shares, [_change_cost(*pair) for pair in pairwise(words)])
-        return (candidates or [self._nearest(start, end)]) * len(words)
+            return _viterbi(candidates, overlaps, [_change_cost(*pair) for pair in pairwise(words)])
+        return (candidates or [self._nearest_speaker(start, end)]) * len(words)
 
-    def _nearest(self, start: int, end: int) -> int:
+    def _nearest_speaker(self, start: int, end: int) -> int:
         after = bisect_left(self._starts, end)
-        before = bisect_left(self._reaches, self._reaches[max(after - 1, 0)])
+        before = bisect_left(self._latest_ends, self._latest_ends[max(after - 1, 0)])
         beside = [self._turns[before], *self._turns[after : after + 1]]
         return min(beside, key=lambda turn: max(turn.start - end, start - turn.end)).speaker
 
 
-def _shares(word: PlacedWord, turns: Sequence[Turn]) -> Counter[int]:
-    shares: Counter[int] = Counter()
+def _overlaps(word: TimelineWord, turns: Sequence[Turn]) -> Counter[int]:
+    """Return how long the word overlaps each speaker's turns, capped at `_MAX_WORD_WEIGHT`."""
+    overlaps: Counter[int] = Counter()
     for turn in turns:
         if (shared := min(word.end, turn.end) - max(word.start, turn.start)) > 0:
-            shares[turn.speaker] += shared
-    if (most := max(shares.values(), default=0)) > _WORD_WORTH:
-        return Counter({speaker: n * _WORD_WORTH // most for speaker, n in shares.items()})
-    return shares
+            overlaps[turn.speaker] += shared
+    if (most := max(overlaps.values(), default=0)) > _MAX_WORD_WEIGHT:
+        return Counter({speaker: n * _MAX_WORD_WEIGHT // most for speaker, n in overlaps.items()})
+    return overlaps
 
 
-def _change_cost(word: PlacedWord, following: PlacedWord) -> int:
+def _change_cost(word: TimelineWord, following: TimelineWord) -> int:
     is_marked = has_clause_mark(word.text) or has_sentence_mark(word.text)
     pause = min(following.start - word.end, _MAX_PAUSE_DISCOUNT)
     return _CHANGE_COST - _MARK_DISCOUNT * is_marked - pause
 
 
-def _best_path(speakers: list[int], shares: list[Counter[int]], costs: list[int]) -> list[int]:
-    """Viterbi's algorithm: the most shared time, less the cost of each change."""
-    totals = {speaker: shares[0][speaker] for speaker in speakers}
-    origins = []
-    for share, cost in zip(shares[1:], costs, strict=True):
+def _viterbi(speakers: list[int], overlaps: list[Counter[int]], costs: list[int]) -> list[int]:
+    """Return a speaker for each word: the most overlap, less the cost of each change."""
+    totals = {speaker: overlaps[0][speaker] for speaker in speakers}
+    backpointers = []
+    for overlap, cost in zip(overlaps[1:], costs, strict=True):
         leader = max(totals, key=totals.__getitem__)
         changing = totals[leader] - cost
-        origins.append({each: each if totals[each] >= changing else leader for each in speakers})
-        totals = {each: max(totals[each], changing) + share[each] for each in speakers}
+        backpointers.append(
+            {each: each if totals[each] >= changing else leader for each in speakers}
+        )
+        totals = {each: max(totals[each], changing) + overlap[each] for each in speakers}
     path = [max(totals, key=totals.__getitem__)]
-    for origin in reversed(origins):
-        path.append(origin[path[-1]])
+    for backpointer in reversed(backpointers):
+        path.append(backpointer[path[-1]])
     return path[::-1]

@@ -1,39 +1,53 @@
-"""Puts the results of a recording's chunks together as one transcript."""
+"""Stitches the results of a recording's chunks into one transcript, in constant memory.
+
+Words stream through these steps, in this order:
+
+1. `merge_chunks` and `make_times_monotonic` put each channel's words on one timeline.
+2. `split_sentences` groups them, or a `ScriptAligner` times the user's script in their place.
+3. `SpeakerAttribution` splits sentences where the speaker changes.
+4. `postprocess` runs the text passes on each sentence.
+5. `segment_fields` makes it a segment.
+"""
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 from stenofarm.catalog.models import verbatim_languages
+from stenofarm.options import JobOptions
 from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.channels import by_channel
-from stenofarm.transcript.chunks import Chunk, PlacedWord
-from stenofarm.transcript.clauses import with_clause_marks
-from stenofarm.transcript.gaps import Coverage
-from stenofarm.transcript.script.alignment import Alignment
+from stenofarm.transcript.chunks import Chunk, TimelineWord
+from stenofarm.transcript.clauses import split_sentences, with_clause_marks
+from stenofarm.transcript.postprocess.passes import postprocess
 from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
-from stenofarm.transcript.sentences import find_sentences
-from stenofarm.transcript.speakers import Attribution, Turn
-from stenofarm.transcript.timeline import in_order, join_chunks
-from stenofarm.transcript.types import Gap, Media, Notice, Segment, Transcript, Unscripted, Unspoken
+from stenofarm.transcript.speakers import SpeakerAttribution, Turn
+from stenofarm.transcript.stitching.gaps import Coverage
+from stenofarm.transcript.stitching.timeline import (
+    make_times_monotonic,
+    merge_chunks,
+    split_by_channel,
+)
+from stenofarm.transcript.types import Media, Notice, Transcript
 from stenofarm.transcript.vote import LanguageVote
-from stenofarm.transcript.wording import Wording, reworded
+from stenofarm.transcript.wording import accepts_wording
 
-_Spoken = tuple[str | None, list[PlacedWord]]
+_Attributed = tuple[str | None, list[TimelineWord]]
 
 _WIDE_STOPS = tuple("。？！")
 _UNKNOWN_MEDIA = Media()
-_AS_RECOGNISED = Wording()
+_DEFAULT_OPTIONS = JobOptions()
 
 
 class Stitching:
-    """A transcript that is made as it is read, and keeps no words.
+    """Makes a transcript as it is read, and keeps no words.
 
-    Take the chunks in order: all of them, or a prefix with the end of the last as `length`.
-    `segments` can be read once, and the other methods speak of what it has given.
+    `chunks` come in order: all of them, or a prefix with the end of the last as `length`.
+    `segments` can be read once, and the other methods describe what it has yielded so far.
     """
 
+    @accepts_wording
     def __init__(
         self,
         chunks: Iterable[Chunk],
@@ -41,31 +55,91 @@ class Stitching:
         length: int,
         damaged: Sequence[Span],
         model: str,
-        word_timestamps: bool,
-        notices: Sequence[Notice] = (),
+        options: JobOptions = _DEFAULT_OPTIONS,
+        script: str | None = None,
         media: Media = _UNKNOWN_MEDIA,
-        wording: Wording = _AS_RECOGNISED,
-        is_partial: bool = False,
         turns: Sequence[Turn] | None = None,
+        notices: Sequence[Notice] = (),
+        is_partial: bool = False,
     ) -> None:
         self.duration = to_seconds(length)
-        self.model = model
-        self.audio_track = media.track
+        self._model, self._options, self._media = model, options, media
         self._notices = [*media.notices, *notices]
-        self._wording = wording
         self._texts: list[str] = []
         self._vote = LanguageVote()
         self._coverage = Coverage(length, damaged)
         self._languages: set[str] = set()
         self._fallback_timed: set[str] = set()
-        self._alignment = None
-        if wording.script is not None:
-            self._alignment = Alignment(wording, length, is_partial=is_partial)
-        sentences = self._sentences(chunks, length, media)
-        self.segments = self._segments(_by_speaker(sentences, turns), word_timestamps)
+        self._aligner = None
+        if script is not None:
+            # It loads NumPy, which a process that never meets a script can do without.
+            from stenofarm.transcript.forced_alignment.aligner import ScriptAligner
 
-    def text(self) -> list[str]:
-        """Give the running text in pieces, as joining them would hold all of it again."""
+            self._aligner = ScriptAligner(script, options, length, is_partial=is_partial)
+        self.segments = self._segments(_attribute_speakers(self._sentences(chunks, length), turns))
+
+    def fields(self) -> Iterator[tuple[str, Any]]:
+        """Yield the fields of a `Transcript`, in the order in which they are stored.
+
+        Exhaust each iterator before asking for the next field, as later ones sum up the segments.
+        The text comes in pieces, since joining them would hold all of it twice.
+        """
+        yield "duration", self.duration
+        yield "model", self._model
+        yield "segments", self.segments
+        yield "text", self._text_pieces()
+        yield from zip(("language", "language_probability"), self.language(), strict=True)
+        yield "language_probabilities", self._language_probabilities()
+        yield "audio_track", self._media.track
+        if self._aligner:
+            yield "unspoken", iter(self._aligner.unspoken)
+            yield "unscripted", iter(self._aligner.unscripted)
+        yield "gaps", self._coverage.gaps()
+        yield "warnings", self.warnings()
+
+    def language(self) -> tuple[str | None, float | None]:
+        """Return the language and its probability."""
+        return next(iter(self._language_probabilities().items()), (None, None))
+
+    def warnings(self) -> list[Notice]:
+        of_script = self._aligner.warnings() if self._aligner else ()
+        of_model = [*self._vote.warnings(), *self._timing_warnings(), *self._verbatim_warnings()]
+        return [*self._coverage.warnings(), *of_model, *of_script, *self._notices]
+
+    def _sentences(self, chunks: Iterable[Chunk], length: int) -> Iterator[list[TimelineWord]]:
+        by_channel = split_by_channel(self._coverage.track_unreliable(chunks), self._media.channels)
+        channels = [make_times_monotonic(merge_chunks(each), length) for each in by_channel]
+        if self._aligner:
+            (mixed,) = channels
+            yield from self._aligner.sentences(mixed, self._coverage)
+            return
+        if self._options.task != "translate":
+            channels = list(map(with_clause_marks, channels))
+        yield from heapq.merge(*map(split_sentences, channels), key=lambda words: words[0].start)
+
+    def _segments(self, sentences: Iterable[_Attributed]) -> Iterator[Fields]:
+        for speaker, words in sentences:
+            source = words[0].source
+            self._languages.add(source.language)
+            if source.fallback_timing:
+                self._fallback_timed.add(source.language)
+            self._vote.add(words)
+            self._coverage.add_sentence(words)
+            # A script stays as its author wrote it.
+            if not self._aligner and not (words := postprocess(words, self._options)):
+                continue
+            text = "".join([word.text for word in words])
+            if self._texts and (source.channel is not None or self._follows_wide_stop()):
+                text = spaced_after(self._texts[-1], text)
+            if self._texts or text.strip():
+                self._texts.append(text)
+            yield segment_fields(words, text, self._options.word_timestamps, speaker)
+
+    def _follows_wide_stop(self) -> bool:
+        """Return whether the last full stop was made full-width, and so lost its space."""
+        return not self._aligner and self._texts[-1].endswith(_WIDE_STOPS)
+
+    def _text_pieces(self) -> list[str]:
         texts = self._texts
         while texts and not texts[-1].strip():
             texts.pop()
@@ -74,26 +148,8 @@ class Stitching:
             texts[-1] = texts[-1].rstrip()
         return texts
 
-    def language(self) -> tuple[str | None, float | None]:
-        """Give the language and its probability."""
-        return next(iter(self.language_probabilities().items()), (None, None))
-
-    def language_probabilities(self) -> dict[str, float]:
+    def _language_probabilities(self) -> dict[str, float]:
         return {code: round(share, DECIMALS) for code, share in self._vote.shares().items()}
-
-    def gaps(self) -> Iterator[Gap]:
-        return self._coverage.gaps()
-
-    def warnings(self) -> list[Notice]:
-        of_script = self._alignment.warnings() if self._alignment else ()
-        of_model = [*self._vote.warnings(), *self._timing_warnings(), *self._verbatim_warnings()]
-        return [*self._coverage.warnings(), *of_model, *of_script, *self._notices]
-
-    def unspoken(self) -> list[Unspoken] | None:
-        return self._alignment.unspoken if self._alignment else None
-
-    def unscripted(self) -> list[Unscripted] | None:
-        return self._alignment.unscripted if self._alignment else None
 
     def _timing_warnings(self) -> Iterator[Notice]:
         if languages := ", ".join(sorted(self._fallback_timed)):
@@ -104,92 +160,30 @@ class Stitching:
             yield Notice(code="fallback_timing", message=message)
 
     def _verbatim_warnings(self) -> Iterator[Notice]:
-        tidied = ", ".join(sorted(self._languages - verbatim_languages(self.model)))
-        if self._wording.verbatim and tidied:
+        uncovered = ", ".join(sorted(self._languages - verbatim_languages(self._model)))
+        if self._options.verbatim and uncovered:
             message = (
-                f"verbatim does not cover every language here ({tidied}), so fillers and false "
+                f"verbatim does not cover every language here ({uncovered}), so fillers and false "
                 "starts may be missing. A prompt that has some fillers helps."
             )
             yield Notice(code="not_verbatim", message=message)
 
-    def _sentences(
-        self, chunks: Iterable[Chunk], length: int, media: Media
-    ) -> Iterator[list[PlacedWord]]:
-        channels = by_channel(self._coverage.noting_failures(chunks), media.channels)
-        heard = [in_order(join_chunks(each), length) for each in channels]
-        if self._alignment:
-            (mixed,) = heard
-            yield from self._alignment.sentences(mixed, self._coverage)
-            return
-        if not self._wording.is_translation:
-            heard = list(map(with_clause_marks, heard))
-        yield from heapq.merge(*map(find_sentences, heard), key=lambda words: words[0].start)
 
-    def _segments(self, sentences: Iterable[_Spoken], with_words: bool) -> Iterator[Fields]:
-        for speaker, words in sentences:
-            source = words[0].source
-            self._languages.add(source.language)
-            if source.fallback_timing:
-                self._fallback_timed.add(source.language)
-            self._vote.add(words)
-            self._coverage.add_sentence(words)
-            if not (words := reworded(words, self._wording)):
-                continue
-            text = "".join([word.text for word in words])
-            if self._texts and (source.channel is not None or self._follows_wide_stop()):
-                text = spaced_after(self._texts[-1], text)
-            if self._texts or text.strip():
-                self._texts.append(text)
-            yield segment_fields(words, text, with_words, speaker)
+def stitch(chunks: Iterable[Chunk], **arguments: Any) -> Transcript:
+    """Return the whole transcript of a recording that is short enough to hold in memory.
 
-    def _follows_wide_stop(self) -> bool:
-        """The space after a full stop goes when that is made full-width. A script keeps its own."""
-        return not self._alignment and self._texts[-1].endswith(_WIDE_STOPS)
+    The `arguments` are those of `Stitching`.
+    """
+    fields = {
+        name: list(value) if isinstance(value, Iterator) else value
+        for name, value in Stitching(chunks, **arguments).fields()
+    }
+    return Transcript.model_validate(fields | {"text": "".join(fields["text"])})
 
 
-def _by_speaker(
-    sentences: Iterable[list[PlacedWord]], turns: Sequence[Turn] | None
-) -> Iterator[_Spoken]:
+def _attribute_speakers(
+    sentences: Iterable[list[TimelineWord]], turns: Sequence[Turn] | None
+) -> Iterator[_Attributed]:
     if turns is None:
         return ((None, words) for words in sentences)
-    return chain.from_iterable(map(Attribution(turns).parts, sentences))
-
-
-def stitch(
-    chunks: Iterable[Chunk],
-    *,
-    length: int,
-    damaged: Sequence[Span],
-    model: str,
-    word_timestamps: bool,
-    media: Media = _UNKNOWN_MEDIA,
-    wording: Wording = _AS_RECOGNISED,
-    turns: Sequence[Turn] | None = None,
-) -> Transcript:
-    """Give a whole `Stitching` at once, for a recording that is short enough to hold."""
-    stitching = Stitching(
-        chunks,
-        length=length,
-        damaged=damaged,
-        model=model,
-        word_timestamps=word_timestamps,
-        media=media,
-        wording=wording,
-        turns=turns,
-    )
-    segments = [Segment.model_validate(fields) for fields in stitching.segments]
-    language, language_probability = stitching.language()
-    return Transcript(
-        text="".join(stitching.text()),
-        language=language,
-        language_probability=language_probability,
-        duration=stitching.duration,
-        model=model,
-        segments=segments,
-        gaps=list(stitching.gaps()),
-        warnings=stitching.warnings(),
-        language_probabilities=stitching.language_probabilities(),
-        audio_track=stitching.audio_track,
-        unspoken=stitching.unspoken(),
-        unscripted=stitching.unscripted(),
-    )
+    return chain.from_iterable(map(SpeakerAttribution(turns).split_by_speaker, sentences))

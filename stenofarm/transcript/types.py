@@ -20,7 +20,7 @@ class Alternative(BaseModel):
 
 
 class Token(Alternative):
-    """One step of the decoder. `alternatives` are its likeliest tokens, best first."""
+    """One decoding step. `alternatives` are its likeliest tokens, best first."""
 
     alternatives: list[Alternative] = []
 
@@ -66,7 +66,7 @@ class Notice(BaseModel):
 
 
 class Unspoken(BaseModel):
-    """A passage of the script that was not heard. It would have come `at` this time."""
+    """A passage of the script that is not in the audio. It would have come `at` this time."""
 
     text: str
     at: float
@@ -95,13 +95,11 @@ class Transcript(BaseModel):
     unscripted: list[Unscripted] | None = Field(default=None, exclude_if=is_none)
 
 
-# MERGED FROM media:
-# What was learnt of a recording while it was read. It is stored, so fields need defaults.
-
-
 class Media(BaseModel, frozen=True):
+    """What decoding learnt of a recording. It is stored, so fields need defaults."""
+
     # The first that was read: from 0, among the audio tracks.
     track: int | None = None
-    # How many were cut separately, or None if they were mixed.
+    # How many were chunked separately, or None if they were downmixed.
     channels: int | None = None
     notices: list[Notice] = []

@@ -1,4 +1,4 @@
-"""Decides the language of a whole recording, and says when that is in doubt."""
+"""Votes on the language of a whole recording, and warns when the winner is doubtful."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,11 +6,11 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 
 from stenofarm.catalog.languages import LANGUAGES
-from stenofarm.transcript.chunks import PlacedWord
+from stenofarm.transcript.chunks import TimelineWord
 from stenofarm.transcript.types import Notice
 
 _MIN_REPORTED_SHARE = 0.001
-# A detected language is doubtful below this. docs/guides/languages.md has the measurements.
+# A detected language is doubtful below this. See docs/reference/performance.md.
 _SURE_PROBABILITY = 0.5
 
 
@@ -28,27 +28,27 @@ def doubtful_language(language: str, probability: float) -> Notice:
 
 
 class LanguageVote:
-    """Weighs each chunk's opinion by how long its words take, so that music has no say."""
+    """Weighs each chunk's detected languages by its words' duration, so that music has no vote."""
 
     def __init__(self) -> None:
         self._votes: defaultdict[str, float] = defaultdict(float)
         self._total = 0
         # By the language of the text: its samples, and those weighted by its probability there.
-        self._written: Counter[str] = Counter()
-        self._support: defaultdict[str, float] = defaultdict(float)
+        self._samples: Counter[str] = Counter()
+        self._weighted_samples: defaultdict[str, float] = defaultdict(float)
 
-    def add(self, words: Iterable[PlacedWord]) -> None:
-        opinion = attrgetter("source.language", "source.language_probabilities")
-        for (written, probabilities), run in groupby(words, opinion):
+    def add(self, words: Iterable[TimelineWord]) -> None:
+        detection = attrgetter("source.language", "source.language_probabilities")
+        for (decoded_in, probabilities), run in groupby(words, detection):
             samples = sum([word.end - word.start for word in run])
             self._total += samples
-            self._written[written] += samples
-            self._support[written] += probabilities.get(written, 0) * samples
+            self._samples[decoded_in] += samples
+            self._weighted_samples[decoded_in] += probabilities.get(decoded_in, 0) * samples
             for language, probability in probabilities.items():
                 self._votes[language] += probability * samples
 
     def shares(self) -> dict[str, float]:
-        """Give each language's share of the vote, highest first. Without words there is none."""
+        """Return each language's share of the vote, highest first. Without words there is none."""
         ranked = sorted(self._votes.items(), key=itemgetter(1), reverse=True) if self._total else []
         return {
             language: votes / self._total
@@ -61,6 +61,6 @@ class LanguageVote:
 
         Its share of the vote is no guide, as that is also low in a recording of several languages.
         """
-        for language, samples in self._written.most_common(1):
-            if samples and is_doubtful(probability := self._support[language] / samples):
+        for language, samples in self._samples.most_common(1):
+            if samples and is_doubtful(probability := self._weighted_samples[language] / samples):
                 yield doubtful_language(language, probability)

@@ -1,42 +1,44 @@
-"""How a job wants its words written."""
+"""Adapts the callers that do not yet pass `JobOptions` to stitching."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from msgspec.structs import replace
-
-from stenofarm.options import ChineseLocale
-from stenofarm.transcript.chunks import PlacedWord, relabelled
-from stenofarm.transcript.numbers.digits import with_digits
-from stenofarm.transcript.orthography import respelled
-from stenofarm.transcript.unpunctuated import without_punctuation
+from stenofarm.options import ChineseLocale, JobOptions
+from stenofarm.transcript.chunks import TimelineWord
+from stenofarm.transcript.postprocess.orthography import convert_texts
+from stenofarm.transcript.postprocess.passes import postprocess
 
 
 @dataclass(frozen=True)
 class Wording:
-    punctuate: bool = True
-    itn: bool = False
-    # The user's own text, which takes the place of the recognised words.
     script: str | None = None
     is_translation: bool = False
-    verbatim: bool = False
     chinese_locale: ChineseLocale | None = None
     hotwords: tuple[str, ...] = ()
 
+    def options(self, word_timestamps: bool = True) -> JobOptions:
+        return JobOptions.model_construct(
+            task="translate" if self.is_translation else "transcribe",
+            chinese_locale=self.chinese_locale,
+            hotwords=list(self.hotwords),
+            word_timestamps=word_timestamps,
+        )
+
     def respelled(self, texts: list[str], language: str) -> list[str]:
-        return respelled(texts, language, self.chinese_locale, self.hotwords)
+        return convert_texts(texts, language, self.options())
 
 
-def reworded(sentence: list[PlacedWord], wording: Wording) -> list[PlacedWord]:
-    if wording.script is not None:
-        return sentence
-    source = sentence[0].source
-    if wording.is_translation and source.language != "en":
-        # Nobody said these words, so they have no true times.
-        english = relabelled(source, "en", 1)
-        sentence = [replace(word, source=english, estimated=True) for word in sentence]
-    if wording.itn:
-        sentence = with_digits(sentence)
-    texts = [word.text for word in sentence]
-    if (spelled := wording.respelled(texts, sentence[0].source.language)) != texts:
-        sentence = [replace(word, text=text) for word, text in zip(sentence, spelled, strict=True)]
-    return sentence if wording.punctuate else without_punctuation(sentence)
+def reworded(sentence: list[TimelineWord], wording: Wording) -> list[TimelineWord]:
+    return postprocess(sentence, wording.options())
+
+
+def accepts_wording(init: Callable[..., None]) -> Callable[..., None]:
+    def adapted(*positional: Any, **named: Any) -> None:
+        if "word_timestamps" in named or "wording" in named:
+            wording = named.pop("wording", Wording())
+            options = wording.options(named.pop("word_timestamps", True))
+            named |= {"options": options, "script": wording.script}
+        init(*positional, **named)
+
+    return adapted

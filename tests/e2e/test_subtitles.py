@@ -1,4 +1,4 @@
-"""Limits on cues and a job's wording, through the API, the client and the commands."""
+"""Limits on cues and a job's text options, through the API, the client and the commands."""
 
 import shutil
 

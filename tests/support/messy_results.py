@@ -2,6 +2,7 @@
 
 import random
 
+from stenofarm.options import JobOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 
@@ -13,8 +14,8 @@ TEXTS = (
 PACES = ((0.6, 0), (0.6, 0.7), (1, 3), (0.02, 0), (40, 1))
 
 
-def muddle(seed, most_chunks=12):
-    """Give the chunks, and the other arguments of `stitch`."""
+def messy_recording(seed, most_chunks=12):
+    """Return the chunks, and the other arguments of `stitch`."""
     chance = random.Random(seed)
 
     def samples(low, high):
@@ -51,5 +52,5 @@ def muddle(seed, most_chunks=12):
         "length": length,
         "damaged": spans(length),
         "model": 'a "model"',
-        "word_timestamps": timed,
+        "options": JobOptions(word_timestamps=timed),
     }

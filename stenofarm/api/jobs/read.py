@@ -1,5 +1,10 @@
-"""Reads a job's transcript from the store, a little at a time, and has it exported."""
+"""Reads a job's transcript for any route, stored or partial, and streams what is made of it.
 
+Every route gets its words from a `TranscriptReader`, so whatever must hold for all that is served
+belongs there.
+"""
+
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing, suppress
@@ -20,18 +25,19 @@ from stenofarm.api.process_pool import pool_of
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs
-from stenofarm.models.stitching import media_of, wording_of
+from stenofarm.models.stitching import build_stitcher
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_error
 from stenofarm.schemas.responses import ACTIVE
 from stenofarm.services import objects
 from stenofarm.services.s3 import is_missing
-from stenofarm.timebase import Span, to_samples, to_seconds
-from stenofarm.transcript.document import in_blocks, json_source, read_segments
+from stenofarm.timebase import to_samples, to_seconds
+from stenofarm.transcript.document import in_blocks, json_source, read_segment_fields, write_json
 from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
+from stenofarm.transcript.segments import Fields
 from stenofarm.transcript.stitch import Stitching
 from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
-from stenofarm.transcript.types import Notice, Segment, TranscriptFormat
+from stenofarm.transcript.types import Segment, TranscriptFormat
 
 T = TypeVar("T")
 
@@ -41,10 +47,10 @@ SMALL_PARTIAL_SAMPLES = to_samples(600)
 SMALL_SCRIPT_BYTES = 16 * 2**10
 
 
-class Reading:
+class ParsedTranscript:
     """One download and one parse of a transcript: its segments, and then its text and warnings.
 
-    Asking for either of those passes over the segments that are left.
+    Asking for either of those skips the segments that are left.
     """
 
     def __init__(self, blocks: Iterable[bytes]) -> None:
@@ -71,12 +77,41 @@ class Reading:
             yield event
 
 
-class Stored:
-    """A completed job's transcript. Each call reads it again, so that none holds all of it."""
+class TranscriptReader(ABC):
+    """A job's transcript. Each call reads it again, so that none holds all of it."""
+
+    job: Job
+    duration: float
+
+    @abstractmethod
+    def blocks(self) -> Iterator[bytes]:
+        """Stream it as JSON."""
+
+    def segment_fields(self) -> Iterator[Fields]:
+        """Stream its segments unvalidated, for a caller that skips most of them."""
+        return read_segment_fields(self.blocks())
+
+    def segments(self) -> Iterator[Segment]:
+        return map(Segment.model_validate, self.segment_fields())
+
+    def read(self) -> ParsedTranscript:
+        return ParsedTranscript(self.blocks())
+
+    def write(
+        self, format: TranscriptFormat, limits: CueLimits = DEFAULT_LIMITS
+    ) -> Iterator[bytes]:
+        return self.blocks() if format == "json" else self.as_text(format, limits)
+
+    def as_text(self, format: TextFormat, limits: CueLimits = DEFAULT_LIMITS) -> Iterator[bytes]:
+        return as_text(self.segments(), self.duration, format, limits)
+
+
+class Stored(TranscriptReader):
+    """A completed job's transcript. `held` is its JSON, if that has been downloaded already."""
 
     def __init__(self, farm: Farm, job: Job, held: bytes | None = None) -> None:
         if job.transcript_key is None:
-            raise _absence(job)
+            raise _no_transcript_error(job)
         self.job, self.duration = job, to_seconds(job.length or 0)
         self._farm, self._key, self._held = farm, job.transcript_key, held
 
@@ -106,14 +141,28 @@ class Stored:
             "again.",
         )
 
-    def segments(self) -> Iterator[Segment]:
-        return read_segments(self.blocks())
 
-    def read(self) -> Reading:
-        return Reading(self.blocks())
+class PartialTranscript(TranscriptReader):
+    """What has been transcribed of a job that has not completed, stitched as it is read."""
 
-    def as_text(self, format: TextFormat, limits: CueLimits = DEFAULT_LIMITS) -> Iterator[bytes]:
-        return as_text(self.segments(), self.duration, format, limits)
+    def __init__(self, farm: Farm, job: Job) -> None:
+        with farm.database.transaction() as session:
+            self._keys = chunks.result_keys(session, job.id)
+            self._length = chunks.reach(session, job, len(self._keys))
+            self._script = session.merge(job, load=False).script
+        self.job, self.duration, self._storage = job, to_seconds(self._length), farm.storage
+
+    def blocks(self) -> Iterator[bytes]:
+        return in_blocks(write_json(self._stitcher()))
+
+    def segment_fields(self) -> Iterator[Fields]:
+        return self._stitcher().segments
+
+    def _stitcher(self) -> Stitching:
+        results = objects.read_results(self._storage, self._keys)
+        return build_stitcher(
+            self._storage, self.job, self._script, results, partial_length=self._length
+        )
 
 
 def as_text(
@@ -133,10 +182,10 @@ async def load_job(farm: Farm, tenant: str, job_id: str) -> Job:
 async def export(
     request: Request, job: Job, write: Callable[[Stored], Iterator[bytes]]
 ) -> AsyncGenerator[bytes, None]:
-    """Give what `write` makes of a completed job. It may run in another process: see `pool`."""
+    """Yield what `write` makes of a completed job. It may run in a child process."""
     held = await run_in_threadpool(Stored(request.app.state.farm, job).whole_if_small)
     turn_of(request).end()
-    work = partial(_export, write, job, held)
+    work = partial(_write_stored, write, job, held)
     async with aclosing(pool_of(request).stream(job.tenant, work, held is not None)) as blocks:
         async for block in blocks:
             yield block
@@ -145,7 +194,7 @@ async def export(
 async def export_so_far(
     request: Request, job: Job, write: Callable[[Stitching], Iterator[T]]
 ) -> AsyncGenerator[T, None]:
-    """The same, for what has been transcribed of a job that has not completed."""
+    """Yield what `write` makes of a job that has not completed, as `export` does."""
     farm: Farm = request.app.state.farm
 
     def is_small() -> bool:
@@ -153,7 +202,7 @@ async def export_so_far(
             has_short_script = jobs.script_bytes(session, job.id) <= SMALL_SCRIPT_BYTES
         return has_short_script and job.samples_transcribed <= SMALL_PARTIAL_SAMPLES
 
-    work = partial(_export_so_far, write, job)
+    work = partial(_write_partial, write, job)
     items = pool_of(request).stream(job.tenant, work, await run_in_threadpool(is_small))
     turn_of(request).end()
     async with aclosing(items):
@@ -161,23 +210,23 @@ async def export_so_far(
             yield item
 
 
-def _export(
+def _write_stored(
     write: Callable[[Stored], Iterator[bytes]], job: Job, held: bytes | None, farm: Farm
 ) -> Iterator[bytes]:
     return write(Stored(farm, job, held))
 
 
-def _export_so_far(write: Callable[[Stitching], Iterator[T]], job: Job, farm: Farm) -> Iterator[T]:
+def _write_partial(write: Callable[[Stitching], Iterator[T]], job: Job, farm: Farm) -> Iterator[T]:
     try:
-        yield from write(so_far(farm, job))
+        yield from write(PartialTranscript(farm, job)._stitcher())
     except ClientError as error:
         if not is_missing(error):
             raise
         raise data_gone() from None
 
 
-class _Streamed(StreamingResponse):
-    """A failure drops the connection, so that a part is not taken for the whole."""
+class _AllOrNothingResponse(StreamingResponse):
+    """Drops the connection on a failure, so that a part is not taken for the whole."""
 
     def __init__(
         self, first: bytes, rest: AsyncGenerator[bytes, None], headers: Mapping[str, str]
@@ -203,32 +252,12 @@ async def streamed(
     format: TranscriptFormat = "json",
     headers: Mapping[str, str] | None = None,
 ) -> StreamingResponse:
-    """Until the first block is in hand, a failure can still set the status."""
+    """Return a response once its first block is in hand, so that a failure can set the status."""
     usual = {"Content-Type": MEDIA_TYPES[format], "X-Content-Type-Options": "nosniff"}
-    return _Streamed(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
+    return _AllOrNothingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 
 
-def so_far(farm: Farm, job: Job) -> Stitching:
-    with farm.database.transaction() as session:
-        keys = chunks.result_keys(session, job.id)
-        reached = chunks.reach(session, job, len(keys))
-        wording = wording_of(session.merge(job, load=False))
-    message = f"This is the first {to_seconds(reached)} s of a job that has not completed."
-    return Stitching(
-        objects.read_results(farm.storage, keys),
-        length=reached,
-        damaged=[Span(start, min(end, reached)) for start, end in job.damaged if start < reached],
-        model=job.model,
-        word_timestamps=job.options.word_timestamps,
-        notices=[Notice(code="partial", message=message)],
-        media=media_of(job),
-        wording=wording,
-        is_partial=True,
-        turns=objects.read_turns(farm.storage, job.speakers_key),
-    )
-
-
-def _absence(job: Job) -> FarmError:
+def _no_transcript_error(job: Job) -> FarmError:
     way_out = "Add partial=true for what is done so far."
     if job.status in ACTIVE:
         message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {way_out}"

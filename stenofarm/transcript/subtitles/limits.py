@@ -1,4 +1,4 @@
-"""What a user can ask of cues, and what is asked of them in any case."""
+"""The limits that a user can set on subtitle cues, and those that always hold."""
 
 from typing import Annotated, Any, TypedDict
 
@@ -34,7 +34,7 @@ class CueLimits(BaseModel, extra="forbid", frozen=True):
     ] = None
 
     def given(self) -> dict[str, Any]:
-        """Give the limits that differ from the defaults, as a request names them."""
+        """Return the limits that differ from the defaults, as a request names them."""
         return self.model_dump(exclude_defaults=True)
 
     @property

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stenofarm.transcript.cues import make_cues
+from stenofarm.transcript.export.subtitles.cues import make_cues
 from stenofarm.transcript.subtitles.limits import CueLimits
 from tests.support.readings import aligned, texts_of, transcribed
 
@@ -13,7 +13,7 @@ GERMAN = [
 
 
 @pytest.mark.parametrize(
-    ("language", "heard"),
+    ("language", "hypothesis"),
     [
         *(("de", sentence) for sentence in GERMAN),
         ("de", "Er feiert seinen 40. <0.4> Geburtstag mit ca. <0.4> 30 Leuten."),
@@ -39,18 +39,18 @@ GERMAN = [
         ("en", "Take plan B. <0.4> | Then call Mr. <0.4> Hale, e.g. Monday."),
     ],
 )
-def test_sentences_end_only_where_they_do(language, heard):
-    sentences = [" ".join(w for w in each.split() if w[0] != "<") for each in heard.split("|")]
-    assert texts_of(transcribed(heard.replace("|", ""), language)) == sentences
+def test_sentences_end_only_where_they_do(language, hypothesis):
+    sentences = [" ".join(w for w in each.split() if w[0] != "<") for each in hypothesis.split("|")]
+    assert texts_of(transcribed(hypothesis.replace("|", ""), language)) == sentences
 
 
-def test_a_script_keeps_its_sentences_whatever_was_heard_for_its_abbreviations():
-    heard = (
+def test_a_script_keeps_its_sentences_whatever_was_recognised_for_its_abbreviations():
+    hypothesis = (
         "Seit dem vierzehnten Februar wohnt meine Tante im Stock an der Hauptstraße. Zu ihrem "
         "achtzigsten Geburtstag kamen circa 60 Gäste beziehungsweise Nachbarn zum Beispiel Frau "
         "Doktor Weiß"
     )
-    transcript = aligned(" ".join(GERMAN), heard, language="de")
+    transcript = aligned(" ".join(GERMAN), hypothesis, language="de")
     assert texts_of(transcript) == GERMAN
     assert transcript.warnings == []
 

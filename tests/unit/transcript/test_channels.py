@@ -3,7 +3,7 @@ import pytest
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.stitch import stitch
 from stenofarm.transcript.types import Media
-from tests.unit.transcript.test_stitch import result, said, span
+from tests.support.readings import result, said, span
 
 
 def call(*chunks, channels=2):
@@ -12,14 +12,13 @@ def call(*chunks, channels=2):
         length=to_samples(60),
         damaged=[],
         model="m",
-        word_timestamps=True,
         media=Media(track=1, channels=channels),
     )
 
 
 # While the recording is still being cut, the number of channels is not known.
 @pytest.mark.parametrize("channels", [2, 3, None])
-def test_the_parties_come_in_order_and_keep_their_times_when_both_speak(channels):
+def test_the_channels_come_in_order_and_keep_their_times_when_both_speak(channels):
     transcript = call(
         (span(0, 30), result(said("Yes, it is late.") + said("Bye.", 20), channel=0)),
         (span(0, 30), result(said("Yes,", 0.25) + said("I know.", 0.75), channel=1)),
@@ -37,7 +36,7 @@ def test_the_parties_come_in_order_and_keep_their_times_when_both_speak(channels
     assert transcript.audio_track == 1
 
 
-def test_one_partys_words_do_not_hide_that_the_others_are_missing():
+def test_one_channels_words_do_not_hide_that_the_others_are_missing():
     transcript = call(
         (span(0, 30), result(said("One two three four."), channel=0)),
         (span(0, 30), result([], unreliable=[span(0, 2)], channel=1)),

@@ -185,7 +185,7 @@ def test_sentences_share_a_cue_only_if_one_would_flash_by():
     assert [(cue.start, cue.end) for cue in cues] == [(0, 1000), (3000, 4000)]
 
 
-def test_parties_are_named_in_every_format():
+def test_speakers_are_named_in_every_format():
     call = [segment("Hello.", channel=0), segment("Hi.", 0.5, channel=1, speaker="A <b>\nB")]
     assert written(call, "txt") == "Channel 0: Hello.\nA <b> B: Hi.\n"
     assert texts_of(call) == ["Channel 0: Hello.", "A ‹b› B: Hi."]
@@ -207,7 +207,7 @@ def test_speakers_are_named_and_never_share_a_cue():
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_parties_who_speak_at_once_keep_their_own_cues_in_order(seed):
+def test_speakers_who_speak_at_once_keep_their_own_cues_in_order(seed):
     draw = random.Random(seed)
     sides, limits = [talk(draw, channel=0), talk(draw, channel=1)], any_limits(draw)
     limits["max_line_width"] += 11 * (limits["max_lines"] == 1)
@@ -223,7 +223,7 @@ def test_parties_who_speak_at_once_keep_their_own_cues_in_order(seed):
         assert all(a.start < a.end <= b.start for a, b in pairwise(own))
 
 
-def test_parties_who_take_turns_never_overlap():
+def test_speakers_who_take_turns_never_overlap():
     call = [segment("Yes.", index * 0.4, channel=index % 2) for index in range(6)]
     cues = cues_of(call)
     assert len(cues) == 6

@@ -6,8 +6,9 @@ import pysubs2
 import pytest
 
 from stenofarm.text.unicode import composed, display_width
-from stenofarm.transcript.formats import MEDIA_TYPES, render
+from stenofarm.transcript.formats import MEDIA_TYPES
 from stenofarm.transcript.types import Segment, Transcript, Word
+from tests.support.readings import render
 
 ENGLISH = (
     "When the train finally came, an hour after it was due, we found that every seat was taken "

@@ -2,10 +2,11 @@ import random
 
 import pytest
 
+from stenofarm.options import JobOptions
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.speakers import Turn, decode_turns, speaker_label
 from stenofarm.transcript.stitch import stitch
-from tests.unit.transcript.test_stitch import result, said, span, words_of
+from tests.support.readings import result, said, span, words_of
 
 
 def turn(start, end, speaker):
@@ -16,7 +17,7 @@ def spoken(text, turns, word_timestamps=True):
     """Each word takes half a second."""
     chunks = [(span(0, 30), result(said(text)))]
     facts = {"length": to_samples(30), "damaged": (), "model": "m"}
-    return stitch(chunks, word_timestamps=word_timestamps, turns=turns, **facts)
+    return stitch(chunks, options=JobOptions(word_timestamps=word_timestamps), turns=turns, **facts)
 
 
 def lines(transcript):
@@ -24,7 +25,7 @@ def lines(transcript):
 
 
 @pytest.mark.parametrize("word_timestamps", [True, False])
-def test_a_sentence_is_parted_where_its_speaker_changes(word_timestamps):
+def test_a_sentence_is_split_where_its_speaker_changes(word_timestamps):
     turns = [turn(0, 2, 7), turn(2, 4, 3), turn(4, 5, 7)]
     transcript = spoken("What I meant was let me finish please. Go on.", turns, word_timestamps)
     assert lines(transcript) == ["A: What I meant was", "B: let me finish please.", "A: Go on."]
@@ -61,8 +62,8 @@ def test_every_word_is_labelled_and_none_is_changed(seed):
     assert labelled.text == plain.text
     assert [w.model_copy(update={"speaker": None}) for w in words_of(labelled)] == words_of(plain)
     assert all(w.speaker == each.speaker for each in labelled.segments for w in each.words)
-    in_order = list(dict.fromkeys(each.speaker for each in labelled.segments))
-    assert in_order == list("ABCD"[: len(in_order)])
+    make_times_monotonic = list(dict.fromkeys(each.speaker for each in labelled.segments))
+    assert make_times_monotonic == list("ABCD"[: len(make_times_monotonic)])
 
 
 def test_labels_go_on_after_z():

@@ -1,0 +1,1 @@
+"""Writes a transcript as JSON, plain text or subtitles."""

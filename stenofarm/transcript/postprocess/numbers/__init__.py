@@ -1,0 +1,1 @@
+"""Inverse text normalisation, with a grammar for each language. Start at `itn`."""
