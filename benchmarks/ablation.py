@@ -10,12 +10,12 @@ from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
 from stenofarm.catalog.models import canonical_model
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.engines import RustEngine
-from stenofarm.speech.family import Family, Hypothesis
+from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.hearing import ALL_GUARDS, Guard
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.transcript.stitch import stitch
 from stenofarm.transcript.types import Transcript
 
@@ -33,14 +33,14 @@ class Run:
     cpu_seconds: float
 
 
-class Memoised:
+class Memoised(FamilyWrapper):
     """A family that makes each attempt once, and charges its CPU time whenever it is asked for.
 
     Most attempts are the same whichever guards are on, so all settings cost little more than one.
     """
 
     def __init__(self, family: Family) -> None:
-        self._family = family
+        super().__init__(family)
         self._known: dict[tuple[bytes, RecognitionOptions], tuple[Hypothesis, float]] = {}
         self.spent = self.charged = 0.0
 
@@ -59,7 +59,7 @@ class Memoised:
 
 def ablation(model: str, options: RecognitionOptions) -> Callable[..., Run]:
     """Give a function that transcribes a recording with some guards, as a job would."""
-    family = Memoised(Loader(ModelConfig(canonical_model(model)), RustEngine(None)).load())
+    family = Memoised(Loader(ModelConfig(canonical_model(model)), RustRuntime(None)).load())
 
     def run(path: Path, guards: Guard, language: str | None = None) -> Run:
         with Recording(path) as recording:

@@ -12,18 +12,17 @@ from typing import Any
 from benchmarks.contenders import Contender, Heard
 from benchmarks.corpus import chunks_of
 from stenofarm.catalog.models import QWEN3_LANGUAGES, canonical_model
-from stenofarm.hardware.detection import detect, only
+from stenofarm.hardware.detection import detect, visibility_variables
 from stenofarm.hardware.devices import Accelerator
 from stenofarm.local.placement import places
 from stenofarm.settings import load_settings
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.backends.vllm import environment
-from stenofarm.speech.backends.vllm.arguments import engine_arguments
-from stenofarm.speech.backends.vllm.shapes import read_shape
-from stenofarm.speech.backends.vllm.sizing import share_memory
 from stenofarm.speech.loading import locate_checkpoint
+from stenofarm.speech.registry import RecogniserCheckpoint, open_checkpoint
+from stenofarm.speech.runtimes.gpu import vllm_environment
+from stenofarm.speech.runtimes.gpu.memory import GpuNeeds, plan_memory
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.workers.process.model_loading import vllm_options
+from stenofarm.workers.process.model_loading import gpu_options
 
 # What a chunk of 30 s may take.
 MAX_TOKENS = 440
@@ -50,14 +49,19 @@ def _start(model: str, accelerator: Accelerator, recording: Path) -> None:
     devices, *others = places(hardware, settings)
     if others:
         raise SystemExit("Make one device visible, or set STENOFARM_TOPOLOGY=sharded.")
-    os.environ.update(only(hardware, devices))
-    environment.prepare()
+    os.environ.update(visibility_variables(hardware, devices))
+    vllm_environment.set_variables()
     from vllm import LLM
 
-    options = vllm_options(settings)
-    shape = read_shape(locate_checkpoint(canonical_model(model)), options.context_length)
-    share = share_memory(devices, replace(options, memory_share=None), shape).recogniser
-    arguments = engine_arguments(shape, options, share, max(len(devices), 1))
+    from stenofarm.speech.runtimes.gpu.vllm_server import engine_arguments
+
+    options = gpu_options(settings)
+    folder = locate_checkpoint(canonical_model(model))
+    spec = open_checkpoint(folder, model, RecogniserCheckpoint).gpu_needs(options).vllm
+    if spec is None:
+        raise SystemExit(f"vLLM does not serve {model}.")
+    shares = plan_memory(hardware, replace(options, memory_share=None), [GpuNeeds(spec)])
+    arguments = engine_arguments(spec, options, shares["recogniser"], max(len(devices), 1))
     # The same audio comes round again, and nothing may be remembered of it.
     arguments["enable_prefix_caching"] = False
     _llm = LLM(**{name: value for name, value in arguments.items() if name not in _OURS})

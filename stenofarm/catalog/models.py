@@ -72,6 +72,7 @@ def _qwen3(size: str, revision: str, rank: Rank) -> ModelEntry:
     return ModelEntry(name, f"Qwen/Qwen3-ASR-{size}B", revision, rank, capabilities)
 
 
+# Each has a folder of the same name under speech/families.
 FAMILIES: dict[str, FamilyEntry] = {
     "whisper": FamilyEntry(
         "Whisper",
@@ -100,6 +101,8 @@ CPU_DEFAULT_MODEL = "whisper-large-v3-turbo"
 GPU_DEFAULT_MODEL = "qwen3-asr-1.7b"
 QWEN3_ALIGNER = "Qwen/Qwen3-ForcedAligner-0.6B"
 TIMING_MODEL = "whisper-small"
+# What to suggest in place of a model that fails its self-check, best first.
+FALLBACK_MODELS = ("whisper-large-v3-turbo", "whisper-small")
 # By repository on the hub.
 REVISIONS = {model.repository: model.revision for model in MODELS.values()} | {
     QWEN3_ALIGNER: "c7cbfc2048c462b0d63a45797104fc9db3ad62b7"

@@ -1,4 +1,4 @@
-"""`stenofarm doctor`."""
+"""`stenofarm doctor`: checks the machine, each configured service and a model."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -26,9 +26,9 @@ def doctor(model: Model = None, accelerator: Detected = None) -> None:
 
     logs.configure()
     healthy = True
-    for subject, examine in _Examination(settings_with(model, accelerator=accelerator)).steps():
+    for subject, check in _Checks(settings_with(model, accelerator=accelerator)).steps():
         try:
-            print(f"ok      {subject}: {examine()}", flush=True)
+            print(f"ok      {subject}: {check()}", flush=True)
         except Exception as error:
             known = isinstance(error, FarmError | StenofarmError | EngineLostError)
             if not (cause := str(error) if known else explain(error)):
@@ -38,14 +38,14 @@ def doctor(model: Model = None, accelerator: Detected = None) -> None:
     raise typer.Exit(0 if healthy else 1)
 
 
-class _Examination:
+class _Checks:
     def __init__(self, settings: "Settings") -> None:
         self._settings = settings
         self._hardware = detect(settings.accelerator)
-        self._farms_model: str | None = None
+        self._farm_default_model: str | None = None
 
     def steps(self) -> Iterator[tuple[str, Callable[[], str]]]:
-        """Only the services that the settings name are tried. A farm's store may be implied."""
+        """Yield a check for each service that the settings name. A farm's store may be implied."""
         settings = self._settings
         yield "machine", self._machine
         if settings.url:
@@ -68,7 +68,7 @@ class _Examination:
     def _api(self) -> str:
         with Client() as client:
             fleet = client.fleet()
-        self._farms_model = fleet.default_model
+        self._farm_default_model = fleet.default_model
         return f"{client.url}, with {len(fleet.workers)} model worker(s)"
 
     def _database(self) -> str:
@@ -79,7 +79,7 @@ class _Examination:
         database, probe = Database(self._settings.require("database_url")), tables.new_id("job")
         schema.require_current(database)
         with database.transaction() as session:
-            self._farms_model = fleet.default_model(session)
+            self._farm_default_model = fleet.default_model(session)
             uploads.erase_later(session, probe, DAY_SECONDS)
         with database.transaction() as session:
             if not uploads.keep(session, probe):
@@ -106,18 +106,18 @@ class _Examination:
         from stenofarm.local.placement import roomiest, with_room_for
         from stenofarm.speech.loading import Loader
         from stenofarm.speech.selfcheck import check
-        from stenofarm.workers.process.model_loading import engine_for, recipe_for
+        from stenofarm.workers.process.model_loading import create_runtime, model_config
 
-        settings, named = self._settings, self._settings.model or self._farms_model
+        settings, named = self._settings, self._settings.model or self._farm_default_model
         preferred = canonical_model(named or default_model_for(self._hardware.accelerator))
         hardware = with_room_for(preferred, self._hardware, settings)
         model = preferred if named else default_model_for(hardware.accelerator)
         hardware = replace(hardware, devices=tuple(roomiest(hardware, settings)))
-        with metering() as meter, closing(engine_for(settings, hardware)) as engine:
+        with metering() as meter, closing(create_runtime(settings, model, hardware)) as runtime:
 
             def show(done: int, total: int) -> None:
                 meter.show(f"Downloading {total // MEGABYTE} MB", share=done / max(total, 1))
 
             meter.show(f"Trying {model}")
-            loader = Loader(recipe_for(settings, model), engine, show)
+            loader = Loader(model_config(settings, model), runtime, show)
             return f"{model} {check(loader.load(), loader)}"

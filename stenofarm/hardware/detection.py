@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stenofarm.hardware import probes
-from stenofarm.hardware.cuda import installed_cuda
 from stenofarm.hardware.devices import Accelerator, Device, Hardware
-from stenofarm.hardware.machine import Machine
-from stenofarm.hardware.visibility import Card, visible
+from stenofarm.hardware.probes import Card, Machine, installed_cuda, visible_cards
 
 # Waking eight idle cards can take a tool over ten seconds.
 TOOL_TIMEOUT_S = 20.0
@@ -57,7 +55,7 @@ def detect(
     timeout_s: float = TOOL_TIMEOUT_S,
     cuda: int | None = None,
 ) -> Hardware:
-    """The first vendor with suitable devices that this process may use, or else the CPU.
+    """Return the first vendor with suitable devices that this process may use, or else the CPU.
 
     An `override` is trusted even if none of its devices is found or suitable. Tools are looked for
     on the PATH of `environment`, and /dev and /sys under `root`. `cuda` is the major version that
@@ -68,7 +66,7 @@ def detect(
     machine = Machine(environment, root, timeout_s, cuda or installed_cuda())
     unsuitable: tuple[tuple[Device, str], ...] = ()
     for accelerator in [override] if override else _by_preference(environment):
-        cards = _visible_cards(_VENDORS[accelerator], machine)
+        cards = _probe_visible(_VENDORS[accelerator], machine)
         unsuitable += tuple((card.device, card.fault) for card in cards if card.fault)
         chosen = [card for card in cards if not card.fault]
         if chosen or override:
@@ -76,8 +74,8 @@ def detect(
     return Hardware("cpu", (), unsuitable)
 
 
-def only(hardware: Hardware, devices: Sequence[Device]) -> dict[str, str]:
-    """Variables that, laid over those `hardware` was detected with, leave exactly `devices`.
+def visibility_variables(hardware: Hardware, devices: Sequence[Device]) -> dict[str, str]:
+    """Return variables that, laid over those `hardware` was detected with, leave only `devices`.
 
     A process that keeps all its devices needs them too, before it imports torch: they make the
     runtime number the devices as detection did.
@@ -93,12 +91,12 @@ def only(hardware: Hardware, devices: Sequence[Device]) -> dict[str, str]:
 
 
 def describe(hardware: Hardware) -> str:
-    """One line for people, such as `2 x NVIDIA L4, 22.5 GiB each`, with any `objections`."""
-    return ". ".join([_describe_used(hardware), *objections(hardware)])
+    """Return a line for people, such as `2 x NVIDIA L4, 22.5 GiB each`, with any warnings."""
+    return ". ".join([_describe_used(hardware), *unsuitable_warnings(hardware)])
 
 
-def objections(hardware: Hardware) -> list[str]:
-    """Give a sentence for each kind of unsuitable device, without its full stop."""
+def unsuitable_warnings(hardware: Hardware) -> list[str]:
+    """Return a sentence for each kind of unsuitable device, without its full stop."""
     kinds: dict[tuple[str, str, bool], list[str]] = {}
     for device, fault in hardware.unsuitable:
         kinds.setdefault((device.name, fault, device in hardware.devices), []).append(device.id)
@@ -136,8 +134,8 @@ def _by_preference(environment: Mapping[str, str]) -> list[Accelerator]:
     return sorted(_VENDORS, key=is_asked_for, reverse=True)
 
 
-def _visible_cards(vendor: _Vendor, machine: Machine) -> list[Card]:
+def _probe_visible(vendor: _Vendor, machine: Machine) -> list[Card]:
     cards = vendor.probe(machine)
     environment = machine.environment
     listing = next((environment[name] for name in vendor.variables if name in environment), "all")
-    return cards if listing == "all" else visible(cards, listing)
+    return cards if listing == "all" else visible_cards(cards, listing)

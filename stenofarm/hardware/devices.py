@@ -10,6 +10,7 @@ UNPINNED = ""
 
 
 def pins_met_by(accelerator: str) -> tuple[str, ...]:
+    """Return the pins of the jobs that a worker on this accelerator may run."""
     return (UNPINNED, "cpu") if accelerator == "cpu" else (UNPINNED, "gpu", accelerator)
 
 

@@ -1,4 +1,7 @@
-"""Which of this machine's devices each model worker gets."""
+"""Which of this machine's devices each model worker gets.
+
+The model families are imported only where there is an accelerator, since that takes a while.
+"""
 
 import logging
 import os
@@ -6,12 +9,10 @@ from collections.abc import Mapping, Sequence
 
 from stenofarm.catalog.models import canonical_model, default_model_for
 from stenofarm.errors import FarmError
-from stenofarm.hardware.detection import detect, objections, only
+from stenofarm.hardware.detection import detect, unsuitable_warnings, visibility_variables
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.local.children import Child, stenofarm_command
 from stenofarm.settings import Settings
-from stenofarm.speech.backends.vllm.sizing import GIB, least_bytes
-from stenofarm.speech.backends.vllm.support import require_installed
 
 logger = logging.getLogger(__name__)
 
@@ -25,30 +26,44 @@ _SIZING = (
 
 
 def usable_hardware(settings: Settings) -> Hardware:
-    """A first try on a machine with a GPU should work, even before vLLM is installed."""
+    """Return the hardware for the default model, or the CPU if its library is not installed.
+
+    A first try on a machine with a GPU should work, even before vLLM is installed.
+    """
     hardware = detect(settings.accelerator)
     model = canonical_model(settings.model or default_model_for(hardware.accelerator))
     hardware = with_room_for(model, hardware, settings)
-    for objection in objections(hardware):
+    for objection in unsuitable_warnings(hardware):
         logger.warning("%s.", objection)
-    if hardware.accelerator != "cpu":
-        try:
-            require_installed(hardware.accelerator)
-        except FarmError as error:
-            if settings.accelerator:
-                raise
-            logger.warning("Using the CPU. %s", error.message)
-            return Hardware("cpu")
+    try:
+        require_gpu_library(model, hardware)
+    except FarmError as error:
+        if settings.accelerator:
+            raise
+        logger.warning("Using the CPU. %s", error.message)
+        return Hardware("cpu")
     return hardware
+
+
+def require_gpu_library(model: str, hardware: Hardware) -> None:
+    """Raise `FarmError` (`vllm_missing`) if the model needs vLLM or torch here, and lacks it."""
+    if hardware.accelerator != "cpu":
+        from stenofarm.speech.backends.vllm.support import require_installed
+        from stenofarm.speech.registry import gpu_library
+
+        require_installed(hardware.accelerator, gpu_library(model))
 
 
 def with_room_for(model: str, hardware: Hardware, settings: Settings) -> Hardware:
     """Skip the devices that are too small for a model, unless the operator has sized it."""
-    if any(getattr(settings, name) != Settings.model_fields[name].default for name in _SIZING):
+    is_sized = any(getattr(settings, n) != Settings.model_fields[n].default for n in _SIZING)
+    if is_sized or not hardware.devices:
         return hardware
-    needed = least_bytes(model, hardware.accelerator)
+    from stenofarm.speech.registry import minimum_gpu_bytes
+
+    needed = minimum_gpu_bytes(model, hardware.accelerator)
     small = [device for device in hardware.devices if 0 < (device.total_bytes or 0) < needed]
-    fault = f"{model} needs {needed / GIB:.1f} GiB. To use it, name a smaller model"
+    fault = f"{model} needs {needed / 2**30:.1f} GiB. To use it, name a smaller model"
     unsuitable = hardware.unsuitable + tuple((device, fault) for device in small)
     others = tuple(device for device in hardware.devices if device not in small)
     if others or settings.accelerator or not small:
@@ -69,10 +84,12 @@ def roomiest(hardware: Hardware, settings: Settings) -> Place:
 def worker(
     model: str, hardware: Hardware, place: Place, *options: str, env: Mapping[str, str] = os.environ
 ) -> Child:
-    """Give a worker that is not yet started, and that sees no other device."""
+    """Return a worker that is not yet started, and that sees no other device."""
     accelerator = hardware.accelerator
     command = stenofarm_command(
         "worker", f"--model={model}", f"--accelerator={accelerator}", *options
     )
     name = " ".join(["the worker on", accelerator, *(device.id for device in place)])
-    return Child(name, command, env={**env, **(only(hardware, place) if place else {})})
+    return Child(
+        name, command, env={**env, **(visibility_variables(hardware, place) if place else {})}
+    )

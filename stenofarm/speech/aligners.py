@@ -9,7 +9,7 @@ from typing import Protocol
 
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.family import Family, Hypothesis
+from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 
@@ -91,11 +91,12 @@ class ByLanguage:
             return self._other or self._timer
 
 
-class Retimed:
+class Retimed(FamilyWrapper):
     """A family whose words, in the given languages, take their times from `timer` instead."""
 
     def __init__(self, family: Family, timer: WordTimer, languages: Collection[str]) -> None:
-        self._family, self._timer, self._languages = family, timer, languages
+        super().__init__(family)
+        self._timer, self._languages = timer, languages
 
     def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         attempts = self._family.decode(requests)
@@ -118,11 +119,12 @@ class Retimed:
         return attempts
 
 
-class NotingFallback:
+class NotingFallback(FamilyWrapper):
     """Marks a family's results in the languages that its forced aligner does not know."""
 
     def __init__(self, family: Family, aligned: Collection[str]) -> None:
-        self._family, self._aligned = family, aligned
+        super().__init__(family)
+        self._aligned = aligned
 
     def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         return [

@@ -1,9 +1,11 @@
-"""The seam between a model family and the hardware that runs it.
+"""The token-level interface of autoregressive networks. `backends` adapts each runtime to it.
 
-A family speaks in token ids and knows nothing of kernels or devices. A back end opens chunks of
-audio, then scores, generates or aligns on them. Every call takes a batch, blocks until all of it is
-done, and may be made from several threads at once. Log-probabilities are the model's own: taken
-over the whole vocabulary, before any bias, suppression or filter.
+A family that has no prompted decoder, such as a transducer, does not use it.
+
+One that does speaks in token ids and knows nothing of kernels or devices. A back end opens
+(encodes) chunks of audio, then scores, generates or aligns on them. Every call takes a batch,
+blocks until all of it is done, and may be made from several threads at once. Log-probabilities are
+the model's own: taken over the whole vocabulary, before any bias, suppression or filter.
 
 For a model that reads audio among its tokens, as Qwen3 does, a prompt holds the checkpoint's audio
 token exactly once, and the back end puts the whole clip in its place.
@@ -43,7 +45,7 @@ class GenerateRequest(Generic[Clip]):
     """Asks for the greedy continuation of `prompt`, which includes any forced prefix.
 
     At each step `biases` are added, tokens are suppressed, and then `filters` run in turn. One that
-    fails makes the call raise `PermanentError`. Only the Rust engine takes a bare callable.
+    fails makes the call raise `FarmError`. Only the Rust engine takes a bare callable.
     """
 
     clip: Clip
@@ -124,7 +126,7 @@ class Backend(Protocol[Clip]):
         """Take chunks of 16 kHz mono audio in [-1, 1], each of at most 30 s."""
 
     def score(self, requests: Sequence[ScoreRequest[Clip]]) -> list[Floats]:
-        """Give each request's log-probabilities, in the order of its candidates."""
+        """Return each request's log-probabilities, in the order of its candidates."""
 
     def generate(self, requests: Sequence[GenerateRequest[Clip]]) -> list[Generation]:
         """Decode until a stop token, the budget or the end of the model's context."""
@@ -137,7 +139,7 @@ class AttendingBackend(Backend[Clip], Protocol[Clip]):
         """As `open`, for a draft. It may save time by encoding less of the window's silence."""
 
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
-        """Give each request's cross-attention as [head, token, frame].
+        """Return each request's cross-attention as [head, token, frame].
 
         Row `i` is the attention while `tokens[i]` is the input. Frames are 20 ms, and only the
         ceil(samples / 320) that hold audio take part in the softmax.
@@ -151,4 +153,4 @@ class Classifier(Protocol[Clip]):
         """Take chunks as `Backend.open` does."""
 
     def classify(self, requests: Sequence[ClassifyRequest[Clip]]) -> list[Floats]:
-        """Give each request's logits as [timestamp token, class]."""
+        """Return each request's logits as [timestamp token, class]."""

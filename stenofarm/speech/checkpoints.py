@@ -1,12 +1,16 @@
-"""Which files a checkpoint needs, and reading its settings and its list of tensors."""
+"""A checkpoint's files, as transformers saves them: which are needed, and what is in them.
+
+The safetensors headers are parsed here because that library, without torch, cannot read bfloat16.
+"""
 
 import hashlib
 import json
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,20 +26,18 @@ ADDED_TOKENS, TOKENIZER_CONFIG = "added_tokens.json", "tokenizer_config.json"
 PROCESSOR_CONFIG = "processor_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
-# vLLM needs one of each pair, and the second only for Qwen3.
-_PROCESSOR_FILES = (PROCESSOR_CONFIG, "preprocessor_config.json")
-_CHAT_TEMPLATES = ("chat_template.json", "chat_template.jinja")
-_OPTIONAL = (GENERATION_CONFIG, TOKENIZER_CONFIG, *_PROCESSOR_FILES, *_CHAT_TEMPLATES)
+# vLLM needs one of each pair, and the second only for a model that takes chat turns.
+PROCESSOR_FILES = (PROCESSOR_CONFIG, "preprocessor_config.json")
+CHAT_TEMPLATES = ("chat_template.json", "chat_template.jinja")
+_OPTIONAL = (GENERATION_CONFIG, TOKENIZER_CONFIG, *PROCESSOR_FILES, *CHAT_TEMPLATES)
 # The limit of the safetensors format.
 _MAX_HEADER_BYTES = 100_000_000
 # NumPy has no bfloat16, which is the upper half of a float32.
 _STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
-Kind = Literal["whisper", "qwen3", "aligner"]
-
 
 @dataclass(frozen=True)
-class Tensor:
+class StoredTensor:
     """`size` values of the safetensors type `dtype`, from byte `offset` of `file`."""
 
     file: Path
@@ -64,7 +66,7 @@ def bad_checkpoint(where: object, problem: str) -> FarmError:
 
 
 def needed_files(available: Collection[str]) -> list[str]:
-    """Give the files to fetch from a repository that has `available`, shards aside."""
+    """Return the files to fetch from a repository that has `available`, shards aside."""
     has_only_parts = TOKENIZER not in available and VOCAB in available
     has_added_list = ADDED_TOKENS in available or TOKENIZER_CONFIG not in available
     parts = [VOCAB, MERGES, *([ADDED_TOKENS] if has_added_list else [])]
@@ -90,12 +92,12 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in shard_files(folder / WEIGHTS_INDEX)]
 
 
-def read_tensors(folder: Path) -> dict[str, Tensor]:
+def read_tensors(folder: Path) -> dict[str, StoredTensor]:
     """List the tensors from the files' headers alone. This also finds a cut-off download."""
     return {name: tensor for path in weight_files(folder) for name, tensor in _tensors(path)}
 
 
-def _tensors(path: Path) -> list[tuple[str, Tensor]]:
+def _tensors(path: Path) -> list[tuple[str, StoredTensor]]:
     try:
         with path.open("rb") as file:
             header = file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES))
@@ -104,7 +106,10 @@ def _tensors(path: Path) -> list[tuple[str, Tensor]]:
         if start + max(e["data_offsets"][1] for e in entries.values()) > path.stat().st_size:
             raise bad_checkpoint(path.parent, f"{path.name} is cut off")
         return [
-            (name, Tensor(path, start + e["data_offsets"][0], e["dtype"], math.prod(e["shape"])))
+            (
+                name,
+                StoredTensor(path, start + e["data_offsets"][0], e["dtype"], math.prod(e["shape"])),
+            )
             for name, e in entries.items()
         ]
     except (OSError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -112,7 +117,7 @@ def _tensors(path: Path) -> list[tuple[str, Tensor]]:
 
 
 def used_files(folder: Path) -> list[Path]:
-    """Other programs add files to a hub's folder, and those change nothing for us."""
+    """List the files that we read. Other programs add more to a hub's folder."""
     available = {path.name for path in folder.iterdir() if path.is_file()}
     needed = needed_files(available)
     if WEIGHTS_INDEX in needed:
@@ -124,8 +129,8 @@ def missing_files(folder: Path) -> list[str]:
     return [path.name for path in used_files(folder) if not path.is_file()]
 
 
-def is_whole(folder: Path) -> bool:
-    """Say if the folder has the files that loading requires, with none of them cut off."""
+def is_complete(folder: Path) -> bool:
+    """Return whether the folder has the files that loading requires, with none of them cut off."""
     try:
         for path in used_files(folder):
             if path.suffix == ".json":
@@ -134,14 +139,6 @@ def is_whole(folder: Path) -> bool:
         return not missing_files(folder)
     except (OSError, FarmError):
         return False
-
-
-def has_usual_files(folder: Path) -> bool:
-    """Say if the folder also has the optional files that nearly every checkpoint comes with."""
-    usual = [(GENERATION_CONFIG,), (TOKENIZER_CONFIG,), _PROCESSOR_FILES]
-    if kind_of(folder / CONFIG, folder) != "whisper":
-        usual.append(_CHAT_TEMPLATES)
-    return all(any((folder / name).is_file() for name in names) for names in usual)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -154,32 +151,19 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def unnested(config: dict[str, Any]) -> dict[str, Any]:
-    """Qwen3's original layout nests most of what the native one keeps at the top."""
-    return config | {key: value for key, value in config.get("thinker_config", {}).items() if value}
+@contextmanager
+def validating_config(folder: Path) -> Iterator[None]:
+    """Turn a missing or ill-typed setting, met in the block, into `bad_checkpoint`."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
+        raise bad_checkpoint(folder, f"its config is not valid ({error})") from error
 
 
-def kind_of(config_file: Path, where: object) -> Kind:
-    config = read_settings(config_file)
-    model_type = config.get("model_type")
-    if model_type == "whisper":
-        return "whisper"
-    if model_type != "qwen3_asr":
-        raise bad_checkpoint(where, f"its model type is {model_type!r}, not Whisper or Qwen3-ASR")
-    # The original layout gives the aligner the same type and architecture as the recogniser.
-    thinker = config.get("thinker_config")
-    has_classes = isinstance(thinker, dict) and thinker.get("classify_num")
-    is_aligner = has_classes or "TokenClassification" in str(config.get("architectures"))
-    return "aligner" if is_aligner else "qwen3"
-
-
-# MERGED FROM stamps:
-# Names for what is remembered about files, which change when the files do.
-
-
-def stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
+def file_stamps(files: Iterable[Path]) -> list[tuple[str, int, int]]:
+    """Return paths, sizes and times, for a cache key that changes when the files do."""
     return [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
 
 
-def digest(facts: object) -> str:
+def cache_key(facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

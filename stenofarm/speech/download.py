@@ -15,7 +15,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from stenofarm.catalog.models import REVISIONS, repository_of
 from stenofarm.errors import FarmError, first_line
-from stenofarm.speech import checkpoints
+from stenofarm.speech import checkpoints, registry
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _HUB_TIMEOUT_SECONDS = 10
 
 
 def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None) -> Path:
-    """Give the folder of a canonical name, without touching the network if the cache has it all.
+    """Return the folder of a canonical name, without touching the network if the cache has it all.
 
     Other programs fill the same cache with the files that they need, so a snapshot that lacks a
     usual one is completed. While the hub is out of reach, any snapshot that loads will do.
@@ -32,8 +32,8 @@ def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None)
     name, _, named_revision = model.partition("@")
     repository = repository_of(name)
     revision = named_revision or REVISIONS.get(repository, _MAIN)
-    cached = _whole_snapshot(repository, revision)
-    if cached and checkpoints.has_usual_files(cached):
+    cached = _complete_snapshot(repository, revision)
+    if cached and _has_usual_files(cached):
         return cached
     try:
         # A snapshot's folder is named after its commit, which the branch may since have left.
@@ -42,20 +42,25 @@ def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None)
         raise
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
         refusal = _unavailable(repository, revision, error)
-        if not (folder := cached or _whole_snapshot(repository, named_revision or _MAIN)):
+        if not (folder := cached or _complete_snapshot(repository, named_revision or _MAIN)):
             raise refusal from error
         logger.warning("Using the cached commit %s as it is. %s", folder.name, refusal.message)
         return folder
 
 
-def _whole_snapshot(repository: str, revision: str) -> Path | None:
+def _complete_snapshot(repository: str, revision: str) -> Path | None:
     try:
         config = hub.try_to_load_from_cache(repository, checkpoints.CONFIG, revision=revision)
     except (HFValidationError, OSError):
         return None
-    if isinstance(config, str) and checkpoints.is_whole(folder := Path(config).parent):
+    if isinstance(config, str) and checkpoints.is_complete(folder := Path(config).parent):
         return folder
     return None
+
+
+def _has_usual_files(folder: Path) -> bool:
+    usual = registry.identify(folder / checkpoints.CONFIG, folder).usual_files
+    return all(any((folder / name).is_file() for name in names) for names in usual)
 
 
 def _unavailable(repository: str, revision: str, error: Exception) -> FarmError:
@@ -105,7 +110,7 @@ def _download(
         raise checkpoints.bad_checkpoint(repository, f"it has no {', '.join(missing)}")
     # Gigabytes of some other kind of model would be fetched for nothing.
     config = fetch(checkpoints.CONFIG)
-    checkpoints.kind_of(config, repository)
+    registry.identify(config, repository)
 
     done, total = 0, sum(sizes[name] for name in names)
 
@@ -121,7 +126,7 @@ def _download(
 
 
 def _reporting_to(on_bytes: Callable[[int], None]) -> type[tqdm]:
-    """The hub tells of its progress only through a progress bar, so give it an unseen one."""
+    """Return a hidden progress bar, since the hub reports its progress in no other way."""
 
     class Bar(tqdm):
         def __init__(self, *args: Any, **options: Any) -> None:

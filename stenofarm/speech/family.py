@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.speech.backend import FinishReason, Floats, Generation
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.steering.reporting import tokens_of
@@ -29,8 +30,24 @@ class Hypothesis:
 
 
 class Family(Protocol):
+    """A loaded model: audio in, timed hypotheses out. All that guards, live and workers see."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
     def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         """Recognise each chunk and time its words."""
+
+
+class FamilyWrapper:
+    """The base of a `Family` that adds a step around another's `decode`."""
+
+    def __init__(self, family: Family) -> None:
+        self._family = family
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._family.capabilities
 
 
 def likeliest(

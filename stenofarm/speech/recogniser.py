@@ -48,5 +48,5 @@ class Recogniser(Protocol):
         """Give a result for each chunk of 16 kHz mono audio in [-1, 1], of at most 30 s.
 
         May be called from several threads at once. No result depends on the other chunks. Raises
-        `PermanentError` (`unknown_language`) for a language that the checkpoint lacks.
+        `FarmError` (`unknown_language`) for a language that the checkpoint lacks.
         """

@@ -4,8 +4,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
-from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.registry import Checkpoint, open_checkpoint
+from stenofarm.speech.runtimes.gpu.memory import GpuOptions
+from stenofarm.speech.runtimes.gpu.runtime import GpuRuntime
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
 from tests.contract.subjects import RATE, generate, qwen3, subjects, whisper
 from tests.support import filters, vllm_cpu
@@ -31,15 +33,16 @@ def start_vllm(plugins):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in vllm_cpu.variables(plugins).items():
             patch.setenv(name, value)
-        yield lambda **options: VllmEngine(
-            vllm_cpu.HARDWARE, VllmOptions(MEMORY_SHARE, MEMORY_SHARE, eager=True, **options)
+        yield lambda **options: GpuRuntime(
+            vllm_cpu.HARDWARE, GpuOptions(MEMORY_SHARE, MEMORY_SHARE, eager=True, **options)
         )
 
 
 @pytest.fixture(scope="session")
 def vllm(start_vllm):
-    with closing(start_vllm()) as engine:
-        yield engine
+    with closing(start_vllm()) as runtime:
+        runtime.use_vllm()
+        yield runtime
 
 
 @pytest.fixture(scope="session")
@@ -47,16 +50,16 @@ def load(request):
     """Each network is loaded once, since vLLM takes most of a minute to start."""
 
     @cache
-    def load(backend, network, folder):
-        engine = RustEngine() if backend == "rust" else request.getfixturevalue(backend)
-        return getattr(engine, network)(folder)
+    def load(backend, folder):
+        runtime = RustRuntime() if backend == "rust" else request.getfixturevalue(backend)
+        return open_checkpoint(folder, folder.name, Checkpoint).load_backend(runtime)
 
     return load
 
 
 @pytest.fixture(scope="session")
 def speakers(tiny_folder, tmp_path_factory):
-    """By family, a model that says the sample's text when it hears the sample."""
+    """By family, a model that says the sample's text when given the sample."""
     built = qwen3(tmp_path_factory.mktemp("qwen3"), says=SAMPLE_TEXT)
     return {"whisper": whisper(tiny_folder), "qwen3": built}
 
@@ -89,7 +92,7 @@ def listener(subject, listeners):
 
 @pytest.fixture(scope="module")
 def backend(load, subject, model):
-    return load(*subject, model.folder)
+    return load(subject[0], model.folder)
 
 
 @pytest.fixture(scope="module")

@@ -229,7 +229,7 @@ class TestOddRequests:
 
 
 def test_threads_that_call_at_once_each_get_their_own_answer(load, subject, listener, chunks):
-    backend = load(*subject, listener.folder)
+    backend = load(subject[0], listener.folder)
     clips = backend.open(chunks[1:])
 
     def hear(clip):

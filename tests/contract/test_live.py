@@ -20,13 +20,7 @@ from tests.support.media import stems
 def family(subject, model, backend):
     if subject[1] == "whisper":
         return Whisper(backend, WhisperSettings.read(model.folder, "whisper"))
-
-    class NoTimer:
-        def time(self, utterances):
-            assert not utterances
-            return []
-
-    return Qwen3(backend, Qwen3Tokens(model.folder, "qwen3"), NoTimer(), model.context)
+    return Qwen3(backend, Qwen3Tokens(model.folder, "qwen3"), model.context)
 
 
 def test_each_step_goes_on_from_what_has_settled(family, speech):

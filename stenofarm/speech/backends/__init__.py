@@ -1,1 +1,1 @@
-"""Implementations of `stenofarm.speech.backend.Backend`, one for each kind of hardware."""
+"""Adapters from the token-level interface in `stenofarm.speech.backend` to each runtime."""

@@ -1,21 +1,15 @@
-"""The CPU back ends: Whisper, Qwen3-ASR and the Qwen3 forced aligner on the Rust engine.
+"""The back ends on the Rust engine: Whisper, Qwen3-ASR and the Qwen3 forced aligner.
 
-For all of them, `threads` defaults to the cores that the process may use, and models with the same
-number of threads share those threads. A call with a bad request raises ValueError and runs none of
-its requests. Load a model after any fork, not before.
+`runtimes.rust` explains `threads`. A call with a bad request raises ValueError and runs none of its
+requests.
 """
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
-
-import numpy as np
+from typing import Any, Generic
 
 from stenofarm import _engine
-from stenofarm.errors import FarmError
 from stenofarm.speech.backend import (
     AlignRequest,
     ClassifyRequest,
@@ -25,149 +19,97 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
-from stenofarm.speech.packing import packed_folder
-from stenofarm.speech.scheduling import report_progress, yield_to_live
+from stenofarm.speech.runtimes.rust import (
+    as_samples,
+    encode_each,
+    engine_call,
+    load_network,
+    packed_folder,
+)
 from stenofarm.speech.steering.filtering import Chooser
 from stenofarm.timebase import to_samples
 
-_KERNELS_SETTING = "STENOFARM_KERNELS"
 # Whisper needs some silence to know that the speech has ended.
 _ROUGH_PADDING = to_samples(4)
 
-_Model = TypeVar("_Model")
+
+class _Encoder(Generic[Clip]):
+    def __init__(self, network: Callable[..., Any], folder: Path, threads: int | None) -> None:
+        self._model = load_network(network, folder, threads)
+        self.kernels: str = self._model.kernels
+        self.threads: int = self._model.threads
+
+    def open(self, chunks: Sequence[Floats]) -> list[Clip]:
+        return encode_each(self._model.encode, chunks)
 
 
-class RustBackend:
+class _EncoderDecoder(_Encoder[Clip]):
+    def score(self, requests: Sequence[ScoreRequest[Clip]]) -> list[Floats]:
+        with engine_call():
+            return list(self._model.score(requests))
+
+    def generate(self, requests: Sequence[GenerateRequest[Clip]]) -> list[Generation]:
+        with engine_call():
+            # The engine calls these on this thread, and takes the GIL for no other request.
+            choosers = {
+                index: Chooser(each.filters, each.said, each.suppress, each.suppress_first)
+                for index, each in enumerate(requests)
+                if each.filters
+            }
+            return [Generation(*each) for each in self._model.generate(requests, choosers)]
+
+
+class RustBackend(_EncoderDecoder[_engine.WhisperAudio]):
     """An `AttendingBackend` that runs the Whisper checkpoint in `folder`.
 
     It keeps quantised weights in the folder `cache`, and so loads sooner the next time.
     """
 
+    _model: _engine.Whisper
+
     def __init__(
         self, folder: Path, *, threads: int | None = None, cache: Path | None = None
     ) -> None:
         packed = cache and packed_folder(cache, folder)
-        self._model = _load(partial(_engine.Whisper, packed=packed), folder, threads)
-        self.kernels: str = self._model.kernels
-        self.threads: int = self._model.threads
-
-    def open(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
-        return _in_turn(self._model.encode, list(map(_samples, chunks)))
+        super().__init__(partial(_engine.Whisper, packed=packed), folder, threads)
 
     def open_roughly(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
-        open = partial(self._model.encode, padding=_ROUGH_PADDING)
-        return _in_turn(open, list(map(_samples, chunks)))
-
-    def score(self, requests: Sequence[ScoreRequest[_engine.WhisperAudio]]) -> list[Floats]:
-        with _model_call():
-            return self._model.score(requests)
-
-    def generate(
-        self, requests: Sequence[GenerateRequest[_engine.WhisperAudio]]
-    ) -> list[Generation]:
-        with _model_call():
-            return [
-                Generation(*each) for each in self._model.generate(requests, _choosers(requests))
-            ]
+        return encode_each(partial(self._model.encode, padding=_ROUGH_PADDING), chunks)
 
     def align(self, requests: Sequence[AlignRequest[_engine.WhisperAudio]]) -> list[Floats]:
-        with _model_call():
+        with engine_call():
             return self._model.align(requests)
 
 
-class RustQwen3Backend:
+class RustQwen3Backend(_EncoderDecoder[_engine.Qwen3Audio]):
     """A `Backend` that runs the Qwen3-ASR checkpoint in `folder`.
 
     A clip remembers the prompt that it was read with, so a later prompt that starts the same way
     costs only its new tokens.
     """
 
+    _model: _engine.Qwen3
+
     def __init__(self, folder: Path, *, threads: int | None = None) -> None:
-        self._model = _load(_engine.Qwen3, folder, threads)
-        self.kernels: str = self._model.kernels
-        self.threads: int = self._model.threads
-
-    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Audio]:
-        return _in_turn(self._model.encode, list(map(_samples, chunks)))
-
-    def score(self, requests: Sequence[ScoreRequest[_engine.Qwen3Audio]]) -> list[Floats]:
-        with _model_call():
-            return self._model.score(requests)
-
-    def generate(self, requests: Sequence[GenerateRequest[_engine.Qwen3Audio]]) -> list[Generation]:
-        with _model_call():
-            return [
-                Generation(*each) for each in self._model.generate(requests, _choosers(requests))
-            ]
+        super().__init__(_engine.Qwen3, folder, threads)
 
     def log_mel(self, audio: Floats) -> Floats:
-        """Give the encoder's input as [frame, band]."""
-        return self._model.log_mel(_samples(audio))
+        """Return the encoder's input as [frame, band]."""
+        return self._model.log_mel(as_samples(audio))
 
     def audio_rows(self, clip: _engine.Qwen3Audio) -> Floats:
-        """Give what takes the audio token's place, as [audio token, width]."""
+        """Return what takes the audio token's place, as [audio token, width]."""
         return clip.embeddings()
 
 
-class RustAlignerBackend:
+class RustAlignerBackend(_Encoder[_engine.Qwen3Audio]):
     """A `Classifier` that runs the Qwen3 forced aligner in `folder`."""
 
-    def __init__(self, folder: Path, *, threads: int | None = None) -> None:
-        self._model = _load(_engine.Qwen3Aligner, folder, threads)
-        self.kernels: str = self._model.kernels
-        self.threads: int = self._model.threads
+    _model: _engine.Qwen3Aligner
 
-    def open(self, chunks: Sequence[Floats]) -> list[_engine.Qwen3Audio]:
-        return _in_turn(self._model.encode, list(map(_samples, chunks)))
+    def __init__(self, folder: Path, *, threads: int | None = None) -> None:
+        super().__init__(_engine.Qwen3Aligner, folder, threads)
 
     def classify(self, requests: Sequence[ClassifyRequest[_engine.Qwen3Audio]]) -> list[Floats]:
-        with _model_call():
+        with engine_call():
             return self._model.classify(requests)
-
-
-@contextmanager
-def _model_call() -> Iterator[None]:
-    """A call cannot be interrupted, so live audio goes first. Its end is the task's progress."""
-    yield_to_live()
-    yield
-    report_progress()
-
-
-def _in_turn(open: Callable[[list[Floats]], list[Clip]], chunks: Sequence[Floats]) -> list[Clip]:
-    """The engine encodes one at a time anyway, and live audio can then go in between."""
-    clips = []
-    for chunk in chunks:
-        with _model_call():
-            clips += open([chunk])
-    return clips
-
-
-def _choosers(requests: Sequence[GenerateRequest[Clip]]) -> dict[int, Chooser]:
-    """The engine calls these on this thread, and takes the GIL for no other request."""
-    return {
-        index: Chooser(each.filters, each.said, each.suppress, each.suppress_first)
-        for index, each in enumerate(requests)
-        if each.filters
-    }
-
-
-def _load(
-    model: Callable[[Path, str | None, int | None], _Model], folder: Path, threads: int | None
-) -> _Model:
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads must be at least 1, not {threads}")
-    kernels = os.environ.get(_KERNELS_SETTING, "").strip().lower() or None
-    try:
-        return model(folder, kernels, threads)
-    except _engine.CheckpointError as error:
-        raise FarmError("bad_checkpoint", f"Cannot load the model: {error}") from error
-    except _engine.KernelsError as error:
-        message = f"Change or unset {_KERNELS_SETTING}: {error}."
-        raise FarmError("bad_kernels", message) from error
-
-
-def _samples(chunk: Floats) -> Floats:
-    array: Floats = np.require(chunk, np.float32, ["C", "A"])
-    if array.ndim != 1:
-        raise ValueError("a chunk must be mono: an array of one dimension")
-    return array

@@ -1,1 +1,4 @@
-"""Model families, one folder each."""
+"""Model families: one folder for each name in the catalogue's `FAMILIES`.
+
+`stenofarm.speech.registry` says what a folder has to provide. No family imports another.
+"""

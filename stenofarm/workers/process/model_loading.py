@@ -1,4 +1,4 @@
-"""Loads a model as the settings say, and proves it."""
+"""Loads a model as the settings say, on the runtime that suits the hardware, and checks it."""
 
 import logging
 import os
@@ -6,23 +6,58 @@ import os
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import QWEN3_ALIGNER, canonical_model
 from stenofarm.errors import FarmError
-from stenofarm.hardware.detection import objections, only
+from stenofarm.hardware.detection import unsuitable_warnings, visibility_variables
 from stenofarm.hardware.devices import Hardware
 from stenofarm.services import paths
 from stenofarm.settings import Settings, variable
-from stenofarm.speech.backends.vllm.engine import VllmEngine, VllmOptions
-from stenofarm.speech.engines import Engine, RustEngine
+from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.loading import Loader, ModelConfig, OnDownload
+from stenofarm.speech.loading import NO_FORCED_ALIGNER, Loader, ModelConfig, OnDownload
 from stenofarm.speech.recogniser import Recogniser
+from stenofarm.speech.registry import Runtime, gpu_library
+from stenofarm.speech.runtimes.gpu.memory import GpuOptions
+from stenofarm.speech.runtimes.gpu.runtime import GpuRuntime
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.selfcheck import check_once
 
 logger = logging.getLogger(__name__)
 
-_ALIGNERS = {None: None, "whisper": "whisper", "qwen3": QWEN3_ALIGNER}
+# The values of STENOFARM_ALIGNER that are not a checkpoint's name.
+_ALIGNERS = {None: None, "whisper": NO_FORCED_ALIGNER, "qwen3": QWEN3_ALIGNER}
 
 
-def recipe_for(settings: Settings, model: str) -> ModelConfig:
+class ProvenModel:
+    """A `ServedModel` on the runtime that suits the hardware."""
+
+    def __init__(
+        self, settings: Settings, name: str, hardware: Hardware, threads: int | None
+    ) -> None:
+        self.name, self.hardware = name, hardware
+        self._settings, self._threads = settings, threads
+        self._runtime: Runtime | None = None
+        # Once loaded. Live streams decode with it directly, without the guards.
+        self.family: Family | None = None
+
+    def load(self, on_download: OnDownload) -> tuple[Recogniser, Capabilities]:
+        settings, config = self._settings, model_config(self._settings, self.name)
+        self._runtime = create_runtime(settings, self.name, self.hardware, self._threads)
+        loader = Loader(config, self._runtime, on_download)
+        family = loader.load()
+        if settings.self_check:
+            check_once(family, loader, paths.cache_dir(settings) / "checks")
+        self.family = family
+        return GuardedRecogniser(family), family.capabilities
+
+    def check_health(self) -> None:
+        if self._runtime:
+            self._runtime.check_health()
+
+    def close(self) -> None:
+        if self._runtime:
+            self._runtime.close()
+
+
+def model_config(settings: Settings, model: str) -> ModelConfig:
     def checkpoint(name: str, choices: str) -> str:
         try:
             return canonical_model(getattr(settings, name))
@@ -36,19 +71,25 @@ def recipe_for(settings: Settings, model: str) -> ModelConfig:
     return ModelConfig(model, checkpoint("aligner", "qwen3 or whisper"), timing_model)
 
 
-def engine_for(settings: Settings, hardware: Hardware, threads: int | None = None) -> Engine:
-    for objection in objections(hardware):
-        logger.warning("%s.", objection)
+def create_runtime(
+    settings: Settings, model: str, hardware: Hardware, threads: int | None = None
+) -> Runtime:
+    for warning in unsuitable_warnings(hardware):
+        logger.warning("%s.", warning)
     if hardware.accelerator == "cpu":
-        return RustEngine(threads, paths.cache_dir(settings) / "weights")
+        return RustRuntime(threads, paths.cache_dir(settings) / "weights")
     if hardware.devices:
         # vLLM reads fewer of a vendor's variables than detection does.
-        os.environ.update(only(hardware, hardware.devices))
-    return VllmEngine(hardware, vllm_options(settings))
+        os.environ.update(visibility_variables(hardware, hardware.devices))
+    runtime = GpuRuntime(hardware, gpu_options(settings))
+    if gpu_library(model) == "vllm":
+        # A vLLM that will not do is refused before gigabytes are downloaded.
+        runtime.use_vllm()
+    return runtime
 
 
-def vllm_options(settings: Settings) -> VllmOptions:
-    return VllmOptions(
+def gpu_options(settings: Settings) -> GpuOptions:
+    return GpuOptions(
         memory_share=settings.gpu_memory_share,
         aligner_memory_share=settings.gpu_aligner_memory_share,
         eager=settings.gpu_eager,
@@ -56,31 +97,3 @@ def vllm_options(settings: Settings) -> VllmOptions:
         context_length=settings.gpu_context_length,
         timeout_seconds=settings.engine_timeout_seconds,
     )
-
-
-class ProvenModel:
-    """A `ServedModel` on the engine that suits the hardware."""
-
-    def __init__(
-        self, settings: Settings, name: str, hardware: Hardware, threads: int | None
-    ) -> None:
-        self.name, self.hardware = name, hardware
-        self._settings, self._threads = settings, threads
-        self._engine: Engine | None = None
-
-    def load(self, on_download: OnDownload) -> tuple[Recogniser, Capabilities]:
-        settings, recipe = self._settings, recipe_for(self._settings, self.name)
-        self._engine = engine_for(settings, self.hardware, self._threads)
-        loader = Loader(recipe, self._engine, on_download)
-        family = loader.load()
-        if settings.self_check:
-            check_once(family, loader, paths.cache_dir(settings) / "checks")
-        return GuardedRecogniser(family), loader.capabilities
-
-    def check_health(self) -> None:
-        if self._engine:
-            self._engine.check_health()
-
-    def close(self) -> None:
-        if self._engine:
-            self._engine.close()

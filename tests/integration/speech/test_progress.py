@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from stenofarm.models.chunks import Batch
-from stenofarm.speech.backends.vllm.watch import Watch
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.gpu.health import Watchdog
 from stenofarm.speech.sample import read_sample
 from stenofarm.speech.scheduling import cancelled_by, reporting_progress
 from stenofarm.timebase import Span
@@ -36,7 +36,7 @@ def test_each_call_to_the_cpu_engine_is_progress(monkeypatch):
     batch = Batch("key", 0, [Span(0, len(audio))])
     worker._recognise(SimpleNamespace(storage=None), lease, [batch], RecognitionOptions("en"))
     names, progress = zip(*engine.calls, strict=True)
-    assert set(names) == {"open", "score", "generate", "align"}
+    assert set(names) == {"encode", "score", "generate", "align"}
     assert len(set(progress)) == len(progress)
 
 
@@ -54,5 +54,5 @@ def test_a_finished_gpu_request_is_progress_and_waiting_for_a_hung_one_is_not():
         reporting_progress(lambda: events.append("progress")),
         pytest.raises(InterruptedError),
     ):
-        Watch("the engine", timeout_seconds=600).wait([done, hung])
+        Watchdog("the engine", timeout_seconds=600).wait([done, hung])
     assert events == ["poll", "progress", "poll", "poll"]

@@ -8,12 +8,14 @@ import pytest
 from stenofarm.catalog.models import MODELS
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
-from stenofarm.speech.engines import RustEngine
+from stenofarm.speech.families.qwen3.model import read_capabilities
+from stenofarm.speech.families.qwen3.tokens import read_config
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.loading import Loader, ModelConfig
-from stenofarm.speech.published import published_qwen3
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import read_sample
+from tests.support.safetensors_files import write_safetensors
 
 LARGE_V3 = {"d_model": 1280, "encoder_layers": 32, "decoder_layers": 32, "vocab_size": 51866}
 TURBO = LARGE_V3 | {"decoder_layers": 4}
@@ -23,23 +25,6 @@ TURBO = LARGE_V3 | {"decoder_layers": 4}
 def weights(tiny_folder):
     """The start of each of whisper-tiny's tensors, which is all that identifies them."""
     return {name: each.first(100) for name, each in checkpoints.read_tensors(tiny_folder).items()}
-
-
-def encoded(values, dtype):
-    if dtype == "BF16":
-        mantissas, exponents = np.frexp(values)
-        rounded = np.ldexp(np.round(mantissas * 256) / 256, exponents)
-        return rounded.view(np.uint16)[1::2].tobytes()
-    return values.astype({"F32": np.float32, "F16": np.float16}[dtype]).tobytes()
-
-
-def write_safetensors(path, tensors, dtype="F32"):
-    header, data = {}, b""
-    for name, values in tensors.items():
-        start, data = len(data), data + encoded(values, dtype)
-        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, len(data)]}
-    text = json.dumps(header).encode()
-    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
 @pytest.fixture
@@ -58,13 +43,13 @@ def read(folder, tensors=None, dtype="F32", **config):
     return WhisperSettings.read(folder, "whisper-tiny")
 
 
-def test_a_folder_gives_the_same_words_times_and_profile_as_the_name(tiny_folder, folder):
+def test_a_folder_gives_the_same_words_times_and_capabilities_as_the_name(tiny_folder, folder):
     (folder / "model.safetensors").symlink_to(tiny_folder / "model.safetensors")
     named, placed = (
-        Loader(ModelConfig(model), RustEngine()) for model in ("whisper-tiny", str(folder))
+        Loader(ModelConfig(model), RustRuntime()).load() for model in ("whisper-tiny", str(folder))
     )
     asked = [(read_sample(), RecognitionOptions("en"))]
-    assert placed.load().decode(asked)[0].result == named.load().decode(asked)[0].result
+    assert placed.decode(asked)[0].result == named.decode(asked)[0].result
     assert placed.capabilities == named.capabilities == MODELS["whisper-tiny"].capabilities
     assert (placed.capabilities.published_as, placed.capabilities.translates) == (
         "whisper-tiny",
@@ -121,4 +106,4 @@ def test_qwen3_is_known_by_its_size_in_both_layouts(tmp_path, width, name):
     native = {"text_config": {"hidden_size": width, "num_hidden_layers": 28}}
     for config in (native, {"thinker_config": native}):
         (tmp_path / "config.json").write_text(json.dumps(config))
-        assert published_qwen3(tmp_path) == name
+        assert read_capabilities(read_config(tmp_path)).published_as == name

@@ -9,15 +9,14 @@ import pytest
 from stenofarm.errors import FarmError
 from stenofarm.speech import loading
 from stenofarm.speech.backend import Generation
-from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.families.qwen3.model import Qwen3
 from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.guards.asking import answer_all
 from stenofarm.speech.guards.hearing import Ear, Listener
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
-from stenofarm.timebase import Span
 from tests.support.qwen3 import TINY, write_aligner, write_recogniser
 
 
@@ -26,11 +25,11 @@ def aligner(tmp_path_factory):
     return str(write_aligner(tmp_path_factory.mktemp("aligner")))
 
 
-def attempt(folder, aligner, **options):
-    """One attempt, without the guards, which would retry whatever random times leave uncovered."""
-    loader = Loader(ModelConfig(str(folder), aligner, "whisper-tiny"), RustEngine())
-    (outcome,) = loader.load().decode([(read_sample(), RecognitionOptions(**options))])
-    return outcome, loader
+def decode_sample(folder, aligner, **options):
+    """Decode once, without the guards, which would retry whatever random times leave uncovered."""
+    loader = Loader(ModelConfig(str(folder), aligner, "whisper-tiny"), RustRuntime())
+    (hypothesis,) = loader.load().decode([(read_sample(), RecognitionOptions(**options))])
+    return hypothesis, loader
 
 
 @pytest.mark.parametrize("layout", ["original", "hf"])
@@ -49,10 +48,10 @@ def attempt(folder, aligner, **options):
 )
 def test_the_text_survives_with_ordered_times(tmp_path, aligner, layout, language, code, says):
     folder = write_recogniser(tmp_path, says=says, language=language, layout=layout)
-    outcome, loader = attempt(folder, aligner)
-    result = outcome.result
+    hypothesis, loader = decode_sample(folder, aligner)
+    result = hypothesis.result
     assert "".join(word.text for word in result.words) == says
-    assert (result.language, outcome.finish_reason) == (code, "stop")
+    assert (result.language, hypothesis.finish_reason) == (code, "stop")
     assert result.language_probabilities[code] > 0.9 > 0.1 > result.no_speech_prob
     edges = [0, *(edge for w in result.words for edge in (w.start, w.end)), len(read_sample())]
     assert all(a <= b for a, b in pairwise(edges))
@@ -61,14 +60,16 @@ def test_the_text_survives_with_ordered_times(tmp_path, aligner, layout, languag
 
 
 def test_no_speech_gives_no_words(tmp_path, aligner):
-    outcome, _ = attempt(write_recogniser(tmp_path, says="", language="None"), aligner)
-    assert outcome.result.words == []
-    assert outcome.result.no_speech_prob > 0.9
+    hypothesis, _ = decode_sample(write_recogniser(tmp_path, says="", language="None"), aligner)
+    assert hypothesis.result.words == []
+    assert hypothesis.result.no_speech_prob > 0.9
 
 
 def test_text_in_no_named_language_is_kept(tmp_path, aligner):
-    outcome, _ = attempt(write_recogniser(tmp_path, says="Yes, please.", language="None"), aligner)
-    assert [word.text for word in outcome.result.words] == ["Yes,", " please."]
+    hypothesis, _ = decode_sample(
+        write_recogniser(tmp_path, says="Yes, please.", language="None"), aligner
+    )
+    assert [word.text for word in hypothesis.result.words] == ["Yes,", " please."]
 
 
 class Suggestible:
@@ -90,11 +91,6 @@ class Suggestible:
         texts = [self._says[each.prompt[: len(plain)] == plain] for each in requests]
         said = [[*self._tokens.vocabulary.encode(text), 0] for text in texts]
         return [Generation(tokens, [0.0] * len(tokens), "stop") for tokens in said]
-
-
-class Untimed:
-    def time(self, utterances):
-        return [[Span(0, 1)] * len(each.words) for each in utterances]
 
 
 TERMS = ("Kubernetes", "Zoë", "PostgreSQL", "Valkey", "张珊", "通义千问", "语音识别", "强制对齐")
@@ -123,7 +119,7 @@ def test_context_that_was_not_spoken_is_not_written(
     tokens = Qwen3Tokens(Path(aligner), "it")
     backend = Suggestible(tokens, prompted, unprompted)
     listener = Listener(read_sample(), RecognitionOptions("en", hotwords=TERMS), Ear())
-    family = Qwen3(backend, tokens, Untimed(), TINY.context)
+    family = Qwen3(backend, tokens, TINY.context)
     [hearing] = answer_all(family, [listener.hear(listener.whole)])
     assert hearing.text == (unprompted if is_echo else prompted)
     assert backend.decodes == decodes
@@ -131,24 +127,24 @@ def test_context_that_was_not_spoken_is_not_written(
 
 def test_a_given_language_is_forced_or_refused(tmp_path, aligner):
     folder = write_recogniser(tmp_path, says="Guten Tag.")
-    result = attempt(folder, aligner, language="de", hotwords=("Tag",))[0].result
+    result = decode_sample(folder, aligner, language="de", hotwords=("Tag",))[0].result
     assert (result.language_probabilities, len(result.words)) == ({"de": 1.0}, 2)
     with pytest.raises(FarmError, match="'cy'"):
-        attempt(folder, aligner, language="cy")
+        decode_sample(folder, aligner, language="cy")
 
 
 @pytest.mark.parametrize("option", [{"prompt": "𠀀" * 300}, {"hotwords": ("𠀀" * 300,)}], ids=min)
 def test_context_that_leaves_no_room_for_a_chunk_fails_the_job(tmp_path, aligner, option):
     folder = write_recogniser(tmp_path, says="Yes.")
     with pytest.raises(FarmError, match=r"take 1200 tokens.*room for 11\d\d") as refusal:
-        attempt(folder, aligner, **option)
+        decode_sample(folder, aligner, **option)
     assert refusal.value.code == "invalid_option"
-    assert attempt(folder, aligner, prompt="𠀀" * 275)[0].finish_reason == "stop"
+    assert decode_sample(folder, aligner, prompt="𠀀" * 275)[0].finish_reason == "stop"
 
 
 def test_a_model_that_never_stops_is_stopped_by_the_budget(tmp_path, aligner):
-    outcome, _ = attempt(write_recogniser(tmp_path), aligner, language="en")
-    assert outcome.finish_reason == "length"
+    hypothesis, _ = decode_sample(write_recogniser(tmp_path), aligner, language="en")
+    assert hypothesis.finish_reason == "length"
 
 
 @pytest.mark.parametrize("layout", ["original", "hf"])
@@ -164,14 +160,14 @@ def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, mo
     absent = str(tmp_path / "absent")
     monkeypatch.setattr(loading, "QWEN3_ALIGNER", absent)
     folder = write_recogniser(tmp_path / "model", says=SAMPLE_TEXT)
-    assert len(attempt(folder, None)[0].result.words) == len(SAMPLE_TEXT.split())
+    assert len(decode_sample(folder, None)[0].result.words) == len(SAMPLE_TEXT.split())
     assert "whisper-tiny will time the words" in caplog.text
     with pytest.raises(FarmError, match="absent"):
-        attempt(folder, absent)
+        decode_sample(folder, absent)
 
 
 def test_the_aligner_can_time_whispers_text(tiny, aligner):
-    retimed = Loader(ModelConfig("whisper-tiny", aligner), RustEngine()).load()
+    retimed = Loader(ModelConfig("whisper-tiny", aligner), RustRuntime()).load()
     request = [(read_sample(), RecognitionOptions("en"))]
     own, theirs = (family.decode(request)[0].result.words for family in (tiny.family, retimed))
     assert [word.text for word in own] == [word.text for word in theirs]
@@ -182,9 +178,9 @@ def test_the_aligner_can_time_whispers_text(tiny, aligner):
 def test_a_language_without_an_aligner_is_timed_and_marked(
     tmp_path, aligner, language, is_fallback
 ):
-    result = attempt(write_recogniser(tmp_path, says=SAMPLE_TEXT), aligner, language=language)[
-        0
-    ].result
+    result = decode_sample(
+        write_recogniser(tmp_path, says=SAMPLE_TEXT), aligner, language=language
+    )[0].result
     assert len(result.words) == len(SAMPLE_TEXT.split())
     assert result.fallback_timing == is_fallback
 
@@ -192,9 +188,9 @@ def test_a_language_without_an_aligner_is_timed_and_marked(
 def test_a_checkpoint_in_the_wrong_role_is_named(tmp_path, aligner):
     model = str(write_recogniser(tmp_path))
     with pytest.raises(FarmError, match="is a forced aligner"):
-        Loader(ModelConfig(aligner), RustEngine()).load()
+        Loader(ModelConfig(aligner), RustRuntime()).load()
     with pytest.raises(FarmError, match="Give a forced aligner"):
-        Loader(ModelConfig(model, model), RustEngine()).load()
+        Loader(ModelConfig(model, model), RustRuntime()).load()
 
 
 @pytest.mark.parametrize("name", ["merges.txt", "tokenizer_config.json", "model.safetensors"])
@@ -203,7 +199,7 @@ def test_a_missing_or_foreign_file_gives_one_message(tmp_path, aligner, tiny_fol
     (folder / name).unlink()
     for _ in ("missing", "foreign"):
         with pytest.raises(FarmError) as refusal:
-            Loader(ModelConfig(str(folder), aligner), RustEngine()).load()
+            Loader(ModelConfig(str(folder), aligner), RustRuntime()).load()
         assert refusal.value.code == "bad_checkpoint"
         whispers = tiny_folder / name
         (folder / name).write_bytes(whispers.read_bytes() if name != "merges.txt" else b"th ey\n")

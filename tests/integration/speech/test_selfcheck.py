@@ -9,15 +9,17 @@ import pytest
 
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints, selfcheck
-from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import SAMPLE_TEXT
 from tests.support.qwen3 import write_aligner, write_recogniser
 
 
 def check(model, aligner=None):
-    loader = Loader(ModelConfig(str(model), aligner and str(aligner), "whisper-tiny"), RustEngine())
+    loader = Loader(
+        ModelConfig(str(model), aligner and str(aligner), "whisper-tiny"), RustRuntime()
+    )
     return selfcheck.check(loader.load(), loader)
 
 
@@ -35,7 +37,9 @@ def test_wrong_words_are_quoted_with_a_command_that_works(tmp_path):
 
 
 @pytest.mark.parametrize("language", ["german", "tamil"])
-def test_a_checkpoint_for_another_language_need_only_hear(tiny_folder, tmp_path, language):
+def test_a_checkpoint_for_another_language_need_only_follow_the_audio(
+    tiny_folder, tmp_path, language
+):
     folder = shutil.copytree(tiny_folder, tmp_path / "tuned")
     config = folder / "generation_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"language": language}))
@@ -54,8 +58,8 @@ def test_a_checkpoint_that_writes_wrong_english_is_not_excused(tiny_folder, tmp_
         check(folder)
 
 
-def test_only_a_fine_tune_is_excused_its_english(tiny_folder):
-    loader = Loader(ModelConfig(str(tiny_folder)), RustEngine())
+def test_only_a_fine_tune_is_excused_its_english(tiny_folder, monkeypatch):
+    loader = Loader(ModelConfig(str(tiny_folder)), RustRuntime())
     family = loader.load()
 
     def in_chinese(requests):
@@ -66,14 +70,15 @@ def test_only_a_fine_tune_is_excused_its_english(tiny_folder):
         return family.decode([(chunk, RecognitionOptions(code)) for (chunk, _), code in pairs])
 
     with pytest.raises(FarmError, match="The morning train"):
-        selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
-    loader.capabilities = replace(loader.capabilities, published_as=None)
-    assert selfcheck.check(SimpleNamespace(attempt=in_chinese), loader).startswith("hears")
+        selfcheck.check(SimpleNamespace(decode=in_chinese), loader)
+    fine_tune = replace(family.capabilities, published_as=None)
+    monkeypatch.setattr(type(loader.checkpoint), "capabilities", fine_tune)
+    assert selfcheck.check(SimpleNamespace(decode=in_chinese), loader).startswith("hears")
     with pytest.raises(FarmError, match="The morning train"):
-        selfcheck.check(SimpleNamespace(attempt=straying), loader)
-    loader.recipe = replace(loader.recipe, model="whisper-large-v3@main")
+        selfcheck.check(SimpleNamespace(decode=straying), loader)
+    loader.config = replace(loader.config, model="whisper-large-v3@main")
     with pytest.raises(FarmError, match="The morning train"):
-        selfcheck.check(SimpleNamespace(attempt=in_chinese), loader)
+        selfcheck.check(SimpleNamespace(decode=in_chinese), loader)
 
 
 def test_wrong_times_point_to_whispers_timing_which_passes(tmp_path):
@@ -91,7 +96,7 @@ def test_a_pass_holds_until_the_checkpoint_or_the_device_changes(tmp_path, monke
     monkeypatch.setattr(selfcheck, "check", lambda *both: checks.append(real(*both)))
 
     def start():
-        loader = Loader(ModelConfig(str(folder), "whisper", "whisper-tiny"), RustEngine())
+        loader = Loader(ModelConfig(str(folder), "whisper", "whisper-tiny"), RustRuntime())
         selfcheck.check_once(loader.load(), loader, tmp_path / "passes")
         return len(checks)
 
@@ -100,5 +105,5 @@ def test_a_pass_holds_until_the_checkpoint_or_the_device_changes(tmp_path, monke
     assert start() == 1
     os.utime(folder / "model.safetensors", (0, 0))
     assert start() == 2
-    monkeypatch.setattr(RustEngine, "identity", lambda _: "another device")
+    monkeypatch.setattr(RustRuntime, "identity", lambda _: "another device")
     assert start() == 3

@@ -11,10 +11,10 @@ from stenofarm.filters import NamedFilter
 from stenofarm.filters.registry import check_filters
 from stenofarm.speech.backend import GenerateRequest
 from stenofarm.speech.backends.rust import RustBackend
-from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
 from stenofarm.speech.steering.steerer import Steerer
 from tests.support import filters, media
@@ -108,7 +108,7 @@ def test_words_carry_their_tokens_if_asked(tiny, count):
 def test_qwen3_is_steered_and_reported_too(tmp_path):
     folder = write_recogniser(tmp_path / "model", says="你好，我用iPhone。", language="Chinese")
     aligner = write_aligner(tmp_path / "aligner")
-    family, seen = Loader(ModelConfig(str(folder), str(aligner)), RustEngine()).load(), []
+    family, seen = Loader(ModelConfig(str(folder), str(aligner)), RustRuntime()).load(), []
     asked = [
         RecognitionOptions(top_logprobs=1, logits_filters=(lambda said, _: seen.append(said),)),
         RecognitionOptions(logits_filters=(suppress("IPHONE"),)),

@@ -7,11 +7,11 @@ import pytest
 from stenofarm.errors import FarmError
 from stenofarm.speech import aligners
 from stenofarm.speech.aligners import ByLanguage, Utterance, in_order
-from stenofarm.speech.engines import RustEngine
 from stenofarm.speech.families.qwen3.aligner import ForcedAligner, rising_classes, units_of
-from stenofarm.speech.families.whisper.aligner import WhisperTimer
-from stenofarm.speech.families.whisper.settings import WhisperSettings
+from stenofarm.speech.families.qwen3.checkpoint import Qwen3AlignerCheckpoint
+from stenofarm.speech.families.whisper.checkpoint import WhisperCheckpoint
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import read_sample
 from stenofarm.timebase import Span, to_samples
 from tests.support.qwen3 import TINY, write_aligner
@@ -73,8 +73,7 @@ def test_a_word_spans_its_units_classes(tmp_path):
 
 @pytest.mark.parametrize("words", [["哈哈哈哈"] * 450, ["哈" * 1800]], ids=len)
 def test_a_loop_beyond_the_aligners_context_is_still_timed(tmp_path, words):
-    engine, folder = RustEngine(), write_aligner(tmp_path)
-    timer = ForcedAligner(engine.aligner(folder), folder, "it", engine.qwen3_context(folder))
+    timer = Qwen3AlignerCheckpoint(write_aligner(tmp_path), "it").load_aligner(RustRuntime())
     longest = np.resize(read_sample(), to_samples(30))
     (spans,) = timer.time([Utterance(longest, words, "zh")])
     assert len(spans) == len(words)
@@ -100,8 +99,7 @@ def test_the_aligner_stands_in_until_the_other_timer_can_be_had(monkeypatch, cap
 
 @pytest.fixture(scope="module")
 def whisper_timer(tiny_folder):
-    settings = WhisperSettings.read(tiny_folder, "whisper-tiny")
-    return WhisperTimer(RustEngine().whisper(tiny_folder), settings)
+    return WhisperCheckpoint(tiny_folder, "whisper-tiny").load_timer(RustRuntime())
 
 
 def test_whisper_times_given_text_as_it_times_its_own(tiny, whisper_timer):

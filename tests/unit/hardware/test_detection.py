@@ -6,9 +6,9 @@ from typing import NamedTuple
 import psutil
 import pytest
 
-from stenofarm.hardware.cuda import installed_cuda
-from stenofarm.hardware.detection import describe, only
+from stenofarm.hardware.detection import describe, visibility_variables
 from stenofarm.hardware.devices import Device, Hardware
+from stenofarm.hardware.probes import installed_cuda
 from tests.support import machines
 from tests.support.machines import GIB, MIB, UUIDS, FakeMachine
 
@@ -94,7 +94,7 @@ def test_other_spellings_are_honoured_and_kept_in_step(machine, install, prefix)
     variable = f"{prefix}_VISIBLE_DEVICES"
     hardware = machine.detect(**{variable: "1,2"})
     assert [device.id for device in hardware.devices] == ["1", "2"]
-    assert only(hardware, hardware.devices[1:])[variable] == "2"
+    assert visibility_variables(hardware, hardware.devices[1:])[variable] == "2"
 
 
 @pytest.mark.parametrize("install", [machines.nvidia, machines.metax, machines.iluvatar])
@@ -111,10 +111,12 @@ def test_a_child_sees_exactly_the_device_it_was_given(machine, vendor, listing):
     vendor.install(machine)
     parent = {vendor.variable: listing} if listing else {}
     hardware = machine.detect(**parent)
-    children = [machine.detect(**parent | only(hardware, [one])) for one in hardware.devices]
+    children = [
+        machine.detect(**parent | visibility_variables(hardware, [one])) for one in hardware.devices
+    ]
     assert len(children) == (2 if listing else 3)
     assert children == [Hardware(vendor.tag, (device,)) for device in hardware.devices]
-    assert machine.detect(**parent | only(hardware, [])) == CPU
+    assert machine.detect(**parent | visibility_variables(hardware, [])) == CPU
 
 
 @each([vendor for vendor in VENDORS if vendor.tool])
@@ -223,7 +225,7 @@ def test_cuda_is_told_to_number_cards_as_the_tool_does(machine):
     machines.nvidia(machine)
     hardware = machine.detect(CUDA_VISIBLE_DEVICES=f"{UUIDS[2]},{UUIDS[0]}")
     expected = {"CUDA_VISIBLE_DEVICES": "2,0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    assert only(hardware, hardware.devices) == expected
+    assert visibility_variables(hardware, hardware.devices) == expected
 
 
 def test_mig_slices_take_the_place_of_their_card(machine):
@@ -244,7 +246,7 @@ def test_mig_slices_take_the_place_of_their_card(machine):
     assert machine.ids(CUDA_VISIBLE_DEVICES="MIG-d2") == ["MIG-d2-02"]
     assert machine.ids(CUDA_VISIBLE_DEVICES="0") == ["MIG-c1-01"]
     for device in hardware.devices:
-        assert machine.detect(**only(hardware, [device])).devices == (device,)
+        assert machine.detect(**visibility_variables(hardware, [device])).devices == (device,)
 
 
 def test_the_only_mig_slice_of_a_container_goes_by_index(machine):
@@ -281,7 +283,7 @@ def test_hip_counts_within_what_rocr_leaves(machine):
     used = [(device.total_bytes - device.free_bytes) // MIB for device in hardware.devices]
     assert used == [1000, 3000]
     for device in hardware.devices:
-        child = parent | only(hardware, [device])
+        child = parent | visibility_variables(hardware, [device])
         assert child["HIP_VISIBLE_DEVICES"] == child["CUDA_VISIBLE_DEVICES"]
         assert machine.detect(**child).devices == (device,)
     assert machine.detect(ROCR_VISIBLE_DEVICES="") == CPU
@@ -325,7 +327,7 @@ def test_a_child_keeps_its_parents_vendor_on_a_mixed_machine(machine):
     machines.nvidia(machine)
     machines.amd(machine)
     hardware = machine.detect("amd")
-    assert machine.detect(**only(hardware, hardware.devices)) == hardware
+    assert machine.detect(**visibility_variables(hardware, hardware.devices)) == hardware
 
 
 def test_an_unavailable_metax_card_gets_no_worker(machine):
@@ -355,7 +357,9 @@ def test_each_chip_of_an_ascend_310p_card_is_a_device(machine):
         Device("0", "Ascend 310P3", 44280 * MIB, 29280 * MIB),
         Device("1", "Ascend 310P3", 43693 * MIB, 42193 * MIB),
     )
-    assert only(hardware, hardware.devices[::-1]) == {"ASCEND_RT_VISIBLE_DEVICES": "0,1"}
+    assert visibility_variables(hardware, hardware.devices[::-1]) == {
+        "ASCEND_RT_VISIBLE_DEVICES": "0,1"
+    }
 
 
 def test_pci_ids_and_control_nodes_alone_prove_nothing(machine):
@@ -377,7 +381,7 @@ def test_an_override_probes_no_other_vendor_and_is_trusted(machine):
 
 @pytest.mark.parametrize("hardware", [CPU, Hardware("nvidia")])
 def test_without_known_devices_the_environment_is_left_alone(hardware):
-    assert only(hardware, hardware.devices) == {}
+    assert visibility_variables(hardware, hardware.devices) == {}
 
 
 def test_descriptions():

@@ -8,7 +8,7 @@ from stenofarm.speech.live import Closed, Partial
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.workers.live import LanguageHistory, Messages
+from stenofarm.workers.live import LanguageHistory, MessageWriter
 
 
 def result(probabilities, texts=(" word",)):
@@ -27,19 +27,19 @@ class Detector:
     def decode(self, requests):
         ((_, options),) = requests
         allowed = options.languages or self.probabilities
-        heard = {code: p for code, p in self.probabilities.items() if code in allowed}
-        return [Hypothesis(result(heard), "stop")]
+        detected = {code: p for code, p in self.probabilities.items() if code in allowed}
+        return [Hypothesis(result(detected), "stop")]
 
 
 def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning():
     detector = Detector()
     history = LanguageHistory(detector)
-    messages = Messages(LiveOptions(), history)
+    messages = MessageWriter(LiveOptions(), history)
 
     def said(seconds, **probabilities):
         detector.probabilities, length = probabilities, to_samples(seconds)
-        (attempt,) = history.decode([(np.zeros(length), RecognitionOptions())])
-        closing = messages.closing(Closed(Span(0, length), attempt.result))
+        (hypothesis,) = history.decode([(np.zeros(length), RecognitionOptions())])
+        closing = messages.final(Closed(Span(0, length), hypothesis.result))
         return [message.get("code") or message["language"] for message in closing]
 
     assert said(1, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
@@ -50,9 +50,9 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
 
 
 def test_traditional_characters_do_not_change_once_they_are_settled():
-    messages = Messages(LiveOptions(chinese_locale="zh-TW"), LanguageHistory(Detector()))
+    messages = MessageWriter(LiveOptions(chinese_locale="zh-TW"), LanguageHistory(Detector()))
     text = "好的,她说这里的面包和干果都不错."
-    (final,) = messages.closing(Closed(Span(0, 99), result({"zh": 1}, text)))
+    (final,) = messages.final(Closed(Span(0, 99), result({"zh": 1}, text)))
     assert final["text"] == "好的，她說這裡的麵包和乾果都不錯。"
     for end in range(1, len(text)):
         partial = messages.partial(Partial(text[:end], text[end:]))

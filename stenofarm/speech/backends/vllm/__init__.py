@@ -1,4 +1,4 @@
-"""The accelerator back ends: Whisper, Qwen3-ASR and the Qwen3 forced aligner on vLLM.
+"""What every family's back end on vLLM shares: scoring, generation and steering.
 
-`engine.VllmEngine` is the way in. It imports vLLM and torch only once it is constructed.
+`logits_processors` imports torch and vLLM at its top, and runs only in vLLM's processes.
 """

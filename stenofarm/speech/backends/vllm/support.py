@@ -1,4 +1,4 @@
-"""Whether the installed vLLM has what we rely on. Vendors' builds trail upstream's."""
+"""Whether vLLM or torch is installed, with what we rely on. Vendors' builds trail upstream's."""
 
 import inspect
 from collections.abc import Callable
@@ -8,7 +8,6 @@ from typing import Any
 
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import Accelerator
-from stenofarm.speech.checkpoints import Kind
 
 OLDEST_VERSION, TESTED_VERSION = "0.31", "0.35"
 
@@ -24,12 +23,6 @@ _INSTALL: dict[Accelerator, str] = {
 }
 _OR_CPU = "To use the CPU instead, set STENOFARM_ACCELERATOR=cpu."
 
-ARCHITECTURES: dict[Kind, str] = {
-    "whisper": "WhisperForConditionalGeneration",
-    "qwen3": "Qwen3ASRForConditionalGeneration",
-    "aligner": "Qwen3ASRForcedAlignerForTokenClassification",
-}
-
 # Each is "module:name", with the parameters that it has to take.
 _Features = dict[str, tuple[str, ...]]
 _FOR_ALL: _Features = {
@@ -43,17 +36,17 @@ _FOR_ALL: _Features = {
         *("renderer_num_workers", "stream_interval"),
     ),
 }
-_FOR_ALIGNER: _Features = {
+_FOR_POOLING: _Features = {
     "vllm:AsyncEngineArgs": ("pooler_config", "runner"),
     "vllm.config:PoolerConfig": ("step_tag_id", "tok_pooling_type"),
     "vllm:PoolingParams": ("task", "use_activation"),
 }
 
 
-def require_installed(accelerator: Accelerator) -> None:
-    """Quick, since it imports nothing."""
-    if find_spec("vllm") is None:
-        raise _vllm_missing(accelerator, "is not installed")
+def require_installed(accelerator: Accelerator, library: str = "vllm") -> None:
+    """Raise `FarmError` (`vllm_missing`) without vLLM or torch. Quick, as it imports nothing."""
+    if find_spec(library) is None:
+        raise library_missing(accelerator, "is not installed", library)
 
 
 def require_vllm(accelerator: Accelerator) -> None:
@@ -62,23 +55,24 @@ def require_vllm(accelerator: Accelerator) -> None:
         import_module("vllm")
         device = import_module("vllm.platforms").current_platform.device_type
     except Exception as error:  # A build for other hardware fails in many ways.
-        raise _vllm_missing(accelerator, f"cannot be imported ({error})") from error
+        raise library_missing(accelerator, f"cannot be imported ({error})") from error
     if not device:
-        raise _vllm_missing(accelerator, "is installed, but finds no device that it can use")
-    _refuse(_lacking(_FOR_ALL), accelerator)
+        raise library_missing(accelerator, "is installed, but finds no device that it can use")
+    _refuse_if_lacking(_missing_features(_FOR_ALL), accelerator)
 
 
-def require_network(kind: Kind, accelerator: Accelerator) -> None:
-    lacking = _lacking(_FOR_ALIGNER) if kind == "aligner" else []
+def require_architecture(architecture: str, accelerator: Accelerator, *, pools: bool) -> None:
+    """`pools` is for a network that classifies tokens, and generates none."""
+    lacking = _missing_features(_FOR_POOLING) if pools else []
     # Vendors add their models through plugins.
     import_module("vllm.plugins").load_general_plugins()
-    if ARCHITECTURES[kind] not in import_module("vllm").ModelRegistry.get_supported_archs():
-        lacking.append(f"the model {ARCHITECTURES[kind]}")
-    _refuse(lacking, accelerator)
+    if architecture not in import_module("vllm").ModelRegistry.get_supported_archs():
+        lacking.append(f"the model {architecture}")
+    _refuse_if_lacking(lacking, accelerator)
 
 
 def lacks_flashinfer_kernels() -> bool:
-    """Say if vLLM would choose FlashInfer's attention, and then fail to compile it.
+    """Return whether vLLM would choose FlashInfer's attention, and then fail to compile it.
 
     On compute capability 10.x it does so without looking for nvcc or precompiled kernels.
     """
@@ -87,11 +81,11 @@ def lacks_flashinfer_kernels() -> bool:
     return bool(is_chosen and not import_module("vllm.utils.flashinfer").has_flashinfer())
 
 
-def takes(function: Callable[..., Any], parameter: str) -> bool:
+def _has_parameter(function: Callable[..., Any], parameter: str) -> bool:
     return parameter in inspect.signature(function).parameters
 
 
-def _lacking(features: _Features) -> list[str]:
+def _missing_features(features: _Features) -> list[str]:
     lacking = []
     for place, parameters in features.items():
         module, _, name = place.partition(":")
@@ -102,19 +96,20 @@ def _lacking(features: _Features) -> list[str]:
         except (ImportError, AttributeError):
             lacking.append(f"{module}.{name}")
         else:
-            lacking += [f"{name}({each})" for each in parameters if not takes(found, each)]
+            lacking += [f"{name}({each})" for each in parameters if not _has_parameter(found, each)]
     return lacking
 
 
-def _vllm_missing(accelerator: Accelerator, problem: str) -> FarmError:
+def library_missing(accelerator: Accelerator, problem: str, library: str = "vllm") -> FarmError:
+    name = "vLLM" if library == "vllm" else library
     return FarmError(
         "vllm_missing",
-        f"This machine's accelerator ({accelerator}) needs vLLM, which {problem}. To get it, "
+        f"This machine's accelerator ({accelerator}) needs {name}, which {problem}. To get it, "
         f"{_how_to_install(accelerator)}. {_OR_CPU}",
     )
 
 
-def _refuse(lacking: list[str], accelerator: Accelerator) -> None:
+def _refuse_if_lacking(lacking: list[str], accelerator: Accelerator) -> None:
     if lacking:
         version = getattr(import_module("vllm"), "__version__", "as installed")
         raise FarmError(

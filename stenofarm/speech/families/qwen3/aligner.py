@@ -16,26 +16,10 @@ from stenofarm.speech.backend import Classifier, ClassifyRequest, Clip, Floats
 from stenofarm.speech.families.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.timebase import Span, to_samples
 
-# MERGED FROM units:
-# The units in which the forced aligner was trained to read text.
-
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002ceaf\U0002f800-\U0002fa1f"
 _HAN_OR_RUN = re.compile(f"[{_HAN}]|[^{_HAN}]+")
 # These are read by the word, Han characters and all.
 _BY_WORD = ("ja", "ko")
-
-
-def units_of(word: str, language: str) -> list[str]:
-    """A word has at least one unit, and spans from its first to its last."""
-    composed = unicodedata.normalize("NFC", word)
-    kept = "".join(c for c in composed if c == "'" or unicodedata.category(c)[0] in "LN")
-    if not kept:
-        return [composed.strip()]
-    return [kept] if language in _BY_WORD else _HAN_OR_RUN.findall(kept)
-
-
-# MERGED FROM aligner:
-
 ALIGNED_LANGUAGES = frozenset({"de", "en", "es", "fr", "it", "ja", "ko", "pt", "ru", "yue", "zh"})
 _STEP_SETTING = "timestamp_segment_time"
 _PUBLISHED_STEP_MILLISECONDS = 80
@@ -84,6 +68,18 @@ class ForcedAligner(Generic[Clip]):
         times = [self._step * chosen for chosen in rising_classes(logits[:, : last_class + 1])]
         slots = pairwise(accumulate((2 * len(word) for word in units), initial=0))
         return [Span(times[first], times[after - 1]) for first, after in slots]
+
+
+def units_of(word: str, language: str) -> list[str]:
+    """Split a word into the units in which the aligner was trained to read text.
+
+    A word has at least one unit, and spans from its first to its last.
+    """
+    composed = unicodedata.normalize("NFC", word)
+    kept = "".join(c for c in composed if c == "'" or unicodedata.category(c)[0] in "LN")
+    if not kept:
+        return [composed.strip()]
+    return [kept] if language in _BY_WORD else _HAN_OR_RUN.findall(kept)
 
 
 def _for_every_word(spans: list[Span], utterance: Utterance) -> list[Span]:

@@ -2,18 +2,18 @@
 
 The model answers `language NAME<asr_text>TRANSCRIPT`, or `language None<asr_text>` for no speech.
 One step scores every name. The header is then forced, so all that is decoded is transcript.
-Text may follow `None` too, when the model cannot name its language.
+Text may follow `None` too, when the model cannot name its language. It gives no word times.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import QWEN3_LANGUAGES, unsupported_option
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
-from stenofarm.speech.aligners import Utterance, WordTimer
 from stenofarm.speech.backend import (
     Backend,
     Clip,
@@ -46,6 +46,8 @@ _SPELLED_OUT = frozenset({"el", "fa", "hi", "mk", "th"})
 _SPELLED_OUT_TOKENS_PER_SECOND = 36
 # What a job's prompt and hotwords must leave for the longest chunk and its transcript.
 _CHUNK_TOKENS = MAX_AUDIO_TOKENS + _SPARE_TOKENS + 30 * _TOKENS_PER_SECOND
+# By the decoder's width and layers.
+_PUBLISHED = {(1024, 28): "qwen3-asr-0.6b", (2048, 28): "qwen3-asr-1.7b"}
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,17 @@ class _Hearing:
         return next(iter(self.languages))
 
 
+def read_capabilities(config: Mapping[str, Any]) -> Capabilities:
+    """A published model is known by its size, so its fine-tunes get its name too."""
+    decoder = config["text_config"]
+    published_as = _PUBLISHED.get((decoder.get("hidden_size"), decoder.get("num_hidden_layers")))
+    return Capabilities("qwen3", frozenset(QWEN3_LANGUAGES), published_as)
+
+
 class Qwen3(Generic[Clip]):
-    def __init__(
-        self, backend: Backend[Clip], tokens: Qwen3Tokens, timer: WordTimer, context_length: int
-    ) -> None:
-        self._backend, self._tokens, self._timer = backend, tokens, timer
+    def __init__(self, backend: Backend[Clip], tokens: Qwen3Tokens, context_length: int) -> None:
+        self._backend, self._tokens = backend, tokens
+        self.capabilities = read_capabilities(tokens.config)
         self._steerer = Steerer(tokens.vocabulary)
         self._room = max(context_length - len(tokens.recognition_prompt("")) - _CHUNK_TOKENS, 0)
         self._stop = tokens.controls("<|im_end|>", "<|endoftext|>")
@@ -87,21 +95,10 @@ class Qwen3(Generic[Clip]):
             raise checkpoints.bad_checkpoint(tokens.name, "its tokenizer is not Qwen3's")
 
     def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        hearings = self._recognise(requests)
-        timed = {
-            index: Utterance(chunk, [word.text for word in hearing.words], hearing.language)
-            for index, ((chunk, options), hearing) in enumerate(
-                zip(requests, hearings, strict=True)
-            )
-            if options.draft_tokens is None
-        }
-        spans = [untimed(hearing.words) for hearing in hearings]
-        for index, times in zip(timed, self._timer.time(list(timed.values())), strict=True):
-            spans[index] = times
         return [
             Hypothesis(
                 ChunkResult(
-                    words=timed_words(hearing.words, times, hearing.generation),
+                    words=timed_words(hearing.words, untimed(hearing.words), hearing.generation),
                     language=hearing.language,
                     language_probabilities=hearing.languages,
                     no_speech_prob=hearing.no_speech_prob,
@@ -110,11 +107,10 @@ class Qwen3(Generic[Clip]):
                 generation=hearing.generation,
                 word_starts=word_starts(hearing.words),
             )
-            for hearing, times in zip(hearings, spans, strict=True)
+            for hearing in self._recognise(requests)
         ]
 
     def _recognise(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[_Hearing]:
-        """The clips are large, and are dropped here before the aligner needs the room."""
         given = [self._given_language(options) for _, options in requests]
         contexts = [self._context(options) for _, options in requests]
         clips = self._backend.open([chunk for chunk, _ in requests])

@@ -1,7 +1,8 @@
-"""The tokens of a Qwen3 checkpoint, and the prompts that are built from them."""
+"""The config and tokens of a Qwen3 checkpoint, and the prompts that are built from them."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from stenofarm.speech import checkpoints
 from stenofarm.speech.tokenizer import Vocabulary
@@ -15,11 +16,17 @@ _SPLIT_PATTERN = (
 )
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    """Read config.json. The original layout nests most of what the native one keeps at the top."""
+    config = checkpoints.read_settings(folder / checkpoints.CONFIG)
+    return config | {key: value for key, value in config.get("thinker_config", {}).items() if value}
+
+
 class Qwen3Tokens:
     def __init__(self, folder: Path, name: str) -> None:
         self.name = name
         self.vocabulary = Vocabulary(folder, _SPLIT_PATTERN)
-        self.config = checkpoints.unnested(checkpoints.read_settings(folder / checkpoints.CONFIG))
+        self.config = read_config(folder)
         try:
             self.size = int(self.config["text_config"]["vocab_size"])
         except (KeyError, TypeError, ValueError):

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from operator import add
 from typing import Generic
 
+from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -46,64 +47,11 @@ VERBATIM_PROMPTS = {
     "zh": "嗯，那个，我们，我们本来是想，呃，就是，早一点开始的。嗯嗯。对。",
 }
 
-# MERGED FROM hotwords:
-# Whisper's hotwords: a chunk is decoded without them, then with them, and the two are merged.
-# The second decoding has the hotwords that are nearest to the first one's text in its prompt, and
-# all of them boosted. So a list of any length fits, and silence stays silence.
-
 _PROMPTED_HOTWORDS = 35
 # The prompt must leave room to say it all again, and hotwords may take more tokens.
 _SPARE_TOKENS = 16
 # Whisper writes these, and a hotword is boosted by its tokens.
 _STRAIGHT_APOSTROPHES = str.maketrans("‘’", "''")
-
-
-class HotwordSteerer:
-    def __init__(self, settings: WhisperSettings) -> None:
-        self._settings = settings
-        self._steerer = Steerer(settings.vocabulary)
-        self._boost = lru_cache(CACHED_JOBS)(partial(boost_table, settings.vocabulary, strength=1))
-
-    def generate(
-        self,
-        backend: Backend[Clip],
-        requests: Sequence[GenerateRequest[Clip]],
-        options: Sequence[RecognitionOptions],
-    ) -> list[Generation]:
-        """As `Steerer.generate`, for requests whose prompts lack the hotwords."""
-        steerer, vocabulary = self._steerer, self._settings.vocabulary
-        said = steerer.decode(backend, requests, options)
-        again = {
-            index: self._with_hotwords(requests[index], options[index].hotwords, heard, plain)
-            for index, plain in enumerate(said)
-            # What ran out of tokens is decoded again in parts.
-            if options[index].hotwords and plain.finish_reason == "stop"
-            if (heard := normalise_word(vocabulary.decode(plain.tokens)))
-        }
-        steered = steerer.decode(backend, list(again.values()), [options[i] for i in again])
-        for index, each in zip(again, steered, strict=True):
-            said[index] = respelled(said[index], each, options[index].hotwords, vocabulary)
-        return steerer.report(said, options)
-
-    def _with_hotwords(
-        self, request: GenerateRequest[Clip], hotwords: Sequence[str], heard: str, plain: Generation
-    ) -> GenerateRequest[Clip]:
-        settings, task = self._settings, request.prompt.index(self._settings.start)
-        needed = len(request.prompt) - task + len(plain.tokens) + _SPARE_TOKENS
-        room = max(min(settings.prompt_room, settings.context - needed), 0)
-        hotwords = [term.translate(_STRAIGHT_APOSTROPHES) for term in hotwords]
-        nearest = sorted(hotwords, key=lambda term: distance(normalise_word(term), heard))
-        terms = settings.vocabulary.encode(f" {', '.join(nearest[:_PROMPTED_HOTWORDS])}")[:room]
-        text = request.prompt[1:task][max(len(terms) + task - 1 - room, 0) :]
-        return replace(
-            request,
-            prompt=[settings.previous, *terms, *text, *request.prompt[task:]],
-            biases=[self._boost(tuple(hotwords))],
-        )
-
-
-# MERGED FROM family:
-
 # The budget stops a loop early, and is about twice what fast speech needs.
 _TOKENS_PER_SECOND = 12
 # The vocabulary spells these languages letter by letter, or byte by byte.
@@ -116,11 +64,23 @@ _SPELLED_OUT_TOKENS_PER_SECOND = 45
 _LEAD_INS = {"zh": "这是一段简体中文的录音，我们来听一下。"}
 
 
+def read_capabilities(settings: WhisperSettings) -> Capabilities:
+    languages = [settings.tuned_language] if settings.tuned_language else settings.language_tokens
+    return Capabilities(
+        "whisper",
+        frozenset(languages or ["en"]),
+        settings.published_as,
+        settings.translates,
+        verbatim_languages=frozenset(VERBATIM_PROMPTS),
+    )
+
+
 class Whisper(Generic[Clip]):
     def __init__(self, backend: AttendingBackend[Clip], settings: WhisperSettings) -> None:
         self._backend = backend
         self._settings = settings
         self._steerer = HotwordSteerer(settings)
+        self.capabilities = read_capabilities(settings)
 
     def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
         settings = self._settings
@@ -226,3 +186,53 @@ class Whisper(Generic[Clip]):
     ) -> AlignRequest[Clip]:
         tokens = [*task, *text_tokens(generation)]
         return AlignRequest(clip, tokens, self._settings.timing.heads)
+
+
+class HotwordSteerer:
+    """Decodes a chunk without its hotwords, then with them, and merges the two.
+
+    The second decoding has the hotwords that are nearest to the first one's text in its prompt, and
+    all of them boosted. So a list of any length fits, and silence stays silence.
+    """
+
+    def __init__(self, settings: WhisperSettings) -> None:
+        self._settings = settings
+        self._steerer = Steerer(settings.vocabulary)
+        self._boost = lru_cache(CACHED_JOBS)(partial(boost_table, settings.vocabulary, strength=1))
+
+    def generate(
+        self,
+        backend: Backend[Clip],
+        requests: Sequence[GenerateRequest[Clip]],
+        options: Sequence[RecognitionOptions],
+    ) -> list[Generation]:
+        """As `Steerer.generate`, for requests whose prompts lack the hotwords."""
+        steerer, vocabulary = self._steerer, self._settings.vocabulary
+        said = steerer.decode(backend, requests, options)
+        again = {
+            index: self._with_hotwords(requests[index], options[index].hotwords, heard, plain)
+            for index, plain in enumerate(said)
+            # What ran out of tokens is decoded again in parts.
+            if options[index].hotwords and plain.finish_reason == "stop"
+            if (heard := normalise_word(vocabulary.decode(plain.tokens)))
+        }
+        steered = steerer.decode(backend, list(again.values()), [options[i] for i in again])
+        for index, each in zip(again, steered, strict=True):
+            said[index] = respelled(said[index], each, options[index].hotwords, vocabulary)
+        return steerer.report(said, options)
+
+    def _with_hotwords(
+        self, request: GenerateRequest[Clip], hotwords: Sequence[str], heard: str, plain: Generation
+    ) -> GenerateRequest[Clip]:
+        settings, task = self._settings, request.prompt.index(self._settings.start)
+        needed = len(request.prompt) - task + len(plain.tokens) + _SPARE_TOKENS
+        room = max(min(settings.prompt_room, settings.context - needed), 0)
+        hotwords = [term.translate(_STRAIGHT_APOSTROPHES) for term in hotwords]
+        nearest = sorted(hotwords, key=lambda term: distance(normalise_word(term), heard))
+        terms = settings.vocabulary.encode(f" {', '.join(nearest[:_PROMPTED_HOTWORDS])}")[:room]
+        text = request.prompt[1:task][max(len(terms) + task - 1 - room, 0) :]
+        return replace(
+            request,
+            prompt=[settings.previous, *terms, *text, *request.prompt[task:]],
+            biases=[self._boost(tuple(hotwords))],
+        )

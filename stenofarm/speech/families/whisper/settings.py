@@ -1,21 +1,31 @@
-"""What the family needs to know of a checkpoint. All of it but `name` comes from the content."""
+"""What decoding needs to know of a Whisper checkpoint, all read from its content.
 
+That includes which published model it is, if any, so that its name and folder do not matter, and
+which cross-attention heads follow the audio word by word.
+"""
+
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, get_args
+from typing import NamedTuple, Self, get_args
 
+import numpy as np
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from stenofarm.catalog.languages import LANGUAGE_CODES
 from stenofarm.options import Task
 from stenofarm.speech import checkpoints
-from stenofarm.speech.published import WhisperArchitecture, published_whisper
+from stenofarm.speech.backend import Floats
 from stenofarm.speech.tokenizer import Vocabulary
 from stenofarm.timebase import to_samples
 
-# MERGED FROM heads:
-# Chooses the cross-attention heads that follow the audio word by word.
+
+class WhisperArchitecture(NamedTuple):
+    width: int
+    encoder_layers: int
+    decoder_layers: int
+    vocabulary: int
 
 
 @dataclass(frozen=True)
@@ -26,8 +36,19 @@ class TimingHeads:
     offset: int
 
 
+# Each one's short name, and the `fingerprint` of its weights on the hub if that has been taken.
+_WHISPERS: dict[WhisperArchitecture, tuple[str, str | None]] = {
+    WhisperArchitecture(384, 4, 4, 51865): ("whisper-tiny", "2f8c988154f864cc"),
+    WhisperArchitecture(512, 6, 6, 51865): ("whisper-base", "f7d82c5441e890ac"),
+    WhisperArchitecture(768, 12, 12, 51865): ("whisper-small", "df2a9e306fe26f4f"),
+    WhisperArchitecture(1024, 24, 24, 51865): ("whisper-medium", "e8895cd4214b6cf0"),
+    WhisperArchitecture(1280, 32, 4, 51866): ("whisper-large-v3-turbo", "62bc1dd22feeab28"),
+    WhisperArchitecture(1280, 32, 32, 51866): ("whisper-large-v3", None),
+}
+FINGERPRINTED_MODELS = frozenset(name for name, taken in _WHISPERS.values() if taken)
+_VALUES_PER_TENSOR = 64
 # Picked against forced alignments of read English. Two do better than the published lists.
-_MEASURED = {
+_MEASURED_HEADS = {
     "whisper-tiny": TimingHeads([(3, 1), (2, 2)], to_samples(-0.01)),
     "whisper-base": TimingHeads([(3, 1), (4, 1)], to_samples(0.01)),
     "whisper-small": TimingHeads([(8, 4), (8, 2)], 0),
@@ -36,25 +57,6 @@ _MEASURED = {
 _USUAL_OFFSET = to_samples(0.05)
 # Each head costs up to 2.7 MB a chunk.
 _MAX_GUESSED_HEADS = 40
-
-
-def choose_heads(
-    published_as: str | None, listed: Sequence[tuple[int, int]], layers: int, heads_per_layer: int
-) -> TimingHeads:
-    """Take the heads measured for these weights, or else those `listed` in their config."""
-    if published_as in _MEASURED:
-        return _MEASURED[published_as]
-    # A distilled checkpoint may still list the heads of its deeper teacher.
-    if listed and all(0 <= a < layers and 0 <= b < heads_per_layer for a, b in listed):
-        return TimingHeads(listed, _USUAL_OFFSET)
-    # The published heads cluster around the middle of the decoder's upper half.
-    upper = sorted(range(layers // 2, layers), key=lambda layer: abs(layer + 0.5 - 0.75 * layers))
-    guessed = [(layer, head) for layer in upper for head in range(heads_per_layer)]
-    return TimingHeads(guessed[:_MAX_GUESSED_HEADS], _USUAL_OFFSET)
-
-
-# MERGED FROM settings:
-
 # English-only checkpoints have the language tokens too, but a vocabulary smaller by one.
 _MULTILINGUAL_VOCABULARY = 51865
 # large-v3-turbo repeats itself in a window that is cut short. The others have not been tried.
@@ -190,3 +192,55 @@ def _read_config(folder: Path, name: str) -> _Config:
     except ValidationError as error:
         key = error.errors()[0]["loc"][0]
         raise checkpoints.bad_checkpoint(name, f"its config has no valid {key}") from error
+
+
+def choose_heads(
+    published_as: str | None, listed: Sequence[tuple[int, int]], layers: int, heads_per_layer: int
+) -> TimingHeads:
+    """Take the heads measured for these weights, or else those `listed` in their config."""
+    if published_as in _MEASURED_HEADS:
+        return _MEASURED_HEADS[published_as]
+    # A distilled checkpoint may still list the heads of its deeper teacher.
+    if listed and all(0 <= a < layers and 0 <= b < heads_per_layer for a, b in listed):
+        return TimingHeads(listed, _USUAL_OFFSET)
+    # The published heads cluster around the middle of the decoder's upper half.
+    upper = sorted(range(layers // 2, layers), key=lambda layer: abs(layer + 0.5 - 0.75 * layers))
+    guessed = [(layer, head) for layer in upper for head in range(heads_per_layer)]
+    return TimingHeads(guessed[:_MAX_GUESSED_HEADS], _USUAL_OFFSET)
+
+
+def published_whisper(
+    folder: Path, architecture: WhisperArchitecture, tuned_language: str | None
+) -> str | None:
+    """Return the short name of the published Whisper in `folder`, or None for any other weights."""
+    if architecture not in _WHISPERS:
+        return None
+    name, expected = _WHISPERS[architecture]
+    sample = sample_weights(folder)
+    if expected:
+        return name if fingerprint(sample) == expected else None
+    # OpenAI's weights are float16 values. Training leaves finer ones, unless they are rounded.
+    is_float16 = np.array_equal(sample, sample.astype(np.float16))
+    return name if is_float16 and tuned_language is None else None
+
+
+def sample_weights(folder: Path) -> Floats:
+    """Return the first values of each of a Whisper's tensors: a few hundred kilobytes at most.
+
+    Every tensor counts, since a fine-tune may change only a few. The output projection does not,
+    since it is tied to the embeddings and only some programs save it.
+    """
+    tensors = {
+        name.removeprefix("model."): tensor
+        for name, tensor in checkpoints.read_tensors(folder).items()
+        if name != "proj_out.weight"
+    }
+    return np.concatenate([tensors[name].first(_VALUES_PER_TENSOR) for name in sorted(tensors)])
+
+
+def fingerprint(sample: Floats) -> str:
+    """Hash the values as bfloat16, so that a copy in any precision gives the same."""
+    bits = sample.view(np.uint32)
+    # To the nearest, and ties to even, as torch converts.
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return hashlib.sha256(rounded.astype("<u2").tobytes()).hexdigest()[:16]
