@@ -1,4 +1,4 @@
-"""Runs the recogniser with each guard left out in turn, to show what the guard mends and breaks."""
+"""Runs the recogniser with each guard left out in turn, to show what the guard fixes and breaks."""
 
 import hashlib
 import time
@@ -34,9 +34,9 @@ class Run:
 
 
 class Memoised(FamilyWrapper):
-    """A family that makes each attempt once, and charges its CPU time whenever it is asked for.
+    """A family that decodes each request once, and charges its CPU time whenever it is asked for.
 
-    Most attempts are the same whichever guards are on, so all settings cost little more than one.
+    Most requests are the same whichever guards are on, so all settings cost little more than one.
     """
 
     def __init__(self, family: Family) -> None:
@@ -48,17 +48,17 @@ class Memoised(FamilyWrapper):
         keys = [(hashlib.sha256(samples).digest(), options) for samples, options in requests]
         if new := {k: each for k, each in zip(keys, requests, strict=True) if k not in self._known}:
             start = time.process_time()
-            attempts = self._family.decode(list(new.values()))
+            hypotheses = self._family.decode(list(new.values()))
             seconds = time.process_time() - start
             self.spent += seconds
-            for key, attempt in zip(new, attempts, strict=True):
-                self._known[key] = attempt, seconds / len(new)
+            for key, hypothesis in zip(new, hypotheses, strict=True):
+                self._known[key] = hypothesis, seconds / len(new)
         self.charged += sum(self._known[key][1] for key in keys)
         return [self._known[key][0] for key in keys]
 
 
 def ablation(model: str, options: RecognitionOptions) -> Callable[..., Run]:
-    """Give a function that transcribes a recording with some guards, as a job would."""
+    """Return a function that transcribes a recording with some guards, as a job would."""
     family = Memoised(Loader(ModelConfig(canonical_model(model)), RustRuntime(None)).load())
 
     def run(path: Path, guards: Guard, language: str | None = None) -> Run:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import contenders
 from benchmarks.ablation import SETTINGS, UNGUARDED, ablation
-from benchmarks.contenders import Heard
+from benchmarks.contenders import Transcription
 from benchmarks.corpus import Entry, join, read_manifest
 from benchmarks.dictation import Dictation, dictations
 from benchmarks.scoring import UNSPACED, Errors, count_errors, digit_errors
@@ -90,10 +90,10 @@ def _compare(model: str, samples: list[Sample], numbers: list[Dictation], scratc
         _heading(model, "unreliable, s")
         for sample in samples:
             for contender in (farm, peer):
-                heard = [contender.transcribe(path) for path, _ in sample.recordings]
-                errors = sample.errors([each.text or "" for each in heard])
+                transcriptions = [contender.transcribe(path) for path, _ in sample.recordings]
+                errors = sample.errors([each.text or "" for each in transcriptions])
                 pooled[sample.language, contender.name] += errors
-                unreliable = sum(each.unreliable_seconds for each in heard)
+                unreliable = sum(each.unreliable_seconds for each in transcriptions)
                 _row(sample.name, sample.language, contender.name, errors, f"{unreliable:.1f}")
         for (language, name), errors in sorted(pooled.items()):
             _row("pooled", language, name, errors, "")
@@ -110,18 +110,20 @@ def _compare_numbers(model: str, numbers: list[Dictation], scratch: Path) -> Non
     ):
         _heading(model, "digits in a word")
         for name, transcribe in {
-            "first attempt": lambda path: Heard.of(run(path, UNGUARDED, "en").transcript),
+            "first attempt": lambda path: Transcription.from_transcript(
+                run(path, UNGUARDED, "en").transcript
+            ),
             "stenofarm": farm.transcribe,
             "stenofarm, live": lambda path: farm.stream(path, "en"),
             peer.name: peer.transcribe,
         }.items():
-            heard = [transcribe(number.path) for number in numbers]
+            transcriptions = [transcribe(number.path) for number in numbers]
             timed = [
                 any(start <= time <= end for _, start, end in each.words)
-                for number, each in zip(numbers, heard, strict=True)
+                for number, each in zip(numbers, transcriptions, strict=True)
                 for time in number.times
             ]
-            errors = sample.errors([each.text or "" for each in heard])
+            errors = sample.errors([each.text or "" for each in transcriptions])
             _row(sample.name, "en", name, errors, f"{sum(timed) / len(timed):.1%}")
 
 
@@ -135,7 +137,9 @@ def _ablate(model: str, options: RecognitionOptions, samples: list[Sample]) -> N
             seconds = sum(each.cpu_seconds for each in runs)
             unguarded = unguarded or seconds
             errors = sample.errors([each.transcript.text for each in runs])
-            unreliable = sum(Heard.of(each.transcript).unreliable_seconds for each in runs)
+            unreliable = sum(
+                Transcription.from_transcript(each.transcript).unreliable_seconds for each in runs
+            )
             last = f"{unreliable:>13.1f} {seconds / unguarded:>5.2f}"
             _row(sample.name, sample.language, name, errors, last)
 

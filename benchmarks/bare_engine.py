@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from benchmarks.contenders import Contender, Heard
+from benchmarks.contenders import Contender, Transcription
 from benchmarks.corpus import chunks_of
 from stenofarm.catalog.models import canonical_model
 from stenofarm.models.chunks import PER_TASK
@@ -37,10 +37,10 @@ def _cut_ahead(recordings: Sequence[Path]) -> None:
         chunks_of(path)
 
 
-def _run(model: str, path: Path, language: str | None) -> Heard:
+def _run(model: str, path: Path, language: str | None) -> Transcription:
     recogniser, chunks, options = _recogniser(model), chunks_of(path), RecognitionOptions(language)
     batches = [chunks[first : first + PER_TASK] for first in range(0, len(chunks), PER_TASK)]
     with ThreadPoolExecutor(BATCHES_IN_FLIGHT) as threads:
         list(threads.map(lambda batch: recogniser.transcribe(batch, options), batches))
     # Its words are the farm's, before they are stitched.
-    return Heard(None, language, [])
+    return Transcription(None, language, [])

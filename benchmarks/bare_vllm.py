@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import Contender, Heard
+from benchmarks.contenders import Contender, Transcription
 from benchmarks.corpus import chunks_of
 from stenofarm.catalog.models import QWEN3_LANGUAGES, canonical_model
 from stenofarm.hardware.detection import detect, visibility_variables
@@ -72,14 +72,14 @@ def _stop() -> None:
     _llm.llm_engine.engine_core.shutdown()
 
 
-def _run(path: Path, language: str) -> Heard:
+def _run(path: Path, language: str) -> Transcription:
     from vllm import SamplingParams
 
     prompts = [_prompt(chunk, language) for chunk in chunks_of(path)]
     said = _llm.generate(
         prompts, SamplingParams(temperature=0, max_tokens=MAX_TOKENS), use_tqdm=False
     )
-    return Heard(" ".join(each.outputs[0].text.strip() for each in said), language, [])
+    return Transcription(" ".join(each.outputs[0].text.strip() for each in said), language, [])
 
 
 def _prompt(chunk: Floats, language: str) -> dict[str, Any]:

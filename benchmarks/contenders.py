@@ -28,7 +28,7 @@ _FRAME_BYTES = 2 * SAMPLE_RATE // 20
 
 
 @dataclass(frozen=True)
-class Heard:
+class Transcription:
     # None if the contender makes no transcript.
     text: str | None
     language: str | None
@@ -36,16 +36,16 @@ class Heard:
     unreliable_seconds: float = 0.0
 
     @staticmethod
-    def of(transcript: Transcript) -> "Heard":
+    def from_transcript(transcript: Transcript) -> "Transcription":
         words = [(w.word, w.start, w.end) for part in transcript.segments for w in part.words]
         lost = sum(gap.end - gap.start for gap in transcript.gaps if gap.reason == "unreliable")
-        return Heard(transcript.text, transcript.language, words, lost)
+        return Transcription(transcript.text, transcript.language, words, lost)
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    transcribe: Callable[[Path], Heard]
+    transcribe: Callable[[Path], Transcription]
     # The process that holds the model, unless a device does.
     pid: int | None = None
 
@@ -60,7 +60,7 @@ class LocalFarm(Contender):
     client: Client
     data: Path
 
-    def stream(self, path: Path, language: str | None) -> Heard:
+    def stream(self, path: Path, language: str | None) -> Transcription:
         """Send the recording to a live stream, at its own pace."""
         audio = decoded(path).tobytes()
         frames = (audio[at : at + _FRAME_BYTES] for at in range(0, len(audio), _FRAME_BYTES))
@@ -72,7 +72,7 @@ class LocalFarm(Contender):
         )
         finals = [message for message in messages if message["type"] == "final"]
         words = [(w["word"], w["start"], w["end"]) for final in finals for w in final["words"]]
-        return Heard(" ".join(final["text"] for final in finals), language, words)
+        return Transcription(" ".join(final["text"] for final in finals), language, words)
 
     def time_another_worker(self) -> float:
         """The farm's own worker has been the first to start."""
@@ -103,8 +103,10 @@ def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator
         Client(url, key) as client,
     ):
 
-        def transcribe(path: Path) -> Heard:
-            return Heard.of(client.result(client.submit(path, language=language).id))
+        def transcribe(path: Path) -> Transcription:
+            return Transcription.from_transcript(
+                client.result(client.submit(path, language=language).id)
+            )
 
         workers = client.fleet().workers
         print(f"The farm has {len(workers)} worker(s) on {workers[0].device}")
@@ -120,12 +122,12 @@ def faster_whisper(model: str, language: str | None, scratch: Path) -> Iterator[
     command = [sys.executable, "-m", "benchmarks.peer", str(converted), *filter(None, [language])]
     with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as peer:
 
-        def transcribe(path: Path) -> Heard:
+        def transcribe(path: Path) -> Transcription:
             print(json.dumps(str(path)), file=peer.stdin, flush=True)
             if not (answer := peer.stdout.readline()):
                 raise SystemExit("faster-whisper has failed, as it says above.")
-            heard_in, words = json.loads(answer)
-            return Heard("".join(word for word, *_ in words), heard_in, words)
+            detected, words = json.loads(answer)
+            return Transcription("".join(word for word, *_ in words), detected, words)
 
         yield Contender("faster-whisper", transcribe, peer.pid)
 

@@ -68,8 +68,8 @@ def _synthetic(name: str, scratch: Path) -> Voice:
 
 def _trimmed(take: Pcm) -> Pcm:
     loudness = np.abs(take.astype(np.int32))
-    heard = np.flatnonzero(loudness > loudness.max() / 30)
-    return take[heard[0] : heard[-1] + 1]
+    audible = np.flatnonzero(loudness > loudness.max() / 30)
+    return take[audible[0] : audible[-1] + 1]
 
 
 def _dictate(path: Path, voice: Voice, chance: Random) -> Dictation:

@@ -17,7 +17,7 @@ from typing import get_args
 from benchmarks import contenders
 from benchmarks.bare_engine import bare_engine
 from benchmarks.bare_vllm import bare_vllm
-from benchmarks.contenders import Contender, Heard
+from benchmarks.contenders import Contender, Transcription
 from benchmarks.corpus import Corpus, load, opening
 from stenofarm import _engine
 from stenofarm.hardware.devices import Accelerator
@@ -85,26 +85,26 @@ def _options() -> argparse.Namespace:
 
 def race(
     everyone: Sequence[Contender], path: Path, runs: int
-) -> dict[Contender, tuple[list[float], Heard]]:
+) -> dict[Contender, tuple[list[float], Transcription]]:
     """They take turns, so that a busy spell of the machine falls on all."""
     seconds: dict[Contender, list[float]] = {each: [] for each in everyone}
-    heard = {}
+    written = {}
     for contender in [*everyone] * runs:
         start = time.perf_counter()
-        heard[contender] = contender.transcribe(path)
+        written[contender] = contender.transcribe(path)
         seconds[contender].append(time.perf_counter() - start)
-    return {each: (seconds[each], heard[each]) for each in everyone}
+    return {each: (seconds[each], written[each]) for each in everyone}
 
 
 def compare(corpus: Corpus, everyone: Sequence[Contender], runs: int) -> dict[str, float]:
-    """Give each one's speed, in times real time."""
+    """Return each one's speed, in times real time."""
     speeds = {}
-    for contender, (times, heard) in race(everyone, corpus.path, runs).items():
+    for contender, (times, written) in race(everyone, corpus.path, runs).items():
         speeds[contender.name] = corpus.seconds / statistics.median(times)
         peak = f", peak {contender.peak_megabytes():.0f} MB" if contender.pid else ""
         print(
             f"{contender.name:>15}: {speeds[contender.name]:.1f}x real time "
-            f"({', '.join(f'{took:.1f}' for took in times)} s){peak}{accuracy(corpus, heard)}"
+            f"({', '.join(f'{took:.1f}' for took in times)} s){peak}{accuracy(corpus, written)}"
         )
     ours, *rivals = speeds
     for rival in rivals:
@@ -122,15 +122,15 @@ def compare_waits(farm: contenders.LocalFarm, bare: Contender, clip: Path) -> No
     print(f"A worker is ready {farm.time_another_worker():.1f} s after its second start")
 
 
-def accuracy(corpus: Corpus, heard: Heard) -> str:
+def accuracy(corpus: Corpus, written: Transcription) -> str:
     # Not at the top, or the bare engine's process would import transformers too.
     from benchmarks.scoring import boundary_error, word_error_rate
 
     report = ""
-    if corpus.text and heard.text is not None:
-        report += f", WER {word_error_rate(corpus.text, heard.text, heard.language):.2f}%"
-    if corpus.words and heard.words:
-        mean, close = boundary_error(corpus.words, heard.words)
+    if corpus.text and written.text is not None:
+        report += f", WER {word_error_rate(corpus.text, written.text, written.language):.2f}%"
+    if corpus.words and written.words:
+        mean, close = boundary_error(corpus.words, written.words)
         report += f", word boundaries {mean:.0f} ms off, {close:.1f}% within 100 ms"
     return report
 

@@ -80,7 +80,7 @@ def _cut(samples: Floats) -> list[Floats]:
 
 
 def choose_names(text: str, dictionary: set[str]) -> tuple[list[str], list[str]]:
-    """Give the rare names that `text` says, and some of the dictionary's that it does not."""
+    """Return the rare names that `text` says, and some of the dictionary's that it does not."""
     vocabulary = Vocabulary(locate_checkpoint("whisper-tiny"))
 
     def rare(names: Iterable[str]) -> list[str]:
@@ -109,14 +109,17 @@ def transcribe(
 
 
 def tally(
-    passages: Sequence[Passage], heard: Sequence[str], said: Sequence[str], unsaid: Sequence[str]
+    passages: Sequence[Passage],
+    hypotheses: Sequence[str],
+    said: Sequence[str],
+    unsaid: Sequence[str],
 ) -> Tally:
     normalise = _normaliser()
     names, decoys = (
         {w for name in each for w in normalise(name).split()} for each in (said, unsaid)
     )
     texts = [normalise(each.text) for each in passages]
-    output = jiwer.process_words(texts, list(map(normalise, heard)))
+    output = jiwer.process_words(texts, list(map(normalise, hypotheses)))
     words = [word for reference in output.references for word in reference]
     missed = sum(
         word in names

@@ -127,7 +127,7 @@ class TestClassify:
 
     @pytest.fixture(params=[pytest.param(name, marks=marks) for name, marks in MARKS.items()])
     def aligner(self, request, load, aligner_folder):
-        return load(request.param, "aligner", aligner_folder)
+        return load(request.param, aligner_folder)
 
     def classify(self, aligner, chunks, words=WORDS):
         tokens = alignment_prompt(words)
@@ -232,10 +232,10 @@ def test_threads_that_call_at_once_each_get_their_own_answer(load, subject, list
     backend = load(subject[0], listener.folder)
     clips = backend.open(chunks[1:])
 
-    def hear(clip):
+    def decode(clip):
         return tuple(generate(backend, listener, clip, max_tokens=FEW_TOKENS).tokens)
 
-    alone = [hear(clip) for clip in clips]
+    alone = [decode(clip) for clip in clips]
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(hear, clips * 2)) == alone * 2
+        assert list(pool.map(decode, clips * 2)) == alone * 2
     assert len(set(alone)) == len(alone)

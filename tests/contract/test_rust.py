@@ -25,7 +25,7 @@ def start(subject):
 
 
 def every_result(backend, model, chunks):
-    """Give all that the back end says of each chunk, in a form that compares bit for bit."""
+    """Return all that the back end says of each chunk, in a form that compares bit for bit."""
     clips, everything = backend.open(chunks), range(model.vocabulary)
     scores = backend.score([ScoreRequest(c, model.asks_language, everything) for c in clips])
     said = backend.generate([GenerateRequest(c, model.prompt, 40, [model.end]) for c in clips])

@@ -44,7 +44,7 @@ def reference_mel(audio, bands=80):
 
 
 def reference(folder, audio, tokens):
-    """Give log-probabilities as [token, next], and cross-attention as [head, token, frame]."""
+    """Return log-probabilities as [token, next], and cross-attention as [head, token, frame]."""
     model = WhisperForConditionalGeneration.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager"
     )
@@ -57,7 +57,7 @@ def reference(folder, audio, tokens):
 
 
 def check_parity(engine, folder, audio, tokens):
-    """Give the reference's log-probabilities, once the engine has matched them."""
+    """Return the reference's log-probabilities, once the engine has matched them."""
     config = WhisperConfig.from_pretrained(folder)
     expected, expected_attention = reference(folder, audio, tokens)
     (clip,) = engine.encode([audio])

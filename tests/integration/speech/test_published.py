@@ -106,4 +106,6 @@ def test_qwen3_is_known_by_its_size_in_both_layouts(tmp_path, width, name):
     native = {"text_config": {"hidden_size": width, "num_hidden_layers": 28}}
     for config in (native, {"thinker_config": native}):
         (tmp_path / "config.json").write_text(json.dumps(config))
-        assert read_capabilities(read_config(tmp_path)).published_as == name
+        capabilities = read_capabilities(read_config(tmp_path))
+        assert capabilities.published_as == name
+        assert name is None or capabilities == MODELS[name].capabilities

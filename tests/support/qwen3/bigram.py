@@ -29,7 +29,7 @@ PIECE = re.compile(r" ?[A-Za-z]+| ?\w{1,2}|.", re.DOTALL)
 
 
 def header_tokens(language: str) -> list[str]:
-    """Give the prompt's last token and all that follows it up to the transcript."""
+    """Return the prompt's last token and all that follows it up to the transcript."""
     if language not in (*LANGUAGES, "None"):
         raise ValueError(f"{language!r} is neither 'None' nor the name of one of the languages")
     return [spell("\n"), "language", *name_tokens(language), TRANSCRIPT]
@@ -51,7 +51,7 @@ def distinct_pieces(sentence: str, taken: list[str]) -> list[str]:
 
 
 def saying(spellings: list[str], vocabulary: Vocabulary, size: Size, seed: int) -> Edit:
-    """Give the edit after which each of `spellings` leads to the next, and the last to the end."""
+    """Return the edit that makes each of `spellings` lead to the next, and the last to the end."""
     chain = [vocabulary[spelling] for spelling in (*spellings, TURN_END)]
     if len(chain) > size.inner:
         raise ValueError(f"the sentence needs {len(chain)} tokens; this size holds {size.inner}")

@@ -35,7 +35,7 @@ def write_recogniser(
     seed: int = 0,
     edits: Sequence[Edit] = (),
 ) -> Path:
-    """Write random weights or, with `says`, a model that hears that sentence in any audio.
+    """Write random weights or, with `says`, a model that writes that sentence for any audio.
 
     The weights are the same in either layout and in any number of shards.
     """

@@ -23,6 +23,6 @@ def alignment_prompt(words: Sequence[str]) -> list[int]:
 
 
 def audio_tokens(samples: int) -> int:
-    """Give how many positions a clip takes up: 13 a second, and at least half a second's."""
+    """Return how many positions a clip takes up: 13 a second, and at least half a second's."""
     seconds, frames = divmod(max(samples, 8000) // 160, 100)
     return 13 * seconds + -(-frames // 8)

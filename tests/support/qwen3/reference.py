@@ -15,7 +15,7 @@ from stenofarm.timebase import SAMPLE_RATE
 
 
 def features(chunks: Sequence[Floats]) -> dict[str, torch.Tensor]:
-    """Give the model's audio inputs. Chunks of different lengths would alter each other's mel."""
+    """Return the model's audio inputs. Chunks of different lengths would alter each other's mel."""
     found = Qwen3ASRFeatureExtractor()(
         list(chunks), sampling_rate=SAMPLE_RATE, padding="longest", return_attention_mask=True
     )
@@ -23,7 +23,7 @@ def features(chunks: Sequence[Floats]) -> dict[str, torch.Tensor]:
 
 
 def log_mel(audio: Floats) -> Floats:
-    """Give [frame, band]."""
+    """Return [frame, band]."""
     mel, mask = features([audio]).values()
     return mel[0].T[mask[0].bool()].numpy()
 
@@ -46,7 +46,7 @@ class Reference:
         return self.model.model.get_audio_features(**features([audio])).pooler_output.numpy()
 
     def logprobs(self, audio: Floats, prompt: Sequence[int], said: Sequence[int] = ()) -> Floats:
-        """Give [step, token]: what follows `prompt`, and what follows each of `said`."""
+        """Return [step, token]: what follows `prompt`, and what follows each of `said`."""
         _, logits = self._run(audio, [*prompt, *said])
         return logits[-len(said) - 1 :].log_softmax(dim=-1).numpy()
 

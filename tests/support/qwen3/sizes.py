@@ -68,7 +68,7 @@ ALIGNER_0_6B = replace(
 
 
 def tensor_shapes(size: Size, *, aligner: bool) -> Shapes:
-    """Give every tensor of the original layout."""
+    """Return every tensor of the original layout."""
     head = (size.classes if aligner else size.vocabulary, size.width)
     return {**_encoder_shapes(size), **_decoder_shapes(size), HEAD: head}
 

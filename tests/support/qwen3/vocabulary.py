@@ -34,7 +34,7 @@ _LETTERS = {byte: chr(byte) for byte in _VISIBLE} | {
 
 
 def spell(text: str) -> str:
-    """Give `text` as a byte-level vocabulary writes it."""
+    """Return `text` as a byte-level vocabulary writes it."""
     return "".join(_LETTERS[byte] for byte in text.encode())
 
 

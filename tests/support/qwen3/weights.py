@@ -28,7 +28,7 @@ _NORMAL = np.random.default_rng(0).standard_normal(1 << 16, np.float32)
 
 
 def random_tensor(name: str, shape: tuple[int, ...], seed: int) -> Values:
-    """Give values that depend on nothing else, and that keep activations near 1."""
+    """Return values that depend on nothing else, and that keep activations near 1."""
     if name.endswith(".bias"):
         mean, spread = 0.0, BIAS_SPREAD
     elif len(shape) == 1:

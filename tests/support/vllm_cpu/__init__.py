@@ -27,7 +27,7 @@ if not IS_REAL:
 
 
 def variables(scratch: Path) -> dict[str, str]:
-    """Give what to add to the environment of a process that will start vLLM."""
+    """Return what to add to the environment of a process that will start vLLM."""
     if IS_REAL:
         return _ON_LOOPBACK
     # vLLM finds plugins by their entry points, in any folder on the path.

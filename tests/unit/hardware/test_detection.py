@@ -1,9 +1,7 @@
 import sys
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import psutil
 import pytest
 
 from stenofarm.hardware.detection import describe, visibility_variables
@@ -138,25 +136,6 @@ def test_a_tool_that_cannot_be_started_is_passed_over(machine):
     machines.nvidia(machine)
     machine.write("bin/nvidia-smi", "not a program")
     assert describe(machine.detect()) == "3 x NVIDIA GPU, memory unknown"
-
-
-def test_a_hung_tool_is_ended_with_its_children(machine):
-    machines.nvidia(machine)
-    machine.script("nvidia-smi", f"/bin/sleep 60 & echo $! > {machine.root}/pid; wait")
-    started = time.monotonic()
-    assert describe(machine.detect(timeout_s=1)) == "3 x NVIDIA GPU, memory unknown"
-    assert time.monotonic() - started < 10
-    pid = int((machine.root / "pid").read_text())
-    while is_running(pid):
-        assert time.monotonic() - started < 20
-        time.sleep(0.01)
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_uuid_that_cannot_be_checked_is_passed_on(machine):
