@@ -23,7 +23,6 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NOT_PLAIN = re.compile(r"\0[^\0]\0|^\{\\rtf")
 FENCE = r"(?:```|~~~)\w*$"
 
-
 # Of a list as it is sent, with its comments and repeats.
 MAX_LIST_LENGTH = 100_000
 MAX_TERMS = 10_000

@@ -104,11 +104,11 @@ def _clause_ends(text: str) -> set[int]:
     import rjieba
 
     words: list[str] = rjieba.cut(text)
-    stop_words = function_words("zh")
+    closed_class = function_words("zh")
     return {
         offset
         for offset, word, after in zip(accumulate(map(len, words)), words, words[1:], strict=False)
-        if word not in stop_words
+        if word not in closed_class
         and after not in CHINESE_ENCLITICS
         and not (word[-1].isnumeric() and after[0].isnumeric())
         and (is_han(word[-1]) or is_han(after[0]))

@@ -127,8 +127,8 @@ def full_stop_binding(before: str, word: str, after: str, language: str) -> Full
         return FullStopBinding.NONE
     stem, before = stopped[1], before.strip().lower()
     if language in _ORDINAL_LANGUAGES and _ORDINAL.fullmatch(stem):
-        function = function_words(language)
-        is_determined = before in function.proclitics or before in function.prepositions
+        closed_class = function_words(language)
+        is_determined = before in closed_class.proclitics or before in closed_class.prepositions
         return FullStopBinding.STRONG if is_determined else FullStopBinding.WEAK
     after = after.lstrip()
     # "z. B."
@@ -144,8 +144,12 @@ def is_sentence_starter(word: str, language: str) -> bool:
     """Return whether `word` is a pronoun, an article or the like, with a capital."""
     if not (opening := _OPENING_WORD.match(word)) or not opening[1][0].isupper():
         return False
-    lower, function = opening[1].lower(), function_words(language)
-    kinds = _abbreviation_lists(language).starters, function.prepositions, function.conjunctions
+    lower, closed_class = opening[1].lower(), function_words(language)
+    kinds = (
+        _abbreviation_lists(language).starters,
+        closed_class.prepositions,
+        closed_class.conjunctions,
+    )
     return any(lower in kind for kind in kinds)
 
 

@@ -88,7 +88,7 @@ def break_costs(units: Sequence[TextUnit], text: str, language: str) -> list[flo
         "".join([unit.text for unit in units[first:last]])
         for first, last in pairwise([*starts, len(units)])
     ]
-    function = function_words(language)
+    closed_class = function_words(language)
     costs = [AT_SENTENCE, *(_cost_in_phrase(*pair) for pair in pairwise(units))]
     bound = {
         number
@@ -101,7 +101,9 @@ def break_costs(units: Sequence[TextUnit], text: str, language: str) -> list[flo
         index = starts[number]
         # Where words have no spaces between them, a space is punctuation.
         is_set_off = phrases is not None and units[index].spaced and not _has_latin(before, after)
-        cost = _AT_CLAUSE if is_set_off else _cost_between_words(before, after, function, language)
+        cost = (
+            _AT_CLAUSE if is_set_off else _cost_between_words(before, after, closed_class, language)
+        )
         if number in bound:
             # A unit may end a clause, as "20 kr." does.
             is_unit = number > 1 and words[number - 2][-1].isdigit() and before[0].isalpha()
@@ -166,15 +168,17 @@ def _is_marked(word: str) -> bool:
     return not word[-1].isalnum() and (has_clause_mark(word) or has_sentence_mark(word))
 
 
-def _cost_between_words(before: str, after: str, function: FunctionWords, language: str) -> float:
+def _cost_between_words(
+    before: str, after: str, closed_class: FunctionWords, language: str
+) -> float:
     left, right = _normalised(before), _normalised(after)
     if _is_marked(before):
         return _AT_CLAUSE
-    if left in function or (right in CHINESE_ENCLITICS and language != "ja"):
+    if left in closed_class or (right in CHINESE_ENCLITICS and language != "ja"):
         return _AFTER_FUNCTION_WORD
-    if right in function.conjunctions:
+    if right in closed_class.conjunctions:
         return _BEFORE_CONJUNCTION
-    if right in function.prepositions:
+    if right in closed_class.prepositions:
         # What "of" joins is one thing.
         return _BETWEEN_WORDS if right == "of" else _BEFORE_PREPOSITION
     is_name = before.istitle() and after.istitle()
