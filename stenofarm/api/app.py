@@ -41,11 +41,11 @@ SWITCH_SECONDS = 0.0002
 MMAP_THRESHOLD_BYTES = 512 * 2**10
 _M_MMAP_THRESHOLD = -3
 _ROUTES = (
-    *(jobs, uploads, jobs, jobs, jobs, account, webhooks, account, live),
+    *(jobs, uploads, account, webhooks, live),
     *(assemblyai_intake, listing, transcripts, openai_audio, models, fleet),
 )
 # Probes, scrapers, mail programs and sign-in proxies add query parameters of their own.
-_TAKING_ANY_QUERY = (monitoring, monitoring, dashboard)
+_TAKING_ANY_QUERY = (monitoring, dashboard)
 
 
 def create_app(farm: Farm) -> FastAPI:
