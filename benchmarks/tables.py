@@ -1,7 +1,7 @@
 """What submit, poll and dispatch cost with 100,000 jobs in the tables, beside 100.
 
 Two farms share one PostgreSQL, Valkey and Garage, and take turns. In each, five tenants have half
-of their jobs completed, a quarter waiting to be cut and a quarter waiting for a model.
+of their jobs completed, a quarter waiting for prepare and a quarter waiting for a model.
 """
 
 import argparse
@@ -29,14 +29,14 @@ from stenofarm.settings import Settings, load_settings
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import Span, to_samples
 from stenofarm.workers.scheduler.dispatcher import Dispatcher
-from stenofarm.workers.scheduler.recovery import Sweeper
+from stenofarm.workers.scheduler.maintenance import Recovery
 from tests.support.farm import environment, process
 from tests.support.load.rows import multiply
 
 MODEL = "whisper-small"
 TENANTS = ("default", "b", "c", "d", "e")
 # Of each tenant's jobs.
-MIX = {"completed": 2, "uncut": 1, "cut": 1}
+MIX = {"completed": 2, "unprepared": 1, "prepared": 1}
 FOR_EVER_SECONDS = 86400
 
 
@@ -54,22 +54,24 @@ class Subject:
             self.size = session.scalar(text("SELECT count(*) FROM jobs"))
             facts = {"model": MODEL, "accelerator": "cpu", "slots": 2, "state": "ready"}
             fleet.report(session, "model", FOR_EVER_SECONDS, **facts)
-            fleet.report_stage(session, "prepare", FOR_EVER_SECONDS, "prepare", 2)
-        self.dispatcher, self.sweeper = Dispatcher(farm), Sweeper(farm)
+            fleet.register_stage_worker(session, "prepare", FOR_EVER_SECONDS, "prepare", 2)
+        self.dispatcher, self.recovery = Dispatcher(farm), Recovery(farm)
 
     def _pattern(self, tenant: str, state: str) -> str:
         with self.farm.database.transaction() as session:
             tenants.ensure_tenant(session, tenant)
-            job = jobs.create(session, id=new_id("job"), tenant=tenant, model=MODEL, options={})
-            if state != "uncut":
+            job = jobs.create(
+                session, id=new_id("job"), tenant=tenant, model=MODEL, stored_options={}
+            )
+            if state != "unprepared":
                 batch = chunks.Batch("none", 0, [Span(0, to_samples(30))])
-                chunks.release(session, job, 0, batch, 1.0)
+                chunks.enqueue(session, job, 0, batch, 1.0)
             if state == "completed":
-                tasks.add(session, job, "reduce")
+                tasks.enqueue(session, job, "reduce")
                 jobs.complete(session, job, "")
             session.flush()
             done = "UPDATE tasks SET state = 'done' WHERE job_id = :id AND (kind = :kind OR :all)"
-            kind = "prepare" if state == "cut" else ""
+            kind = "prepare" if state == "prepared" else ""
             session.execute(text(done), {"id": job.id, "kind": kind, "all": state == "completed"})
         return job.id
 
@@ -91,7 +93,7 @@ class Subject:
 
     def sweep(self) -> float:
         """What the dispatcher does once a second besides."""
-        return _timed(lambda: self.dispatcher.sweep(self.sweeper))[0]
+        return _timed(lambda: self.dispatcher.sweep(self.recovery))[0]
 
     def _sql(self, statement: str, **values: object) -> int:
         with self.farm.database.transaction() as session:

@@ -1,6 +1,6 @@
 """How much audio a real farm moves when its model takes no time.
 
-First the recordings are cut, with no model worker. Then an instant one starts, and everything
+First the recordings are prepared, with no model worker. Then an instant one starts, and everything
 else is timed: dispatch, claim, reading the audio from the store, completion, and reduce.
 """
 

@@ -1,4 +1,4 @@
-"""What every part of a farm is connected to."""
+"""The connections that every part of a farm shares: the database, the store and the SSRF guard."""
 
 from stenofarm.catalog.models import canonical_model
 from stenofarm.models import fleet, schema, tenants
@@ -20,7 +20,7 @@ class Farm:
         self.storage.client.close()
 
     def set_up(self) -> None:
-        """Create or upgrade whatever the farm stores. It is safe to repeat."""
+        """Create or upgrade whatever the farm stores. It is idempotent."""
         settings = self.settings
         if schema.current_revision(self.database) < schema.REVISION:
             schema.upgrade(self.database)
@@ -34,6 +34,7 @@ class Farm:
 
 
 def join_farm(settings: Settings) -> Farm:
+    """Connect to a farm that is set up already."""
     farm = Farm(settings)
     schema.require_current(farm.database)
     return farm

@@ -10,9 +10,15 @@ from stenofarm import logs
 from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
 from stenofarm.cli.progress import say
 from stenofarm.cli.starting import importing
+from stenofarm.models.stages import STAGE_WORKERS
 
 if TYPE_CHECKING:
     from stenofarm.farm import Farm
+    from stenofarm.models.stages import TaskKind as StageChoice
+else:
+    StageChoice = Literal[("transcribe", *STAGE_WORKERS)]
+
+_STAGES_HELP = f"Also run the {', '.join(STAGE_WORKERS[:-1])} and {STAGE_WORKERS[-1]} workers."
 
 
 @importing()
@@ -44,16 +50,14 @@ def api(
 
 
 def dispatcher(
-    stages: Annotated[
-        bool, typer.Option(help="Also run the prepare, diarize, reduce and deliver workers.")
-    ] = True,
+    stages: Annotated[bool, typer.Option(help=_STAGES_HELP)] = True,
 ) -> None:
     """Hand tasks to workers, and recover those that stall."""
     with importing():
         from stenofarm.local.children import Child
         from stenofarm.local.group import COORDINATION, run_group
         from stenofarm.workers.scheduler.dispatcher import Dispatcher
-        from stenofarm.workers.scheduler.retention import tidy_until
+        from stenofarm.workers.scheduler.maintenance import run_retention
 
     farm = _join()
     loop = Dispatcher(farm)
@@ -63,7 +67,7 @@ def dispatcher(
         return
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    threading.Thread(target=tidy_until, args=(farm, stop), daemon=True).start()
+    threading.Thread(target=run_retention, args=(farm, stop), daemon=True).start()
     loop.run(stop)
 
 
@@ -79,15 +83,14 @@ def worker(
     ] = None,
     slots: Annotated[int | None, typer.Option(min=1, help="Tasks to run at once.")] = None,
     stage: Annotated[
-        Literal["transcribe", "prepare", "diarize", "reduce", "deliver"],
-        typer.Option(help="Only `transcribe` loads a speech model."),
+        StageChoice, typer.Option(help="Only `transcribe` loads a speech model.")
     ] = "transcribe",
 ) -> None:
     """Transcribe with a model: the farm's default one, unless --model names another."""
     farm = _join(model, accelerator=accelerator, topology=topology)
     farm.settings.require("broker_url")
     if stage != "transcribe":
-        from stenofarm.workers.process.stage_worker import run_stage_worker
+        from stenofarm.workers.process.worker import run_stage_worker
 
         run_stage_worker(farm, stage, slots)
         return

@@ -8,12 +8,13 @@ from stenofarm.farm import Farm
 from stenofarm.local.children import Child
 from stenofarm.local.group import COORDINATION
 from stenofarm.local.home import Home
-from stenofarm.models import fleet, speakers
+from stenofarm.models import fleet, task_queue
+from stenofarm.models.stages import TaskKind
 
 logger = logging.getLogger(__name__)
 
-STAGE = "diarize"
-LOOK_SECONDS = 0.5
+STAGE: TaskKind = "diarize"
+POLL_SECONDS = 0.5
 
 
 class DiarizerOnDemand:
@@ -22,19 +23,21 @@ class DiarizerOnDemand:
         env = {**env, **fleet.SUPERVISED_ENV}
         self._child = Child(STAGE, COORDINATION[STAGE], home.log(STAGE), env)
         self.children: list[Child] = []
-        self._next_look = 0.0
+        self._next_poll = 0.0
 
     def tend(self) -> None:
-        if time.monotonic() < self._next_look:
+        """Start or restart the worker, if a diarize task is ready and no other worker is there."""
+        if time.monotonic() < self._next_poll:
             return
-        self._next_look = time.monotonic() + LOOK_SECONDS
+        self._next_poll = time.monotonic() + POLL_SECONDS
         if self.children and self._child.running:
             self._child.keep_running()
             return
         with self._farm.database.transaction() as session:
             if self.children:
                 fleet.leave(session, fleet.worker_id(self._child.process.pid))
-            is_needed = speakers.any_waiting(session) and not speakers.has_worker(session)
+            is_waiting = bool(task_queue.partition_heads(session, [STAGE], 1))
+            is_needed = is_waiting and not fleet.has_stage_worker(session, STAGE)
         if is_needed and self.children:
             self._child.keep_running()
         elif is_needed:

@@ -7,23 +7,20 @@ from contextlib import suppress
 
 from stenofarm.errors import FarmError
 from stenofarm.local.children import Child, stenofarm_command, stop_all
+from stenofarm.models.stages import STAGE_WORKERS
 from stenofarm.signals import StopRequested, stop_on_signal
 
 TEND_SECONDS = 0.25
-# How a command exits when it has said why it cannot run.
+# The exit status of a command that has explained why it cannot run.
 EXIT_REFUSED = 1
 # The dispatcher, and the stages that need no speech model.
-COORDINATION = {
-    "dispatcher": stenofarm_command("dispatcher", "--no-stages"),
-    **{
-        stage: stenofarm_command("worker", "--stage", stage)
-        for stage in ("prepare", "diarize", "reduce", "deliver")
-    },
+COORDINATION = {"dispatcher": stenofarm_command("dispatcher", "--no-stages")} | {
+    str(stage): stenofarm_command("worker", "--stage", stage) for stage in STAGE_WORKERS
 }
 
 
 def run_group(members: Sequence[Child]) -> None:
-    """Start the members, and again when they die. SIGTERM lets running tasks finish."""
+    """Start the members, and restart any that die. SIGTERM lets running tasks finish."""
     children: list[Child] = []
     with suppress(StopRequested), stop_on_signal():
         try:

@@ -1,1 +1,1 @@
-"""The tables, and the guarded changes of state on them. All SQL is here."""
+"""The tables, and every state change on them. All SQL is here. Start at `stages`."""

@@ -1,4 +1,4 @@
-"""Connections, the database's clock, and its notifications."""
+"""Connections to Postgres that survive poolers and failovers, its clock, and LISTEN/NOTIFY."""
 
 import asyncio
 import re
@@ -25,7 +25,7 @@ T = TypeVar("T")
 TASKS_CHANNEL = "stenofarm_tasks"
 JOBS_CHANNEL = "stenofarm_jobs"
 
-# After this long without a word from the server, we check that it is still there.
+# After this long without a reply, check that the server is still there.
 SILENCE_SECONDS = 5.0
 POLL_SECONDS = 0.05
 
@@ -57,11 +57,12 @@ WHERE usename = session_user AND datname = current_database() AND pid <> pg_back
     AND NOT starts_with(state, 'idle')
     AND coalesce(pid = %s, query_start < now() - interval '1 second')
 """
-# A server that says one of these is alive. libpq gives no SQLSTATE for a failed connection.
-_TURNED_AWAY = re.compile(
+# A server that rejects a connection with one of these is alive. libpq gives no SQLSTATE for a
+# failed connection.
+_REJECTED_BY_SERVER = re.compile(
     "too many (clients|connections)|connection slots|no more connections|authentication failed"
 )
-# Behind a pooler, a new row from one of these stands for a notification.
+# Behind a pooler, each new row from one of these queries replaces a notification.
 _POLLS = {
     # It changes whenever a transaction that wrote has ended.
     TASKS_CHANNEL: "SELECT pg_current_snapshot()::text",
@@ -72,7 +73,7 @@ _POLLS = {
 
 
 def from_now(seconds: float) -> ColumnElement[datetime]:
-    """Every deadline is on the database's clock, so machines need not agree on the time."""
+    """Return a deadline on the database's clock, so that machines need not agree on the time."""
     return func.now() + timedelta(seconds=seconds)
 
 
@@ -100,7 +101,7 @@ class Database:
 
     @contextmanager
     def migration(self) -> Iterator[Connection]:
-        """A transaction that may take any time, and whose late replies are not checked on.
+        """Open a transaction with no time limit and no liveness checks.
 
         The statements that wait for its locks can fill a pooler, and no check would get through.
         """
@@ -120,31 +121,33 @@ class Database:
             connection.exec_driver_sql(_REQUIRE_WRITABLE)
 
     def is_pooled(self) -> bool:
-        """Say if a pooler, such as PgBouncer, stands before the server."""
+        """Return whether the connection goes through a pooler, such as PgBouncer."""
         with self.engine.connect() as connection:
             return _driver(connection).is_pooled
 
-    def task_changes(self) -> AbstractContextManager["Bell"]:
+    def task_changes(self) -> AbstractContextManager["NotifyListener"]:
         return self._listen(TASKS_CHANNEL)
 
     async def ended_jobs(self) -> AsyncIterator[str]:
-        """Give each job's id as it ends. After a failover this raises, and is to be called anew."""
+        """Yield each job's id as it ends. After a failover this raises, and is to be restarted."""
         run, stack = asyncio.get_running_loop().run_in_executor, ExitStack()
         thread = ThreadPoolExecutor(1, "listen")
         try:
-            bell = await run(thread, stack.enter_context, self._listen(JOBS_CHANNEL))
+            listener = await run(thread, stack.enter_context, self._listen(JOBS_CHANNEL))
             while True:
                 # The wait is short, because the process cannot exit during it.
-                for job_id in await run(thread, bell.wait, 0.25):
+                for job_id in await run(thread, listener.wait, 0.25):
                     yield job_id
         finally:
             thread.submit(stack.close)
             thread.shutdown(wait=False)
 
     @contextmanager
-    def _listen(self, channel: str) -> Iterator["Bell"]:
+    def _listen(self, channel: str) -> Iterator["NotifyListener"]:
         with closing(_Connection.open(self._conninfo)) as connection:
-            yield (_PollingBell if connection.is_pooled else _ListeningBell)(connection, channel)
+            yield (_PollingListener if connection.is_pooled else _DirectListener)(
+                connection, channel
+            )
 
     def _connect(self) -> "_Connection":
         connection = _Connection.open(self._conninfo)
@@ -153,7 +156,7 @@ class Database:
 
 
 def _conninfo(url: str) -> str:
-    """Add our defaults. libpq's own errors for a malformed URL would quote the password."""
+    """Parse the URL and add the defaults. libpq's own errors would quote the password."""
     try:
         given = conninfo_to_dict(url.replace("postgresql+psycopg://", "postgresql://"))
     except (psycopg.ProgrammingError, UnicodeError):
@@ -187,10 +190,11 @@ def _reconnect_if_read_only(context: ExceptionContext) -> None:
 
 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
-    """Keeps no session state behind a pooler, and stops waiting for a server that has gone.
+    """A connection that keeps no session state behind a pooler, and detects a dead server.
 
-    TCP's timeouts miss a frozen server, and one that has vanished behind a proxy. A time limit on
-    statements would end slow ones too, so a late reply is checked on through a second connection.
+    TCP's timeouts miss a frozen server, and one that has vanished behind a proxy. A statement
+    timeout would end slow statements too, so when a reply is late, a second connection checks that
+    its statement is still running.
     """
 
     is_pooled = False
@@ -230,7 +234,10 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
         return super().wait(self._watched(gen) if self.is_watched else gen, *args, **kwargs)
 
     def _watched(self, gen: PQGen[T]) -> PQGen[T]:
-        """psycopg resumes `gen` ten times a second, with no event if the socket has none."""
+        """Wrap psycopg's I/O generator with the liveness check.
+
+        psycopg resumes it ten times a second, with no event if the socket has none.
+        """
         due, is_lost = time.monotonic() + SILENCE_SECONDS, False
         try:
             awaited = next(gen)
@@ -257,16 +264,18 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
             with closing(_Connection.connect(self._conninfo, autocommit=True)) as second:
                 return second.execute(_IS_RUNNING, [pid]).rowcount > 0
         except psycopg.OperationalError as error:
-            return bool(_TURNED_AWAY.search(str(error)))
+            return bool(_REJECTED_BY_SERVER.search(str(error)))
 
 
-class Bell:
+class NotifyListener:
+    """Receives the notifications on one channel."""
+
     def wait(self, seconds: float) -> list[str]:
-        """Return at the first notification, with the payloads of all that have piled up."""
+        """Block until a notification or the timeout, and return all the payloads received."""
         raise NotImplementedError
 
 
-class _ListeningBell(Bell):
+class _DirectListener(NotifyListener):
     def __init__(self, connection: _Connection, channel: str) -> None:
         self._connection = connection
         self._checked = time.monotonic()
@@ -277,13 +286,13 @@ class _ListeningBell(Bell):
         if time.monotonic() - self._checked > SILENCE_SECONDS:
             self._connection.execute(_REQUIRE_WRITABLE)
             self._checked = time.monotonic()
-        if heard := list(self._connection.notifies(timeout=seconds, stop_after=1)):
-            heard += self._connection.notifies(timeout=0)
-        return [notification.payload for notification in heard]
+        if received := list(self._connection.notifies(timeout=seconds, stop_after=1)):
+            received += self._connection.notifies(timeout=0)
+        return [notification.payload for notification in received]
 
 
-class _PollingBell(Bell):
-    """A transaction pooler does not pass notifications on."""
+class _PollingListener(NotifyListener):
+    """Polls instead, since a transaction pooler does not pass notifications on."""
 
     def __init__(self, connection: _Connection, channel: str) -> None:
         self._connection, self._query = connection, _POLLS[channel]
@@ -297,6 +306,6 @@ class _PollingBell(Bell):
                 self._seen,
                 {row[0] for row in self._connection.execute(self._query)},
             )
-            if news := self._seen - before:
-                return list(news)
+            if new_rows := self._seen - before:
+                return list(new_rows)
         return []

@@ -1,4 +1,4 @@
-"""The workers that are alive, and the model that the farm serves by default."""
+"""The registry of workers and pools, whose rows heartbeats keep alive, and the default model."""
 
 import hmac
 import os
@@ -16,10 +16,11 @@ from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import CPU_DEFAULT_MODEL
 from stenofarm.hardware.devices import Accelerator, pins_met_by
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
-from stenofarm.models.tables import FarmSetting, Pool, StageWorker, Stream, TaskKind, Worker
+from stenofarm.models.stages import TaskKind
+from stenofarm.models.tables import Base, FarmSetting, Pool, StageWorker, Stream, Worker
 from stenofarm.models.task_queue import Need
 
-FORGET_DEAD_AFTER_SECONDS = 3600
+KEEP_EXPIRED_SECONDS = 3600
 
 # Containers may share a hostname and a PID, so an id has a random part as well. A supervisor hands
 # its own on to the workers that it starts, and so knows their ids.
@@ -27,25 +28,28 @@ _NONCE_VARIABLE = "_STENOFARM_WORKER_NONCE"
 _NONCE = os.environ.get(_NONCE_VARIABLE) or secrets.token_hex(4)
 SUPERVISED_ENV = {_NONCE_VARIABLE: _NONCE}
 
-_ALIVE = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
-_ALIVE_IN_STAGES = select(StageWorker).where(StageWorker.expires_at > func.now())
+_MODEL_WORKERS = select(Worker).where(Worker.expires_at > func.now(), Worker.state != "refused")
+_STAGE_WORKERS = select(StageWorker).where(StageWorker.expires_at > func.now())
 
 
 class Post(NamedTuple):
-    """What a worker serves, and on what."""
+    """What a model worker serves, and on what."""
 
     model: str
     accelerator: Accelerator
 
 
-def post_for(need: Need, accelerator: Accelerator) -> Post | None:
-    """Give the worker that would meet the need on a machine of this kind, if any would."""
+def post_for(requirement: Need, accelerator: Accelerator) -> Post | None:
+    """Return the worker that would meet the requirement on such a machine, if any would."""
     kinds: tuple[Accelerator, ...] = (accelerator, "cpu")
-    return next((Post(need.model, kind) for kind in kinds if need.pin in pins_met_by(kind)), None)
+    return next(
+        (Post(requirement.model, kind) for kind in kinds if requirement.pin in pins_met_by(kind)),
+        None,
+    )
 
 
 def worker_id(pid: int | None = None) -> str:
-    """Give `HOST:NONCE:PID` for this process, or for a child that has `SUPERVISED_ENV`."""
+    """Return `HOST:NONCE:PID` for this process, or for a child that has `SUPERVISED_ENV`."""
     return f"{socket.gethostname()}:{_NONCE}:{pid or os.getpid()}"
 
 
@@ -59,41 +63,43 @@ def set_default_model(session: Session, model: str) -> None:
 
 
 def opaque_label(session: Session, model: str) -> str:
-    """Give a stable stand-in for a model's name. It is keyed, so a guess cannot be confirmed."""
+    """Return a stable pseudonym for a model. It is an HMAC, so a guess cannot be confirmed."""
     secret = session.get_one(FarmSetting, "label_secret").value
     return "private-" + hmac.new(secret.encode(), model.encode(), "sha256").hexdigest()[:12]
 
 
-def report(session: Session, worker_id: str, lease_seconds: float, **facts: object) -> None:
-    values = {**facts, "seen_at": func.now(), "expires_at": from_now(lease_seconds)}
-    fresh = insert(Worker).values(id=worker_id, **values)
-    session.execute(fresh.on_conflict_do_update(index_elements=[Worker.id], set_=values))
+def report(session: Session, worker_id: str, lease_seconds: float, **columns: object) -> None:
+    _upsert(session, Worker, worker_id, lease_seconds, **columns, seen_at=func.now())
 
 
-def report_stage(
+def register_stage_worker(
     session: Session, worker_id: str, lease_seconds: float, stage: TaskKind, slots: int
 ) -> None:
-    values = {"stage": stage, "slots": slots, "expires_at": from_now(lease_seconds)}
-    fresh = insert(StageWorker).values(id=worker_id, **values)
-    session.execute(fresh.on_conflict_do_update(index_elements=[StageWorker.id], set_=values))
+    _upsert(session, StageWorker, worker_id, lease_seconds, stage=stage, slots=slots)
 
 
-def report_pool(session: Session, standing: Post, lease_seconds: float) -> None:
-    values = {**standing._asdict(), "expires_at": from_now(lease_seconds)}
-    fresh = insert(Pool).values(id=worker_id(), **values)
-    session.execute(fresh.on_conflict_do_update(index_elements=[Pool.id], set_=values))
+def report_pool(session: Session, resident: Post, lease_seconds: float) -> None:
+    _upsert(session, Pool, worker_id(), lease_seconds, **resident._asdict())
 
 
-def starts_on_demand(session: Session, need: Need) -> bool:
-    """Say if a pool will start a worker for the need, once it has a place for one."""
+def _upsert(
+    session: Session, table: type[Base], row_id: str, lease_seconds: float, **columns: object
+) -> None:
+    values = {**columns, "expires_at": from_now(lease_seconds)}
+    fresh = insert(table).values(id=row_id, **values)
+    session.execute(fresh.on_conflict_do_update(index_elements=["id"], set_=values))
+
+
+def starts_on_demand(session: Session, requirement: Need) -> bool:
+    """Return whether a pool will start a worker for the requirement, once it has room."""
     return any(
-        post_for(need, pool.accelerator) not in (None, Post(pool.model, pool.accelerator))
+        post_for(requirement, pool.accelerator) not in (None, Post(pool.model, pool.accelerator))
         for pool in session.scalars(select(Pool).where(Pool.expires_at > func.now()))
     )
 
 
-def announce(session: Session) -> None:
-    """Tell dispatchers that the fleet has changed."""
+def notify_dispatchers(session: Session) -> None:
+    """Wake the dispatchers, as the fleet has changed."""
     notify(session, TASKS_CHANNEL)
 
 
@@ -107,14 +113,20 @@ def find(session: Session, worker_id: str) -> Worker | None:
 
 
 def alive(session: Session) -> list[Worker]:
-    return sorted(session.scalars(_ALIVE), key=lambda worker: (worker.model, worker.id))
+    """Return the model workers that are alive, whether loading or ready."""
+    return sorted(session.scalars(_MODEL_WORKERS), key=lambda worker: (worker.model, worker.id))
 
 
 def alive_in_stages(session: Session) -> list[StageWorker]:
-    return list(session.scalars(_ALIVE_IN_STAGES))
+    return list(session.scalars(_STAGE_WORKERS))
+
+
+def has_stage_worker(session: Session, stage: TaskKind) -> bool:
+    return any(worker.stage == stage for worker in alive_in_stages(session))
 
 
 def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
+    """Return the workers that can run a task with this model and pin."""
     return [w for w in workers if w.model == model and pin in pins_met_by(w.accelerator)]
 
 
@@ -127,7 +139,7 @@ def served_models(session: Session, pin: str) -> dict[str, Capabilities]:
     }
 
 
-def forget_dead(session: Session) -> None:
-    long_ago = from_now(-FORGET_DEAD_AFTER_SECONDS)
+def delete_expired(session: Session) -> None:
+    long_ago = from_now(-KEEP_EXPIRED_SECONDS)
     for table in (Worker, StageWorker, Pool, Stream):
         session.execute(delete(table).where(table.expires_at < long_ago))

@@ -1,6 +1,6 @@
-"""How much work is open now."""
+"""The farm's metrics: gauges that are computed from the open tasks, and stored counters."""
 
-from collections import Counter
+import collections
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from sqlalchemy.orm import Session
 
 from stenofarm.catalog.auto import AUTO
 from stenofarm.hardware.devices import UNPINNED
-from stenofarm.models.tables import MODEL_KINDS, Event, Task, TaskKind, TaskState, Worker
+from stenofarm.models.stages import MODEL_KINDS, TaskKind
+from stenofarm.models.tables import Event, Task, TaskState, Worker
 from stenofarm.models.task_queue import Need
 from stenofarm.models.tasks import in_state
 from stenofarm.timebase import to_seconds
@@ -26,7 +27,7 @@ _IS_OPEN = or_(
 class OpenTasks(NamedTuple):
     kind: TaskKind
     state: TaskState
-    need: Need
+    requirement: Need
     tasks: int
     jobs: int
     samples: int
@@ -45,23 +46,31 @@ def open_tasks(session: Session) -> list[OpenTasks]:
 def backlog_seconds(
     groups: Sequence[OpenTasks], workers: Iterable[Worker]
 ) -> dict[tuple[str, str], float]:
-    """By model and accelerator. A model that is being served has a figure even if it is 0."""
-    samples = Counter({Need(worker.model, UNPINNED): 0 for worker in workers})
-    uncut = {g.need: g.jobs for g in groups if (g.kind, g.state) == ("prepare", "ready")}
+    """Return the audio still to be transcribed, by model and accelerator.
+
+    A model that is being served has a figure even if it is 0.
+    """
+    samples = collections.Counter({Need(worker.model, UNPINNED): 0 for worker in workers})
+    unprepared = {
+        g.requirement: g.jobs for g in groups if (g.kind, g.state) == ("prepare", "ready")
+    }
     for group in groups:
-        need = Need(group.need.model or AUTO, group.need.pin)
+        requirement = Need(group.requirement.model or AUTO, group.requirement.pin)
         if group.kind in MODEL_KINDS:
-            samples[need] += group.samples
+            samples[requirement] += group.samples
         if (group.kind, group.state) == ("transcribe", "ready"):
-            # Jobs that are not cut yet are taken to be like those that wait before them.
-            samples[need] += uncut.get(need, 0) * group.samples // group.jobs
-    return {(need.model, need.pin or "any"): to_seconds(n) for need, n in samples.items()}
+            # Estimate the jobs that wait for prepare by the mean of those that wait for a model.
+            samples[requirement] += unprepared.get(requirement, 0) * group.samples // group.jobs
+    return {
+        (requirement.model, requirement.pin or "any"): to_seconds(n)
+        for requirement, n in samples.items()
+    }
 
 
 def oldest_owed_event_seconds(session: Session) -> float:
-    owed = select(Task.payload["event_id"].astext).where(_IS_OPEN, Task.kind == "deliver")
+    pending = select(Task.payload["event_id"].astext).where(_IS_OPEN, Task.kind == "deliver")
     first = select(func.min(Event.created_at)).where(
-        Event.id.in_(owed), Event.delivered_at.is_(None)
+        Event.id.in_(pending), Event.delivered_at.is_(None)
     )
     now, since = session.execute(select(func.now(), first.scalar_subquery())).one()
     return (now - (since or now)).total_seconds()

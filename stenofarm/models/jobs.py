@@ -1,4 +1,8 @@
-"""How a job begins, is found, and ends."""
+"""A job's life: how it is created, found, ended and deleted.
+
+A function that takes a `Job` and changes it needs its row locked. `pipeline` has what happens
+between its start and its end.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -23,27 +27,29 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Mapped, Session, defer
 
 from stenofarm.errors import FarmError
-from stenofarm.models import counters, quotas, tasks, uploads, webhooks
+from stenofarm.models import counters, quotas, stages, tasks, uploads
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.stitching import warnings_of
-from stenofarm.models.tables import OPEN, WORK_KINDS, Event, Job, Json, Task
+from stenofarm.models.tables import OPEN, Event, Job, Json, Task
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 from stenofarm.timebase import DAY_SECONDS
 from stenofarm.transcript.types import Notice
 
 logger = logging.getLogger(__name__)
 
-# How long decoded audio, voiceprints and credentials are kept for a retry or a redelivery.
-KEPT_SECONDS = DAY_SECONDS
-_LOADED_AT_ONCE = 25
+# How long decoded audio, speaker embeddings and credentials are kept for a retry or a redelivery.
+RETRY_WINDOW_SECONDS = DAY_SECONDS
+# Long enough for a worker that was writing when its job was deleted to have stopped.
+WRITERS_STOP_SECONDS = 60
+_OPTIONS_PER_QUERY = 25
 
 
-def create(session: Session, for_prepare: Json | None = None, **columns: object) -> Job | None:
-    """Give nothing if a job has this id already, or this tenant's idempotency key."""
+def create(session: Session, prepare_payload: Json | None = None, **columns: object) -> Job | None:
+    """Insert a job and its prepare task. Return None if its id or idempotency key is taken."""
     fresh = insert(Job).values(**columns).on_conflict_do_nothing()
     job: Job | None = session.scalar(fresh.returning(Job))
     if job is not None:
-        tasks.add(session, job, "prepare", for_prepare, model=job.model)
+        tasks.enqueue(session, job, "prepare", prepare_payload, model=job.model)
     return job
 
 
@@ -64,12 +70,12 @@ def find(
 
 
 def job_exists(session: Session, job_id: str) -> bool:
-    """Also if it has been deleted, and its row is still there."""
+    """Return whether the job has a row, even one that is marked as deleted."""
     return session.scalar(select(Job.id).where(Job.id == job_id)) is not None
 
 
 def release_key(session: Session, tenant: str, key: str, ended_seconds_ago: float) -> None:
-    """Free an idempotency key for a new job, if its job ended so long ago."""
+    """Free an idempotency key for a new job, if its job ended at least so long ago."""
     has_ended = Job.ended_at <= from_now(-ended_seconds_ago)
     holder = update(Job).where(Job.tenant == tenant, Job.idempotency_key == key, has_ended)
     session.execute(holder.values(idempotency_key=None))
@@ -90,9 +96,9 @@ def page(
     before: str | None = None,
     after: str | None = None,
 ) -> list[Job]:
-    """Newest first. With `after` alone, those that follow it most closely.
+    """Return a page of jobs, newest first. With `after` alone, those that follow it most closely.
 
-    Their options may be large, and are left to `with_options`.
+    Their options may be large, so they are deferred to `with_options`.
     """
     query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None)).limit(limit)
     query = query.options(defer(Job.stored_options))
@@ -111,20 +117,23 @@ def page(
     return list(session.scalars(query.order_by(Job.id.desc())))
 
 
-def with_options(session: Session, listed: Sequence[Job], most_bytes: int) -> Sequence[Job]:
-    """Load the options of a page's first jobs, until they come to so many bytes. Give those."""
+def with_options(session: Session, page_jobs: Sequence[Job], most_bytes: int) -> Sequence[Job]:
+    """Load the options of a page's first jobs, up to about so many bytes. Return those jobs."""
     size = 0
-    for start in range(0, len(listed), _LOADED_AT_ONCE):
+    for start in range(0, len(page_jobs), _OPTIONS_PER_QUERY):
         if size > most_bytes:
-            return listed[:start]
-        some = Job.id.in_([job.id for job in listed[start : start + _LOADED_AT_ONCE]])
+            return page_jobs[:start]
+        some = Job.id.in_([job.id for job in page_jobs[start : start + _OPTIONS_PER_QUERY]])
         query = select(Job, func.octet_length(cast(Job.stored_options, Text))).where(some)
         size += sum(length for _, length in session.execute(query))
-    return listed
+    return page_jobs
 
 
 def has_status(status: JobStatus) -> ColumnElement[bool]:
     return Job.status == status
+
+
+# State changes
 
 
 def start(session: Session, job_id: str) -> None:
@@ -138,7 +147,7 @@ def start(session: Session, job_id: str) -> None:
 def complete(
     session: Session, job: Job, transcript_key: str, warnings: Iterable[Notice] = ()
 ) -> None:
-    """The transcript's `warnings` replace those of an earlier one, in time for the webhook."""
+    """Complete the job. `warnings` replace those of an earlier transcript, before the webhook."""
     job.progress = 1.0
     job.warnings = [
         {"code": each.code, "message": each.message.replace("\0", "")}
@@ -162,34 +171,42 @@ def cancel(session: Session, job: Job) -> None:
 
 
 def _end(session: Session, job: Job, status: JobStatus) -> None:
-    """The job is locked. Its end and its webhook are committed together, or neither is."""
+    """End the job and enqueue the stages that follow, in one transaction.
+
+    That is the transactional outbox: neither the end nor its webhook can be lost without the other.
+    """
     job.status, job.ended_at = status, session.scalar(select(func.now()))
-    # The event of an end before a retry is still owed.
-    tasks.cancel_open(session, job, *WORK_KINDS)
-    may_be_retried = status != "completed" or job.speakers_error is not None
-    tasks.add(session, job, "cleanup", {"erase": False}, KEPT_SECONDS if may_be_retried else 0)
+    # Not its deliver tasks: the event of an end before a retry is still pending.
+    tasks.cancel_open(session, job, *stages.BEFORE_END_KINDS)
+    for stage in stages.after_end(job):
+        tasks.enqueue_stage(session, job, stage)
     notify(session, JOBS_CHANNEL, job.id)
-    webhooks.announce_end(session, job)
     # A job that has a transcript has completed before, and was counted then.
     if job.transcript_key is None:
         quotas.count_usage(session, job)
-    counters.add(session, "jobs_ended", status)
+    counters.increment(session, "jobs_ended", status)
     logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})
 
 
-# MERGED FROM erasure:
-# How a job is erased: it is hidden, then its objects go, and then its rows.
+def enqueue_cleanup(session: Session, job: Job) -> None:
+    """Have an ended job's decoded audio deleted: now, or later if a retry could use it."""
+    delay = RETRY_WINDOW_SECONDS if _may_be_retried(job) else 0
+    tasks.enqueue(session, job, "cleanup", {"erase": False}, delay)
 
-# Long enough for a worker that was writing when its job was deleted to have stopped.
-WRITERS_STOP_SECONDS = 60
+
+def _may_be_retried(job: Job) -> bool:
+    return job.status != "completed" or stages.any_skipped(job)
+
+
+# Deletion: a job is hidden, then cleanup erases its objects, and then its rows
 
 
 def mark_deleted(session: Session, job: Job) -> None:
-    """Hide the locked job and drop what its user wrote. A cleanup task removes the rest."""
+    """Hide the job and drop what its user wrote. A cleanup task removes the rest."""
     delay = 0 if job.status == "completed" else WRITERS_STOP_SECONDS
     tasks.cancel_open(session, job)
     session.execute(delete(Event).where(Event.job_id == job.id))
-    uploads.forget(session, job.id)
+    uploads.delete_upload(session, job.id)
     if job.status in ACTIVE:
         job.status = "cancelled"
         quotas.count_usage(session, job)
@@ -204,59 +221,65 @@ def mark_deleted(session: Session, job: Job) -> None:
         update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})
     )
     notify(session, JOBS_CHANNEL, job.id)
-    tasks.add(session, job, "cleanup", {"erase": True}, delay=delay)
+    tasks.enqueue(session, job, "cleanup", {"erase": True}, delay=delay)
 
 
 def expire_webhook_credentials(session: Session, job: Job) -> None:
-    """An event of the locked job was delivered. They stay a while, for a redelivery."""
+    """Schedule the erasure of the webhook's credentials. They stay a while, for a redelivery."""
     if job.webhook_credentials_key and is_done_with_webhook(session, job):
-        tasks.add(session, job, "cleanup", {"erase": False, "webhook": True}, KEPT_SECONDS)
+        tasks.enqueue(
+            session, job, "cleanup", {"erase": False, "webhook": True}, RETRY_WINDOW_SECONDS
+        )
 
 
 def is_done_with_webhook(session: Session, job: Job) -> bool:
-    """Say if no event is owed, and no retry can make another."""
-    is_owed = session.scalar(select(_owes_event(job.id)))
-    return job.status == "completed" and job.speakers_error is None and not is_owed
+    """Return whether no event is pending, and no retry can make another."""
+    is_pending = session.scalar(select(_has_pending_event(job.id)))
+    return not _may_be_retried(job) and not is_pending
 
 
-def _owes_event(job_id: str | Mapped[str]) -> Exists:
+def _has_pending_event(job_id: str | Mapped[str]) -> Exists:
     return exists().where(Task.job_id == job_id, Task.kind == "deliver", Task.state.in_(OPEN))
 
 
-def remove(session: Session, job: Job, erase_again_seconds: float) -> None:
-    """A worker that was frozen may still write an object, and die before it can take it back."""
+def delete_rows(session: Session, job: Job, erase_again_seconds: float) -> None:
+    """Delete the job's rows, and register its prefix to be erased once more.
+
+    A worker that was frozen may still write an object, and die before it can delete it.
+    """
     uploads.erase_later(session, job.id, erase_again_seconds)
     session.execute(delete(Job).where(Job.id == job.id))
 
 
-def lock_expired(session: Session, retention_seconds: float, limit: int) -> list[Job]:
-    """A job whose webhook is still owed stays until that is settled."""
+def lock_past_retention(session: Session, retention_seconds: float, limit: int) -> list[Job]:
+    """Lock the jobs that ended too long ago, except those whose webhook is still pending."""
     query = select(Job).where(
-        Job.deleted_at.is_(None), Job.ended_at < from_now(-retention_seconds), ~_owes_event(Job.id)
+        Job.deleted_at.is_(None),
+        Job.ended_at < from_now(-retention_seconds),
+        ~_has_pending_event(Job.id),
     )
     oldest = query.order_by(Job.ended_at).limit(limit)
     return list(session.scalars(oldest.with_for_update(skip_locked=True, key_share=True)))
 
 
-# MERGED FROM awaited:
-# The queries behind requests that wait for jobs, most of them for many jobs at once.
+# Queries for long polls, most of them for many jobs at once
 
 
 def progress_of(session: Session, job_ids: Sequence[str]) -> dict[str, int]:
-    """Give the samples transcribed so far, of those jobs that are still under way."""
-    query = select(Job.id, Job.samples_transcribed).where(_among(job_ids), Job.status.in_(ACTIVE))
+    """Return the samples transcribed so far, for those of the jobs that are still active."""
+    query = select(Job.id, Job.samples_transcribed).where(_id_in(job_ids), Job.status.in_(ACTIVE))
     return dict(session.execute(query).all())
 
 
 def find_all(session: Session, job_ids: Sequence[str]) -> list[Job]:
-    return list(session.scalars(select(Job).where(_among(job_ids))))
+    return list(session.scalars(select(Job).where(_id_in(job_ids))))
 
 
 def script_bytes(session: Session, job_id: str) -> int:
-    """Postgres knows this without reading the script."""
+    """Return the size of the job's script, which Postgres knows without reading it."""
     return session.scalar(select(func.octet_length(Job.script)).where(Job.id == job_id)) or 0
 
 
-def _among(job_ids: Sequence[str]) -> ColumnElement[bool]:
-    """One parameter holds them all: a statement may have only 65,535."""
+def _id_in(job_ids: Sequence[str]) -> ColumnElement[bool]:
+    """Match the ids through one array parameter, as a statement may have only 65,535."""
     return (Job.id == any_(literal(list(job_ids), ARRAY(Text)))) & Job.deleted_at.is_(None)

@@ -1,4 +1,4 @@
-"""How much a tenant may ask of the farm. The counts are in Postgres, so all APIs share them."""
+"""Each tenant's limits and usage. The counts are in Postgres, so all APIs share them."""
 
 from datetime import timedelta
 from math import ceil, inf
@@ -23,7 +23,7 @@ _TENANT_LOCKS = 0x5155
 
 
 def of(tenant: Tenant, settings: Settings) -> Limits:
-    """Give each limit as the tenant has it, else as the farm has it, else the default."""
+    """Return each limit from the tenant's row, else the farm's settings, else the default."""
     default = UNLIMITED if tenant.name == DEFAULT_TENANT else DEFAULTS
 
     def first(*choices: int | None) -> int | None:
@@ -46,54 +46,64 @@ def most_stored(session: Session, tenant: str, settings: Settings) -> int | None
 
 
 def spend_request(session: Session, tenant: str, per_minute: int | None) -> None:
-    """A minute's worth may come at once. A request that is refused costs nothing."""
+    """Count a request against the rate limit, or raise `LimitError`.
+
+    This is the generic cell rate algorithm (GCRA, ITU-T Recommendation I.371), with a burst of one
+    minute's requests. A request that is refused is not counted.
+    """
     if per_minute is None:
         return
-    cost = _MINUTE / per_minute
-    # It is not worth waiting for the disk.
+    interval = _MINUTE / per_minute
+    # Losing this write in a crash does no harm, so do not wait for the disk.
     session.execute(text("SET LOCAL synchronous_commit = off"))
-    paid_off = func.greatest(Tenant.rate_clock, func.now(), type_=Tenant.rate_clock.type) + cost
-    spend = update(Tenant).where(Tenant.name == tenant, paid_off <= func.now() + _MINUTE)
+    next_arrival = (
+        func.greatest(Tenant.rate_clock, func.now(), type_=Tenant.rate_clock.type) + interval
+    )
+    spend = update(Tenant).where(Tenant.name == tenant, next_arrival <= func.now() + _MINUTE)
     allowed = session.scalar(
-        spend.values(rate_clock=paid_off).returning(Tenant.name),
+        spend.values(rate_clock=next_arrival).returning(Tenant.name),
         execution_options={"synchronize_session": False},
     )
     if allowed is None:
-        wait = ceil(cost.total_seconds())
+        wait = ceil(interval.total_seconds())
         message = f"This tenant may send {per_minute} requests a minute. Try again in {wait} s."
         raise LimitError("rate_limited", message, wait)
 
 
-def check_queue(session: Session, tenant: str, most: int | None, besides: str = "") -> None:
-    """Refuse unless one more job fits. Nobody else is told so until this transaction ends."""
-    if most is None:
+def check_queue(session: Session, tenant: str, limit: int | None, besides: str = "") -> None:
+    """Raise unless the tenant may have one more active job, `besides` the one with that id.
+
+    An advisory lock holds off the tenant's other checks until this transaction ends, so that two
+    requests cannot both take the last place.
+    """
+    if limit is None:
         return
     _lock(session, tenant)
     others = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), Job.id != besides)
-    if session.scalar(others.offset(most - 1).limit(1)) is not None:
+    if session.scalar(others.offset(limit - 1).limit(1)) is not None:
         message = (
-            f"This tenant may have {most} jobs queued or running. Try again when one has ended, "
+            f"This tenant may have {limit} jobs queued or running. Try again when one has ended, "
             "or have the operator raise the limit: stenofarm tenants limit"
         )
         raise LimitError("queue_full", message, QUEUE_RETRY_SECONDS)
 
 
-def check_stored(session: Session, tenant: str, most: int | None, adding: int = 0) -> float:
-    """Refuse unless so many more bytes of recordings fit. Give the room that there is now."""
-    if most is None:
+def check_stored(session: Session, tenant: str, limit: int | None, adding: int = 0) -> float:
+    """Raise unless `adding` more bytes of recordings fit. Return the bytes that are free now."""
+    if limit is None:
         return inf
     _lock(session, tenant)
-    held = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
-    room = most - int(session.scalar(held) or 0) - uploads.unfinished_bytes(session, tenant)
+    stored = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
+    room = limit - int(session.scalar(stored) or 0) - uploads.unfinished_bytes(session, tenant)
     if adding > room:
-        raise over_storage_limit(most)
+        raise over_storage_limit(limit)
     return room
 
 
-def over_storage_limit(most: int | None) -> FarmError:
+def over_storage_limit(limit: int | None) -> FarmError:
     return FarmError(
         "storage_limit",
-        f"This tenant may store {most} bytes of recordings. Delete jobs or unfinished uploads, or "
+        f"This tenant may store {limit} bytes of recordings. Delete jobs or unfinished uploads, or "
         "have the operator raise the limit: stenofarm tenants limit",
     )
 
@@ -102,14 +112,13 @@ def _lock(session: Session, tenant: str) -> None:
     session.execute(select(func.pg_advisory_xact_lock(_TENANT_LOCKS, func.hashtext(tenant))))
 
 
-# MERGED FROM usage:
-# The audio that each tenant has had transcribed.
+# Usage: the audio that each tenant has had transcribed
 
 
 def count_usage(session: Session, job: Job) -> None:
-    """The locked job has ended. All of it counts if it completed, and else what was transcribed."""
+    """Add an ended job to its tenant's usage: all of it if completed, else what was transcribed."""
     completed = job.status == "completed"
-    # Separate channels make more samples than the length, and a review takes some back.
+    # Separate channels make more samples than the length, and requeued chunks are subtracted.
     so_far = min(job.samples_transcribed, job.length or job.samples_transcribed)
     total = (job.length or 0) if completed else max(so_far, job.samples_counted)
     samples, job.samples_counted = total - job.samples_counted, total

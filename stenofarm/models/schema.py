@@ -1,4 +1,4 @@
-"""Brings a database to the declared schema, and checks that it is there."""
+"""The schema's revision"""
 
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def current_revision(database: Database) -> str:
 
 
 def require_current(database: Database) -> None:
-    """A newer schema passes, so that old parts keep running through an upgrade."""
+    """Raise if the schema is older. A newer one passes, so old parts run through an upgrade."""
     if current_revision(database) < REVISION:
         raise FarmError(
             "schema_outdated", "The database is not set up for this release. Run: stenofarm migrate"

@@ -1,4 +1,7 @@
-"""The declared schema. A change here needs a migration."""
+"""The declared schema. A change here needs a migration.
+
+An attribute whose column has another name gives that name first in `mapped_column`.
+"""
 
 import secrets
 import time
@@ -22,17 +25,20 @@ from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from stenofarm.hardware.devices import UNPINNED, Accelerator
+from stenofarm.models.stages import TaskKind as TaskKind
 from stenofarm.options import JobOptions
 from stenofarm.schemas.responses import JobStatus, WorkerState
 
-TaskKind = Literal["prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup"]
-MODEL_KINDS: tuple[TaskKind, ...] = ("identify", "transcribe")
-# What a job needs in order to end. The other kinds come after that.
-WORK_KINDS: tuple[TaskKind, ...] = ("prepare", *MODEL_KINDS, "diarize", "reduce")
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN: tuple[TaskState, ...] = ("ready", "sent", "running")
 StreamState = Literal["new", "waiting", "running"]
 Json = dict[str, Any]
+PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
+
+
+def new_id(prefix: str) -> str:
+    """Return an id that sorts by its time of creation, and cannot be guessed."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"
 
 
 class Base(DeclarativeBase):
@@ -59,7 +65,7 @@ class Base(DeclarativeBase):
 
 
 class FarmSetting(Base):
-    """What every part of one farm must agree on."""
+    """A value that every part of one farm must agree on."""
 
     __tablename__ = "farm_settings"
 
@@ -84,15 +90,15 @@ class Tenant(Base):
     requests_per_minute: Mapped[int | None]
     queued_jobs: Mapped[int | None]
     stored_bytes: Mapped[int | None]
-    # When its requests so far will have been paid off, at its rate.
+    # The rate limit's state: GCRA's theoretical arrival time.
     rate_clock: Mapped[datetime | None]
-    # The models that it may name beside the default, as of its last request. Workers choose among
+    # The models that it may use beside the default, as of its last request. Workers choose among
     # them for `auto`, and may lack the API's settings.
     shared_models: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
 
 
 class DailyUsage(Base):
-    """What a tenant had transcribed in one day of UTC. It outlasts the jobs."""
+    """What a tenant had transcribed in one day of UTC. It outlives the jobs."""
 
     __tablename__ = "daily_usage"
 
@@ -103,7 +109,7 @@ class DailyUsage(Base):
 
 
 class Counter(Base):
-    """A metric that only grows. It is kept here, so that any API can report the whole farm's."""
+    """A monotonic metric. It is kept here, so that any API can report the whole farm's."""
 
     __tablename__ = "counters"
 
@@ -124,7 +130,7 @@ class ApiKey(Base):
 
 
 class Ticket(Base):
-    """It stands in for a key. As with keys, only its digest is stored."""
+    """A short-lived stand-in for a key. As with keys, only its digest is stored."""
 
     __tablename__ = "tickets"
 
@@ -176,19 +182,20 @@ class Job(Base):
     source_credentials_key: Mapped[str | None]
     webhook_credentials_key: Mapped[str | None]
 
-    # In samples. `length` is set when the last chunk has been cut.
+    # In samples. `length` is set when prepare finishes.
     length: Mapped[int | None]
     damaged: Mapped[list[list[int]]] = mapped_column(JSONB, default=list)
     # A `Media`, set along with `length`.
     media: Mapped[Json | None]
-    cut_share: Mapped[float] = mapped_column(default=0.0)
-    samples_cut: Mapped[int] = mapped_column(default=0)
+    # How much of the recording prepare has read, and the audio in the chunks that it has enqueued.
+    chunked_fraction: Mapped[float] = mapped_column("cut_share", default=0.0)
+    samples_chunked: Mapped[int] = mapped_column("samples_cut", default=0)
     samples_transcribed: Mapped[int] = mapped_column(default=0)
     samples_by_accelerator: Mapped[dict[str, int]] = mapped_column(JSONB, default=dict)
-    # What is in its tenant's usage already, from an end before a retry.
+    # Already added to its tenant's usage, when it ended before a retry.
     samples_counted: Mapped[int] = mapped_column(server_default="0")
 
-    # Set when chunks are sent back to be heard in these alone, which happens only once.
+    # Set when chunks are requeued to be decoded in only these, which happens at most once.
     voted_languages: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
 
     # With `diarize`, one of these is set before the job is reduced, unless it has no speech.
@@ -217,7 +224,7 @@ class Job(Base):
 
 
 class Task(Base):
-    """One unit of work: ready, sent under a token, running under a lease, then settled."""
+    """One unit of a stage's work. `tasks` describes its states."""
 
     __tablename__ = "tasks"
     __table_args__ = (
@@ -249,34 +256,36 @@ class Task(Base):
     model: Mapped[str] = mapped_column(default="")
     pin: Mapped[str] = mapped_column(default=UNPINNED)
     payload: Mapped[Json] = mapped_column(default=dict)
-    # Whose share of the slots it takes: the tenant's name, and for `deliver` also the receiver's.
-    party: Mapped[str] = mapped_column(server_default="")
+    # Whose fair share of slots it counts against: the tenant, and for `deliver` also the receiver.
+    share_key: Mapped[str] = mapped_column("party", server_default="")
     priority: Mapped[int] = mapped_column(server_default="0")
-    # The audio that a model has to hear for it.
+    # The audio that a model has to decode for it.
     samples: Mapped[int] = mapped_column(server_default="0")
 
     state: Mapped[TaskState] = mapped_column(default="ready")
     failures: Mapped[int] = mapped_column(default=0)
-    # Workers keep dying under it. It runs alone in its worker, so that a death is surely its own.
-    is_suspect: Mapped[bool] = mapped_column(server_default=false())
-    # Taken from a slow worker that was running it. That happens only once, so that it does end.
-    overtaken: Mapped[bool] = mapped_column(default=False)
+    # Workers keep dying while it runs. It now runs alone in its worker, so that a death is surely
+    # its own.
+    run_isolated: Mapped[bool] = mapped_column("is_suspect", server_default=false())
+    # It was taken from a slow worker while running. That happens only once, so that it does end.
+    stolen: Mapped[bool] = mapped_column("overtaken", default=False)
     last_error: Mapped[str | None]
     not_before: Mapped[datetime] = mapped_column(server_default=func.now())
-    # Until `not_before`, so that the dispatcher never has to step over it.
+    # Set until `not_before`. It keeps a delayed task out of the index that the dispatcher scans.
     parked: Mapped[bool] = mapped_column(server_default=false())
+    # The fencing token, which changes each time that it is sent.
     token: Mapped[str | None]
     queue: Mapped[str | None]
     sent_at: Mapped[datetime | None]
     worker: Mapped[str | None]
-    # Null while a task that has been claimed waits to have its worker to itself.
+    # Null while a claimed task waits to run in isolation.
     started_at: Mapped[datetime | None]
     lease_until: Mapped[datetime | None]
     result_key: Mapped[str | None]
 
 
 class Event(Base):
-    """The webhook outbox: a row is written in the transaction that ends its job."""
+    """The transactional outbox for webhooks: a row is written as its job ends."""
 
     __tablename__ = "events"
 
@@ -315,15 +324,15 @@ class PartedUpload(Base):
     # As the client declares it.
     sha256: Mapped[str | None]
     part_bytes: Mapped[int]
-    # The store's name for the upload, once the store has been asked for one.
+    # S3's UploadId, once the store has been asked for one.
     multipart_id: Mapped[str | None]
 
 
-class Leftover(Base):
-    """A job's id that may have objects, and has no job: not yet, or no longer.
+class OrphanPrefix(Base):
+    """A job id whose prefix in the store may hold objects, though it has no job: yet, or any more.
 
-    Its objects are erased at `erase_at`. Objects that no row names are never swept, so a wrong
-    or restored database does not empty the bucket.
+    Its objects are erased at `erase_at`. Objects that no row names are never swept, so a wrong or
+    restored database does not empty the bucket.
     """
 
     __tablename__ = "leftovers"
@@ -344,7 +353,7 @@ class StageWorker(Base):
 
 
 class Pool(Base):
-    """A supervisor that starts workers on demand, for any model but its standing one."""
+    """A supervisor that starts workers on demand, for any model but its resident `model`."""
 
     __tablename__ = "pools"
 
@@ -355,7 +364,7 @@ class Pool(Base):
 
 
 class Stream(Base):
-    """A live stream. It is connected until `expires_at`, which its API moves on."""
+    """A live stream. It is connected until `expires_at`, which its API extends."""
 
     __tablename__ = "streams"
 
@@ -365,13 +374,13 @@ class Stream(Base):
     state: Mapped[StreamState]
     # When it entered that state.
     since: Mapped[datetime]
-    # The waiting stream that it has to give its slot to.
+    # The waiting stream that is to get its slot.
     preempted_by: Mapped[str | None]
     expires_at: Mapped[datetime]
 
 
 class Worker(Base):
-    """A model worker. It is alive until `expires_at`, which its heartbeat moves on."""
+    """A model worker. It is alive until `expires_at`, which its heartbeat extends."""
 
     __tablename__ = "workers"
 
@@ -380,7 +389,7 @@ class Worker(Base):
     accelerator: Mapped[str]
     device: Mapped[str | None]
     slots: Mapped[int]
-    # Audio seconds for each second that a recent task took.
+    # Seconds of audio for each second of a task's time: a moving average.
     speed: Mapped[float | None]
     # A `Capabilities`, once the model is loaded.
     capabilities: Mapped[Json | None]
@@ -395,13 +404,3 @@ class Worker(Base):
     started_at: Mapped[datetime] = mapped_column(server_default=func.now())
     seen_at: Mapped[datetime]
     expires_at: Mapped[datetime]
-
-
-# MERGED FROM ids:
-# Identifiers that sort by the time of their making, and cannot be guessed.
-
-PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
-
-
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(8)}"

@@ -1,23 +1,27 @@
-"""The tasks that wait. They stand in lines: one for each kind, model, pin and party.
+"""The queue of ready tasks in Postgres, and the dispatcher's side of sending them.
 
-Each query here probes the index once for each line, so a long backlog costs no more than a short.
+The queue has a partition for each kind, model, pin and share key. A query probes the index once for
+each partition (a loose index scan), so a long backlog costs no more than a short one. Updates use
+SKIP LOCKED, so that a dispatcher never waits for a row.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Select, Text, Update, any_, bindparam, case, cast, func, select, text, update
 from sqlalchemy.orm import Session
 
-from stenofarm.models import counters
 from stenofarm.models.database import from_now
-from stenofarm.models.tables import MODEL_KINDS, Job, Task, TaskKind
+from stenofarm.models.stages import MODEL_KINDS, TaskKind
+from stenofarm.models.tables import Job, Task
 from stenofarm.models.tasks import in_state
+
+_DISPATCH_LOCK = 0x4449535041
 
 
 class Need(NamedTuple):
-    """What a task asks of a worker."""
+    """What a task requires of a worker: a model, and the accelerator that it is pinned to."""
 
     model: str
     pin: str
@@ -26,70 +30,72 @@ class Need(NamedTuple):
         return f"{self.model} on {self.pin}" if self.pin else self.model
 
 
-class Waiting(NamedTuple):
+class ReadyTask(NamedTuple):
     task_id: int
     kind: TaskKind
-    need: Need
-    party: str
+    requirement: Need
+    share_key: str
     priority: int
     job_id: str
     ordinal: int
 
     @property
     def rank(self) -> tuple[int, str, int]:
-        """Its place among its party's tasks: by priority, then by the age of its job."""
+        """The sort key within its share: by priority, then by the age of its job."""
         return -self.priority, self.job_id, self.ordinal
 
 
-_WAITING = "FROM tasks WHERE state = 'ready' AND NOT parked"
-_LINE = "kind, model, pin, party"
-_THIS_LINE = "lines.kind, lines.model, lines.pin, lines.party"
-_LINES = f"""
-    WITH RECURSIVE lines AS (
-        (SELECT {_LINE} {_WAITING} ORDER BY {_LINE} LIMIT 1)
+_FROM_READY = "FROM tasks WHERE state = 'ready' AND NOT parked"
+_PARTITION = "kind, model, pin, party"
+_THIS_PARTITION = "p.kind, p.model, p.pin, p.party"
+_PARTITIONS = f"""
+    WITH RECURSIVE partitions AS (
+        (SELECT {_PARTITION} {_FROM_READY} ORDER BY {_PARTITION} LIMIT 1)
         UNION ALL
-        SELECT following.* FROM lines, LATERAL (
-            SELECT {_LINE} {_WAITING} AND ({_LINE}) > ({_THIS_LINE}) ORDER BY {_LINE} LIMIT 1
+        SELECT following.* FROM partitions p, LATERAL (
+            SELECT {_PARTITION} {_FROM_READY} AND ({_PARTITION}) > ({_THIS_PARTITION})
+            ORDER BY {_PARTITION} LIMIT 1
         ) AS following
     )
 """
-_STRETCH = text(f"""
-    {_LINES}
-    SELECT stretch.* FROM lines, LATERAL (
-        SELECT id, {_LINE}, priority, job_id, ordinal {_WAITING}
-        AND ({_LINE}) = ({_THIS_LINE}) AND not_before <= now()
-        ORDER BY priority DESC, job_id, ordinal OFFSET :skipped LIMIT :count
-    ) AS stretch
-    WHERE lines.kind = ANY(:kinds)
+_HEADS = text(f"""
+    {_PARTITIONS}
+    SELECT head.* FROM partitions p, LATERAL (
+        SELECT id, {_PARTITION}, priority, job_id, ordinal {_FROM_READY}
+        AND ({_PARTITION}) = ({_THIS_PARTITION}) AND not_before <= now()
+        ORDER BY priority DESC, job_id, ordinal OFFSET :offset LIMIT :count
+    ) AS head
+    WHERE p.kind = ANY(:kinds)
 """)
-_NEEDS = text(
-    f"{_LINES} SELECT model, pin, party FROM lines WHERE kind = ANY(:kinds) AND model != ''"
+_DEMAND = text(
+    f"{_PARTITIONS} SELECT model, pin, party FROM partitions "
+    "WHERE kind = ANY(:kinds) AND model != ''"
 )
 # When a backlog is newer than the table's statistics, the planner would sort all of it.
-_FOLLOW_THE_INDEX = text("SET LOCAL enable_sort = off")
+_FORCE_INDEX_ORDER = text("SET LOCAL enable_sort = off")
 
 
-def heads(
-    session: Session, kinds: Collection[TaskKind], count: int, skipped: int = 0
-) -> list[Waiting]:
-    """Up to `count` tasks of each line, after its first `skipped`."""
-    session.execute(_FOLLOW_THE_INDEX)
-    rows = session.execute(_STRETCH, {"kinds": list(kinds), "count": count, "skipped": skipped})
+def partition_heads(
+    session: Session, kinds: Collection[TaskKind], count: int, offset: int = 0
+) -> list[ReadyTask]:
+    """Return up to `count` due tasks of each partition of these kinds, after `offset`."""
+    session.execute(_FORCE_INDEX_ORDER)
+    rows = session.execute(_HEADS, {"kinds": list(kinds), "count": count, "offset": offset})
     return [
-        Waiting(task_id, kind, Need(model, pin), party, priority, job_id, ordinal)
-        for task_id, kind, model, pin, party, priority, job_id, ordinal in rows
+        ReadyTask(task_id, kind, Need(model, pin), share_key, priority, job_id, ordinal)
+        for task_id, kind, model, pin, share_key, priority, job_id, ordinal in rows
     ]
 
 
 def needs(session: Session) -> set[Need]:
-    return {need for need, _ in demand(session)}
+    return {requirement for requirement, _ in ready_demand(session)}
 
 
-def demand(session: Session) -> set[tuple[Need, str]]:
-    """Each need, with each tenant that has it."""
-    session.execute(_FOLLOW_THE_INDEX)
-    rows = session.execute(_NEEDS, {"kinds": list(MODEL_KINDS)})
-    return {(Need(model, pin), party) for model, pin, party in rows}
+def ready_demand(session: Session) -> set[tuple[Need, str]]:
+    """Return the requirement of each ready model task, with its tenant."""
+    session.execute(_FORCE_INDEX_ORDER)
+    rows = session.execute(_DEMAND, {"kinds": list(MODEL_KINDS)})
+    return {(Need(model, pin), share_key) for model, pin, share_key in rows}
 
 
 def unpark_due(session: Session) -> None:
@@ -100,15 +106,19 @@ def unpark_due(session: Session) -> None:
     )
 
 
-def lock_jobs(session: Session, need: Need, min_age_seconds: float, limit: int) -> list[Job]:
-    """Those that are not cut yet come first, while the others still show that the need is unmet."""
+def lock_jobs(session: Session, requirement: Need, min_age_seconds: float, limit: int) -> list[Job]:
+    """Lock the jobs, at least so old, that wait for a worker with this requirement.
+
+    Those that wait for prepare come first, while the others' tasks still show that the requirement
+    is unmet.
+    """
     for kinds in (("prepare",), MODEL_KINDS):
         waiting = select(Task.job_id).where(
             in_state("ready"),
             ~Task.parked,
             Task.kind.in_(kinds),
-            Task.model == need.model,
-            Task.pin == need.pin,
+            Task.model == requirement.model,
+            Task.pin == requirement.pin,
         )
         old = select(Job).where(Job.id.in_(waiting), Job.created_at <= from_now(-min_age_seconds))
         if jobs := list(session.scalars(old.limit(limit).with_for_update(skip_locked=True))):
@@ -116,36 +126,46 @@ def lock_jobs(session: Session, need: Need, min_age_seconds: float, limit: int) 
     return []
 
 
-# MERGED FROM dispatch:
-# Sending tasks, and taking them back. Locked rows are skipped, so that nothing waits for one.
+def lock_jobs_waiting_for_stage(
+    session: Session, kind: TaskKind, min_wait_seconds: float, limit: int
+) -> list[Job]:
+    waiting = select(Task.job_id).where(
+        in_state("ready"),
+        ~Task.parked,
+        Task.kind == kind,
+        Task.not_before <= from_now(-min_wait_seconds),
+    )
+    query = select(Job).where(Job.id.in_(waiting)).limit(limit)
+    return list(session.scalars(query.with_for_update(skip_locked=True, key_share=True)))
 
-_DISPATCH_LOCK = 0x4449535041
+
+# Sending tasks, and taking them back
 
 
-class Message(NamedTuple):
+class TaskMessage(NamedTuple):
     task_id: int
     kind: TaskKind
     token: str
 
 
 @dataclass(frozen=True)
-class UnderWay:
-    """A task that has been sent. It has a `worker` once it runs."""
+class InFlightTask:
+    """A task that is sent or running. It has a `worker` once it runs."""
 
     task_id: int
     token: str
     kind: TaskKind
-    need: Need
-    party: str
+    requirement: Need
+    share_key: str
     queue: str
     worker: str | None
     # Since it began to run or, until then, since it was sent.
     age_seconds: float
-    overtaken: bool
+    stolen: bool
     samples: int
 
 
-def _sending(chosen: Select[int], **values: object) -> Update:
+def _send_statement(chosen: Select[int], **values: object) -> Update:
     locked = chosen.with_for_update(skip_locked=True).cte()
     token = cast(func.gen_random_uuid(), Text)
     return (
@@ -156,80 +176,70 @@ def _sending(chosen: Select[int], **values: object) -> Update:
     )
 
 
-# These run many times a second, and building one takes longer than running it.
-_TAKE_TURN = select(func.pg_try_advisory_xact_lock(_DISPATCH_LOCK))
-_MARK_SENT = _sending(
+# Built once: these run many times a second, and building one takes longer than running it.
+_TRY_DISPATCH_LOCK = select(func.pg_try_advisory_xact_lock(_DISPATCH_LOCK))
+_MARK_SENT = _send_statement(
     select(Task.id).where(Task.id == any_(bindparam("ids")), in_state("ready")),
     queue=bindparam("to"),
 )
 _SINCE = case((Task.worker.is_(None), Task.sent_at), else_=Task.started_at)
-_UNDER_WAY = select(
-    *(Task.id, Task.token, Task.kind, Task.model, Task.pin, Task.party, Task.queue, Task.worker),
-    *(Task.overtaken, Task.samples, (func.now() - func.coalesce(_SINCE, func.now())).label("age")),
+_IN_FLIGHT = select(
+    *(Task.id, Task.token, Task.kind, Task.model, Task.pin, Task.share_key, Task.queue),
+    *(Task.worker, func.now() - func.coalesce(_SINCE, func.now()), Task.stolen, Task.samples),
 ).where(in_state("sent") | in_state("running"))
 
 
-def take_turn(session: Session) -> bool:
-    """Two dispatchers would both fill the same free slot. The turn ends with the transaction."""
-    return bool(session.connection().scalar(_TAKE_TURN))
+def try_dispatch_lock(session: Session) -> bool:
+    """Try the lock that keeps two dispatchers from filling one slot. A transaction holds it."""
+    return bool(session.connection().scalar(_TRY_DISPATCH_LOCK))
 
 
-def mark_sent(session: Session, task_ids: list[int], queue: str) -> list[Message]:
-    """Give each task a new token. The caller commits, then publishes."""
+def mark_sent(session: Session, task_ids: list[int], queue: str) -> list[TaskMessage]:
+    """Mark tasks as sent, each with a new fencing token. The caller commits, then publishes."""
     rows = session.connection().execute(_MARK_SENT, {"ids": task_ids, "to": queue})
-    return sorted((Message(*row) for row in rows), key=lambda sent: task_ids.index(sent.task_id))
+    return sorted(
+        (TaskMessage(*row) for row in rows), key=lambda sent: task_ids.index(sent.task_id)
+    )
 
 
-def redirect(session: Session, task: UnderWay, queue: str) -> list[Message]:
-    """Send a task elsewhere under a new token, unless it has moved on since it was read."""
+def steal(session: Session, task: InFlightTask, queue: str) -> list[TaskMessage]:
+    """Send a task to another queue under a new token, unless it has changed since it was read."""
     unchanged = select(Task.id).where(
         Task.id == task.task_id,
         Task.token == task.token,
         in_state("running" if task.worker else "sent"),
     )
-    sending = _sending(unchanged, queue=queue, overtaken=task.overtaken or bool(task.worker))
-    return [Message(*row) for row in session.connection().execute(sending)]
+    sending = _send_statement(unchanged, queue=queue, stolen=task.stolen or bool(task.worker))
+    return [TaskMessage(*row) for row in session.connection().execute(sending)]
 
 
-def under_way(session: Session) -> list[UnderWay]:
+def under_way(session: Session) -> list[InFlightTask]:
+    rows: list[Any] = sorted(session.connection().execute(_IN_FLIGHT), key=lambda row: row.id)
     return [
-        UnderWay(
-            row.id,
-            row.token,
-            row.kind,
-            Need(row.model, row.pin),
-            row.party,
-            row.queue,
-            row.worker,
-            row.age.total_seconds(),
-            row.overtaken,
-            row.samples,
+        InFlightTask(
+            task_id, token, kind, Need(model, pin), key, queue, worker, age.total_seconds(), *rest
         )
-        for row in sorted(session.connection().execute(_UNDER_WAY), key=lambda row: row.id)
+        for task_id, token, kind, model, pin, key, queue, worker, age, *rest in rows
     ]
 
 
 def open_demand(session: Session) -> set[tuple[Need, str]]:
-    """The need of each open task, with its tenant."""
-    running = {(task.need, task.party) for task in under_way(session) if task.kind in MODEL_KINDS}
-    return running | demand(session)
+    """Return the requirement of each open model task, with its tenant."""
+    running = {
+        (task.requirement, task.share_key)
+        for task in under_way(session)
+        if task.kind in MODEL_KINDS
+    }
+    return running | ready_demand(session)
 
 
-def _recall(session: Session, chosen: Select[int]) -> int:
-    kinds = session.scalars(
-        update(Task)
-        .where(Task.id.in_(chosen.where(in_state("sent")).with_for_update(skip_locked=True)))
-        .values(state="ready", token=None)
-        .returning(Task.kind),
-        execution_options={"synchronize_session": False},
-    ).all()
-    for kind in sorted(set(kinds)):
-        counters.add(session, "retries", kind, "lost_message", amount=kinds.count(kind))
-    return len(kinds)
+def requeue_lost(
+    session: Session, queue: str, depth: int, grace_seconds: float
+) -> Sequence[TaskKind]:
+    """Requeue the tasks whose messages the broker has lost, and return their kinds.
 
-
-def recall_lost(session: Session, queue: str, depth: int, grace_seconds: float) -> int:
-    """A queue is first in, first out: only the newest `depth` sent tasks can still be in it."""
+    A queue is first in, first out, so only the newest `depth` sent tasks can still be in it.
+    """
     beyond = (
         select(Task.id)
         .where(in_state("sent"), Task.queue == queue)
@@ -237,8 +247,19 @@ def recall_lost(session: Session, queue: str, depth: int, grace_seconds: float) 
         .offset(depth)
     )
     old = Task.sent_at < from_now(-grace_seconds)
-    return _recall(session, select(Task.id).where(Task.id.in_(beyond), old))
+    return _requeue_sent(session, select(Task.id).where(Task.id.in_(beyond), old))
 
 
-def recall_from_other_queues(session: Session, queues: Collection[str]) -> int:
-    return _recall(session, select(Task.id).where(Task.queue.not_in(queues)))
+def requeue_unconsumed(session: Session, queues: Collection[str]) -> Sequence[TaskKind]:
+    """Requeue the tasks sent to any queue but these, which have workers. Return their kinds."""
+    return _requeue_sent(session, select(Task.id).where(Task.queue.not_in(queues)))
+
+
+def _requeue_sent(session: Session, chosen: Select[int]) -> Sequence[TaskKind]:
+    return session.scalars(
+        update(Task)
+        .where(Task.id.in_(chosen.where(in_state("sent")).with_for_update(skip_locked=True)))
+        .values(state="ready", token=None)
+        .returning(Task.kind),
+        execution_options={"synchronize_session": False},
+    ).all()

@@ -1,17 +1,21 @@
-"""A task's way from ready to settled.
+"""A task's states, and the lease and fencing token that guard them.
 
-Rows are locked job first, then task. A worker's every write begins with `hold`, the fence.
+A task is `ready`, then `sent` under a new token (by `task_queue`), then `running` under a lease,
+and at last `done`, `failed` or `cancelled`. Every write by a worker begins with `lock_if_leased`,
+which rejects a stale token. To avoid deadlock, a job's row is always locked before its task's.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
+from pkgutil import resolve_name
 
 from sqlalchemy import (
     ColumnElement,
     Interval,
     bindparam,
     case,
+    exists,
     func,
     literal_column,
     select,
@@ -22,7 +26,8 @@ from sqlalchemy.orm import Session
 
 from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
-from stenofarm.models.tables import OPEN, Job, Json, Task, TaskKind, TaskState
+from stenofarm.models.stages import Stage, TaskKind
+from stenofarm.models.tables import OPEN, Job, Json, Task, TaskState
 
 
 class LeaseLostError(Exception):
@@ -31,31 +36,33 @@ class LeaseLostError(Exception):
 
 @dataclass(frozen=True)
 class Claim:
+    """A worker's right to run a task, for as long as `token` is the task's own."""
+
     task_id: int
     token: str
     job_id: str
     ordinal: int
     payload: Json
     kind: TaskKind
-    is_suspect: bool = False
+    run_isolated: bool = False
 
 
 def in_state(state: TaskState) -> ColumnElement[bool]:
-    # Spelt out, since a prepared statement cannot use a partial index through a parameter.
+    # A literal, since a prepared statement cannot use a partial index through a parameter.
     return Task.state == literal_column(f"'{state}'")
 
 
-def add(
+def enqueue(
     session: Session,
     job: Job,
     kind: TaskKind,
     payload: Json | None = None,
     delay: float = 0,
     model: str = "",
-    party: str = "",
+    share_key: str = "",
     samples: int = 0,
 ) -> None:
-    """Add the locked job's next task of this kind."""
+    """Add the locked job's next task of this kind, to run after `delay` seconds."""
     last = select(func.max(Task.ordinal)).where(Task.job_id == job.id, Task.kind == kind)
     session.add(
         Task(
@@ -65,7 +72,7 @@ def add(
             model=model,
             pin=job.pin if model else UNPINNED,
             payload=payload or {},
-            party=party or job.tenant,
+            share_key=share_key or job.tenant,
             priority=job.options.priority,
             samples=samples,
             not_before=from_now(delay),
@@ -75,19 +82,34 @@ def add(
     notify(session, TASKS_CHANNEL)
 
 
-# These run for every task, and building one takes longer than running it.
+def enqueue_stage(session: Session, job: Job, stage: Stage) -> None:
+    """Start a stage of the locked job, in the way that the stage declares."""
+    if stage.enqueue:
+        resolve_name(stage.enqueue)(session, job)
+    else:
+        enqueue(session, job, stage.name, model=job.model if stage.needs_model else "")
+
+
+# Built once: these run for every task, and building one takes longer than running it.
 _CLAIM = (
     update(Task)
     .where(
-        Task.id == bindparam("task"), Task.token == bindparam("sent_under"), Task.state == "sent"
+        Task.id == bindparam("task"), Task.token == bindparam("sent_token"), Task.state == "sent"
     )
     .values(
         state="running",
         worker=bindparam("claimant"),
-        started_at=case((Task.is_suspect, None), else_=func.now()),
+        started_at=case((Task.run_isolated, None), else_=func.now()),
         lease_until=func.now() + bindparam("lease", type_=Interval),
     )
-    .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, Task.is_suspect)
+    .returning(Task.job_id, Task.ordinal, Task.payload, Task.kind, Task.run_isolated)
+)
+_ANY_OPEN = select(
+    exists().where(
+        Task.job_id == bindparam("job"),
+        Task.kind.in_(bindparam("kinds", expanding=True)),
+        Task.state.in_(OPEN),
+    )
 )
 _LOCK_JOB = select(Job).where(Job.id == bindparam("id")).with_for_update(key_share=True)
 _LOCK_TASK = select(Task).where(Task.id == bindparam("id")).with_for_update()
@@ -96,21 +118,21 @@ _LOCK_TASK = select(Task).where(Task.id == bindparam("id")).with_for_update()
 def claim(
     session: Session, task_id: int, token: str, worker: str, lease_seconds: float
 ) -> Claim | None:
-    """Give nothing for a message that is stale, or that has arrived before."""
+    """Take the lease on a sent task. Return None for a stale or duplicate message."""
     lease = timedelta(seconds=lease_seconds)
-    values = {"task": task_id, "sent_under": token, "claimant": worker, "lease": lease}
+    values = {"task": task_id, "sent_token": token, "claimant": worker, "lease": lease}
     row = session.connection().execute(_CLAIM, values).first()
     return None if row is None else Claim(task_id, token, *row)
 
 
-def begin_alone(session: Session, claim: Claim) -> None:
-    """From now on, a crash of its worker counts against this suspect."""
+def start_isolated(session: Session, claim: Claim) -> None:
+    """Mark an isolated task as started, so that its worker's death now counts against it."""
     _, task = hold(session, claim)
     task.started_at = func.now()
 
 
-def renew(session: Session, claims: Collection[Claim], lease_seconds: float) -> set[str]:
-    """Give the tokens that still count."""
+def renew_leases(session: Session, claims: Collection[Claim], lease_seconds: float) -> set[str]:
+    """Extend the claims' leases, and return the tokens that are still valid."""
     pairs = [(claim.task_id, claim.token) for claim in claims]
     ours = select(Task.id, Task.token).where(
         tuple_(Task.id, Task.token).in_(pairs), Task.state == "running"
@@ -125,7 +147,7 @@ def renew(session: Session, claims: Collection[Claim], lease_seconds: float) -> 
 
 
 def hold(session: Session, claim: Claim) -> tuple[Job, Task]:
-    """Lock the job and the task, provided that the claim still stands."""
+    """Lock the job and the task. Raise `LeaseLostError` if the claim's fencing token is stale."""
     job = session.scalar(_LOCK_JOB, {"id": claim.job_id})
     task = session.scalar(_LOCK_TASK, {"id": claim.task_id})
     if job is None or task is None or task.token != claim.token or task.state != "running":
@@ -134,20 +156,24 @@ def hold(session: Session, claim: Claim) -> tuple[Job, Task]:
 
 
 def finish(session: Session, task: Task, state: TaskState = "done") -> None:
-    """Settle a held task. Its worker then has a free slot."""
+    """End a locked task, and wake the dispatchers, as its worker now has a free slot."""
     task.state = state
     notify(session, TASKS_CHANNEL)
 
 
-def postpone(session: Session, task: Task, delay: float = 0) -> None:
-    """Make a held task ready again. Its token stops counting."""
+def requeue(session: Session, task: Task, delay: float = 0) -> None:
+    """Make a locked task ready again after `delay` seconds, and void its token."""
     task.state, task.token = "ready", None
     task.not_before, task.parked = from_now(delay), delay > 0
     notify(session, TASKS_CHANNEL)
 
 
+def any_open(session: Session, job: Job, kinds: list[TaskKind]) -> bool:
+    return bool(kinds and session.scalar(_ANY_OPEN, {"job": job.id, "kinds": kinds}))
+
+
 def cancel_open(session: Session, job: Job, *kinds: TaskKind) -> None:
-    """Of every kind, if none is named."""
+    """Cancel the locked job's open tasks of these kinds, or of every kind if none is named."""
     chosen = update(Task).where(Task.job_id == job.id, Task.state.in_(OPEN))
     if kinds:
         chosen = chosen.where(Task.kind.in_(kinds))
@@ -156,16 +182,16 @@ def cancel_open(session: Session, job: Job, *kinds: TaskKind) -> None:
 
 
 def reopen(session: Session, job: Job, *kinds: TaskKind) -> None:
-    """Give the locked job's tasks that failed or were cancelled a fresh start."""
+    """Make the locked job's failed and cancelled tasks ready, with all their attempts."""
     stopped = update(Task).where(
         Task.job_id == job.id, Task.kind.in_(kinds), Task.state.in_(("failed", "cancelled"))
     )
-    fresh = {"failures": 0, "is_suspect": False, "token": None, "overtaken": False, "parked": False}
+    fresh = {"failures": 0, "run_isolated": False, "token": None, "stolen": False, "parked": False}
     session.execute(stopped.values(state="ready", not_before=func.now(), **fresh))
     notify(session, TASKS_CHANNEL)
 
 
-def expired(session: Session, limit: int) -> list[Claim]:
+def expired_claims(session: Session, limit: int) -> list[Claim]:
     query = select(Task).where(in_state("running"), Task.lease_until < func.now())
     return [
         Claim(task.id, task.token or "", task.job_id, task.ordinal, task.payload, task.kind)
@@ -173,5 +199,6 @@ def expired(session: Session, limit: int) -> list[Claim]:
     ]
 
 
-def still_expired(session: Session, task: Task) -> bool:
+def is_lease_expired(session: Session, task: Task) -> bool:
+    """Check again under the lock, since the worker may have renewed the lease meanwhile."""
     return bool(session.scalar(select(Task.lease_until < func.now()).where(Task.id == task.id)))

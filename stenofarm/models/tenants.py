@@ -1,4 +1,4 @@
-"""Tenants and their keys."""
+"""Tenants and their credentials: API keys, tickets and webhook secrets."""
 
 import base64
 import hashlib
@@ -20,13 +20,13 @@ from stenofarm.settings import DEFAULT_TENANT
 
 
 class Holder(NamedTuple):
-    """Whose valid key a request carries."""
+    """The tenant and the key that a request is authenticated as."""
 
     tenant: Tenant
     key_id: str
 
 
-HOLDERS = select(Tenant, ApiKey.id).join(ApiKey).where(ApiKey.revoked_at.is_(None))
+_BY_VALID_KEY = select(Tenant, ApiKey.id).join(ApiKey).where(ApiKey.revoked_at.is_(None))
 
 
 def new_key() -> str:
@@ -56,7 +56,7 @@ def find(session: Session, name: str) -> Tenant | None:
 
 
 def may_name(tenant: str, model: str, default_model: str, allowed: Sequence[str] | None) -> bool:
-    """Say if a tenant may use this model. `allowed` may hold patterns."""
+    """Return whether a tenant may use this model. `allowed` may hold glob patterns."""
     shared = [AUTO, default_model, *(allowed or MODELS)]
     if tenant == DEFAULT_TENANT or model in shared:
         return True
@@ -69,7 +69,7 @@ def list_tenants(session: Session) -> list[Tenant]:
 
 
 def rotate_secret(session: Session, name: str, overlap_seconds: float) -> tuple[str, datetime]:
-    """Give the new secret, and the time until which the one before it also signs."""
+    """Return a new webhook secret, and the time until which the previous one also signs."""
     tenant = session.get_one(Tenant, name, with_for_update={"key_share": True})
     until = session.execute(select(from_now(overlap_seconds))).scalar_one()
     tenant.retired_secrets = [*tenant.retired_secrets, digest(tenant.webhook_secret)]
@@ -79,7 +79,7 @@ def rotate_secret(session: Session, name: str, overlap_seconds: float) -> tuple[
 
 
 def signing_secrets(session: Session, name: str) -> list[str]:
-    """The newest first."""
+    """Return the secrets that sign the tenant's webhooks now, the newest first."""
     query = select(Tenant, Tenant.previous_secret_until > func.now()).where(Tenant.name == name)
     tenant, overlaps = session.execute(query).one()
     previous = [tenant.previous_secret] if overlaps and tenant.previous_secret else []
@@ -87,7 +87,7 @@ def signing_secrets(session: Session, name: str) -> list[str]:
 
 
 def add_key(session: Session, tenant: str, key: str) -> ApiKey:
-    """A key that is known already stays as it is, revoked or not."""
+    """Store a key's digest. A key that is known already stays as it is, revoked or not."""
     fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=digest(key))
     session.execute(fresh.on_conflict_do_nothing())
     return stored_key(session, key)
@@ -116,19 +116,18 @@ def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
 
 
 def holder_of(session: Session, key: str) -> Holder | None:
-    row = session.execute(HOLDERS.where(ApiKey.sha256 == digest(key))).first()
+    row = session.execute(_BY_VALID_KEY.where(ApiKey.sha256 == digest(key))).first()
     return Holder(*row) if row else None
-
-
-# MERGED FROM tickets:
-# Tickets stand in for a key in a URL, for one subject and a short time.
-# They are random and only their digests are stored, so a copy of the database gives none away.
 
 
 def issue_ticket(
     session: Session, key_id: str, subject: str, seconds: float
 ) -> tuple[str, datetime]:
-    """Give a new ticket and its expiry, and remove those that have expired."""
+    """Return a new ticket and its expiry, and delete those that have expired.
+
+    A ticket stands in for a key in a URL, for one subject and a short time. It is random and only
+    its digest is stored, so a copy of the database reveals none.
+    """
     expired = select(Ticket.sha256).where(Ticket.expires_at <= func.now())
     session.execute(
         delete(Ticket).where(Ticket.sha256.in_(expired.with_for_update(skip_locked=True))),
@@ -142,7 +141,7 @@ def issue_ticket(
 
 
 def holder_of_ticket(session: Session, ticket: str, subject: str) -> Holder | None:
-    query = HOLDERS.join(Ticket).where(
+    query = _BY_VALID_KEY.join(Ticket).where(
         Ticket.sha256 == digest(ticket), Ticket.subject == subject, Ticket.expires_at > func.now()
     )
     row = session.execute(query).first()

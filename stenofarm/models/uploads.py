@@ -1,4 +1,8 @@
-"""Objects that have no job: uploads on their way to becoming one, and what a deleted one left."""
+"""Objects that no job owns: uploads that are yet to become a job, and what a deleted job left.
+
+Each such prefix has an `OrphanPrefix` row with a deadline. Either a job adopts the prefix before
+then, or retention erases it.
+"""
 
 from datetime import datetime
 
@@ -7,52 +11,59 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from stenofarm.models.database import from_now
-from stenofarm.models.tables import Leftover, PartedUpload
+from stenofarm.models.tables import OrphanPrefix, PartedUpload
 
-_BEGINNING_LOCKS = 0x5550
+_UPLOAD_LOCKS = 0x5550
 
 
 def erase_later(session: Session, job_id: str, seconds: float) -> None:
-    """Commit this before writing an object that no job owns."""
-    fresh = insert(Leftover).values(job_id=job_id, erase_at=from_now(seconds))
+    """Schedule a prefix's erasure. Commit this before writing an object that no job owns."""
+    fresh = insert(OrphanPrefix).values(job_id=job_id, erase_at=from_now(seconds))
     session.execute(fresh.on_conflict_do_nothing())
 
 
 def put_off_erasing(session: Session, job_id: str, seconds: float) -> datetime | None:
-    """Give the new time, unless the objects have gone to a job or their time is up."""
-    waiting = update(Leftover).where(Leftover.job_id == job_id, Leftover.erase_at > func.now())
-    return session.scalar(waiting.values(erase_at=from_now(seconds)).returning(Leftover.erase_at))
+    """Move the deadline and return it, or None if it has passed or a job has adopted the prefix."""
+    orphan = update(OrphanPrefix).where(
+        OrphanPrefix.job_id == job_id, OrphanPrefix.erase_at > func.now()
+    )
+    return session.scalar(
+        orphan.values(erase_at=from_now(seconds)).returning(OrphanPrefix.erase_at)
+    )
 
 
 def keep(session: Session, job_id: str) -> bool:
-    """Hand the objects to their job, unless their time is up."""
-    waiting = delete(Leftover).where(
-        Leftover.job_id == job_id, Leftover.erase_at > func.clock_timestamp()
+    """Hand the prefix to its job. Return False if its deadline has passed."""
+    orphan = delete(OrphanPrefix).where(
+        OrphanPrefix.job_id == job_id, OrphanPrefix.erase_at > func.clock_timestamp()
     )
-    return session.scalar(waiting.returning(Leftover.job_id)) is not None
+    return session.scalar(orphan.returning(OrphanPrefix.job_id)) is not None
 
 
 def abandon(session: Session, job_id: str) -> bool:
-    """End the objects' time now, unless they have gone to a job."""
-    waiting = update(Leftover).where(Leftover.job_id == job_id).values(erase_at=func.now())
-    if session.scalar(waiting.returning(Leftover.job_id)) is None:
+    """Make the prefix due for erasure now. Return False if a job has adopted it."""
+    orphan = update(OrphanPrefix).where(OrphanPrefix.job_id == job_id).values(erase_at=func.now())
+    if session.scalar(orphan.returning(OrphanPrefix.job_id)) is None:
         return False
-    forget(session, job_id)
+    delete_upload(session, job_id)
     return True
 
 
-def due(session: Session, limit: int) -> list[str]:
-    """The lock passes over a row that a job is taking just now. No later one can take it."""
-    query = select(Leftover.job_id).where(Leftover.erase_at <= func.now()).limit(limit)
+def due_orphans(session: Session, limit: int) -> list[str]:
+    """Return the job ids whose deadlines have passed.
+
+    SKIP LOCKED passes over a row that a job is adopting just now, and no later job can adopt one.
+    """
+    query = select(OrphanPrefix.job_id).where(OrphanPrefix.erase_at <= func.now()).limit(limit)
     return list(session.scalars(query.with_for_update(skip_locked=True)))
 
 
-def erased(session: Session, job_id: str) -> None:
-    session.execute(delete(Leftover).where(Leftover.job_id == job_id))
-    forget(session, job_id)
+def delete_orphan(session: Session, job_id: str) -> None:
+    session.execute(delete(OrphanPrefix).where(OrphanPrefix.job_id == job_id))
+    delete_upload(session, job_id)
 
 
-def forget(session: Session, job_id: str) -> None:
+def delete_upload(session: Session, job_id: str) -> None:
     session.execute(delete(PartedUpload).where(PartedUpload.job_id == job_id))
 
 
@@ -62,12 +73,13 @@ def find(session: Session, tenant: str, upload_id: str) -> PartedUpload | None:
 
 
 def _unfinished(tenant: str) -> Select[PartedUpload]:
-    unused = select(PartedUpload).join(Leftover, Leftover.job_id == PartedUpload.job_id)
-    return unused.where(PartedUpload.tenant == tenant, Leftover.erase_at > func.now())
+    unused = select(PartedUpload).join(OrphanPrefix, OrphanPrefix.job_id == PartedUpload.job_id)
+    return unused.where(PartedUpload.tenant == tenant, OrphanPrefix.erase_at > func.now())
 
 
 def lock_beginnings(session: Session, tenant: str) -> None:
-    session.execute(select(func.pg_advisory_xact_lock(_BEGINNING_LOCKS, func.hashtext(tenant))))
+    """Serialise the creation of the tenant's uploads, until this transaction ends."""
+    session.execute(select(func.pg_advisory_xact_lock(_UPLOAD_LOCKS, func.hashtext(tenant))))
 
 
 def resumable(session: Session, tenant: str, sha256: str, size: int) -> PartedUpload | None:
@@ -84,17 +96,17 @@ def unfinished_bytes(session: Session, tenant: str) -> int:
 
 
 def expected_bytes(session: Session, erased_after_seconds: float) -> int:
-    """Add up all tenants' uploads in parts whose time is up later than this."""
+    """Return the total size of all tenants' multipart uploads whose deadline is later than this."""
     recent = select(func.sum(PartedUpload.size)).where(
         PartedUpload.multipart_id.is_not(None),
-        Leftover.job_id == PartedUpload.job_id,
-        Leftover.erase_at > from_now(erased_after_seconds),
+        OrphanPrefix.job_id == PartedUpload.job_id,
+        OrphanPrefix.erase_at > from_now(erased_after_seconds),
     )
     return int(session.scalar(recent) or 0)
 
 
 def name_in_store(session: Session, upload: PartedUpload, multipart_id: str) -> str | None:
-    """Of two requests that begin one upload, the first decides. Give the name that counts."""
+    """Record S3's UploadId, and return the one that counts: of two requests, the first wins."""
     return session.scalar(
         update(PartedUpload)
         .where(PartedUpload.id == upload.id)

@@ -1,4 +1,4 @@
-"""Rows as users see them."""
+"""Rows as the API shows them, and what is withheld from tenants other than the operator's."""
 
 import logging
 import re
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from stenofarm.catalog.auto import AUTO
 from stenofarm.errors import FarmError, error_kind
 from stenofarm.models import fleet
+from stenofarm.models.stages import SKIPPABLE, STAGES, Skippable
 from stenofarm.models.stitching import warnings_of
 from stenofarm.models.tables import Job, Worker
 from stenofarm.models.task_queue import Need
@@ -15,9 +16,6 @@ from stenofarm.services.urls import masked
 from stenofarm.settings import DEFAULT_TENANT
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.types import Notice
-
-# MERGED FROM disclosure:
-# What a tenant is told of a worker's own faults. Their messages describe the worker's disk.
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +27,10 @@ _ABOUT_FILES = re.compile(r"\[Errno|/\w")
 
 
 def told(tenant: str, code: str, message: str) -> str:
-    """Give an error's message as this tenant may read it. The operator reads all of it."""
+    """Return an error's message as this tenant may read it.
+
+    A worker's own faults describe its disk, so only the operator's tenant reads those in full.
+    """
     if tenant == DEFAULT_TENANT:
         return message
     if code == "filter_failed" and _ABOUT_FILES.search(message):
@@ -38,12 +39,9 @@ def told(tenant: str, code: str, message: str) -> str:
 
 
 def log_if_withheld(error: FarmError) -> None:
-    """Leave the cause for the operator. Other errors' messages may quote a tenant's text."""
+    """Log a withheld message for the operator. Other errors may quote a tenant's text."""
     if error_kind(error.code).fault == "worker":
         logger.warning("Could not load a model. %s", error.message, extra={"code": error.code})
-
-
-# MERGED FROM views:
 
 
 def job_warnings(job: Job) -> list[Notice]:
@@ -61,7 +59,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
         id=job.id,
         status=job.status,
         progress=round(job.progress, 4),
-        message=_waiting_for(job, workers),
+        message=_status_message(job, workers),
         error=job_error(job),
         warnings=job_warnings(job),
         model=job.model,
@@ -82,13 +80,14 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
     )
 
 
-def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
+def _status_message(job: Job, workers: Sequence[Worker]) -> str | None:
+    """Return what an active job is waiting for, if that needs saying."""
     if job.status in responses.ACTIVE and job.error_message and not job.error_code:
         return job.error_message
     if job.status == "processing" and job.audio_key is None:
         return "Downloading the recording."
-    if job.status == "processing" and _waits_only_for_speakers(job):
-        return "Telling the speakers apart."
+    if job.status == "processing" and (awaited := _awaited_after_transcription(job)):
+        return awaited.status_message
     serving = fleet.serving(workers, job.model, job.pin)
     if job.status not in responses.ACTIVE or any(worker.state == "ready" for worker in serving):
         return None
@@ -100,10 +99,14 @@ def _waiting_for(job: Job, workers: Sequence[Worker]) -> str | None:
     return f"Waiting for a worker that serves {Need(job.model, job.pin)}."
 
 
-def _waits_only_for_speakers(job: Job) -> bool:
-    is_transcribed = job.length is not None and job.samples_transcribed >= job.samples_cut > 0
-    is_settled = job.speakers_key or job.speakers_error
-    return job.options.diarize and is_transcribed and not is_settled
+def _awaited_after_transcription(job: Job) -> Skippable | None:
+    """Return a skippable stage that is still open, if every chunk is transcribed."""
+    if job.length is not None and job.samples_transcribed >= job.samples_chunked > 0:
+        for kind, stage in SKIPPABLE.items():
+            has_ended = getattr(job, stage.result_attribute) or getattr(job, stage.error_attribute)
+            if STAGES[kind].is_wanted(job) and not has_ended:
+                return stage
+    return None
 
 
 def worker_view(worker: Worker, tenant: str) -> responses.Worker:

@@ -1,4 +1,7 @@
-"""The webhook outbox, and the log of attempts to deliver from it."""
+"""Webhooks: the transactional outbox, the retry schedule, and the log of attempts.
+
+Each event has a deliver task, which `workers/stages/deliver` runs once for each attempt.
+"""
 
 import json
 import re
@@ -16,16 +19,17 @@ from stenofarm.schemas import responses
 
 # A URL's origin, and its first folder. What follows often differs from job to job.
 _RECEIVER = re.compile(r"([^/]*//[^/?#]*)/?([^/?#]*)|")
-# So may these two, and the dispatcher's work grows with the receivers that it tells apart.
+# So may those two, and the dispatcher's work grows with the number of share keys. So each is hashed
+# into one of this many buckets.
 _BUCKETS = 256
 
 
-def announce_end(session: Session, job: Job) -> None:
-    if job.webhook_url is not None:
-        body = assemblyai.webhook_body(job) if job.dialect_data else _body(job)
-        event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
-        session.add(event)
-        _send(session, job, event)
+def enqueue_event(session: Session, job: Job) -> None:
+    """Write the event of a job that is ending, and its deliver task."""
+    body = assemblyai.webhook_body(job) if job.dialect_data else _body(job)
+    event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
+    session.add(event)
+    _enqueue_delivery(session, job, event)
 
 
 def _body(job: Job) -> Json:
@@ -34,30 +38,30 @@ def _body(job: Job) -> Json:
 
 
 def redeliver(session: Session, job: Job, event: Event) -> None:
-    """The job is locked. Attempts begin again now, under the same id."""
+    """Restart an event's retry schedule now, under the same event id. The job must be locked."""
     task = _open_task(session, event, lock=True)
     if task is None:
-        _send(session, job, event)
+        _enqueue_delivery(session, job, event)
         return
     task.payload = {**task.payload, "earlier_attempts": event.attempts}
     if task.state == "ready":
-        tasks.postpone(session, task)
+        tasks.requeue(session, task)
 
 
-def _send(session: Session, job: Job, event: Event) -> None:
+def _enqueue_delivery(session: Session, job: Job, event: Event) -> None:
     origin, folder = (
         zlib.crc32(part.encode()) for part in _RECEIVER.findall(job.webhook_url or "")[0]
     )
-    party = f"{job.tenant} {origin % _BUCKETS}/{folder % _BUCKETS}"
+    share_key = f"{job.tenant} {origin % _BUCKETS}/{folder % _BUCKETS}"
     payload = {"event_id": event.id, "earlier_attempts": event.attempts}
-    tasks.add(session, job, "deliver", payload, party=party)
+    tasks.enqueue(session, job, "deliver", payload, share_key=share_key)
 
 
-def of_task(session: Session, task: Task) -> Event:
+def event_for_task(session: Session, task: Task) -> Event:
     return session.get_one(Event, task.payload["event_id"])
 
 
-def record_attempt(
+def record_attempt_and_retry(
     session: Session,
     task: Task,
     seconds: float,
@@ -65,8 +69,8 @@ def record_attempt(
     error: str | None,
     delays: Sequence[float],
 ) -> None:
-    """The task is held. It is tried again after each of `delays`."""
-    event, now = of_task(session, task), session.execute(select(func.now())).scalar_one()
+    """Log an attempt of the locked deliver task. If it failed, retry after the next of `delays`."""
+    event, now = event_for_task(session, task), session.execute(select(func.now())).scalar_one()
     at = now - timedelta(seconds=seconds)
     session.add(
         Delivery(event_id=event.id, at=at, seconds=seconds, status_code=status_code, error=error)
@@ -74,16 +78,16 @@ def record_attempt(
     retries = event.attempts - task.payload.get("earlier_attempts", 0)
     event.attempts += 1
     task.last_error = error
-    counters.add(session, "webhook_attempts", "failed" if error else "delivered")
+    counters.increment(session, "webhook_attempts", "failed" if error else "delivered")
     if error is None:
         tasks.finish(session, task)
         if event.delivered_at is None:
             event.delivered_at = now
             delay = (now - event.created_at).total_seconds()
-            counters.add(session, "webhook_delays")
-            counters.add(session, "webhook_delay_sum", amount=delay)
+            counters.increment(session, "webhook_delays")
+            counters.increment(session, "webhook_delay_sum", amount=delay)
     elif retries < len(delays):
-        tasks.postpone(session, task, delays[retries])
+        tasks.requeue(session, task, delays[retries])
     else:
         tasks.finish(session, task, "failed")
 

@@ -15,7 +15,7 @@ from stenofarm.services.urls import masked
 
 
 class Address(msgspec.Struct):
-    """A URL as it was given, and the headers to send to it."""
+    """A URL with its credentials unmasked, and the headers to send to it."""
 
     url: str
     headers: dict[str, str]
@@ -25,8 +25,8 @@ class Address(msgspec.Struct):
         return bool(self.headers) or masked(self.url) != self.url
 
 
-def source_in_rows(audio_url: str | None, prepare_payload: dict[str, Any]) -> Address:
-    """For a job with no object for it. One from before migration 0007 has its credentials here."""
+def source_from_rows(audio_url: str | None, prepare_payload: dict[str, Any]) -> Address:
+    """Read the source from a job's rows. One from before migration 0007 has credentials there."""
     return Address(audio_url or "", prepare_payload.get("headers", {}))
 
 

@@ -13,9 +13,10 @@ from stenofarm.errors import DiskFullError
 from stenofarm.settings import Settings
 
 _MEBIBYTE = 2**20
-_RESERVE_SHARE, _LEAST_RESERVE, _MOST_RESERVE = 0.05, 32 * _MEBIBYTE, 512 * _MEBIBYTE
+_RESERVE_SHARE, _MIN_RESERVE, _MAX_RESERVE = 0.05, 32 * _MEBIBYTE, 512 * _MEBIBYTE
 _WARNING_SHARE = 0.05
-# The file's time is that of the store's last restart to free space, which takes up to so long.
+# The file's mtime is that of the store's last restart to free space, and the longest that one
+# takes.
 _RESTART_FILE, _RESTART_SECONDS = "store-restarted", 20
 
 
@@ -27,13 +28,13 @@ class Disk:
 
     @classmethod
     def of(cls, settings: Settings) -> "Disk | None":
-        """Give nothing if the farm's data is on no disk that this process can see."""
+        """Return the farm's data disk, or None if this process cannot see one."""
         return cls.at(settings.data_disk, settings) if settings.data_disk else None
 
     @classmethod
     def at(cls, path: Path, settings: Settings) -> "Disk":
         total = shutil.disk_usage(path).total
-        usual = min(max(int(total * _RESERVE_SHARE), _LEAST_RESERVE), _MOST_RESERVE)
+        usual = min(max(int(total * _RESERVE_SHARE), _MIN_RESERVE), _MAX_RESERVE)
         reserve = settings.disk_reserve_bytes or usual
         return cls(path, reserve, max(2 * reserve, int(total * _WARNING_SHARE)))
 
@@ -44,10 +45,10 @@ class Disk:
         return self.free_bytes() < self.warning_bytes
 
 
-def require_room(settings: Settings, size: int, spared_share: float = 1) -> None:
-    """Refuse to store `size` more bytes, if less than that share of the reserve would be left."""
+def require_room(settings: Settings, size: int, reserve_share: float = 1) -> None:
+    """Raise if storing `size` more bytes would leave less than that share of the reserve."""
     disk = Disk.of(settings)
-    if disk and disk.free_bytes() - size < disk.reserve_bytes * spared_share:
+    if disk and disk.free_bytes() - size < disk.reserve_bytes * reserve_share:
         raise DiskFullError(
             "disk_full",
             "The farm's data disk has no room for this recording. Delete jobs that are no longer "
@@ -56,7 +57,7 @@ def require_room(settings: Settings, size: int, spared_share: float = 1) -> None
 
 
 def announce_store_restart(path: Path) -> None:
-    """Have the processes that watch this folder wait for the store, and not report an outage."""
+    """Make the processes that watch this folder wait for the store, and not report an outage."""
     with suppress(OSError):
         (path / _RESTART_FILE).touch()
 

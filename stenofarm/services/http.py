@@ -1,7 +1,7 @@
-"""Requests to addresses that users name: audio URLs and webhooks.
+"""The SSRF guard, and the HTTP client for URLs that users name: audio URLs and webhooks.
 
-The guard judges the addresses that a name resolves to, and the socket connects to one of those
-very addresses. So neither a redirect nor a name that changes its answer gets round it.
+The guard checks the addresses that a name resolves to, and the socket connects to one of those very
+addresses. So neither a redirect nor DNS rebinding gets round it.
 """
 
 import math
@@ -19,37 +19,30 @@ import httpx2
 
 from stenofarm.errors import FarmError
 
-Address = IPv4Address | IPv6Address
+IPAddress = IPv4Address | IPv6Address
 
 USER_AGENT = "Mozilla/5.0 (compatible; stenofarm)"
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 
 
-def _unwrap(address: Address) -> Address:
-    """Give the IPv4 address that an IPv6 one stands for, if it does."""
-    if isinstance(address, IPv4Address):
-        return address
-    if address in _NAT64:
-        return IPv4Address(address.packed[-4:])
-    return address.ipv4_mapped or address.sixtofour or address
-
-
-def is_public(address: Address) -> bool:
-    address = _unwrap(address)
+def is_public(address: IPAddress) -> bool:
+    address = _embedded_ipv4(address)
     if isinstance(address, IPv6Address) and address not in _GLOBAL_UNICAST:
         return False
     return address.is_global and not address.is_multicast
 
 
 def is_same_origin(first: httpx2.URL, then: httpx2.URL) -> bool:
-    """An upgrade from http to https, on their usual ports, counts as the same."""
+    """Compare origins. An upgrade from http to https, on their default ports, is the same one."""
     is_upgrade = (first.scheme, first.port, then.scheme) == ("http", None, "https")
     is_same_scheme = first.scheme == then.scheme or is_upgrade
     return is_same_scheme and (first.host, first.port) == (then.host, then.port)
 
 
 class AddressGuard:
+    """Allows public addresses, and the names and networks that the operator has listed."""
+
     def __init__(self, allowed: Sequence[str]) -> None:
         self._names: set[str] = set()
         self._networks: list[IPv4Network | IPv6Network] = []
@@ -59,33 +52,33 @@ class AddressGuard:
             except ValueError:
                 self._names.add(entry.lower().rstrip("."))
 
-    def admits(self, host: str, address: Address) -> bool:
+    def allows(self, host: str, address: IPAddress) -> bool:
         return (
             is_public(address)
             or host.lower().rstrip(".") in self._names
-            or any(_unwrap(address) in network for network in self._networks)
+            or any(_embedded_ipv4(address) in network for network in self._networks)
         )
 
     def resolve(self, host: str) -> list[str]:
-        """Give the host's addresses that may be reached, or refuse if it has none."""
+        """Return the host's allowed addresses, or raise if it has none."""
         answers = socket.getaddrinfo(host.encode(), None, type=socket.SOCK_STREAM)
         addresses = [str(answer[4][0]) for answer in answers]
-        admitted = [address for address in addresses if self.admits(host, ip_address(address))]
-        if not admitted:
+        allowed = [address for address in addresses if self.allows(host, ip_address(address))]
+        if not allowed:
             raise FarmError(
                 "address_refused",
                 f"{host} is a private address. To let the farm reach it, the operator adds it to "
                 "STENOFARM_ALLOW_HOSTS.",
             )
-        return admitted
+        return allowed
 
     def check(self, url: str) -> None:
-        """Refuse early what a connection would refuse. A name that is unknown now may pass."""
+        """Refuse at intake what a connection would refuse. A name that does not resolve passes."""
         with suppress(socket.gaierror):
             self.resolve(httpx2.URL(url).raw_host.decode())
 
     def client(self, timeout_seconds: float, total_seconds: float = math.inf) -> httpx2.Client:
-        """A host that sends a byte now and then never times out, but does meet `total_seconds`."""
+        """Return a guarded client. `total_seconds` stops a host that trickles bytes for ever."""
         backend = _GuardedBackend(self, time.monotonic() + total_seconds)
         transport = httpx2.HTTPTransport(verify=_tls())
         # The transport takes no network back end, but its pool does.
@@ -96,6 +89,15 @@ class AddressGuard:
             timeout=timeout_seconds,
             headers={"User-Agent": USER_AGENT},
         )
+
+
+def _embedded_ipv4(address: IPAddress) -> IPAddress:
+    """Return the IPv4 address inside a NAT64, IPv4-mapped or 6to4 one. Any other is unchanged."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
 
 
 @cache
@@ -124,7 +126,7 @@ class _GuardedBackend(httpcore2.SyncBackend):
         def connect(address: str) -> httpcore2.NetworkStream:
             left = _time_left(timeout, self._deadline)
             stream = connect_tcp(address, port, left, local_address, socket_options)
-            return _TimedStream(stream, self._deadline)
+            return _DeadlineStream(stream, self._deadline)
 
         for address in others:
             with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
@@ -139,7 +141,7 @@ def _time_left(timeout: float | None, deadline: float) -> float | None:
     return None if left == math.inf else left
 
 
-class _TimedStream(httpcore2.NetworkStream):
+class _DeadlineStream(httpcore2.NetworkStream):
     def __init__(self, stream: httpcore2.NetworkStream, deadline: float) -> None:
         self._stream, self._deadline = stream, deadline
 
@@ -156,7 +158,7 @@ class _TimedStream(httpcore2.NetworkStream):
         timeout: float | None = None,
     ) -> httpcore2.NetworkStream:
         left = _time_left(timeout, self._deadline)
-        return _TimedStream(
+        return _DeadlineStream(
             self._stream.start_tls(ssl_context, server_hostname, left), self._deadline
         )
 

@@ -1,8 +1,8 @@
-"""What the API and a worker tell each other about a live stream, through lists in the broker.
+"""The messages of a live stream between the API and a worker, through lists in the broker.
 
 A worker's idle live slots wait on its model's list of offers. One that takes an offer has that
-attempt's two lists to itself. Both sides number what they send, and send something every second.
-A missing number or a long silence ends the attempt, and the API then makes another offer.
+attempt's two lists to itself. Both sides number their messages, and send a heartbeat every second.
+A missing sequence number or a timeout ends the attempt, and the API then makes another offer.
 """
 
 from typing import Any, Literal
@@ -12,7 +12,7 @@ import redis
 
 BEAT_SECONDS = 1
 LOST_SECONDS = 4
-# Whatever a dead party leaves in the broker goes after this.
+# The TTL of whatever a dead API or worker leaves in the broker.
 EXPIRY_SECONDS = 60
 # For each redis-py client, synchronous or not.
 CONNECTION: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""Tells a service that is away from a fault in the work itself."""
+"""Classifies an exception as an outage of a service, or as a fault in the work itself."""
 
 import errno
 import re
@@ -10,7 +10,7 @@ import redis
 import sqlalchemy.exc
 
 from stenofarm.errors import first_line
-from stenofarm.services.s3 import is_busy
+from stenofarm.services.s3 import is_transient
 
 _DATABASE = (
     sqlalchemy.exc.OperationalError,
@@ -43,7 +43,7 @@ OUTAGE_TYPES = (*_DATABASE, sqlalchemy.exc.InternalError, *_STORE, botocore.exce
 
 
 def outage(error: BaseException) -> str | None:
-    """Name what is unavailable, if that is the cause of `error`."""
+    """Return the name of the service that is unavailable, if that is the cause of `error`."""
     if isinstance(error, _DATABASE) or getattr(error, "connection_invalidated", False):
         return "the database"
     if isinstance(error, _BROKER) or (
@@ -51,7 +51,7 @@ def outage(error: BaseException) -> str | None:
     ):
         return "the broker"
     if isinstance(error, _STORE) or (
-        isinstance(error, botocore.exceptions.ClientError) and is_busy(error)
+        isinstance(error, botocore.exceptions.ClientError) and is_transient(error)
     ):
         return "the object store"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -60,17 +60,17 @@ def outage(error: BaseException) -> str | None:
 
 
 def explain(error: BaseException) -> str | None:
-    """One line for an operator, unless `error` looks like a bug."""
+    """Describe the error in one line for an operator. Return None if it looks like a bug."""
     cause = first_line(getattr(error, "orig", error))
-    missing = outage(error)
+    service = outage(error)
     if isinstance(error, psycopg.ProgrammingError) or isinstance(
         getattr(error, "orig", None), psycopg.ProgrammingError
     ):
-        missing = "the database"
+        service = "the database"
     if isinstance(error, redis.RedisError):
-        missing = "the broker"
+        service = "the broker"
     if isinstance(error, botocore.exceptions.ClientError | botocore.exceptions.BotoCoreError):
-        missing = "the object store"
-    if missing in _SETTINGS:
-        return f"Cannot use {missing}: {cause}. Check {_SETTINGS[missing]}."
+        service = "the object store"
+    if service in _SETTINGS:
+        return f"Cannot use {service}: {cause}. Check {_SETTINGS[service]}."
     return f"{cause}." if isinstance(error, OSError) else None

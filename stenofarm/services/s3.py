@@ -1,4 +1,4 @@
-"""The S3-compatible store."""
+"""The S3-compatible object store, and streaming writes and seekable reads of its objects."""
 
 import base64
 import hashlib
@@ -26,6 +26,7 @@ from stenofarm.services.disk import is_store_restarting
 from stenofarm.settings import Addressing, Settings
 
 if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
     from mypy_boto3_s3 import S3Client
     from mypy_boto3_s3.type_defs import CompletedPartTypeDef, ObjectIdentifierTypeDef
 
@@ -35,6 +36,11 @@ PART_BYTES = 8 * 2**20
 READ_BYTES = 2**20
 # Under a job's prefix, the key of the recording that a client uploads.
 UPLOADED_AUDIO = "audio/upload"
+BLOCK_BYTES = 2 * 2**20
+# A demuxer may seek back and forth between an index and its data.
+_CACHED_BLOCKS = 3
+# The demuxers of several tracks are up to a second apart, which is 50 MB of a camera's video.
+_CACHED_BLOCKS_MULTITRACK = 32
 
 _DEFAULT_REGION = "us-east-1"
 _MAX_COPY_BYTES = 5 * 2**30
@@ -44,14 +50,14 @@ _RESTART_POLL_SECONDS = 0.1
 _AWS_HOST = re.compile(r"s3[.-](.+\.)?amazonaws\.com(\.cn)?")
 # Alibaba OSS, Tencent COS and Huawei OBS refuse a bucket in the path.
 _VIRTUAL_HOST = re.compile(r"(s3\.)?(oss|cos|obs)[.-].+\.(aliyuncs|myqcloud|myhuaweicloud)\.com")
-_BUSY_CODES = frozenset(
+_TRANSIENT_CODES = frozenset(
     {"InternalError", "RequestTimeout", "ServiceUnavailable", "SlowDown", "TooManyRequests"}
     | {"RequestLimitExceeded", "RequestThrottled", "Throttling", "ThrottlingException"}
 )
 
 
 @dataclass(frozen=True)
-class Access:
+class S3Config:
     """How to reach a store. Without a `url` it is AWS, and without keys boto3 finds its own."""
 
     url: str | None
@@ -61,14 +67,14 @@ class Access:
     secret_key: str | None = field(repr=False)
 
     @classmethod
-    def to_own_store(cls, settings: Settings) -> "Access":
+    def for_own_store(cls, settings: Settings) -> "S3Config":
         s = settings
         return cls(s.s3_url, s.s3_region, s.s3_addressing, s.s3_access_key, s.s3_secret_key)
 
     @classmethod
-    def to_sources(cls, settings: Settings) -> "Access":
-        """For `s3://` URLs. Each setting that is not given is as for the farm's own store."""
-        own, url = cls.to_own_store(settings), settings.source_s3_url
+    def for_sources(cls, settings: Settings) -> "S3Config":
+        """Return the config for `s3://` URLs. Each setting defaults to that of the farm's store."""
+        own, url = cls.for_own_store(settings), settings.source_s3_url
         if url and own.url and _is_aws(url) and not _is_aws(own.url):
             # Another store's keys and region mean nothing to AWS, where a role may apply.
             own = cls(url, None, "auto", None, None)
@@ -123,42 +129,42 @@ def _use_content_md5(request: AWSRequest, **_: object) -> None:
 
 
 def _wait_out_restart(data_disk: Path, caught_exception: object, **_: object) -> float | None:
-    """Give boto3 the wait before another attempt, while `up` restarts the store to free space."""
+    """Return boto3's delay before a retry, while `up` restarts the store to free space."""
     return _RESTART_POLL_SECONDS if caught_exception and is_store_restarting(data_disk) else None
 
 
-def status_of(error: ClientError) -> int:
+def _status(error: ClientError) -> int:
     return error.response["ResponseMetadata"]["HTTPStatusCode"]
 
 
-def _code_of(error: ClientError) -> str:
+def _error_code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
 
-def is_busy(error: ClientError) -> bool:
-    """Say if the store is throttling or failing, so that the same request may pass later."""
-    status = status_of(error)
-    return _code_of(error) in _BUSY_CODES or status in (408, 429) or 500 <= status != 501
+def is_transient(error: ClientError) -> bool:
+    """Return whether the store is throttling or failing, so that a retry may succeed."""
+    status = _status(error)
+    return _error_code(error) in _TRANSIENT_CODES or status in (408, 429) or 500 <= status != 501
 
 
 def is_missing(error: Exception) -> bool:
-    return isinstance(error, ClientError) and status_of(error) == 404
+    return isinstance(error, ClientError) and _status(error) == 404
 
 
 def _is_unsupported(error: ClientError) -> bool:
-    return status_of(error) in (405, 501) or _code_of(error) == "NotImplemented"
+    return _status(error) in (405, 501) or _error_code(error) == "NotImplemented"
 
 
 def _is_denied(error: ClientError) -> bool:
-    return status_of(error) == 403 or _code_of(error) == "AccessDenied"
+    return _status(error) == 403 or _error_code(error) == "AccessDenied"
 
 
 class Storage:
     def __init__(self, settings: Settings) -> None:
         self.bucket = settings.s3_bucket
         self._public_url = settings.s3_public_url
-        self._access = Access.to_own_store(settings)
-        self.client = self._access.connect()
+        self._config = S3Config.for_own_store(settings)
+        self.client = self._config.connect()
         self._region = self.client.meta.region_name
         self._signers: dict[str, S3Client] = {}
         self._has_versions = True
@@ -170,40 +176,40 @@ class Storage:
 
     @property
     def signer(self) -> "S3Client":
-        """For URLs that clients use. The host and the bucket's region are signed too."""
-        region, url = self._region, self._public_url or self._access.url
-        if url == self._access.url and region == self.client.meta.region_name:
+        """The client that presigns URLs. A signature covers the host and the bucket's region."""
+        region, url = self._region, self._public_url or self._config.url
+        if url == self._config.url and region == self.client.meta.region_name:
             return self.client
         if region not in self._signers:
-            self._signers[region] = replace(self._access, url=url, region=region).connect()
+            self._signers[region] = replace(self._config, url=url, region=region).connect()
         return self._signers[region]
 
     def _note_region(self, parsed_response: dict[str, Any] | None, **_: object) -> None:
-        """boto3 follows AWS's redirect to the bucket's region, which a signed URL cannot."""
+        """Record the bucket's region. boto3 follows AWS's redirect, but a presigned URL cannot."""
         if reply := parsed_response:
             named = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
             self._region = named or reply.get("Error", {}).get("Region") or self._region
 
     @cached_property
     def _copier(self) -> "S3Client":
-        """Some stores say nothing until a copy is done."""
-        return self._access.connect(_COPY_SECONDS)
+        """A client with a long timeout, as some stores send nothing until a copy is done."""
+        return self._config.connect(_COPY_SECONDS)
 
     def check(self) -> None:
         self.client.head_bucket(Bucket=self.bucket)
 
     def prove(self) -> bool:
-        """Write, list, read and erase an object, as a job does. Say if the bucket has versions."""
+        """Write, list, read and erase an object. Return whether the bucket is versioned."""
         prefix = f"jobs/doctor-{uuid4().hex}/"
         key, data = f"{prefix}probe", b"probe"
         version = self.client.put_object(Bucket=self.bucket, Key=key, Body=data).get("VersionId")
         try:
             is_kept = self.keys_under(prefix) == [key] and self.get(key) == data
         finally:
-            is_marked = self._delete(prefix, lambda _: True)
+            has_markers = self._delete(prefix, lambda _: True)
         if not is_kept:
             raise FarmError("bad_setting", "The store did not give back what was written.")
-        if is_marked or self.keys_under(prefix):
+        if has_markers or self.keys_under(prefix):
             raise FarmError(
                 "bad_setting",
                 f"What is deleted stays in the bucket {self.bucket}, as {key} has. Allow its key "
@@ -229,7 +235,7 @@ class Storage:
                 return
             except ClientError as error:
                 # Some stores have a region to sign for, but no location of that name.
-                if status_of(error) != 400:
+                if _status(error) != 400:
                     raise
         self.client.create_bucket(Bucket=self.bucket)
 
@@ -240,7 +246,7 @@ class Storage:
         return b"".join(self.read(key, part))
 
     def read(self, key: str, part: range | None = None) -> Iterator[bytes]:
-        """Ask for the object now, so that a failure comes before any byte is passed on."""
+        """Stream an object. The request is made now, so that it fails before any byte is used."""
         if part is None:
             body = self.client.get_object(Bucket=self.bucket, Key=key)["Body"]
         else:
@@ -267,7 +273,7 @@ class Storage:
             return None
 
     def erase_under(self, prefix: str) -> None:
-        """Also the parts of objects that were never finished, which no listing of objects shows."""
+        """Delete a prefix's objects, and also its unfinished multipart uploads."""
         try:
             self._abort_uploads(prefix)
             # MinIO lists them only by their whole key: https://github.com/minio/minio/issues/20989
@@ -279,7 +285,7 @@ class Storage:
         self.delete_under(prefix)
 
     def delete_under(self, prefix: str) -> None:
-        """Delete each object whose key begins so, with all of its versions and delete markers."""
+        """Delete each object with this prefix, with all of its versions and delete markers."""
         self._delete(prefix, lambda _: True)
 
     def delete(self, key: str) -> None:
@@ -311,26 +317,28 @@ class Storage:
                         Bucket=self.bucket, Key=item["Key"], UploadId=item["UploadId"]
                     )
 
-    def _delete(self, prefix: str, is_meant: Callable[[str], bool]) -> bool:
-        """Delete versions, and then by key whatever is still listed. Say if versions stay."""
+    def _delete(self, prefix: str, matches: Callable[[str], bool]) -> bool:
+        """Delete versions, and then by key whatever is still listed. Return whether any stay."""
         try:
             if self._has_versions:
-                self._remove([v for v in self.versions_under(prefix) if is_meant(v["Key"])])
+                self._remove([v for v in self.versions_under(prefix) if matches(v["Key"])])
         except ClientError as error:
             if _is_unsupported(error):
                 self._has_versions = False
-            elif is_busy(error):
+            elif is_transient(error):
                 raise
-        stays = self._remove([{"Key": key} for key in self.keys_under(prefix) if is_meant(key)])
-        if stays:
+        has_markers = self._remove(
+            [{"Key": key} for key in self.keys_under(prefix) if matches(key)]
+        )
+        if has_markers:
             logger.warning(
                 "The bucket keeps versions that its key could not list or delete, so deleted data "
                 "stays. Run: stenofarm doctor"
             )
-        return stays
+        return has_markers
 
     def _remove(self, objects: "Sequence[ObjectIdentifierTypeDef]") -> bool:
-        """Say if the store has answered with a delete marker."""
+        """Delete objects in bulk. Return whether the store answered with a delete marker."""
         batches = (objects[i : i + _MAX_DELETES] for i in range(0, len(objects), _MAX_DELETES))
         deleted: list[Any] = []
         for batch in batches:
@@ -342,10 +350,10 @@ class Storage:
                 deleted += (self._remove_one(item) for item in batch)
                 continue
             deleted += reply.get("Deleted", ())
-            for fault in reply.get("Errors", ()):
+            for failure in reply.get("Errors", ()):
                 # Another process may have got there first.
-                if fault.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
-                    answer: Any = {"Error": fault, "ResponseMetadata": reply["ResponseMetadata"]}
+                if failure.get("Code") not in ("NoSuchKey", "NoSuchVersion"):
+                    answer: Any = {"Error": failure, "ResponseMetadata": reply["ResponseMetadata"]}
                     raise ClientError(answer, "DeleteObjects")
         return any(item.get("DeleteMarker") for item in deleted)
 
@@ -354,7 +362,7 @@ class Storage:
 
 
 class Upload:
-    """Writes an object of unknown size while holding one part of it in memory."""
+    """Writes an object of unknown size as a multipart upload, with one part in memory."""
 
     def __init__(self, storage: Storage, key: str) -> None:
         self.key = key
@@ -420,29 +428,18 @@ class Upload:
         self._buffer.clear()
 
 
-# MERGED FROM stored_file:
-# An object in the store as a file that can seek, so that decoding needs no disk.
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
-BLOCK_BYTES = 2 * 2**20
-# A demuxer may go to and fro between an index and its data.
-_BLOCKS_KEPT = 3
-# The demuxers of several tracks are up to a second apart, which is 50 MB of a camera's video.
-_BLOCKS_KEPT_FOR_TRACKS = 32
-
-
 class StoredFile(io.RawIOBase):
+    """An object as a seekable file, read by range requests, so that decoding needs no disk."""
+
     def __init__(self, storage: Storage, key: str, size: int) -> None:
         self._storage, self._key, self._size = storage, key, size
         self._position = self._blocks_hashed = 0
         self._digest = hashlib.sha256()
-        self._block = lru_cache(_BLOCKS_KEPT)(self._fetch)
+        self._block = lru_cache(_CACHED_BLOCKS)(self._fetch)
 
     def share(self) -> None:
-        """Keep enough that the demuxers of several tracks fetch each block once between them."""
-        self._block = lru_cache(_BLOCKS_KEPT_FOR_TRACKS)(self._fetch)
+        """Enlarge the cache, so that several tracks' demuxers fetch each block only once."""
+        self._block = lru_cache(_CACHED_BLOCKS_MULTITRACK)(self._fetch)
 
     def readable(self) -> bool:
         return True
@@ -470,7 +467,7 @@ class StoredFile(io.RawIOBase):
         super().close()
 
     def sha256(self, on_progress: Callable[[], None]) -> str:
-        """What has been read in order is not read again."""
+        """Return the object's digest, fetching only the blocks that were not read in order."""
         while self._blocks_hashed * BLOCK_BYTES < self._size:
             self._fetch(self._blocks_hashed)
             on_progress()

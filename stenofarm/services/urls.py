@@ -5,7 +5,7 @@ from typing import overload
 from urllib.parse import unquote
 
 MASK = "***"
-# A value so long is taken for a token whatever its name. A UUID is shorter.
+# A value this long is taken for a token, whatever its name. A UUID is shorter.
 _TOKEN_LENGTH = 40
 _AUTHORITY = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*://)([^/?#]*)")
 _PARAMETER = re.compile(r"(?<=[?&#;])(?:([^?&#;=]*)=)?([^&#;]*)")

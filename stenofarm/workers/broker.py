@@ -1,6 +1,7 @@
-"""Celery carries messages, and nothing else: no results, retries, schedules or redelivery.
+"""The Celery broker, which only carries messages: no results, retries, schedules or redelivery.
 
-A message names one task row and a token. Postgres leases are the only way that work is recovered.
+A message has a task's id and fencing token. Leases in Postgres are the only way that work is
+recovered.
 """
 
 import ssl
@@ -15,8 +16,8 @@ from celery import Celery
 
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import pins_met_by
-from stenofarm.models.tables import MODEL_KINDS, TaskKind
-from stenofarm.models.task_queue import Message, Need
+from stenofarm.models.stages import WORKER_KINDS, TaskKind
+from stenofarm.models.task_queue import Need, TaskMessage
 from stenofarm.services import live_protocol
 from stenofarm.settings import Settings
 
@@ -26,14 +27,12 @@ _CLUSTER_REPLIES = (
     redis.exceptions.ClusterDownError,
     redis.exceptions.MovedError,
 )
-_CARRIED: dict[TaskKind, tuple[TaskKind, ...]] = {
-    "transcribe": MODEL_KINDS,
-    "reduce": ("reduce", "cleanup"),
-}
 
 
 @dataclass(frozen=True, order=True)
 class Queue:
+    """A Celery queue: of one stage, or of one model on one kind of accelerator."""
+
     kind: TaskKind
     model: str = ""
     accelerator: str = ""
@@ -44,14 +43,14 @@ class Queue:
 
     @property
     def kinds(self) -> tuple[TaskKind, ...]:
-        """The kinds of task that it carries."""
-        return _CARRIED.get(self.kind, (self.kind,))
+        """The kinds of task that it carries. A newer release's stage is taken to have its own."""
+        return WORKER_KINDS.get(self.kind, (self.kind,))
 
-    def takes(self, kind: TaskKind, need: Need) -> bool:
+    def accepts(self, kind: TaskKind, requirement: Need) -> bool:
         if kind not in self.kinds:
             return False
         return not self.model or (
-            need.model == self.model and need.pin in pins_met_by(self.accelerator)
+            requirement.model == self.model and requirement.pin in pins_met_by(self.accelerator)
         )
 
 
@@ -91,6 +90,8 @@ def celery_app(settings: Settings) -> Celery:
 
 
 class Publisher:
+    """The dispatcher's connection to the broker."""
+
     def __init__(self, settings: Settings) -> None:
         self._app = celery_app(settings)
         self._connection = self._app.connection_for_write()
@@ -99,7 +100,7 @@ class Publisher:
         )
 
     def disconnect(self) -> None:
-        """The next call connects anew, and so finds the new primary after a failover."""
+        """Drop the connections, so that the next call finds the new primary after a failover."""
         self._redis.connection_pool.disconnect()
         stale, self._connection = self._connection, self._app.connection_for_write()
         with suppress(Exception):
@@ -132,7 +133,7 @@ class Publisher:
             pipeline.llen(queue.name)
         return dict(zip(queues, pipeline.execute(), strict=True))
 
-    def publish(self, queue: Queue, message: Message) -> None:
+    def publish(self, queue: Queue, message: TaskMessage) -> None:
         arguments = (message.task_id, message.token)
         self._app.send_task(
             task_name(message.kind),

@@ -1,1 +1,1 @@
-"""A farm on real services and weights, harmed at random while it works."""
+"""A farm on real services and weights, given random faults while it works."""

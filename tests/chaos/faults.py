@@ -1,4 +1,4 @@
-"""The harm that is done to a farm. Every process here was started by the run itself."""
+"""The faults that are injected into a farm. Every process here was started by the run itself."""
 
 import signal
 import time
@@ -13,8 +13,8 @@ from tests.support.disks import fill
 
 LEASE_SECONDS = 4
 # Some end within a lease, and some outlast it and the database's patience with a transaction.
-SPELLS = (1, 3, 6, 12)
-AIM_SECONDS = 3
+DURATIONS = (1, 3, 6, 12)
+PICK_SECONDS = 3
 # The words in each one's command, and the kind of task that it runs.
 WORKERS = {"--model": "transcribe", **{s: s for s in ("prepare", "diarize", "reduce", "deliver")}}
 PARTS = ("dispatcher", " api ")
@@ -23,19 +23,19 @@ SERVICES = (POSTGRES, VALKEY, "garage")
 
 
 class Faults:
-    def __init__(self, farm, twins, pairs, disks, random, longest):
-        """`twins` are the second API and dispatcher, which the farm does not supervise.
+    def __init__(self, farm, replicas, pairs, disks, random, longest):
+        """`replicas` are the second API and dispatcher, which the farm does not supervise.
 
         `pairs` has the services that are replicated, and `disks` the folders that may be filled.
         """
-        self.farm, self.twins, self.pairs, self.disks = farm, twins, pairs, disks
+        self.farm, self.replicas, self.pairs, self.disks = farm, replicas, pairs, disks
         self.random = random
-        self.spells = [spell for spell in SPELLS if spell <= longest]
+        self.durations = [duration for duration in DURATIONS if duration <= longest]
 
     def draw(self, count):
-        """Each round harms every target once, in a way that it has not been harmed lately."""
+        """Plan faults in rounds. Each hits every target once, in a way not used on it lately."""
         ways = {name: [self.kill, self.freeze, self.drain] for name in (*WORKERS, *PARTS)}
-        ways |= {name: [self.take_away, self.freeze] for name in SERVICES}
+        ways |= {name: [self.stop_service, self.freeze] for name in SERVICES}
         ways["queues"] = [self.flush]
         ways |= {f"to {name}": [self.fail_over] for name in self.pairs}
         ways |= {name: [self.fill] for name in self.disks}
@@ -44,27 +44,27 @@ class Faults:
         plan = []
         for turn in range(count // len(ways) + 1):
             for name in self.random.sample(list(ways), len(ways)):
-                harm = ways[name][turn % len(ways[name])]
-                seconds, pick = self.random.choice(self.spells), self.random.random()
+                inject = ways[name][turn % len(ways[name])]
+                seconds, pick = self.random.choice(self.durations), self.random.random()
                 plan.append(
-                    (f"{harm.__name__} {name.strip(' -')}", partial(harm, name, seconds, pick))
+                    (f"{inject.__name__} {name.strip(' -')}", partial(inject, name, seconds, pick))
                 )
         return plan[:count]
 
     def kill(self, name, _, pick):
-        self._aim(name, pick).kill()
+        self._pick_process(name, pick).kill()
 
     def drain(self, name, _, pick):
-        self._aim(name, pick).terminate()
+        self._pick_process(name, pick).terminate()
 
     def freeze(self, name, seconds, pick):
-        victim = self._aim(name, pick)
+        victim = self._pick_process(name, pick)
         with _stopped(victim, *victim.children()):
             time.sleep(seconds)
 
-    def take_away(self, name, seconds, pick):
+    def stop_service(self, name, seconds, pick):
         """The supervisor is held, or it would start the service again at once."""
-        victim = self._aim(name, pick)
+        victim = self._pick_process(name, pick)
         with _stopped(psutil.Process(self.farm.up.pid)):
             _signal([victim, *victim.children()], signal.SIGKILL)
             time.sleep(seconds)
@@ -93,20 +93,20 @@ class Faults:
         time.sleep(seconds)
         filler.unlink()
 
-    def _aim(self, name, pick):
+    def _pick_process(self, name, pick):
         """Choose a process, and if it can be had in time, one that is in the middle of a task."""
         if name in self.pairs:
             return psutil.Process(self.pairs[name].primary_pid)
-        deadline = time.monotonic() + AIM_SECONDS
+        deadline = time.monotonic() + PICK_SECONDS
         if name == "diarize":
             # It runs on demand.
             self.farm.client.submit(SAMPLE_PATH, diarize=True)
         while True:
-            ours = [*psutil.Process(self.farm.up.pid).children(), *self.twins.processes()]
-            able = [process for process in ours if name in _command(process)]
-            busy = [process for process in able if process.pid in self._running(name)]
-            if busy or (able and (name not in WORKERS or time.monotonic() > deadline)):
-                return (busy or able)[int(pick * len(busy or able))]
+            ours = [*psutil.Process(self.farm.up.pid).children(), *self.replicas.processes()]
+            candidates = [process for process in ours if name in _command(process)]
+            busy = [process for process in candidates if process.pid in self._running(name)]
+            if busy or (candidates and (name not in WORKERS or time.monotonic() > deadline)):
+                return (busy or candidates)[int(pick * len(busy or candidates))]
             time.sleep(0.01)
 
     def _running(self, name):

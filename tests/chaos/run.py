@@ -23,7 +23,7 @@ from standardwebhooks import Webhook
 
 from stenofarm.local.children import Child, stenofarm_command, stop_all
 from tests.chaos.faults import LEASE_SECONDS, POSTGRES, VALKEY, Faults
-from tests.chaos.work import PATIENCE_SECONDS, Caller, Speaker, make_recordings
+from tests.chaos.work import PATIENCE_SECONDS, LiveStreamer, RetryingClient, make_recordings
 from tests.full.speaker_weights import speaker_weights
 from tests.support.disks import MEBIBYTE, small_disk
 from tests.support.farm import World, running_farm, wait_for
@@ -35,7 +35,7 @@ JOBS_PER_RECORDING = 8
 DIARIZED_EVERY = 5
 
 
-class Twins:
+class Replicas:
     """A second API and a second dispatcher."""
 
     def __init__(self, farm):
@@ -75,7 +75,7 @@ def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=Fa
         pairs = {} if own_services else _replicated_services(folder, stack)
         with patch.dict(os.environ, {"TMPDIR": str(folder / "scratch")}):
             farm = stack.enter_context(_farm(folder, workers, pairs))
-        twins = stack.enter_context(closing(Twins(farm)))
+        replicas = stack.enter_context(closing(Replicas(farm)))
         world = stack.enter_context(closing(World()))
         calm = {each: farm.client.submit(each[0], diarize=each[1]).id for each in requests}
         expected = {r: farm.client.result(job).model_dump(mode="json") for r, job in calm.items()}
@@ -83,17 +83,17 @@ def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=Fa
             assert {bool(each["speaker"]) for each in transcript["segments"]} == {diarize}
 
         tenant = farm.tenant()
-        caller = Caller([farm.settings.url, twins.url], tenant.key, world)
-        speaker = stack.enter_context(closing(Speaker(farm)))
+        client = RetryingClient([farm.settings.url, replicas.url], tenant.key, world)
+        streamer = stack.enter_context(closing(LiveStreamer(farm)))
         work = random.sample((requests * jobs)[:jobs], jobs)
-        plan = Faults(farm, twins, pairs, disks, random, longest_fault).draw(faults)
-        accepted = _disturb(caller, twins, work, plan)
-        _check(caller, world, tenant, {job: expected[each] for job, each in accepted.items()})
-        speaker.check()
+        plan = Faults(farm, replicas, pairs, disks, random, longest_fault).draw(faults)
+        accepted = _inject_faults(client, replicas, work, plan)
+        _check(client, world, tenant, {job: expected[each] for job, each in accepted.items()})
+        streamer.check()
         open_tasks = "SELECT kind FROM tasks WHERE state IN ('ready', 'sent', 'running')"
         wait_for(lambda: not farm.sql(open_tasks))
         print(f"{jobs} jobs came through {Counter(name.split()[0] for name, _ in plan)}")
-        print("Diarized:", sum(diarize for _, diarize in work), "Streams:", dict(speaker.endings))
+        print("Diarized:", sum(diarize for _, diarize in work), "Streams:", dict(streamer.endings))
         retries = "SELECT labels, value FROM counters WHERE name = 'retries' ORDER BY labels"
         print("Tasks sent again:", dict(farm.sql(retries)))
 
@@ -125,41 +125,41 @@ def _farm(folder, workers, pairs):
     )
 
 
-def _open_jobs(caller):
-    listed = caller.get("/v1/jobs?limit=1000")["jobs"]
+def _open_jobs(client):
+    listed = client.get("/v1/jobs?limit=1000")["jobs"]
     return [job["id"] for job in listed if job["status"] in ("queued", "processing")]
 
 
-def _wait_until_open(caller, twins, most):
+def _wait_until_open(client, replicas, most):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while twins.processes() and len(still_open := _open_jobs(caller)) > most:
+    while replicas.processes() and len(still_open := _open_jobs(client)) > most:
         assert time.monotonic() < deadline, f"stuck: {still_open}"
         time.sleep(0.5)
 
 
-def _disturb(caller, twins, work, plan):
-    """Each fault strikes while its share of the jobs is being submitted. Give them by id."""
+def _inject_faults(client, replicas, work, plan):
+    """Each fault strikes while its share of the jobs is being submitted. Return the jobs by id."""
     accepted, start = {}, time.monotonic()
     with ThreadPoolExecutor(8) as pool:
         for turn, (name, strike) in enumerate(plan):
             numbers = range(len(work) * turn // len(plan), len(work) * (turn + 1) // len(plan))
-            sending = {n: pool.submit(caller.submit, n, *work[n]) for n in numbers}
+            sending = {n: pool.submit(client.submit, n, *work[n]) for n in numbers}
             print(f"{time.monotonic() - start:4.0f} s, {len(accepted)} jobs: {name}", flush=True)
             strike()
-            twins.processes()
+            replicas.processes()
             accepted |= {job.result(): work[n] for n, job in sending.items()}
-            _wait_until_open(caller, twins, MAX_OPEN)
-    _wait_until_open(caller, twins, 0)
+            _wait_until_open(client, replicas, MAX_OPEN)
+    _wait_until_open(client, replicas, 0)
     assert len(accepted) == len(work)
     return accepted
 
 
-def _check(caller, world, tenant, expected):
-    listed = caller.get("/v1/jobs?limit=1000")["jobs"]
+def _check(client, world, tenant, expected):
+    listed = client.get("/v1/jobs?limit=1000")["jobs"]
     outcomes = {job["id"]: job["error"] or job["status"] for job in listed}
     assert outcomes == dict.fromkeys(expected, "completed"), outcomes
     for job, transcript in expected.items():
-        assert caller.get(f"/v1/jobs/{job}/transcript") == transcript, job
+        assert client.get(f"/v1/jobs/{job}/transcript") == transcript, job
 
     event_ids, receiver = defaultdict(set), Webhook(tenant.secret)
 
@@ -172,7 +172,7 @@ def _check(caller, world, tenant, expected):
 
     wait_for(all_delivered)
     assert {len(ids) for ids in event_ids.values()} == {1}
-    usage = caller.get("/v1/usage")
+    usage = client.get("/v1/usage")
     seconds = sum(transcript["duration"] for transcript in expected.values())
     assert usage["jobs"] == len(expected)
     assert abs(usage["audio_seconds"] - seconds) < 0.001 * len(expected)

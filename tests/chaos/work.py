@@ -42,7 +42,7 @@ def make_recordings(folder, count, random):
     return [recording(number) for number in range(count)]
 
 
-class Caller:
+class RetryingClient:
     def __init__(self, urls, key, world):
         headers = {"Authorization": f"Bearer {key}"}
         self.apis = [
@@ -52,7 +52,7 @@ class Caller:
         self.world = world
 
     def submit(self, number, path, diarize):
-        """Give the job's id. It is accepted once this returns."""
+        """Return the job's id. It is accepted once this returns."""
         content = path.read_bytes()
         options = {"webhook_url": f"{self.world.url}/hook", "diarize": diarize}
         headers = {"Idempotency-Key": str(number)}
@@ -99,7 +99,7 @@ class Caller:
             time.sleep(0.3)
 
 
-class Speaker:
+class LiveStreamer:
     """Streams the sample again and again, at its own pace, until it is closed.
 
     A fault may end a stream, with an error or with its connection. One that is done must be whole.
@@ -134,7 +134,7 @@ class Speaker:
         assert ending != "internal_error"
         assert all(one["end"] <= other["start"] for one, other in pairwise(finals)), finals
         if ending == "done":
-            # Another worker takes over at another sample, and may hear a word or two otherwise.
+            # Another worker takes over at another sample, and may get a word or two different.
             assert Levenshtein.distance(live_client.said(messages), self.expected) <= 3, finals
         return ending
 

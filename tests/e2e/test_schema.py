@@ -73,7 +73,9 @@ def test_the_first_releases_rows_are_carried_over(farm):
         ]
         assert job_view(jobs.find(session, "job_1")).duration == 1
         retries.retry(session, jobs.find(session, "job_2"), {"k"})
-        assert [task.party for task in task_queue.heads(session, ["transcribe"], 8)] == ["news"]
+        assert [
+            task.share_key for task in task_queue.partition_heads(session, ["transcribe"], 8)
+        ] == ["news"]
         assert [group.samples for group in gauges.open_tasks(session)] == [500]
     database.engine.dispose()
 

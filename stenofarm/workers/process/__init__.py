@@ -1,1 +1,1 @@
-"""What makes a worker process: its Celery consumer, task runner and leases."""
+"""A worker process: its Celery consumer, its task runner and its heartbeat."""

@@ -1,4 +1,4 @@
-"""A worker's hold on the tasks that it runs, and how it lets go of them when it has to end."""
+"""A worker's heartbeat, which renews its leases and its registration, and how the worker exits."""
 
 import logging
 import os
@@ -20,35 +20,37 @@ T = TypeVar("T")
 
 RENEWALS_PER_LEASE = 5
 EXIT_BROKEN = 70
-# Whatever is left undone by then, the leases' expiry sees to.
+# The time allowed for releasing leases on exit. Any that are left then expire.
 EXIT_SECONDS = 5
 
 
 class Lease:
+    """A running task's claim, and the time of its last progress."""
+
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.lost = threading.Event()
         self.last_progress = time.monotonic()
 
     def check(self) -> None:
-        """Stop the task if it is no longer ours."""
+        """Raise `LeaseLostError` if the task was cancelled or has gone to another worker."""
         if self.lost.is_set():
             raise LeaseLostError
 
     def progress(self) -> None:
-        """Note that the task is getting on, and check it."""
+        """Reset the task's timeout, and check the lease."""
         self.last_progress = time.monotonic()
         self.check()
 
     def following(self, steps: Iterable[T]) -> Iterator[T]:
-        """Each step is progress."""
+        """Yield the steps, and record progress after each."""
         for step in steps:
             yield step
             self.progress()
 
 
-class Owner:
-    """A worker's row in the fleet. The dispatcher sends it tasks while that is fresh."""
+class WorkerRegistration:
+    """A worker's row in the fleet. The dispatcher sends it tasks until that expires."""
 
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
@@ -59,39 +61,39 @@ class Owner:
         raise NotImplementedError
 
     def check_health(self) -> None:
-        """Raise `EngineLostError` if it can do no more."""
+        """Raise `EngineLostError` if the worker can run no more tasks."""
 
-    def report(self, is_news: bool = False) -> None:
-        """Tell the farm that it is alive."""
+    def publish(self, notify: bool = False) -> None:
+        """Write the row and extend its expiry. With `notify`, also wake the dispatchers."""
         with self._lock, self._farm.database.transaction() as session:
             if not self.has_left:
                 self.write_row(session)
-            if is_news:
-                fleet.announce(session)
+            if notify:
+                fleet.notify_dispatchers(session)
 
-    def leave(self) -> None:
-        """Tell the farm to send it no more."""
+    def deregister(self) -> None:
+        """Delete the row for good, so that no more tasks are sent."""
         with self._lock, self._farm.database.transaction() as session:
             self.has_left = True
             fleet.leave(session, fleet.worker_id())
 
     def close(self) -> None:
-        """End the processes that it started."""
+        """Stop any processes that the worker started."""
 
 
 class LeaseKeeper:
-    """Renews this process's leases from one thread."""
+    """The heartbeat thread, which renews every lease of this process."""
 
-    def __init__(self, farm: Farm, owner: Owner) -> None:
+    def __init__(self, farm: Farm, owner: WorkerRegistration) -> None:
         self.owner = owner
         self.is_exiting = False
         self._farm = farm
         self._leases: set[Lease] = set()
         self._exit_lock = threading.RLock()
-        threading.Thread(target=self._beat_for_ever, name="heartbeat", daemon=True).start()
+        threading.Thread(target=self._heartbeat_loop, name="heartbeat", daemon=True).start()
 
     @contextmanager
-    def keeping(self, claim: Claim) -> Iterator[Lease]:
+    def renewing(self, claim: Claim) -> Iterator[Lease]:
         lease = Lease(claim)
         self._leases.add(lease)
         try:
@@ -99,60 +101,61 @@ class LeaseKeeper:
         finally:
             self._leases.discard(lease)
 
-    def hand_back_and_exit(self) -> NoReturn:
+    def requeue_and_exit(self) -> NoReturn:
+        """Exit, and requeue the running tasks at no cost to their attempts."""
         self._exit(0, None)
 
     def fail_and_exit(self, cause: str) -> NoReturn:
-        """Any of our tasks may have been the cause, so each loses an attempt."""
+        """Exit with an error. Any running task may be the cause, so each loses an attempt."""
         if not self.is_exiting:
             logger.critical("%s Exiting.", cause)
         self._exit(EXIT_BROKEN, cause)
 
     def _exit(self, status: int, cause: str | None) -> NoReturn:
-        """Let others take our tasks now, instead of when their leases run out."""
+        """Release the leases first, so that other workers need not wait for them to expire."""
         self.is_exiting = True
         with self._exit_lock:
             threading.Timer(EXIT_SECONDS, os._exit, [status]).start()
             with suppress(Exception):
-                self.owner.leave()
+                self.owner.deregister()
                 for lease in self._leases.copy():
-                    self._let_go(lease.claim, cause)
+                    self._release(lease.claim, cause)
             with suppress(Exception):
                 self.owner.close()
             os._exit(status)
 
-    def _let_go(self, claim: Claim, cause: str | None) -> None:
+    def _release(self, claim: Claim, cause: str | None) -> None:
         with suppress(LeaseLostError), self._farm.database.transaction() as session:
             job, task = tasks.hold(session, claim)
             if cause:
-                failures.record_death(session, job, task, cause)
+                failures.record_worker_death(session, job, task, cause)
             else:
-                tasks.postpone(session, task)
+                tasks.requeue(session, task)
 
-    def _beat_for_ever(self) -> None:
+    def _heartbeat_loop(self) -> None:
         while True:
             time.sleep(self._farm.settings.lease_seconds / RENEWALS_PER_LEASE)
             self._exit_if_hung()
             try:
                 self.owner.check_health()
-                self._beat()
+                self._heartbeat()
             except EngineLostError as error:
                 self.fail_and_exit(str(error))
             except Exception as error:
                 logger.warning("Could not renew leases (%s)", type(error).__name__)
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         if leases := self._leases.copy():
             claims, seconds = [lease.claim for lease in leases], self._farm.settings.lease_seconds
             with self._farm.database.transaction() as session:
-                kept = tasks.renew(session, claims, seconds)
+                valid = tasks.renew_leases(session, claims, seconds)
             for lease in leases:
-                if lease.claim.token not in kept:
+                if lease.claim.token not in valid:
                     lease.lost.set()
-        self.owner.report()
+        self.owner.publish()
 
     def _exit_if_hung(self) -> None:
-        """A thread cannot be stopped, and renewing its lease would keep the task for ever."""
+        """Exit if a task hangs: its thread cannot be stopped, and would keep its lease for ever."""
         deadline = time.monotonic() - self._farm.settings.task_timeout_seconds
         if any(lease.last_progress < deadline for lease in self._leases.copy()):
             self.fail_and_exit("A task made no progress within STENOFARM_TASK_TIMEOUT_SECONDS.")

@@ -1,10 +1,12 @@
-"""A worker that loads one model and transcribes with it."""
+"""The worker that loads one model, and runs the stages and live streams that need it."""
 
 import logging
 import signal
 import sys
 from contextlib import closing
+from functools import partial
 from math import ceil
+from pkgutil import resolve_name
 from typing import Protocol
 
 import msgspec
@@ -18,7 +20,7 @@ from stenofarm.hardware.devices import Hardware
 from stenofarm.models import chunks, fleet
 from stenofarm.models.database import Session
 from stenofarm.models.fleet import worker_id
-from stenofarm.models.tables import TaskKind
+from stenofarm.models.stages import MODEL_KINDS, STAGES, TaskKind
 from stenofarm.schemas.responses import WorkerState
 from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.speech.guards import GuardedRecogniser
@@ -26,17 +28,19 @@ from stenofarm.speech.loading import OnDownload
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.live import LiveSlots
-from stenofarm.workers.process.consumer import consume
-from stenofarm.workers.process.leases import LeaseKeeper, Owner
-from stenofarm.workers.process.runner import Stage
+from stenofarm.workers.process.leases import LeaseKeeper, WorkerRegistration
+from stenofarm.workers.process.runner import Handler
+from stenofarm.workers.process.worker import consume
 from stenofarm.workers.stages.transcribe import Transcriber
 
-# MERGED FROM membership:
-# A model worker's row in the fleet.
+logger = logging.getLogger(__name__)
 
+# While half of the tasks fetch audio or store results, the other half keep the engine busy.
+BATCHES_IN_FLIGHT = 2
+CPU_LIVE_SLOTS, GPU_LIVE_SLOTS = 1, 8
 MEGABYTE = 10**6
-# The weight that the tasks so far keep when one more is timed.
-SPEED_MEMORY = 0.8
+# The decay, for each task, of the exponential moving average of the worker's speed.
+SPEED_DECAY = 0.8
 
 
 class ServedModel(Protocol):
@@ -50,12 +54,57 @@ class ServedModel(Protocol):
     def close(self) -> None: ...
 
 
-class Membership(Owner):
+def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
+    accelerator = model.hardware.accelerator
+    batch = chunks.PER_TASK if accelerator == "cpu" else farm.settings.gpu_batch_size
+    slots = slots or BATCHES_IN_FLIGHT * ceil(batch / chunks.PER_TASK)
+    with closing(ModelRegistration(farm, model, slots)) as registration:
+        registration.set_state("loading", f"loading {model.name}")
+        keeper = LeaseKeeper(farm, registration)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        try:
+            with stop_on_signal():
+                recogniser, capabilities = model.load(registration.record_download)
+        except StopRequested as request:
+            registration.deregister()
+            sys.exit(0 if request.signal == signal.SIGTERM else 128 + request.signal)
+        except FarmError as error:
+            registration.set_state("refused", error.message, error.code)
+            raise
+
+        # Live decoding calls the family itself, so a recogniser without one gets no live slots.
+        if isinstance(recogniser, GuardedRecogniser):
+            live = LiveSlots(farm.settings, model.name, recogniser.family, keeper)
+            live.open(_live_slots(farm.settings.live_slots, accelerator))
+
+        def on_ready() -> None:
+            registration.record_capabilities(capabilities)
+            registration.set_state("ready", None)
+            logger.info("Serving %s on %s", model.name, accelerator)
+
+        transcriber = Transcriber(recogniser, accelerator, registration.record_task)
+        handlers: dict[TaskKind, Handler] = {
+            kind: partial(resolve_name(STAGES[kind].handler), transcriber) for kind in MODEL_KINDS
+        }
+        queue = Queue("transcribe", model.name, accelerator)
+        consume(farm, queue, handlers, slots, keeper, on_ready)
+        registration.deregister()
+
+
+def _live_slots(setting: int | None, accelerator: str) -> int:
+    if setting is not None:
+        return setting
+    return CPU_LIVE_SLOTS if accelerator == "cpu" else GPU_LIVE_SLOTS
+
+
+class ModelRegistration(WorkerRegistration):
+    """A model worker's row: its state, its model's capabilities, and its measured speed."""
+
     def __init__(self, farm: Farm, model: ServedModel, slots: int) -> None:
         super().__init__(farm)
         self._model = model
         self._audio_seconds = self._task_seconds = 0.0
-        self._facts: dict[str, object] = {
+        self._columns: dict[str, object] = {
             "model": model.name,
             "accelerator": model.hardware.accelerator,
             "device": describe(model.hardware),
@@ -63,83 +112,36 @@ class Membership(Owner):
             "filters": sorted(installed_names()),
         }
 
-    def become(self, state: WorkerState, detail: str | None, error_code: str | None = None) -> None:
-        self._note(state=state, detail=detail, error_code=error_code)
-        self.report(is_news=True)
+    def set_state(
+        self, state: WorkerState, detail: str | None, error_code: str | None = None
+    ) -> None:
+        self._update(state=state, detail=detail, error_code=error_code)
+        self.publish(notify=True)
 
-    def note_download(self, done: int, total: int) -> None:
-        if self._facts["state"] != "loading":
+    def record_download(self, done: int, total: int) -> None:
+        if self._columns["state"] != "loading":
             return
         name = self._model.name
         progress = f"downloading {name}, {done // MEGABYTE} of {total // MEGABYTE} MB"
-        self._note(detail=progress if done < total else f"loading {name}")
+        self._update(detail=progress if done < total else f"loading {name}")
 
-    def note_capabilities(self, capabilities: Capabilities) -> None:
-        self._note(capabilities=msgspec.to_builtins(capabilities, order="deterministic"))
+    def record_capabilities(self, capabilities: Capabilities) -> None:
+        self._update(capabilities=msgspec.to_builtins(capabilities, order="deterministic"))
 
-    def note_task(self, audio_seconds: float, task_seconds: float) -> None:
-        self._audio_seconds = SPEED_MEMORY * self._audio_seconds + audio_seconds
-        self._task_seconds = SPEED_MEMORY * self._task_seconds + task_seconds
-        self._note(speed=round(self._audio_seconds / self._task_seconds, 3))
+    def record_task(self, audio_seconds: float, task_seconds: float) -> None:
+        self._audio_seconds = SPEED_DECAY * self._audio_seconds + audio_seconds
+        self._task_seconds = SPEED_DECAY * self._task_seconds + task_seconds
+        self._update(speed=round(self._audio_seconds / self._task_seconds, 3))
 
-    def _note(self, **facts: object) -> None:
-        """The next heartbeat carries them."""
-        self._facts = {**self._facts, **facts}
+    def _update(self, **columns: object) -> None:
+        """Change columns in memory. The next heartbeat writes them."""
+        self._columns = {**self._columns, **columns}
 
     def check_health(self) -> None:
         self._model.check_health()
 
     def write_row(self, session: Session) -> None:
-        fleet.report(session, worker_id(), self._farm.settings.lease_seconds, **self._facts)
+        fleet.report(session, worker_id(), self._farm.settings.lease_seconds, **self._columns)
 
     def close(self) -> None:
         self._model.close()
-
-
-# MERGED FROM model_worker:
-
-logger = logging.getLogger(__name__)
-
-# While half of the tasks fetch audio or store results, the other half keep the engine busy.
-BATCHES_IN_FLIGHT = 2
-CPU_LIVE_SLOTS, GPU_LIVE_SLOTS = 1, 8
-
-
-def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
-    accelerator = model.hardware.accelerator
-    batch = chunks.PER_TASK if accelerator == "cpu" else farm.settings.gpu_batch_size
-    slots = slots or BATCHES_IN_FLIGHT * ceil(batch / chunks.PER_TASK)
-    with closing(Membership(farm, model, slots)) as membership:
-        membership.become("loading", f"loading {model.name}")
-        keeper = LeaseKeeper(farm, membership)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        try:
-            with stop_on_signal():
-                recogniser, capabilities = model.load(membership.note_download)
-        except StopRequested as request:
-            membership.leave()
-            sys.exit(0 if request.signal == signal.SIGTERM else 128 + request.signal)
-        except FarmError as error:
-            membership.become("refused", error.message, error.code)
-            raise
-
-        # A recogniser that hides its family cannot be asked for drafts.
-        if isinstance(recogniser, GuardedRecogniser):
-            live = LiveSlots(farm.settings, model.name, recogniser.family, keeper)
-            live.open(_live_slots(farm.settings.live_slots, accelerator))
-
-        def on_ready() -> None:
-            membership.note_capabilities(capabilities)
-            membership.become("ready", None)
-            logger.info("Serving %s on %s", model.name, accelerator)
-
-        work = Transcriber(recogniser, accelerator, membership.note_task)
-        stages: dict[TaskKind, Stage] = {"transcribe": work.transcribe, "identify": work.identify}
-        consume(farm, Queue("transcribe", model.name, accelerator), stages, slots, keeper, on_ready)
-        membership.leave()
-
-
-def _live_slots(setting: int | None, accelerator: str) -> int:
-    if setting is not None:
-        return setting
-    return CPU_LIVE_SLOTS if accelerator == "cpu" else GPU_LIVE_SLOTS

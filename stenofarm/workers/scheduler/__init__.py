@@ -1,1 +1,1 @@
-"""The dispatcher process: routing, fair shares, recovery and retention."""
+"""The dispatcher process: its loop, its scheduling policy and its maintenance duties."""

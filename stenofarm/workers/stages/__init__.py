@@ -1,1 +1,1 @@
-"""One module for each stage of a job."""
+"""The stages' handlers. `stenofarm.models.stages` declares the stages and their order."""

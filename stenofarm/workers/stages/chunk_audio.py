@@ -1,14 +1,24 @@
-"""Reads a batch's chunks from the store."""
+"""A batch's audio in the store: 16 kHz mono little-endian 16-bit PCM, its chunks end to end.
 
+Prepare writes it, and transcribe and diarize read it. They share only this module, so that none
+imports another's libraries.
+"""
+
+from collections.abc import Iterable
 from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stenofarm.audio.pcm import Mono, to_floats
 from stenofarm.models import chunks
 from stenofarm.services.s3 import Storage
 
 SAMPLE_BYTES = 2
+
+
+def encode_chunks(samples: Iterable[NDArray[np.int16]]) -> bytes:
+    return b"".join(chunk.astype("<i2", copy=False).data for chunk in samples)
 
 
 def read_chunks(storage: Storage, batch: chunks.Batch) -> list[Mono]:

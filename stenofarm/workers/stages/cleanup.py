@@ -1,7 +1,7 @@
 """The cleanup stage: remove what an ended job no longer needs, or all of a deleted one."""
 
 from stenofarm.farm import Farm
-from stenofarm.models import assemblyai, chunks, jobs, tasks
+from stenofarm.models import assemblyai, jobs, pipeline, tasks
 from stenofarm.models.database import Session
 from stenofarm.models.tables import Job
 from stenofarm.services import credentials, objects
@@ -23,16 +23,16 @@ def cleanup(farm: Farm, lease: Lease) -> None:
         job, task = tasks.hold(session, claim)
         tasks.finish(session, task)
         if erase:
-            jobs.remove(session, job, farm.settings.upload_expiry_seconds)
+            jobs.delete_rows(session, job, farm.settings.upload_expiry_seconds)
         else:
-            _take_credentials_from_rows(farm, session, job, claim.token)
+            _move_credentials_out_of_rows(farm, session, job, claim.token)
 
 
-def _take_credentials_from_rows(farm: Farm, session: Session, job: Job, token: str) -> None:
-    """Leave a job from before migration 0007 as a later one would be by now."""
+def _move_credentials_out_of_rows(farm: Farm, session: Session, job: Job, token: str) -> None:
+    """Bring a job from before migration 0007 to the state that a later one has by now."""
     if job.audio_key is None and job.source_credentials_key is None:
-        prepare = chunks.prepare_task(session, job)
-        if credentials.source_in_rows(job.audio_url, prepare.payload).is_secret:
+        prepare = pipeline.prepare_task(session, job)
+        if credentials.source_from_rows(job.audio_url, prepare.payload).is_secret:
             # No object has this key, so a retry is told that they were erased.
             job.source_credentials_key = objects.source_credentials_key(job.id, token)
             job.audio_url, prepare.payload = masked(job.audio_url), {}
@@ -47,7 +47,7 @@ def _take_credentials_from_rows(farm: Farm, session: Session, job: Job, token: s
 
 
 def _erase_webhook_credentials(farm: Farm, lease: Lease) -> None:
-    """A redelivery that has begun since still needs them, and has them erased in its turn."""
+    """Erase them, unless a redelivery has begun since. That one schedules its own erasure."""
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
         is_done = jobs.is_done_with_webhook(session, job)

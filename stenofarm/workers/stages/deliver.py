@@ -1,4 +1,7 @@
-"""The deliver stage: one attempt to post an event, signed as Standard Webhooks specifies."""
+"""The deliver stage: one attempt to post an event, signed as Standard Webhooks specifies.
+
+`webhooks.record_attempt_and_retry` schedules the next attempt.
+"""
 
 import logging
 import time
@@ -24,10 +27,8 @@ TIMEOUT_SECONDS = 15
 def deliver(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
-        event, secrets = (
-            webhooks.of_task(session, task),
-            tenants.signing_secrets(session, job.tenant),
-        )
+        event = webhooks.event_for_task(session, task)
+        secrets = tenants.signing_secrets(session, job.tenant)
     start = time.monotonic()
     status, failure = _post(farm, job, event, secrets)
     seconds = round(time.monotonic() - start, 3)
@@ -36,7 +37,7 @@ def deliver(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, task = tasks.hold(session, lease.claim)
         delays = farm.settings.webhook_retry_seconds
-        webhooks.record_attempt(session, task, seconds, status, failure, delays)
+        webhooks.record_attempt_and_retry(session, task, seconds, status, failure, delays)
         if not failure:
             jobs.expire_webhook_credentials(session, job)
 
@@ -44,7 +45,7 @@ def deliver(farm: Farm, lease: Lease) -> None:
 def _post(
     farm: Farm, job: Job, event: Event, secrets: Sequence[str]
 ) -> tuple[int | None, str | None]:
-    """Give the receiver's status, and the reason if it did not accept the event."""
+    """Return the receiver's status code, and the reason if it did not accept the event."""
     now = datetime.now(UTC)
     signatures = (Webhook(secret).sign(event.id, now, event.body) for secret in secrets)
     headers = {
@@ -77,5 +78,5 @@ def _receiver(farm: Farm, job: Job) -> credentials.Address:
 
 
 def webhook_in_row(job: Job) -> credentials.Address:
-    """For a job with no object for it. One from before migration 0007 has its credentials here."""
+    """Read the webhook from the job's row. One from before migration 0007 has credentials there."""
     return credentials.Address(job.webhook_url or "", webhook_headers(job.dialect_data))

@@ -1,4 +1,4 @@
-"""Reads a recording from the URL or bucket that a job names."""
+"""Downloads a recording for prepare, from the URL or bucket that its job names."""
 
 import socket
 import ssl
@@ -20,21 +20,22 @@ from stenofarm.services.sources import bucket_and_key, check_size
 
 TIMEOUT_SECONDS = 30
 MAX_REDIRECTS = 20
-_WAY_OUT = "Check the URL and submit it again, or upload the file."
-_KEPT_OUT = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_ACCEPTABLE)
-_WAY_IN = (
+_ADVICE = "Check the URL and submit it again, or upload the file."
+_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_ACCEPTABLE)
+_DENIED_ADVICE = (
     "If it wants a token or another User-Agent, give audio_headers. Otherwise check the URL, or "
     "upload the file."
 )
 # Any other header may be a credential, and does not follow a redirect to another origin.
 _HARMLESS_HEADERS = frozenset({"accept", "accept-language", "user-agent"})
 _NETWORK_FAULTS = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)
-_BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-# The resolver is there, and says that the name has no address.
+_TRANSIENT_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+# The resolver works, and answers that the name has no address.
 _NO_SUCH_HOST = (socket.EAI_NONAME, socket.EAI_NODATA)
 
 
 def fetch(farm: Farm, url: str, headers: Mapping[str, str] | None = None) -> Iterator[bytes]:
+    """Yield the recording's bytes. Raise `TransientFetchError` if a retry may succeed."""
     limit = farm.settings.max_download_seconds
     size, deadline = 0, time.monotonic() + limit
     too_slow = FarmError(
@@ -60,26 +61,30 @@ def _from_web(farm: Farm, url: str, headers: Mapping[str, str]) -> Iterator[byte
     try:
         with (
             farm.guard.client(TIMEOUT_SECONDS, farm.settings.max_download_seconds) as client,
-            closing(_follow(client, url, headers)) as response,
+            closing(_follow_redirects(client, url, headers)) as response,
         ):
             if not response.is_success:
                 answer = f"{response.status_code} {response.reason_phrase}".strip()
-                way_out = _WAY_IN if response.status_code in _KEPT_OUT else _WAY_OUT
-                message = f"{response.url.host} answered {answer} for the audio URL. {way_out}"
-                busy = response.is_server_error or response.status_code in _BUSY
-                raise (TransientFetchError if busy else FarmError)("fetch_failed", message)
+                advice = _DENIED_ADVICE if response.status_code in _DENIED else _ADVICE
+                message = f"{response.url.host} answered {answer} for the audio URL. {advice}"
+                is_transient = (
+                    response.is_server_error or response.status_code in _TRANSIENT_STATUSES
+                )
+                raise (TransientFetchError if is_transient else FarmError)("fetch_failed", message)
             declared = response.headers.get("content-length", "")
             check_size(farm.settings, int(declared) if declared.isdecimal() else 0)
             yield from response.iter_bytes()
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         cause = str(error).rstrip(".") or type(error).__name__
-        message = f"Could not download from {httpx2.URL(url).host}: {cause}. {_WAY_OUT}"
-        may_pass = isinstance(error, _NETWORK_FAULTS) and not _is_lasting(error)
-        raise (TransientFetchError if may_pass else FarmError)("fetch_failed", message) from error
+        message = f"Could not download from {httpx2.URL(url).host}: {cause}. {_ADVICE}"
+        is_transient = isinstance(error, _NETWORK_FAULTS) and not _is_permanent(error)
+        raise (TransientFetchError if is_transient else FarmError)(
+            "fetch_failed", message
+        ) from error
 
 
-def _is_lasting(error: BaseException | None) -> bool:
-    """Say if a connection failed for a reason that waiting will not mend."""
+def _is_permanent(error: BaseException | None) -> bool:
+    """Return whether a connection failed for a reason that no retry would change."""
     while error is not None:
         if isinstance(error, socket.gaierror):
             return error.errno in _NO_SUCH_HOST
@@ -90,8 +95,10 @@ def _is_lasting(error: BaseException | None) -> bool:
     return False
 
 
-def _follow(client: httpx2.Client, url: str, headers: Mapping[str, str]) -> httpx2.Response:
-    """httpx2 would read the body of each redirect into memory, however long."""
+def _follow_redirects(
+    client: httpx2.Client, url: str, headers: Mapping[str, str]
+) -> httpx2.Response:
+    """Follow redirects by hand, as httpx2 would read each one's body into memory, however long."""
     origin = target = httpx2.URL(url)
     for _ in range(MAX_REDIRECTS + 1):
         request = client.build_request("GET", target, headers={"Accept-Encoding": "identity"})
@@ -110,9 +117,9 @@ def _follow(client: httpx2.Client, url: str, headers: Mapping[str, str]) -> http
 
 def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
     settings = farm.settings
-    access = s3.Access.to_sources(settings)
-    is_own = access == s3.Access.to_own_store(settings)
-    client = farm.storage.client if is_own else access.connect()
+    config = s3.S3Config.for_sources(settings)
+    is_own = config == s3.S3Config.for_own_store(settings)
+    client = farm.storage.client if is_own else config.connect()
     bucket, key = bucket_and_key(url)
     try:
         reply = client.get_object(Bucket=bucket, Key=key)
@@ -127,5 +134,7 @@ def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
             f"Could not read {url}: {cause}. Check the bucket and the key, and that the farm's "
             "STENOFARM_SOURCE_S3_* credentials may read them."
         )
-        may_pass = outage(error) and not _is_lasting(error)
-        raise (TransientFetchError if may_pass else FarmError)("fetch_failed", message) from error
+        is_transient = outage(error) and not _is_permanent(error)
+        raise (TransientFetchError if is_transient else FarmError)(
+            "fetch_failed", message
+        ) from error

@@ -1,4 +1,4 @@
-"""The stages that need a model: transcribing a batch of chunks, and finding a job's language."""
+"""The stages that need a model: transcribe a batch of chunks, and identify a job's language."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from stenofarm.farm import Farm
-from stenofarm.models import auto, chunks, jobs, tasks
+from stenofarm.models import chunks, jobs, pipeline, tasks
 from stenofarm.models.tables import Job
 from stenofarm.services import objects
 from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
@@ -21,38 +21,41 @@ from stenofarm.workers.stages.chunk_audio import read_chunks
 class Transcriber:
     recogniser: Recogniser
     accelerator: str
-    # Gets a task's seconds of audio, and the seconds that it took.
+    # Called with a task's seconds of audio, and the seconds that it took.
     on_timed: Callable[[float, float], None]
 
     def transcribe(self, farm: Farm, lease: Lease) -> None:
-        claim, job = lease.claim, _start(farm, lease)
-        options = _options(job)
+        claim, job = lease.claim, _start_job(farm, lease)
+        options = _recognition_options(job)
         batch = chunks.Batch.from_payload(claim.payload)
         if again := claim.payload.get("again"):
+            # The reducer has requeued these chunks for their language.
             results = objects.load_results(farm.storage, claim.payload["results"])
-            anew = self._recognise(farm, lease, [batch.singles()[i] for i in again], options)
-            for index, (span, result) in zip(again, anew, strict=True):
-                heard = results[index][1].language_probabilities.get(result.language, 0)
-                results[index] = span, result.heard_with(heard) if options.language else result
+            redone = self._recognise(farm, lease, [batch.singles()[i] for i in again], options)
+            for index, (span, result) in zip(again, redone, strict=True):
+                first_pass = results[index][1].language_probabilities.get(result.language, 0)
+                results[index] = span, result.heard_with(first_pass) if options.language else result
         else:
             results = self._recognise(farm, lease, [batch], options)
         key = objects.results_key(job.id, claim.ordinal, claim.token)
         objects.write_results(farm.storage, key, results)
         with farm.database.transaction() as session:
-            chunks.finish_batch(session, *tasks.hold(session, claim), key, self.accelerator)
+            pipeline.finish_transcribe(session, *tasks.hold(session, claim), key, self.accelerator)
 
     def identify(self, farm: Farm, lease: Lease) -> None:
-        """The sample is transcribed, not just listened to, so that only speech has a vote."""
-        job = _start(farm, lease)
+        """Detect the language by transcribing a sample, so that only speech has a vote."""
+        job = _start_job(farm, lease)
         sample = [chunks.Batch.from_payload(each) for each in lease.claim.payload["batches"]]
-        given = _options(job)
+        given = _recognition_options(job)
         options = RecognitionOptions(languages=given.languages, vad=given.vad)
         results = self._recognise(farm, lease, sample, options)
-        heard = stitch(
+        transcript = stitch(
             results, length=job.length or 0, damaged=[], model=job.model, word_timestamps=False
         )
         with farm.database.transaction() as session:
-            auto.finish_listening(session, *tasks.hold(session, lease.claim), heard.language)
+            pipeline.finish_identify(
+                session, *tasks.hold(session, lease.claim), transcript.language
+            )
 
     def _recognise(
         self, farm: Farm, lease: Lease, batches: Sequence[chunks.Batch], options: RecognitionOptions
@@ -63,14 +66,14 @@ class Transcriber:
             results = self.recogniser.transcribe(audio, options)
         self.on_timed(to_seconds(sum(map(len, audio))), time.perf_counter() - start)
         lease.progress()
-        places = [each for batch in batches for each in zip_longest(batch.spans, batch.channels)]
+        bounds = [each for batch in batches for each in zip_longest(batch.spans, batch.channels)]
         return [
             (span, result if channel is None else result.model_copy(update={"channel": channel}))
-            for (span, channel), result in zip(places, results, strict=True)
+            for (span, channel), result in zip(bounds, results, strict=True)
         ]
 
 
-def _options(job: Job) -> RecognitionOptions:
+def _recognition_options(job: Job) -> RecognitionOptions:
     given, voted = job.options, job.voted_languages or []
     return RecognitionOptions(
         language=voted[0] if len(voted) == 1 else given.language,
@@ -86,7 +89,7 @@ def _options(job: Job) -> RecognitionOptions:
     )
 
 
-def _start(farm: Farm, lease: Lease) -> Job:
+def _start_job(farm: Farm, lease: Lease) -> Job:
     with farm.database.transaction() as session:
         job, _ = tasks.hold(session, lease.claim)
         if job.status == "queued":

@@ -67,7 +67,7 @@ def test_a_tenant_never_gets_a_model_that_it_may_not_name(farm, stage):
     assert not list(stage.folder.glob("[pu]*/started-*"))
 
 
-def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, stage):
+def test_a_job_whose_language_detector_leaves_for_good_gets_a_model_that_remains(farm, stage):
     listener = stage.worker("whisper", held=True, model=MODELS["whisper"])
     stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
     job = stage.submit(SAMPLE_PATH, model="auto")
@@ -76,7 +76,7 @@ def test_a_job_whose_listener_leaves_for_good_gets_a_model_that_remains(farm, st
     assert stage.said(job) == ["qwen"]
 
 
-def test_a_job_that_is_cancelled_while_it_is_listened_to_stays_so(farm, stage):
+def test_a_job_that_is_cancelled_during_language_detection_stays_so(farm, stage):
     stage.worker("whisper", held=True, model=MODELS["whisper"])
     stage.worker("qwen", model=MODELS["qwen"], family="qwen3")
     job = stage.submit(SAMPLE_PATH, model="auto")

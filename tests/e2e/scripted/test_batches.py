@@ -48,7 +48,7 @@ def run_here(env, *arguments):
     return outcome
 
 
-def test_a_killed_run_is_taken_up_and_nothing_is_done_twice(stage, env, client, tmp_path):
+def test_a_killed_run_is_resumed_and_nothing_is_done_twice(stage, env, client, tmp_path):
     command = ["transcribe", "in", f"--model={stage.model}"]
 
     def jobs():

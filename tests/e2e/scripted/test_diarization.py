@@ -29,7 +29,7 @@ def speakers(farm, job):
     return [segment.speaker for segment in farm.client.result(job).segments]
 
 
-def test_it_runs_beside_transcription_and_leaves_no_voiceprint(farm, stage, recording):
+def test_it_runs_beside_transcription_and_leaves_no_embedding(farm, stage, recording):
     stage.worker("words", held=True)
     stage.diarizer("voices")
     job = stage.submit(recording, diarize=True)
@@ -76,8 +76,8 @@ def test_a_failure_is_a_warning_and_retry_redoes_only_the_speakers(farm, stage, 
     used = farm.client.usage().audio_seconds - before
     assert used == pytest.approx(farm.client.job(job).duration, abs=0.002)
     wait_for(lambda: len(world.posts) == 2)
-    told = [json.loads(body)["data"]["warnings"] for _, body in world.posts]
-    assert [[each["code"] for each in warnings] for warnings in told] == [
+    delivered = [json.loads(body)["data"]["warnings"] for _, body in world.posts]
+    assert [[each["code"] for each in warnings] for warnings in delivered] == [
         ["diarization_failed"],
         [],
     ]
@@ -99,7 +99,7 @@ def test_silence_needs_no_worker(farm, echo, tmp_path):
     assert (job.status, job.warnings) == ("completed", [])
 
 
-def test_retry_tells_the_speakers_apart_again_if_they_are_lost(farm, stage, echo, recording):
+def test_retry_diarizes_again_if_the_speakers_are_lost(farm, stage, echo, recording):
     stage.diarizer("voices")
     job = echo.submit(recording, diarize=True)
     transcript, results = farm.client.result(job), farm.objects(f"jobs/{job}/results/")

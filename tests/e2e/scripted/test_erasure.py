@@ -9,7 +9,7 @@ def rows(farm, job):
     return farm.sql("SELECT id FROM jobs WHERE id = :job", job=job)
 
 
-def test_retention_erases_old_jobs_once_their_webhooks_are_settled(farm, echo, world):
+def test_retention_erases_old_jobs_once_their_webhooks_have_ended(farm, echo, world):
     world.handlers["/slow"] = lambda _: world.closed.wait()
     owing = echo.submit(SAMPLE_PATH, webhook_url=f"{world.url}/slow")
     old, young = echo.submit(SAMPLE_PATH), echo.submit(SAMPLE_PATH)

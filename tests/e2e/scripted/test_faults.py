@@ -1,4 +1,4 @@
-"""Leases, fencing and waiting, on a farm whose workers the test starts and harms."""
+"""Leases, fencing and waiting, on a farm whose workers the test starts, kills and freezes."""
 
 import json
 import signal

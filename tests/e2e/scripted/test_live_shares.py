@@ -1,4 +1,4 @@
-"""Whose turn it is for a live slot, as the database decides it for all APIs."""
+"""Fair sharing of live slots, as the database decides it for all APIs."""
 
 from uuid import uuid4
 
@@ -26,7 +26,7 @@ def arrive(ask, tenant, state=None):
 
 
 @pytest.mark.parametrize(
-    ("holders", "newcomer", "prospect"),
+    ("holders", "newcomer", "result"),
     [
         ("", "b", None),
         ("a", "a", None),
@@ -37,12 +37,12 @@ def arrive(ask, tenant, state=None):
         ("baa", "c", "preempted"),
     ],
 )
-def test_a_stream_waits_only_if_its_tenant_lacks_its_share(ask, holders, newcomer, prospect):
+def test_a_stream_waits_only_if_its_tenant_lacks_its_share(ask, holders, newcomer, result):
     running = [arrive(ask, tenant, "running") for tenant in holders]
     stream = arrive(ask, newcomer)
-    assert (ask(streams.preempt, stream) if ask(streams.queue_up, stream) else None) == prospect
-    giving_way = [each for each in running if ask(streams.renew, each, "running")]
-    assert giving_way == ([running[holders.index("a")]] if prospect == "preempted" else [])
+    assert (ask(streams.preempt, stream) if ask(streams.queue_up, stream) else None) == result
+    preempted = [each for each in running if ask(streams.renew, each, "running")]
+    assert preempted == ([running[holders.index("a")]] if result == "preempted" else [])
 
 
 def test_a_tenant_cannot_keep_the_slot_by_connecting_again(ask):
@@ -55,7 +55,7 @@ def test_a_tenant_cannot_keep_the_slot_by_connecting_again(ask):
     assert (ask(streams.is_first, waiter), ask(streams.is_first, "again")) == (True, False)
 
 
-def test_no_stream_gives_way_to_one_that_has_gone(farm, ask):
+def test_no_stream_is_preempted_by_one_that_has_gone(farm, ask):
     holder, _ = (arrive(ask, "a", "running") for _ in range(2))
     waiter = arrive(ask, "b", "waiting")
     assert ask(streams.preempt, waiter) == "preempted"

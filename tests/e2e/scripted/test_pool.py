@@ -104,7 +104,7 @@ def test_a_newcomers_model_gets_a_place_and_nobody_loses_work(farm, stage, start
     assert len(list((stage.folder / "first").glob("started-*"))) == 1
 
 
-def test_a_worker_with_a_live_stream_is_not_idle_and_gives_way_last(farm, stage, start_pool):
+def test_a_worker_with_a_live_stream_is_not_idle_and_is_evicted_last(farm, stage, start_pool):
     pool, tenant, jobs = start_pool(), farm.tenant(), []
     for name in ("streaming", "busy"):
         jobs.append(stage.submit(SAMPLE_PATH, model=f"{stage.model}-{name}"))

@@ -16,7 +16,7 @@ def test_a_poison_chunk_ends_as_a_failure_and_takes_no_neighbour_with_it(farm, s
     poison, innocent = stage.submit(SAMPLE_PATH, prompt="poison"), stage.submit(SAMPLE_PATH)
     wait_for(lambda: len(list((stage.folder / "0").glob("started-*"))) == 2)
     # As if they had met in two crashes already.
-    both, before = [poison, innocent], failures.SUSPECT_FAILURES - 1
+    both, before = [poison, innocent], failures.ISOLATE_AFTER_FAILURES - 1
     farm.sql("UPDATE tasks SET failures = :n WHERE job_id = ANY(:jobs)", n=before, jobs=both)
     stage.signal("0", "go")
     worker.wait()
@@ -31,7 +31,7 @@ def test_a_poison_chunk_ends_as_a_failure_and_takes_no_neighbour_with_it(farm, s
     assert stage.tasks(poison)[0].failures == failures.MAX_FAILURES
     stage.worker("last")
     assert len(stage.said(innocent)) == 1
-    assert stage.tasks(innocent)[0].failures == failures.SUSPECT_FAILURES
+    assert stage.tasks(innocent)[0].failures == failures.ISOLATE_AFTER_FAILURES
 
 
 def test_retry_redoes_only_what_failed_and_counts_the_audio_once(farm, stage, recording):
@@ -67,7 +67,7 @@ def test_prepare_run_again_keeps_what_it_agrees_with(farm, stage, recording, shi
     wait_for(lambda: farm.client.job(job).duration)
     first, second = stage.tasks(job)
     farm.client.cancel(job)
-    # As if another release had cut a chunk later, and had been stopped just before its end.
+    # As if another release had ended a chunk later, and had been stopped just before its end.
     farm.sql(
         """UPDATE tasks SET payload = jsonb_set(payload, '{spans,0}', jsonb_build_array(
         (payload #>> '{spans,0,0}')::int + :shift, (payload #>> '{spans,0,1}')::int + :shift))

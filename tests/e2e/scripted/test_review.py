@@ -1,4 +1,4 @@
-"""Chunks that the reducer sends back for their language."""
+"""Chunks that the reducer requeues for their language."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from tests.support.scripted.workers import CHUNKS
 
 @pytest.fixture
 def job(stage, recording):
-    """Both of its tasks have been sent back, and the worker is held at one."""
+    """Both of its tasks have been requeued, and the worker is held at one."""
     stage.worker("only")
     job = stage.submit(recording, prompt="outlier")
     wait_for((stage.folder / "only" / "reviewing").exists)

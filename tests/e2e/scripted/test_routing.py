@@ -65,7 +65,7 @@ def test_unpinned_work_moves_on_when_a_vendors_last_worker_dies(farm, stage, rec
     assert farm.client.wait(pinned).error.code == "no_worker"
 
 
-def test_an_idle_gpu_takes_the_tail_from_a_slow_cpu(farm, stage):
+def test_an_idle_gpu_steals_the_tail_from_a_slow_cpu(farm, stage):
     stage.worker("slow", held=True)
     job = stage.submit(SAMPLE_PATH)
     stage.wait_until_busy("slow")
@@ -79,7 +79,7 @@ def test_an_idle_gpu_takes_the_tail_from_a_slow_cpu(farm, stage):
     assert stage.said(job) == ["quick"]
 
 
-def test_no_task_waits_behind_one_that_a_cpu_cannot_put_down(farm, stage):
+def test_no_task_waits_behind_one_that_a_cpu_cannot_abort(farm, stage):
     stage.worker("slow", held=True)
     cancelled = stage.submit(SAMPLE_PATH)
     stage.wait_until_busy("slow")
@@ -114,7 +114,7 @@ def test_a_lost_engine_ends_its_worker_and_its_task_goes_elsewhere(stage):
     assert stage.said(job) == ["heir"]
 
 
-def test_cancelling_a_job_withdraws_its_call(farm, stage):
+def test_cancelling_a_job_aborts_its_call(farm, stage):
     stage.worker("gpu", held=True, on="nvidia")
     job = stage.submit(SAMPLE_PATH)
     stage.wait_until_busy("gpu")

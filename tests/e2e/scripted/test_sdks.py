@@ -33,7 +33,7 @@ def aside():
 
 
 def watched(farm, tenant, **options):
-    """Give the SDK's transcriptions, and the lists of its requests and of their responses."""
+    """Return the SDK's transcriptions, and the lists of its requests and of their responses."""
     requests, responses = [], []
     hooks = {"request": [requests.append], "response": [responses.append]}
     http = openai.DefaultHttpxClient(event_hooks=hooks)

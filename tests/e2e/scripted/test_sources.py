@@ -38,7 +38,7 @@ def test_a_redirects_body_is_not_read_and_a_busy_host_is_asked_again(farm, echo,
 
 
 def hurried(farm, job):
-    """Skip the waits between attempts, and give the job once it has ended."""
+    """Skip the waits between attempts, and return the job once it has ended."""
 
     def ended():
         farm.sql("UPDATE tasks SET not_before = now() WHERE job_id = :job AND parked", job=job)
@@ -102,7 +102,7 @@ def test_headers_reach_only_their_own_origin_and_are_then_forgotten(farm, echo, 
         assert farm.sql(f"SELECT 1 FROM {table} AS t WHERE t::text LIKE '%s3cret%'") == []
 
 
-def test_a_host_that_keeps_us_out_is_answered_with_the_way_in(farm, echo, world):
+def test_a_host_that_denies_access_gets_advice_on_headers(farm, echo, world):
     world.handlers["/members"] = lambda request: request.answer(403)
     assert "audio_headers" in outcome(farm, echo, f"{world.url}/members").error.message
 
@@ -120,7 +120,7 @@ def test_a_recording_that_is_too_long_is_refused(farm, echo, tmp_path):
     assert "STENOFARM_MAX_DURATION_SECONDS" in outcome(farm, echo, path).error.message
 
 
-def test_a_long_recordings_first_chunk_leads_in_a_task_of_its_own(farm, echo, tmp_path):
+def test_a_long_recordings_first_chunk_gets_a_task_of_its_own(farm, echo, tmp_path):
     samples = media.join(media.speech(10, pause=22), media.silence(1000))
     job = echo.submit(media.write_audio(tmp_path / "long.wav", samples))
     assert echo.said(job) == ["echo"] * 10

@@ -69,13 +69,13 @@ def test_recordings_that_arrive_at_once_cannot_share_the_same_room(farm, echo, w
     assert farm.objects(f"jobs/{job.id}/") == []
     tenant.http.delete(f"{upload}/{taken.pop()}").raise_for_status()
 
-    def overtaken():
+    def stolen():
         yield SAMPLE
         wait_for(lambda: set(farm.sql("SELECT job_id FROM leftovers")) - begun)
         take_the_room()
 
     begun = set(farm.sql("SELECT job_id FROM leftovers"))
-    assert "may store" in tenant.http.post("/v2/upload", content=overtaken()).json()["error"]
+    assert "may store" in tenant.http.post("/v2/upload", content=stolen()).json()["error"]
 
 
 def test_a_repeated_request_gets_its_job_though_that_took_the_last_room(farm, echo):

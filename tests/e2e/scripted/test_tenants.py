@@ -69,7 +69,7 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, world):
 
 @pytest.fixture
 def hog(farm, stage):
-    """A tenant with 5,000 jobs that are cut, whose first holds the only slot."""
+    """A tenant with 5,000 jobs that are prepared, whose first holds the only slot."""
     tenant = farm.tenant()
     stage.worker("only", held=True)
     submit(tenant, model=stage.model)
@@ -100,7 +100,7 @@ def test_a_newcomer_and_an_urgent_job_get_the_next_slots_behind_5000(farm, stage
     assert [started_before(farm, stage, job) for job in (newcomer, urgent)] == [1, 2]
 
 
-def test_no_more_is_cut_while_a_tenant_has_plenty_waiting(farm, stage, hog):
+def test_prepare_is_held_back_while_a_tenant_has_plenty_waiting(farm, stage, hog):
     # The dispatcher notices within a second. Another tenant's later job shows that it has looked.
     def is_held_back():
         job = submit(hog, model=stage.model).json()["id"]

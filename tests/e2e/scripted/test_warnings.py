@@ -41,8 +41,8 @@ def test_a_retry_replaces_them_and_deletion_drops_them_at_once(farm, echo):
     with farm.inside.database.transaction() as session:
         job = jobs.find(session, job_id, lock=True)
         job.speakers_error = "No worker."
-        told = [Notice(code="first", message="A\0"), *job_view(job).warnings]
-        jobs.complete(session, job, job.transcript_key, told)
+        warnings = [Notice(code="first", message="A\0"), *job_view(job).warnings]
+        jobs.complete(session, job, job.transcript_key, warnings)
         assert codes()[0] == "first"
         assert codes().count("diarization_failed") == 1
         retries.retry(session, job, set(farm.objects(f"jobs/{job_id}/")))

@@ -4,7 +4,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from stenofarm.models import tenants
-from stenofarm.workers.process.stage_worker import DEFAULT_SLOTS
+from stenofarm.models.stages import STAGES
 from tests.support.farm import wait_for
 
 
@@ -14,7 +14,7 @@ def ended_job(tenant, world, path="/hook"):
     return tenant.http.post("/v1/jobs", json=body).json()["id"]
 
 
-def settled_event(tenant, job):
+def ended_event(tenant, job):
     def look():
         events = tenant.http.get(f"/v1/jobs/{job}/webhooks").json()["events"]
         return events and events[-1]["next_attempt_at"] is None and events[-1]
@@ -25,12 +25,12 @@ def settled_event(tenant, job):
 def test_the_log_shows_each_attempt_and_a_redelivery_keeps_the_id(farm, world):
     tenant, world.refusals = farm.tenant(), 4
     job = ended_job(tenant, world)
-    event = settled_event(tenant, job)
+    event = ended_event(tenant, job)
     assert (event["type"], event["delivered_at"]) == ("job.failed", None)
     assert [attempt["status_code"] for attempt in event["attempts"]] == [500] * 3
 
     assert tenant.http.post(f"/v1/jobs/{job}/webhooks/{event['id']}/redeliver").status_code == 202
-    event = settled_event(tenant, job)
+    event = ended_event(tenant, job)
     assert [attempt["status_code"] for attempt in event["attempts"]] == [500] * 4 + [204]
     assert event["delivered_at"]
     assert {headers["webhook-id"] for headers, _ in world.posts} == {event["id"]}
@@ -39,14 +39,14 @@ def test_the_log_shows_each_attempt_and_a_redelivery_keeps_the_id(farm, world):
 def test_both_secrets_sign_during_the_overlap_and_an_old_setting_brings_none_back(farm, world):
     tenant = farm.tenant()
     second = tenant.http.post("/v1/webhook-secret/rotate").json()["secret"]
-    settled_event(tenant, ended_job(tenant, world))
+    ended_event(tenant, ended_job(tenant, world))
     headers, body = world.posts[-1]
     assert Webhook(tenant.secret).verify(body, headers) == Webhook(second).verify(body, headers)
 
     rotated = tenant.http.post("/v1/webhook-secret/rotate", json={"overlap_seconds": 0})
     with farm.inside.database.transaction() as session:
         tenants.ensure_tenant(session, tenant.name, tenant.secret)
-    settled_event(tenant, ended_job(tenant, world))
+    ended_event(tenant, ended_job(tenant, world))
     headers, body = world.posts[-1]
     assert Webhook(rotated.json()["secret"]).verify(body, headers)["type"] == "job.failed"
     for old in (tenant.secret, second):
@@ -57,16 +57,16 @@ def test_both_secrets_sign_during_the_overlap_and_an_old_setting_brings_none_bac
 def test_a_receiver_that_hangs_delays_no_other(farm, world):
     tenant, hanging = farm.tenant(), []
     world.handlers["/slow"] = lambda request: (hanging.append(request), world.closed.wait())
-    slow = [ended_job(tenant, world, "/slow") for _ in range(DEFAULT_SLOTS["deliver"] + 1)]
+    slow = [ended_job(tenant, world, "/slow") for _ in range(STAGES["deliver"].slots + 1)]
     tenant.client.wait(slow[-1])
-    wait_for(lambda: len(hanging) >= DEFAULT_SLOTS["deliver"] // 2)
-    assert settled_event(tenant, ended_job(tenant, world))["delivered_at"]
+    wait_for(lambda: len(hanging) >= STAGES["deliver"].slots // 2)
+    assert ended_event(tenant, ended_job(tenant, world))["delivered_at"]
     running = "SELECT count(*) FROM tasks WHERE job_id = ANY(:jobs) AND state = 'running'"
-    assert 0 < farm.sql(running, jobs=slow)[0][0] <= DEFAULT_SLOTS["deliver"] // 2
+    assert 0 < farm.sql(running, jobs=slow)[0][0] <= STAGES["deliver"].slots // 2
     farm.sql("DELETE FROM jobs WHERE tenant = :name", name=tenant.name)
 
 
-def test_a_retried_job_ends_with_a_new_event_and_still_owes_the_old(farm, echo, world, sample):
+def test_a_retried_job_ends_with_a_new_event_and_still_delivers_the_old(farm, echo, world, sample):
     tenant = farm.tenant()
     world.handlers["/hook"] = lambda _: world.closed.wait()
     body = {"audio_url": f"{world.url}/late", "webhook_url": f"{world.url}/hook"}

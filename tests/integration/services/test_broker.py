@@ -11,14 +11,14 @@ import redis
 import redis.asyncio
 
 from stenofarm.errors import FarmError
-from stenofarm.models.task_queue import Message
+from stenofarm.models.task_queue import TaskMessage
 from stenofarm.services import live_protocol
 from stenofarm.services.outages import outage
 from stenofarm.settings import Settings, load_settings
 from stenofarm.workers.broker import Publisher, Queue, celery_app
 from tests.support.hosted_services import free_port, installed, serving, valkey_pair
 
-QUEUE, MESSAGE = Queue("prepare"), Message(1, "prepare", "token")
+QUEUE, MESSAGE = Queue("prepare"), TaskMessage(1, "prepare", "token")
 FAULTS = (redis.RedisError, kombu.exceptions.KombuError)
 
 
@@ -39,7 +39,7 @@ def pair(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tls(tmp_path_factory):
-    """Give the port of a server whose own certificate is for 127.0.0.1, and that certificate."""
+    """Return the port of a server whose own certificate is for 127.0.0.1, and that certificate."""
     folder = tmp_path_factory.mktemp("tls")
     request = "req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=valkey -addext"
     command = [installed() / "openssl", *request.split(), "subjectAltName=IP:127.0.0.1"]

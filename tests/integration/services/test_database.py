@@ -135,15 +135,15 @@ def test_the_url_outranks_the_default_timeouts(server):
 
 
 def test_the_dispatcher_notices_that_its_notifications_have_stopped(server, endpoint, database):
-    def listen_on(bell):
+    def listen_on(notifications):
         with an_outage():
-            wait_for(lambda: bell.wait(0.05), seconds=30)
+            wait_for(lambda: notifications.wait(0.05), seconds=30)
 
-    with database.task_changes() as bell:
+    with database.task_changes() as notifications:
         endpoint.vanish()
-        listen_on(bell)
-    with database.task_changes() as bell, read_only(server):
-        listen_on(bell)
+        listen_on(notifications)
+    with database.task_changes() as notifications, read_only(server):
+        listen_on(notifications)
 
 
 def test_the_api_notices_that_its_notifications_have_stopped(server, endpoint, database):

@@ -1,4 +1,4 @@
-"""A real diarize worker whose networks follow a script. They hear one voice throughout.
+"""A real diarize worker whose networks follow a script. They find one speaker throughout.
 
 Each window makes the file `started-listening` in the given folder and waits for the file `go`.
 If the file `crash` exists it then raises.
@@ -9,11 +9,11 @@ import time
 import numpy as np
 
 from stenofarm.diarization.embeddings import FRAMES
-from stenofarm.workers.process.stage_worker import serve_stages
+from stenofarm.workers.process.worker import serve_stage
 from stenofarm.workers.stages.diarize import Diarizer
 
 
-class Scripted:
+class ScriptedNetworks:
     def __init__(self, folder):
         self.folder = folder
 
@@ -30,4 +30,4 @@ class Scripted:
 
 
 def serve(farm, folder):
-    serve_stages(farm, "diarize", {"diarize": Diarizer(lambda _: Scripted(folder)).diarize}, 2)
+    serve_stage(farm, "diarize", {"diarize": Diarizer(lambda _: ScriptedNetworks(folder))}, 2)

@@ -32,7 +32,7 @@ from stenofarm.workers.process.model_worker import run_model_worker
 KNOWN = {"whisper": LANGUAGES, "qwen3": QWEN3_LANGUAGES}
 
 
-class Scripted:
+class ScriptedModel:
     def __init__(self, folder, model, accelerator, family):
         self.folder, self.name, self.hardware = folder, model, Hardware(accelerator)
         # A folder stands for the published checkpoint that its last part names.
@@ -68,8 +68,10 @@ class Scripted:
         self.healthy.wait()
         if (self.folder / "crash").exists():
             raise RuntimeError("as the script says")
-        heard = self.folder / "language"
-        language = options.language or (heard.read_text() if heard.exists() else "en")
+        language_file = self.folder / "language"
+        language = options.language or (
+            language_file.read_text() if language_file.exists() else "en"
+        )
         word = ChunkWord(text=f" {self.folder.name}.", start=1600, end=8000, logprob=-0.1)
         result = ChunkResult(
             words=[word], language=language, language_probabilities={language: 1}, no_speech_prob=0
@@ -83,7 +85,7 @@ class Scripted:
     def wait_for_go(self, cue="go"):
         try:
             while not (self.folder / cue).exists():
-                # As on the real engines, only a call to a GPU can be withdrawn.
+                # As on the real engines, only a call to a GPU can be aborted.
                 if self.hardware.accelerator != "cpu":
                     raise_if_cancelled()
                 time.sleep(0.02)
@@ -93,7 +95,7 @@ class Scripted:
 
 
 def serve(farm, slots, *script):
-    run_model_worker(farm, Scripted(*script), slots)
+    run_model_worker(farm, ScriptedModel(*script), slots)
 
 
 def join(env, serve, *arguments):

@@ -10,7 +10,7 @@ import pytest
 
 from stenofarm.errors import FarmError, TransientFetchError
 from stenofarm.services.http import AddressGuard
-from stenofarm.services.s3 import Access
+from stenofarm.services.s3 import S3Config
 from stenofarm.settings import Settings
 from stenofarm.workers.stages import fetch
 from tests.support.farm import World
@@ -67,7 +67,7 @@ def test_a_key_for_sources_is_used_at_the_farms_own_store(host):
     keys = {"source_s3_access_key": "reader", "source_s3_secret_key": "secret"}
     settings = Settings(s3_url=host.url, source_s3_region="far", **keys)
     # Asked first, since a request that ignored the farm's own URL would leave this machine.
-    assert Access.to_sources(settings).url == host.url
+    assert S3Config.for_sources(settings).url == host.url
     assert list(fetch.fetch(SimpleNamespace(settings=settings), "s3://talks/a.wav")) == [b"audio"]
     assert re.search(r"Credential=reader/\d+/far/", seen[0])
 

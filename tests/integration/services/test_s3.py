@@ -13,7 +13,7 @@ from urllib3 import HTTPResponse
 
 from stenofarm.errors import FarmError
 from stenofarm.services.outages import outage
-from stenofarm.services.s3 import PART_BYTES, Access, Storage, Upload
+from stenofarm.services.s3 import PART_BYTES, S3Config, Storage, Upload
 from stenofarm.settings import Settings
 
 LOCAL = "http://127.0.0.1:3900"
@@ -30,7 +30,7 @@ def _no_aws(monkeypatch, tmp_path):
 
 @pytest.fixture
 def store(monkeypatch):
-    """Give a `Storage` whose requests `answer` gets, and which keeps them in `sent`."""
+    """Return a `Storage` whose requests `answer` gets, and which keeps them in `sent`."""
 
     def make(answer, **settings):
         def send(_, request):
@@ -239,4 +239,4 @@ def test_a_large_object_is_copied_in_one_request(store):
 def test_each_setting_for_sources_falls_back_by_itself(given, expected):
     sources = {f"source_s3_{name}": value for name, value in given.items()}
     settings = Settings(s3_url=LOCAL, s3_region="garage", **KEYS, **sources)
-    assert Access.to_sources(settings) == Access(*expected)
+    assert S3Config.for_sources(settings) == S3Config(*expected)

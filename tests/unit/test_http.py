@@ -1,4 +1,4 @@
-"""The address guard. It classifies here, and connects only to the test's own server."""
+"""The SSRF guard. It classifies here, and connects only to the test's own server."""
 
 from ipaddress import ip_address
 
@@ -27,12 +27,12 @@ def test_public_addresses(address):
 
 def test_the_operator_allows_names_and_networks():
     guard = AddressGuard(["10.1.0.0/16", "NAS.local."])
-    assert guard.admits("anything", ip_address("10.1.9.9"))
-    assert guard.admits("nas.local", ip_address("192.168.0.2"))
-    assert not guard.admits("nas.local.example", ip_address("10.2.0.1"))
+    assert guard.allows("anything", ip_address("10.1.9.9"))
+    assert guard.allows("nas.local", ip_address("192.168.0.2"))
+    assert not guard.allows("nas.local.example", ip_address("10.2.0.1"))
 
 
-def test_a_redirect_is_judged_too():
+def test_a_redirect_is_checked_too():
     world = World()
     world.redirects["/first"] = f"{world.url}/second"
     by_name = world.url.replace("127.0.0.1", "localhost")

@@ -1,0 +1,235 @@
+"""Moves a job through the graph in `stages`: what each stage's end records, and what follows.
+
+A function here that changes anything needs the job's row locked, and its task's if it takes one,
+as by `tasks.lock_if_leased`. So two tasks that finish at once cannot both enqueue the next stage.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import delete, select, update
+from sqlalchemy.orm import Session
+
+from stenofarm.catalog.auto import (
+    Served,
+    best_for,
+    best_for_any_language,
+    best_language_detector,
+    candidates,
+)
+from stenofarm.errors import FarmError
+from stenofarm.models import chunks, fleet, jobs, stages, tasks, tenants
+from stenofarm.models.chunks import Batch
+from stenofarm.models.database import TASKS_CHANNEL, notify
+from stenofarm.models.stages import SKIPPABLE, TaskKind
+from stenofarm.models.tables import Job, Json, Task, Tenant
+from stenofarm.timebase import Span, to_seconds
+from stenofarm.transcript.types import Media, Notice
+
+# Progress stops here until the transcript is stored.
+TRANSCRIBED_PROGRESS = 0.99
+# The chunks that decide the language for `model=auto`. They are spread over the recording, so that
+# an introduction in another language is outvoted.
+SAMPLED_CHUNKS = 5
+_CLUSTERING_PAYLOAD = {"cluster": True}
+
+
+def finish_task(session: Session, job: Job, task: Task) -> None:
+    """Mark a task as done, and enqueue whatever was waiting for it."""
+    tasks.finish(session, task)
+    advance_job(session, job, task.kind)
+
+
+def advance_job(session: Session, job: Job, finished: TaskKind) -> None:
+    """Update the job's progress, and enqueue each stage after `finished` that may now start.
+
+    Chunks that failed for good fail the job here, once no other chunk is open, so that a retry has
+    only them to redo. It does not wait for a skippable stage to do so.
+    """
+    if job.samples_chunked:
+        share = job.chunked_fraction * job.samples_transcribed / job.samples_chunked
+        job.progress = max(job.progress, TRANSCRIBED_PROGRESS * share)
+    if job.length is None:
+        # Prepare has not finished, and may enqueue more chunks.
+        return
+    for stage in stages.successors(finished, job):
+        # A stage with a single task has none left open when that one finishes.
+        awaited = [
+            before.name
+            for before in stages.upstream(stage.name)
+            if before.is_wanted(job) and (before.per_batch or before.name != finished)
+        ]
+        if tasks.any_open(session, job, [kind for kind in awaited if kind not in SKIPPABLE]):
+            continue
+        if "transcribe" in awaited and (failed := chunks.failed_tasks(session, job)):
+            jobs.fail(session, job, _chunks_failed_error(failed))
+            return
+        if not tasks.any_open(session, job, [kind for kind in awaited if kind in SKIPPABLE]):
+            tasks.enqueue_stage(session, job, stage)
+
+
+def skip_stage(session: Session, job: Job, kind: TaskKind, cause: str) -> None:
+    """Go on without a skippable stage, as the transcript is still worth having."""
+    tasks.cancel_open(session, job, kind)
+    setattr(job, SKIPPABLE[kind].error_attribute, cause.replace("\0", ""))
+    advance_job(session, job, kind)
+
+
+def _chunks_failed_error(failed: Sequence[Task]) -> FarmError:
+    start = to_seconds(Batch.from_payload(failed[0].payload).spans[0].start)
+    return FarmError(
+        "chunk_failed",
+        f"{len(failed)} chunk(s) failed on every attempt, the first at {start} s: "
+        f"{failed[0].last_error} The workers' logs have the details. "
+        "A retry of the job redoes only these.",
+    )
+
+
+# Prepare
+
+
+def prepare_task(session: Session, job: Job) -> Task:
+    return session.scalars(select(Task).where(Task.job_id == job.id, Task.kind == "prepare")).one()
+
+
+def finish_prepare(
+    session: Session, job: Job, task: Task, length: int, damaged: Sequence[Span], media: Media
+) -> None:
+    job.length, job.chunked_fraction = length, 1.0
+    job.media = media.model_dump()
+    job.damaged = [[span.start, span.end] for span in damaged]
+    if "restore" in task.payload:
+        # A retry had the decoded audio restored first.
+        tasks.reopen(session, job, "transcribe")
+    finish_task(session, job, task)
+
+
+# Identify, for `model=auto`
+
+
+def choose_model(session: Session, job: Job) -> None:
+    """Assign the job its model now, or enqueue an identify task if that depends on the language."""
+    served, language = _candidate_models(session, job), job.options.language
+    sample = _sample_chunks(session, job)
+    if language or not sample or not served or best_for_any_language(served):
+        _assign_model(session, job, language, served)
+    else:
+        payload = {"batches": [batch.to_payload() for batch in sample]}
+        model, samples = best_language_detector(served), sum(batch.samples for batch in sample)
+        tasks.enqueue(session, job, "identify", payload, model=model, samples=samples)
+
+
+def choose_model_again(session: Session, job: Job) -> None:
+    """Start over, as the model that was to detect the language is no longer served."""
+    tasks.cancel_open(session, job, "identify")
+    choose_model(session, job)
+
+
+def finish_identify(session: Session, job: Job, task: Task, language: str | None) -> None:
+    tasks.finish(session, task)
+    _assign_model(session, job, language, _candidate_models(session, job))
+
+
+def available_models(session: Session, job: Job) -> Served:
+    """Return the loaded models that the job's pin allows, and that its tenant may use."""
+    default = fleet.default_model(session)
+    allowed = session.get_one(Tenant, job.tenant).shared_models
+    return {
+        model: capabilities
+        for model, capabilities in fleet.served_models(session, job.pin).items()
+        if tenants.may_name(job.tenant, model, default, allowed)
+    }
+
+
+def _candidate_models(session: Session, job: Job) -> Served:
+    return candidates(available_models(session, job), job.options)
+
+
+def _assign_model(session: Session, job: Job, language: str | None, served: Served) -> None:
+    job.model = best_for(language, served) or fleet.default_model(session)
+    waiting = update(Task).where(Task.job_id == job.id, Task.kind == "transcribe")
+    session.execute(waiting.values(model=job.model))
+    notify(session, TASKS_CHANNEL)
+
+
+def _sample_chunks(session: Session, job: Job) -> list[Batch]:
+    singles = [single for batch in chunks.list_batches(session, job) for single in batch.singles()]
+    count = min(SAMPLED_CHUNKS, len(singles))
+    return [singles[int((n + 0.5) * len(singles) / count)] for n in range(count)]
+
+
+# Transcribe
+
+
+def finish_transcribe(
+    session: Session, job: Job, task: Task, result_key: str, accelerator: str
+) -> None:
+    task.result_key = result_key
+    samples, before = Batch.from_payload(task.payload).samples, job.samples_by_accelerator
+    job.samples_transcribed += samples
+    # A chunk that was requeued for its language has been counted.
+    if job.voted_languages is None:
+        job.samples_by_accelerator = {**before, accelerator: before.get(accelerator, 0) + samples}
+    finish_task(session, job, task)
+
+
+def keep_first_results(session: Session, job: Job, task: Task) -> None:
+    """Give up a task that was requeued for its language. Its first results are better than none."""
+    job.samples_transcribed += task.samples
+    finish_task(session, job, task)
+
+
+# Diarize
+
+
+def enqueue_diarization(session: Session, job: Job) -> None:
+    """Add a task to embed each batch of chunks, unless the speakers are known from before."""
+    if job.speakers_key is not None:
+        return
+    # Tasks from an earlier run of prepare may name other audio.
+    session.execute(delete(Task).where(Task.job_id == job.id, Task.kind == "diarize"))
+    job.speakers_error = None
+    shared = {
+        "job_id": job.id,
+        "kind": "diarize",
+        "share_key": job.tenant,
+        "priority": job.options.priority,
+    }
+    batches = enumerate(chunks.list_batches(session, job))
+    session.add_all(Task(ordinal=n, payload=batch.to_payload(), **shared) for n, batch in batches)
+    notify(session, TASKS_CHANNEL)
+
+
+def finish_embedding(session: Session, job: Job, task: Task, result_key: str) -> None:
+    """Record one batch's speaker embeddings, and after the last enqueue the clustering task."""
+    task.result_key = result_key
+    tasks.finish(session, task)
+    if not tasks.any_open(session, job, ["diarize"]):
+        tasks.enqueue(session, job, "diarize", _CLUSTERING_PAYLOAD)
+
+
+def is_clustering(payload: Json) -> bool:
+    return payload == _CLUSTERING_PAYLOAD
+
+
+def embedding_keys(session: Session, job: Job) -> list[str]:
+    query = select(Task.result_key).where(Task.job_id == job.id, Task.kind == "diarize")
+    return [key for key in session.scalars(query.order_by(Task.ordinal)) if key]
+
+
+def finish_clustering(session: Session, job: Job, task: Task, speakers_key: str) -> None:
+    job.speakers_key = speakers_key
+    finish_task(session, job, task)
+
+
+# Reduce, and the stages after it
+
+
+def finish_transcript(
+    session: Session, job: Job, task: Task, transcript_key: str, warnings: Iterable[Notice]
+) -> None:
+    """Pass the transcript on to the next stage, or complete the job with it if none is wanted."""
+    tasks.finish(session, task)
+    if following := stages.successors(task.kind, job):
+        tasks.enqueue(session, job, following[0].name, {"transcript": transcript_key})
+    else:
+        jobs.complete(session, job, transcript_key, warnings)
