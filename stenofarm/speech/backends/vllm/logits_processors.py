@@ -123,7 +123,7 @@ class _DeviceTable:
         logits[rows[:, None], self._root_tokens] += self._root_biases
         is_edge = self._places < self._counts[states, None]
         edges = torch.where(is_edge, self._firsts[states, None] + self._places, -1)
-        places = rows[:, None] * logits.spec[1] + self._tokens[edges]
+        places = rows[:, None] * logits.shape[1] + self._tokens[edges]
         logits.view(-1).scatter_add_(0, places.flatten(), self._biases[edges].flatten())
 
 
