@@ -223,7 +223,7 @@ def test_the_vad_takes_a_long_low_probability_for_a_whisper():
     class Planted:
         def reset(self): ...
 
-        def listen(self, samples):
+        def speech_probabilities(self, samples):
             return np.repeat(np.float32([0.01, 0.3, 0.01, 0.3, 0.01]), [8, 30, 12, 6, 8])
 
     detector = SileroVad()
