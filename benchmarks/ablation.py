@@ -16,7 +16,7 @@ from stenofarm.speech.guards.hearing import ALL_GUARDS, Guard
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.stitching.stitcher import stitch
 from stenofarm.transcript.types import Transcript
 
 UNGUARDED = Guard(0)
@@ -72,7 +72,10 @@ def ablation(model: str, options: RecognitionOptions) -> Callable[..., Run]:
         seconds = time.process_time() - start - family.spent + family.charged
         placed = zip([chunk.span for chunk in chunks], results, strict=True)
         transcript = stitch(
-            placed, length=recording.length, damaged=[], model=model, word_timestamps=True
+            placed,
+            length=recording.length,
+            damaged=[],
+            model=model,
         )
         return Run(transcript, seconds)
 

@@ -14,7 +14,7 @@ from benchmarks.corpus import chunks_of
 from stenofarm.catalog.models import QWEN3_LANGUAGES, canonical_model
 from stenofarm.hardware.detection import detect, visibility_variables
 from stenofarm.hardware.devices import Accelerator
-from stenofarm.local.placement import places
+from stenofarm.local.placement import device_sets
 from stenofarm.settings import load_settings
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.loading import locate_checkpoint
@@ -46,7 +46,7 @@ def bare_vllm(
 def _start(model: str, accelerator: Accelerator, recording: Path) -> None:
     global _llm
     settings, hardware = load_settings(), detect(accelerator)
-    devices, *others = places(hardware, settings)
+    devices, *others = device_sets(hardware, settings)
     if others:
         raise SystemExit("Make one device visible, or set STENOFARM_TOPOLOGY=sharded.")
     os.environ.update(visibility_variables(hardware, devices))

@@ -16,11 +16,11 @@ from subprocess import PIPE, Popen
 from benchmarks.conversations import decoded
 from benchmarks.corpus import TimedWord
 from stenofarm.catalog.models import repository_of
-from stenofarm.cli.live_audio import paced
+from stenofarm.cli.commands.live import paced
 from stenofarm.client import Client
 from stenofarm.hardware.devices import Accelerator
-from stenofarm.local.children import POLL_SECONDS, START_SECONDS, Child, stenofarm_command
-from stenofarm.local.throwaway import farm_in, read_env
+from stenofarm.local.supervisor import POLL_SECONDS, START_SECONDS, ChildProcess, stenofarm_command
+from stenofarm.local.temporary_farm import farm_in_folder, read_env
 from stenofarm.timebase import SAMPLE_RATE
 from stenofarm.transcript.types import Transcript
 
@@ -80,7 +80,7 @@ class LocalFarm(Contender):
         command = stenofarm_command("worker", "--accelerator=cpu", f"--model={self.model}")
         log = self.data / "worker.log"
         start = time.perf_counter()
-        worker = Child("The worker", command, log, os.environ | joining).start()
+        worker = ChildProcess("The worker", command, log, os.environ | joining).start()
         try:
             while not any(
                 each.id.endswith(f":{worker.process.pid}") and each.state == "ready"
@@ -99,7 +99,7 @@ class LocalFarm(Contender):
 def farm(model: str, language: str | None, accelerator: Accelerator) -> Iterator[LocalFarm]:
     with (
         tempfile.TemporaryDirectory(prefix="stenofarm-") as data,
-        farm_in(Path(data), model, accelerator) as (url, key),
+        farm_in_folder(Path(data), model, accelerator) as (url, key),
         Client(url, key) as client,
     ):
 

@@ -27,10 +27,9 @@ from stenofarm.services import objects
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.transcript.document import write_json
-from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.export.document import write_json
+from stenofarm.transcript.stitching.stitcher import Stitcher
 from stenofarm.transcript.types import Media
-from stenofarm.transcript.wording import Wording
 from tests.support.farm import RunningFarm, running_farm
 from tests.support.load.instant import SENTENCE, WORD
 
@@ -140,14 +139,13 @@ class Bench:
             time.sleep(0.05)
         length, key = to_samples(seconds), objects.transcript_key(job_id, "made-up")
         media = Media(channels=None if script else 1)
-        stitching = Stitching(
+        stitching = Stitcher(
             chunks(length, None if script else 0),
             length=length,
             damaged=[],
             model="made-up",
-            word_timestamps=True,
             media=media,
-            wording=Wording(script=script),
+            script=script,
         )
         objects.write_whole(self.farm.inside.storage, key, write_json(stitching))
         with self.farm.inside.database.transaction() as session:

@@ -17,7 +17,7 @@ from benchmarks import contenders
 from benchmarks.contenders import LocalFarm
 from benchmarks.corpus import Corpus, load
 from benchmarks.scoring import word_error_rate
-from stenofarm.cli.live_audio import paced
+from stenofarm.cli.commands.live import paced
 from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import SAMPLE_RATE
 

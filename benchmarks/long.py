@@ -19,7 +19,7 @@ from stenofarm.client import Client, Job, StenofarmError, Transcript
 from stenofarm.settings import variable
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.transcript.formats import MEDIA_TYPES
+from stenofarm.transcript.export.formats import MEDIA_TYPES
 from tests.support.farm import running_farm
 
 BIT_RATE = 64_000

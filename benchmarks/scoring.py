@@ -13,7 +13,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from benchmarks.corpus import TimedWord
-from stenofarm.transcript.numbers.english_words import DIGITS, NOUGHTS
+from stenofarm.transcript.postprocess.numbers.english_words import DIGITS, NOUGHTS
 
 CLOSE_SECONDS = 0.1
 UNSPACED = frozenset({"ja", "km", "lo", "my", "th", "yue", "zh"})

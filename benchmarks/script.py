@@ -24,7 +24,7 @@ from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.stitching.stitcher import stitch
 from stenofarm.transcript.types import Transcript, Word
 
 Chunks = list[tuple[Span, ChunkResult]]

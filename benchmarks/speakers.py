@@ -27,9 +27,9 @@ from benchmarks.speaker_scoring import (
 from benchmarks.usage import Usage
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
-from stenofarm.diarization.clustering import Count, find_turns
-from stenofarm.diarization.embeddings import listen
-from stenofarm.hardware.cores import usable_cores
+from stenofarm.diarization.clustering import SpeakerCount, find_turns
+from stenofarm.diarization.embeddings import embed_chunks
+from stenofarm.hardware.devices import usable_cores
 from stenofarm.models import jobs
 from stenofarm.models.chunks import PER_TASK
 from stenofarm.services import objects
@@ -125,8 +125,8 @@ def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespa
     for threads in sorted({1, usable_cores()}):
         start = time.perf_counter()
         with ThreadPoolExecutor(threads) as slots:
-            segments = list(slots.map(lambda batch: list(listen(networks, batch)), batches))
-        find_turns(segments.copy, Count())
+            segments = list(slots.map(lambda batch: list(embed_chunks(networks, batch)), batches))
+        find_turns(segments.copy, SpeakerCount())
         speed = length / (time.perf_counter() - start)
         say(f"{length:.0f} s on {threads} core(s): {speed:.1f}x real time")
 

@@ -20,9 +20,9 @@ import httpx2
 from sqlalchemy import text
 
 from stenofarm.farm import Farm
-from stenofarm.local.children import stenofarm_command
-from stenofarm.local.home import occupy
+from stenofarm.local.data_dir import lock_data_dir
 from stenofarm.local.services import run_services
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.models import chunks, fleet, jobs, tasks, tenants
 from stenofarm.models.tables import new_id
 from stenofarm.settings import Settings, load_settings
@@ -53,7 +53,7 @@ class Subject:
             self.ids = session.scalars(text("SELECT id FROM jobs WHERE tenant = 'default'")).all()
             self.size = session.scalar(text("SELECT count(*) FROM jobs"))
             facts = {"model": MODEL, "accelerator": "cpu", "slots": 2, "state": "ready"}
-            fleet.report(session, "model", FOR_EVER_SECONDS, **facts)
+            fleet.register_model_worker(session, "model", FOR_EVER_SECONDS, **facts)
             fleet.register_stage_worker(session, "prepare", FOR_EVER_SECONDS, "prepare", 2)
         self.dispatcher, self.recovery = Dispatcher(farm), Recovery(farm)
 
@@ -64,7 +64,7 @@ class Subject:
                 session, id=new_id("job"), tenant=tenant, model=MODEL, stored_options={}
             )
             if state != "unprepared":
-                batch = chunks.Batch("none", 0, [Span(0, to_samples(30))])
+                batch = chunks.ChunkBatch("none", 0, [Span(0, to_samples(30))])
                 chunks.enqueue(session, job, 0, batch, 1.0)
             if state == "completed":
                 tasks.enqueue(session, job, "reduce")
@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=200, help="the median counts")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as data, ExitStack() as stack:
-        home = stack.enter_context(occupy(Path(data)))
+        home = stack.enter_context(lock_data_dir(Path(data)))
         own_services = Settings.model_construct(cache_dir=load_settings().cache_dir)
         services = stack.enter_context(run_services(home, own_services)).settings
         small, large = (stack.enter_context(_subject(services, n)) for n in (100, options.jobs))

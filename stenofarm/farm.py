@@ -1,8 +1,14 @@
 """The connections that every part of a farm shares: the database, the store and the SSRF guard."""
 
 from stenofarm.catalog.models import canonical_model
-from stenofarm.models import fleet, schema, tenants
-from stenofarm.models.database import Database
+from stenofarm.models import fleet, tenants
+from stenofarm.models.database import (
+    SCHEMA_REVISION,
+    Database,
+    require_current_schema,
+    schema_revision,
+    upgrade_schema,
+)
 from stenofarm.services.http import AddressGuard
 from stenofarm.services.s3 import Storage
 from stenofarm.settings import DEFAULT_TENANT, Settings
@@ -22,8 +28,8 @@ class Farm:
     def set_up(self) -> None:
         """Create or upgrade whatever the farm stores. It is idempotent."""
         settings = self.settings
-        if schema.current_revision(self.database) < schema.REVISION:
-            schema.upgrade(self.database)
+        if schema_revision(self.database) < SCHEMA_REVISION:
+            upgrade_schema(self.database)
         self.storage.create_bucket()
         with self.database.transaction() as session:
             tenants.ensure_tenant(session, DEFAULT_TENANT, settings.webhook_secret)
@@ -36,5 +42,5 @@ class Farm:
 def join_farm(settings: Settings) -> Farm:
     """Connect to a farm that is set up already."""
     farm = Farm(settings)
-    schema.require_current(farm.database)
+    require_current_schema(farm.database)
     return farm

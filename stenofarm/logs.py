@@ -28,7 +28,7 @@ _context_fields: ContextVar[Mapping[str, object] | None] = ContextVar("subject",
 
 
 @contextmanager
-def about(**fields: object) -> Iterator[None]:
+def context(**fields: object) -> Iterator[None]:
     """Add these fields to every record that this thread logs in the block."""
     previous = _context_fields.set(fields)
     try:

@@ -21,14 +21,14 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
 
 from stenofarm.filters import NamedFilter
-from stenofarm.filters.shipped import SHIPPED
+from stenofarm.filters.registry import SHIPPED
 from stenofarm.hardware.devices import Pin
 from stenofarm.text.user_input import (
     MAX_CONTEXT_LENGTH,
+    clean_line,
     distinct_terms,
     parse_json,
     split_terms,
-    tidy,
 )
 
 MAX_METADATA_BYTES = 16 * 2**10
@@ -122,13 +122,16 @@ Name = Annotated[str, Field(max_length=1024)]
 SpeakerCount = Annotated[int, Field(ge=1, le=100)]
 
 
-class FilterChoice(BaseModel, extra="forbid"):
+class FilterChoice(BaseModel, extra="forbid", defer_build=True):
     name: Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
     arguments: Annotated[dict[str, Any], AfterValidator(_storable_arguments)] = {}
 
 
-class JobOptions(BaseModel):
-    """What is stored in a job's `options`. `JobRequest` adds what has a column of its own."""
+class JobOptions(BaseModel, defer_build=True):
+    """What is stored in a job's `options`. `JobRequest` adds what has a column of its own.
+
+    Its validator is built on first use, as most commands only read the fields.
+    """
 
     accelerator: Annotated[Pin, _AnyCase] | None = option(
         None, "The only kind of worker that may transcribe it.", "Options", "operate/fleet.md"
@@ -163,8 +166,8 @@ class JobOptions(BaseModel):
     task: Annotated[Task, _AnyCase] = option(
         "transcribe", "`translate` writes English.", "Words", "guides/languages.md#translation"
     )
-    prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(tidy)] = option(
-        "", "Text in the style and on the subject of the recording.", "Words"
+    prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(clean_line)] = (
+        option("", "Text in the style and on the subject of the recording.", "Words")
     )
     hotwords: Annotated[
         list[str], Field(fail_fast=True), _Terms, AfterValidator(distinct_terms)

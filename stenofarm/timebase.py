@@ -45,10 +45,10 @@ def union(spans: Iterable[Span], *, bridge: int = 0) -> list[Span]:
 
 def complement(spans: Iterable[Span], within: Span) -> list[Span]:
     """Return the parts of `within` that no span covers."""
-    return list(uncovered(union(spans), within))
+    return list(iter_complement(union(spans), within))
 
 
-def uncovered(spans: Iterable[Span], within: Span) -> Iterator[Span]:
+def iter_complement(spans: Iterable[Span], within: Span) -> Iterator[Span]:
     """Yield the `complement` of sorted, non-empty spans, in constant memory."""
     start = within.start
     for span in spans:
@@ -65,7 +65,7 @@ def difference(spans: Iterable[Span], removed: Iterable[Span], within: Span) -> 
     return complement([*complement(spans, within), *removed], within)
 
 
-class Runs:
+class SpanUnion:
     """A running `union` of spans that are added in order of start, at 16 bytes a span."""
 
     def __init__(self, *, bridge: int) -> None:

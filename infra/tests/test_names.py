@@ -12,9 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from stenofarm.api.app import create_app
 from stenofarm.cli.main import app
 from stenofarm.farm import Farm
-from stenofarm.local.home import occupy
+from stenofarm.local.data_dir import lock_data_dir
 from stenofarm.local.services import run_services
-from stenofarm.models import fleet, schema
+from stenofarm.models import fleet
+from stenofarm.models.database import upgrade_schema
 from stenofarm.settings import Settings, variable
 
 
@@ -31,14 +32,14 @@ def api(tmp_path_factory, manifests):
     unused = {"broker_url": "redis://127.0.0.1", "s3_url": "http://127.0.0.1"}
     unused |= {"s3_access_key": "none", "s3_secret_key": "none"}
     with (
-        occupy(tmp_path_factory.mktemp("farm")) as data_dir,
+        lock_data_dir(tmp_path_factory.mktemp("farm")) as data_dir,
         run_services(data_dir, Settings(**unused)) as services,
         closing(Farm(Settings(**unused, **services.settings))) as farm,
     ):
-        schema.upgrade(farm.database)
+        upgrade_schema(farm.database)
         worker = {"model": given["STENOFARM_MODEL"], "accelerator": "cpu", "state": "ready"}
         with farm.database.transaction() as session:
-            fleet.report(session, "worker", 3600, **worker, slots=1)
+            fleet.register_model_worker(session, "worker", 3600, **worker, slots=1)
         yield TestClient(create_app(farm))
 
 

@@ -33,23 +33,29 @@ class Account:
 
 def admit(farm: Farm, key: str) -> Account:
     refusal = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
-    return _admit(farm, lambda session: tenants.holder_of(session, key), refusal)
+    return _admit(farm, lambda session: tenants.authenticate_key(session, key), refusal)
 
 
 def admit_by_ticket(farm: Farm, ticket: str, subject: str) -> Account:
     refusal = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
-    return _admit(farm, lambda session: tenants.holder_of_ticket(session, ticket, subject), refusal)
+    return _admit(
+        farm, lambda session: tenants.authenticate_ticket(session, ticket, subject), refusal
+    )
 
 
-def _admit(farm: Farm, find: Callable[[Session], tenants.Holder | None], refusal: str) -> Account:
+def _admit(
+    farm: Farm, find: Callable[[Session], tenants.Principal | None], refusal: str
+) -> Account:
     with farm.database.transaction() as session:
         if (holder := find(session)) is None:
             raise FarmError("unauthorized", refusal)
         tenant = holder.tenant
         # It is written only when it has changed.
         tenant.shared_models = farm.settings.allowed_models
-        account = Account(tenant.name, quotas.of(tenant, farm.settings), holder.key_id)
-        quotas.spend_request(session, tenant.name, account.limits.requests_per_minute)
+        account = Account(
+            tenant.name, quotas.effective_limits(tenant, farm.settings), holder.key_id
+        )
+        quotas.check_rate_limit(session, tenant.name, account.limits.requests_per_minute)
     return account
 
 
@@ -82,7 +88,7 @@ Tenant = Annotated[str, Depends(_tenant)]
 
 def may_name_for(session: Session, farm: Farm, tenant: str) -> Callable[[str], bool]:
     default = fleet.default_model(session)
-    return lambda model: tenants.may_name(tenant, model, default, farm.settings.allowed_models)
+    return lambda model: tenants.may_use_model(tenant, model, default, farm.settings.allowed_models)
 
 
 def _may_name(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
@@ -96,7 +102,11 @@ MayName = Annotated[Callable[[str], bool], Depends(_may_name)]
 
 def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:
     """Another tenant's job looks the same as one that does not exist."""
-    job = jobs.find(session, job_id, tenant, lock) if re.fullmatch(tables.PATTERN, job_id) else None
+    job = (
+        jobs.find(session, job_id, tenant, lock)
+        if re.fullmatch(tables.ID_PATTERN, job_id)
+        else None
+    )
     if job is None:
         raise FarmError("not_found", f"There is no job {job_id!r}. GET /v1/jobs lists yours.")
     return job

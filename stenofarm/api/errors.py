@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from stenofarm.api.limits import BodyError
 from stenofarm.errors import FarmError, LimitError, describe_validation_errors, error_kind
 from stenofarm.models import tables
-from stenofarm.services.outages import OUTAGE_TYPES, outage
+from stenofarm.services.outages import OUTAGE_TYPES, unavailable_service
 from stenofarm.services.s3 import is_missing
 
 # MERGED FROM dialects:
@@ -82,8 +82,8 @@ def as_refusal(error: Exception, job_id: str = "") -> FarmError:
     """Give what the client is told of any failure, and log what it is not told."""
     if isinstance(error, FarmError):
         return error
-    subject = {"job_id": job_id} if re.fullmatch(tables.PATTERN, job_id) else {}
-    if missing := outage(error):
+    subject = {"job_id": job_id} if re.fullmatch(tables.ID_PATTERN, job_id) else {}
+    if missing := unavailable_service(error):
         logger.warning("A request could not reach %s", missing, extra=subject)
         return FarmError("unavailable", f"The farm cannot reach {missing}. Try again shortly.")
     if subject and is_missing(error):

@@ -10,7 +10,7 @@ import numpy as np
 from stenofarm.audio.dsp import Flags, split_frames
 from stenofarm.audio.gain import apply_gain
 from stenofarm.audio.pcm import Channels, Mono, Pcm, to_pcm
-from stenofarm.audio.vad import FRAME, SileroVad, detect_speech, runs, speech_spans
+from stenofarm.audio.vad import FRAME, SileroVad, detect_speech, speech_spans, true_runs
 from stenofarm.timebase import SAMPLE_RATE, Span
 
 
@@ -134,7 +134,7 @@ class _Step:
 
 def _nonsilent_spans(samples: Mono) -> list[Span]:
     """Return everything but digital silence."""
-    frames = runs(np.ptp(split_frames(samples, FRAME), axis=1) > 0)
+    frames = true_runs(np.ptp(split_frames(samples, FRAME), axis=1) > 0)
     return [Span(run.start * FRAME, run.end * FRAME) for run in frames]
 
 

@@ -19,9 +19,9 @@ from stenofarm.audio.channels.downmix import Downmixer
 from stenofarm.audio.channels.multitrack import TrackComparison
 from stenofarm.audio.chunking import Chunk, chunk_channels
 from stenofarm.audio.decode import io
-from stenofarm.audio.decode.demux import RELIABLE_FORMATS, RawAudio, SkipReason, own_format
+from stenofarm.audio.decode.demux import RELIABLE_FORMATS, RawAudio, SkipReason, detect_format
 from stenofarm.audio.decode.duration import BitrateMonitor, exceeds_duration
-from stenofarm.audio.decode.io import Cursor, Source
+from stenofarm.audio.decode.io import FileCursor, SharedFile
 from stenofarm.audio.decode.track_reader import TrackReader
 from stenofarm.audio.pcm import Channels, reblock
 from stenofarm.audio.vad import BLOCK
@@ -57,7 +57,7 @@ class _TrackPass:
     Opening decodes the first samples, to find out whether the track is empty.
     """
 
-    def __init__(self, source: Source, options: ReadingOptions) -> None:
+    def __init__(self, source: SharedFile, options: ReadingOptions) -> None:
         self._source, self._options = source, options
         with source.checked(), ExitStack() as resources:
             self.reader = TrackReader(source, options.track, options.raw)
@@ -130,9 +130,9 @@ class Recording:
         with ExitStack() as resources:
             if isinstance(source, Path):
                 source = resources.enter_context(source.open("rb"))
-            self._source = Source(source)
+            self._source = SharedFile(source)
             with self._source.checked():
-                if options.raw and (name := own_format(Cursor(self._source))):
+                if options.raw and (name := detect_format(FileCursor(self._source))):
                     self._options = replace(options, raw=None)
                     self._notices.append(_not_raw_warning(name))
             resources.callback(self._close_tracks)

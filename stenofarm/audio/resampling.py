@@ -61,7 +61,7 @@ class Resampler:
             yield samples.reshape(-1, block.layout.nb_channels).T
 
 
-class FrameDecoder:
+class LiveResampler:
     """Converts a live stream's raw mono frames as they arrive, without batching."""
 
     def __init__(self, encoding: LiveEncoding, rate: int) -> None:

@@ -65,7 +65,7 @@ class SileroVad:
         self._speaking = False
         self._speechless_blocks = 0
 
-    def speech_probabilities(self, samples: NDArray[np.float32]) -> Flags:
+    def speech_flags(self, samples: NDArray[np.float32]) -> Flags:
         """Return whether each frame is speech. Only a stream's last frame may be incomplete."""
         if missing := -len(samples) % FRAME:
             samples = np.pad(samples, (0, missing))
@@ -102,19 +102,19 @@ def detect_speech(samples: Mono, detector: SileroVad) -> Flags:
     low, high = float(samples.min()), float(samples.max())
     if low > 0 or high < 0 or high > 1:
         samples = (samples - np.float32((low + high) / 2)) / np.float32(max(high, 1))
-    return detector.speech_probabilities(samples)
+    return detector.speech_flags(samples)
 
 
 def speech_spans(flags: Flags) -> list[Span]:
     """Return the runs of speech frames as spans of samples, dropping those as short as a click."""
     return [
         Span(run.start * FRAME, run.end * FRAME)
-        for run in runs(flags)
+        for run in true_runs(flags)
         if run.length >= _MIN_SPEECH_FRAMES
     ]
 
 
-def runs(flags: Flags) -> list[Span]:
+def true_runs(flags: Flags) -> list[Span]:
     """Return the spans of indices at which `flags` is true."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [Span(start, end) for start, end in edges.reshape(-1, 2).tolist()]
@@ -125,7 +125,7 @@ def _add_whispers(flags: Flags, probabilities: NDArray[np.float32]) -> Flags:
     if len(flags) < _WHISPER_FRAMES:
         return flags
     smoothed = np.convolve(probabilities, np.ones(_SMOOTHING_FRAMES) / _SMOOTHING_FRAMES, "same")
-    for run in runs(smoothed >= _WHISPER_FLOOR):
+    for run in true_runs(smoothed >= _WHISPER_FLOOR):
         frames = slice(run.start, run.end)
         is_sustained = run.length >= _WHISPER_FRAMES and smoothed[frames].mean() >= _WHISPER_MEAN
         if is_sustained and flags[frames].mean() < 0.5:

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli import doctor, live, parts
-from stenofarm.cli.commands import jobs, tenants, transcribe, up
-from stenofarm.cli.progress import escape_controls, routes_to_commands
+from stenofarm.cli.commands import doctor, jobs, live, serve, tenants, transcribe, up
+from stenofarm.cli.terminal import escape_controls, routes_to_commands
 from stenofarm.client import StenofarmError
 from stenofarm.errors import FarmError
 
@@ -20,7 +19,7 @@ app.command()(doctor.doctor)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(tenants.keys_app, name="keys")
 app.add_typer(tenants.tenants_app, name="tenants")
-for command in (parts.migrate, parts.api, parts.dispatcher, parts.worker):
+for command in (serve.migrate, serve.api, serve.dispatcher, serve.worker):
     app.command(rich_help_panel="The parts of a deployment")(command)
 
 
@@ -45,8 +44,8 @@ def main() -> None:
     except (FarmError, StenofarmError) as error:
         sys.exit(f"stenofarm: {escape_controls(routes_to_commands(error.message))}")
     except Exception as error:
-        from stenofarm.services.outages import explain
+        from stenofarm.services.outages import describe_for_operator
 
-        if (cause := explain(error)) is None:
+        if (cause := describe_for_operator(error)) is None:
             raise
         sys.exit(f"stenofarm: {escape_controls(cause)}")

@@ -31,7 +31,7 @@ from stenofarm.schemas.responses import (
     WebhookLog,
     WebhookSecret,
 )
-from stenofarm.transcript.subtitles.limits import CueKeywords
+from stenofarm.transcript.export.subtitles.limits import CueKeywords
 from stenofarm.transcript.types import Transcript, TranscriptFormat
 
 _POLL_SECONDS = 30.0

@@ -109,7 +109,7 @@ class Connection:
             with self._http.stream(method, path, **options) as reply:
                 if not reply.is_success:
                     reply.read()
-                    raise self._refusal(reply)
+                    raise self._error_from_response(reply)
                 self._outage_seconds = OUTAGE_SECONDS
                 if file is None:
                     return reply.read()
@@ -121,7 +121,7 @@ class Connection:
             message = f"Cannot reach {self._url}: {error}. Check that the farm is running there."
             raise StenofarmError("unreachable", message) from error
 
-    def _refusal(self, reply: httpx2.Response) -> StenofarmError:
+    def _error_from_response(self, reply: httpx2.Response) -> StenofarmError:
         if reply.headers.get("content-type") == "application/problem+json":
             self._outage_seconds = OUTAGE_SECONDS
             code, message = reply.json()["code"], reply.json()["detail"]

@@ -22,7 +22,7 @@ from stenofarm.diarization.embeddings import (
     pairwise_dots,
     unit_embeddings,
 )
-from stenofarm.transcript.speakers import Turn
+from stenofarm.transcript.stitching.speakers import Turn
 
 # The closest embeddings are merged down to this many clusters. Sampling would lose rare speakers.
 MAX_CLUSTERS = 400
@@ -58,7 +58,7 @@ Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Count:
+class SpeakerCount:
     """A job's bounds on the number of speakers."""
 
     fewest: int | None = None
@@ -118,7 +118,7 @@ Linkage = Callable[[Clusters, Clusters], Floats]
 
 
 def find_turns(
-    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: Count
+    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: SpeakerCount
 ) -> list[Turn]:
     """Cluster the segments into speakers, and merge each speaker's adjacent segments into turns.
 
@@ -139,7 +139,7 @@ def find_turns(
     return turns
 
 
-def find_centroids(batches: Iterable[Sequence[SpeakerSegment]], count: Count) -> Floats:
+def find_centroids(batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCount) -> Floats:
     """Return a unit-length centroid for each speaker, or none if there is no clean embedding."""
     clusters = _precluster(batches)
     if clusters is None:

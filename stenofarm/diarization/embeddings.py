@@ -21,7 +21,7 @@ from stenofarm.timebase import Span, to_samples
 Floats = NDArray[np.float64]
 
 # The segmentation network takes this many samples at once, and outputs so many frames for them.
-WINDOW, FRAMES = to_samples(10), 589
+SEGMENTATION_WINDOW, SEGMENTATION_FRAMES = to_samples(10), 589
 EMBEDDING_SAMPLES = to_samples(2)
 _FRAME_STEP = 270
 # A frame's receptive field is 991 samples, and the frame stands for its middle.
@@ -61,29 +61,33 @@ class SpeakerSegment(msgspec.Struct, frozen=True):
     embedding: bytes = msgspec.field(name="voiceprint")
 
 
-encode_pieces = msgspec.msgpack.Encoder().encode
-decode_pieces = msgspec.msgpack.Decoder(list[SpeakerSegment]).decode
+encode_segments = msgspec.msgpack.Encoder().encode
+decode_segments = msgspec.msgpack.Decoder(list[SpeakerSegment]).decode
 
 
-class Networks(Protocol):
+class SpeakerNetworks(Protocol):
     """The segmentation network and the speaker embedding network."""
 
-    def activity(self, window: Mono) -> Activity:
-        """Segment `WINDOW` samples into `FRAMES` frames."""
+    def segment(self, window: Mono) -> Activity:
+        """Segment `SEGMENTATION_WINDOW` samples into `SEGMENTATION_FRAMES` frames."""
 
-    def voiceprint(self, samples: Mono) -> NDArray[np.float32]:
+    def embed(self, samples: Mono) -> NDArray[np.float32]:
         """Return the speaker embedding of at most `EMBEDDING_SAMPLES`."""
 
 
-def listen(networks: Networks, chunks: Iterable[tuple[Span, Mono]]) -> Iterator[SpeakerSegment]:
+def embed_chunks(
+    networks: SpeakerNetworks, chunks: Iterable[tuple[Span, Mono]]
+) -> Iterator[SpeakerSegment]:
     """Segment each chunk by speaker, and yield the segments with their embeddings."""
     for span, samples in chunks:
         for window in _sliding_windows(span, samples):
-            activity = networks.activity(window.samples)
+            activity = networks.segment(window.samples)
             is_single_speaker = np.repeat(activity.sum(axis=1) < 2, _FRAME_STEP)
-            is_single_speaker = np.pad(is_single_speaker, (_FRAME_OFFSET, WINDOW), "edge")[:WINDOW]
+            is_single_speaker = np.pad(
+                is_single_speaker, (_FRAME_OFFSET, SEGMENTATION_WINDOW), "edge"
+            )[:SEGMENTATION_WINDOW]
             for local_speaker, is_active in enumerate(activity.T):
-                runs = list(_active_spans(is_active, min(span.length, WINDOW)))
+                runs = list(_active_spans(is_active, min(span.length, SEGMENTATION_WINDOW)))
                 yield from _embed_speaker(networks, window, local_speaker, runs, is_single_speaker)
 
 
@@ -115,12 +119,12 @@ class _SegmentationWindow:
 
 def _sliding_windows(span: Span, samples: Mono) -> Iterator[_SegmentationWindow]:
     """Cover a chunk with evenly spaced, overlapping windows. A short chunk is zero-padded."""
-    last = max(span.length - WINDOW, 0)
+    last = max(span.length - SEGMENTATION_WINDOW, 0)
     starts = np.linspace(0, last, ceil(last / _MAX_HOP) + 1).astype(int).tolist()
-    borders = [0, *((a + b + WINDOW) // 2 for a, b in pairwise(starts)), span.length]
+    borders = [0, *((a + b + SEGMENTATION_WINDOW) // 2 for a, b in pairwise(starts)), span.length]
     for start, (low, high) in zip(starts, pairwise(borders), strict=True):
-        unpadded = samples[start : start + WINDOW]
-        padded = np.pad(unpadded, (0, WINDOW - len(unpadded)))
+        unpadded = samples[start : start + SEGMENTATION_WINDOW]
+        padded = np.pad(unpadded, (0, SEGMENTATION_WINDOW - len(unpadded)))
         yield _SegmentationWindow(span.start + start, Span(low - start, high - start), padded)
 
 
@@ -135,7 +139,7 @@ def _active_spans(is_active: NDArray[np.bool_], length: int) -> Iterator[Span]:
 
 
 def _embed_speaker(
-    networks: Networks,
+    networks: SpeakerNetworks,
     window: _SegmentationWindow,
     local_speaker: int,
     runs: list[Span],
@@ -147,7 +151,7 @@ def _embed_speaker(
         embedding, clean_samples = b"", 0
         if chosen is not None:
             chosen = _centred_crop(chosen, part)
-            embedding = networks.voiceprint(window.samples[chosen]).astype("<f2").tobytes()
+            embedding = networks.embed(window.samples[chosen]).astype("<f2").tobytes()
             clean_samples = len(chosen) if is_clean else 0
         start, end = window.start + part.start, window.start + part.end
         return SpeakerSegment(start, end, window.start, local_speaker, clean_samples, embedding)

@@ -16,7 +16,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from stenofarm.audio.pcm import Mono
-from stenofarm.diarization.embeddings import EMBEDDING_SAMPLES, FRAMES, WINDOW, Activity
+from stenofarm.diarization.embeddings import (
+    EMBEDDING_SAMPLES,
+    SEGMENTATION_FRAMES,
+    SEGMENTATION_WINDOW,
+    Activity,
+)
 from stenofarm.errors import FarmError, first_line
 from stenofarm.timebase import SAMPLE_RATE
 
@@ -37,7 +42,7 @@ _EMBEDDING_FRAMES = EMBEDDING_SAMPLES // _FBANK_HOP
 _LOG_ERRORS_ONLY = 3
 
 
-class Weights(NamedTuple):
+class NetworkFile(NamedTuple):
     """A network's ONNX file: its name in an operator's folder, and its pinned place on the hub."""
 
     name_in_folder: str
@@ -47,7 +52,7 @@ class Weights(NamedTuple):
     sha256: str
 
 
-SEGMENTATION = Weights(
+SEGMENTATION = NetworkFile(
     "segmentation.onnx",
     "onnx-community/pyannote-segmentation-3.0",
     "onnx/model.onnx",
@@ -55,7 +60,7 @@ SEGMENTATION = Weights(
     "057ee564753071c0b09b5b611648b50ac188d50846bff5f01e9f7bbf1591ea25",
 )
 # sherpa-onnx's export, in its maintainer's repository.
-EMBEDDING = Weights(
+EMBEDDING = NetworkFile(
     "embedding.onnx",
     "csukuangfj/speaker-embedding-models",
     "3dspeaker_speech_campplus_sv_zh_en_16k-common_advanced.onnx",
@@ -69,21 +74,21 @@ class OnnxNetworks:
 
     def __init__(self, segmentation: Path, embedding: Path) -> None:
         self._segmentation = _OnnxSession(
-            segmentation, (1, WINDOW), (FRAMES, len(_POWERSET_CLASSES))
+            segmentation, (1, SEGMENTATION_WINDOW), (SEGMENTATION_FRAMES, len(_POWERSET_CLASSES))
         )
         self._embedding = _OnnxSession(embedding, (_EMBEDDING_FRAMES, _MEL_BINS), None)
 
-    def activity(self, window: Mono) -> Activity:
+    def segment(self, window: Mono) -> Activity:
         classes = self._segmentation.run(window[None]).argmax(axis=1)
         return np.asarray(_POWERSET_CLASSES[classes])
 
-    def voiceprint(self, samples: Mono) -> NDArray[np.float32]:
+    def embed(self, samples: Mono) -> NDArray[np.float32]:
         features = log_mel(samples)
         features = np.resize(features, (_EMBEDDING_FRAMES, _MEL_BINS))
         return self._embedding.run(features - features.mean(axis=0))
 
 
-def locate(weights: Weights, folder: Path | None) -> Path:
+def locate(weights: NetworkFile, folder: Path | None) -> Path:
     """Return the file's path: in the operator's `folder`, or else from the Hugging Face hub."""
     if folder is None:
         return _download(weights)
@@ -146,7 +151,7 @@ def _damaged_error(path: Path, cause: str) -> FarmError:
     )
 
 
-def _download(weights: Weights) -> Path:
+def _download(weights: NetworkFile) -> Path:
     """Return the file from the hub's cache, downloading only if none there has the checksum."""
     hub_file = weights.repository, weights.name_on_hub
     try:
@@ -167,7 +172,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _download_error(weights: Weights, cause: str) -> FarmError:
+def _download_error(weights: NetworkFile, cause: str) -> FarmError:
     return FarmError(
         "model_unavailable",
         f"{weights.repository} could not be downloaded: {cause}. Check the diarize worker's "

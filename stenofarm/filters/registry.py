@@ -8,15 +8,54 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
 
 from stenofarm.errors import FarmError
 from stenofarm.filters import LogitsFilter, NamedFilter, Vocabulary
-from stenofarm.filters.shipped import SHIPPED, Boost, Suppress
+
+_MAX_PHRASES = 1000
+_MAX_PHRASE_CHARACTERS = 100
+_MAX_STRENGTH = 10
 
 ENTRY_POINT_GROUP = "stenofarm.logits_filters"
 _QUOTED_CHARACTERS = 300
+
+
+def _normalise_phrase(phrase: str) -> str:
+    if not any(map(str.isalnum, phrase)):
+        raise ValueError("a phrase needs a letter or a digit")
+    return " ".join(phrase.split())
+
+
+_Phrase = Annotated[
+    str, StringConstraints(max_length=_MAX_PHRASE_CHARACTERS), AfterValidator(_normalise_phrase)
+]
+
+
+class _Phrases(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    phrases: Annotated[tuple[_Phrase, ...], Field(max_length=_MAX_PHRASES, fail_fast=True)]
+
+
+class Boost(_Phrases):
+    strength: Annotated[float, Field(gt=0, le=_MAX_STRENGTH)] = 1.0
+
+
+class Suppress(_Phrases):
+    pass
+
+
+SHIPPED: dict[str, type[Boost | Suppress]] = {"boost": Boost, "suppress": Suppress}
 
 
 def installed_names() -> set[str]:
@@ -51,7 +90,7 @@ def shipped_arguments(named: NamedFilter) -> Boost | Suppress | None:
 def make_filter(named: NamedFilter, vocabulary: Vocabulary) -> LogitsFilter:
     """Call an installed filter's factory."""
     factory = find_factory(named)
-    with blaming(named.name):
+    with as_filter_failure(named.name):
         instance = factory(vocabulary, **named.arguments)
         if not callable(instance):
             raise TypeError(f"its factory gave {type(instance).__name__}, which is not callable")
@@ -61,7 +100,7 @@ def make_filter(named: NamedFilter, vocabulary: Vocabulary) -> LogitsFilter:
 def find_factory(named: NamedFilter) -> Callable[..., LogitsFilter]:
     """Load an installed filter's factory, and check the arguments against its signature."""
     factory = _load_factory(named.name)
-    with blaming(named.name):
+    with as_filter_failure(named.name):
         signature = inspect.signature(factory)
     try:
         signature.bind(None, **named.arguments)
@@ -71,7 +110,7 @@ def find_factory(named: NamedFilter) -> Callable[..., LogitsFilter]:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def as_filter_failure(name: str) -> Iterator[None]:
     """Turn whatever a filter raises into `filter_failed`, which fails the job, not the worker."""
     try:
         yield
@@ -92,7 +131,7 @@ def blaming(name: str) -> Iterator[None]:
 def _load_factory(name: str) -> Callable[..., LogitsFilter]:
     if name not in installed_names():
         raise _unknown_filter(name, "this worker", installed_names())
-    with blaming(name):
+    with as_filter_failure(name):
         factory: Callable[..., LogitsFilter] = entry_points(group=ENTRY_POINT_GROUP)[name].load()
     return factory
 

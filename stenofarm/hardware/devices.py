@@ -1,5 +1,6 @@
-"""The kinds of accelerator, the pins that jobs name them by, and the devices of a machine."""
+"""The kinds of accelerator, the pins that name them, and a machine's devices and cores."""
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,3 +34,7 @@ class Hardware:
     # Visible devices that should get no worker, each with the reason. They are among `devices` only
     # if the operator named their vendor, and it has no others.
     unsuitable: tuple[tuple[Device, str], ...] = ()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 
 from stenofarm.farm import Farm
-from stenofarm.local.children import Child
-from stenofarm.local.group import COORDINATION
-from stenofarm.local.home import Home
+from stenofarm.local.data_dir import DataDir
+from stenofarm.local.group import COORDINATOR_COMMANDS
+from stenofarm.local.supervisor import ChildProcess
 from stenofarm.models import fleet, task_queue
 from stenofarm.models.stages import TaskKind
 
@@ -18,14 +18,14 @@ POLL_SECONDS = 0.5
 
 
 class DiarizerOnDemand:
-    def __init__(self, farm: Farm, home: Home, env: Mapping[str, str]) -> None:
+    def __init__(self, farm: Farm, home: DataDir, env: Mapping[str, str]) -> None:
         self._farm = farm
         env = {**env, **fleet.SUPERVISED_ENV}
-        self._child = Child(STAGE, COORDINATION[STAGE], home.log(STAGE), env)
-        self.children: list[Child] = []
+        self._child = ChildProcess(STAGE, COORDINATOR_COMMANDS[STAGE], home.log(STAGE), env)
+        self.children: list[ChildProcess] = []
         self._next_poll = 0.0
 
-    def tend(self) -> None:
+    def reconcile(self) -> None:
         """Start or restart the worker, if a diarize task is ready and no other worker is there."""
         if time.monotonic() < self._next_poll:
             return
@@ -35,7 +35,7 @@ class DiarizerOnDemand:
             return
         with self._farm.database.transaction() as session:
             if self.children:
-                fleet.leave(session, fleet.worker_id(self._child.process.pid))
+                fleet.deregister(session, fleet.worker_id(self._child.process.pid))
             is_waiting = bool(task_queue.partition_heads(session, [STAGE], 1))
             is_needed = is_waiting and not fleet.has_stage_worker(session, STAGE)
         if is_needed and self.children:

@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from stenofarm.errors import FarmError
-from stenofarm.local.children import Child, stenofarm_command, stop_all
+from stenofarm.local.supervisor import ChildProcess, stenofarm_command, stop_all
 from stenofarm.models.stages import STAGE_WORKERS
 from stenofarm.signals import StopRequested, stop_on_signal
 
-TEND_SECONDS = 0.25
+SUPERVISE_SECONDS = 0.25
 # The exit status of a command that has explained why it cannot run.
 EXIT_REFUSED = 1
 # The dispatcher, and the stages that need no speech model.
-COORDINATION = {"dispatcher": stenofarm_command("dispatcher", "--no-stages")} | {
+COORDINATOR_COMMANDS = {"dispatcher": stenofarm_command("dispatcher", "--no-stages")} | {
     str(stage): stenofarm_command("worker", "--stage", stage) for stage in STAGE_WORKERS
 }
 
 
-def run_group(members: Sequence[Child]) -> None:
+def run_group(members: Sequence[ChildProcess]) -> None:
     """Start the members, and restart any that die. SIGTERM lets running tasks finish."""
-    children: list[Child] = []
+    children: list[ChildProcess] = []
     with suppress(StopRequested), stop_on_signal():
         try:
             children.extend(member.start() for member in members)
@@ -29,7 +29,7 @@ def run_group(members: Sequence[Child]) -> None:
             while not all(run.poll() == EXIT_REFUSED for run in first_runs):
                 for child in children:
                     child.keep_running()
-                time.sleep(TEND_SECONDS)
+                time.sleep(SUPERVISE_SECONDS)
             raise FarmError("start_failed", "No process could start, for the reasons above.")
         except StopRequested as request:
             if request.signal == signal.SIGTERM:

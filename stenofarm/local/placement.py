@@ -11,13 +11,13 @@ from stenofarm.catalog.models import canonical_model, default_model_for
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect, unsuitable_warnings, visibility_variables
 from stenofarm.hardware.devices import Device, Hardware
-from stenofarm.local.children import Child, stenofarm_command
+from stenofarm.local.supervisor import ChildProcess, stenofarm_command
 from stenofarm.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 # The devices of one worker: none on a CPU, or where the operator named a vendor that was not found.
-Place = Sequence[Device]
+DeviceSet = Sequence[Device]
 # The settings that can make a model fit a smaller device.
 _SIZING = (
     *("aligner", "gpu_aligner_memory_share", "gpu_context_length", "gpu_eager"),
@@ -32,7 +32,7 @@ def usable_hardware(settings: Settings) -> Hardware:
     """
     hardware = detect(settings.accelerator)
     model = canonical_model(settings.model or default_model_for(hardware.accelerator))
-    hardware = with_room_for(model, hardware, settings)
+    hardware = skip_small_devices(model, hardware, settings)
     for objection in unsuitable_warnings(hardware):
         logger.warning("%s.", objection)
     try:
@@ -48,13 +48,13 @@ def usable_hardware(settings: Settings) -> Hardware:
 def require_gpu_library(model: str, hardware: Hardware) -> None:
     """Raise `FarmError` (`vllm_missing`) if the model needs vLLM or torch here, and lacks it."""
     if hardware.accelerator != "cpu":
-        from stenofarm.speech.backends.vllm.support import require_installed
         from stenofarm.speech.registry import gpu_library
+        from stenofarm.speech.runtimes.gpu.installation import require_installed
 
         require_installed(hardware.accelerator, gpu_library(model))
 
 
-def with_room_for(model: str, hardware: Hardware, settings: Settings) -> Hardware:
+def skip_small_devices(model: str, hardware: Hardware, settings: Settings) -> Hardware:
     """Skip the devices that are too small for a model, unless the operator has sized it."""
     is_sized = any(getattr(settings, n) != Settings.model_fields[n].default for n in _SIZING)
     if is_sized or not hardware.devices:
@@ -71,25 +71,31 @@ def with_room_for(model: str, hardware: Hardware, settings: Settings) -> Hardwar
     return Hardware("cpu", (), unsuitable)
 
 
-def places(hardware: Hardware, settings: Settings) -> list[Place]:
+def device_sets(hardware: Hardware, settings: Settings) -> list[DeviceSet]:
     if settings.topology == "sharded" or not hardware.devices:
         return [hardware.devices]
     return [[device] for device in hardware.devices]
 
 
-def roomiest(hardware: Hardware, settings: Settings) -> Place:
-    return max(places(hardware, settings), key=lambda place: sum(d.free_bytes or 0 for d in place))
+def with_most_free_memory(hardware: Hardware, settings: Settings) -> DeviceSet:
+    return max(
+        device_sets(hardware, settings), key=lambda place: sum(d.free_bytes or 0 for d in place)
+    )
 
 
-def worker(
-    model: str, hardware: Hardware, place: Place, *options: str, env: Mapping[str, str] = os.environ
-) -> Child:
+def worker_process(
+    model: str,
+    hardware: Hardware,
+    place: DeviceSet,
+    *options: str,
+    env: Mapping[str, str] = os.environ,
+) -> ChildProcess:
     """Return a worker that is not yet started, and that sees no other device."""
     accelerator = hardware.accelerator
     command = stenofarm_command(
         "worker", f"--model={model}", f"--accelerator={accelerator}", *options
     )
     name = " ".join(["the worker on", accelerator, *(device.id for device in place)])
-    return Child(
+    return ChildProcess(
         name, command, env={**env, **(visibility_variables(hardware, place) if place else {})}
     )

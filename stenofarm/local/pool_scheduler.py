@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import inf
 
-from stenofarm.models.fleet import Post
+from stenofarm.models.fleet import WorkerKey
 
 IDLE_SECONDS = 300
 # A tenant that submits jobs one after another keeps its worker through gaps this long.
@@ -18,7 +18,7 @@ GRACE_SECONDS = 10
 # A time slice is a multiple of the model's load time, so that loading is a small overhead.
 MIN_SLICE_SECONDS, SLICE_PER_LOAD = 30, 4
 
-Demand = Mapping[Post, Collection[str]]
+Demand = Mapping[WorkerKey, Collection[str]]
 
 
 @dataclass
@@ -30,14 +30,14 @@ class _WorkerTimes:
 
 class PoolScheduler:
     def __init__(self) -> None:
-        self._workers: dict[Post, _WorkerTimes] = {}
+        self._workers: dict[WorkerKey, _WorkerTimes] = {}
         self._demand: Demand = {}
         self._shares: Counter[str] = Counter()
         self._served_at: dict[str, float] = {}
-        self._wanted_since: dict[Post, float] = {}
+        self._wanted_since: dict[WorkerKey, float] = {}
         self._now = 0.0
 
-    def observe(self, now: float, readiness: Mapping[Post, bool], demand: Demand) -> None:
+    def observe(self, now: float, readiness: Mapping[WorkerKey, bool], demand: Demand) -> None:
         """Record whether each running worker is ready, and which tenants have work for each."""
         self._now, self._demand = now, demand
         self._workers = {key: self._workers.get(key) or _WorkerTimes(now, now) for key in readiness}
@@ -52,10 +52,10 @@ class PoolScheduler:
         waiting = (key for key in demand if key not in readiness)
         self._wanted_since = {key: self._wanted_since.get(key, now) for key in waiting}
 
-    def next_to_start(self) -> Post | None:
+    def next_to_start(self) -> WorkerKey | None:
         """Return the most deserving worker that has demand and is not running, if any."""
 
-        def rank(key: Post) -> tuple[tuple[int, float], float, Post]:
+        def rank(key: WorkerKey) -> tuple[tuple[int, float], float, WorkerKey]:
             priorities = (
                 (self._shares[t], self._served_at.get(t, -inf)) for t in self._demand[key]
             )
@@ -63,10 +63,12 @@ class PoolScheduler:
 
         return min(self._wanted_since, key=rank, default=None)
 
-    def idle_workers(self) -> list[Post]:
+    def idle_workers(self) -> list[WorkerKey]:
         return [key for key in self._workers if self._idle_seconds(key) > IDLE_SECONDS]
 
-    def worker_to_preempt(self, wanted: Post, streaming: Collection[Post] = ()) -> Post | None:
+    def worker_to_preempt(
+        self, wanted: WorkerKey, streaming: Collection[WorkerKey] = ()
+    ) -> WorkerKey | None:
         """Return the worker to stop now so that `wanted` can start in a full pool, if any.
 
         Tasks can wait and live streams cannot, so a worker that is `streaming` is the last choice.
@@ -86,9 +88,9 @@ class PoolScheduler:
         )
         return next(iter(candidates), None)
 
-    def _min_share(self, key: Post) -> int:
+    def _min_share(self, key: WorkerKey) -> int:
         """Return the smallest share among the tenants that have work for this worker."""
         return min(self._shares[tenant] for tenant in self._demand[key])
 
-    def _idle_seconds(self, key: Post) -> float:
+    def _idle_seconds(self, key: WorkerKey) -> float:
         return self._now - self._workers[key].busy_at

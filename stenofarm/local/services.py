@@ -4,26 +4,47 @@ Each class has `start`, `wait_ready` and `settings`, and is used only if the far
 external service of its kind.
 """
 
+import asyncio
+import fcntl
+import hashlib
 import os
+import pwd
+import shutil
 import signal
 import sqlite3
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
+
+import redis
 
 from stenofarm.errors import FarmError
-from stenofarm.local import programs
 from stenofarm.local.address import LOOPBACK, with_port
-from stenofarm.local.children import Child, stop_all
-from stenofarm.local.home import Home, write_private
-from stenofarm.local.postgres import Postgres
-from stenofarm.local.valkey import Valkey
+from stenofarm.local.data_dir import DataDir, write_private
+from stenofarm.local.supervisor import ChildProcess, parent_death_hook, stop_all
 from stenofarm.services import paths
 from stenofarm.services.disk import announce_store_restart
+from stenofarm.services.paths import is_root
 from stenofarm.settings import Settings
+
+POSTGRES_USER = "stenofarm"
+_UNPRIVILEGED_USER = "nobody"
+_POSTGRES_SETTINGS = (
+    *("max_connections=300", "shared_buffers=64MB", "unix_socket_directories=", "jit=off"),
+    # The write-ahead log must fit in the disk's reserve, and a recycled file keeps erased rows.
+    *("max_wal_size=256MB", "wal_recycle=off"),
+)
+# The folder's own rules admit only loopback. These are in force only while the farm is shared.
+_SHARED_RULES_FILE = "pg_hba.shared.conf"
+_SHARED_RULES = f"include pg_hba.conf\nhost all {POSTGRES_USER} all scram-sha-256\n"
+
+# A data folder belongs to one major version of PostgreSQL and of Garage.
+CONDA_PACKAGES = ("postgresql 18.*", "valkey-server 9.*", "garage 2.*")
 
 GARAGE_REGION = "us-east-1"
 _GARAGE_CONFIG = """\
@@ -63,7 +84,7 @@ _GARAGE_ENV = {
 
 @dataclass(frozen=True)
 class Services:
-    children: list[Child]
+    children: list[ChildProcess]
     # How to reach them, by the names of `Settings`.
     settings: dict[str, str]
     # None if the settings name an external store.
@@ -71,15 +92,15 @@ class Services:
 
 
 @contextmanager
-def run_services(data_dir: Home, settings: Settings) -> Iterator[Services]:
+def run_services(data_dir: DataDir, settings: Settings) -> Iterator[Services]:
     """Run the services that the settings do not name, for the length of the block."""
     garage = Garage(data_dir)
     services = (garage, Valkey(data_dir), Postgres(data_dir))
     needed = [service for service in services if _is_managed(service, data_dir, settings)]
-    children: list[Child] = []
+    children: list[ChildProcess] = []
     try:
         if needed:
-            folder = programs.install(paths.cache_dir(settings))
+            folder = install_programs(paths.cache_dir(settings))
             for service in needed:
                 children.append(service.start(folder))
             for service, child in zip(needed, children, strict=True):
@@ -91,7 +112,9 @@ def run_services(data_dir: Home, settings: Settings) -> Iterator[Services]:
         stop_all(children)
 
 
-def _is_managed(service: "Garage | Valkey | Postgres", data_dir: Home, settings: Settings) -> bool:
+def _is_managed(
+    service: "Garage | Valkey | Postgres", data_dir: DataDir, settings: Settings
+) -> bool:
     """Return whether the service is ours to start: its setting is unset, or points at it.
 
     A shell that loaded an earlier `env` of this folder still means this folder's services.
@@ -101,13 +124,187 @@ def _is_managed(service: "Garage | Valkey | Postgres", data_dir: Home, settings:
     return getattr(settings, service.setting) in (None, *managed)
 
 
+def install_programs(cache: Path, packages: tuple[str, ...] = CONDA_PACKAGES) -> Path:
+    """Install the services from conda-forge, once for each machine. Return their `bin` folder."""
+    prefix = cache / f"programs-{hashlib.sha256(repr(packages).encode()).hexdigest()[:8]}"
+    finished = prefix / "installed"
+    if finished.exists():
+        return prefix / "bin"
+    # As root, PostgreSQL runs as another user, who has to read these files.
+    umask = os.umask(0o022)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "programs.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not finished.exists():
+                if packages == CONDA_PACKAGES:
+                    print("Installing PostgreSQL, Valkey and Garage (64 MB, once)", file=sys.stderr)
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_solve_and_install(packages, prefix, cache / "downloads"))
+                finished.touch()
+                shutil.rmtree(cache / "downloads")
+    except Exception as error:
+        raise FarmError(
+            "install_failed",
+            f"Could not install PostgreSQL, Valkey and Garage from conda-forge into {cache}: "
+            f"{error}\nCheck the network and STENOFARM_CACHE_DIR, or name services of your own in "
+            "STENOFARM_DATABASE_URL, STENOFARM_BROKER_URL and STENOFARM_S3_URL.",
+        ) from error
+    finally:
+        os.umask(umask)
+    return prefix / "bin"
+
+
+async def _solve_and_install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:
+    # Slow to import, and needed once.
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        packages,
+        gateway=rattler.Gateway(cache_dir=downloads / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(
+        records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty()
+    )
+
+
+class Postgres:
+    """The database. It refuses to run as root, so root runs it as another user."""
+
+    name = "postgres"
+    setting = "database_url"
+
+    def __init__(self, data_dir: DataDir) -> None:
+        self._data_dir = data_dir
+
+    def settings(self, endpoint: str) -> dict[str, str]:
+        password = self._data_dir.identity.database_password
+        return {self.setting: f"postgresql://{POSTGRES_USER}:{password}@{endpoint}/postgres"}
+
+    def start(self, bin_dir: Path) -> ChildProcess:
+        data = self._data_dir.path / "postgres"
+        if not data.exists():
+            self._initialise(bin_dir, data)
+        location, options = _postgres_access(data)
+        address, port = self._data_dir.address, str(self._data_dir.port(self.name))
+        command = [f"{bin_dir}/postgres", "-D", location, "-h", address.bind, "-p", port]
+        command += [f"--{setting}" for setting in _POSTGRES_SETTINGS]
+        if address.is_shared:
+            (data / _SHARED_RULES_FILE).write_text(_SHARED_RULES)
+            (data / _SHARED_RULES_FILE).chmod(0o644)
+            command.append(f"--hba_file={location}/{_SHARED_RULES_FILE}")
+        log = self._data_dir.log("postgres")
+        return ChildProcess(
+            "PostgreSQL", command, log, _postgres_env(), popen_options=options
+        ).start()
+
+    def wait_ready(self, bin_dir: Path, child: ChildProcess) -> None:
+        host, port = self._data_dir.address.host, str(self._data_dir.identity.ports[self.name])
+        probe = [f"{bin_dir}/pg_isready", "-q", "-h", host, "-p", port, "-U", POSTGRES_USER]
+        probe += ["-d", "postgres"]
+        child.wait_until(lambda: subprocess.run(probe, env=_postgres_env()).returncode == 0)
+
+    def _initialise(self, bin_dir: Path, data: Path) -> None:
+        """Run initdb in a temporary folder and rename that, so an interruption is harmless."""
+        shutil.rmtree(data.with_suffix(".new"), ignore_errors=True)
+        temporary = self._data_dir.folder("postgres.new")
+        location, options = _postgres_access(temporary)
+        password, writer = os.pipe()
+        os.write(writer, self._data_dir.identity.database_password.encode())
+        os.close(writer)
+        if is_root():
+            os.fchown(password, options["user"], options["group"])
+        command = [f"{bin_dir}/initdb", "-D", location, "-U", POSTGRES_USER, "-A", "scram-sha-256"]
+        command += ["--pwfile=/dev/stdin", "--encoding=UTF8", "--no-locale", "--wal-segsize=1"]
+        try:
+            subprocess.run(
+                command,
+                stdin=password,
+                env=_postgres_env(),
+                capture_output=True,
+                check=True,
+                preexec_fn=parent_death_hook(signal.SIGKILL),
+                **options,
+            )
+        except PermissionError as error:
+            raise FarmError(
+                "start_failed",
+                f"PostgreSQL refuses to run as root, and the user {_UNPRIVILEGED_USER} cannot run "
+                f"{command[0]}. Set STENOFARM_CACHE_DIR to a folder that every user can read.",
+            ) from error
+        except subprocess.CalledProcessError as error:
+            message = f"Could not create the database: {error.stderr.decode(errors='replace')}"
+            raise FarmError("start_failed", message) from error
+        finally:
+            os.close(password)
+        temporary.rename(data)
+
+
+def _postgres_env() -> dict[str, str]:
+    """Return an environment without the user's PG* variables, which are for another server."""
+    return {"PATH": os.defpath, "LC_ALL": "C"}
+
+
+def _postgres_access(data: Path) -> tuple[str, dict[str, Any]]:
+    """Return the path by which PostgreSQL reaches `data`, and its `Popen` options."""
+    if not is_root():
+        return str(data), {"cwd": data}
+    user = pwd.getpwnam(_UNPRIVILEGED_USER)
+    if data.stat().st_uid != user.pw_uid or not any(data.iterdir()):
+        for path in (data, *data.rglob("*")):
+            os.lchown(path, user.pw_uid, user.pw_gid)
+    # That user may be unable to traverse the parent folders, so root changes directory for it.
+    options = {"cwd": data, "user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+    return "/proc/self/cwd", options
+
+
+class Valkey:
+    """The broker. It persists nothing, since every message can be resent from Postgres."""
+
+    name = "valkey"
+    setting = "broker_url"
+
+    def __init__(self, data_dir: DataDir) -> None:
+        self._data_dir = data_dir
+
+    def settings(self, endpoint: str) -> dict[str, str]:
+        return {self.setting: f"redis://:{self._data_dir.identity.broker_password}@{endpoint}/0"}
+
+    def start(self, bin_dir: Path) -> ChildProcess:
+        data_dir = self._data_dir
+        config = data_dir.folder("valkey") / "valkey.conf"
+        write_private(
+            config,
+            f"bind {data_dir.address.bind}\nport {data_dir.port(self.name)}\nsave ''\n"
+            f"requirepass {data_dir.identity.broker_password}\nlocale-collate C\n",
+        )
+        command = [bin_dir / "valkey-server", config]
+        options = {"cwd": config.parent}
+        return ChildProcess(
+            "Valkey", command, data_dir.log("valkey"), popen_options=options
+        ).start()
+
+    def wait_ready(self, bin_dir: Path, child: ChildProcess) -> None:
+        child.wait_until(self._responds)
+
+    def _responds(self) -> bool:
+        url = self.settings(self._data_dir.endpoint(self.name))[self.setting]
+        try:
+            with redis.Redis.from_url(url, socket_timeout=1) as client:
+                return bool(client.ping())
+        except redis.RedisError:
+            return False
+
+
 class Garage:
     """The S3-compatible object store."""
 
     name = "garage"
     setting = "s3_url"
 
-    def __init__(self, data_dir: Home) -> None:
+    def __init__(self, data_dir: DataDir) -> None:
         self._data_dir = data_dir
 
     def settings(self, endpoint: str) -> dict[str, str]:
@@ -119,7 +316,7 @@ class Garage:
             "s3_secret_key": identity.s3_secret_key,
         }
 
-    def start(self, bin_dir: Path) -> Child:
+    def start(self, bin_dir: Path) -> ChildProcess:
         data_dir, folder = self._data_dir, self._data_dir.folder("garage")
         config = _GARAGE_CONFIG.format(
             api=with_port(data_dir.address.bind, data_dir.port(self.name)),
@@ -128,7 +325,7 @@ class Garage:
             region=GARAGE_REGION,
         )
         write_private(folder / "garage.toml", config)
-        self._child = Child(
+        self._child = ChildProcess(
             "Garage",
             [bin_dir / "garage", "server"],
             data_dir.log("garage"),
@@ -166,7 +363,7 @@ class Garage:
                 sizes[path] = path.stat().st_size
         return sizes
 
-    def wait_ready(self, bin_dir: Path, child: Child) -> None:
+    def wait_ready(self, bin_dir: Path, child: ChildProcess) -> None:
         child.wait_until(lambda: self._run(bin_dir, "status").returncode == 0)
         marker = self._data_dir.folder("garage") / "configured"
         if not marker.exists():

@@ -17,15 +17,15 @@ from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.local import group
 from stenofarm.local.address import LOOPBACK, Address, is_loopback, resolve, with_port
-from stenofarm.local.children import POLL_SECONDS, Child, stenofarm_command, stop_all
+from stenofarm.local.data_dir import DataDir, DiskMonitor, lock_data_dir
 from stenofarm.local.diarizer import STAGE, DiarizerOnDemand
-from stenofarm.local.home import DiskMonitor, Home, occupy
 from stenofarm.local.placement import usable_hardware
-from stenofarm.local.pool import WorkerPool
 from stenofarm.local.services import run_services
+from stenofarm.local.supervisor import POLL_SECONDS, ChildProcess, stenofarm_command, stop_all
+from stenofarm.local.worker_pool import WorkerPool
 from stenofarm.models import tenants
 from stenofarm.services.disk import Disk
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.settings import DEFAULT_TENANT, Settings, variable
 from stenofarm.signals import StopRequested, stop_on_signal
 
@@ -61,7 +61,7 @@ def run_farm(
     hardware = usable_hardware(settings)
     model = canonical_model(settings.model or default_model_for(hardware.accelerator))
     with suppress(StopRequested), stop_on_signal(), ExitStack() as stack:
-        data_dir = stack.enter_context(occupy(data, address))
+        data_dir = stack.enter_context(lock_data_dir(data, address))
         disk = DiskMonitor(Disk.at(data_dir.path, settings))
         disk.prepare_start()
         # We hold the port, so that requests queue instead of failing while the API restarts.
@@ -92,7 +92,7 @@ def run_farm(
             WorkerPool(farm, data_dir, hardware, env),
             DiarizerOnDemand(farm, data_dir, env),
         )
-        processes: list[Child] = []
+        processes: list[ChildProcess] = []
         stack.callback(lambda: stop_all([*processes, *pool.children, *diarizer.children]))
 
         on_status("the API and the workers")
@@ -107,7 +107,7 @@ def run_farm(
         stack.callback(logger.info, "Stopping the farm")
         reclaim = services.store.reclaim if services.store else None
         restarts = [child.keep_running for child in (*services.children, *processes)]
-        _supervise([partial(disk.check, reclaim), *restarts, pool.tend, diarizer.tend])
+        _supervise([partial(disk.check, reclaim), *restarts, pool.reconcile, diarizer.reconcile])
 
 
 def _warn_unencrypted(address: Address, settings: Settings) -> None:
@@ -143,14 +143,14 @@ def _set_up(settings: Settings) -> Iterator[Farm]:
 
 
 def _start_processes(
-    data_dir: Home, env: dict[str, str], listener: socket.socket
-) -> Iterator[Child]:
+    data_dir: DataDir, env: dict[str, str], listener: socket.socket
+) -> Iterator[ChildProcess]:
     api = stenofarm_command("api", "--fd", str(listener.fileno()))
     options = {"pass_fds": [listener.fileno()]}
-    yield Child("api", api, data_dir.log("api"), env, popen_options=options).start()
-    for name, command in group.COORDINATION.items():
+    yield ChildProcess("api", api, data_dir.log("api"), env, popen_options=options).start()
+    for name, command in group.COORDINATOR_COMMANDS.items():
         if name != STAGE:
-            yield Child(name, command, data_dir.log(name), env).start()
+            yield ChildProcess(name, command, data_dir.log(name), env).start()
 
 
 def _is_ready(url: str) -> bool:
@@ -167,6 +167,6 @@ def _supervise(checks: Sequence[Callable[[], None]]) -> None:
             try:
                 check()
             except Exception as error:
-                if not outage(error):
+                if not unavailable_service(error):
                     logger.exception("Could not tend the farm")
-        time.sleep(group.TEND_SECONDS)
+        time.sleep(group.SUPERVISE_SECONDS)

@@ -15,7 +15,7 @@ from stenofarm.models import tasks
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.tables import Job, Json, Task
 from stenofarm.timebase import Span
-from stenofarm.transcript.review import Verdict
+from stenofarm.transcript.stitching.language_consensus import LanguageVerdict
 
 # Changing this changes which chunks a rerun of prepare groups together.
 PER_TASK = 8
@@ -29,7 +29,7 @@ _FAILED = _IN_ORDER.where(Task.state == "failed")
 
 
 @dataclass(frozen=True)
-class Batch:
+class ChunkBatch:
     """One task's chunks. Their samples lie end to end in object `key`, from sample `offset`."""
 
     key: str
@@ -42,11 +42,11 @@ class Batch:
     def samples(self) -> int:
         return sum(span.length for span in self.spans)
 
-    def singles(self) -> list["Batch"]:
+    def singles(self) -> list["ChunkBatch"]:
         """Return a batch of one for each chunk."""
         offsets = accumulate((span.length for span in self.spans), initial=self.offset)
         return [
-            Batch(self.key, at, [span], self.channels[index : index + 1])
+            ChunkBatch(self.key, at, [span], self.channels[index : index + 1])
             for index, (at, span) in enumerate(zip(offsets, self.spans, strict=False))
         ]
 
@@ -60,16 +60,17 @@ class Batch:
         }
 
     @classmethod
-    def from_payload(cls, payload: Json) -> "Batch":
+    def from_payload(cls, payload: Json) -> "ChunkBatch":
         spans = [Span(*span) for span in payload["spans"]]
         return cls(payload["key"], payload["offset"], spans, payload.get("channels", ()))
 
 
-def list_batches(session: Session, job: Job) -> list[Batch]:
+def list_batches(session: Session, job: Job) -> list[ChunkBatch]:
     """Return the batches enqueued so far, in order."""
     query = select(Task.payload).where(Task.job_id == job.id, Task.kind == "transcribe")
     return [
-        Batch.from_payload(payload) for payload in session.scalars(query.order_by(Task.ordinal))
+        ChunkBatch.from_payload(payload)
+        for payload in session.scalars(query.order_by(Task.ordinal))
     ]
 
 
@@ -80,7 +81,7 @@ def result_keys(session: Session, job_id: str) -> list[str]:
     return [key for key in takewhile(bool, keys) if key]
 
 
-def reach(session: Session, job: Job, count: int) -> int:
+def end_of_batches(session: Session, job: Job, count: int) -> int:
     """Return the sample at which the first `count` batches end.
 
     With separate channels, the last chunk may not be the last to end.
@@ -94,7 +95,7 @@ def failed_tasks(session: Session, job: Job) -> Sequence[Task]:
 
 
 def enqueue(
-    session: Session, job: Job, first_chunk: int, batch: Batch, chunked_fraction: float
+    session: Session, job: Job, first_chunk: int, batch: ChunkBatch, chunked_fraction: float
 ) -> None:
     """Add a transcribe task for a batch that prepare has just stored."""
     session.add(_transcribe_task(job, first_chunk, batch))
@@ -109,14 +110,14 @@ def drop_from(session: Session, job: Job, first_chunk: int) -> None:
         Task.job_id == job.id, Task.kind == "transcribe", Task.ordinal >= first_chunk
     )
     for state, payload in session.execute(dropped.returning(Task.state, Task.payload)):
-        samples = Batch.from_payload(payload).samples
+        samples = ChunkBatch.from_payload(payload).samples
         job.samples_chunked -= samples
         job.samples_transcribed -= samples if state == "done" else 0
 
 
 def split(session: Session, job: Job, task: Task) -> None:
     """Replace a task by one for each chunk, so that a poison chunk cannot fail the other seven."""
-    first, *others = Batch.from_payload(task.payload).singles()
+    first, *others = ChunkBatch.from_payload(task.payload).singles()
     task.payload, task.samples = first.to_payload(), first.samples
     session.add_all(
         _transcribe_task(job, ordinal, single)
@@ -124,7 +125,7 @@ def split(session: Session, job: Job, task: Task) -> None:
     )
 
 
-def send_back(session: Session, job: Job, task: Task, verdict: Verdict) -> None:
+def requeue_for_language(session: Session, job: Job, task: Task, verdict: LanguageVerdict) -> None:
     """Finish a reduce task without a transcript, and requeue the chunks in a doubtful language.
 
     Their earlier results stand until they are replaced.
@@ -150,10 +151,10 @@ def reset_lost_results(session: Session, job: Job, stored: Set[str]) -> None:
         if task.result_key and task.result_key not in stored:
             job.samples_transcribed -= task.samples if task.state == "done" else 0
             task.state, task.result_key = "cancelled", None
-            task.payload = Batch.from_payload(task.payload).to_payload()
+            task.payload = ChunkBatch.from_payload(task.payload).to_payload()
 
 
-def _transcribe_task(job: Job, ordinal: int, batch: Batch) -> Task:
+def _transcribe_task(job: Job, ordinal: int, batch: ChunkBatch) -> Task:
     return Task(
         job_id=job.id,
         kind="transcribe",

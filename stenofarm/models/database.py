@@ -1,4 +1,4 @@
-"""Connections to Postgres that survive poolers and failovers, its clock, and LISTEN/NOTIFY."""
+"""Postgres: connections that survive poolers and failovers, LISTEN/NOTIFY, and migrations."""
 
 import asyncio
 import re
@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.errors import ReadOnlySqlTransaction
-from sqlalchemy import ColumnElement, Connection, create_engine, event, func
+from sqlalchemy import ColumnElement, Connection, create_engine, event, func, select, text
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session as Session
 from sqlalchemy.orm import sessionmaker
@@ -309,3 +310,39 @@ class _PollingListener(NotifyListener):
             if new_rows := self._seen - before:
                 return list(new_rows)
         return []
+
+
+# The schema's revision
+
+# The newest file in migrations/versions. Revisions are numbered, so they can be compared.
+SCHEMA_REVISION = "0009"
+_MIGRATIONS = Path(__file__).parents[1] / "migrations"
+_MIGRATION_LOCK = 0x5354454E4F
+
+
+def upgrade_schema(database: Database, revision: str = "head") -> None:
+    # Only `migrate` and `up` need Alembic, and it is slow to import.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    with database.migration() as connection:
+        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        config.attributes["connection"] = connection
+        command.upgrade(config, revision)
+
+
+def schema_revision(database: Database) -> str:
+    with database.transaction() as session:
+        if session.scalar(select(func.to_regclass("alembic_version"))) is None:
+            return ""
+        return str(session.scalar(text("SELECT version_num FROM alembic_version")) or "")
+
+
+def require_current_schema(database: Database) -> None:
+    """Raise if the schema is older. A newer one passes, so old parts run through an upgrade."""
+    if schema_revision(database) < SCHEMA_REVISION:
+        raise FarmError(
+            "schema_outdated", "The database is not set up for this release. Run: stenofarm migrate"
+        )

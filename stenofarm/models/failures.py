@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from sqlalchemy.orm import Session
 
 from stenofarm.errors import FarmError, TransientFetchError
-from stenofarm.models import chunks, counters, jobs, pipeline, tasks, views
+from stenofarm.models import chunks, jobs, metrics, pipeline, tasks, views
 from stenofarm.models.stages import STAGES
 from stenofarm.models.tables import Job, Task
 
@@ -42,7 +42,7 @@ def record_crash(session: Session, job: Job, task: Task, cause: str) -> None:
     if task.kind == "transcribe" and not chunks.is_requeued_for_language(task):
         chunks.split(session, job, task)
     if task.failures < MAX_FAILURES or STAGES[task.kind].retried_forever:
-        counters.increment(session, "retries", task.kind, "crash")
+        metrics.increment(session, "retries", task.kind, "crash")
         # The first retry is immediate: most failures are a worker that was killed.
         tasks.requeue(session, task, min(2 ** (task.failures - 1) - 1, MAX_BACKOFF_SECONDS))
     elif chunks.is_requeued_for_language(task):
@@ -55,17 +55,17 @@ def fail_permanently(session: Session, job: Job, task: Task, error: FarmError) -
     """Fail a task at once, for an error that no retry would change."""
     tasks.finish(session, task, "failed")
     views.log_if_withheld(error)
-    message = views.told(job.tenant, error.code, error.message)
+    message = views.message_for_tenant(job.tenant, error.code, error.message)
     _fail_stage(session, job, task, FarmError(error.code, message))
 
 
 def retry_after_outage(session: Session, task: Task, delay: float) -> None:
-    counters.increment(session, "retries", task.kind, "outage")
+    metrics.increment(session, "retries", task.kind, "outage")
     tasks.requeue(session, task, delay)
 
 
 def retry_after_disk_full(session: Session, job: Job, task: Task) -> None:
-    counters.increment(session, "retries", task.kind, "disk")
+    metrics.increment(session, "retries", task.kind, "disk")
     tasks.requeue(session, task, DISK_FULL_DELAY_SECONDS)
     job.error_message = "Waiting for room on the farm's data disk. Deleting jobs makes some."
 
@@ -78,7 +78,7 @@ def retry_fetch(
         message = f"{error.message} It was tried {task.failures + 1} times."
         fail_permanently(session, job, task, FarmError(error.code, message))
         return
-    counters.increment(session, "retries", task.kind, "source")
+    metrics.increment(session, "retries", task.kind, "source")
     tasks.requeue(session, task, delays[task.failures])
     task.failures += 1
     # Without an `error_code`, this is shown as what the job is waiting for.

@@ -18,7 +18,7 @@ from stenofarm.hardware.devices import Accelerator, pins_met_by
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.stages import TaskKind
 from stenofarm.models.tables import Base, FarmSetting, Pool, StageWorker, Stream, Worker
-from stenofarm.models.task_queue import Need
+from stenofarm.models.task_queue import Requirement
 
 KEEP_EXPIRED_SECONDS = 3600
 
@@ -32,18 +32,22 @@ _MODEL_WORKERS = select(Worker).where(Worker.expires_at > func.now(), Worker.sta
 _STAGE_WORKERS = select(StageWorker).where(StageWorker.expires_at > func.now())
 
 
-class Post(NamedTuple):
+class WorkerKey(NamedTuple):
     """What a model worker serves, and on what."""
 
     model: str
     accelerator: Accelerator
 
 
-def post_for(requirement: Need, accelerator: Accelerator) -> Post | None:
+def worker_key_for(requirement: Requirement, accelerator: Accelerator) -> WorkerKey | None:
     """Return the worker that would meet the requirement on such a machine, if any would."""
     kinds: tuple[Accelerator, ...] = (accelerator, "cpu")
     return next(
-        (Post(requirement.model, kind) for kind in kinds if requirement.pin in pins_met_by(kind)),
+        (
+            WorkerKey(requirement.model, kind)
+            for kind in kinds
+            if requirement.pin in pins_met_by(kind)
+        ),
         None,
     )
 
@@ -68,7 +72,9 @@ def opaque_label(session: Session, model: str) -> str:
     return "private-" + hmac.new(secret.encode(), model.encode(), "sha256").hexdigest()[:12]
 
 
-def report(session: Session, worker_id: str, lease_seconds: float, **columns: object) -> None:
+def register_model_worker(
+    session: Session, worker_id: str, lease_seconds: float, **columns: object
+) -> None:
     _upsert(session, Worker, worker_id, lease_seconds, **columns, seen_at=func.now())
 
 
@@ -78,7 +84,7 @@ def register_stage_worker(
     _upsert(session, StageWorker, worker_id, lease_seconds, stage=stage, slots=slots)
 
 
-def report_pool(session: Session, resident: Post, lease_seconds: float) -> None:
+def register_pool(session: Session, resident: WorkerKey, lease_seconds: float) -> None:
     _upsert(session, Pool, worker_id(), lease_seconds, **resident._asdict())
 
 
@@ -90,10 +96,11 @@ def _upsert(
     session.execute(fresh.on_conflict_do_update(index_elements=["id"], set_=values))
 
 
-def starts_on_demand(session: Session, requirement: Need) -> bool:
+def starts_on_demand(session: Session, requirement: Requirement) -> bool:
     """Return whether a pool will start a worker for the requirement, once it has room."""
     return any(
-        post_for(requirement, pool.accelerator) not in (None, Post(pool.model, pool.accelerator))
+        worker_key_for(requirement, pool.accelerator)
+        not in (None, WorkerKey(pool.model, pool.accelerator))
         for pool in session.scalars(select(Pool).where(Pool.expires_at > func.now()))
     )
 
@@ -103,7 +110,7 @@ def notify_dispatchers(session: Session) -> None:
     notify(session, TASKS_CHANNEL)
 
 
-def leave(session: Session, worker_id: str) -> None:
+def deregister(session: Session, worker_id: str) -> None:
     for table in (Worker, StageWorker):
         session.execute(delete(table).where(table.id == worker_id))
 
@@ -112,17 +119,17 @@ def find(session: Session, worker_id: str) -> Worker | None:
     return session.get(Worker, worker_id)
 
 
-def alive(session: Session) -> list[Worker]:
+def model_workers(session: Session) -> list[Worker]:
     """Return the model workers that are alive, whether loading or ready."""
     return sorted(session.scalars(_MODEL_WORKERS), key=lambda worker: (worker.model, worker.id))
 
 
-def alive_in_stages(session: Session) -> list[StageWorker]:
+def stage_workers(session: Session) -> list[StageWorker]:
     return list(session.scalars(_STAGE_WORKERS))
 
 
 def has_stage_worker(session: Session, stage: TaskKind) -> bool:
-    return any(worker.stage == stage for worker in alive_in_stages(session))
+    return any(worker.stage == stage for worker in stage_workers(session))
 
 
 def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
@@ -134,7 +141,7 @@ def served_models(session: Session, pin: str) -> dict[str, Capabilities]:
     """Return the models that are loaded on workers which a job with this pin may use."""
     return {
         worker.model: msgspec.convert(worker.capabilities, Capabilities)
-        for worker in alive(session)
+        for worker in model_workers(session)
         if worker.capabilities and pin in pins_met_by(worker.accelerator)
     }
 

@@ -27,10 +27,10 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Mapped, Session, defer
 
 from stenofarm.errors import FarmError
-from stenofarm.models import counters, quotas, stages, tasks, uploads
+from stenofarm.models import metrics, quotas, stages, tasks, uploads
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
-from stenofarm.models.stitching import warnings_of
-from stenofarm.models.tables import OPEN, Event, Job, Json, Task
+from stenofarm.models.stitching import diarization_warnings
+from stenofarm.models.tables import OPEN_STATES, Event, Job, Json, Task
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 from stenofarm.timebase import DAY_SECONDS
 from stenofarm.transcript.types import Notice
@@ -53,7 +53,9 @@ def create(session: Session, prepare_payload: Json | None = None, **columns: obj
     return job
 
 
-def with_key(session: Session, tenant: str, idempotency_key: str | None) -> Job | None:
+def find_by_idempotency_key(
+    session: Session, tenant: str, idempotency_key: str | None
+) -> Job | None:
     if idempotency_key is None:
         return None
     query = select(Job).where(Job.tenant == tenant, Job.idempotency_key == idempotency_key)
@@ -74,7 +76,9 @@ def job_exists(session: Session, job_id: str) -> bool:
     return session.scalar(select(Job.id).where(Job.id == job_id)) is not None
 
 
-def release_key(session: Session, tenant: str, key: str, ended_seconds_ago: float) -> None:
+def release_idempotency_key(
+    session: Session, tenant: str, key: str, ended_seconds_ago: float
+) -> None:
     """Free an idempotency key for a new job, if its job ended at least so long ago."""
     has_ended = Job.ended_at <= from_now(-ended_seconds_ago)
     holder = update(Job).where(Job.tenant == tenant, Job.idempotency_key == key, has_ended)
@@ -82,23 +86,23 @@ def release_key(session: Session, tenant: str, key: str, ended_seconds_ago: floa
 
 
 @dataclass(frozen=True)
-class Selection:
+class JobFilter:
     tenant: str
     status: ColumnElement[bool] | None = None
     created_on: date | None = None
     idempotency_key: str | None = None
 
 
-def page(
+def list_page(
     session: Session,
-    wanted: Selection,
+    wanted: JobFilter,
     limit: int,
     before: str | None = None,
     after: str | None = None,
 ) -> list[Job]:
     """Return a page of jobs, newest first. With `after` alone, those that follow it most closely.
 
-    Their options may be large, so they are deferred to `with_options`.
+    Their options may be large, so they are deferred to `load_options`.
     """
     query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None)).limit(limit)
     query = query.options(defer(Job.stored_options))
@@ -117,7 +121,7 @@ def page(
     return list(session.scalars(query.order_by(Job.id.desc())))
 
 
-def with_options(session: Session, page_jobs: Sequence[Job], most_bytes: int) -> Sequence[Job]:
+def load_options(session: Session, page_jobs: Sequence[Job], most_bytes: int) -> Sequence[Job]:
     """Load the options of a page's first jobs, up to about so many bytes. Return those jobs."""
     size = 0
     for start in range(0, len(page_jobs), _OPTIONS_PER_QUERY):
@@ -152,7 +156,7 @@ def complete(
     job.warnings = [
         {"code": each.code, "message": each.message.replace("\0", "")}
         for each in warnings
-        if each not in warnings_of(job)
+        if each not in diarization_warnings(job)
     ]
     _end(session, job, "completed")
     job.transcript_key = transcript_key
@@ -184,7 +188,7 @@ def _end(session: Session, job: Job, status: JobStatus) -> None:
     # A job that has a transcript has completed before, and was counted then.
     if job.transcript_key is None:
         quotas.count_usage(session, job)
-    counters.increment(session, "jobs_ended", status)
+    metrics.increment(session, "jobs_ended", status)
     logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})
 
 
@@ -239,7 +243,9 @@ def is_done_with_webhook(session: Session, job: Job) -> bool:
 
 
 def _has_pending_event(job_id: str | Mapped[str]) -> Exists:
-    return exists().where(Task.job_id == job_id, Task.kind == "deliver", Task.state.in_(OPEN))
+    return exists().where(
+        Task.job_id == job_id, Task.kind == "deliver", Task.state.in_(OPEN_STATES)
+    )
 
 
 def delete_rows(session: Session, job: Job, erase_again_seconds: float) -> None:
@@ -247,7 +253,7 @@ def delete_rows(session: Session, job: Job, erase_again_seconds: float) -> None:
 
     A worker that was frozen may still write an object, and die before it can delete it.
     """
-    uploads.erase_later(session, job.id, erase_again_seconds)
+    uploads.register_orphan(session, job.id, erase_again_seconds)
     session.execute(delete(Job).where(Job.id == job.id))
 
 
@@ -265,7 +271,7 @@ def lock_past_retention(session: Session, retention_seconds: float, limit: int) 
 # Queries for long polls, most of them for many jobs at once
 
 
-def progress_of(session: Session, job_ids: Sequence[str]) -> dict[str, int]:
+def samples_transcribed(session: Session, job_ids: Sequence[str]) -> dict[str, int]:
     """Return the samples transcribed so far, for those of the jobs that are still active."""
     query = select(Job.id, Job.samples_transcribed).where(_id_in(job_ids), Job.status.in_(ACTIVE))
     return dict(session.execute(query).all())

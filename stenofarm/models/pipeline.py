@@ -4,12 +4,13 @@ A function here that changes anything needs the job's row locked, and its task's
 as by `tasks.lock_if_leased`. So two tasks that finish at once cannot both enqueue the next stage.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog.auto import (
+    AUTO,
     Served,
     best_for,
     best_for_any_language,
@@ -18,7 +19,7 @@ from stenofarm.catalog.auto import (
 )
 from stenofarm.errors import FarmError
 from stenofarm.models import chunks, fleet, jobs, stages, tasks, tenants
-from stenofarm.models.chunks import Batch
+from stenofarm.models.chunks import ChunkBatch
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.stages import SKIPPABLE, TaskKind
 from stenofarm.models.tables import Job, Json, Task, Tenant
@@ -75,7 +76,7 @@ def skip_stage(session: Session, job: Job, kind: TaskKind, cause: str) -> None:
 
 
 def _chunks_failed_error(failed: Sequence[Task]) -> FarmError:
-    start = to_seconds(Batch.from_payload(failed[0].payload).spans[0].start)
+    start = to_seconds(ChunkBatch.from_payload(failed[0].payload).spans[0].start)
     return FarmError(
         "chunk_failed",
         f"{len(failed)} chunk(s) failed on every attempt, the first at {start} s: "
@@ -136,7 +137,7 @@ def available_models(session: Session, job: Job) -> Served:
     return {
         model: capabilities
         for model, capabilities in fleet.served_models(session, job.pin).items()
-        if tenants.may_name(job.tenant, model, default, allowed)
+        if tenants.may_use_model(job.tenant, model, default, allowed)
     }
 
 
@@ -151,7 +152,7 @@ def _assign_model(session: Session, job: Job, language: str | None, served: Serv
     notify(session, TASKS_CHANNEL)
 
 
-def _sample_chunks(session: Session, job: Job) -> list[Batch]:
+def _sample_chunks(session: Session, job: Job) -> list[ChunkBatch]:
     singles = [single for batch in chunks.list_batches(session, job) for single in batch.singles()]
     count = min(SAMPLED_CHUNKS, len(singles))
     return [singles[int((n + 0.5) * len(singles) / count)] for n in range(count)]
@@ -164,7 +165,7 @@ def finish_transcribe(
     session: Session, job: Job, task: Task, result_key: str, accelerator: str
 ) -> None:
     task.result_key = result_key
-    samples, before = Batch.from_payload(task.payload).samples, job.samples_by_accelerator
+    samples, before = ChunkBatch.from_payload(task.payload).samples, job.samples_by_accelerator
     job.samples_transcribed += samples
     # A chunk that was requeued for its language has been counted.
     if job.voted_languages is None:
@@ -233,3 +234,53 @@ def finish_transcript(
         tasks.enqueue(session, job, following[0].name, {"transcript": transcript_key})
     else:
         jobs.complete(session, job, transcript_key, warnings)
+
+
+# Retrying an ended job
+
+
+def has_work_left(job: Job, stored: Set[str]) -> bool:
+    """Return whether an ended job has work left. `stored` has the keys of all its objects."""
+    return job.status != "completed" or stages.any_skipped(job) or job.transcript_key not in stored
+
+
+def retry_job(session: Session, job: Job, stored: Set[str]) -> None:
+    """Resume an ended job, redoing only what is unfinished or missing from the `stored` keys."""
+    must_decode = _reset_lost_work(session, job, stored)
+    if job.audio_key and job.audio_key not in stored and (must_decode or job.length is None):
+        message = "The recording is missing from the store. Submit it again."
+        raise FarmError("recording_lost", message)
+    job.status = "processing" if job.started_at else "queued"
+    job.error_code = job.error_message = job.ended_at = None
+    for skippable in SKIPPABLE.values():
+        setattr(job, skippable.error_attribute, None)
+    tasks.cancel_open(session, job, "cleanup")
+    if must_decode:
+        # `finish_prepare` resumes the other tasks.
+        task = prepare_task(session, job)
+        task.state, task.payload = "cancelled", {**task.payload, "restore": True}
+        tasks.reopen(session, job, "prepare")
+        return
+    # The stages after transcribe are enqueued anew, and those before or beside it resume.
+    transcribe, before_reduce = stages.STAGES["transcribe"], stages.upstream("reduce")
+    resumed = (s.name for s in before_reduce if transcribe not in stages.upstream(s.name))
+    tasks.reopen(session, job, *resumed)
+    if job.model == AUTO and job.length is not None:
+        choose_model(session, job)
+    advance_job(session, job, "transcribe")
+
+
+def _reset_lost_work(session: Session, job: Job, stored: Set[str]) -> bool:
+    """Mark the work whose results are lost as not done. Return whether prepare must run again."""
+    chunks.reset_lost_results(session, job, stored)
+    if job.speakers_key and job.speakers_key not in stored:
+        job.speakers_key = None
+        return True
+    batches = chunks.list_batches(session, job)
+    needed = {batch.key for batch in batches}
+    if job.options.diarize and job.speakers_key is None:
+        needed.update(embedding_keys(session, job))
+    elif job.transcript_key and len(chunks.result_keys(session, job.id)) == len(batches):
+        # Its languages were reviewed before, so stitching it again requeues no chunk.
+        return False
+    return not needed <= stored

@@ -22,7 +22,7 @@ _MINUTE = timedelta(minutes=1)
 _TENANT_LOCKS = 0x5155
 
 
-def of(tenant: Tenant, settings: Settings) -> Limits:
+def effective_limits(tenant: Tenant, settings: Settings) -> Limits:
     """Return each limit from the tenant's row, else the farm's settings, else the default."""
     default = UNLIMITED if tenant.name == DEFAULT_TENANT else DEFAULTS
 
@@ -41,11 +41,11 @@ def of(tenant: Tenant, settings: Settings) -> Limits:
     )
 
 
-def most_stored(session: Session, tenant: str, settings: Settings) -> int | None:
-    return of(session.get_one(Tenant, tenant), settings).stored_bytes
+def storage_limit(session: Session, tenant: str, settings: Settings) -> int | None:
+    return effective_limits(session.get_one(Tenant, tenant), settings).stored_bytes
 
 
-def spend_request(session: Session, tenant: str, per_minute: int | None) -> None:
+def check_rate_limit(session: Session, tenant: str, per_minute: int | None) -> None:
     """Count a request against the rate limit, or raise `LimitError`.
 
     This is the generic cell rate algorithm (GCRA, ITU-T Recommendation I.371), with a burst of one
@@ -88,7 +88,7 @@ def check_queue(session: Session, tenant: str, limit: int | None, besides: str =
         raise LimitError("queue_full", message, QUEUE_RETRY_SECONDS)
 
 
-def check_stored(session: Session, tenant: str, limit: int | None, adding: int = 0) -> float:
+def check_storage(session: Session, tenant: str, limit: int | None, adding: int = 0) -> float:
     """Raise unless `adding` more bytes of recordings fit. Return the bytes that are free now."""
     if limit is None:
         return inf
@@ -96,11 +96,11 @@ def check_stored(session: Session, tenant: str, limit: int | None, adding: int =
     stored = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
     room = limit - int(session.scalar(stored) or 0) - uploads.unfinished_bytes(session, tenant)
     if adding > room:
-        raise over_storage_limit(limit)
+        raise storage_limit_error(limit)
     return room
 
 
-def over_storage_limit(limit: int | None) -> FarmError:
+def storage_limit_error(limit: int | None) -> FarmError:
     return FarmError(
         "storage_limit",
         f"This tenant may store {limit} bytes of recordings. Delete jobs or unfinished uploads, or "

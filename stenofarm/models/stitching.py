@@ -7,7 +7,7 @@ from stenofarm.services import objects
 from stenofarm.services.s3 import Storage
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.chunks import Chunk
-from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.stitching.stitcher import Stitcher
 from stenofarm.transcript.types import Media, Notice
 
 
@@ -18,7 +18,7 @@ def build_stitcher(
     results: Iterable[Chunk],
     *,
     partial_length: int | None = None,
-) -> Stitching:
+) -> Stitcher:
     """Return a stitcher for all of a job, or for its first `partial_length` samples.
 
     This reads the store, so call it outside a transaction. `script` is `job.script`, a deferred
@@ -26,7 +26,7 @@ def build_stitcher(
     """
     damaged = [Span(*span) for span in job.damaged]
     if partial_length is None:
-        length, notices = job.length or 0, warnings_of(job)
+        length, notices = job.length or 0, diarization_warnings(job)
     else:
         length = partial_length
         damaged = [
@@ -34,21 +34,21 @@ def build_stitcher(
         ]
         message = f"This is the first {to_seconds(length)} s of a job that has not completed."
         notices = [Notice(code="partial", message=message)]
-    return Stitching(
+    return Stitcher(
         results,
         length=length,
         damaged=damaged,
         model=job.model,
         options=job.options,
         script=script,
-        media=media_of(job),
+        media=job_media(job),
         turns=objects.read_turns(storage, job.speakers_key),
         notices=notices,
         is_partial=partial_length is not None,
     )
 
 
-def warnings_of(job: Job) -> list[Notice]:
+def diarization_warnings(job: Job) -> list[Notice]:
     if job.speakers_error is None:
         return []
     message = (
@@ -58,5 +58,5 @@ def warnings_of(job: Job) -> list[Notice]:
     return [Notice(code="diarization_failed", message=message)]
 
 
-def media_of(job: Job) -> Media:
+def job_media(job: Job) -> Media:
     return Media.model_validate(job.media or {})

@@ -16,7 +16,7 @@ from stenofarm.models.database import from_now
 from stenofarm.models.tables import Stream, StreamState
 
 # The time slice: a tenant's only stream keeps its slot this long, whoever waits.
-TURN_SECONDS = 30
+TIME_SLICE_SECONDS = 30
 LEASE_SECONDS = 10
 _QUEUE_LOCKS = 0x4C495645
 
@@ -25,7 +25,7 @@ PreemptResult = Literal["preempted", "later", "none"]
 _CONNECTED = select(Stream).where(Stream.expires_at > func.now()).order_by(Stream.since, Stream.id)
 
 
-def join(session: Session, stream_id: str, tenant: str, model: str) -> bool:
+def register(session: Session, stream_id: str, tenant: str, model: str) -> bool:
     """Record a new stream. Return whether it may try for a slot at once, as none is waiting."""
     row = {"id": stream_id, "tenant": tenant, "model": model, "state": "new"}
     session.execute(
@@ -45,11 +45,11 @@ def renew(session: Session, stream_id: str, state: StreamState) -> bool:
     return session.scalar(waiting) is not None
 
 
-def leave(session: Session, stream_id: str) -> None:
+def deregister(session: Session, stream_id: str) -> None:
     session.execute(delete(Stream).where(Stream.id == stream_id))
 
 
-def queue_up(session: Session, stream_id: str) -> bool:
+def join_queue(session: Session, stream_id: str) -> bool:
     """Queue a new stream for a slot. Return False if its tenant has its fair share already."""
     own = session.get_one(Stream, stream_id)
     session.execute(select(func.pg_advisory_xact_lock(_QUEUE_LOCKS, func.hashtext(own.model))))
@@ -63,7 +63,7 @@ def queue_up(session: Session, stream_id: str) -> bool:
     return True
 
 
-def is_first(session: Session, stream_id: str) -> bool:
+def is_first_in_queue(session: Session, stream_id: str) -> bool:
     since = session.get_one(Stream, stream_id).since
     waiting = (stream for stream in _contenders(session, stream_id) if stream.state == "waiting")
     return all((since, stream_id) < (other.since, other.id) for other in waiting)
@@ -78,7 +78,7 @@ def preempt(session: Session, stream_id: str) -> PreemptResult:
     if victim is None or (held[tenant] and held[victim.tenant] < held[tenant] + 2):
         return "none"
     now: datetime = session.execute(select(func.now())).scalar_one()
-    if held[victim.tenant] == 1 and now - victim.since < timedelta(seconds=TURN_SECONDS):
+    if held[victim.tenant] == 1 and now - victim.since < timedelta(seconds=TIME_SLICE_SECONDS):
         return "later"
     victim.preempted_by = stream_id
     return "preempted"

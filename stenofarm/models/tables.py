@@ -25,15 +25,15 @@ from sqlalchemy.dialects.postgresql import JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from stenofarm.hardware.devices import UNPINNED, Accelerator
-from stenofarm.models.stages import TaskKind as TaskKind
+from stenofarm.models.stages import TaskKind
 from stenofarm.options import JobOptions
 from stenofarm.schemas.responses import JobStatus, WorkerState
 
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
-OPEN: tuple[TaskState, ...] = ("ready", "sent", "running")
+OPEN_STATES: tuple[TaskState, ...] = ("ready", "sent", "running")
 StreamState = Literal["new", "waiting", "running"]
 Json = dict[str, Any]
-PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
+ID_PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
 
 
 def new_id(prefix: str) -> str:
@@ -310,7 +310,7 @@ class Delivery(Base):
     error: Mapped[str | None]
 
 
-class PartedUpload(Base):
+class MultipartUpload(Base):
     """A recording that a client sends straight to the store. It will become the job `job_id`."""
 
     __tablename__ = "uploads"

@@ -20,7 +20,7 @@ from stenofarm.models.tasks import in_state
 _DISPATCH_LOCK = 0x4449535041
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     """What a task requires of a worker: a model, and the accelerator that it is pinned to."""
 
     model: str
@@ -33,7 +33,7 @@ class Need(NamedTuple):
 class ReadyTask(NamedTuple):
     task_id: int
     kind: TaskKind
-    requirement: Need
+    requirement: Requirement
     share_key: str
     priority: int
     job_id: str
@@ -82,20 +82,20 @@ def partition_heads(
     session.execute(_FORCE_INDEX_ORDER)
     rows = session.execute(_HEADS, {"kinds": list(kinds), "count": count, "offset": offset})
     return [
-        ReadyTask(task_id, kind, Need(model, pin), share_key, priority, job_id, ordinal)
+        ReadyTask(task_id, kind, Requirement(model, pin), share_key, priority, job_id, ordinal)
         for task_id, kind, model, pin, share_key, priority, job_id, ordinal in rows
     ]
 
 
-def needs(session: Session) -> set[Need]:
+def ready_requirements(session: Session) -> set[Requirement]:
     return {requirement for requirement, _ in ready_demand(session)}
 
 
-def ready_demand(session: Session) -> set[tuple[Need, str]]:
+def ready_demand(session: Session) -> set[tuple[Requirement, str]]:
     """Return the requirement of each ready model task, with its tenant."""
     session.execute(_FORCE_INDEX_ORDER)
     rows = session.execute(_DEMAND, {"kinds": list(MODEL_KINDS)})
-    return {(Need(model, pin), share_key) for model, pin, share_key in rows}
+    return {(Requirement(model, pin), share_key) for model, pin, share_key in rows}
 
 
 def unpark_due(session: Session) -> None:
@@ -106,7 +106,9 @@ def unpark_due(session: Session) -> None:
     )
 
 
-def lock_jobs(session: Session, requirement: Need, min_age_seconds: float, limit: int) -> list[Job]:
+def lock_jobs_waiting_for_model(
+    session: Session, requirement: Requirement, min_age_seconds: float, limit: int
+) -> list[Job]:
     """Lock the jobs, at least so old, that wait for a worker with this requirement.
 
     Those that wait for prepare come first, while the others' tasks still show that the requirement
@@ -155,7 +157,7 @@ class InFlightTask:
     task_id: int
     token: str
     kind: TaskKind
-    requirement: Need
+    requirement: Requirement
     share_key: str
     queue: str
     worker: str | None
@@ -213,21 +215,29 @@ def steal(session: Session, task: InFlightTask, queue: str) -> list[TaskMessage]
     return [TaskMessage(*row) for row in session.connection().execute(sending)]
 
 
-def under_way(session: Session) -> list[InFlightTask]:
+def in_flight(session: Session) -> list[InFlightTask]:
     rows: list[Any] = sorted(session.connection().execute(_IN_FLIGHT), key=lambda row: row.id)
     return [
         InFlightTask(
-            task_id, token, kind, Need(model, pin), key, queue, worker, age.total_seconds(), *rest
+            task_id,
+            token,
+            kind,
+            Requirement(model, pin),
+            key,
+            queue,
+            worker,
+            age.total_seconds(),
+            *rest,
         )
         for task_id, token, kind, model, pin, key, queue, worker, age, *rest in rows
     ]
 
 
-def open_demand(session: Session) -> set[tuple[Need, str]]:
+def open_demand(session: Session) -> set[tuple[Requirement, str]]:
     """Return the requirement of each open model task, with its tenant."""
     running = {
         (task.requirement, task.share_key)
-        for task in under_way(session)
+        for task in in_flight(session)
         if task.kind in MODEL_KINDS
     }
     return running | ready_demand(session)

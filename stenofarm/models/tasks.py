@@ -27,7 +27,7 @@ from sqlalchemy.orm import Session
 from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.stages import Stage, TaskKind
-from stenofarm.models.tables import OPEN, Job, Json, Task, TaskState
+from stenofarm.models.tables import OPEN_STATES, Job, Json, Task, TaskState
 
 
 class LeaseLostError(Exception):
@@ -108,7 +108,7 @@ _ANY_OPEN = select(
     exists().where(
         Task.job_id == bindparam("job"),
         Task.kind.in_(bindparam("kinds", expanding=True)),
-        Task.state.in_(OPEN),
+        Task.state.in_(OPEN_STATES),
     )
 )
 _LOCK_JOB = select(Job).where(Job.id == bindparam("id")).with_for_update(key_share=True)
@@ -127,7 +127,7 @@ def claim(
 
 def start_isolated(session: Session, claim: Claim) -> None:
     """Mark an isolated task as started, so that its worker's death now counts against it."""
-    _, task = hold(session, claim)
+    _, task = lock_if_leased(session, claim)
     task.started_at = func.now()
 
 
@@ -146,7 +146,7 @@ def renew_leases(session: Session, claims: Collection[Claim], lease_seconds: flo
     return {row.token for row in session.execute(ours)}
 
 
-def hold(session: Session, claim: Claim) -> tuple[Job, Task]:
+def lock_if_leased(session: Session, claim: Claim) -> tuple[Job, Task]:
     """Lock the job and the task. Raise `LeaseLostError` if the claim's fencing token is stale."""
     job = session.scalar(_LOCK_JOB, {"id": claim.job_id})
     task = session.scalar(_LOCK_TASK, {"id": claim.task_id})
@@ -174,7 +174,7 @@ def any_open(session: Session, job: Job, kinds: list[TaskKind]) -> bool:
 
 def cancel_open(session: Session, job: Job, *kinds: TaskKind) -> None:
     """Cancel the locked job's open tasks of these kinds, or of every kind if none is named."""
-    chosen = update(Task).where(Task.job_id == job.id, Task.state.in_(OPEN))
+    chosen = update(Task).where(Task.job_id == job.id, Task.state.in_(OPEN_STATES))
     if kinds:
         chosen = chosen.where(Task.kind.in_(kinds))
     session.execute(chosen.values(state="cancelled", token=None))

@@ -19,7 +19,7 @@ from stenofarm.models.tables import ApiKey, Tenant, Ticket, new_id
 from stenofarm.settings import DEFAULT_TENANT
 
 
-class Holder(NamedTuple):
+class Principal(NamedTuple):
     """The tenant and the key that a request is authenticated as."""
 
     tenant: Tenant
@@ -55,7 +55,9 @@ def find(session: Session, name: str) -> Tenant | None:
     return session.get(Tenant, name)
 
 
-def may_name(tenant: str, model: str, default_model: str, allowed: Sequence[str] | None) -> bool:
+def may_use_model(
+    tenant: str, model: str, default_model: str, allowed: Sequence[str] | None
+) -> bool:
     """Return whether a tenant may use this model. `allowed` may hold glob patterns."""
     shared = [AUTO, default_model, *(allowed or MODELS)]
     if tenant == DEFAULT_TENANT or model in shared:
@@ -90,10 +92,10 @@ def add_key(session: Session, tenant: str, key: str) -> ApiKey:
     """Store a key's digest. A key that is known already stays as it is, revoked or not."""
     fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=digest(key))
     session.execute(fresh.on_conflict_do_nothing())
-    return stored_key(session, key)
+    return get_key(session, key)
 
 
-def stored_key(session: Session, key: str) -> ApiKey:
+def get_key(session: Session, key: str) -> ApiKey:
     return session.scalars(select(ApiKey).where(ApiKey.sha256 == digest(key))).one()
 
 
@@ -115,9 +117,9 @@ def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
     return set(session.scalars(revoked))
 
 
-def holder_of(session: Session, key: str) -> Holder | None:
+def authenticate_key(session: Session, key: str) -> Principal | None:
     row = session.execute(_BY_VALID_KEY.where(ApiKey.sha256 == digest(key))).first()
-    return Holder(*row) if row else None
+    return Principal(*row) if row else None
 
 
 def issue_ticket(
@@ -140,9 +142,9 @@ def issue_ticket(
     return ticket, session.execute(fresh.returning(Ticket.expires_at)).scalar_one()
 
 
-def holder_of_ticket(session: Session, ticket: str, subject: str) -> Holder | None:
+def authenticate_ticket(session: Session, ticket: str, subject: str) -> Principal | None:
     query = _BY_VALID_KEY.join(Ticket).where(
         Ticket.sha256 == digest(ticket), Ticket.subject == subject, Ticket.expires_at > func.now()
     )
     row = session.execute(query).first()
-    return Holder(*row) if row else None
+    return Principal(*row) if row else None

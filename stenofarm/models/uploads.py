@@ -11,18 +11,18 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from stenofarm.models.database import from_now
-from stenofarm.models.tables import OrphanPrefix, PartedUpload
+from stenofarm.models.tables import MultipartUpload, OrphanPrefix
 
 _UPLOAD_LOCKS = 0x5550
 
 
-def erase_later(session: Session, job_id: str, seconds: float) -> None:
+def register_orphan(session: Session, job_id: str, seconds: float) -> None:
     """Schedule a prefix's erasure. Commit this before writing an object that no job owns."""
     fresh = insert(OrphanPrefix).values(job_id=job_id, erase_at=from_now(seconds))
     session.execute(fresh.on_conflict_do_nothing())
 
 
-def put_off_erasing(session: Session, job_id: str, seconds: float) -> datetime | None:
+def extend_orphan(session: Session, job_id: str, seconds: float) -> datetime | None:
     """Move the deadline and return it, or None if it has passed or a job has adopted the prefix."""
     orphan = update(OrphanPrefix).where(
         OrphanPrefix.job_id == job_id, OrphanPrefix.erase_at > func.now()
@@ -32,7 +32,7 @@ def put_off_erasing(session: Session, job_id: str, seconds: float) -> datetime |
     )
 
 
-def keep(session: Session, job_id: str) -> bool:
+def adopt_orphan(session: Session, job_id: str) -> bool:
     """Hand the prefix to its job. Return False if its deadline has passed."""
     orphan = delete(OrphanPrefix).where(
         OrphanPrefix.job_id == job_id, OrphanPrefix.erase_at > func.clock_timestamp()
@@ -40,7 +40,7 @@ def keep(session: Session, job_id: str) -> bool:
     return session.scalar(orphan.returning(OrphanPrefix.job_id)) is not None
 
 
-def abandon(session: Session, job_id: str) -> bool:
+def expire_orphan(session: Session, job_id: str) -> bool:
     """Make the prefix due for erasure now. Return False if a job has adopted it."""
     orphan = update(OrphanPrefix).where(OrphanPrefix.job_id == job_id).values(erase_at=func.now())
     if session.scalar(orphan.returning(OrphanPrefix.job_id)) is None:
@@ -64,26 +64,30 @@ def delete_orphan(session: Session, job_id: str) -> None:
 
 
 def delete_upload(session: Session, job_id: str) -> None:
-    session.execute(delete(PartedUpload).where(PartedUpload.job_id == job_id))
+    session.execute(delete(MultipartUpload).where(MultipartUpload.job_id == job_id))
 
 
-def find(session: Session, tenant: str, upload_id: str) -> PartedUpload | None:
-    query = select(PartedUpload).where(PartedUpload.id == upload_id, PartedUpload.tenant == tenant)
+def find(session: Session, tenant: str, upload_id: str) -> MultipartUpload | None:
+    query = select(MultipartUpload).where(
+        MultipartUpload.id == upload_id, MultipartUpload.tenant == tenant
+    )
     return session.scalar(query)
 
 
-def _unfinished(tenant: str) -> Select[PartedUpload]:
-    unused = select(PartedUpload).join(OrphanPrefix, OrphanPrefix.job_id == PartedUpload.job_id)
-    return unused.where(PartedUpload.tenant == tenant, OrphanPrefix.erase_at > func.now())
+def _unfinished(tenant: str) -> Select[MultipartUpload]:
+    unused = select(MultipartUpload).join(
+        OrphanPrefix, OrphanPrefix.job_id == MultipartUpload.job_id
+    )
+    return unused.where(MultipartUpload.tenant == tenant, OrphanPrefix.erase_at > func.now())
 
 
-def lock_beginnings(session: Session, tenant: str) -> None:
+def lock_tenant_uploads(session: Session, tenant: str) -> None:
     """Serialise the creation of the tenant's uploads, until this transaction ends."""
     session.execute(select(func.pg_advisory_xact_lock(_UPLOAD_LOCKS, func.hashtext(tenant))))
 
 
-def resumable(session: Session, tenant: str, sha256: str, size: int) -> PartedUpload | None:
-    same = _unfinished(tenant).where(PartedUpload.sha256 == sha256, PartedUpload.size == size)
+def find_resumable(session: Session, tenant: str, sha256: str, size: int) -> MultipartUpload | None:
+    same = _unfinished(tenant).where(MultipartUpload.sha256 == sha256, MultipartUpload.size == size)
     return session.scalar(same.limit(1))
 
 
@@ -97,20 +101,20 @@ def unfinished_bytes(session: Session, tenant: str) -> int:
 
 def expected_bytes(session: Session, erased_after_seconds: float) -> int:
     """Return the total size of all tenants' multipart uploads whose deadline is later than this."""
-    recent = select(func.sum(PartedUpload.size)).where(
-        PartedUpload.multipart_id.is_not(None),
-        OrphanPrefix.job_id == PartedUpload.job_id,
+    recent = select(func.sum(MultipartUpload.size)).where(
+        MultipartUpload.multipart_id.is_not(None),
+        OrphanPrefix.job_id == MultipartUpload.job_id,
         OrphanPrefix.erase_at > from_now(erased_after_seconds),
     )
     return int(session.scalar(recent) or 0)
 
 
-def name_in_store(session: Session, upload: PartedUpload, multipart_id: str) -> str | None:
+def set_multipart_id(session: Session, upload: MultipartUpload, multipart_id: str) -> str | None:
     """Record S3's UploadId, and return the one that counts: of two requests, the first wins."""
     return session.scalar(
-        update(PartedUpload)
-        .where(PartedUpload.id == upload.id)
-        .values(multipart_id=func.coalesce(PartedUpload.multipart_id, multipart_id))
-        .returning(PartedUpload.multipart_id),
+        update(MultipartUpload)
+        .where(MultipartUpload.id == upload.id)
+        .values(multipart_id=func.coalesce(MultipartUpload.multipart_id, multipart_id))
+        .returning(MultipartUpload.multipart_id),
         execution_options={"synchronize_session": False},
     )

@@ -8,9 +8,9 @@ from stenofarm.catalog.auto import AUTO
 from stenofarm.errors import FarmError, error_kind
 from stenofarm.models import fleet
 from stenofarm.models.stages import SKIPPABLE, STAGES, Skippable
-from stenofarm.models.stitching import warnings_of
+from stenofarm.models.stitching import diarization_warnings
 from stenofarm.models.tables import Job, Worker
-from stenofarm.models.task_queue import Need
+from stenofarm.models.task_queue import Requirement
 from stenofarm.schemas import responses
 from stenofarm.services.urls import masked
 from stenofarm.settings import DEFAULT_TENANT
@@ -26,7 +26,7 @@ _FILTER_FAILED = "A logits filter failed on the worker. Leave it out, or tell th
 _ABOUT_FILES = re.compile(r"\[Errno|/\w")
 
 
-def told(tenant: str, code: str, message: str) -> str:
+def message_for_tenant(tenant: str, code: str, message: str) -> str:
     """Return an error's message as this tenant may read it.
 
     A worker's own faults describe its disk, so only the operator's tenant reads those in full.
@@ -45,13 +45,13 @@ def log_if_withheld(error: FarmError) -> None:
 
 
 def job_warnings(job: Job) -> list[Notice]:
-    return [*map(Notice.model_validate, job.warnings), *warnings_of(job)]
+    return [*map(Notice.model_validate, job.warnings), *diarization_warnings(job)]
 
 
 def job_error(job: Job) -> Notice | None:
     if not (code := job.error_code):
         return None
-    return Notice(code=code, message=told(job.tenant, code, job.error_message or ""))
+    return Notice(code=code, message=message_for_tenant(job.tenant, code, job.error_message or ""))
 
 
 def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
@@ -96,7 +96,7 @@ def _status_message(job: Job, workers: Sequence[Worker]) -> str | None:
     if serving:
         detail = f": {serving[0].detail}" if job.tenant == DEFAULT_TENANT else "."
         return f"Waiting for a worker that is starting{detail}"
-    return f"Waiting for a worker that serves {Need(job.model, job.pin)}."
+    return f"Waiting for a worker that serves {Requirement(job.model, job.pin)}."
 
 
 def _awaited_after_transcription(job: Job) -> Skippable | None:

@@ -12,8 +12,8 @@ from datetime import timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from stenofarm.models import assemblyai, counters, tasks
-from stenofarm.models.tables import OPEN, Delivery, Event, Job, Json, Task, new_id
+from stenofarm.models import assemblyai, metrics, tasks
+from stenofarm.models.tables import OPEN_STATES, Delivery, Event, Job, Json, Task, new_id
 from stenofarm.models.views import job_view
 from stenofarm.schemas import responses
 
@@ -78,21 +78,21 @@ def record_attempt_and_retry(
     retries = event.attempts - task.payload.get("earlier_attempts", 0)
     event.attempts += 1
     task.last_error = error
-    counters.increment(session, "webhook_attempts", "failed" if error else "delivered")
+    metrics.increment(session, "webhook_attempts", "failed" if error else "delivered")
     if error is None:
         tasks.finish(session, task)
         if event.delivered_at is None:
             event.delivered_at = now
             delay = (now - event.created_at).total_seconds()
-            counters.increment(session, "webhook_delays")
-            counters.increment(session, "webhook_delay_sum", amount=delay)
+            metrics.increment(session, "webhook_delays")
+            metrics.increment(session, "webhook_delay_sum", amount=delay)
     elif retries < len(delays):
         tasks.requeue(session, task, delays[retries])
     else:
         tasks.finish(session, task, "failed")
 
 
-def of_job(session: Session, job: Job) -> list[Event]:
+def list_events(session: Session, job: Job) -> list[Event]:
     query = select(Event).where(Event.job_id == job.id).order_by(Event.created_at, Event.id)
     return list(session.scalars(query))
 
@@ -102,7 +102,7 @@ def last_status_code(session: Session, job: Job) -> int | None:
     return session.scalar(attempts.order_by(Delivery.id.desc()).limit(1))
 
 
-def view(session: Session, event: Event) -> responses.WebhookEvent:
+def event_view(session: Session, event: Event) -> responses.WebhookEvent:
     task, body = _open_task(session, event), json.loads(event.body)
     attempts = select(Delivery).where(Delivery.event_id == event.id).order_by(Delivery.id)
     return responses.WebhookEvent(
@@ -122,7 +122,7 @@ def _open_task(session: Session, event: Event, lock: bool = False) -> Task | Non
     query = select(Task).where(
         Task.job_id == event.job_id,
         Task.kind == "deliver",
-        Task.state.in_(OPEN),
+        Task.state.in_(OPEN_STATES),
         Task.payload["event_id"].astext == event.id,
     )
     return session.scalar(query.with_for_update() if lock else query)

@@ -24,12 +24,8 @@ from stenofarm.options import (
     options_of,
     storable,
 )
-from stenofarm.text.user_input import (
-    MAX_SCRIPT_LENGTH,
-    parse_json,
-    storable_script,
-)
-from stenofarm.transcript.script.paragraphs import check_readable
+from stenofarm.text.user_input import MAX_SCRIPT_LENGTH, clean_script, parse_json
+from stenofarm.transcript.forced_alignment.paragraphs import check_readable
 
 MAX_URL_LENGTH = 8192
 MAX_PORT = 65535
@@ -76,7 +72,7 @@ def sendable(headers: dict[str, str]) -> dict[str, str]:
 
 
 def _readable(script: str) -> str:
-    check_readable(script := storable_script(script))
+    check_readable(script := clean_script(script))
     return script
 
 

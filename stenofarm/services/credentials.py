@@ -14,7 +14,7 @@ from stenofarm.services.s3 import Storage, is_missing
 from stenofarm.services.urls import masked
 
 
-class Address(msgspec.Struct):
+class Endpoint(msgspec.Struct):
     """A URL with its credentials unmasked, and the headers to send to it."""
 
     url: str
@@ -25,25 +25,25 @@ class Address(msgspec.Struct):
         return bool(self.headers) or masked(self.url) != self.url
 
 
-def source_from_rows(audio_url: str | None, prepare_payload: dict[str, Any]) -> Address:
+def source_from_rows(audio_url: str | None, prepare_payload: dict[str, Any]) -> Endpoint:
     """Read the source from a job's rows. One from before migration 0007 has credentials there."""
-    return Address(audio_url or "", prepare_payload.get("headers", {}))
+    return Endpoint(audio_url or "", prepare_payload.get("headers", {}))
 
 
-def store(storage: Storage, key: str, address: Address) -> None:
+def store(storage: Storage, key: str, address: Endpoint) -> None:
     storage.put(key, msgspec.json.encode(address))
 
 
-def load(storage: Storage, key: str, option: str) -> Address:
+def load(storage: Storage, key: str, option: str) -> Endpoint:
     try:
-        return msgspec.json.decode(storage.get(key), type=Address)
+        return msgspec.json.decode(storage.get(key), type=Endpoint)
     except ClientError as error:
         if is_missing(error):
-            raise erased(option) from None
+            raise erased_error(option) from None
         raise
 
 
-def erased(option: str) -> FarmError:
+def erased_error(option: str) -> FarmError:
     return FarmError(
         "credentials_erased",
         f"The credentials for {option} were kept for a day and then erased. Submit the job again.",

@@ -27,7 +27,7 @@ class Disk:
     warning_bytes: int
 
     @classmethod
-    def of(cls, settings: Settings) -> "Disk | None":
+    def from_settings(cls, settings: Settings) -> "Disk | None":
         """Return the farm's data disk, or None if this process cannot see one."""
         return cls.at(settings.data_disk, settings) if settings.data_disk else None
 
@@ -45,9 +45,9 @@ class Disk:
         return self.free_bytes() < self.warning_bytes
 
 
-def require_room(settings: Settings, size: int, reserve_share: float = 1) -> None:
+def require_free_space(settings: Settings, size: int, reserve_share: float = 1) -> None:
     """Raise if storing `size` more bytes would leave less than that share of the reserve."""
-    disk = Disk.of(settings)
+    disk = Disk.from_settings(settings)
     if disk and disk.free_bytes() - size < disk.reserve_bytes * reserve_share:
         raise DiskFullError(
             "disk_full",

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import msgspec
 import redis
 
-BEAT_SECONDS = 1
-LOST_SECONDS = 4
+HEARTBEAT_SECONDS = 1
+TIMEOUT_SECONDS = 4
 # The TTL of whatever a dead API or worker leaves in the broker.
 EXPIRY_SECONDS = 60
 # For each redis-py client, synchronous or not.
-CONNECTION: dict[str, Any] = {
+REDIS_OPTIONS: dict[str, Any] = {
     "socket_timeout": 5,
     "socket_connect_timeout": 5,
     # This reconnects. Otherwise a client would stay with a demoted server for ever.
@@ -53,9 +53,9 @@ class Report(msgspec.Struct):
 
 
 encode = msgspec.msgpack.encode
-read_offer = msgspec.msgpack.Decoder(Offer).decode
-read_frame = msgspec.msgpack.Decoder(Frame).decode
-read_report = msgspec.msgpack.Decoder(Report).decode
+decode_offer = msgspec.msgpack.Decoder(Offer).decode
+decode_frame = msgspec.msgpack.Decoder(Frame).decode
+decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
 def offers_key(model: str) -> str:

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter
 
-from stenofarm.services.s3 import Storage, Upload
+from stenofarm.services.s3 import ObjectWriter, Storage
 from stenofarm.timebase import Span
 from stenofarm.transcript.chunks import ChunkResult, StoredResult, parse_results
-from stenofarm.transcript.speakers import Turn, decode_turns
+from stenofarm.transcript.stitching.speakers import Turn, decode_turns
 
 Results = list[tuple[Span, ChunkResult]]
 _RESULTS = TypeAdapter(Results)
@@ -35,7 +35,7 @@ def chunks_key(job_id: str, first_chunk: int, token: str) -> str:
     return f"{chunks_prefix(job_id)}{first_chunk:06}-{token}.pcm"
 
 
-def pieces_key(job_id: str, ordinal: int, token: str) -> str:
+def embeddings_key(job_id: str, ordinal: int, token: str) -> str:
     """Speaker embeddings can identify people, so they are kept and erased with the chunks."""
     return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
 
@@ -80,9 +80,9 @@ def read_turns(storage: Storage, key: str | None) -> list[Turn] | None:
     return decode_turns(storage.get(key)) if key else None
 
 
-def write_whole(storage: Storage, key: str, blocks: Iterable[bytes]) -> Upload:
+def write_whole(storage: Storage, key: str, blocks: Iterable[bytes]) -> ObjectWriter:
     """Store all of `blocks` as one object, or leave nothing."""
-    upload = Upload(storage, key)
+    upload = ObjectWriter(storage, key)
     try:
         for block in blocks:
             upload.write(block)

@@ -42,7 +42,7 @@ _SETTINGS = {
 OUTAGE_TYPES = (*_DATABASE, sqlalchemy.exc.InternalError, *_STORE, botocore.exceptions.ClientError)
 
 
-def outage(error: BaseException) -> str | None:
+def unavailable_service(error: BaseException) -> str | None:
     """Return the name of the service that is unavailable, if that is the cause of `error`."""
     if isinstance(error, _DATABASE) or getattr(error, "connection_invalidated", False):
         return "the database"
@@ -59,10 +59,10 @@ def outage(error: BaseException) -> str | None:
     return None
 
 
-def explain(error: BaseException) -> str | None:
+def describe_for_operator(error: BaseException) -> str | None:
     """Describe the error in one line for an operator. Return None if it looks like a bug."""
     cause = first_line(getattr(error, "orig", error))
-    service = outage(error)
+    service = unavailable_service(error)
     if isinstance(error, psycopg.ProgrammingError) or isinstance(
         getattr(error, "orig", None), psycopg.ProgrammingError
     ):

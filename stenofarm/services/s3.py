@@ -198,7 +198,7 @@ class Storage:
     def check(self) -> None:
         self.client.head_bucket(Bucket=self.bucket)
 
-    def prove(self) -> bool:
+    def probe(self) -> bool:
         """Write, list, read and erase an object. Return whether the bucket is versioned."""
         prefix = f"jobs/doctor-{uuid4().hex}/"
         key, data = f"{prefix}probe", b"probe"
@@ -361,7 +361,7 @@ class Storage:
         return self.client.delete_object(Bucket=self.bucket, **item)
 
 
-class Upload:
+class ObjectWriter:
     """Writes an object of unknown size as a multipart upload, with one part in memory."""
 
     def __init__(self, storage: Storage, key: str) -> None:
@@ -428,7 +428,7 @@ class Upload:
         self._buffer.clear()
 
 
-class StoredFile(io.RawIOBase):
+class ObjectReader(io.RawIOBase):
     """An object as a seekable file, read by range requests, so that decoding needs no disk."""
 
     def __init__(self, storage: Storage, key: str, size: int) -> None:
@@ -437,7 +437,7 @@ class StoredFile(io.RawIOBase):
         self._digest = hashlib.sha256()
         self._block = lru_cache(_CACHED_BLOCKS)(self._fetch)
 
-    def share(self) -> None:
+    def enlarge_cache(self) -> None:
         """Enlarge the cache, so that several tracks' demuxers fetch each block only once."""
         self._block = lru_cache(_CACHED_BLOCKS_MULTITRACK)(self._fetch)
 

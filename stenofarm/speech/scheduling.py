@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from stenofarm.filters import NamedFilter
-from stenofarm.filters.shipped import SHIPPED
+from stenofarm.filters.registry import SHIPPED
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
 from stenofarm.speech.recogniser import RecognitionOptions

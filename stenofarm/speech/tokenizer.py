@@ -12,7 +12,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
 from stenofarm.text.unicode import normalise_word, starts_word
-from stenofarm.transcript.numbers.english_words import DIGITS
+from stenofarm.transcript.postprocess.numbers.english_words import DIGITS
 
 # MERGED FROM spelling:
 # How byte-level tokens make words.

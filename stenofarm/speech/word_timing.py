@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from stenofarm.audio.vad import runs
+from stenofarm.audio.vad import true_runs
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.tokenizer import is_dictated, spoken_parts
 from stenofarm.timebase import Span, complement, to_samples
@@ -66,7 +66,7 @@ def silences(samples: Floats) -> list[Span]:
     low, high = np.percentile(energy, _RANGE_PERCENTILES)
     return [
         Span(run.start * _STEP, run.end * _STEP)
-        for run in runs(energy < low + _QUIET_SHARE_OF_RANGE * (high - low))
+        for run in true_runs(energy < low + _QUIET_SHARE_OF_RANGE * (high - low))
         if run.length >= _MIN_SILENCE_STEPS
     ]
 

@@ -31,7 +31,7 @@ _LONG_RUN = re.compile(rf"[^\w\x00-\x7f]{{{MAX_MARKS + 1}}}")
 _LONG_RUNS = re.compile(rf"[^\w\x00-\x7f]{{{MAX_MARKS + 1},}}")
 
 
-def composed(text: str) -> str:
+def to_nfc(text: str) -> str:
     """Return text in NFC, in linear time.
 
     Normalising sorts each run of combining marks by insertion, which is quadratic. So a run that is
@@ -96,7 +96,7 @@ def spaced_after(before: str, word: str) -> str:
     return word if is_unspaced(before[-1:]) and is_unspaced(word[:1]) else f" {word}"
 
 
-def joined(texts: Iterable[str]) -> str:
+def join_texts(texts: Iterable[str]) -> str:
     """Join texts with spaces, except between characters of unspaced scripts."""
     return "".join(spaced_after(*pair) for pair in pairwise(["", *texts])).lstrip()
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from stenofarm.text.unicode import MAX_MARKS, composed, has_run_of_marks
+from stenofarm.text.unicode import MAX_MARKS, has_run_of_marks, to_nfc
 
 # For the prompt, and for all the hotwords together. Every chunk pays for them.
 MAX_CONTEXT_LENGTH = 2000
@@ -52,15 +52,15 @@ _TABLE_ROWS = 3
 _BLANK_LINE = re.compile(r'\n[\s,;"]*\n')
 
 
-def tidy(text: str) -> str:
+def clean_line(text: str) -> str:
     """Return the text on one line, in the composed form (NFC) that models were trained on."""
     visible = "".join(
         c if c.isprintable() or c in _JOINERS else " " for c in _INVISIBLE.sub("", text)
     )
-    return composed(" ".join(visible.split()))
+    return to_nfc(" ".join(visible.split()))
 
 
-def storable_script(script: str) -> str:
+def clean_script(script: str) -> str:
     """Return a script without controls or code fences. Raise ValueError if it is unusable."""
     _require_plain_text(script)
     lines = (" ".join(_CONTROLS.sub(" ", line).split()) for line in _visible_lines(script))
@@ -69,7 +69,7 @@ def storable_script(script: str) -> str:
         raise ValueError("it has no words")
     if has_run_of_marks(text):
         raise ValueError(f"a letter has over {MAX_MARKS} combining marks. Remove them")
-    return composed(text.strip())
+    return to_nfc(text.strip())
 
 
 def parse_json(text: str) -> Any:
@@ -88,13 +88,13 @@ def split_terms(value: object) -> object:
     """Turn text into a list of terms, checking sizes first so that a huge one is not parsed."""
     if isinstance(value, str):
         _require_short([value])
-        value = terms_of(value)
+        value = parse_terms(value)
     if isinstance(value, list) and len(value) > MAX_TERMS:
         raise ValueError(f"give at most {MAX_TERMS} terms")
     return value
 
 
-def terms_of(text: str) -> Sequence[object]:
+def parse_terms(text: str) -> Sequence[object]:
     """Read a JSON array, one line of terms with commas, or a term on each line.
 
     Clients rely on any text being taken, so this refuses none, and drops only what no term holds.
@@ -111,7 +111,7 @@ def terms_of(text: str) -> Sequence[object]:
 
 
 def require_term_list(text: str) -> None:
-    """Raise ValueError for a file in which `terms_of` would find terms that nobody meant."""
+    """Raise ValueError for a file in which `parse_terms` would find terms that nobody meant."""
     _require_short([text])
     _require_plain_text(text)
     lines = _term_lines(text)
@@ -129,7 +129,7 @@ def require_term_list(text: str) -> None:
 
 def distinct_terms(terms: list[str]) -> list[str]:
     _require_short(terms)
-    distinct = list(dict.fromkeys(filter(None, map(tidy, terms))))
+    distinct = list(dict.fromkeys(filter(None, map(clean_line, terms))))
     if sum(map(len, distinct)) > MAX_CONTEXT_LENGTH:
         raise ValueError(f"keep them within {MAX_CONTEXT_LENGTH} characters in all")
     return distinct

@@ -52,7 +52,7 @@ class ChunkResult(BaseModel):
     # The forced aligner does not know the language.
     fallback_timing: bool = False
 
-    def heard_with(self, probability: float) -> "ChunkResult":
+    def with_language_probability(self, probability: float) -> "ChunkResult":
         """Return a copy with the probability of a forced language, which the model gives as 1."""
         return self.model_copy(update={"language_probabilities": {self.language: probability}})
 
@@ -122,7 +122,7 @@ def with_language(result: AnyResult, language: str, probability: float) -> AnyRe
     )
 
 
-def place(result: AnyResult, offset: int) -> list[TimelineWord]:
+def to_timeline_words(result: AnyResult, offset: int) -> list[TimelineWord]:
     """Copy a chunk's words onto the recording's timeline. The chunk starts at `offset`."""
     sources: dict[str | None, AnyResult] = {None: result}
     for language, probability in result.other_languages.items():

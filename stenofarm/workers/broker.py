@@ -17,7 +17,7 @@ from celery import Celery
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import pins_met_by
 from stenofarm.models.stages import WORKER_KINDS, TaskKind
-from stenofarm.models.task_queue import Need, TaskMessage
+from stenofarm.models.task_queue import Requirement, TaskMessage
 from stenofarm.services import live_protocol
 from stenofarm.settings import Settings
 
@@ -46,7 +46,7 @@ class Queue:
         """The kinds of task that it carries. A newer release's stage is taken to have its own."""
         return WORKER_KINDS.get(self.kind, (self.kind,))
 
-    def accepts(self, kind: TaskKind, requirement: Need) -> bool:
+    def accepts(self, kind: TaskKind, requirement: Requirement) -> bool:
         if kind not in self.kinds:
             return False
         return not self.model or (
@@ -96,7 +96,7 @@ class Publisher:
         self._app = celery_app(settings)
         self._connection = self._app.connection_for_write()
         self._redis = redis.Redis.from_url(
-            settings.require("broker_url"), **live_protocol.CONNECTION
+            settings.require("broker_url"), **live_protocol.REDIS_OPTIONS
         )
 
     def disconnect(self) -> None:
@@ -106,7 +106,7 @@ class Publisher:
         with suppress(Exception):
             stale.collect()
 
-    def prove(self) -> None:
+    def probe(self) -> None:
         """Write, list and delete a message, with the commands that tasks and live streams need."""
         # The braces put these in different slots of a cluster, as a worker's queues are.
         first, second = (f"doctor.{{{slot}}}.{uuid4().hex}" for slot in "ab")

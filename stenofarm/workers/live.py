@@ -18,6 +18,7 @@ import redis
 
 from stenofarm.errors import EngineLostError, FarmError
 from stenofarm.models.views import log_if_withheld
+from stenofarm.options import JobOptions
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.services.live_protocol import AttemptLostError, Offer, Report
@@ -28,11 +29,12 @@ from stenofarm.speech.live import Closed, Pace, Partial, Stream
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.text.unicode import HAN, KANA
 from stenofarm.timebase import to_samples, to_seconds
-from stenofarm.transcript.chunks import ChunkResult, place
-from stenofarm.transcript.clauses import with_clause_marks
-from stenofarm.transcript.segments import segment_fields
-from stenofarm.transcript.vote import doubtful_language, is_doubtful
-from stenofarm.transcript.wording import Wording, reworded
+from stenofarm.transcript.chunks import ChunkResult, to_timeline_words
+from stenofarm.transcript.postprocess.orthography import convert_texts
+from stenofarm.transcript.postprocess.passes import postprocess
+from stenofarm.transcript.stitching.language_vote import doubtful_language_warning, is_doubtful
+from stenofarm.transcript.stitching.segments import segment_fields
+from stenofarm.transcript.stitching.sentences import restore_chinese_punctuation
 from stenofarm.workers.process.leases import LeaseKeeper
 
 logger = logging.getLogger(__name__)
@@ -56,7 +58,7 @@ class LiveSlots:
     def __init__(self, settings: Settings, model: str, family: Family, keeper: LeaseKeeper) -> None:
         self._settings, self._model, self._family, self._keeper = settings, model, family, keeper
         self._broker = redis.Redis.from_url(
-            settings.require("broker_url"), **live_protocol.CONNECTION
+            settings.require("broker_url"), **live_protocol.REDIS_OPTIONS
         )
 
     def open(self, count: int) -> None:
@@ -64,16 +66,16 @@ class LiveSlots:
             threading.Thread(target=self._take_offers, name="live", daemon=True).start()
 
     def _take_offers(self) -> None:
-        while not self._keeper.owner.has_left:
+        while not self._keeper.registration.is_deregistered:
             try:
                 if offer := _blocking_pop(
                     self._broker, live_protocol.offers_key(self._model), _OFFER_WAIT_SECONDS
                 ):
-                    self._serve(live_protocol.read_offer(offer))
+                    self._serve(live_protocol.decode_offer(offer))
             except AttemptLostError:
                 logger.info("A live stream is no longer ours")
             except redis.RedisError:
-                time.sleep(live_protocol.BEAT_SECONDS)
+                time.sleep(live_protocol.HEARTBEAT_SECONDS)
             except EngineLostError as error:
                 self._keeper.fail_and_exit(str(error))
             except Exception:
@@ -93,16 +95,16 @@ class LiveSlots:
 
     def _transcribe(self, offer: Offer, connection: "StreamConnection") -> None:
         # Most workers never need FFmpeg.
-        from stenofarm.audio.resampling import FrameDecoder
+        from stenofarm.audio.resampling import LiveResampler
 
         options = LiveOptions.model_construct(**offer.options)
-        decoder = FrameDecoder(options.encoding, options.sample_rate)
+        decoder = LiveResampler(options.encoding, options.sample_rate)
         history = LanguageHistory(self._family)
         stream = Stream(history, _recognition_options(options), _pace(options), offer.start)
         messages = MessageWriter(options, history)
         is_last = False
         while not is_last:
-            if self._keeper.owner.has_left:
+            if self._keeper.registration.is_deregistered:
                 return
             audio, is_last = connection.receive()
             for event in stream.hear(decoder.decode(audio, is_last), is_last):
@@ -145,11 +147,11 @@ class StreamConnection:
 
     def receive(self) -> tuple[bytes, bool]:
         """Return all the audio that has come, and whether it is the last."""
-        first = _blocking_pop(self._broker, self._frames, live_protocol.LOST_SECONDS)
+        first = _blocking_pop(self._broker, self._frames, live_protocol.TIMEOUT_SECONDS)
         if first is None:
             raise AttemptLostError
         others = cast(list[bytes] | None, self._broker.lpop(self._frames, _FRAMES_AT_ONCE))
-        frames = [live_protocol.read_frame(each) for each in (first, *(others or ()))]
+        frames = [live_protocol.decode_frame(each) for each in (first, *(others or ()))]
         for frame in frames:
             if frame.state == "gone" or frame.number != self._received:
                 raise AttemptLostError
@@ -161,7 +163,7 @@ class StreamConnection:
         """Raise `AttemptLostError` if the client has left, so that its backlog is not decoded."""
         self._last_poll = time.monotonic()
         newest = cast(bytes | None, self._broker.lindex(self._frames, -1))
-        if newest and live_protocol.read_frame(newest).state == "gone":
+        if newest and live_protocol.decode_frame(newest).state == "gone":
             raise AttemptLostError
 
     def report(
@@ -188,7 +190,7 @@ class StreamConnection:
             with suppress(redis.RedisError):
                 while time.monotonic() - self._last_poll < hung_seconds:
                     self.report()
-                    if has_ended.wait(live_protocol.BEAT_SECONDS):
+                    if has_ended.wait(live_protocol.HEARTBEAT_SECONDS):
                         return
 
         threading.Thread(target=send_heartbeats, name="live-beat", daemon=True).start()
@@ -252,15 +254,15 @@ class MessageWriter:
 
     def __init__(self, options: LiveOptions, history: LanguageHistory) -> None:
         self._language, self._history = options.language, history
-        self._wording = Wording(
-            chinese_locale=options.chinese_locale, hotwords=tuple(options.hotwords)
+        self._text_options = JobOptions.model_construct(
+            chinese_locale=options.chinese_locale, hotwords=options.hotwords
         )
 
     def partial(self, partial: Partial) -> Message:
         texts = [partial.settled, partial.tentative]
         language = self._language or _language_by_script("".join(texts))
-        settled, tentative = self._wording.respelled(texts, language)
-        if self._wording.chinese_locale and (phrase := _OPEN_PHRASE.search(settled)):
+        settled, tentative = convert_texts(texts, language, self._text_options)
+        if self._text_options.chinese_locale and (phrase := _OPEN_PHRASE.search(settled)):
             settled, tentative = settled[: phrase.start()], phrase[0] + tentative
         return {"type": "partial", "settled": settled, "tentative": tentative}
 
@@ -269,11 +271,11 @@ class MessageWriter:
         doubt = self._history.close(result)
         if result is None:
             return
-        if words := list(with_clause_marks(place(result, offset))):
-            words = reworded(words, self._wording)
+        if words := list(restore_chinese_punctuation(to_timeline_words(result, offset))):
+            words = postprocess(words, self._text_options)
             final = segment_fields(words, "".join(word.text for word in words), True)
             if doubt is not None:
-                notice = doubtful_language(result.language, doubt).model_dump()
+                notice = doubtful_language_warning(result.language, doubt).model_dump()
                 yield {"type": "warning", "start": final["start"], "end": final["end"], **notice}
             yield {"type": "final", **final}
         else:
@@ -285,5 +287,5 @@ class MessageWriter:
 
 
 def _language_by_script(text: str) -> str:
-    """Guess a partial's language, which it does not name. Only these two are respelled."""
+    """Guess a partial's language, which it does not name. Only these two are converted."""
     return "ja" if _KANA.search(text) else "zh" if _HAN.search(text) else ""

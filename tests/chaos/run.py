@@ -21,7 +21,7 @@ from unittest.mock import patch
 import psutil
 from standardwebhooks import Webhook
 
-from stenofarm.local.children import Child, stenofarm_command, stop_all
+from stenofarm.local.supervisor import ChildProcess, stenofarm_command, stop_all
 from tests.chaos.faults import LEASE_SECONDS, POSTGRES, VALKEY, Faults
 from tests.chaos.work import PATIENCE_SECONDS, LiveStreamer, RetryingClient, make_recordings
 from tests.full.speaker_weights import speaker_weights
@@ -44,7 +44,7 @@ class Replicas:
         self.url = f"http://127.0.0.1:{port}"
         commands = {"api": [f"--port={port}"], "dispatcher": ["--no-stages"]}
         self.children = [
-            Child(
+            ChildProcess(
                 name,
                 stenofarm_command(name, *options),
                 farm.data / "logs" / f"second-{name}.log",

@@ -11,7 +11,7 @@ from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.live import Closed, Pace, Stream
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.numbers.english_words import DIGITS
+from stenofarm.transcript.postprocess.numbers.english_words import DIGITS
 from tests import voices
 from tests.contract.subjects import only
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from stenofarm.cli.progress import routes_to_commands
+from stenofarm.cli.terminal import routes_to_commands
 from stenofarm.client import Client, StenofarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support import media

@@ -248,13 +248,13 @@ def test_a_transcript_that_is_being_built_again_is_not_ready(farm):
 
 def test_a_tenant_has_only_so_many_uploads_and_the_client_waits(farm, monkeypatch):
     tenant, other, refusals = farm.tenant(), farm.tenant(), []
-    refusal = connection.Connection._refusal
+    refusal = connection.Connection._error_from_response
 
     def noting(*arguments):
         refusals.append(error := refusal(*arguments))
         return error
 
-    monkeypatch.setattr(connection.Connection, "_refusal", noting)
+    monkeypatch.setattr(connection.Connection, "_error_from_response", noting)
     monkeypatch.setattr(receive, "UPLOAD_WAIT_SECONDS", 0.1)
     with (
         api_in_this_process(farm, tenant_uploads=1) as (http, _),

@@ -18,9 +18,9 @@ from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from stenofarm.api.live.relay import MAX_HELD_SECONDS, RESUME_SECONDS, Attempt, HeldAudio, Relay
-from stenofarm.cli.live import _until_interrupted
+from stenofarm.cli.commands.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
-from stenofarm.local.children import stenofarm_command
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.models import streams as live
 from stenofarm.models import tenants
 from stenofarm.schemas.request import LiveOptions
@@ -134,7 +134,7 @@ def test_revoking_a_key_ends_its_stream(farm, by_ticket):
         send(socket, OPENING)
         read_until(socket, "partial", "final")
         with farm.inside.database.transaction() as session:
-            tenants.revoke_key(session, tenants.stored_key(session, tenant.key).id)
+            tenants.revoke_key(session, tenants.get_key(session, tenant.key).id)
         error = read_until(socket)[-1]
     assert error["code"] == "unauthorized"
     assert "revoked" in error["message"]
@@ -153,7 +153,7 @@ def test_the_only_slot_goes_to_a_waiting_tenant_and_no_word_is_lost(farm, second
                 send(waiter, media.speech())
                 waiter.send(STOP)
                 assert read_until(waiter, "warning")[-1]["code"] == "waiting_for_slot"
-                turn = timedelta(seconds=live.TURN_SECONDS)
+                turn = timedelta(seconds=live.TIME_SLICE_SECONDS)
                 farm.sql("UPDATE streams SET since = since - :turn", turn=turn)
                 first += read_until(holder)
                 second = read_until(waiter)
@@ -197,7 +197,7 @@ def test_a_client_that_reads_nothing_frees_the_worker(farm):
 @pytest.mark.parametrize("waits_in", ["feed", "reports", "offers"])
 def test_a_stream_can_be_ended_in_any_turn_of_the_event_loop(farm, monkeypatch, waits_in):
     """Otherwise its heartbeat goes on, and keeps the worker's slot for ever."""
-    monkeypatch.setattr(live_protocol, "LOST_SECONDS", 0.2)
+    monkeypatch.setattr(live_protocol, "TIMEOUT_SECONDS", 0.2)
     options = LiveOptions(model="served-by-nobody")
 
     async def read(attempt):
@@ -217,7 +217,9 @@ def test_a_stream_can_be_ended_in_any_turn_of_the_event_loop(farm, monkeypatch, 
         return task.cancelled()
 
     async def sweep():
-        async with Redis.from_url(farm.settings.broker_url, **live_protocol.CONNECTION) as broker:
+        async with Redis.from_url(
+            farm.settings.broker_url, **live_protocol.REDIS_OPTIONS
+        ) as broker:
             for turns in range(8):
                 assert await outcome(broker, turns), turns
 

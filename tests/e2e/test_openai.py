@@ -7,7 +7,7 @@ import pysubs2
 import pytest
 from openai.types import Model, audio
 
-from stenofarm.api.jobs.read import Stored
+from stenofarm.api.jobs.read import StoredTranscript
 from stenofarm.api.openai.bodies import body
 from stenofarm.api.openai.events import Deltas
 from stenofarm.api.openai.options import Asked
@@ -173,7 +173,7 @@ def heard(*sentences, late=0.0):
         at = words[-1].end
     document = json.dumps({"segments": [each.model_dump() for each in segments]}).encode()
     job = Job(transcript_key="key", stored_options={"task": "transcribe"}, warnings=[])
-    return Stored(None, job, held=document)
+    return StoredTranscript(None, job, held=document)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from stenofarm import migrations
-from stenofarm.models import fleet, gauges, jobs, quotas, retries, schema, task_queue
-from stenofarm.models.database import Database
+from stenofarm.models import fleet, jobs, metrics, pipeline, quotas, task_queue
+from stenofarm.models.database import SCHEMA_REVISION, Database, schema_revision, upgrade_schema
 from stenofarm.models.tables import Base
 from stenofarm.models.views import job_view
 
@@ -36,7 +36,7 @@ def test_the_migrations_give_the_declared_schema(farm):
 
 def test_the_code_names_the_newest_migration(farm):
     newest = max(Path(migrations.__file__).parent.glob("versions/[0-9]*.py")).name[:4]
-    assert schema.current_revision(farm.inside.database) == schema.REVISION == newest
+    assert schema_revision(farm.inside.database) == SCHEMA_REVISION == newest
 
 
 _FIRST_RELEASES_ROWS = """
@@ -58,10 +58,10 @@ def upgraded(farm, revision, rows):
             text(f"CREATE DATABASE {name}")
         )
     database = Database(f"{farm.settings.database_url.rpartition('/')[0]}/{name}")
-    schema.upgrade(database, revision)
+    upgrade_schema(database, revision)
     with database.engine.begin() as connection:
         connection.exec_driver_sql(rows)
-    schema.upgrade(database)
+    upgrade_schema(database)
     return database
 
 
@@ -72,11 +72,11 @@ def test_the_first_releases_rows_are_carried_over(farm):
             (16400, 1)
         ]
         assert job_view(jobs.find(session, "job_1")).duration == 1
-        retries.retry(session, jobs.find(session, "job_2"), {"k"})
+        pipeline.retry_job(session, jobs.find(session, "job_2"), {"k"})
         assert [
             task.share_key for task in task_queue.partition_heads(session, ["transcribe"], 8)
         ] == ["news"]
-        assert [group.samples for group in gauges.open_tasks(session)] == [500]
+        assert [group.samples for group in metrics.open_tasks(session)] == [500]
     database.engine.dispose()
 
 

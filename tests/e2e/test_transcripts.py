@@ -8,13 +8,13 @@ import psutil
 import pytest
 from botocore.exceptions import ResponseStreamingError
 
-from stenofarm.api.jobs.read import Stored, _write_stored, load_job
+from stenofarm.api.jobs.read import StoredTranscript, _write_stored, load_job
 from stenofarm.api.process_pool import ITEMS_AT_ONCE, Pool
 from stenofarm.models import jobs
 from stenofarm.services import objects
 from stenofarm.services.s3 import PART_BYTES
 from stenofarm.speech.sample import SAMPLE_PATH
-from stenofarm.transcript.formats import MEDIA_TYPES
+from stenofarm.transcript.export.formats import MEDIA_TYPES
 from tests.e2e.conftest import api_in_this_process
 from tests.support.farm import is_gone, wait_for
 from tests.support.readings import render
@@ -112,7 +112,7 @@ def test_readers_that_stall_hold_up_no_other_export(farm, long_job):
 
     async def stall_some_and_read_one():
         job, pool = await load_job(farm.inside, "default", job_id), Pool(farm.inside)
-        work = partial(_write_stored, partial(Stored.as_text, format="txt"), job, None)
+        work = partial(_write_stored, partial(StoredTranscript.as_text, format="txt"), job, None)
         *stalled, last = (pool.stream("default", work, False) for _ in range(3 * ITEMS_AT_ONCE))
         for each in stalled:
             await anext(each)

@@ -17,7 +17,7 @@ from stenofarm.transcript.types import Transcript
 from tests.support import media
 from tests.support.conversation import TURNS, supply_weights, write_conversation
 from tests.support.farm import World, running_farm, wait_for
-from tests.support.scripted.workers import CHUNKS, Stage
+from tests.support.scripted.workers import CHUNKS, ScriptedWorkers
 
 PATIENCE_MS = 60_000
 DESKTOP = {"width": 1280, "height": 720}
@@ -275,7 +275,7 @@ def test_a_wrong_or_revoked_key_leads_to_sign_in(page, farm, tenant, refusals):
     page.keyboard.press("Enter")
     expect(page.get_by_text("No jobs yet")).to_be_visible()
     with farm.inside.database.transaction() as session:
-        tenants.revoke_key(session, tenants.stored_key(session, tenant.key).id)
+        tenants.revoke_key(session, tenants.get_key(session, tenant.key).id)
     page.goto("/#/fleet")
     expect(page.get_by_text("You were signed out")).to_be_visible()
 
@@ -415,7 +415,7 @@ def test_a_job_is_cancelled_retried_and_deleted(page, tenant, visit):
 def test_a_running_job_shows_its_words_and_loads_the_fleet(page, farm, tenant, visit, tmp_path):
     recording = media.write_audio(tmp_path / "long.flac", media.speech(CHUNKS, pause=22))
     with ExitStack() as stack:
-        stage = Stage(farm, tmp_path, stack)
+        stage = ScriptedWorkers(farm, tmp_path, stack)
         stage.worker("first", held=True)
         job = tenant.client.submit(recording, model=stage.model).id
         stage.wait_until_busy("first")
@@ -533,7 +533,7 @@ def test_a_ticket_that_runs_out_is_replaced(page, farm, tenant, visit, tmp_path,
     def shorten(route):
         """The page is told the usual expiry, as it would be if its clock were wrong."""
         with farm.inside.database.transaction() as session:
-            key_id = tenants.stored_key(session, tenant.key).id
+            key_id = tenants.get_key(session, tenant.key).id
             issued.append(tenants.issue_ticket(session, key_id, job, 4))
         route.fulfill(json={"ticket": issued[0][0], "expires_at": "2100-01-01T00:00:00Z"})
 

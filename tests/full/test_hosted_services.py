@@ -16,10 +16,10 @@ from sqlalchemy import text
 
 from stenofarm.client import StenofarmError
 from stenofarm.errors import FarmError
-from stenofarm.local.children import stenofarm_command
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.models import database as connections
 from stenofarm.services.outages import OUTAGE_TYPES
-from stenofarm.services.s3 import PART_BYTES, Storage, Upload
+from stenofarm.services.s3 import PART_BYTES, ObjectWriter, Storage
 from stenofarm.settings import Settings
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests.support import hosted_services, media
@@ -255,7 +255,7 @@ def answer_to(url, statement):
 @pytest.mark.parametrize("size", [4, PART_BYTES + 4])
 def test_a_discarded_upload_leaves_no_version(store, size):
     storage = Storage(Settings(**store))
-    upload = Upload(storage, "discarded")
+    upload = ObjectWriter(storage, "discarded")
     upload.write(bytes(size))
     upload.finish()
     upload.discard()
@@ -272,7 +272,7 @@ def test_a_bucket_is_reached_by_its_host_name(store, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", loopback)
     url = store["s3_url"].replace("127.0.0.1", "localhost")
     storage = Storage(Settings(**store | {"s3_url": url, "s3_addressing": "virtual"}))
-    assert storage.prove()
+    assert storage.probe()
     storage.put("hosted", b"words")
     link = storage.signer.generate_presigned_url(
         "get_object", {"Bucket": "stenofarm", "Key": "hosted"}
@@ -302,4 +302,4 @@ def test_a_key_that_may_not_list_versions_still_deletes_and_the_doctor_objects(s
     storage.erase_under("limited/")
     assert storage.size("limited/a") is None
     with pytest.raises(FarmError, match="s3:DeleteObjectVersion"):
-        storage.prove()
+        storage.probe()

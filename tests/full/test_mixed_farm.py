@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from stenofarm.local.children import stenofarm_command
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.models import task_queue
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TIMES
 from stenofarm.workers.process.leases import EXIT_BROKEN
@@ -55,7 +55,7 @@ def words_of(transcript):
 
 def running_tasks(farm):
     with farm.inside.database.transaction() as session:
-        return [task for task in task_queue.under_way(session) if task.worker]
+        return [task for task in task_queue.in_flight(session) if task.worker]
 
 
 def test_both_give_the_same_fields(farm, workers):

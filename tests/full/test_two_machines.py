@@ -10,11 +10,11 @@ import pytest
 import redis
 
 from stenofarm.errors import FarmError
-from stenofarm.local import programs
+from stenofarm.local import services
 from stenofarm.local.address import LOOPBACK, Address, resolve
-from stenofarm.local.children import stenofarm_command
-from stenofarm.local.home import occupy
+from stenofarm.local.data_dir import lock_data_dir
 from stenofarm.local.services import run_services
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.services import paths
 from stenofarm.settings import PREFIX, Settings, variable
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -28,7 +28,7 @@ URLS = ("url", "database_url", "broker_url", "s3_url")
 @pytest.fixture
 def machines(tiny_folder, monkeypatch):
     """They have no way out, so the model and the programs are fetched first."""
-    programs.install(paths.cache_dir(Settings()))
+    services.install_programs(paths.cache_dir(Settings()))
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     with two_machines() as pair:
@@ -48,7 +48,7 @@ def listening(processes):
 
 def test_a_worker_on_another_machine_does_the_job(machines, here, tmp_path, capfd):
     # A folder as the first release left it, and a shell that has loaded its `env`.
-    with occupy(tmp_path) as home, run_services(home, Settings()) as services:
+    with lock_data_dir(tmp_path) as home, run_services(home, Settings()) as services:
         stale = services.settings
     identity = json.loads((tmp_path / "identity.json").read_text())
     del identity["endpoints"]
@@ -76,7 +76,7 @@ def test_a_worker_on_another_machine_does_the_job(machines, here, tmp_path, capf
 
     # And back, in a shell that has loaded the shared farm's `env`.
     shared = {name: farm.variables[variable(name)] for name in stale}
-    with occupy(tmp_path) as home, run_services(home, Settings(**shared)) as services:
+    with lock_data_dir(tmp_path) as home, run_services(home, Settings(**shared)) as services:
         assert services.settings == stale
         with psycopg.connect(stale["database_url"]) as database:
             assert database.execute("SELECT count(*) FROM jobs").fetchone() == (1,)

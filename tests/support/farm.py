@@ -17,8 +17,8 @@ from sqlalchemy import text
 
 from stenofarm.client import Client
 from stenofarm.farm import Farm
-from stenofarm.local.children import dying_with_parent, stenofarm_command
-from stenofarm.local.throwaway import read_env
+from stenofarm.local.supervisor import parent_death_hook, stenofarm_command
+from stenofarm.local.temporary_farm import read_env
 from stenofarm.models import tenants
 from stenofarm.settings import PREFIX, Settings, variable
 
@@ -45,7 +45,7 @@ def run(*arguments, env=None, **options):
 @contextmanager
 def process(command, env, **options):
     child = subprocess.Popen(
-        command, env=env, preexec_fn=dying_with_parent(signal.SIGINT), **options
+        command, env=env, preexec_fn=parent_death_hook(signal.SIGINT), **options
     )
     try:
         yield child

@@ -22,18 +22,17 @@ import psutil
 import psycopg
 import redis
 
-from stenofarm.local import programs
-from stenofarm.local.children import stop_all
-from stenofarm.local.home import Home
-from stenofarm.local.postgres import Postgres
-from stenofarm.local.valkey import Valkey
+from stenofarm.local import services
+from stenofarm.local.data_dir import DataDir
+from stenofarm.local.services import Postgres, Valkey
+from stenofarm.local.supervisor import stop_all
 from stenofarm.services import paths
 from stenofarm.settings import Settings
 from tests.support.farm import is_gone, process, wait_for
 
 
-def installed(packages=programs.PACKAGES):
-    return programs.install(paths.cache_dir(Settings()), packages)
+def installed(packages=services.CONDA_PACKAGES):
+    return services.install_programs(paths.cache_dir(Settings()), packages)
 
 
 class Endpoint:
@@ -89,7 +88,7 @@ class Server:
 
     def __init__(self, kind, folder, identity=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.home, self.child = Home(folder), None
+        self.home, self.child = DataDir(folder), None
         if identity:
             self.home.identity = identity.model_copy(update={"ports": {}, "endpoints": {}})
         self._service = kind(self.home)

@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 from stenofarm.options import JobOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.transcript.formats import write_text
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.export.formats import write_text
+from stenofarm.transcript.stitching.stitcher import stitch
 
 # Each recognised word takes this many seconds, and follows the one before without a pause.
 STEP = 0.4

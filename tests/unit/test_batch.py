@@ -17,9 +17,8 @@ from stenofarm.cli.batch.state import (
     open_ledger,
     open_run_folder,
 )
-from stenofarm.cli.options import OutputFormat
-from stenofarm.cli.progress import ProgressBar
-from stenofarm.cli.texts import GivenOptions
+from stenofarm.cli.flags import GivenOptions, OutputFormat
+from stenofarm.cli.terminal import ProgressBar
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.mock_api import JOB, mock_client
 

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 from stenofarm.cli.batch.output import infer_format
 from stenofarm.cli.batch.sources import find_sources
+from stenofarm.cli.flags import OutputFormat
 from stenofarm.cli.main import app
-from stenofarm.cli.options import OutputFormat
 from stenofarm.errors import FarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.audio_files import speech_as

@@ -11,15 +11,15 @@ import pytest
 from msgspec.structs import replace
 
 from stenofarm.diarization import clustering
-from stenofarm.diarization.clustering import Count, find_centroids, find_turns
+from stenofarm.diarization.clustering import SpeakerCount, find_centroids, find_turns
 from stenofarm.diarization.embeddings import (
     EMBEDDING_SAMPLES,
-    FRAMES,
-    WINDOW,
+    SEGMENTATION_FRAMES,
+    SEGMENTATION_WINDOW,
     SpeakerSegment,
-    decode_pieces,
-    encode_pieces,
-    listen,
+    decode_segments,
+    embed_chunks,
+    encode_segments,
     unit_embeddings,
 )
 from stenofarm.diarization.networks import EMBEDDING, OnnxNetworks, locate
@@ -57,12 +57,18 @@ def is_same_grouping(true, turns):
 @pytest.mark.parametrize("count", [1, 2, 5, 20])
 def test_the_speakers_are_counted_without_a_hint(count):
     speakers = np.random.default_rng(count).permutation(list(range(count)) * 10).tolist()
-    assert is_same_grouping(speakers, find_turns(lambda: [segments_of(speakers)], Count()))
+    assert is_same_grouping(speakers, find_turns(lambda: [segments_of(speakers)], SpeakerCount()))
 
 
 @pytest.mark.parametrize(
     ("count", "found"),
-    [(Count(2, 2), 2), (Count(6, 6), 6), (Count(most=3), 3), (Count(5), 5), (Count(2, 8), 4)],
+    [
+        (SpeakerCount(2, 2), 2),
+        (SpeakerCount(6, 6), 6),
+        (SpeakerCount(most=3), 3),
+        (SpeakerCount(5), 5),
+        (SpeakerCount(2, 8), 4),
+    ],
 )
 def test_a_hint_bounds_the_count(count, found):
     assert len(find_centroids([segments_of([0, 1, 2, 3] * 10)], count)) == found
@@ -71,13 +77,17 @@ def test_a_hint_bounds_the_count(count, found):
 @pytest.mark.parametrize("segments", range(1, 6))
 def test_a_hint_of_more_speakers_than_embeddings_gives_what_there_is(segments):
     for speakers in ([0] * segments, list(range(segments)), [0] * segments + [1]):
-        assert 1 <= len(find_centroids([segments_of(speakers)], Count(100, 100))) <= len(speakers)
+        assert (
+            1
+            <= len(find_centroids([segments_of(speakers)], SpeakerCount(100, 100)))
+            <= len(speakers)
+        )
 
 
 def test_without_a_clean_embedding_there_is_one_speaker():
     murmur = SpeakerSegment(0, 4000, 0, 0, 0, segments_of([0])[0].embedding)
-    assert [turn.speaker for turn in find_turns(lambda: [[murmur]], Count(2, 2))] == [0]
-    assert find_turns(lambda: [[]], Count()) == []
+    assert [turn.speaker for turn in find_turns(lambda: [[murmur]], SpeakerCount(2, 2))] == [0]
+    assert find_turns(lambda: [[]], SpeakerCount()) == []
 
 
 def test_a_long_recording_keeps_its_labels_and_a_brief_guest_in_the_same_memory(monkeypatch):
@@ -90,12 +100,12 @@ def test_a_long_recording_keeps_its_labels_and_a_brief_guest_in_the_same_memory(
     peaks = []
     for count in (8, 30):
         tracemalloc.start()
-        find_centroids(batches(count), Count())
+        find_centroids(batches(count), SpeakerCount())
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
     true = hosts * 5 + guest + hosts * 24
-    assert is_same_grouping(true, find_turns(lambda: batches(30), Count()))
+    assert is_same_grouping(true, find_turns(lambda: batches(30), SpeakerCount()))
 
 
 @pytest.mark.parametrize(("odd_segments", "found"), [(6, 1), (60, 2)])
@@ -106,18 +116,20 @@ def test_a_similar_cluster_is_a_speaker_only_if_it_is_not_tiny(odd_segments, fou
         replace(segment, embedding=row.astype("<f2").tobytes())
         for segment, row in zip(other, mixed, strict=True)
     ]
-    assert len(find_centroids([usual, odd], Count())) == found
+    assert len(find_centroids([usual, odd], SpeakerCount())) == found
 
 
 class LevelNetworks:
     """Networks for which a speaker is a constant level, and is numbered anew in each window."""
 
-    def activity(self, window):
-        levels = window[(np.arange(FRAMES) * 270 + 991 // 2).clip(max=WINDOW - 1)]
+    def segment(self, window):
+        levels = window[
+            (np.arange(SEGMENTATION_FRAMES) * 270 + 991 // 2).clip(max=SEGMENTATION_WINDOW - 1)
+        ]
         present = list(dict.fromkeys(levels[levels > 0]))
         return np.stack([levels == each for each in [*present, -1, -1, -1][:3]], axis=1)
 
-    def voiceprint(self, samples):
+    def embed(self, samples):
         return np.bincount(samples.astype(int), minlength=4).astype(np.float32)
 
 
@@ -128,8 +140,8 @@ def test_turns_keep_their_times_and_speakers_across_windows_and_chunks(offset):
     cuts = [Span(0, to_samples(28)), Span(to_samples(28), len(audio))]
     shift = to_samples(offset)
     chunks = [(Span(shift + s.start, shift + s.end), audio[s.start : s.end]) for s in cuts]
-    segments = decode_pieces(encode_pieces(list(listen(LevelNetworks(), chunks))))
-    turns = find_turns(lambda: [segments], Count())
+    segments = decode_segments(encode_segments(list(embed_chunks(LevelNetworks(), chunks))))
+    turns = find_turns(lambda: [segments], SpeakerCount())
     for moment in np.arange(0.1, to_seconds(len(audio)), 0.25):
         at = to_samples(moment)
         speaking = [turn.speaker for turn in turns if turn.start <= shift + at < turn.end]
@@ -139,7 +151,7 @@ def test_turns_keep_their_times_and_speakers_across_windows_and_chunks(offset):
 
 def test_segments_are_stored_under_the_released_field_names():
     stored = {"start": 1, "end": 2, "window": 3, "voice": 4, "heard": 5, "voiceprint": b"67"}
-    assert encode_pieces([SpeakerSegment(*stored.values())]) == msgspec.msgpack.encode([stored])
+    assert encode_segments([SpeakerSegment(*stored.values())]) == msgspec.msgpack.encode([stored])
 
 
 def test_missing_or_damaged_weights_are_named(tmp_path):

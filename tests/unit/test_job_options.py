@@ -4,7 +4,7 @@ import pytest
 
 from stenofarm.api.jobs.receive import FormReader
 from stenofarm.api.jobs.submit import digest_of
-from stenofarm.cli.texts import read_terms
+from stenofarm.cli.flags import read_terms
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request
 

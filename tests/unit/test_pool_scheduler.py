@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from stenofarm.local.pool import MAX_ON_DEMAND
 from stenofarm.local.pool_scheduler import (
     GRACE_SECONDS,
     IDLE_SECONDS,
     MIN_SLICE_SECONDS,
     PoolScheduler,
 )
+from stenofarm.local.worker_pool import MAX_ON_DEMAND
 
 
 def simulate(demand_at, seconds, load_seconds=2):

@@ -1,12 +1,12 @@
 import signal
 
-from stenofarm.local.children import Child
+from stenofarm.local.supervisor import ChildProcess
 
 
 def test_a_child_can_be_interrupted_though_its_parent_cannot():
     before = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
-        child = Child("sleeper", ["sleep", "60"]).start()
+        child = ChildProcess("sleeper", ["sleep", "60"]).start()
     finally:
         signal.signal(signal.SIGINT, before)
     child.process.send_signal(child.stop_signal)

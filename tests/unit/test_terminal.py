@@ -6,7 +6,7 @@ import sys
 
 from stenofarm.cli.batch import output
 from stenofarm.cli.commands import jobs
-from stenofarm.cli.progress import say
+from stenofarm.cli.terminal import print_stderr
 from stenofarm.schemas.responses import Job
 
 NAME = "Zoë 字\x1b[2J\x9b2J\u202evaw.exe"
@@ -23,7 +23,7 @@ def test_a_job_is_shown_as_json_that_means_the_same(monkeypatch, capsys):
 
 
 def test_messages_are_escaped(capsys):
-    say(f"{NAME}\nmore")
+    print_stderr(f"{NAME}\nmore")
     assert capsys.readouterr().err == f"{SHOWN}\nmore\n"
 
 

@@ -13,7 +13,7 @@ from stenofarm.api.auth import Account, TheFarm, admit
 from stenofarm.api.jobs.wait import is_over
 from stenofarm.api.limits import turn_of
 from stenofarm.errors import FarmError, LimitError
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 
 # Their SDK waits 30 s for an answer.
 PATIENCE_SECONDS = 20
@@ -44,7 +44,9 @@ class PatientRoute(APIRoute):
                     return await handle(request)
                 except Exception as error:
                     is_away = isinstance(error, FarmError) and error.code == "unavailable"
-                    will_pass = is_away or isinstance(error, LimitError) or outage(error)
+                    will_pass = (
+                        is_away or isinstance(error, LimitError) or unavailable_service(error)
+                    )
                     if not will_pass or time.monotonic() > deadline or await is_over(request):
                         raise
                 turn_of(request).end()

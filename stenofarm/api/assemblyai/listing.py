@@ -11,12 +11,12 @@ from stenofarm.api.auth import TheFarm
 from stenofarm.models import jobs, tables
 from stenofarm.models.assemblyai import Status, error_of, has_status, status_of
 from stenofarm.models.tables import Job
-from stenofarm.transcript.segments import Fields
+from stenofarm.transcript.stitching.segments import Fields
 
 router = APIRouter(prefix="/v2/transcript", tags=["AssemblyAI"], route_class=PatientRoute)
 
 MAX_PAGE = 200
-_Id = Annotated[str | None, Query(pattern=tables.PATTERN)]
+_Id = Annotated[str | None, Query(pattern=tables.ID_PATTERN)]
 
 
 @router.get("")
@@ -31,11 +31,11 @@ def list_transcripts(
     after_id: _Id = None,
     throttled_only: Annotated[bool, Query(description="No job is ever throttled.")] = False,
 ) -> Fields:
-    wanted = jobs.Selection(caller.tenant, has_status(status) if status else None, created_on)
+    wanted = jobs.JobFilter(caller.tenant, has_status(status) if status else None, created_on)
     with farm.database.transaction() as session:
-        page = [] if throttled_only else jobs.page(session, wanted, limit, before_id, after_id)
-        has_older = page and jobs.page(session, wanted, 1, before=page[-1].id)
-        has_newer = page and jobs.page(session, wanted, 1, after=page[0].id)
+        page = [] if throttled_only else jobs.list_page(session, wanted, limit, before_id, after_id)
+        has_older = page and jobs.list_page(session, wanted, 1, before=page[-1].id)
+        has_newer = page and jobs.list_page(session, wanted, 1, after=page[0].id)
     url = request.url.remove_query_params(["before_id", "after_id"])
     return {
         "page_details": {

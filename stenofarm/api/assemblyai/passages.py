@@ -10,10 +10,10 @@ from statistics import fmean
 
 import msgspec
 
-from stenofarm.text.unicode import joined
-from stenofarm.transcript.document import BLOCK_BYTES, Written
-from stenofarm.transcript.segments import DECIMALS, Fields
-from stenofarm.transcript.subtitles.limits import to_ms
+from stenofarm.text.unicode import join_texts
+from stenofarm.transcript.export.document import BLOCK_BYTES, RawJson
+from stenofarm.transcript.export.subtitles.limits import to_ms
+from stenofarm.transcript.stitching.segments import DECIMALS, Fields
 from stenofarm.transcript.types import Segment
 
 _MAX_PARAGRAPH_SENTENCES = 5
@@ -58,10 +58,10 @@ class Utterances:
                 yield from _written_utterance(utterance, file.write)
             file.write(b"]")
 
-    def __call__(self) -> Written:
+    def __call__(self) -> RawJson:
         self._held.seek(0)
         file = gzip.GzipFile(fileobj=self._held, mode="rb")
-        return Written(iter(partial(file.read, BLOCK_BYTES), b""))
+        return RawJson(iter(partial(file.read, BLOCK_BYTES), b""))
 
 
 def _written_utterance(
@@ -78,7 +78,7 @@ def _written_utterance(
             write(comma + msgspec.json.encode(said)[1:-1])
             comma = b","
         yield from said
-    fields |= {"end": to_ms(segment.end), "confidence": confidence(), "text": joined(texts)}
+    fields |= {"end": to_ms(segment.end), "confidence": confidence(), "text": join_texts(texts)}
     write(b"]," + msgspec.json.encode(fields)[1:])
 
 
@@ -119,7 +119,7 @@ def _passages(segments: Iterable[Segment], continues: Continues) -> Iterator[Fie
 
 def _passage(segments: Sequence[Segment]) -> Fields:
     return {
-        "text": joined(segment.text for segment in segments),
+        "text": join_texts(segment.text for segment in segments),
         "start": to_ms(segments[0].start),
         "end": to_ms(segments[-1].end),
         "confidence": round(fmean(c for each in segments for c in _confidences(each)), DECIMALS),

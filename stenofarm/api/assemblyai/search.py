@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from stenofarm.text.unicode import is_unspaced, normalise_word
-from stenofarm.transcript.segments import Fields
+from stenofarm.transcript.stitching.segments import Fields
 
 
 def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:

@@ -12,24 +12,30 @@ from stenofarm.api.assemblyai import passages
 from stenofarm.api.assemblyai.access import Caller, PatientRoute
 from stenofarm.api.assemblyai.search import search
 from stenofarm.api.auth import Account, TheFarm, own_job
-from stenofarm.api.jobs.read import Stored, as_text, export, load_job, streamed
+from stenofarm.api.jobs.read import (
+    TranscriptReader,
+    export,
+    load_job,
+    streaming_response,
+    write_text_blocks,
+)
 from stenofarm.api.routes.jobs import delete_job
 from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.models import webhooks
 from stenofarm.models.assemblyai import error_of, status_of, without_credentials
-from stenofarm.models.stitching import media_of
+from stenofarm.models.stitching import job_media
 from stenofarm.models.tables import Job
 from stenofarm.services.urls import masked
 from stenofarm.timebase import to_seconds
-from stenofarm.transcript.document import in_blocks, write_object
-from stenofarm.transcript.formats import TextFormat
-from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.subtitles.limits import (
+from stenofarm.transcript.export.document import in_blocks, write_object
+from stenofarm.transcript.export.formats import TextFormat
+from stenofarm.transcript.export.subtitles.limits import (
     DEFAULT_LIMITS,
     MAX_LINE_WIDTH,
     MIN_LINE_WIDTH,
     CueLimits,
 )
+from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.transcript.types import Segment, TranscriptFormat
 
 router = APIRouter(prefix="/v2/transcript", tags=["AssemblyAI"], route_class=PatientRoute)
@@ -66,7 +72,7 @@ async def get_transcript(request: Request, farm: TheFarm, caller: Caller, job_id
     job, about = await run_in_threadpool(look)
     if status_of(job) != "completed":
         return Response(b"".join(write_object(about | _NO_RESULT)), media_type="application/json")
-    return await streamed(export(request, job, partial(_result, about)))
+    return await streaming_response(export(request, job, partial(_result, about)))
 
 
 @router.delete("/{job_id}")
@@ -137,7 +143,7 @@ def _about(job: Job) -> Fields:
         "error": error_of(job),
         "audio_url": audio_url_of(job),
         "audio_duration": _whole_seconds(job),
-        "audio_channels": media_of(job).channels,
+        "audio_channels": job_media(job).channels,
         "language_code": _language_code(job),
         "language_confidence": job.language_probability,
         "speech_model_used": job.model,
@@ -156,7 +162,7 @@ def _whole_seconds(job: Job) -> int | None:
     return None if job.length is None else math.ceil(to_seconds(job.length))
 
 
-def _result(about: Fields, stored: Stored) -> Iterator[bytes]:
+def _result(about: Fields, stored: TranscriptReader) -> Iterator[bytes]:
     """The words come first, since writing them reads what the other fields need."""
     reading, confidence = stored.read(), passages.MeanConfidence()
     segments = confidence.noting(reading.segments)
@@ -177,11 +183,11 @@ def _metadata(warnings: list[str]) -> Fields | None:
 
 def _has_parties(job: Job) -> bool:
     is_labelled = job.options.diarize and job.speakers_error is None
-    return bool(is_labelled or media_of(job).channels)
+    return bool(is_labelled or job_media(job).channels)
 
 
 def _divided(
-    name: str, divide: Callable[[Iterable[Segment]], Iterator[Fields]], stored: Stored
+    name: str, divide: Callable[[Iterable[Segment]], Iterator[Fields]], stored: TranscriptReader
 ) -> Iterator[bytes]:
     job, confidence = stored.job, passages.MeanConfidence()
     about = {"id": job.id, "audio_duration": _whole_seconds(job), "speech_model_used": job.model}
@@ -189,7 +195,7 @@ def _divided(
     return _json({**about, name: parts, "confidence": confidence})
 
 
-def _matches(phrases: list[str], stored: Stored) -> Iterator[bytes]:
+def _matches(phrases: list[str], stored: TranscriptReader) -> Iterator[bytes]:
     if not phrases or max(map(len, phrases)) > _MAX_PHRASE_LENGTH:
         message = f"words: give one or more, each of up to {_MAX_PHRASE_LENGTH} characters."
         raise FarmError("invalid_parameter", message)
@@ -202,7 +208,7 @@ async def _exported(
     request: Request,
     caller: Account,
     job_id: str,
-    write: Callable[[Stored], Iterator[bytes]],
+    write: Callable[[TranscriptReader], Iterator[bytes]],
     format: TranscriptFormat = "json",
 ) -> Response:
     job = await load_job(request.app.state.farm, caller.tenant, job_id)
@@ -211,16 +217,16 @@ async def _exported(
         is_ours = job.status == "failed" and is_farm_fault(job.error_code or "")
         code = "internal_error" if is_ours else "not_completed"
         raise FarmError(code, f"The transcript's status is {status}. {advice}")
-    return await streamed(export(request, job, write), format)
+    return await streaming_response(export(request, job, write), format)
 
 
-def _subtitles(format: TextFormat, limits: CueLimits, stored: Stored) -> Iterator[bytes]:
+def _subtitles(format: TextFormat, limits: CueLimits, stored: TranscriptReader) -> Iterator[bytes]:
     """A cue names its channel, and theirs count from 1."""
     segments = (
         each if each.channel is None else each.model_copy(update={"channel": each.channel + 1})
         for each in stored.segments()
     )
-    return as_text(segments, stored.duration, format, limits)
+    return write_text_blocks(segments, stored.duration, format, limits)
 
 
 def _limits(chars_per_caption: int | None) -> CueLimits:

@@ -32,11 +32,16 @@ from stenofarm.schemas.responses import ACTIVE
 from stenofarm.services import objects
 from stenofarm.services.s3 import is_missing
 from stenofarm.timebase import to_samples, to_seconds
-from stenofarm.transcript.document import in_blocks, json_source, read_segment_fields, write_json
-from stenofarm.transcript.formats import MEDIA_TYPES, TextFormat, write_text
-from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.stitch import Stitching
-from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.export.document import (
+    in_blocks,
+    json_source,
+    read_segment_fields,
+    write_json,
+)
+from stenofarm.transcript.export.formats import MEDIA_TYPES, TextFormat, write_text
+from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.stitching.segments import Fields
+from stenofarm.transcript.stitching.stitcher import Stitcher
 from stenofarm.transcript.types import Segment, TranscriptFormat
 
 T = TypeVar("T")
@@ -103,10 +108,10 @@ class TranscriptReader(ABC):
         return self.blocks() if format == "json" else self.as_text(format, limits)
 
     def as_text(self, format: TextFormat, limits: CueLimits = DEFAULT_LIMITS) -> Iterator[bytes]:
-        return as_text(self.segments(), self.duration, format, limits)
+        return write_text_blocks(self.segments(), self.duration, format, limits)
 
 
-class Stored(TranscriptReader):
+class StoredTranscript(TranscriptReader):
     """A completed job's transcript. `held` is its JSON, if that has been downloaded already."""
 
     def __init__(self, farm: Farm, job: Job, held: bytes | None = None) -> None:
@@ -148,7 +153,7 @@ class PartialTranscript(TranscriptReader):
     def __init__(self, farm: Farm, job: Job) -> None:
         with farm.database.transaction() as session:
             self._keys = chunks.result_keys(session, job.id)
-            self._length = chunks.reach(session, job, len(self._keys))
+            self._length = chunks.end_of_batches(session, job, len(self._keys))
             self._script = session.merge(job, load=False).script
         self.job, self.duration, self._storage = job, to_seconds(self._length), farm.storage
 
@@ -158,14 +163,14 @@ class PartialTranscript(TranscriptReader):
     def segment_fields(self) -> Iterator[Fields]:
         return self._stitcher().segments
 
-    def _stitcher(self) -> Stitching:
+    def _stitcher(self) -> Stitcher:
         results = objects.read_results(self._storage, self._keys)
         return build_stitcher(
             self._storage, self.job, self._script, results, partial_length=self._length
         )
 
 
-def as_text(
+def write_text_blocks(
     segments: Iterable[Segment], duration: float, format: TextFormat, limits: CueLimits
 ) -> Iterator[bytes]:
     return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
@@ -180,10 +185,10 @@ async def load_job(farm: Farm, tenant: str, job_id: str) -> Job:
 
 
 async def export(
-    request: Request, job: Job, write: Callable[[Stored], Iterator[bytes]]
+    request: Request, job: Job, write: Callable[[TranscriptReader], Iterator[bytes]]
 ) -> AsyncGenerator[bytes, None]:
     """Yield what `write` makes of a completed job. It may run in a child process."""
-    held = await run_in_threadpool(Stored(request.app.state.farm, job).whole_if_small)
+    held = await run_in_threadpool(StoredTranscript(request.app.state.farm, job).whole_if_small)
     turn_of(request).end()
     work = partial(_write_stored, write, job, held)
     async with aclosing(pool_of(request).stream(job.tenant, work, held is not None)) as blocks:
@@ -191,8 +196,8 @@ async def export(
             yield block
 
 
-async def export_so_far(
-    request: Request, job: Job, write: Callable[[Stitching], Iterator[T]]
+async def export_partial(
+    request: Request, job: Job, write: Callable[[TranscriptReader], Iterator[T]]
 ) -> AsyncGenerator[T, None]:
     """Yield what `write` makes of a job that has not completed, as `export` does."""
     farm: Farm = request.app.state.farm
@@ -211,14 +216,16 @@ async def export_so_far(
 
 
 def _write_stored(
-    write: Callable[[Stored], Iterator[bytes]], job: Job, held: bytes | None, farm: Farm
+    write: Callable[[TranscriptReader], Iterator[bytes]], job: Job, held: bytes | None, farm: Farm
 ) -> Iterator[bytes]:
-    return write(Stored(farm, job, held))
+    return write(StoredTranscript(farm, job, held))
 
 
-def _write_partial(write: Callable[[Stitching], Iterator[T]], job: Job, farm: Farm) -> Iterator[T]:
+def _write_partial(
+    write: Callable[[TranscriptReader], Iterator[T]], job: Job, farm: Farm
+) -> Iterator[T]:
     try:
-        yield from write(PartialTranscript(farm, job)._stitcher())
+        yield from write(PartialTranscript(farm, job))
     except ClientError as error:
         if not is_missing(error):
             raise
@@ -247,7 +254,7 @@ class _AllOrNothingResponse(StreamingResponse):
                 await send(body(b"", more_body=False))
 
 
-async def streamed(
+async def streaming_response(
     blocks: AsyncGenerator[bytes, None],
     format: TranscriptFormat = "json",
     headers: Mapping[str, str] | None = None,

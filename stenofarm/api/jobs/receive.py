@@ -27,8 +27,8 @@ from stenofarm.models.tables import new_id
 from stenofarm.schemas import responses
 from stenofarm.schemas.request import JobRequest
 from stenofarm.services import objects
-from stenofarm.services.disk import require_room
-from stenofarm.services.s3 import PART_BYTES, Upload
+from stenofarm.services.disk import require_free_space
+from stenofarm.services.s3 import PART_BYTES, ObjectWriter
 from stenofarm.services.sources import check_size
 from stenofarm.text.user_input import parse_json, require_term_list
 
@@ -208,27 +208,27 @@ class Arrival:
 
     def __init__(self, farm: Farm, caller: Account) -> None:
         self.job_id = new_id("job")
-        self.upload = Upload(farm.storage, objects.audio_key(self.job_id))
+        self.upload = ObjectWriter(farm.storage, objects.audio_key(self.job_id))
         self._farm, self._caller = farm, caller
         self._room = 0.0
 
     def begin(self, declared_size: int, idempotency_key: str | None = None) -> None:
         """Refuse a recording that cannot fit, before any of it is stored."""
-        require_room(self._farm.settings, declared_size)
+        require_free_space(self._farm.settings, declared_size)
         tenant, most = self._caller.tenant, self._caller.limits.stored_bytes
         with self._farm.database.transaction() as session:
-            if jobs.with_key(session, tenant, idempotency_key):
+            if jobs.find_by_idempotency_key(session, tenant, idempotency_key):
                 # The recording of a repeated request is only compared, and then discarded.
                 most = None
-            self._room = quotas.check_stored(session, tenant, most, declared_size)
-            uploads.erase_later(session, self.job_id, self._farm.settings.upload_expiry_seconds)
+            self._room = quotas.check_storage(session, tenant, most, declared_size)
+            uploads.register_orphan(session, self.job_id, self._farm.settings.upload_expiry_seconds)
 
     def write(self, data: bytes) -> None:
         settings, size = self._farm.settings, self.upload.size
         check_size(settings, size + len(data))
-        require_room(settings, size % PART_BYTES + len(data))
+        require_free_space(settings, size % PART_BYTES + len(data))
         if size + len(data) > self._room:
-            raise quotas.over_storage_limit(self._caller.limits.stored_bytes)
+            raise quotas.storage_limit_error(self._caller.limits.stored_bytes)
         self.upload.write(data)
 
     def finish(self, filename: str | None) -> Audio:
@@ -244,7 +244,7 @@ class Arrival:
         with suppress(Exception):
             self.upload.discard()
         # An error's traceback holds on to us, and so would to the buffer.
-        self.upload = Upload(self._farm.storage, self.upload.key)
+        self.upload = ObjectWriter(self._farm.storage, self.upload.key)
 
     @asynccontextmanager
     async def discarded_on(self, kind: type[Exception]) -> AsyncIterator[None]:
@@ -403,7 +403,7 @@ async def submit_form(
     return job, fields
 
 
-def _require_one_recording(request: JobRequest, form: FormReader, upload: Upload) -> None:
+def _require_one_recording(request: JobRequest, form: FormReader, upload: ObjectWriter) -> None:
     if request.audio_url or request.upload_id:
         raise FarmError("invalid_option", ONE_RECORDING)
     if not form.sent_as_file and 0 < upload.size <= _MAX_PATH_BYTES:

@@ -32,8 +32,8 @@ from stenofarm.options import JobOptions
 from stenofarm.schemas import responses
 from stenofarm.schemas.request import JobRequest, is_bucket_url, refuse_conflicts, refuse_omissions
 from stenofarm.services import credentials, objects
-from stenofarm.services.credentials import Address
-from stenofarm.services.disk import require_room
+from stenofarm.services.credentials import Endpoint
+from stenofarm.services.disk import require_free_space
 from stenofarm.services.sources import check_bucket
 from stenofarm.services.urls import masked
 
@@ -97,7 +97,9 @@ class Admission:
             if model == AUTO:
                 model = _choose_model(served, options, cannot_wait=is_live or options.verbatim)
             if options.logits_filters:
-                workers = [each for each in fleet.alive(session) if model in (AUTO, each.model)]
+                workers = [
+                    each for each in fleet.model_workers(session) if model in (AUTO, each.model)
+                ]
                 workers = [each for each in workers if may_name(each.model)]
                 check_filters(options.named_filters, [each.filters or () for each in workers])
         require_supported(model, options, served)
@@ -113,13 +115,13 @@ class Admission:
         """Refuse before the upload what would be refused after it."""
         if self._most_jobs is not None:
             with self.farm.database.transaction() as session:
-                if not jobs.with_key(session, self.tenant, self.idempotency_key):
+                if not jobs.find_by_idempotency_key(session, self.tenant, self.idempotency_key):
                     quotas.check_queue(session, self.tenant, self._most_jobs)
 
     def earlier(self, request: JobRequest, audio: Audio | None = None) -> responses.Job | None:
         """Give the job that this request made the first time, if it is a repeat."""
         with self.farm.database.transaction() as session:
-            job = jobs.with_key(session, self.tenant, self.idempotency_key)
+            job = jobs.find_by_idempotency_key(session, self.tenant, self.idempotency_key)
             if job is None:
                 return None
             if job.request_sha256 != digest_of(request, audio):
@@ -128,7 +130,7 @@ class Admission:
                     f"This Idempotency-Key belongs to {job.id}, which had other audio or options. "
                     "Use a new key for a new job.",
                 )
-            return job_view(job, fleet.alive(session))
+            return job_view(job, fleet.model_workers(session))
 
     def record(
         self, request: JobRequest, resolved: Resolved, audio: Audio | None = None
@@ -138,7 +140,7 @@ class Admission:
             if self.idempotency_key and (first := self.earlier(request)):
                 return first
             # The recording is yet to be fetched, and would be refused then.
-            require_room(self.farm.settings, 0)
+            require_free_space(self.farm.settings, 0)
         job_id = audio.job_id if audio else new_id("job")
         keys = self._store_credentials(job_id, request, resolved, is_new=audio is None)
         try:
@@ -164,16 +166,16 @@ class Admission:
     ) -> dict[str, str]:
         """Give the objects' keys, by the job's columns for them."""
         token, wanted = secrets.token_hex(8), {}
-        source = Address(request.audio_url or "", request.audio_headers or {})
+        source = Endpoint(request.audio_url or "", request.audio_headers or {})
         if source.is_secret:
             wanted["source_credentials_key"] = objects.source_credentials_key(job_id, token), source
-        webhook = Address(request.webhook_url or "", webhook_headers(resolved.assemblyai))
+        webhook = Endpoint(request.webhook_url or "", webhook_headers(resolved.assemblyai))
         if webhook.is_secret:
             key = objects.webhook_credentials_key(job_id, token)
             wanted["webhook_credentials_key"] = key, webhook
         if wanted and is_new:
             with self.farm.database.transaction() as session:
-                uploads.erase_later(session, job_id, self.farm.settings.upload_expiry_seconds)
+                uploads.register_orphan(session, job_id, self.farm.settings.upload_expiry_seconds)
         for key, address in wanted.values():
             credentials.store(self.farm.storage, key, address)
         return {column: key for column, (key, _) in wanted.items()}
@@ -216,11 +218,11 @@ class Admission:
             if job is None:
                 return None
             quotas.check_queue(session, self.tenant, self._most_jobs, besides=job.id)
-            if (audio or credentials_keys) and not uploads.keep(session, job.id):
+            if (audio or credentials_keys) and not uploads.adopt_orphan(session, job.id):
                 raise upload_expired()
             most = self.caller.limits.stored_bytes
-            quotas.check_stored(session, self.tenant, most, adding=0 if audio else 1)
-            return job_view(job, fleet.alive(session))
+            quotas.check_storage(session, self.tenant, most, adding=0 if audio else 1)
+            return job_view(job, fleet.model_workers(session))
 
 
 def model_refused(model: str) -> FarmError:

@@ -152,7 +152,9 @@ class Endings:
 
     def _look(self, job_ids: Sequence[str], key_ids: set[str]) -> tuple[dict[str, int], set[str]]:
         with self._database.transaction() as session:
-            return jobs.progress_of(session, job_ids), tenants.revoked_among(session, key_ids)
+            return jobs.samples_transcribed(session, job_ids), tenants.revoked_among(
+                session, key_ids
+            )
 
     def _views_of(self, job_ids: Sequence[str]) -> dict[str, responses.Job]:
         with self._database.transaction() as session:
@@ -177,7 +179,7 @@ async def wait_for_end(request: Request, tenant: str, job_id: str, seconds: floa
 
     def look() -> responses.Job:
         with farm.database.transaction() as session:
-            return job_view(own_job(session, tenant, job_id), fleet.alive(session))
+            return job_view(own_job(session, tenant, job_id), fleet.model_workers(session))
 
     with endings_of(request).watch(job_id, request.state.key_id) as watch:
         job = await run_in_threadpool(look)

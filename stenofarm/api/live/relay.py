@@ -178,16 +178,16 @@ class Attempt:
                 if frame.state == "last":
                     return
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(live_protocol.BEAT_SECONDS):
+                    async with asyncio.timeout(live_protocol.HEARTBEAT_SECONDS):
                         await held.has_grown.wait()
 
     async def reports(self) -> AsyncIterator[Report]:
         """End when the worker has finished."""
         for number in count():
             popped = await _cancellable(
-                self._broker.blpop([self._reports], live_protocol.LOST_SECONDS)
+                self._broker.blpop([self._reports], live_protocol.TIMEOUT_SECONDS)
             )
-            report = live_protocol.read_report(popped[1]) if popped else None
+            report = live_protocol.decode_report(popped[1]) if popped else None
             if report is None or report.number != number or report.state == "gone":
                 raise AttemptLostError
             yield report
@@ -278,7 +278,7 @@ class Relay:
         try:
             return await self._offer()
         except RedisError:
-            await asyncio.sleep(live_protocol.BEAT_SECONDS)
+            await asyncio.sleep(live_protocol.HEARTBEAT_SECONDS)
             return None
 
     async def _offer(self) -> Attempt | None:

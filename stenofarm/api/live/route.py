@@ -20,10 +20,10 @@ from stenofarm.errors import FarmError, describe_validation_errors, error_kind
 from stenofarm.farm import Farm
 from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet, quotas
-from stenofarm.models.views import told
+from stenofarm.models.views import message_for_tenant
 from stenofarm.schemas.request import JobRequest, LiveOptions, parse_request
 from stenofarm.services import live_protocol
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.timebase import to_seconds
 
 logger = logging.getLogger(__name__)
@@ -49,9 +49,11 @@ async def live(socket: WebSocket) -> None:
             options = await run_in_threadpool(_options, farm, caller, socket)
             await _run(farm, caller, socket, options)
         except FarmError as error:
-            await _fail(socket, error.code, told(caller.tenant, error.code, error.message))
+            await _fail(
+                socket, error.code, message_for_tenant(caller.tenant, error.code, error.message)
+            )
         except Exception as error:
-            if not (missing := outage(error)):
+            if not (missing := unavailable_service(error)):
                 raise
             await _fail(
                 socket, "unavailable", f"The farm cannot reach {missing}. Try again shortly."
@@ -80,7 +82,7 @@ def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
     except ValidationError as error:
         raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
     with farm.database.transaction() as session:
-        if not fleet.serving(fleet.alive(session), resolved.model, UNPINNED):
+        if not fleet.serving(fleet.model_workers(session), resolved.model, UNPINNED):
             raise no_capacity(resolved.model)
     return options
 
@@ -107,7 +109,7 @@ async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOpti
     held, idle_seconds = HeldAudio(options), farm.settings.live_idle_seconds
     claim = Claim(farm, caller, options.model or "", held)
     async with Redis.from_url(
-        farm.settings.require("broker_url"), **live_protocol.CONNECTION
+        farm.settings.require("broker_url"), **live_protocol.REDIS_OPTIONS
     ) as broker:
         relay = Relay(socket, broker, options, held, idle_seconds)
 
@@ -140,7 +142,7 @@ def _settle(farm: Farm, caller: Account, claim: Claim, samples: int) -> None:
             claim.release(session)
             quotas.add_usage(session, caller.tenant, samples, jobs=0)
     except Exception as error:
-        if not outage(error):
+        if not unavailable_service(error):
             raise
         logger.warning("A live stream's usage is not counted", extra={"tenant": caller.tenant})
 

@@ -17,7 +17,7 @@ from stenofarm.models import streams as live
 from stenofarm.models import tenants
 from stenofarm.models.tables import StreamState, new_id
 from stenofarm.services import live_protocol
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,11 +46,11 @@ class Claim:
 
     async def take_slot(self, relay: Relay) -> Attempt:
         """Give the attempt that a worker has taken. Raise if the tenant has its share already."""
-        is_open = await self._ask(live.join, self._id, self._caller.tenant, self._model)
+        is_open = await self._ask(live.register, self._id, self._caller.tenant, self._model)
         attempt = await relay.first_offer() if is_open else None
         if attempt is None:
             async with self._changing:
-                if not await self._ask(live.queue_up, self._id):
+                if not await self._ask(live.join_queue, self._id):
                     raise no_capacity(self._model)
                 self._state = "waiting"
             await relay.send(_WAITING)
@@ -61,9 +61,9 @@ class Claim:
 
     async def _wait_for_slot(self, offer: Callable[[], Awaitable[Attempt | None]]) -> Attempt:
         # A stream that has gone idle must not cost another its slot.
-        while not self._held.fault and not await self._ask(live.is_first, self._id):
-            await asyncio.sleep(live_protocol.BEAT_SECONDS)
-        deadline, has_preempted = time.monotonic() + live.TURN_SECONDS + RESUME_SECONDS, False
+        while not self._held.fault and not await self._ask(live.is_first_in_queue, self._id):
+            await asyncio.sleep(live_protocol.HEARTBEAT_SECONDS)
+        deadline, has_preempted = time.monotonic() + live.TIME_SLICE_SECONDS + RESUME_SECONDS, False
         was_hopeless = False
         while not self._held.fault and time.monotonic() < deadline:
             if attempt := await offer():
@@ -80,7 +80,7 @@ class Claim:
         """Renew the claim until its key is revoked, and then raise. It outlasts an outage."""
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(live_protocol.BEAT_SECONDS):
+                async with asyncio.timeout(live_protocol.HEARTBEAT_SECONDS):
                     await self._has_news.wait()
             self._has_news.clear()
             try:
@@ -88,7 +88,7 @@ class Claim:
                     if await self._ask(self._renew):
                         self._held.end(FarmError("preempted", _PREEMPTED))
             except Exception as error:
-                if not outage(error):
+                if not unavailable_service(error):
                     raise
 
     def _renew(self, session: Session) -> bool:
@@ -97,7 +97,7 @@ class Claim:
         return live.renew(session, self._id, self._state)
 
     def release(self, session: Session) -> None:
-        live.leave(session, self._id)
+        live.deregister(session, self._id)
 
     async def _ask(
         self, query: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs

@@ -11,7 +11,13 @@ from fastapi import Request, Response
 
 from stenofarm.api.auth import key_revoked
 from stenofarm.api.errors import openai_error, problem
-from stenofarm.api.jobs.read import Stored, export, export_so_far, load_job, streamed
+from stenofarm.api.jobs.read import (
+    TranscriptReader,
+    export,
+    export_partial,
+    load_job,
+    streaming_response,
+)
 from stenofarm.api.jobs.wait import Watch, abandoned_on_disconnect, endings_of, wait_for_news
 from stenofarm.api.openai.bodies import body, format_of
 from stenofarm.api.openai.events import Deltas, event
@@ -19,7 +25,7 @@ from stenofarm.api.openai.options import Asked
 from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.farm import Farm
 from stenofarm.services.outages import OUTAGE_TYPES
-from stenofarm.transcript.formats import VTT_HEADER
+from stenofarm.transcript.export.formats import VTT_HEADER
 
 # Well within the minute after which proxies drop a silent connection.
 KEEP_ALIVE_SECONDS = 20
@@ -52,7 +58,7 @@ class Answer:
             headers["Content-Type"] = "text/event-stream; charset=utf-8"
         blocks = self._stream() if self.asked.stream else self._whole()
         try:
-            return await streamed(blocks, format_of(self.asked), headers)
+            return await streaming_response(blocks, format_of(self.asked), headers)
         except _NoTranscriptError as error:
             return problem(self.request, *error.fields, named)
 
@@ -98,7 +104,7 @@ class Answer:
                 # The text comes later. The job may also have just ended, and lost its chunks.
                 with suppress(FarmError, *OUTAGE_TYPES):
                     job = await load_job(self.farm, self.tenant, self.job_id)
-                    async with aclosing(export_so_far(self.request, job, deltas.settled)) as steps:
+                    async with aclosing(export_partial(self.request, job, deltas.settled)) as steps:
                         async for block, deltas in steps:  # noqa: B007
                             yield block
                     stitched = samples
@@ -109,7 +115,7 @@ class Answer:
                 yield block
 
     async def _export(
-        self, write: Callable[[Stored], Iterator[bytes]]
+        self, write: Callable[[TranscriptReader], Iterator[bytes]]
     ) -> AsyncGenerator[bytes, None]:
         return export(self.request, await load_job(self.farm, self.tenant, self.job_id), write)
 

@@ -31,5 +31,7 @@ class Attaching(Admission):
         self.idempotency_key = f"openai-{digest_of(request, audio)}"
         with self.farm.database.transaction() as session:
             grace = LATE_RETRY_SECONDS if self._is_retry else 0
-            jobs.release_key(session, self.tenant, self.idempotency_key, ended_seconds_ago=grace)
+            jobs.release_idempotency_key(
+                session, self.tenant, self.idempotency_key, ended_seconds_ago=grace
+            )
         return super().record(request, resolved, audio)

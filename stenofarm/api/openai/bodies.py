@@ -3,14 +3,14 @@
 import zlib
 from collections.abc import Iterable, Iterator
 
-from stenofarm.api.jobs.read import Stored
+from stenofarm.api.jobs.read import TranscriptReader
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
 from stenofarm.catalog.languages import LANGUAGES
 from stenofarm.models.views import job_warnings
 from stenofarm.text.unicode import spaced_after
-from stenofarm.transcript.document import in_blocks, write_object
-from stenofarm.transcript.segments import DECIMALS, Fields
+from stenofarm.transcript.export.document import in_blocks, write_object
+from stenofarm.transcript.stitching.segments import DECIMALS, Fields
 from stenofarm.transcript.types import Segment, Token, TranscriptFormat
 
 _MEL_FRAMES_PER_SECOND = 100
@@ -25,7 +25,7 @@ def format_of(asked: Asked) -> TranscriptFormat:
     return "json"
 
 
-def body(stored: Stored, asked: Asked) -> Iterator[bytes]:
+def body(stored: TranscriptReader, asked: Asked) -> Iterator[bytes]:
     format = format_of(asked)
     if format == "txt":
         return iter([f"{stored.read().text()}\n".encode()])
@@ -41,13 +41,13 @@ def body(stored: Stored, asked: Asked) -> Iterator[bytes]:
     return in_blocks(write_object({**fields, **warnings(stored), "usage": usage}))
 
 
-def warnings(stored: Stored) -> Fields:
+def warnings(stored: TranscriptReader) -> Fields:
     """They have no field for these, and their SDK keeps one that it does not know."""
     notices = job_warnings(stored.job)
     return {"warnings": notices} if notices else {}
 
 
-def plain(stored: Stored, asked: Asked) -> Fields:
+def plain(stored: TranscriptReader, asked: Asked) -> Fields:
     reading = stored.read()
     spoken = dict.fromkeys(segment.language for segment in reading.segments)
     fields = {"text": reading.text(), "languages": [{"code": code} for code in spoken]}
@@ -59,7 +59,7 @@ def logprobs(segments: Iterable[Segment]) -> Iterator[Fields]:
         yield {"token": token.token, "bytes": list(token.token.encode()), "logprob": token.logprob}
 
 
-def _diarized(stored: Stored) -> Fields:
+def _diarized(stored: TranscriptReader) -> Fields:
     reading = stored.read()
     return {
         "task": "transcribe",
@@ -69,7 +69,7 @@ def _diarized(stored: Stored) -> Fields:
     }
 
 
-def _verbose(stored: Stored, asked: Asked) -> Fields:
+def _verbose(stored: TranscriptReader, asked: Asked) -> Fields:
     task = stored.job.options.task
     written_in = "en" if task == "translate" else stored.job.language
     fields = {

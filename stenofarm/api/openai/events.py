@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import chain, islice, pairwise
 
-from stenofarm.api.jobs.read import Stored
+from stenofarm.api.jobs.read import TranscriptReader
 from stenofarm.api.openai.bodies import logprobs, plain, warnings
 from stenofarm.api.openai.options import Asked
 from stenofarm.api.openai.speakers import diarized_segments
-from stenofarm.text.unicode import joined, spaced_after
-from stenofarm.transcript.document import in_blocks, write_object
-from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.stitch import Stitching
+from stenofarm.text.unicode import join_texts, spaced_after
+from stenofarm.transcript.export.document import in_blocks, write_object
+from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.transcript.types import Segment
 
 # The next chunk may still change the words this close to the end of what has been heard.
@@ -31,20 +30,20 @@ class Deltas:
         self._last_text = ""
         self._reached: dict[int | None, float] = {}
 
-    def settled(self, stitching: Stitching) -> Iterator[tuple[bytes, "Deltas"]]:
+    def settled(self, reader: TranscriptReader) -> Iterator[tuple[bytes, "Deltas"]]:
         """Give whole events, each block with the `Deltas` that knows it to have been sent.
 
         This one stays as it is, so a failure leaves nothing counted that was not given.
         """
-        deltas, segments = self, self._settled_segments(stitching)
+        deltas, segments = self, self._settled_segments(reader)
         while some := list(islice(segments, _SEGMENTS_AT_ONCE)):
             deltas = deepcopy(deltas)
             yield b"".join(deltas._new(some)), deltas
 
-    def rest(self, stored: Stored) -> Iterator[bytes]:
+    def rest(self, stored: TranscriptReader) -> Iterator[bytes]:
         return in_blocks(chain(self._new(stored.segments()), self._ending(stored)))
 
-    def _ending(self, stored: Stored) -> Iterator[bytes]:
+    def _ending(self, stored: TranscriptReader) -> Iterator[bytes]:
         done = {"type": "transcript.text.done", **plain(stored, self._asked)}
         if self._asked.is_diarized:
             # Speakers are known only once all of the recording has been heard.
@@ -53,10 +52,10 @@ class Deltas:
         yield from event(done | warnings(stored))
         yield b"data: [DONE]\n\n"
 
-    def _settled_segments(self, stitching: Stitching) -> Iterator[Segment]:
+    def _settled_segments(self, reader: TranscriptReader) -> Iterator[Segment]:
         # The last may be only the start of a sentence.
-        for fields, _ in pairwise(stitching.segments):
-            if fields["end"] > stitching.duration - _UNSETTLED_SECONDS:
+        for fields, _ in pairwise(reader.segment_fields()):
+            if fields["end"] > reader.duration - _UNSETTLED_SECONDS:
                 return
             if fields["end"] > self._reached.get(fields["channel"], -1):
                 yield Segment.model_validate(fields)
@@ -81,5 +80,5 @@ def _after(reached: float, segment: Segment) -> Segment | None:
     if not segment.words:
         return segment if (segment.start + segment.end) / 2 > reached else None
     words = [word for word in segment.words if (word.start + word.end) / 2 > reached]
-    rest = {"words": words, "text": joined(word.word for word in words)}
+    rest = {"words": words, "text": join_texts(word.word for word in words)}
     return segment.model_copy(update=rest) if words else None

@@ -33,7 +33,7 @@ def list_models(farm: TheFarm, may_name: MayName) -> ModelList:
         names = [
             DEFAULT_ALIAS,
             fleet.default_model(session),
-            *(w.model for w in fleet.alive(session) if may_name(w.model)),
+            *(w.model for w in fleet.model_workers(session) if may_name(w.model)),
         ]
     return ModelList(data=[Model(id=name) for name in dict.fromkeys(names)])
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from stenofarm.errors import FarmError, describe_validation_errors
 from stenofarm.options import Task
 from stenofarm.schemas.request import JobRequest, parse_request
-from stenofarm.text.user_input import MAX_CONTEXT_LENGTH, terms_of
+from stenofarm.text.user_input import MAX_CONTEXT_LENGTH, parse_terms
 
 DEFAULT_ALIAS = "whisper-1"
 # Each means the farm's default model.
@@ -24,7 +24,9 @@ def _spread(values: list[str]) -> list[object]:
     """Clients that cannot repeat a field separate its values by commas, or send JSON."""
     if sum(map(len, values)) > _MAX_LIST_LENGTH:
         raise ValueError(f"keep it within {_MAX_LIST_LENGTH} characters")
-    return [term.strip() if isinstance(term, str) else term for v in values for term in terms_of(v)]
+    return [
+        term.strip() if isinstance(term, str) else term for v in values for term in parse_terms(v)
+    ]
 
 
 class Asked(BaseModel):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.speakers import speaker_label
+from stenofarm.transcript.stitching.segments import Fields
+from stenofarm.transcript.stitching.speakers import speaker_label
 from stenofarm.transcript.types import Segment
 
 # Their schema requires a speaker, also where the stage that finds them has failed.

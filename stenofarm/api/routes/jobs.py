@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
@@ -25,7 +25,14 @@ from stenofarm.api.auth import (
     own_job,
 )
 from stenofarm.api.errors import problem
-from stenofarm.api.jobs.read import Stored, as_text, export, export_so_far, load_job, streamed
+from stenofarm.api.jobs.read import (
+    StoredTranscript,
+    TranscriptReader,
+    export,
+    export_partial,
+    load_job,
+    streaming_response,
+)
 from stenofarm.api.jobs.receive import (
     FILE_FIELD,
     ONE_RECORDING,
@@ -38,16 +45,14 @@ from stenofarm.api.jobs.wait import wait_for_end
 from stenofarm.api.limits import Turn, turn_of
 from stenofarm.api.routes.uploads import submit_upload
 from stenofarm.errors import FarmError
-from stenofarm.models import fleet, jobs, quotas, retries, tables
+from stenofarm.models import fleet, jobs, pipeline, quotas, tables
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_view
 from stenofarm.schemas import responses
 from stenofarm.schemas.request import JobRequest, parse_request
 from stenofarm.services import credentials, objects
-from stenofarm.transcript.document import in_blocks, write_json
-from stenofarm.transcript.stitch import Stitching
-from stenofarm.transcript.subtitles.limits import SUBTITLE_FORMATS, CueLimits
-from stenofarm.transcript.types import Segment, Transcript, TranscriptFormat
+from stenofarm.transcript.export.subtitles.limits import SUBTITLE_FORMATS, CueLimits
+from stenofarm.transcript.types import Transcript, TranscriptFormat
 
 router = APIRouter(prefix="/v1/jobs")
 
@@ -111,16 +116,16 @@ def list_jobs(
     farm: TheFarm,
     tenant: Tenant,
     status: responses.JobStatus | None = None,
-    cursor: Annotated[str | None, Query(pattern=tables.PATTERN)] = None,
+    cursor: Annotated[str | None, Query(pattern=tables.ID_PATTERN)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
     idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
 ) -> responses.JobPage:
     condition = jobs.has_status(status) if status else None
-    wanted = jobs.Selection(tenant, condition, idempotency_key=_as_header(idempotency_key))
+    wanted = jobs.JobFilter(tenant, condition, idempotency_key=_as_header(idempotency_key))
     with farm.database.transaction() as session:
-        found = jobs.page(session, wanted, limit + 1, before=cursor)
-        shown = jobs.with_options(session, found[:limit], PAGE_OPTIONS_BYTES)
-        workers = fleet.alive(session)
+        found = jobs.list_page(session, wanted, limit + 1, before=cursor)
+        shown = jobs.load_options(session, found[:limit], PAGE_OPTIONS_BYTES)
+        workers = fleet.model_workers(session)
     return responses.JobPage(
         jobs=[job_view(job, workers) for job in shown],
         next_cursor=shown[-1].id if len(found) > len(shown) else None,
@@ -163,16 +168,16 @@ def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> 
         job = own_job(session, caller.tenant, job_id, lock=True)
         # The listing is out of date for a job that has run meanwhile.
         if job.status not in responses.ACTIVE and job.ended_at == before.ended_at:
-            if not retries.has_work_left(job, stored):
+            if not pipeline.has_work_left(job, stored):
                 message = "The job has completed, so nothing is left to redo."
                 raise FarmError("job_ended", message)
             if job.status != "completed" and not may_name(job.model):
                 raise model_refused(job.model)
             if job.audio_key is None and job.source_credentials_key not in (None, *stored):
-                raise credentials.erased("audio_url")
+                raise credentials.erased_error("audio_url")
             quotas.check_queue(session, caller.tenant, caller.limits.queued_jobs)
-            retries.retry(session, job, stored)
-        return job_view(job, fleet.alive(session))
+            pipeline.retry_job(session, job, stored)
+        return job_view(job, fleet.model_workers(session))
 
 
 @router.delete("/{job_id}", status_code=204)
@@ -208,27 +213,21 @@ async def get_transcript(
         )
         raise FarmError("invalid_parameter", message)
     job = await load_job(farm, tenant, job_id)
+    write = partial(TranscriptReader.write, format=view.format, limits=view)
     if view.partial and not job.transcript_key:
-        blocks = export_so_far(request, job, partial(_partial, view))
+        blocks = export_partial(request, job, write)
     elif view.format == "json":
-        blocks = _as_stored(Stored(farm, job), turn_of(request))
+        blocks = _as_stored(StoredTranscript(farm, job), turn_of(request))
     else:
-        blocks = export(request, job, partial(Stored.as_text, format=view.format, limits=view))
-    return await streamed(blocks, view.format)
+        blocks = export(request, job, write)
+    return await streaming_response(blocks, view.format)
 
 
-async def _as_stored(stored: Stored, turn: Turn) -> AsyncGenerator[bytes, None]:
+async def _as_stored(stored: StoredTranscript, turn: Turn) -> AsyncGenerator[bytes, None]:
     """It is only copied, but many fast downloads at once would still fill the event loop."""
     async for block in iterate_in_threadpool(await run_in_threadpool(stored.blocks)):
         yield block
         await turn.take()
-
-
-def _partial(view: View, stitching: Stitching) -> Iterator[bytes]:
-    if view.format == "json":
-        return in_blocks(write_json(stitching))
-    segments = map(Segment.model_validate, stitching.segments)
-    return as_text(segments, stitching.duration, view.format, view)
 
 
 # MERGED FROM audio:

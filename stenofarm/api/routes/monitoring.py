@@ -26,10 +26,11 @@ from stenofarm.api.auth import Bearer, TheFarm
 from stenofarm.api.errors import problem
 from stenofarm.catalog.auto import AUTO
 from stenofarm.catalog.models import MODELS
-from stenofarm.models import counters, fleet, gauges, quotas, tenants
-from stenofarm.models.tables import OPEN, TaskKind
+from stenofarm.models import fleet, metrics, quotas, tenants
+from stenofarm.models.stages import TaskKind
+from stenofarm.models.tables import OPEN_STATES
 from stenofarm.services.disk import Disk
-from stenofarm.services.outages import explain
+from stenofarm.services.outages import describe_for_operator
 from stenofarm.settings import DEFAULT_TENANT
 from stenofarm.timebase import to_seconds
 
@@ -50,7 +51,7 @@ class _Collected:
 def get_metrics(farm: TheFarm, bearer: Bearer) -> Response:
     with farm.database.transaction() as session:
         # A scraper may send a token that is meant for a proxy, so no key is refused.
-        holder = tenants.holder_of(session, bearer.credentials) if bearer else None
+        holder = tenants.authenticate_key(session, bearer.credentials) if bearer else None
         is_operator = holder is not None and holder.tenant.name == DEFAULT_TENANT
 
         def label(model: str) -> str:
@@ -59,7 +60,7 @@ def get_metrics(farm: TheFarm, bearer: Bearer) -> Response:
 
         found = [*_work(session, label), *_workers(session, label)]
         found += [*_totals(session), *_webhooks(session)]
-    if disk := Disk.of(farm.settings):
+    if disk := Disk.from_settings(farm.settings):
         found += _disk(disk)
     return Response(generate_latest(_Collected(found)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -78,11 +79,11 @@ def _family(
 
 
 def _work(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
-    tasks = {(kind, state): 0 for kind in get_args(TaskKind) for state in OPEN}
-    groups = gauges.open_tasks(session)
+    tasks = {(kind, state): 0 for kind in get_args(TaskKind) for state in OPEN_STATES}
+    groups = metrics.open_tasks(session)
     for group in groups:
         tasks[group.kind, group.state] += group.tasks
-    backlog = gauges.backlog_seconds(groups, fleet.alive(session))
+    backlog = metrics.backlog_seconds(groups, fleet.model_workers(session))
     by_kind = {(label(model), accelerator): n for (model, accelerator), n in backlog.items()}
     seconds: Values = {(".".join(["transcribe", *kind]), *kind): n for kind, n in by_kind.items()}
     yield _family(
@@ -98,7 +99,7 @@ def _work(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
 
 def _workers(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
     kinds: defaultdict[tuple[str, ...], list[float | None]] = defaultdict(list)
-    for worker in fleet.alive(session):
+    for worker in fleet.model_workers(session):
         if worker.state == "ready":
             speed = worker.speed and worker.speed * worker.slots
             kinds[label(worker.model), worker.accelerator].append(speed)
@@ -108,13 +109,16 @@ def _workers(session: Session, label: Callable[[str], str]) -> Iterator[Metric]:
     measured = {kind: fmean(filter(None, speeds)) for kind, speeds in kinds.items() if any(speeds)}
     meaning = "The mean speed of a worker's recent tasks, in times real time, times its slots."
     yield _family(GaugeMetricFamily, "worker_speed", meaning, labels, measured)
-    stages = Counter((str(worker.stage),) for worker in fleet.alive_in_stages(session))
+    stages = Counter((str(worker.stage),) for worker in fleet.stage_workers(session))
     meaning = "Workers that need no model."
     yield _family(GaugeMetricFamily, "stage_workers", meaning, ["stage"], dict(stages.items()))
 
 
 def _totals(session: Session) -> Iterator[Metric]:
-    ended, retries = counters.read(session, "jobs_ended"), counters.read(session, "retries")
+    ended, retries = (
+        metrics.read_counter(session, "jobs_ended"),
+        metrics.read_counter(session, "retries"),
+    )
     yield _family(CounterMetricFamily, "jobs_ended", "Jobs that have ended.", ["status"], ended)
     meaning = "Tasks that were sent again."
     yield _family(CounterMetricFamily, "retries", meaning, ["kind", "cause"], retries)
@@ -132,18 +136,21 @@ def _disk(disk: Disk) -> Iterator[Metric]:
 
 
 def _webhooks(session: Session) -> Iterator[Metric]:
-    attempts, meaning = counters.read(session, "webhook_attempts"), "Attempts to post an event."
+    attempts, meaning = (
+        metrics.read_counter(session, "webhook_attempts"),
+        "Attempts to post an event.",
+    )
     yield _family(CounterMetricFamily, "webhook_attempts", meaning, ["outcome"], attempts)
     yield GaugeMetricFamily(
         "stenofarm_webhook_lag_seconds",
         "The age of the oldest event that is still being tried.",
-        gauges.oldest_owed_event_seconds(session),
+        metrics.oldest_pending_event_seconds(session),
     )
     yield SummaryMetricFamily(
         "stenofarm_webhook_delay_seconds",
         "From a job's end to the delivery of its event.",
-        int(counters.read(session, "webhook_delays").get((), 0)),
-        counters.read(session, "webhook_delay_sum").get((), 0),
+        int(metrics.read_counter(session, "webhook_delays").get((), 0)),
+        metrics.read_counter(session, "webhook_delay_sum").get((), 0),
     )
 
 
@@ -174,7 +181,7 @@ async def ready(request: Request, farm: TheFarm) -> Response:
             async with asyncio.timeout_at(deadline):
                 await loop.run_in_executor(_CHECKS, check)
         except Exception as error:
-            if not (isinstance(error, TimeoutError) or explain(error)):
+            if not (isinstance(error, TimeoutError) or describe_for_operator(error)):
                 raise
             detail = f"The farm cannot reach {service}. `stenofarm doctor` says why."
             return problem(request, 503, "unavailable", detail, {"Retry-After": str(READY_SECONDS)})

@@ -15,11 +15,11 @@ from stenofarm.errors import FarmError, LimitError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, quotas, tables, uploads
 from stenofarm.models.database import Session
-from stenofarm.models.tables import PartedUpload
+from stenofarm.models.tables import MultipartUpload
 from stenofarm.schemas import responses
 from stenofarm.schemas.request import JobRequest
 from stenofarm.services import objects
-from stenofarm.services.disk import require_room
+from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import PART_BYTES, Storage
 from stenofarm.services.sources import check_size
 
@@ -36,7 +36,7 @@ def part_bytes(size: int) -> int:
 
 
 class Parts:
-    def __init__(self, storage: Storage, upload: PartedUpload) -> None:
+    def __init__(self, storage: Storage, upload: MultipartUpload) -> None:
         self._storage, self._upload = storage, upload
         self._bucket, self._key = storage.bucket, objects.audio_key(upload.job_id)
         self._id = upload.multipart_id or ""
@@ -157,10 +157,12 @@ def submit_upload(admission: Admission, request: JobRequest) -> responses.Job:
     return admission.record(request, resolved, audio)
 
 
-def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> PartedUpload:
+def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> MultipartUpload:
     with farm.database.transaction() as session:
-        uploads.lock_beginnings(session, tenant)
-        begun = request.sha256 and uploads.resumable(session, tenant, request.sha256, request.size)
+        uploads.lock_tenant_uploads(session, tenant)
+        begun = request.sha256 and uploads.find_resumable(
+            session, tenant, request.sha256, request.size
+        )
         if begun:
             begun.filename = request.filename
             return begun
@@ -168,7 +170,7 @@ def _find_or_add(farm: Farm, tenant: str, request: UploadRequest) -> PartedUploa
         upload = add_upload(farm, session, tenant, tables.new_id("job"), **request.model_dump())
         # Parts go straight to the store, so room is set aside for as long as their URLs last.
         with_urls = max(farm.settings.upload_expiry_seconds - URL_SECONDS, 0)
-        require_room(farm.settings, uploads.expected_bytes(session, with_urls) + request.size)
+        require_free_space(farm.settings, uploads.expected_bytes(session, with_urls) + request.size)
         return upload
 
 
@@ -180,10 +182,10 @@ def check_unfinished(session: Session, tenant: str) -> None:
 
 def add_upload(
     farm: Farm, session: Session, tenant: str, job_id: str, size: int, **columns: object
-) -> PartedUpload:
-    most = quotas.most_stored(session, tenant, farm.settings)
-    quotas.check_stored(session, tenant, most, size)
-    upload = PartedUpload(
+) -> MultipartUpload:
+    most = quotas.storage_limit(session, tenant, farm.settings)
+    quotas.check_storage(session, tenant, most, size)
+    upload = MultipartUpload(
         id=tables.new_id("upl"),
         tenant=tenant,
         job_id=job_id,
@@ -193,14 +195,14 @@ def add_upload(
         **columns,
     )
     session.add(upload)
-    uploads.erase_later(session, job_id, farm.settings.upload_expiry_seconds)
+    uploads.register_orphan(session, job_id, farm.settings.upload_expiry_seconds)
     return upload
 
 
-def own_upload(farm: Farm, tenant: str, upload_id: str) -> PartedUpload:
+def own_upload(farm: Farm, tenant: str, upload_id: str) -> MultipartUpload:
     """Another tenant's upload looks the same as one that does not exist."""
     with farm.database.transaction() as session:
-        if re.fullmatch(tables.PATTERN, upload_id) and (
+        if re.fullmatch(tables.ID_PATTERN, upload_id) and (
             own := uploads.find(session, tenant, upload_id)
         ):
             return own
@@ -208,30 +210,28 @@ def own_upload(farm: Farm, tenant: str, upload_id: str) -> PartedUpload:
     raise FarmError("not_found", message)
 
 
-def _view(farm: Farm, upload: PartedUpload) -> responses.Upload:
+def _view(farm: Farm, upload: MultipartUpload) -> responses.Upload:
     with farm.database.transaction() as session:
-        expiry = uploads.put_off_erasing(
-            session, upload.job_id, farm.settings.upload_expiry_seconds
-        )
+        expiry = uploads.extend_orphan(session, upload.job_id, farm.settings.upload_expiry_seconds)
         if expiry is None:
             is_used = jobs.find(session, upload.job_id) is not None
             raise upload_used(upload.job_id) if is_used else upload_expired()
     if upload.multipart_id is None:
         name = Parts(farm.storage, upload).begin()
         with farm.database.transaction() as session:
-            upload.multipart_id = uploads.name_in_store(session, upload, name)
+            upload.multipart_id = uploads.set_multipart_id(session, upload, name)
     missing = Parts(farm.storage, upload).missing() if upload.multipart_id else None
     if missing is None:
         _abandon(farm, upload)
         raise upload_expired()
     if missing:
-        require_room(farm.settings, sum(part.size for part in missing))
+        require_free_space(farm.settings, sum(part.size for part in missing))
     return responses.Upload(id=upload.id, size=upload.size, expires_at=expiry, missing=missing)
 
 
-def _abandon(farm: Farm, upload: PartedUpload) -> None:
+def _abandon(farm: Farm, upload: MultipartUpload) -> None:
     with farm.database.transaction() as session:
-        if not uploads.abandon(session, upload.job_id):
+        if not uploads.expire_orphan(session, upload.job_id):
             raise upload_used(upload.job_id)
     # The dispatcher repeats this, so the parts are erased even if the store is away now.
     with suppress(Exception):

@@ -25,8 +25,8 @@ class Rotation(BaseModel, extra="forbid"):
 def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> responses.WebhookLog:
     with farm.database.transaction() as session:
         # Locked, or an attempt could be recorded between the readings of an event and of its log.
-        found = webhooks.of_job(session, own_job(session, tenant, job_id, lock=True))
-        return responses.WebhookLog(events=[webhooks.view(session, event) for event in found])
+        found = webhooks.list_events(session, own_job(session, tenant, job_id, lock=True))
+        return responses.WebhookLog(events=[webhooks.event_view(session, event) for event in found])
 
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
@@ -34,13 +34,13 @@ def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> resp
     with farm.database.transaction() as session:
         key = own_job(session, tenant, job_id).webhook_credentials_key
     if key and farm.storage.size(key) is None:
-        raise credentials.erased("webhook_url")
+        raise credentials.erased_error("webhook_url")
     with farm.database.transaction() as session:
         job = own_job(session, tenant, job_id, lock=True)
-        for event in webhooks.of_job(session, job):
+        for event in webhooks.list_events(session, job):
             if event.id == event_id:
                 webhooks.redeliver(session, job, event)
-                return webhooks.view(session, event)
+                return webhooks.event_view(session, event)
     message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
     raise FarmError("not_found", message)
 

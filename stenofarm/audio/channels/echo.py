@@ -17,7 +17,7 @@ from stenofarm.audio.dsp import (
     split_frames,
 )
 from stenofarm.audio.pcm import Mono
-from stenofarm.audio.vad import runs
+from stenofarm.audio.vad import true_runs
 from stenofarm.timebase import to_samples
 
 # (hop, frequency)
@@ -145,7 +145,7 @@ def is_residual_echo(residual: Spectra, echo: Spectra) -> Flags:
     is_near_end = dilate(erode(is_near_end, 1), _WORD_RADIUS)
     # Near-end speech rises above the whole echo now and then, and residual echo never does.
     is_clear = erode(near_end > total_echo + noise, 1)
-    for run in runs(is_near_end):
+    for run in true_runs(is_near_end):
         is_near_end[run.start : run.end] = is_clear[run.start : run.end].any()
     has_echo = dilate(total_echo > _AUDIBLE_ECHO * total, _WORD_RADIUS)
     return has_echo & ~is_near_end

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from stenofarm.audio.decode import headers
-from stenofarm.audio.decode.demux import own_format
-from stenofarm.audio.decode.io import Cursor, FileSlice
+from stenofarm.audio.decode.demux import detect_format
+from stenofarm.audio.decode.io import FileCursor, FileSlice
 from stenofarm.audio.decode.truncation import declared_size
 
 _FLAC, _AMR = rb"fLaC[\0\x80]\0\0\x22", rb"#!AMR(?:-WB)?\n"
@@ -71,16 +71,16 @@ def first_file(source: FileSlice) -> tuple[FileSlice, bool]:
                 return source.until(end), True
         if restart := _find_restart(source, size):
             return source.until(restart), True
-        if own_format(Cursor(source.after(size))):
+        if detect_format(FileCursor(source.after(size))):
             return source.until(size), True
     return source, is_mp4 or 0 <= source.size - size < _MIN_FILE_BYTES
 
 
-def open_cursor(source: FileSlice) -> Cursor:
+def open_cursor(source: FileSlice) -> FileCursor:
     """Return a cursor that stops at the next file, if FFmpeg would otherwise overrun into it."""
     head = source.read(0, _SIGNATURE_BYTES)
     signature = next((stop for start, stop in _OVERRUN_FORMATS if start.match(head)), None)
-    return _UntilSignatureCursor(source, signature) if signature else Cursor(source)
+    return _UntilSignatureCursor(source, signature) if signature else FileCursor(source)
 
 
 def find_signature(source: FileSlice, start: int, end: int) -> int | None:
@@ -103,7 +103,7 @@ def find_bare_stream(source: FileSlice, last_packet: range, format_name: str) ->
             start = last_packet.start + _flac_frame_size(frame)
     if source.size - start < _MIN_FILE_BYTES:
         return None
-    return None if own_format(Cursor(source.after(start))) in (None, format_name) else start
+    return None if detect_format(FileCursor(source.after(start))) in (None, format_name) else start
 
 
 def find_next_ts_stream(source: FileSlice, last_packet: int) -> int | None:
@@ -156,7 +156,7 @@ def _flac_frame_size(data: bytes) -> int:
     return len(data)
 
 
-class _UntilSignatureCursor(Cursor):
+class _UntilSignatureCursor(FileCursor):
     def __init__(self, source: FileSlice, signature: re.Pattern[bytes]) -> None:
         super().__init__(source)
         self._signature = signature

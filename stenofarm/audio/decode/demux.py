@@ -17,7 +17,7 @@ from av.stream import Discard, Disposition
 from langcodes import Language, tag_is_valid
 
 from stenofarm.audio.decode import headers
-from stenofarm.audio.decode.io import Cursor, FileSlice, Source
+from stenofarm.audio.decode.io import FileCursor, FileSlice, SharedFile
 from stenofarm.audio.decode.packet_loss import retime_from_avi_index
 from stenofarm.errors import FarmError
 
@@ -29,7 +29,7 @@ def _is_audio_decoder(codec: str) -> bool:
         return False
 
 
-SOUND_ONLY = {
+AUDIO_ONLY_OPTIONS = {
     # The file is handed over already open, so FFmpeg needs no protocol, and "none" names none.
     "protocol_whitelist": "none",
     # On opening, FFmpeg decodes the start of every stream whose decoder it may use, and so would
@@ -137,7 +137,7 @@ class SkipReason(Enum):
     LATER_FILE = "only in a later one of several joined files"
 
 
-def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
+def open_container(file: FileCursor, raw: RawAudio | None = None) -> InputContainer:
     """Open a file for demuxing, or raise `empty_file` or `not_media`."""
     file.seek(0)
     head = file.read(_PROBED_BYTES)
@@ -145,8 +145,8 @@ def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
         raise FarmError(
             "empty_file", "The file is empty (0 bytes). Check the recording and send it again."
         )
-    refuse_by_signature(head)
-    options = SOUND_ONLY | _LARGE_PACKETS
+    refuse_unsupported(head)
+    options = AUDIO_ONLY_OPTIONS | _LARGE_PACKETS
     if raw:
         options |= {"sample_rate": str(raw.sample_rate), "ch_layout": f"{raw.channel_count}C"}
     elif headers.wav_understates_length(file):
@@ -166,7 +166,7 @@ def open_container(file: Cursor, raw: RawAudio | None = None) -> InputContainer:
     return container
 
 
-def own_format(file: Cursor) -> str | None:
+def detect_format(file: FileCursor) -> str | None:
     """Return FFmpeg's name for the file's format, or None if it could be raw audio or junk."""
     try:
         with open_container(file) as container:
@@ -181,7 +181,7 @@ def own_format(file: Cursor) -> str | None:
         return None
 
 
-def refuse_by_signature(head: bytes) -> None:
+def refuse_unsupported(head: bytes) -> None:
     """Raise `not_media` if a file starts like a playlist or a known unsupported format.
 
     This comes before FFmpeg's probe, which may take such a file for another format.
@@ -198,7 +198,7 @@ def refuse_by_signature(head: bytes) -> None:
             raise FarmError("not_media", message)
 
 
-def start_time(container: InputContainer, source: Source | FileSlice) -> float:
+def start_time(container: InputContainer, source: SharedFile | FileSlice) -> float:
     """Return the second at which the first stream starts, on the container's clock.
 
     Where no decoding timestamps are stored, FFmpeg learns the start of H.264 only by decoding it.
@@ -206,7 +206,7 @@ def start_time(container: InputContainer, source: Source | FileSlice) -> float:
     """
     starts = [] if container.start_time is None else [container.start_time / av.time_base]
     if container.streams.video and container.format.name in _FORMATS_WITHOUT_DTS and starts != [0]:
-        with open_container(Cursor(source)) as again, suppress(av.FFmpegError, IndexError):
+        with open_container(FileCursor(source)) as again, suppress(av.FFmpegError, IndexError):
             for packet in islice(again.demux(), _PROBED_PACKETS):
                 if packet.stream.type == "video" and packet.pts is not None:
                     starts.append(float(packet.pts * packet.time_base))

@@ -16,7 +16,7 @@ from stenofarm.audio.decode.demux import (
     read_packets,
     start_time,
 )
-from stenofarm.audio.decode.io import Cursor, Source
+from stenofarm.audio.decode.io import FileCursor, SharedFile
 from stenofarm.audio.decode.timeline import (
     JITTER_SECONDS,
     MAX_GAP_SECONDS,
@@ -43,7 +43,7 @@ _TOLERANCE = 1.01
 
 
 def exceeds_duration(
-    source: Source,
+    source: SharedFile,
     max_length: int,
     on_progress: Callable[[], None],
     track_number: int | None = None,
@@ -52,7 +52,7 @@ def exceeds_duration(
     """Return whether the packets, timed as the decoder would, run past `max_length` samples."""
     limit = max_length / SAMPLE_RATE * _TOLERANCE
     for positions in (_positions_by_seeking, _positions_by_demuxing):
-        with source.checked(), open_container(Cursor(source), raw) as container:
+        with source.checked(), open_container(FileCursor(source), raw) as container:
             track = choose_track(container, track_number)
             timeline = TrackTimeline(container, track, start_time(container, source))
             for position in positions(container, track, timeline):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from stenofarm.audio.decode.io import Cursor, FileSlice, PatchedCursor
+from stenofarm.audio.decode.io import FileCursor, FileSlice, PatchedCursor
 
 # MP4 and MOV
 _BOX_NAME = re.compile(rb"[ -~\xa9]{4}")
@@ -63,7 +63,7 @@ def mp4_size(source: FileSlice) -> int:
     return end if has_movie and not is_truncated else 0
 
 
-def single_track_cursor(source: FileSlice, number: int) -> Cursor | None:
+def single_track_cursor(source: FileSlice, number: int) -> FileCursor | None:
     """Return a cursor on an MP4 in which only that audio track has samples, if it has several.
 
     FFmpeg indexes every track on opening, at 10 MB an hour each. With a demuxer for each track,
@@ -84,7 +84,7 @@ def single_track_cursor(source: FileSlice, number: int) -> Cursor | None:
     )
     # Every reader skips a box named `free`.
     names = [table.start + 4 for table in tables if table.name in _SAMPLE_TABLES]
-    return PatchedCursor(Cursor(source), dict.fromkeys(names, b"free"))
+    return PatchedCursor(FileCursor(source), dict.fromkeys(names, b"free"))
 
 
 def _handler_type(source: FileSlice, track: _Mp4Box) -> bytes | None:
@@ -120,7 +120,7 @@ def id3_length(data: bytes) -> int:
     return _ID3_HEADER + sum((digit & 0x7F) << (7 * place) for place, digit in enumerate(digits))
 
 
-def hide_id3_tags(file: Cursor) -> Cursor:
+def hide_id3_tags(file: FileCursor) -> FileCursor:
     """Make FFmpeg skip the ID3v2 tags at a file's start, and in the chunks of WAV and AIFF.
 
     It would hold their pictures in memory, and first inflate those that are compressed.
@@ -129,7 +129,7 @@ def hide_id3_tags(file: Cursor) -> Cursor:
     return PatchedCursor(file, patches) if patches else file
 
 
-def _leading_tag_patches(file: Cursor) -> Iterator[tuple[int, bytes]]:
+def _leading_tag_patches(file: FileCursor) -> Iterator[tuple[int, bytes]]:
     """Yield patches that make each tag's first frame larger than the tag, so that it is skipped."""
     position = 0
     for _ in range(_MAX_TAGS_OR_CHUNKS):
@@ -144,7 +144,7 @@ def _leading_tag_patches(file: Cursor) -> Iterator[tuple[int, bytes]]:
         position += length + _ID3_FOOTER * bool(flags & _HAS_FOOTER)
 
 
-def _tag_chunk_patches(file: Cursor) -> Iterator[tuple[int, bytes]]:
+def _tag_chunk_patches(file: FileCursor) -> Iterator[tuple[int, bytes]]:
     """Yield patches that rename the ID3 chunks of WAV and AIFF to JUNK."""
     file.seek(0)
     if not (order := _BYTE_ORDERS.get(file.read(_FILE_HEADER)[:4])):
@@ -159,7 +159,7 @@ def _tag_chunk_patches(file: Cursor) -> Iterator[tuple[int, bytes]]:
         file.seek(position + _TAG_CHUNK_HEADER + length + length % 2)
 
 
-def wav_understates_length(file: Cursor) -> bool:
+def wav_understates_length(file: FileCursor) -> bool:
     """Return whether a WAV file's samples go on after the end that its header declares.
 
     A recorder that stops short never gets to correct the header.
@@ -173,7 +173,7 @@ def wav_understates_length(file: Cursor) -> bool:
     )
 
 
-def _wav_data_range(file: Cursor) -> range | None:
+def _wav_data_range(file: FileCursor) -> range | None:
     file.seek(0)
     head = file.read(_RIFF_HEADER)
     if not (head.startswith(b"RIFF") and head.endswith(b"WAVE")):
@@ -188,7 +188,7 @@ def _wav_data_range(file: Cursor) -> range | None:
     return None
 
 
-def _starts_metadata(file: Cursor, position: int, size: int) -> bool:
+def _starts_metadata(file: FileCursor, position: int, size: int) -> bool:
     file.seek(position)
     if len(header := file.read(_CHUNK_HEADER.size)) < _CHUNK_HEADER.size:
         return False

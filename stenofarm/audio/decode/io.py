@@ -12,7 +12,7 @@ _lock = threading.Lock()
 _thread = threading.local()
 
 
-class Source:
+class SharedFile:
     """A seekable file that any number of cursors share. It keeps the first I/O error.
 
     FFmpeg takes a failed read for damage or for the end, and reads on. So a cursor only ever
@@ -56,7 +56,7 @@ class Source:
 class FileSlice:
     """A source's bytes from `start` on, or `size` of them, as if they were a file."""
 
-    def __init__(self, source: Source, start: int = 0, size: int | None = None) -> None:
+    def __init__(self, source: SharedFile, start: int = 0, size: int | None = None) -> None:
         self._source = source
         self.start, self.size = start, source.size - start if size is None else size
 
@@ -72,10 +72,10 @@ class FileSlice:
         return FileSlice(self._source, self.start + start, self.size - start)
 
 
-class Cursor(io.RawIOBase):
+class FileCursor(io.RawIOBase):
     """A file object with its own position. It has no name, so FFmpeg probes only its content."""
 
-    def __init__(self, source: Source | FileSlice) -> None:
+    def __init__(self, source: SharedFile | FileSlice) -> None:
         self._source = source
         self._position = 0
 
@@ -100,10 +100,10 @@ class Cursor(io.RawIOBase):
         return position
 
 
-class PatchedCursor(Cursor):
+class PatchedCursor(FileCursor):
     """Reads through another cursor, with the bytes at some positions replaced."""
 
-    def __init__(self, file: Cursor, patches: Mapping[int, bytes]) -> None:
+    def __init__(self, file: FileCursor, patches: Mapping[int, bytes]) -> None:
         self._file, self._patches = file, patches
 
     def read(self, size: int = -1) -> bytes:

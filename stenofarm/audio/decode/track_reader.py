@@ -14,7 +14,7 @@ from stenofarm.audio.decode.demux import (
     open_container,
     other_tracks,
 )
-from stenofarm.audio.decode.io import Cursor, FileSlice, Source
+from stenofarm.audio.decode.io import FileCursor, FileSlice, SharedFile
 from stenofarm.audio.pcm import NO_SAMPLES, Channels
 from stenofarm.errors import FarmError
 from stenofarm.timebase import Span
@@ -26,7 +26,7 @@ class TrackReader:
     Its properties describe what has been yielded so far.
     """
 
-    def __init__(self, source: Source, track: int | None, raw: RawAudio | None) -> None:
+    def __init__(self, source: SharedFile, track: int | None, raw: RawAudio | None) -> None:
         """`track` is from 0, among the audio tracks. None is the one that a player starts with."""
         self._file, self._requested_track, self._raw = source, track, raw
         self._resources = ExitStack()
@@ -122,7 +122,7 @@ class TrackReader:
             self.other_tracks |= dict.fromkeys(later, SkipReason.LATER_FILE)
         return container.streams.audio.index(track)
 
-    def _open_container(self, source: FileSlice) -> tuple[InputContainer, Cursor]:
+    def _open_container(self, source: FileSlice) -> tuple[InputContainer, FileCursor]:
         number, raw = self._requested_track, self._raw
         if (
             number is not None

@@ -11,11 +11,11 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, cast
 
-from stenofarm.cli.options import OutputFormat, local_path
-from stenofarm.cli.progress import escape_controls, printable, say
+from stenofarm.cli.flags import OutputFormat, local_path
+from stenofarm.cli.terminal import escape_controls, print_stderr, printable
 from stenofarm.client import Client, Job
 from stenofarm.errors import FarmError
-from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import TranscriptFormat
 
 IN_MEMORY_BYTES = 2**20
@@ -74,11 +74,11 @@ def download_transcript(
         client.download(job_id, "json", document, partial=partial)
         # The transcript's warnings, since an unfinished job has none of its own yet.
         for message in _json_items(document, "warnings.item.message"):
-            say(printable(f"warning: {name}: {message}"))
+            print_stderr(printable(f"warning: {name}: {message}"))
         if not partial and next(_json_items(document, "segments.item"), None) is None:
             may_lack_words = set(_json_items(document, "gaps.item.reason")) - {"no_speech"}
             outcome = "the transcript has no words" if may_lack_words else "no speech was found"
-            say(f"{printable(name)}: {outcome}.")
+            print_stderr(f"{printable(name)}: {outcome}.")
         if format is OutputFormat.json:
             document.seek(0, os.SEEK_END)
             document.write(b"\n")

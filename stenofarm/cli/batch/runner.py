@@ -11,12 +11,11 @@ from pathlib import Path
 from stenofarm.cli.batch import output
 from stenofarm.cli.batch.sources import InputSource
 from stenofarm.cli.batch.state import Ledger
-from stenofarm.cli.options import OutputFormat
-from stenofarm.cli.progress import ProgressBar, printable, routes_to_commands, say
-from stenofarm.cli.texts import GivenOptions
+from stenofarm.cli.flags import GivenOptions, OutputFormat
+from stenofarm.cli.terminal import ProgressBar, print_stderr, printable, routes_to_commands
 from stenofarm.client import Client, Job, StenofarmError
 from stenofarm.client.connection import OUTAGE_CODES, RETRY_SECONDS, require_completed
-from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 
 # Enough to keep a farm busy, and few enough that the first results come early.
 MAX_JOBS_IN_FLIGHT = 32
@@ -144,7 +143,7 @@ class BatchRunner:
                 written = item.destination, fingerprint, self.format, self.limits
                 stack.enter_context(self.ledger.recording_output(*written))
             elif self.ledger:
-                say(f"== {printable(name)}")
+                print_stderr(f"== {printable(name)}")
             transcript = output.download_transcript(
                 self.client, job.id, self.format, name, limits=self.limits
             )
@@ -160,7 +159,9 @@ class BatchRunner:
                 raise
             self.progress.clear()
             self.failures += 1
-            say(printable(f"stenofarm: {item.source.name}: {routes_to_commands(str(error))}"))
+            print_stderr(
+                printable(f"stenofarm: {item.source.name}: {routes_to_commands(str(error))}")
+            )
 
 
 def submit_with_progress(

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from stat import S_ISREG
 from urllib.parse import unquote
 
-from stenofarm.cli.progress import printable, say
+from stenofarm.cli.terminal import print_stderr, printable
 from stenofarm.client import is_url
 from stenofarm.errors import FarmError
 from stenofarm.services.urls import masked
@@ -138,7 +138,7 @@ def _scan_folder(folder: Path, is_raw: bool) -> list[Path]:
             except OSError as error:
                 skip_unreadable(error, path)
     for (reason, _), paths in sorted(skipped.items()):
-        say(printable(f"warning: skipped {_format_paths(paths)}: {reason}"))
+        print_stderr(printable(f"warning: skipped {_format_paths(paths)}: {reason}"))
     return sorted(found)
 
 
@@ -148,13 +148,13 @@ def _is_visible(name: str) -> bool:
 
 def _holds_audio(path: Path, is_raw: bool) -> bool:
     """Return False for text. Raise for any other file not known to hold readable audio."""
-    from stenofarm.audio.decode.demux import refuse_by_signature
+    from stenofarm.audio.decode.demux import refuse_unsupported
 
     with path.open("rb") as file:
         head = file.read(_SNIFFED_BYTES)
     if _is_text(head):
         return False
-    refuse_by_signature(head)
+    refuse_unsupported(head)
     if not (is_raw or _has_audio_stream(path)):
         raise FarmError("not_media", _NO_AUDIO_MESSAGE)
     return True
@@ -173,15 +173,15 @@ def _is_text(head: bytes) -> bool:
 
 
 def _has_audio_stream(path: Path) -> bool:
-    from stenofarm.audio.decode.demux import open_container, own_format
-    from stenofarm.audio.decode.io import Cursor
-    from stenofarm.audio.decode.io import Source as AudioSource
+    from stenofarm.audio.decode.demux import detect_format, open_container
+    from stenofarm.audio.decode.io import FileCursor
+    from stenofarm.audio.decode.io import SharedFile as AudioSource
 
     with path.open("rb") as file, (source := AudioSource(file)).checked():
         # FFmpeg's probing alone finds audio in many files that have none.
-        if own_format(Cursor(source)) is None:
+        if detect_format(FileCursor(source)) is None:
             return False
-        with open_container(Cursor(source)) as container:
+        with open_container(FileCursor(source)) as container:
             return bool(container.streams.audio)
 
 

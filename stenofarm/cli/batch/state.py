@@ -18,11 +18,11 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stenofarm.cli.options import OutputFormat
-from stenofarm.cli.progress import printable, say
+from stenofarm.cli.flags import OutputFormat
+from stenofarm.cli.terminal import print_stderr, printable
 from stenofarm.errors import FarmError
 from stenofarm.timebase import DAY_SECONDS
-from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 
 # Hashed at a file's start, middle and end. Unpacked clips can agree in name, size and mtime.
 SAMPLE_BYTES = 16 * 2**10
@@ -43,7 +43,9 @@ def state_folder() -> Iterator[Path]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except (OSError, RuntimeError) as error:
-        say(printable(f"warning: This run cannot be remembered ({error}). Set XDG_STATE_HOME."))
+        print_stderr(
+            printable(f"warning: This run cannot be remembered ({error}). Set XDG_STATE_HOME.")
+        )
     else:
         yield folder
         return
@@ -176,7 +178,7 @@ def _lock_folder(path: Path) -> int:
         with suppress(FileNotFoundError):
             lock = os.open(path, os.O_RDONLY)
             if not _try_lock(lock):
-                say("Waiting for an earlier run of these recordings to stop.")
+                print_stderr("Waiting for an earlier run of these recordings to stop.")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             # The run that we waited for may have removed the folder.
             if path.exists() and os.path.samestat(os.fstat(lock), path.stat()):

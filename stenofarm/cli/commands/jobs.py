@@ -10,16 +10,17 @@ import typer
 from stenofarm.cli.batch import output
 from stenofarm.cli.batch.runner import retry_while_full, submit_with_progress
 from stenofarm.cli.batch.sources import check_destination, find_sources
-from stenofarm.cli.options import (
+from stenofarm.cli.flags import (
     CharsPerSecondFlag,
     CueSecondsFlag,
     FormatFlag,
+    GivenOptions,
     LinesFlag,
     LineWidthFlag,
     cue_limits,
+    with_job_options,
 )
-from stenofarm.cli.progress import escape_controls, metering, printable, say
-from stenofarm.cli.texts import GivenOptions, with_job_options
+from stenofarm.cli.terminal import escape_controls, print_stderr, printable, progress_bar
 from stenofarm.client import Client
 from stenofarm.client.connection import require_completed
 from stenofarm.errors import FarmError
@@ -37,7 +38,7 @@ def submit(
 ) -> None:
     """Submit files, folders or URLs without waiting, and print the jobs' ids."""
     options["webhook_url"] = webhook_url
-    with Client() as client, metering() as progress:
+    with Client() as client, progress_bar() as progress:
         for source in find_sources(sources, is_raw="encoding" in options):
             send = functools.partial(submit_with_progress, client, progress, source, options)
             job = retry_while_full(send, progress)
@@ -58,7 +59,7 @@ def list_jobs(
             when = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
             print(f"{job.id}  {job.status:<10} {job.progress:>4.0%}  {when}  {name}")
         if next(jobs, None):
-            say(f"These are the newest {limit}. For more, raise --limit.")
+            print_stderr(f"These are the newest {limit}. For more, raise --limit.")
 
 
 @app.command()
@@ -91,7 +92,7 @@ def transcript(
     limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     with Client() as client:
         if not partial:
-            with metering() as progress:
+            with progress_bar() as progress:
                 job = client.wait(
                     job_id,
                     on_progress=lambda job: progress.show(
@@ -115,7 +116,7 @@ def cancel(job_id: str) -> None:
 @app.command()
 def retry(job_id: str) -> None:
     """Take up a failed or cancelled job again. What it has done is not redone."""
-    with Client() as client, metering() as progress:
+    with Client() as client, progress_bar() as progress:
         retry_while_full(lambda: client.retry(job_id), progress)
 
 
@@ -132,7 +133,7 @@ def webhooks(job_id: str) -> None:
     with Client() as client:
         events = client.webhooks(job_id)
     if not events:
-        say("The job has no webhook events.")
+        print_stderr("The job has no webhook events.")
     for event in events:
         if event.next_attempt_at:
             state = f"next attempt {_format_time(event.next_attempt_at)}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stenofarm.cli.progress import say
+from stenofarm.cli.terminal import print_stderr
 from stenofarm.errors import FarmError
 from stenofarm.timebase import DAY_SECONDS, to_seconds
 
@@ -38,7 +38,9 @@ def create(
         secret = tenants.ensure_tenant(session, tenant).webhook_secret
         key_id = tenants.add_key(session, tenant, key).id
     print(f"STENOFARM_API_KEY={key}\nSTENOFARM_WEBHOOK_SECRET={secret}")
-    say(f"This is {key_id}, for {tenant}. Only its hash is kept, so it cannot be shown again.")
+    print_stderr(
+        f"This is {key_id}, for {tenant}. Only its hash is kept, so it cannot be shown again."
+    )
 
 
 @keys_app.command("list")
@@ -100,7 +102,7 @@ def limit(
             row.queued_jobs = queued_jobs
         if stored_bytes is not None:
             row.stored_bytes = stored_bytes
-    say(
+    print_stderr(
         f"Requests a minute: {_format_limit(row.requests_per_minute)}. "
         f"Queued jobs: {_format_limit(row.queued_jobs)}. "
         f"Stored bytes: {_format_limit(row.stored_bytes)}."
@@ -122,17 +124,16 @@ def rotate_secret(
             session, _require_tenant(session, tenant).name, overlap_seconds
         )
     print(f"STENOFARM_WEBHOOK_SECRET={secret}")
-    say(f"The old secret also signs until {until.astimezone():%Y-%m-%d %H:%M}.")
+    print_stderr(f"The old secret also signs until {until.astimezone():%Y-%m-%d %H:%M}.")
 
 
 @contextmanager
 def _transaction() -> Iterator["Session"]:
-    from stenofarm.models import schema
-    from stenofarm.models.database import Database
+    from stenofarm.models.database import Database, require_current_schema
     from stenofarm.settings import load_settings
 
     database = Database(load_settings().require("database_url"))
-    schema.require_current(database)
+    require_current_schema(database)
     with database.transaction() as session:
         yield session
 

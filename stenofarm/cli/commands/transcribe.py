@@ -23,22 +23,23 @@ from stenofarm.cli.batch.state import (
     open_run_folder,
     state_folder,
 )
-from stenofarm.cli.options import (
+from stenofarm.cli.flags import (
     CharsPerSecondFlag,
     CueSecondsFlag,
     FormatFlag,
+    GivenOptions,
     LinesFlag,
     LineWidthFlag,
     OutputFormat,
     cue_limits,
-    settings_with,
+    settings_with_flags,
+    with_job_options,
 )
-from stenofarm.cli.progress import metering, printable, say
-from stenofarm.cli.texts import GivenOptions, with_job_options
+from stenofarm.cli.terminal import print_stderr, printable, progress_bar
 from stenofarm.client import Client, is_url
 from stenofarm.errors import FarmError
 from stenofarm.signals import StopRequested, stop_on_signal
-from stenofarm.transcript.subtitles.limits import CueLimits
+from stenofarm.transcript.export.subtitles.limits import CueLimits
 
 
 @with_job_options
@@ -102,7 +103,7 @@ def _plan_destinations(
 def _transcribe_one(
     item: BatchItem, options: GivenOptions, format: OutputFormat, limits: CueLimits
 ) -> int:
-    with connect(options) as client, metering() as progress:
+    with connect(options) as client, progress_bar() as progress:
         runner = BatchRunner(client, progress, options, format, limits=limits)
         try:
             runner.transcribe([item])
@@ -110,7 +111,7 @@ def _transcribe_one(
             progress.clear()
             for _, job in runner.in_flight if _farm_url() else ():
                 name = printable(str(item.source.name))
-                say(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
+                print_stderr(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
             raise
     return runner.exit_status
 
@@ -141,7 +142,7 @@ def _transcribe_batch(
             run.keep = False
             return 0
         try:
-            with connect(options, run) as client, metering() as progress:
+            with connect(options, run) as client, progress_bar() as progress:
                 run.keep = True
                 runner = BatchRunner(client, progress, options, format, ledger, limits=limits)
                 runner.transcribe(pending)
@@ -163,9 +164,9 @@ def _effective_model(options: GivenOptions) -> str:
     if _farm_url():
         with Client() as client:
             return client.fleet().default_model
-    from stenofarm.local.throwaway import default_model
+    from stenofarm.local.temporary_farm import default_model
 
-    model = _local_model(options) or settings_with(None).model
+    model = _local_model(options) or settings_with_flags(None).model
     return canonical_model(model or default_model(options.get("accelerator")))
 
 
@@ -190,16 +191,18 @@ def _pending_items(
         )
     ]
     if done := len(items) - len(pending):
-        say(f"Already written: {done} of {len(items)}. To transcribe them again, add --redo.")
+        print_stderr(
+            f"Already written: {done} of {len(items)}. To transcribe them again, add --redo."
+        )
     return pending
 
 
 def _print_resume_hint(run: RunFolder, redo: bool) -> None:
     if _farm_url():
-        say("The jobs that were submitted stay on the farm.")
+        print_stderr("The jobs that were submitted stay on the farm.")
     elif run.farm.exists():
-        say(printable(f"The work so far is kept in {run.path}."))
-    say(f"To carry on, run the same command again{', without --redo' if redo else ''}.")
+        print_stderr(printable(f"The work so far is kept in {run.path}."))
+    print_stderr(f"To carry on, run the same command again{', without --redo' if redo else ''}.")
 
 
 @contextmanager
@@ -209,14 +212,14 @@ def connect(options: GivenOptions, run: RunFolder | None = None) -> Iterator[Cli
         with Client() as client:
             yield client
         return
-    from stenofarm.local.throwaway import farm_in, temporary_farm
+    from stenofarm.local.temporary_farm import farm_in_folder, temporary_farm
 
     model, pin = _local_model(options), options.get("accelerator")
     # Validate first, so that a typo does not cost the start of a farm.
     canonical = canonical_model(model) if model else "The model"
     if not is_auto(language := options.get("language", AUTO)):
         canonical_language(canonical, language)
-    farm = farm_in(run.farm, model, pin, [run.lock]) if run else temporary_farm(model, pin)
+    farm = farm_in_folder(run.farm, model, pin, [run.lock]) if run else temporary_farm(model, pin)
     with farm as (url, key), Client(url, key) as client:
         yield client
 

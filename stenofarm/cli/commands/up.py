@@ -9,9 +9,16 @@ from urllib.parse import quote
 
 import typer
 
-from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, local_path, settings_with
-from stenofarm.cli.progress import metering, say
-from stenofarm.cli.starting import importing
+from stenofarm.cli.commands import gc_paused
+from stenofarm.cli.flags import (
+    DEFAULT_PORT,
+    AcceleratorFlag,
+    ModelFlag,
+    PortFlag,
+    local_path,
+    settings_with_flags,
+)
+from stenofarm.cli.terminal import print_stderr, progress_bar
 
 
 def up(
@@ -23,7 +30,7 @@ def up(
             "~/.local/share/stenofarm, or as root /var/lib/stenofarm.",
         ),
     ] = None,
-    port: Port = DEFAULT_PORT,
+    port: PortFlag = DEFAULT_PORT,
     listen: Annotated[
         str | None,
         typer.Option(
@@ -32,8 +39,8 @@ def up(
             "machine, or 0.0.0.0 for all. By default only this machine can.",
         ),
     ] = None,
-    model: Model = None,
-    accelerator: Detected = None,
+    model: ModelFlag = None,
+    accelerator: AcceleratorFlag = None,
     workers: Annotated[
         int, typer.Option(min=0, help="CPU workers for the default model, which share the cores.")
     ] = 1,
@@ -41,15 +48,15 @@ def up(
 ) -> None:
     """Run the whole farm on this machine, until Ctrl-C."""
     folder = local_path("--data", data) if data else None
-    with importing():
+    with gc_paused():
         from stenofarm import logs
         from stenofarm.local.address import is_loopback
-        from stenofarm.local.throwaway import read_env
+        from stenofarm.local.temporary_farm import read_env
         from stenofarm.local.up import run_farm
         from stenofarm.services import paths
 
     logs.configure(logging.WARNING if quiet else logging.INFO)
-    with metering() as progress:
+    with progress_bar() as progress:
 
         def announce(url: str, env_file: Path) -> None:
             progress.clear()
@@ -57,7 +64,7 @@ def up(
                 key = quote(read_env(env_file)["STENOFARM_API_KEY"], safe="")
                 # Only a terminal gets the key: anything else is a log, which others may read.
                 link = f", signed in: {url}/#key={key}" if sys.stderr.isatty() else f": {url}/"
-                say(
+                print_stderr(
                     f"The farm is ready at {url}. Its logs are in {env_file.parent / 'logs'}.\n"
                     f"Its dashboard{link}\n"
                     "In another shell:\n\n"
@@ -65,10 +72,12 @@ def up(
                     "  stenofarm transcribe RECORDING\n"
                 )
                 if listen and not is_loopback(listen):
-                    say("On another machine, load a copy of that file and run: stenofarm worker\n")
+                    print_stderr(
+                        "On another machine, load a copy of that file and run: stenofarm worker\n"
+                    )
 
         run_farm(
-            settings_with(model, accelerator=accelerator),
+            settings_with_flags(model, accelerator=accelerator),
             folder or paths.default_data_dir(),
             port,
             workers,

@@ -16,7 +16,7 @@ from stenofarm.speech.tokenizer import spoken_parts
 from stenofarm.text.unicode import has_sentence_mark, normalise_word
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
-from stenofarm.transcript.numbers.english_words import CARDINALS, CURRENCIES, MEASURES
+from stenofarm.transcript.postprocess.numbers.english_words import CARDINALS, CURRENCIES, MEASURES
 
 Words = list[ChunkWord]
 

@@ -61,7 +61,7 @@ class Ear:
     def speech(self, samples: Floats) -> list[Span]:
         with self._lock:
             self._detector.reset()
-            return speech_spans(self._detector.speech_probabilities(samples))
+            return speech_spans(self._detector.speech_flags(samples))
 
 
 class Listener:

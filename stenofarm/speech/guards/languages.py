@@ -64,7 +64,7 @@ def _hear_together(listener: Listener, pieces: list[Hearing], language: str) -> 
     span = Span(pieces[0].span.start, pieces[-1].span.end)
     hearing = yield from listener.hear(span, language)
     votes = sum(p.result.language_probabilities.get(language, 0) * p.span.length for p in pieces)
-    return replace(hearing, result=hearing.result.heard_with(votes / span.length))
+    return replace(hearing, result=hearing.result.with_language_probability(votes / span.length))
 
 
 def _is_open(listener: Listener) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stenofarm.audio.vad import runs
+from stenofarm.audio.vad import true_runs
 from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.chunks import ChunkWord
@@ -29,7 +29,7 @@ def find_loop(words: Sequence[ChunkWord]) -> int | None:
     starts = [
         run.start + period
         for period in range(1, len(words) // _MIN_REPEATS + 1)
-        for run in runs(text[period:] == text[:-period])
+        for run in true_runs(text[period:] == text[:-period])
         if run.length + period >= max(_MIN_REPEATS * period, _MIN_LOOP_WORDS)
     ]
     starts += [index for index, word in enumerate(words) if _loops_within(word.text)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stenofarm.filters import LogitsFilter, NamedFilter
-from stenofarm.filters.registry import blaming, make_filter
+from stenofarm.filters.registry import as_filter_failure, make_filter
 from stenofarm.speech.tokenizer import Vocabulary
 
 
@@ -36,7 +36,7 @@ class Chooser:
 
     def __call__(self, tokens: Sequence[int], logits: NDArray[np.float32]) -> int:
         for name, each in self._filters:
-            with blaming(name):
+            with as_filter_failure(name):
                 given = each([*self._said, *tokens], logits)
                 if isinstance(given, np.ndarray) and given is not logits:
                     raise TypeError("it returned new logits, and must change them in place")

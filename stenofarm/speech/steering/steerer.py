@@ -7,8 +7,7 @@ from functools import lru_cache, partial
 from weakref import WeakValueDictionary
 
 from stenofarm.filters import LogitsFilter, NamedFilter
-from stenofarm.filters.registry import find_factory, shipped_arguments
-from stenofarm.filters.shipped import Boost
+from stenofarm.filters.registry import Boost, find_factory, shipped_arguments
 from stenofarm.speech.backend import Backend, Clip, GenerateRequest, Generation
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.steering.bias import BiasTable

@@ -20,10 +20,10 @@ from stenofarm.text.unicode import (
     spaced_after,
     starts_word,
 )
-from stenofarm.timebase import Runs, Span, uncovered
+from stenofarm.timebase import Span, SpanUnion, iter_complement
 from stenofarm.transcript.chunks import AnyResult, StoredResult, TimelineWord
+from stenofarm.transcript.forced_alignment.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 from stenofarm.transcript.grammar import FullStopBinding, full_stop_binding
-from stenofarm.transcript.script.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 
 # Ends the spelling of a number with a sign that is said as a word.
 SIGN = "%"
@@ -213,10 +213,10 @@ class RecognisedWords(WordSequence):
     def mark_lost(self, lost: Iterable[Span]) -> None:
         """Record the wordless parts of ordered, disjoint spans that may have lost words."""
         for span in lost:
-            words = Runs(bridge=_TOUCHING)
+            words = SpanUnion(bridge=_TOUCHING)
             for index in range(self.first_after(span.start), bisect_left(self.starts, span.end)):
                 words.add(self.starts[index], self.ends[index])
-            self.lost_spans += uncovered(words, span)
+            self.lost_spans += iter_complement(words, span)
 
     def first_after(self, time: int) -> int:
         return bisect_right(self.ends, time)

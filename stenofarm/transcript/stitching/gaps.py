@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from stenofarm.timebase import (
-    Runs,
     Span,
+    SpanUnion,
     complement,
     difference,
+    iter_complement,
     to_samples,
     to_seconds,
-    uncovered,
     union,
 )
 from stenofarm.transcript.chunks import Chunk, TimelineWord
@@ -33,11 +33,11 @@ class Coverage:
         self._undecodable = difference(damaged, [], self._whole)
         # By channel, as one side's words do not make up for the other's.
         self._unreliable: defaultdict[int | None, list[Span]] = defaultdict(list)
-        self._words: defaultdict[int | None, Runs] = defaultdict(
-            lambda: Runs(bridge=_MIN_SILENCE // 2)
+        self._words: defaultdict[int | None, SpanUnion] = defaultdict(
+            lambda: SpanUnion(bridge=_MIN_SILENCE // 2)
         )
         self._unscripted: list[Span] = []
-        self._sentences = Runs(bridge=_MIN_SILENCE - 1)
+        self._sentences = SpanUnion(bridge=_MIN_SILENCE - 1)
         self._has_words = False
 
     def track_unreliable(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -70,7 +70,9 @@ class Coverage:
             missing["unreliable"] = difference(unreliable, self._undecodable, self._whole)
         silent = (
             span
-            for span in uncovered(heapq.merge(self._sentences, *missing.values()), self._whole)
+            for span in iter_complement(
+                heapq.merge(self._sentences, *missing.values()), self._whole
+            )
             if span.length >= _MIN_SILENCE or not self._has_words
         )
         by_reason = [_to_gaps(spans, reason) for reason, spans in missing.items()]
@@ -91,7 +93,7 @@ class Coverage:
         for channel, failed in self._unreliable.items():
             explained = union([*complement(failed, self._whole), *self._undecodable])
             # Where chunks overlap, one may have recognised what the other could not.
-            missing += uncovered(heapq.merge(explained, self._words[channel]), self._whole)
+            missing += iter_complement(heapq.merge(explained, self._words[channel]), self._whole)
         return {"undecodable": self._undecodable, "unreliable": union(missing)}
 
 

@@ -9,7 +9,7 @@ from itertools import chain
 
 from stenofarm.text.unicode import normalise_word, spaced_after
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.chunks import Chunk, TimelineWord, place
+from stenofarm.transcript.chunks import Chunk, TimelineWord, to_timeline_words
 
 _MIN_WORD = to_samples(0.01)
 # Words this near the end are held back, as later ones may need their time. It has room for 6,000.
@@ -26,7 +26,7 @@ def merge_chunks(chunks: Iterable[Chunk]) -> Iterator[TimelineWord]:
     last: TimelineWord | None = None
     previous_end = 0
     for span, result in chunks:
-        words = place(result, span.start)
+        words = to_timeline_words(result, span.start)
         first = 0
         if span.start < previous_end:
             kept, first = find_splice_point(held, words, Span(span.start, previous_end))

@@ -42,7 +42,7 @@ class Lease:
         self.last_progress = time.monotonic()
         self.check()
 
-    def following(self, steps: Iterable[T]) -> Iterator[T]:
+    def with_progress(self, steps: Iterable[T]) -> Iterator[T]:
         """Yield the steps, and record progress after each."""
         for step in steps:
             yield step
@@ -55,7 +55,7 @@ class WorkerRegistration:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._lock = threading.RLock()
-        self.has_left = False
+        self.is_deregistered = False
 
     def write_row(self, session: Session) -> None:
         raise NotImplementedError
@@ -66,7 +66,7 @@ class WorkerRegistration:
     def publish(self, notify: bool = False) -> None:
         """Write the row and extend its expiry. With `notify`, also wake the dispatchers."""
         with self._lock, self._farm.database.transaction() as session:
-            if not self.has_left:
+            if not self.is_deregistered:
                 self.write_row(session)
             if notify:
                 fleet.notify_dispatchers(session)
@@ -74,8 +74,8 @@ class WorkerRegistration:
     def deregister(self) -> None:
         """Delete the row for good, so that no more tasks are sent."""
         with self._lock, self._farm.database.transaction() as session:
-            self.has_left = True
-            fleet.leave(session, fleet.worker_id())
+            self.is_deregistered = True
+            fleet.deregister(session, fleet.worker_id())
 
     def close(self) -> None:
         """Stop any processes that the worker started."""
@@ -84,8 +84,8 @@ class WorkerRegistration:
 class LeaseKeeper:
     """The heartbeat thread, which renews every lease of this process."""
 
-    def __init__(self, farm: Farm, owner: WorkerRegistration) -> None:
-        self.owner = owner
+    def __init__(self, farm: Farm, registration: WorkerRegistration) -> None:
+        self.registration = registration
         self.is_exiting = False
         self._farm = farm
         self._leases: set[Lease] = set()
@@ -117,16 +117,16 @@ class LeaseKeeper:
         with self._exit_lock:
             threading.Timer(EXIT_SECONDS, os._exit, [status]).start()
             with suppress(Exception):
-                self.owner.deregister()
+                self.registration.deregister()
                 for lease in self._leases.copy():
                     self._release(lease.claim, cause)
             with suppress(Exception):
-                self.owner.close()
+                self.registration.close()
             os._exit(status)
 
     def _release(self, claim: Claim, cause: str | None) -> None:
         with suppress(LeaseLostError), self._farm.database.transaction() as session:
-            job, task = tasks.hold(session, claim)
+            job, task = tasks.lock_if_leased(session, claim)
             if cause:
                 failures.record_worker_death(session, job, task, cause)
             else:
@@ -137,7 +137,7 @@ class LeaseKeeper:
             time.sleep(self._farm.settings.lease_seconds / RENEWALS_PER_LEASE)
             self._exit_if_hung()
             try:
-                self.owner.check_health()
+                self.registration.check_health()
                 self._heartbeat()
             except EngineLostError as error:
                 self.fail_and_exit(str(error))
@@ -152,7 +152,7 @@ class LeaseKeeper:
             for lease in leases:
                 if lease.claim.token not in valid:
                     lease.lost.set()
-        self.owner.publish()
+        self.registration.publish()
 
     def _exit_if_hung(self) -> None:
         """Exit if a task hangs: its thread cannot be stopped, and would keep its lease for ever."""

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 _ALIGNERS = {None: None, "whisper": NO_FORCED_ALIGNER, "qwen3": QWEN3_ALIGNER}
 
 
-class ProvenModel:
+class LoadedModel:
     """A `ServedModel` on the runtime that suits the hardware."""
 
     def __init__(

@@ -23,7 +23,7 @@ from stenofarm.models.fleet import worker_id
 from stenofarm.models.stages import MODEL_KINDS, STAGES, TaskKind
 from stenofarm.schemas.responses import WorkerState
 from stenofarm.signals import StopRequested, stop_on_signal
-from stenofarm.speech.guards import GuardedRecogniser
+from stenofarm.speech.family import Family
 from stenofarm.speech.loading import OnDownload
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.workers.broker import Queue
@@ -46,6 +46,8 @@ SPEED_DECAY = 0.8
 class ServedModel(Protocol):
     name: str
     hardware: Hardware
+    # Once loaded. A model without one serves no live streams.
+    family: Family | None
 
     def load(self, on_download: OnDownload) -> tuple[Recogniser, Capabilities]: ...
 
@@ -73,8 +75,8 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
             raise
 
         # Live decoding calls the family itself, so a recogniser without one gets no live slots.
-        if isinstance(recogniser, GuardedRecogniser):
-            live = LiveSlots(farm.settings, model.name, recogniser.family, keeper)
+        if model.family:
+            live = LiveSlots(farm.settings, model.name, model.family, keeper)
             live.open(_live_slots(farm.settings.live_slots, accelerator))
 
         def on_ready() -> None:
@@ -141,7 +143,9 @@ class ModelRegistration(WorkerRegistration):
         self._model.check_health()
 
     def write_row(self, session: Session) -> None:
-        fleet.report(session, worker_id(), self._farm.settings.lease_seconds, **self._columns)
+        fleet.register_model_worker(
+            session, worker_id(), self._farm.settings.lease_seconds, **self._columns
+        )
 
     def close(self) -> None:
         self._model.close()

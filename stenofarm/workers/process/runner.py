@@ -12,7 +12,7 @@ from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
 from stenofarm.services import objects
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.workers.process.leases import Lease, LeaseKeeper
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class TaskRunner:
                     self._run_claimed(handler, claim)
         except Exception as error:
             # The dispatcher sends the task again. Celery would log the error's message.
-            if service := outage(error):
+            if service := unavailable_service(error):
                 logger.warning("Could not reach %s", service, extra={"task": task_id})
             else:
                 logger.exception("Could not run a task", extra={"task": task_id})
@@ -54,7 +54,7 @@ class TaskRunner:
             return tasks.claim(session, task_id, token, self._worker_id, seconds)
 
     def _run_claimed(self, handler: Handler, claim: Claim) -> None:
-        subject = logs.about(job_id=claim.job_id, task=claim.task_id, kind=claim.kind)
+        subject = logs.context(job_id=claim.job_id, task=claim.task_id, kind=claim.kind)
         with subject, self._keeper.renewing(claim) as lease:
             try:
                 self._attempt(handler, lease)
@@ -86,13 +86,13 @@ class TaskRunner:
             try:
                 return self._record_failure(lease.claim, error)
             except Exception as database_error:
-                if not outage(database_error):
+                if not unavailable_service(database_error):
                     raise
             time.sleep(DATABASE_RETRY_SECONDS)
 
     def _record_failure(self, claim: Claim, error: Exception) -> None:
         with self._farm.database.transaction() as session:
-            job, task = tasks.hold(session, claim)
+            job, task = tasks.lock_if_leased(session, claim)
             if isinstance(error, TransientFetchError):
                 logger.warning("The recording's host is away")
                 delays = self._farm.settings.fetch_retry_seconds
@@ -103,7 +103,7 @@ class TaskRunner:
             elif isinstance(error, FarmError):
                 logger.info("The task was refused", extra={"code": error.code})
                 failures.fail_permanently(session, job, task, error)
-            elif service := outage(error):
+            elif service := unavailable_service(error):
                 logger.warning("The task waits for %s", service)
                 failures.retry_after_outage(session, task, OUTAGE_DELAY_SECONDS)
             else:

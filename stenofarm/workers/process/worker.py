@@ -17,12 +17,12 @@ from kombu import Connection
 
 from stenofarm.errors import first_line
 from stenofarm.farm import Farm
-from stenofarm.hardware.cores import usable_cores
+from stenofarm.hardware.devices import usable_cores
 from stenofarm.models import fleet
 from stenofarm.models.database import Session
 from stenofarm.models.fleet import worker_id
 from stenofarm.models.stages import STAGES, WORKER_KINDS, Stage, TaskKind
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.workers.broker import Queue, celery_app, task_name
 from stenofarm.workers.process.leases import LeaseKeeper, WorkerRegistration
 from stenofarm.workers.process.runner import Handler, TaskRunner
@@ -77,7 +77,7 @@ def consume(
             on_ready()
         except Exception as error:
             # The next heartbeat writes the same row.
-            if not outage(error):
+            if not unavailable_service(error):
                 raise
 
     is_draining = threading.Event()
@@ -85,7 +85,7 @@ def consume(
     def drain(*_: object) -> None:
         is_draining.set()
         state.should_stop = 0  # type: ignore[assignment]
-        threading.Thread(target=keeper.owner.deregister, daemon=True).start()
+        threading.Thread(target=keeper.registration.deregister, daemon=True).start()
 
     signal.signal(signal.SIGTERM, drain)
     signal.signal(signal.SIGINT, lambda *_: keeper.requeue_and_exit())
@@ -147,5 +147,5 @@ class _Consumer(Consumer):
 
 
 def _raise_if_refused(error: BaseException) -> None:
-    if isinstance(error, redis.ResponseError) and not outage(error):
+    if isinstance(error, redis.ResponseError) and not unavailable_service(error):
         raise error

@@ -15,7 +15,7 @@ from stenofarm.models import fleet, task_queue
 from stenofarm.models.database import Session
 from stenofarm.models.stages import MODEL_KINDS, PER_BATCH_KINDS
 from stenofarm.models.task_queue import InFlightTask, ReadyTask, TaskMessage
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.workers.broker import Publisher, Queue
 from stenofarm.workers.scheduler import policy
 from stenofarm.workers.scheduler.maintenance import Recovery
@@ -46,7 +46,7 @@ class Dispatcher:
             try:
                 self._run_while_connected(stop)
             except Exception as error:
-                if service := outage(error):
+                if service := unavailable_service(error):
                     logger.warning("Waiting for %s", service)
                 else:
                     logger.exception("Dispatch failed")
@@ -84,7 +84,7 @@ class Dispatcher:
         with self._farm.database.transaction() as session:
             if not task_queue.try_dispatch_lock(session):
                 return False
-            tasks = task_queue.under_way(session)
+            tasks = task_queue.in_flight(session)
             capacities = self._capacities(session, tasks)
             sent = self._fill_slots(session, [c for c in capacities if c.free > 0], tasks)
             may_be_more = len(sent) >= MAX_PER_PARTITION
@@ -96,8 +96,8 @@ class Dispatcher:
         return may_be_more
 
     def _capacities(self, session: Session, tasks: Sequence[InFlightTask]) -> list[QueueCapacity]:
-        stages = policy.stage_capacities(fleet.alive_in_stages(session), tasks)
-        return stages + policy.model_capacities(fleet.alive(session), tasks)
+        stages = policy.stage_capacities(fleet.stage_workers(session), tasks)
+        return stages + policy.model_capacities(fleet.model_workers(session), tasks)
 
     def _fill_slots(
         self, session: Session, capacities: Sequence[QueueCapacity], tasks: Sequence[InFlightTask]

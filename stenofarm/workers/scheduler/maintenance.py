@@ -14,13 +14,13 @@ from contextlib import suppress
 from stenofarm.catalog.auto import AUTO
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import counters, failures, fleet, jobs, pipeline, task_queue, tasks, uploads
+from stenofarm.models import failures, fleet, jobs, metrics, pipeline, task_queue, tasks, uploads
 from stenofarm.models.database import Session
 from stenofarm.models.stages import SKIPPABLE, TaskKind
-from stenofarm.models.task_queue import Need
+from stenofarm.models.task_queue import Requirement
 from stenofarm.models.tasks import LeaseLostError
 from stenofarm.services import objects
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.timebase import DAY_SECONDS
 from stenofarm.workers.broker import Queue
 
@@ -39,7 +39,7 @@ class Recovery:
     def __init__(self, farm: Farm) -> None:
         self._farm = farm
         self._watching_since = self._last_sweep = time.monotonic()
-        self._unserved_since: dict[Need, float] = {}
+        self._unserved_since: dict[Requirement, float] = {}
         self._stage_worker_seen = dict.fromkeys(SKIPPABLE, time.monotonic())
 
     def sweep(self, depths: Mapping[Queue, int]) -> None:
@@ -71,7 +71,7 @@ class Recovery:
             claims = tasks.expired_claims(session, RECOVERY_BATCH)
         for claim in claims:
             with suppress(LeaseLostError), self._farm.database.transaction() as session:
-                job, task = tasks.hold(session, claim)
+                job, task = tasks.lock_if_leased(session, claim)
                 if tasks.is_lease_expired(session, task):
                     subject = {"job_id": job.id, "task": task.id, "kind": task.kind}
                     logger.warning("%s lost its task", task.worker, extra=subject)
@@ -82,8 +82,11 @@ class Recovery:
         """Fail the jobs whose model has had no worker for too long. `auto` chooses again."""
         wait, now = self._farm.settings.worker_wait_seconds, time.monotonic()
         with self._farm.database.transaction() as session:
-            workers = fleet.alive(session)
-            serving = {each: fleet.serving(workers, *each) for each in task_queue.needs(session)}
+            workers = fleet.model_workers(session)
+            serving = {
+                each: fleet.serving(workers, *each)
+                for each in task_queue.ready_requirements(session)
+            }
             self._unserved_since = {
                 requirement: self._unserved_since.get(requirement, now)
                 for requirement, its_workers in serving.items()
@@ -93,7 +96,9 @@ class Recovery:
             for requirement, since in self._unserved_since.items():
                 # A download may take long, but workers that die in it do not reset the clock.
                 if now - since >= wait and not serving[requirement]:
-                    for job in task_queue.lock_jobs(session, requirement, wait, RECOVERY_BATCH):
+                    for job in task_queue.lock_jobs_waiting_for_model(
+                        session, requirement, wait, RECOVERY_BATCH
+                    ):
                         if job.model == AUTO and pipeline.available_models(session, job):
                             pipeline.choose_model_again(session, job)
                         else:
@@ -122,10 +127,10 @@ class Recovery:
 def _count_lost(session: Session, kinds: Iterable[TaskKind]) -> None:
     # Sorted, so that two dispatchers lock the counters in one order.
     for kind, count in sorted(Counter(kinds).items()):
-        counters.increment(session, "retries", kind, "lost_message", amount=count)
+        metrics.increment(session, "retries", kind, "lost_message", amount=count)
 
 
-def _no_worker_error(requirement: Need, wait: float) -> FarmError:
+def _no_worker_error(requirement: Requirement, wait: float) -> FarmError:
     return FarmError(
         "no_worker",
         f"No worker served {requirement} for {wait:g} s (STENOFARM_WORKER_WAIT_SECONDS). Start one "
@@ -140,7 +145,7 @@ def run_retention(farm: Farm, stop: threading.Event) -> None:
             try:
                 step(farm)
             except Exception as error:
-                if not outage(error):
+                if not unavailable_service(error):
                     logger.exception("Could not tidy up")
 
 

@@ -21,7 +21,7 @@ def encode_chunks(samples: Iterable[NDArray[np.int16]]) -> bytes:
     return b"".join(chunk.astype("<i2", copy=False).data for chunk in samples)
 
 
-def read_chunks(storage: Storage, batch: chunks.Batch) -> list[Mono]:
+def read_chunks(storage: Storage, batch: chunks.ChunkBatch) -> list[Mono]:
     part = range(batch.offset * SAMPLE_BYTES, (batch.offset + batch.samples) * SAMPLE_BYTES)
     samples, filled = np.empty(batch.samples, np.float32), 0
     for block in storage.read(batch.key, part):

@@ -20,7 +20,7 @@ def cleanup(farm: Farm, lease: Lease) -> None:
     else:
         farm.storage.delete_under(objects.chunks_prefix(claim.job_id))
     with farm.database.transaction() as session:
-        job, task = tasks.hold(session, claim)
+        job, task = tasks.lock_if_leased(session, claim)
         tasks.finish(session, task)
         if erase:
             jobs.delete_rows(session, job, farm.settings.upload_expiry_seconds)
@@ -49,7 +49,7 @@ def _move_credentials_out_of_rows(farm: Farm, session: Session, job: Job, token:
 def _erase_webhook_credentials(farm: Farm, lease: Lease) -> None:
     """Erase them, unless a redelivery has begun since. That one schedules its own erasure."""
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
+        job, _ = tasks.lock_if_leased(session, lease.claim)
         is_done = jobs.is_done_with_webhook(session, job)
     if is_done and job.webhook_credentials_key:
         farm.storage.delete(job.webhook_credentials_key)

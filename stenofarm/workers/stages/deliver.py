@@ -26,7 +26,7 @@ TIMEOUT_SECONDS = 15
 
 def deliver(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
-        job, task = tasks.hold(session, lease.claim)
+        job, task = tasks.lock_if_leased(session, lease.claim)
         event = webhooks.event_for_task(session, task)
         secrets = tenants.signing_secrets(session, job.tenant)
     start = time.monotonic()
@@ -35,7 +35,7 @@ def deliver(farm: Farm, lease: Lease) -> None:
     if failure:
         logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
     with farm.database.transaction() as session:
-        job, task = tasks.hold(session, lease.claim)
+        job, task = tasks.lock_if_leased(session, lease.claim)
         delays = farm.settings.webhook_retry_seconds
         webhooks.record_attempt_and_retry(session, task, seconds, status, failure, delays)
         if not failure:
@@ -71,12 +71,12 @@ def _post(
         return None, f"The receiver could not be reached ({type(error).__name__})."
 
 
-def _receiver(farm: Farm, job: Job) -> credentials.Address:
+def _receiver(farm: Farm, job: Job) -> credentials.Endpoint:
     if job.webhook_credentials_key:
         return credentials.load(farm.storage, job.webhook_credentials_key, "webhook_url")
     return webhook_in_row(job)
 
 
-def webhook_in_row(job: Job) -> credentials.Address:
+def webhook_in_row(job: Job) -> credentials.Endpoint:
     """Read the webhook from the job's row. One from before migration 0007 has credentials there."""
-    return credentials.Address(job.webhook_url or "", webhook_headers(job.dialect_data))
+    return credentials.Endpoint(job.webhook_url or "", webhook_headers(job.dialect_data))

@@ -3,18 +3,23 @@
 import threading
 from collections.abc import Callable
 
-from stenofarm.diarization.clustering import Count, find_turns
-from stenofarm.diarization.embeddings import Networks, decode_pieces, encode_pieces, listen
+from stenofarm.diarization.clustering import SpeakerCount, find_turns
+from stenofarm.diarization.embeddings import (
+    SpeakerNetworks,
+    decode_segments,
+    embed_chunks,
+    encode_segments,
+)
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, pipeline, tasks
 from stenofarm.services import objects
 from stenofarm.settings import Settings
-from stenofarm.transcript.speakers import encode_turns
+from stenofarm.transcript.stitching.speakers import encode_turns
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import read_chunks
 
 
-def load_networks(settings: Settings) -> Networks:
+def load_networks(settings: Settings) -> SpeakerNetworks:
     """Load the speaker networks. The import is local, so that an idle worker stays small."""
     from stenofarm.diarization.networks import EMBEDDING, SEGMENTATION, OnnxNetworks, locate
 
@@ -25,14 +30,14 @@ def load_networks(settings: Settings) -> Networks:
 class Diarizer:
     """The stage's handler. It loads the networks for its first task."""
 
-    def __init__(self, load: Callable[[Settings], Networks] = load_networks) -> None:
+    def __init__(self, load: Callable[[Settings], SpeakerNetworks] = load_networks) -> None:
         self._load = load
         self._loading = threading.Lock()
-        self._networks: Networks | None = None
+        self._networks: SpeakerNetworks | None = None
 
     def __call__(self, farm: Farm, lease: Lease) -> None:
         with farm.database.transaction() as session:
-            job, _ = tasks.hold(session, lease.claim)
+            job, _ = tasks.lock_if_leased(session, lease.claim)
             jobs.start(session, job.id)
         if pipeline.is_clustering(lease.claim.payload):
             _cluster(farm, lease)
@@ -42,12 +47,14 @@ class Diarizer:
     def _embed(self, farm: Farm, lease: Lease) -> None:
         with self._loading:
             networks = self._networks = self._networks or self._load(farm.settings)
-        claim, batch = lease.claim, chunks.Batch.from_payload(lease.claim.payload)
+        claim, batch = lease.claim, chunks.ChunkBatch.from_payload(lease.claim.payload)
         audio = zip(batch.spans, read_chunks(farm.storage, batch), strict=True)
-        key = objects.pieces_key(claim.job_id, claim.ordinal, claim.token)
-        farm.storage.put(key, encode_pieces(list(listen(networks, lease.following(audio)))))
+        key = objects.embeddings_key(claim.job_id, claim.ordinal, claim.token)
+        farm.storage.put(
+            key, encode_segments(list(embed_chunks(networks, lease.with_progress(audio))))
+        )
         with farm.database.transaction() as session:
-            pipeline.finish_embedding(session, *tasks.hold(session, claim), key)
+            pipeline.finish_embedding(session, *tasks.lock_if_leased(session, claim), key)
 
 
 diarize = Diarizer()
@@ -55,14 +62,14 @@ diarize = Diarizer()
 
 def _cluster(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
+        job, _ = tasks.lock_if_leased(session, lease.claim)
         keys = pipeline.embedding_keys(session, job)
     exactly = job.options.speakers
-    count = Count(exactly or job.options.min_speakers, exactly or job.options.max_speakers)
+    count = SpeakerCount(exactly or job.options.min_speakers, exactly or job.options.max_speakers)
     turns = find_turns(
-        lambda: (decode_pieces(farm.storage.get(key)) for key in lease.following(keys)), count
+        lambda: (decode_segments(farm.storage.get(key)) for key in lease.with_progress(keys)), count
     )
     key = objects.speakers_key(job.id, lease.claim.token)
     farm.storage.put(key, encode_turns(turns))
     with farm.database.transaction() as session:
-        pipeline.finish_clustering(session, *tasks.hold(session, lease.claim), key)
+        pipeline.finish_clustering(session, *tasks.lock_if_leased(session, lease.claim), key)

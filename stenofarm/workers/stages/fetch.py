@@ -15,7 +15,7 @@ from stenofarm.farm import Farm
 from stenofarm.schemas.request import is_bucket_url
 from stenofarm.services import s3
 from stenofarm.services.http import is_same_origin
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.services.sources import bucket_and_key, check_size
 
 TIMEOUT_SECONDS = 30
@@ -127,14 +127,14 @@ def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
             check_size(settings, reply["ContentLength"])
             yield from body.iter_chunks(s3.READ_BYTES)
     except (ClientError, BotoCoreError) as error:
-        if outage(error) and is_own:
+        if unavailable_service(error) and is_own:
             raise
         cause = error.response["Error"].get("Code") if isinstance(error, ClientError) else error
         message = (
             f"Could not read {url}: {cause}. Check the bucket and the key, and that the farm's "
             "STENOFARM_SOURCE_S3_* credentials may read them."
         )
-        is_transient = outage(error) and not _is_permanent(error)
+        is_transient = unavailable_service(error) and not _is_permanent(error)
         raise (TransientFetchError if is_transient else FarmError)(
             "fetch_failed", message
         ) from error

@@ -11,8 +11,8 @@ from stenofarm.models import chunks, failures, jobs, pipeline, quotas, tasks
 from stenofarm.models.tables import Job
 from stenofarm.options import JobOptions
 from stenofarm.services import credentials, objects
-from stenofarm.services.disk import require_room
-from stenofarm.services.s3 import PART_BYTES, StoredFile, Upload
+from stenofarm.services.disk import require_free_space
+from stenofarm.services.s3 import PART_BYTES, ObjectReader, ObjectWriter
 from stenofarm.services.urls import masked
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 from stenofarm.transcript.types import Media
@@ -33,26 +33,26 @@ _ChunkBounds = tuple[Span, int | None]
 
 def prepare(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
+        job, _ = tasks.lock_if_leased(session, lease.claim)
         if job.audio_key is None:
             jobs.start(session, job.id)
         else:
-            require_room(farm.settings, 0, _MIN_RESERVE_TO_START)
+            require_free_space(farm.settings, 0, _MIN_RESERVE_TO_START)
             job.error_message = None
         batches = chunks.list_batches(session, job)
     if job.audio_key is None:
         job = _fetch_and_store(farm, lease, job)
-    stored = StoredFile(farm.storage, job.audio_key or "", job.audio_bytes or 0)
+    stored = ObjectReader(farm.storage, job.audio_key or "", job.audio_bytes or 0)
     max_length = to_samples(farm.settings.max_duration_seconds)
     options = _reading_options(job.options)
     with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
         if len(recording.tracks) > 1:
-            stored.share()
+            stored.enlarge_cache()
         count = _chunk_recording(farm, lease, recording, batches)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
     with farm.database.transaction() as session:
-        job, task = tasks.hold(session, lease.claim)
+        job, task = tasks.lock_if_leased(session, lease.claim)
         job.audio_sha256 = sha256
         if count < sum(len(batch.spans) for batch in batches):
             chunks.drop_from(session, job, count)
@@ -81,7 +81,7 @@ def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
         source = credentials.source_from_rows(job.audio_url, lease.claim.payload)
     blocks = _within_limits(farm, job.tenant, fetch(farm, source.url, source.headers))
     key = objects.audio_key(job.id, lease.claim.token)
-    upload = objects.write_whole(farm.storage, key, lease.following(blocks))
+    upload = objects.write_whole(farm.storage, key, lease.with_progress(blocks))
     try:
         job = _record_download(farm, lease, upload)
     except FarmError:
@@ -92,12 +92,12 @@ def _fetch_and_store(farm: Farm, lease: Lease, job: Job) -> Job:
     return job
 
 
-def _record_download(farm: Farm, lease: Lease, upload: Upload) -> Job:
+def _record_download(farm: Farm, lease: Lease, upload: ObjectWriter) -> Job:
     with farm.database.transaction() as session:
-        job, task = tasks.hold(session, lease.claim)
+        job, task = tasks.lock_if_leased(session, lease.claim)
         # Other recordings may have taken the room during the download.
-        limit = quotas.most_stored(session, job.tenant, farm.settings)
-        quotas.check_stored(session, job.tenant, limit, upload.size)
+        limit = quotas.storage_limit(session, job.tenant, farm.settings)
+        quotas.check_storage(session, job.tenant, limit, upload.size)
         job.audio_key, job.audio_bytes, job.audio_sha256 = upload.key, upload.size, upload.sha256
         failures.reset_fetch_attempts(job, task)
         job.audio_url = masked(job.audio_url)
@@ -108,17 +108,17 @@ def _record_download(farm: Farm, lease: Lease, upload: Upload) -> Job:
 def _within_limits(farm: Farm, tenant: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
     """Yield a download's blocks, and raise once the disk or the tenant's quota is full."""
     with farm.database.transaction() as session:
-        limit = quotas.most_stored(session, tenant, farm.settings)
-        room, size = quotas.check_stored(session, tenant, limit), 0
+        limit = quotas.storage_limit(session, tenant, farm.settings)
+        room, size = quotas.check_storage(session, tenant, limit), 0
     for block in blocks:
         try:
-            require_room(farm.settings, size % PART_BYTES + len(block))
+            require_free_space(farm.settings, size % PART_BYTES + len(block))
         except DiskFullError as error:
             # Waiting without end would download the same start again and again.
             raise TransientFetchError(error.code, error.message) from None
         size += len(block)
         if size > room:
-            raise quotas.over_storage_limit(limit)
+            raise quotas.storage_limit_error(limit)
         yield block
 
 
@@ -133,7 +133,7 @@ def _verified(sha256: str, lease: Lease) -> str:
 
 
 def _chunk_recording(
-    farm: Farm, lease: Lease, recording: Recording, batches: Sequence[chunks.Batch]
+    farm: Farm, lease: Lease, recording: Recording, batches: Sequence[chunks.ChunkBatch]
 ) -> int:
     """Store and enqueue the recording's chunks in batches, and return the number of chunks.
 
@@ -165,7 +165,7 @@ def _chunk_recording(
 
 def _store_batch(farm: Farm, key: str, group: Sequence[Chunk]) -> None:
     pcm = encode_chunks(chunk.samples for chunk in group)
-    require_room(farm.settings, len(pcm), _MIN_RESERVE)
+    require_free_space(farm.settings, len(pcm), _MIN_RESERVE)
     farm.storage.put(key, pcm)
 
 
@@ -180,12 +180,12 @@ def _enqueue_batch(
     key = objects.chunks_key(lease.claim.job_id, first_chunk, lease.claim.token)
     _store_batch(farm, key, group)
     channels = [chunk.channel for chunk in group if chunk.channel is not None]
-    batch = chunks.Batch(key, 0, [chunk.span for chunk in group], channels)
+    batch = chunks.ChunkBatch(key, 0, [chunk.span for chunk in group], channels)
     # A container that states no length, or too short a one, gives no basis for progress.
     reached = group[-1].span.end
     chunked_fraction = reached / length if length and reached <= length else 0.0
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
+        job, _ = tasks.lock_if_leased(session, lease.claim)
         if replacing:
             chunks.drop_from(session, job, first_chunk)
         chunks.enqueue(session, job, first_chunk, batch, chunked_fraction)

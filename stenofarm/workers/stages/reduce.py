@@ -1,22 +1,22 @@
 """The reduce stage: stitch the chunks' results into the transcript, and complete the job."""
 
 from stenofarm.farm import Farm
-from stenofarm.models import chunks, jobs, tasks
+from stenofarm.models import chunks, jobs, pipeline, tasks
 from stenofarm.models.stitching import build_stitcher
 from stenofarm.services import objects
-from stenofarm.transcript.document import in_blocks, write_json
-from stenofarm.transcript.review import LanguageConsensus
+from stenofarm.transcript.export.document import in_blocks, write_json
+from stenofarm.transcript.stitching.language_consensus import LanguageConsensus
 from stenofarm.workers.process.leases import Lease
 
 
 def reduce(farm: Farm, lease: Lease) -> None:
     claim = lease.claim
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, claim)
+        job, _ = tasks.lock_if_leased(session, claim)
         jobs.start(session, job.id)
         keys, script = chunks.result_keys(session, job.id), job.script
     consensus = LanguageConsensus(has_candidates=bool(job.options.languages))
-    results = consensus.track(objects.read_results(farm.storage, lease.following(keys)))
+    results = consensus.track(objects.read_results(farm.storage, lease.with_progress(keys)))
     stitcher = build_stitcher(farm.storage, job, script, results)
     key = objects.transcript_key(job.id, claim.token)
     objects.write_whole(farm.storage, key, in_blocks(write_json(stitcher)))
@@ -24,10 +24,9 @@ def reduce(farm: Farm, lease: Lease) -> None:
     if job.voted_languages is None and (verdict := consensus.verdict()).chunks:
         farm.storage.delete_under(key)
         with farm.database.transaction() as session:
-            chunks.send_back(session, *tasks.hold(session, claim), verdict)
+            chunks.requeue_for_language(session, *tasks.lock_if_leased(session, claim), verdict)
         return
     with farm.database.transaction() as session:
-        job, task = tasks.hold(session, claim)
-        tasks.finish(session, task)
+        job, task = tasks.lock_if_leased(session, claim)
         job.language, job.language_probability = stitcher.language()
-        jobs.complete(session, job, key, stitcher.warnings())
+        pipeline.finish_transcript(session, job, task, key, stitcher.warnings())

@@ -8,11 +8,12 @@ from itertools import zip_longest
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, pipeline, tasks
 from stenofarm.models.tables import Job
+from stenofarm.options import JobOptions
 from stenofarm.services import objects
 from stenofarm.speech.recogniser import Recogniser, RecognitionOptions
 from stenofarm.speech.scheduling import cancelled_by, reporting_progress
 from stenofarm.timebase import to_seconds
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.stitching.stitcher import stitch
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import read_chunks
 
@@ -27,38 +28,51 @@ class Transcriber:
     def transcribe(self, farm: Farm, lease: Lease) -> None:
         claim, job = lease.claim, _start_job(farm, lease)
         options = _recognition_options(job)
-        batch = chunks.Batch.from_payload(claim.payload)
+        batch = chunks.ChunkBatch.from_payload(claim.payload)
         if again := claim.payload.get("again"):
             # The reducer has requeued these chunks for their language.
             results = objects.load_results(farm.storage, claim.payload["results"])
             redone = self._recognise(farm, lease, [batch.singles()[i] for i in again], options)
             for index, (span, result) in zip(again, redone, strict=True):
                 first_pass = results[index][1].language_probabilities.get(result.language, 0)
-                results[index] = span, result.heard_with(first_pass) if options.language else result
+                results[index] = (
+                    span,
+                    result.with_language_probability(first_pass) if options.language else result,
+                )
         else:
             results = self._recognise(farm, lease, [batch], options)
         key = objects.results_key(job.id, claim.ordinal, claim.token)
         objects.write_results(farm.storage, key, results)
         with farm.database.transaction() as session:
-            pipeline.finish_transcribe(session, *tasks.hold(session, claim), key, self.accelerator)
+            pipeline.finish_transcribe(
+                session, *tasks.lock_if_leased(session, claim), key, self.accelerator
+            )
 
     def identify(self, farm: Farm, lease: Lease) -> None:
         """Detect the language by transcribing a sample, so that only speech has a vote."""
         job = _start_job(farm, lease)
-        sample = [chunks.Batch.from_payload(each) for each in lease.claim.payload["batches"]]
+        sample = [chunks.ChunkBatch.from_payload(each) for each in lease.claim.payload["batches"]]
         given = _recognition_options(job)
         options = RecognitionOptions(languages=given.languages, vad=given.vad)
         results = self._recognise(farm, lease, sample, options)
         transcript = stitch(
-            results, length=job.length or 0, damaged=[], model=job.model, word_timestamps=False
+            results,
+            length=job.length or 0,
+            damaged=[],
+            model=job.model,
+            options=JobOptions(word_timestamps=False),
         )
         with farm.database.transaction() as session:
             pipeline.finish_identify(
-                session, *tasks.hold(session, lease.claim), transcript.language
+                session, *tasks.lock_if_leased(session, lease.claim), transcript.language
             )
 
     def _recognise(
-        self, farm: Farm, lease: Lease, batches: Sequence[chunks.Batch], options: RecognitionOptions
+        self,
+        farm: Farm,
+        lease: Lease,
+        batches: Sequence[chunks.ChunkBatch],
+        options: RecognitionOptions,
     ) -> objects.Results:
         start = time.perf_counter()
         audio = [chunk for batch in batches for chunk in read_chunks(farm.storage, batch)]
@@ -91,7 +105,7 @@ def _recognition_options(job: Job) -> RecognitionOptions:
 
 def _start_job(farm: Farm, lease: Lease) -> Job:
     with farm.database.transaction() as session:
-        job, _ = tasks.hold(session, lease.claim)
+        job, _ = tasks.lock_if_leased(session, lease.claim)
         if job.status == "queued":
             jobs.start(session, job.id)
     return job

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import media
 from tests.support.farm import PATIENCE_SECONDS, running_farm
-from tests.support.scripted.workers import CHUNKS, CUT_AHEAD, Stage
+from tests.support.scripted.workers import CHUNKS, CUT_AHEAD, ScriptedWorkers
 
 
 @pytest.fixture(scope="package")
@@ -37,13 +37,13 @@ def recording(tmp_path_factory):
 @pytest.fixture
 def stage(farm, tmp_path):
     with ExitStack() as stack:
-        yield Stage(farm, tmp_path, stack)
+        yield ScriptedWorkers(farm, tmp_path, stack)
 
 
 @pytest.fixture(scope="package")
 def echo(farm, tmp_path_factory):
     """A worker that answers at once, for the tests that only need jobs to complete."""
     with ExitStack() as stack:
-        stage = Stage(farm, tmp_path_factory.mktemp("echo"), stack)
+        stage = ScriptedWorkers(farm, tmp_path_factory.mktemp("echo"), stack)
         stage.worker("echo")
         yield stage

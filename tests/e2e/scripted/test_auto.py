@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from stenofarm.client import StenofarmError
-from stenofarm.local.children import stenofarm_command
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests.support import media
 from tests.support.farm import process, wait_for

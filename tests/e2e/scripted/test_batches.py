@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from stenofarm.cli.main import app
 from stenofarm.client import Client
-from stenofarm.local.children import stenofarm_command
+from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.farm import process, wait_for

@@ -44,7 +44,7 @@ def test_a_workers_detail_is_for_the_operator(farm, stage):
     tenant, worker = farm.tenant(), uuid4().hex
     facts = {"model": stage.model, "accelerator": "cpu", "slots": 1, "detail": "reading /disk/x"}
     with farm.inside.database.transaction() as session:
-        fleet.report(session, worker, 600, state="loading", **facts)
+        fleet.register_model_worker(session, worker, 600, state="loading", **facts)
     stage.stack.callback(farm.sql, "DELETE FROM workers WHERE id = :id", id=worker)
     for client, sees in ((farm.client, True), (tenant.client, False)):
         job = client.submit(SAMPLE_PATH, model=stage.model)

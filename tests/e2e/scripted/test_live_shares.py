@@ -19,7 +19,7 @@ def ask(farm):
 
 def arrive(ask, tenant, state=None):
     stream = uuid4().hex
-    ask(streams.join, stream, tenant, "model")
+    ask(streams.register, stream, tenant, "model")
     if state:
         ask(streams.renew, stream, state)
     return stream
@@ -40,19 +40,22 @@ def arrive(ask, tenant, state=None):
 def test_a_stream_waits_only_if_its_tenant_lacks_its_share(ask, holders, newcomer, result):
     running = [arrive(ask, tenant, "running") for tenant in holders]
     stream = arrive(ask, newcomer)
-    assert (ask(streams.preempt, stream) if ask(streams.queue_up, stream) else None) == result
+    assert (ask(streams.preempt, stream) if ask(streams.join_queue, stream) else None) == result
     preempted = [each for each in running if ask(streams.renew, each, "running")]
     assert preempted == ([running[holders.index("a")]] if result == "preempted" else [])
 
 
 def test_a_tenant_cannot_keep_the_slot_by_connecting_again(ask):
     holder, waiter = arrive(ask, "a", "running"), arrive(ask, "b")
-    assert ask(streams.queue_up, waiter)
-    assert not ask(streams.queue_up, arrive(ask, "b"))
-    ask(streams.leave, holder)
-    assert not ask(streams.join, "again", "a", "model")
-    assert ask(streams.queue_up, "again")
-    assert (ask(streams.is_first, waiter), ask(streams.is_first, "again")) == (True, False)
+    assert ask(streams.join_queue, waiter)
+    assert not ask(streams.join_queue, arrive(ask, "b"))
+    ask(streams.deregister, holder)
+    assert not ask(streams.register, "again", "a", "model")
+    assert ask(streams.join_queue, "again")
+    assert (ask(streams.is_first_in_queue, waiter), ask(streams.is_first_in_queue, "again")) == (
+        True,
+        False,
+    )
 
 
 def test_no_stream_is_preempted_by_one_that_has_gone(farm, ask):

@@ -73,7 +73,7 @@ def test_an_exceptions_message_is_logged_only_on_request(monkeypatch, format, er
     monkeypatch.setenv("STENOFARM_LOG_ERRORS", errors)
     error = ValueError("private words")
     record = logging.makeLogRecord({"msg": "Crashed", "exc_info": (ValueError, error, None)})
-    with logs.about(job_id="job_1"):
+    with logs.context(job_id="job_1"):
         line = logs.Formatter(structured=True).format(record)
     assert all(part in line for part in ("job_1", "ValueError"))
     assert ("private words" in line) == (errors == "full")

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from stenofarm.models import chunks, jobs, pipeline
 from stenofarm.models.stages import STAGES, Stage
-from stenofarm.models.tables import OPEN, Task, new_id
+from stenofarm.models.tables import OPEN_STATES, Task, new_id
 from stenofarm.timebase import Span
 from stenofarm.transcript.types import Media
 
@@ -28,13 +28,13 @@ def declare(monkeypatch):
 
 
 def open_tasks(session, job):
-    query = select(Task).where(Task.job_id == job.id, Task.state.in_(OPEN))
+    query = select(Task).where(Task.job_id == job.id, Task.state.in_(OPEN_STATES))
     return {task.kind: task for task in session.scalars(query)}
 
 
 def transcribed_job(session):
     job = jobs.create(session, id=new_id("job"), tenant="default", model="m", stored_options={})
-    chunks.enqueue(session, job, 0, chunks.Batch("key", 0, [Span(0, 100)]), 1.0)
+    chunks.enqueue(session, job, 0, chunks.ChunkBatch("key", 0, [Span(0, 100)]), 1.0)
     tasks = open_tasks(session, job)
     pipeline.finish_prepare(session, job, tasks["prepare"], 100, [], Media())
     pipeline.finish_transcribe(session, job, tasks["transcribe"], "results", "cpu")

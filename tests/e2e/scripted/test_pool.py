@@ -9,9 +9,9 @@ import pytest
 
 from stenofarm.hardware.devices import Hardware
 from stenofarm.local import placement
-from stenofarm.local import pool as pools
-from stenofarm.local.children import Child, stop_all
-from stenofarm.local.home import Home
+from stenofarm.local import worker_pool as pools
+from stenofarm.local.data_dir import DataDir
+from stenofarm.local.supervisor import ChildProcess, stop_all
 from stenofarm.models import fleet, streams, task_queue
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.farm import wait_for
@@ -30,14 +30,14 @@ def start_pool(farm, stage, monkeypatch):
 
     def start(accelerator="cpu", command=lambda model: IDLER):
         def child(model, *_, env):
-            return Child(model, IDLER if model == stage.model else command(model), env=env)
+            return ChildProcess(model, IDLER if model == stage.model else command(model), env=env)
 
-        monkeypatch.setattr(placement, "worker", child)
+        monkeypatch.setattr(placement, "worker_process", child)
         monkeypatch.setattr(task_queue, "open_demand", own_demand)
         settings = farm.settings.model_copy(update={"cache_dir": stage.folder / "cache"})
         inside = SimpleNamespace(settings=settings, database=farm.inside.database)
         env = {**farm.env, "PYTHONPATH": str(Path(recogniser.__file__).parents[3])}
-        pool = pools.WorkerPool(inside, Home(stage.folder), Hardware(accelerator), env)
+        pool = pools.WorkerPool(inside, DataDir(stage.folder), Hardware(accelerator), env)
         stage.stack.callback(farm.sql, "DELETE FROM pools")
         stage.stack.callback(lambda: stop_all(pool.children))
         pool.start(stage.model, 1)
@@ -46,19 +46,21 @@ def start_pool(farm, stage, monkeypatch):
     return start
 
 
-def tend_until(pool, condition):
-    return wait_for(lambda: pool.tend() or condition())
+def reconcile_until(pool, condition):
+    return wait_for(lambda: pool.reconcile() or condition())
 
 
 def become(farm, child, state, **facts):
     facts = {"model": "other", "accelerator": "nvidia", "device": "", "slots": 1, **facts}
     with farm.inside.database.transaction() as session:
-        fleet.report(session, fleet.worker_id(child.process.pid), 3, state=state, **facts)
+        fleet.register_model_worker(
+            session, fleet.worker_id(child.process.pid), 3, state=state, **facts
+        )
 
 
 def test_workers_load_onto_a_gpu_one_at_a_time(farm, stage, start_pool):
     def count_after_tending():
-        pool.tend()
+        pool.reconcile()
         return len(pool.children)
 
     pool = start_pool("nvidia")
@@ -88,16 +90,16 @@ def test_a_newcomers_model_gets_a_place_and_nobody_loses_work(farm, stage, start
     for name in ("first", "second"):
         long_jobs.append(stage.submit(recording, model=f"{stage.model}-{name}"))
         stage.stack.callback(farm.client.cancel, long_jobs[-1])
-        tend_until(pool, lambda: list((stage.folder / name).glob("started-*")))  # noqa: B023
+        reconcile_until(pool, lambda: list((stage.folder / name).glob("started-*")))  # noqa: B023
 
     job = tenant.client.submit(SAMPLE_PATH, model=f"{stage.model}-newcomer").id
-    tend_until(pool, lambda: stage.tasks(job))
+    reconcile_until(pool, lambda: stage.tasks(job))
     unserved = stage.submit(SAMPLE_PATH, model=f"{stage.model}-first", accelerator="ascend")
-    assert tend_until(pool, lambda: farm.client.job(unserved).error).code == "no_worker"
+    assert reconcile_until(pool, lambda: farm.client.job(unserved).error).code == "no_worker"
     assert not tenant.client.job(job).ended
 
     stage.signal("first", "go")
-    tend_until(pool, lambda: tenant.client.job(job).ended)
+    reconcile_until(pool, lambda: tenant.client.job(job).ended)
     assert tenant.client.job(job).status == "completed"
     tasks = [(task.state, task.failures) for each in long_jobs for task in stage.tasks(each)]
     assert tasks == [("done", 0), ("ready", 0), ("running", 0), ("ready", 0)]
@@ -108,18 +110,18 @@ def test_a_worker_with_a_live_stream_is_not_idle_and_is_evicted_last(farm, stage
     pool, tenant, jobs = start_pool(), farm.tenant(), []
     for name in ("streaming", "busy"):
         jobs.append(stage.submit(SAMPLE_PATH, model=f"{stage.model}-{name}"))
-        tend_until(pool, lambda: len(pool.children) > len(jobs))
+        reconcile_until(pool, lambda: len(pool.children) > len(jobs))
     stage.stack.callback(farm.client.cancel, jobs[1])
     _, streaming, busy = pool.children
     with farm.inside.database.transaction() as session:
-        streams.join(session, "stream", "default", f"{stage.model}-streaming")
+        streams.register(session, "stream", "default", f"{stage.model}-streaming")
         streams.renew(session, "stream", "running")
     stage.stack.callback(farm.sql, "DELETE FROM streams")
     farm.sql("UPDATE streams SET expires_at = now() + '1 hour'")
     farm.client.cancel(jobs[0])
     job = tenant.client.submit(SAMPLE_PATH, model=f"{stage.model}-newcomer")
     stage.stack.callback(tenant.client.cancel, job.id)
-    tend_until(pool, lambda: not (streaming.running and busy.running))
+    reconcile_until(pool, lambda: not (streaming.running and busy.running))
     assert streaming.running
 
 
@@ -127,10 +129,10 @@ def test_only_the_operator_reads_why_a_model_was_refused(farm, stage, start_pool
     pool, tenant, model = start_pool(), farm.tenant(), f"{stage.model}-broken"
     theirs = tenant.client.submit(SAMPLE_PATH, model=model, webhook_url=world.url).id
     ours = stage.submit(SAMPLE_PATH, model=model)
-    child = tend_until(pool, lambda: pool.children[1:])[0]
+    child = reconcile_until(pool, lambda: pool.children[1:])[0]
     become(farm, child, "refused", detail="/disk/cache is cut off", error_code="any_code")
     child.process.kill()
-    assert "/disk/cache" in tend_until(pool, lambda: farm.client.job(ours).error).message
+    assert "/disk/cache" in reconcile_until(pool, lambda: farm.client.job(ours).error).message
     assert tenant.client.job(theirs).error.code == "any_code"
     for route in (f"/v1/jobs/{theirs}", f"/v1/jobs/{theirs}/transcript"):
         assert "/disk" not in tenant.http.get(route).text
@@ -147,7 +149,7 @@ def test_the_files_of_earlier_workers_do_not_pile_up(farm, stage, start_pool):
             os.utime(path, (1000 - age, 1000 - age))
     os.utime(logs / "worker-1.log", (0, 0))
     stage.stack.callback(farm.client.cancel, stage.submit(SAMPLE_PATH, model=f"{stage.model}-new"))
-    child = tend_until(pool, lambda: pool.children[1:])[0]
+    child = reconcile_until(pool, lambda: pool.children[1:])[0]
 
     def newest(count):
         return {child.name, *(f"worker-model{age}-cpu" for age in range(count - 1))}

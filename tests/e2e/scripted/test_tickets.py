@@ -19,7 +19,7 @@ def test_a_ticket_opens_one_recording_until_it_expires_or_its_key_is_revoked(far
     assert (reply.status_code, reply.content) == (206, b"RIFF")
     assert status(f"{other}/audio", ticket) == status(f"{job}/transcript", ticket) == 401
     with farm.inside.database.transaction() as session:
-        key = tenants.stored_key(session, tenant.key)
+        key = tenants.get_key(session, tenant.key)
         expired, _ = tenants.issue_ticket(session, key.id, job, -1)
     assert status(f"{job}/audio", expired) == 401
     tenant.http.post("/v1/tickets", json={"job_id": other})

@@ -2,7 +2,7 @@
 
 import json
 
-from stenofarm.models import jobs, retries
+from stenofarm.models import jobs, pipeline
 from stenofarm.models.jobs import mark_deleted
 from stenofarm.models.views import job_view
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -45,7 +45,7 @@ def test_a_retry_replaces_them_and_deletion_drops_them_at_once(farm, echo):
         jobs.complete(session, job, job.transcript_key, warnings)
         assert codes()[0] == "first"
         assert codes().count("diarization_failed") == 1
-        retries.retry(session, job, set(farm.objects(f"jobs/{job_id}/")))
+        pipeline.retry_job(session, job, set(farm.objects(f"jobs/{job_id}/")))
         assert codes()[0] == "first"
         assert "diarization_failed" not in codes()
         jobs.complete(session, job, job.transcript_key, [Notice(code="second", message="B")])

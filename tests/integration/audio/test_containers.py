@@ -12,7 +12,7 @@ import pytest
 
 from stenofarm.audio.decode import truncation
 from stenofarm.audio.decode.demux import read_packets
-from stenofarm.audio.decode.io import FileSlice, Source
+from stenofarm.audio.decode.io import FileSlice, SharedFile
 from stenofarm.errors import FarmError
 from stenofarm.timebase import SAMPLE_RATE, to_samples, to_seconds
 from tests.support.audio_files import (
@@ -284,7 +284,7 @@ def test_zeros_after_a_whole_file_are_no_missing_end(kind):
 def test_the_zeros_that_fill_up_a_large_last_packet_are_no_missing_end():
     data = encoded(between(SPEECH, 0, 2), *WMA, packet_size="60000")
     data = data[: data.rindex(bytes(8192)) + 8192]
-    assert not truncation.ends_in_zeros(FileSlice(Source(io.BytesIO(data))), "asf")
+    assert not truncation.ends_in_zeros(FileSlice(SharedFile(io.BytesIO(data))), "asf")
 
 
 def test_a_missing_end_of_rf64_is_damage():

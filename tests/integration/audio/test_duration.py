@@ -10,7 +10,7 @@ import pytest
 
 from stenofarm.audio import recording as recording_module
 from stenofarm.audio.decode import duration
-from stenofarm.audio.decode.io import Source
+from stenofarm.audio.decode.io import SharedFile
 from stenofarm.audio.recording import Recording
 from stenofarm.errors import FarmError
 from stenofarm.timebase import SAMPLE_RATE, to_samples
@@ -79,7 +79,9 @@ def test_gaps_that_add_up_to_days_are_refused_as_quickly(tmp_path, name, live):
 @pytest.mark.parametrize("name", ["a.ogg", "a.webm", "a.m4a"])
 def test_a_file_with_stored_timestamps_is_measured_by_seeking(tmp_path, monkeypatch, name):
     path = write_repeated(tmp_path / name, media.noise(1), range(0, 3 * HOUR, 2))
-    assert not duration.exceeds_duration(Source(io.BytesIO(path.read_bytes())), LIMIT, lambda: None)
+    assert not duration.exceeds_duration(
+        SharedFile(io.BytesIO(path.read_bytes())), LIMIT, lambda: None
+    )
     monkeypatch.setattr(duration, "_positions_by_demuxing", lambda *_: pytest.fail("read through"))
     assert decoded_before_refusal(path, to_samples(2 * HOUR)) < to_samples(3)
 

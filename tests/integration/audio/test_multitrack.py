@@ -10,7 +10,7 @@ import pytest
 
 from stenofarm.audio import vad
 from stenofarm.audio.decode import headers
-from stenofarm.audio.decode.io import FileSlice, Source
+from stenofarm.audio.decode.io import FileSlice, SharedFile
 from stenofarm.audio.recording import Recording
 from stenofarm.errors import FarmError
 from stenofarm.services import s3
@@ -246,7 +246,7 @@ def test_no_track_is_held_whole():
 
 
 def test_the_demuxer_of_one_mp4_track_indexes_no_other():
-    part = FileSlice(Source(io.BytesIO(with_tracks([HOST, GUEST, BOTH], "mp4"))))
+    part = FileSlice(SharedFile(io.BytesIO(with_tracks([HOST, GUEST, BOTH], "mp4"))))
     with av.open(headers.single_track_cursor(part, 1)) as container:
         assert len(container.streams.audio) == 3
         assert {packet.stream.index for packet in container.demux() if packet.size} == {1}
@@ -260,9 +260,9 @@ def test_the_store_is_read_once_for_each_pass_however_many_tracks(monkeypatch):
         fetched.append(len(part))
         return data[part.start : part.stop]
 
-    stored = s3.StoredFile(SimpleNamespace(get=get), "key", len(data))
+    stored = s3.ObjectReader(SimpleNamespace(get=get), "key", len(data))
     with Recording(io.BufferedReader(stored)) as recording:
-        stored.share()
+        stored.enlarge_cache()
         fetched.clear()
         assert list(recording.chunks())
     assert sum(fetched) < 2.5 * len(data)

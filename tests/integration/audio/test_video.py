@@ -29,7 +29,7 @@ MEASURE = """
 import re, sys
 from pathlib import Path
 from stenofarm.audio.recording import Recording
-from stenofarm.cli.live_audio import decoded_frames
+from stenofarm.cli.commands.live import decoded_frames
 
 for path in map(Path, sys.argv[1:]):
     if path.suffix == ".live":

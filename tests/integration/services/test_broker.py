@@ -13,7 +13,7 @@ import redis.asyncio
 from stenofarm.errors import FarmError
 from stenofarm.models.task_queue import TaskMessage
 from stenofarm.services import live_protocol
-from stenofarm.services.outages import outage
+from stenofarm.services.outages import unavailable_service
 from stenofarm.settings import Settings, load_settings
 from stenofarm.workers.broker import Publisher, Queue, celery_app
 from tests.support.hosted_services import free_port, installed, serving, valkey_pair
@@ -55,7 +55,7 @@ def test_the_dispatcher_waits_out_a_demoted_server_and_finds_the_new_primary(pai
     pair.fail_over()
     with pytest.raises(FAULTS) as raised:
         publisher.publish(QUEUE, MESSAGE)
-    assert outage(raised.value) == "the broker"
+    assert unavailable_service(raised.value) == "the broker"
     publisher.disconnect()
     before = publisher.depths([QUEUE])[QUEUE]
     publisher.publish(QUEUE, MESSAGE)
@@ -64,14 +64,14 @@ def test_the_dispatcher_waits_out_a_demoted_server_and_finds_the_new_primary(pai
 
 def test_both_ends_of_a_live_stream_leave_a_demoted_server(pair):
     async def stream():
-        async with redis.asyncio.Redis.from_url(pair.url, **live_protocol.CONNECTION) as api:
-            with redis.Redis.from_url(pair.url, **live_protocol.CONNECTION) as worker:
+        async with redis.asyncio.Redis.from_url(pair.url, **live_protocol.REDIS_OPTIONS) as api:
+            with redis.Redis.from_url(pair.url, **live_protocol.REDIS_OPTIONS) as worker:
                 await api.ping()
                 worker.ping()
                 pair.fail_over(move_endpoint=False)
                 with pytest.raises(redis.RedisError) as raised:
                     worker.blpop(["frames"], 1)
-                assert outage(raised.value) == "the broker"
+                assert unavailable_service(raised.value) == "the broker"
                 pair.move_endpoint()
                 await api.pipeline().rpush("frames", "audio").expire("frames", 60).execute()
                 assert worker.blpop(["frames"], 1) == (b"frames", b"audio")
@@ -100,7 +100,7 @@ def test_celery_and_redis_py_verify_tls_alike(tls, host, query, is_accepted):
     with (
         app.connection_for_read() as reading,
         app.connection_for_write() as writing,
-        redis.Redis.from_url(settings.broker_url, **live_protocol.CONNECTION) as live,
+        redis.Redis.from_url(settings.broker_url, **live_protocol.REDIS_OPTIONS) as live,
     ):
         celerys = [partial(each.ensure_connection, max_retries=0) for each in (reading, writing)]
         for connect in (*celerys, live.ping):
@@ -123,13 +123,13 @@ def test_the_doctor_names_a_broker_that_will_not_do(tmp_path, options, cause):
         valkey(tmp_path, *(option.format(port=free_port()) for option in options)) as port,
         pytest.raises(FarmError, match=cause),
     ):
-        Publisher(Settings(broker_url=f"redis://127.0.0.1:{port}")).prove()
+        Publisher(Settings(broker_url=f"redis://127.0.0.1:{port}")).probe()
 
 
 def test_the_doctor_fails_a_replica_and_leaves_nothing_in_a_primary(pair):
     with pytest.raises(redis.ReadOnlyError):
-        Publisher(Settings(broker_url=pair.replica.url)).prove()
-    Publisher(Settings(broker_url=pair.url)).prove()
+        Publisher(Settings(broker_url=pair.replica.url)).probe()
+    Publisher(Settings(broker_url=pair.url)).probe()
     with redis.Redis.from_url(pair.url) as primary:
         assert primary.keys("doctor*") == []
 

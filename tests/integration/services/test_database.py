@@ -11,11 +11,10 @@ from stenofarm.api.app import create_app
 from stenofarm.api.routes import monitoring
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.local.postgres import Postgres
+from stenofarm.local.services import Postgres
 from stenofarm.models import database as connections
-from stenofarm.models import schema
-from stenofarm.models.database import JOBS_CHANNEL, Database
-from stenofarm.services.outages import OUTAGE_TYPES, outage
+from stenofarm.models.database import JOBS_CHANNEL, Database, upgrade_schema
+from stenofarm.services.outages import OUTAGE_TYPES, unavailable_service
 from stenofarm.settings import Settings
 from tests.support.farm import World, wait_for
 from tests.support.hosted_services import Endpoint, Server, free_port, sql
@@ -60,7 +59,7 @@ def read_only(server):
 def an_outage():
     with pytest.raises(OUTAGE_TYPES) as raised:
         yield
-    assert outage(raised.value) == "the database"
+    assert unavailable_service(raised.value) == "the database"
 
 
 def write(database):
@@ -118,7 +117,7 @@ def test_a_migration_is_waited_for_when_no_second_connection_gets_through(
         config.attributes["connection"].execute(text("INSERT INTO notes SELECT 7 FROM pg_sleep(1)"))
 
     monkeypatch.setattr("alembic.command.upgrade", slowly)
-    schema.upgrade(database)
+    upgrade_schema(database)
     with an_outage(), database.transaction() as session:
         assert session.scalar(text("SELECT count(*) FROM notes WHERE n = 7")) == 1
         endpoint.vanish()

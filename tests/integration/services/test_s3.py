@@ -12,8 +12,8 @@ from botocore.exceptions import ClientError
 from urllib3 import HTTPResponse
 
 from stenofarm.errors import FarmError
-from stenofarm.services.outages import outage
-from stenofarm.services.s3 import PART_BYTES, S3Config, Storage, Upload
+from stenofarm.services.outages import unavailable_service
+from stenofarm.services.s3 import PART_BYTES, ObjectWriter, S3Config, Storage
 from stenofarm.settings import Settings
 
 LOCAL = "http://127.0.0.1:3900"
@@ -169,7 +169,7 @@ def test_a_bucket_is_created_in_its_region(store, settings, location):
 def test_throttling_is_an_outage_and_a_refusal_is_not(store, status, code, passes):
     with pytest.raises(ClientError) as raised:
         store(lambda _: refusal(status, code), s3_url=LOCAL).put("k", b"")
-    assert bool(outage(raised.value)) == passes
+    assert bool(unavailable_service(raised.value)) == passes
 
 
 @pytest.mark.parametrize(
@@ -200,21 +200,21 @@ def test_a_throttled_delete_is_to_be_repeated(store, quirks):
     bucket = Bucket(["a/1"], **quirks)
     with pytest.raises(ClientError) as raised:
         store(bucket, s3_url=LOCAL).delete_under("a/")
-    assert outage(raised.value)
+    assert unavailable_service(raised.value)
     assert bucket.keys == {"a/1"}
 
 
 def test_a_discarded_upload_takes_no_other_object_with_it(store):
     bucket = Bucket(["a/1", "a/12"])
-    Upload(store(bucket, s3_url=LOCAL), "a/1").discard()
+    ObjectWriter(store(bucket, s3_url=LOCAL), "a/1").discard()
     assert bucket.keys == {"a/12"}
 
 
 def test_the_doctor_fails_a_store_that_does_not_delete(store):
-    assert store(Bucket([]), s3_url=LOCAL).prove() is False
+    assert store(Bucket([]), s3_url=LOCAL).probe() is False
     for quirks in ({"versions": refusal(403, "AccessDenied"), "marks": True}, {"bulk": ok()}):
         with pytest.raises(FarmError, match="What is deleted stays"):
-            store(Bucket([], **quirks), s3_url=LOCAL).prove()
+            store(Bucket([], **quirks), s3_url=LOCAL).probe()
 
 
 def test_a_large_object_is_copied_in_one_request(store):

@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from stenofarm.catalog import models
-from stenofarm.diarization.networks import Weights, locate
+from stenofarm.diarization.networks import NetworkFile, locate
 from stenofarm.errors import FarmError
 from stenofarm.speech.download import _reporting_to, fetch_checkpoint
 
@@ -149,7 +149,7 @@ def test_offline_the_cached_branch_stands_in_for_a_pin_but_not_for_a_named_commi
 
 def test_a_single_file_is_held_to_its_checksum(hub, monkeypatch):
     hub.files["net.onnx"] = b"weights"
-    weights = Weights("", REPOSITORY, "net.onnx", OLD, hashlib.sha256(b"weights").hexdigest())
+    weights = NetworkFile("", REPOSITORY, "net.onnx", OLD, hashlib.sha256(b"weights").hexdigest())
     with pytest.raises(FarmError, match="SHA-256"):
         locate(weights._replace(sha256="0" * 64), None)
     locate(weights, None).write_bytes(b"altered")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stenofarm.cli import doctor
+from stenofarm.cli.commands import doctor
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import Device, Hardware
 from stenofarm.settings import Settings

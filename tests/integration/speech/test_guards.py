@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stenofarm.audio.pcm import to_floats
-from stenofarm.audio.vad import SileroVad, runs, speech_spans
+from stenofarm.audio.vad import SileroVad, speech_spans, true_runs
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.families.whisper.model import Whisper
@@ -228,7 +228,7 @@ def test_the_vad_takes_a_long_low_probability_for_a_whisper():
 
     detector = SileroVad()
     detector._model = Planted()
-    [whisper] = runs(detector.speech_probabilities(to_floats(media.noise(2.048))))
+    [whisper] = true_runs(detector.speech_flags(to_floats(media.noise(2.048))))
     assert (whisper.start, whisper.end) == pytest.approx((8, 38), abs=2)
 
 
@@ -330,9 +330,7 @@ def test_an_echo_of_the_context_gives_way_to_what_was_said(tiny_folder):
 
 def test_a_faint_voice_after_long_music_is_noticed_at_once():
     def onset(samples):
-        return speech_spans(SileroVad().speech_probabilities(to_floats(samples)))[-1].start - len(
-            samples
-        )
+        return speech_spans(SileroVad().speech_flags(to_floats(samples)))[-1].start - len(samples)
 
     voice = media.speech()[: to_samples(2.5)] // 4
     tune = voices.music(40)

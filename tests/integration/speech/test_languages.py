@@ -5,10 +5,10 @@ from itertools import groupby
 import pytest
 
 from stenofarm.audio.pcm import to_floats
+from stenofarm.options import JobOptions
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span
-from stenofarm.transcript.stitch import stitch
-from stenofarm.transcript.wording import Wording
+from stenofarm.transcript.stitching.stitcher import stitch
 from tests import voices
 from tests.support import media
 
@@ -21,8 +21,7 @@ def transcribe(tiny, *languages, **options):
         length=len(samples),
         damaged=[],
         model="whisper-tiny",
-        word_timestamps=True,
-        wording=Wording(is_translation="task" in options),
+        options=JobOptions(task="translate" if "task" in options else "transcribe"),
     )
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stenofarm.models.chunks import Batch
+from stenofarm.models.chunks import ChunkBatch
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.gpu.health import Watchdog
@@ -33,7 +33,7 @@ def test_each_call_to_the_cpu_engine_is_progress(monkeypatch):
     backend._model = engine = Recording(backend._model, lease)
     monkeypatch.setattr(transcribe, "read_chunks", lambda *_: [audio])
     worker = transcribe.Transcriber(recogniser, "cpu", lambda *_: None)
-    batch = Batch("key", 0, [Span(0, len(audio))])
+    batch = ChunkBatch("key", 0, [Span(0, len(audio))])
     worker._recognise(SimpleNamespace(storage=None), lease, [batch], RecognitionOptions("en"))
     names, progress = zip(*engine.calls, strict=True)
     assert set(names) == {"encode", "score", "generate", "align"}

@@ -6,13 +6,13 @@ import pytest
 
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
-from stenofarm.audio.vad import runs
+from stenofarm.audio.vad import true_runs
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import Span, to_samples, to_seconds
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.stitching.stitcher import stitch
 from tests.support import media
 
 DETECT = RecognitionOptions()
@@ -27,7 +27,6 @@ def transcribe_file(recogniser, path):
         length=recording.length,
         damaged=recording.damaged,
         model="whisper-tiny",
-        word_timestamps=True,
     )
 
 
@@ -41,7 +40,7 @@ def test_a_recording_comes_back_as_timed_sentences(tiny, tmp_path):
     assert [gap.reason for gap in transcript.gaps] == ["no_speech"] * 2
 
     # The sample has half a second of digital silence between its sentences.
-    pauses = [run for run in runs(sample == 0) if run.length > to_samples(0.4)]
+    pauses = [run for run in true_runs(sample == 0) if run.length > to_samples(0.4)]
     first, second, third = transcript.segments[:3]
     for pause, before, after in zip(pauses, (first, second), (second, third), strict=True):
         assert before.end == pytest.approx(40 + to_seconds(pause.start) - 0.1, abs=0.2)
@@ -62,7 +61,6 @@ def test_a_cut_through_speech_loses_and_doubles_no_word(tiny, cut):
         length=len(samples),
         damaged=[],
         model="whisper-tiny",
-        word_timestamps=True,
     )
     assert media.stems(transcript.text) == media.stems(SAMPLE_TEXT)
 

@@ -52,6 +52,8 @@ def _result(count):
 class Instant:
     name, hardware = MODEL, Hardware("cpu")
 
+    family = None
+
     def load(self, on_download):
         return self, Capabilities("whisper", frozenset({"en"}))
 

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from stenofarm.diarization.embeddings import FRAMES
+from stenofarm.diarization.embeddings import SEGMENTATION_FRAMES
 from stenofarm.workers.process.worker import serve_stage
 from stenofarm.workers.stages.diarize import Diarizer
 
@@ -17,15 +17,15 @@ class ScriptedNetworks:
     def __init__(self, folder):
         self.folder = folder
 
-    def activity(self, window):
+    def segment(self, window):
         (self.folder / "started-listening").touch()
         while not (self.folder / "go").exists():
             time.sleep(0.02)
         if (self.folder / "crash").exists():
             raise RuntimeError("as the script says")
-        return np.tile([True, False, False], (FRAMES, 1))
+        return np.tile([True, False, False], (SEGMENTATION_FRAMES, 1))
 
-    def voiceprint(self, samples):
+    def embed(self, samples):
         return np.ones(8, np.float32)
 
 

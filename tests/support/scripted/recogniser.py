@@ -45,6 +45,8 @@ class ScriptedModel:
         self.healthy = threading.Event()
         self.healthy.set()
 
+    family = None
+
     def load(self, on_download):
         return self, self.capabilities
 

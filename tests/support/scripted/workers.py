@@ -49,7 +49,7 @@ class Forked:
         self.wait()
 
 
-class Stage:
+class ScriptedWorkers:
     """Scripted workers for a model that no other test uses."""
 
     def __init__(self, farm, folder, stack):
@@ -80,7 +80,7 @@ class Stage:
 
     def _in_stages(self):
         with self.farm.inside.database.transaction() as session:
-            return fleet.alive_in_stages(session)
+            return fleet.stage_workers(session)
 
     def ready(self):
         return [worker for worker in self.farm.client.fleet().workers if worker.state == "ready"]

@@ -10,7 +10,7 @@ from stenofarm.catalog.models import MODELS, TIMING_MODEL
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import describe
 from stenofarm.hardware.devices import Device, Hardware
-from stenofarm.local.placement import with_room_for
+from stenofarm.local.placement import skip_small_devices
 from stenofarm.settings import Settings
 from stenofarm.speech.families.whisper.checkpoint import WhisperCheckpoint
 from stenofarm.speech.registry import minimum_gpu_bytes
@@ -118,7 +118,7 @@ def test_the_stated_minimum_is_the_plans(model):
 def test_a_card_that_is_too_small_is_skipped_unless_the_operator_has_sized_the_model():
     def used(*devices, model="qwen3-asr-1.7b", accelerator=None, **others):
         settings = Settings(accelerator=accelerator, **others)
-        hardware = with_room_for(model, Hardware("nvidia", devices), settings)
+        hardware = skip_small_devices(model, Hardware("nvidia", devices), settings)
         return hardware.devices or describe(hardware)
 
     assert used(card(8), card(24)) == used(card(8), card(24), accelerator="nvidia") == (card(24),)

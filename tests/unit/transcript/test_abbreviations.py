@@ -3,7 +3,7 @@
 import pytest
 
 from stenofarm.transcript.export.subtitles.cues import make_cues
-from stenofarm.transcript.subtitles.limits import CueLimits
+from stenofarm.transcript.export.subtitles.limits import CueLimits
 from tests.support.readings import aligned, texts_of, transcribed
 
 GERMAN = [

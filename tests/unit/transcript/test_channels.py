@@ -1,7 +1,7 @@
 import pytest
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.stitching.stitcher import stitch
 from stenofarm.transcript.types import Media
 from tests.support.readings import result, said, span
 

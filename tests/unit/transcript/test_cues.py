@@ -8,8 +8,8 @@ import pysubs2
 import pytest
 
 from stenofarm.text.unicode import display_width
-from stenofarm.transcript.formats import write_text
-from stenofarm.transcript.subtitles.limits import CueLimits
+from stenofarm.transcript.export.formats import write_text
+from stenofarm.transcript.export.subtitles.limits import CueLimits
 from stenofarm.transcript.types import Segment, Word
 
 SENTENCES = {

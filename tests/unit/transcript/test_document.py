@@ -19,9 +19,9 @@ from stenofarm.transcript.chunks import (
     StoredWord,
     parse_results,
 )
-from stenofarm.transcript.document import in_blocks, read_segment_fields, write_json
-from stenofarm.transcript.formats import write_text
-from stenofarm.transcript.stitch import Stitching, stitch
+from stenofarm.transcript.export.document import in_blocks, read_segment_fields, write_json
+from stenofarm.transcript.export.formats import write_text
+from stenofarm.transcript.stitching.stitcher import Stitcher, stitch
 from stenofarm.transcript.types import Segment
 from tests.support.messy_results import messy_recording
 from tests.support.readings import render, result, said, span, stitched, word, words_of
@@ -48,7 +48,7 @@ def talk(chunks):
 
 
 def talk_as_json(chunks):
-    stitching = Stitching(talk(chunks), length=to_samples(30 * chunks), **PLAIN)
+    stitching = Stitcher(talk(chunks), length=to_samples(30 * chunks), **PLAIN)
     return in_blocks(write_json(stitching))
 
 
@@ -57,7 +57,7 @@ def test_what_is_stored_and_streamed_is_the_whole_transcript(seed):
     chunks, options = messy_recording(seed)
     whole = stitch(chunks, **options)
     stored = parse_results(TypeAdapter(Results).dump_json(chunks))
-    document = b"".join(in_blocks(write_json(Stitching(stored, **options))))
+    document = b"".join(in_blocks(write_json(Stitcher(stored, **options))))
     assert json.loads(document) == whole.model_dump()
     size = random.Random(seed).randint(1, 300)
     for each in (document, whole.model_dump_json().encode()):
@@ -135,7 +135,7 @@ def test_a_document_that_is_cut_short_raises():
 @pytest.mark.parametrize("format", ["txt", "srt", "vtt"])
 def test_text_comes_before_the_chunks_are_all_read(format):
     chunks = talk(100)
-    stitching = Stitching(chunks, length=to_samples(3000), **PLAIN)
+    stitching = Stitcher(chunks, length=to_samples(3000), **PLAIN)
     pieces = write_text(map(Segment.model_validate, stitching.segments), 3000, format)
     assert render(stitched(*talk(1)), format).startswith("".join(islice(pieces, 3)))
     assert len(list(chunks)) == 98

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from stenofarm.options import JobOptions
-from stenofarm.transcript.document import write_json
-from stenofarm.transcript.stitch import Stitching, stitch
+from stenofarm.transcript.export.document import write_json
+from stenofarm.transcript.stitching.stitcher import Stitcher, stitch
 from stenofarm.transcript.types import Transcript
 from tests.support.messy_results import messy_recording
 from tests.support.readings import STEP, aligned, check, prose, recognised, with_errors, words_of
@@ -266,7 +266,7 @@ def test_damage_keeps_its_place_in_a_text_that_repeats():
 def test_a_partial_transcript_says_nothing_of_the_rest():
     script = prose(300, seed=10)
     chunks, length = recognised(script[:50] + script[80:125])
-    stitching = Stitching(
+    stitching = Stitcher(
         chunks,
         length=length,
         damaged=[],

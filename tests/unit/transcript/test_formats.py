@@ -5,8 +5,8 @@ from itertools import pairwise
 import pysubs2
 import pytest
 
-from stenofarm.text.unicode import composed, display_width
-from stenofarm.transcript.formats import MEDIA_TYPES
+from stenofarm.text.unicode import display_width, to_nfc
+from stenofarm.transcript.export.formats import MEDIA_TYPES
 from stenofarm.transcript.types import Segment, Transcript, Word
 from tests.support.readings import render
 
@@ -102,6 +102,6 @@ def test_only_what_could_be_a_tag_is_changed_in_srt(text, shown):
 
 def test_a_long_run_of_marks_is_composed_in_pieces():
     run = "a" + "\u0301\u0316" * 1000
-    assert sorted(unicodedata.normalize("NFD", composed(run))) == sorted(run)
-    assert composed(run) != unicodedata.normalize("NFC", run)
-    assert composed(f"{'—' * 100} Zoe\u0308 か\u3099") == f"{'—' * 100} Zoë が"
+    assert sorted(unicodedata.normalize("NFD", to_nfc(run))) == sorted(run)
+    assert to_nfc(run) != unicodedata.normalize("NFC", run)
+    assert to_nfc(f"{'—' * 100} Zoe\u0308 か\u3099") == f"{'—' * 100} Zoë が"

@@ -5,10 +5,10 @@ import pytest
 
 from stenofarm.options import JobOptions
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import place
+from stenofarm.transcript.chunks import to_timeline_words
 from stenofarm.transcript.postprocess.numbers.itn import write_numbers_as_digits
 from stenofarm.transcript.postprocess.punctuation import strip_punctuation
-from stenofarm.transcript.stitch import stitch
+from stenofarm.transcript.stitching.stitcher import stitch
 from tests.support.readings import result, said, span, word
 
 ENGLISH = """
@@ -139,7 +139,7 @@ ORDINARY_CHINESE = """
 
 
 def sentence(text, language="en"):
-    return place(result(said(text), language), 0)
+    return to_timeline_words(result(said(text), language), 0)
 
 
 def in_tokens(text, seed):
@@ -148,7 +148,9 @@ def in_tokens(text, seed):
     while text:
         size = draw.randint(1, 3)
         tokens, text = [*tokens, text[:size]], text[size:]
-    return place(result([word(each, i, i + 1) for i, each in enumerate(tokens)], "zh"), 0)
+    return to_timeline_words(
+        result([word(each, i, i + 1) for i, each in enumerate(tokens)], "zh"), 0
+    )
 
 
 def text_of(words):
@@ -246,7 +248,7 @@ def test_a_number_spans_its_words_and_keeps_their_scores():
     ],
 )
 def test_a_pause_separates_numbers_that_are_finished(first, second, language, written):
-    words = place(result(said(first) + said(second, start=2), language), 0)
+    words = to_timeline_words(result(said(first) + said(second, start=2), language), 0)
     assert text_of(write_numbers_as_digits(words)) == written
 
 
@@ -296,7 +298,7 @@ def test_any_jumble_of_number_words_keeps_its_time(language):
     for _ in range(1500):
         texts = enumerate(draw.choices(tokens, k=draw.randint(1, 9)))
         spoken = [word(text, i, i + draw.choice([1, 1, 0.1])) for i, text in texts]
-        changed = write_numbers_as_digits(place(result(spoken, language), 0))
+        changed = write_numbers_as_digits(to_timeline_words(result(spoken, language), 0))
         assert (changed[0].start, changed[-1].end) == (spoken[0].start, spoken[-1].end)
         assert all(a.start < a.end <= b.start for a, b in pairwise(changed))
         assert sum(each.token_count for each in changed) == len(spoken)

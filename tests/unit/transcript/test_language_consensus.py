@@ -2,7 +2,7 @@ import pytest
 
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.transcript.review import LanguageConsensus
+from stenofarm.transcript.stitching.language_consensus import LanguageConsensus
 
 
 def detected(language, probability=0.99, seconds=20, logprob=-0.2, channel=None):

@@ -1,12 +1,13 @@
 from collections import Counter
 
-from stenofarm.models.task_queue import Need, ReadyTask
+from stenofarm.models.task_queue import ReadyTask, Requirement
 from stenofarm.workers.scheduler.policy import FairShare
 
 
 def partition(share_key, count=100, priority=0, job="job"):
     return [
-        ReadyTask(n, "transcribe", Need("m", ""), share_key, priority, job, n) for n in range(count)
+        ReadyTask(n, "transcribe", Requirement("m", ""), share_key, priority, job, n)
+        for n in range(count)
     ]
 
 

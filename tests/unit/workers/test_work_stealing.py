@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from stenofarm.models.tables import Worker
-from stenofarm.models.task_queue import InFlightTask, Need
+from stenofarm.models.task_queue import InFlightTask, Requirement
 from stenofarm.timebase import to_samples
 from stenofarm.workers.scheduler.policy import model_capacities, tasks_to_steal
 
@@ -20,7 +20,16 @@ def task(kind, running=None):
     holder = None if running is None else kind
     queue = f"transcribe.m.{kind}"
     return InFlightTask(
-        1, "", "transcribe", Need("m", ""), "", queue, holder, running or 0, False, FOUR_MINUTES
+        1,
+        "",
+        "transcribe",
+        Requirement("m", ""),
+        "",
+        queue,
+        holder,
+        running or 0,
+        False,
+        FOUR_MINUTES,
     )
 
 

@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from stenofarm.errors import EngineLostError
 from stenofarm.hardware.devices import Hardware
-from stenofarm.speech.backends.vllm.support import (
+from stenofarm.speech.runtimes.gpu import memory, vllm_environment
+from stenofarm.speech.runtimes.gpu.health import Watchdog, explain_failed_start
+from stenofarm.speech.runtimes.gpu.installation import (
     library_missing,
     require_architecture,
     require_installed,
     require_vllm,
 )
-from stenofarm.speech.runtimes.gpu import memory, vllm_environment
-from stenofarm.speech.runtimes.gpu.health import Watchdog, explain_failed_start
 from stenofarm.speech.runtimes.gpu.memory import EngineRole, GpuNeeds, GpuOptions, VllmSpec
 
 if TYPE_CHECKING:

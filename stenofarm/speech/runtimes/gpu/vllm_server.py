@@ -14,8 +14,8 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.exceptions import EngineDeadError
 
 from stenofarm.speech.backend import MAX_TOP_LOGPROBS
-from stenofarm.speech.backends.vllm.support import lacks_flashinfer_kernels
 from stenofarm.speech.runtimes.gpu.health import POLL_SECONDS, Watchdog, explain_failed_start
+from stenofarm.speech.runtimes.gpu.installation import lacks_flashinfer_kernels
 from stenofarm.speech.runtimes.gpu.memory import GpuOptions, VllmSpec
 from stenofarm.speech.runtimes.gpu.reaper import Reaper
 from stenofarm.speech.runtimes.gpu.vllm_environment import errors_of_children

@@ -22,13 +22,13 @@ from stenofarm.text.unicode import (
     one_line,
     starts_word,
 )
+from stenofarm.transcript.export.subtitles.limits import to_ms
 from stenofarm.transcript.grammar import (
     CHINESE_ENCLITICS,
     FunctionWords,
     full_stop_binding,
     function_words,
 )
-from stenofarm.transcript.subtitles.limits import to_ms
 from stenofarm.transcript.types import Segment
 
 if TYPE_CHECKING:

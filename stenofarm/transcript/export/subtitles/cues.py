@@ -10,7 +10,7 @@ from itertools import count
 from stenofarm.text.unicode import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
 from stenofarm.transcript.export.subtitles.breaks import TextUnit, break_costs, split_units
 from stenofarm.transcript.export.subtitles.layout import CueSplitter, UntimedCue
-from stenofarm.transcript.subtitles.limits import (
+from stenofarm.transcript.export.subtitles.limits import (
     DEFAULT_LIMITS,
     MAX_LEAD_MS,
     MIN_CUE_MS,

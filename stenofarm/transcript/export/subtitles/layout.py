@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 from stenofarm.text.unicode import display_width
 from stenofarm.transcript.export.subtitles.breaks import AT_SENTENCE, IN_PHRASE, TextUnit
-from stenofarm.transcript.subtitles.limits import (
+from stenofarm.transcript.export.subtitles.limits import (
     LONG_PAUSE_MS,
     MAX_LEAD_MS,
     MAX_LINGER_MS,

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from stenofarm.transcript.numbers import english_words as words
-from stenofarm.transcript.numbers.english_words import Phrase, Value, split_phrases
+from stenofarm.transcript.postprocess.numbers import english_words as words
+from stenofarm.transcript.postprocess.numbers.english_words import Phrase, Value, split_phrases
 from stenofarm.transcript.postprocess.timed_edits import TextEdit
 
 _STARTERS = {*words.CARDINALS, *words.ORDINALS, *words.REPEATS, *words.NOUGHTS, "a", "point"}

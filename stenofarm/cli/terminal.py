@@ -27,7 +27,7 @@ _ROUTE_COMMANDS = {
 }
 
 
-def say(message: str) -> None:
+def print_stderr(message: str) -> None:
     print(escape_controls(message), file=sys.stderr, flush=True)
 
 
@@ -90,12 +90,12 @@ class ProgressBar:
 
     def _print(self, stage: str, line: str) -> None:
         if stage != self._stage or (line != self._line and time.monotonic() >= self._next_line_at):
-            say(line)
+            print_stderr(line)
             self._line, self._next_line_at = line, time.monotonic() + LINE_INTERVAL_SECONDS
 
 
 @contextmanager
-def metering() -> Iterator[ProgressBar]:
+def progress_bar() -> Iterator[ProgressBar]:
     progress = ProgressBar()
     try:
         yield progress

@@ -2,16 +2,17 @@
 
 import collections
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import func, or_, select
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog.auto import AUTO
 from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models.stages import MODEL_KINDS, TaskKind
-from stenofarm.models.tables import Event, Task, TaskState, Worker
-from stenofarm.models.task_queue import Need
+from stenofarm.models.tables import Counter, Event, Task, TaskState, Worker
+from stenofarm.models.task_queue import Requirement
 from stenofarm.models.tasks import in_state
 from stenofarm.timebase import to_seconds
 
@@ -27,7 +28,7 @@ _IS_OPEN = or_(
 class OpenTasks(NamedTuple):
     kind: TaskKind
     state: TaskState
-    requirement: Need
+    requirement: Requirement
     tasks: int
     jobs: int
     samples: int
@@ -38,7 +39,7 @@ def open_tasks(session: Session) -> list[OpenTasks]:
     counts = (func.count(), func.count(Task.job_id.distinct()), func.sum(Task.samples))
     query = select(*group, *counts).where(_IS_OPEN).group_by(*group)
     return [
-        OpenTasks(kind, state, Need(model, pin), tasks, jobs, int(samples))
+        OpenTasks(kind, state, Requirement(model, pin), tasks, jobs, int(samples))
         for kind, state, model, pin, tasks, jobs, samples in session.execute(query)
     ]
 
@@ -50,12 +51,12 @@ def backlog_seconds(
 
     A model that is being served has a figure even if it is 0.
     """
-    samples = collections.Counter({Need(worker.model, UNPINNED): 0 for worker in workers})
+    samples = collections.Counter({Requirement(worker.model, UNPINNED): 0 for worker in workers})
     unprepared = {
         g.requirement: g.jobs for g in groups if (g.kind, g.state) == ("prepare", "ready")
     }
     for group in groups:
-        requirement = Need(group.requirement.model or AUTO, group.requirement.pin)
+        requirement = Requirement(group.requirement.model or AUTO, group.requirement.pin)
         if group.kind in MODEL_KINDS:
             samples[requirement] += group.samples
         if (group.kind, group.state) == ("transcribe", "ready"):
@@ -67,10 +68,36 @@ def backlog_seconds(
     }
 
 
-def oldest_owed_event_seconds(session: Session) -> float:
+def oldest_pending_event_seconds(session: Session) -> float:
     pending = select(Task.payload["event_id"].astext).where(_IS_OPEN, Task.kind == "deliver")
     first = select(func.min(Event.created_at)).where(
         Event.id.in_(pending), Event.delivered_at.is_(None)
     )
     now, since = session.execute(select(func.now(), first.scalar_subquery())).one()
     return (now - (since or now)).total_seconds()
+
+
+# Counters
+
+CounterName = Literal[
+    "jobs_ended", "retries", "webhook_attempts", "webhook_delays", "webhook_delay_sum"
+]
+
+_fresh = insert(Counter)
+_INCREMENT = _fresh.on_conflict_do_update(
+    index_elements=[Counter.name, Counter.labels],
+    set_={"value": Counter.value + _fresh.excluded.value},
+)
+
+
+def increment(session: Session, name: CounterName, *labels: str, amount: float = 1) -> None:
+    """Add to a counter, in the transaction whose work it counts."""
+    session.connection().execute(
+        _INCREMENT, {"name": name, "labels": " ".join(labels), "value": amount}
+    )
+
+
+def read_counter(session: Session, name: CounterName) -> dict[tuple[str, ...], float]:
+    """Return a counter's values, by its labels' values."""
+    rows = session.scalars(select(Counter).where(Counter.name == name))
+    return {tuple(row.labels.split()): row.value for row in rows}

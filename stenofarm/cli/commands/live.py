@@ -5,7 +5,9 @@ import json
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from queue import SimpleQueue
 from typing import Annotated, Any, Literal
 
@@ -15,17 +17,18 @@ from rich.live import Live
 from rich.text import Text
 
 from stenofarm.cli.commands.transcribe import connect
-from stenofarm.cli.options import Model
-from stenofarm.cli.progress import escape_controls, printable, say
-from stenofarm.cli.texts import GivenOptions
+from stenofarm.cli.flags import GivenOptions, ModelFlag
+from stenofarm.cli.terminal import escape_controls, print_stderr, printable
 from stenofarm.errors import FarmError
 from stenofarm.options import LIVE_SAMPLE_BYTES, LiveEncoding
 from stenofarm.timebase import SAMPLE_RATE
 
+_READ_BYTES = 4096
+
 
 def live(
     source: Annotated[str, typer.Argument(help="A recording, or - for standard input.")] = "-",
-    model: Model = None,
+    model: ModelFlag = None,
     language: Annotated[str | None, typer.Option(help="Detected, if left out.")] = None,
     context: Annotated[str | None, typer.Option(help="Text on the subject of the audio.")] = None,
     verbatim: Annotated[
@@ -42,8 +45,6 @@ def live(
     fast: Annotated[bool, typer.Option(help="Do not hold a file to its own pace.")] = False,
 ) -> None:
     """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words."""
-    from stenofarm.cli.live_audio import decoded_frames, paced, raw_frames
-
     file = _open_source(source)
     if sample_rate:
         frames = raw_frames(file, LIVE_SAMPLE_BYTES[encoding])
@@ -125,6 +126,56 @@ def _print_text(messages: Iterable[dict[str, Any]]) -> None:
             if message["type"] == "final":
                 print(printable(message["text"]), flush=True)
             elif message["type"] == "gap":
-                say(f"warning: no reliable words from {message['start']} to {message['end']} s")
+                print_stderr(
+                    f"warning: no reliable words from {message['start']} to {message['end']} s"
+                )
             elif message["type"] == "warning":
-                say(f"warning: {message['message']}")
+                print_stderr(f"warning: {message['message']}")
+
+
+def raw_frames(file: io.BufferedReader, sample_bytes: int) -> Iterator[bytes]:
+    """Yield blocks of whole samples, although a pipe may split one between reads."""
+    rest = b""
+    while block := file.read1(_READ_BYTES):
+        block = rest + block
+        whole = len(block) - len(block) % sample_bytes
+        rest = block[whole:]
+        yield block[:whole]
+
+
+def decoded_frames(file: io.BufferedReader, name: str) -> Iterator[bytes]:
+    """Decode to 16-bit mono at 16 kHz. A file that is not media is refused at once."""
+    frames = _decode(file, name)
+    return chain([next(frames, b"")], frames)
+
+
+def _decode(file: io.BufferedReader, name: str) -> Iterator[bytes]:
+    import av
+
+    from stenofarm.audio.decode.demux import AUDIO_ONLY_OPTIONS
+
+    # FFmpeg would otherwise buffer the first seconds of a pipe, to probe them.
+    options = AUDIO_ONLY_OPTIONS | {"analyzeduration": "100000"}
+    resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
+    try:
+        # Unbuffered, or each read of a pipe would wait until it is full.
+        with av.open(file.raw, "r", container_options=options, metadata_errors="replace") as media:
+            if not media.streams.audio:
+                raise FarmError("no_audio", f"{name} has no sound track.")
+            for frame in chain(media.decode(audio=0), [None]):
+                yield from (each.to_ndarray().tobytes() for each in resampler.resample(frame))
+    except (av.FFmpegError, ValueError) as error:
+        raise FarmError(
+            "not_media",
+            f"{name} cannot be decoded as it comes. For audio without a header, give "
+            "--sample-rate. For a damaged file, use `stenofarm transcribe`.",
+        ) from error
+
+
+def paced(frames: Iterable[bytes], bytes_per_second: int) -> Iterator[bytes]:
+    """Yield frames in real time, as a microphone would."""
+    start, sent = time.monotonic(), 0
+    for frame in frames:
+        sent += len(frame)
+        time.sleep(max(start + sent / bytes_per_second - time.monotonic(), 0))
+        yield frame

@@ -11,8 +11,8 @@ from pathlib import Path
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect
 from stenofarm.hardware.devices import Pin, pins_met_by
-from stenofarm.local.children import POLL_SECONDS, STOP_SECONDS, Child, stenofarm_command
 from stenofarm.local.placement import usable_hardware
+from stenofarm.local.supervisor import POLL_SECONDS, STOP_SECONDS, ChildProcess, stenofarm_command
 from stenofarm.settings import load_settings, variable
 
 # Inherited from another farm, these would make this one take that farm's work.
@@ -26,13 +26,13 @@ def temporary_farm(model: str | None, pin: Pin | None = None) -> Iterator[tuple[
     """Run a farm in a temporary folder. Yield its URL and key. It shares our stderr."""
     with (
         tempfile.TemporaryDirectory(prefix="stenofarm-") as data,
-        farm_in(Path(data), model, pin) as access,
+        farm_in_folder(Path(data), model, pin) as access,
     ):
         yield access
 
 
 @contextmanager
-def farm_in(
+def farm_in_folder(
     data: Path, model: str | None, pin: Pin | None, locks: Sequence[int] = ()
 ) -> Iterator[tuple[str, str]]:
     """Run a farm in a folder that is kept, and yield its URL and key.
@@ -51,7 +51,7 @@ def farm_in(
     # A farm that was killed leaves its file behind.
     env_file.unlink(missing_ok=True)
     command = stenofarm_command("up", *options)
-    farm = Child("The farm", command, env=env, popen_options={"pass_fds": locks}).start()
+    farm = ChildProcess("The farm", command, env=env, popen_options={"pass_fds": locks}).start()
     try:
         while not env_file.exists():
             if not farm.running:

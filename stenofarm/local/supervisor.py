@@ -34,7 +34,7 @@ def stenofarm_command(*arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", "stenofarm", *arguments]
 
 
-def dying_with_parent(death_signal: int) -> Callable[[], None]:
+def parent_death_hook(death_signal: int) -> Callable[[], None]:
     """Return a `preexec_fn` that has the child signalled when its parent dies.
 
     Linux's PR_SET_PDEATHSIG watches the thread that spawns, so spawn from the main one.
@@ -53,7 +53,7 @@ def dying_with_parent(death_signal: int) -> Callable[[], None]:
 
 
 @dataclass(eq=False)
-class Child:
+class ChildProcess:
     """A supervised process, with its log file and its restart backoff."""
 
     name: str
@@ -69,7 +69,7 @@ class Child:
     _restart_at: float | None = None
     _restart_delay: float = 0.0
 
-    def start(self) -> "Child":
+    def start(self) -> "ChildProcess":
         output = None
         if self.log:
             output = os.open(self.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -82,7 +82,7 @@ class Child:
                 stderr=output,
                 # Ctrl-C reaches only the parent, which stops its children in order.
                 start_new_session=True,
-                preexec_fn=dying_with_parent(self.stop_signal),
+                preexec_fn=parent_death_hook(self.stop_signal),
                 **self.popen_options,
             )
         finally:
@@ -133,7 +133,7 @@ class Child:
             os.truncate(self.log, 0)
 
 
-def stop_all(children: Sequence[Child]) -> None:
+def stop_all(children: Sequence[ChildProcess]) -> None:
     """Signal the children, and kill the process group of any that outlasts the grace period."""
     for child in children:
         child.process.send_signal(child.stop_signal)

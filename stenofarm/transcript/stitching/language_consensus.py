@@ -23,7 +23,7 @@ _CHUNKS_BEFORE_CHANGE = 2
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LanguageVerdict:
     """The `chunks`, numbered from 0, that should be decoded again in these `languages` alone."""
 
     languages: list[str]
@@ -57,9 +57,9 @@ class LanguageConsensus:
             self._add_chunk(index, chunk)
             yield chunk
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> LanguageVerdict:
         if not (ranked := self._votes.most_common()):
-            return Verdict([], set())
+            return LanguageVerdict([], set())
         languages = [ranked[0][0], *(code for code, _ in ranked[1:] if self._is_confirmed(code))]
         suspect = {each.chunk for each in self._detections if set(each.languages) - set(languages)}
         trusted = [
@@ -69,7 +69,7 @@ class LanguageConsensus:
             suspect.update(
                 _chunks_near_changes([each for each in trusted if each.channel == channel])
             )
-        return Verdict(languages, suspect)
+        return LanguageVerdict(languages, suspect)
 
     def _add_chunk(self, index: int, chunk: Chunk) -> None:
         result = chunk[1]

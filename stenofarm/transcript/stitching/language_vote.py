@@ -18,7 +18,7 @@ def is_doubtful(probability: float) -> bool:
     return probability < _SURE_PROBABILITY
 
 
-def doubtful_language(language: str, probability: float) -> Notice:
+def doubtful_language_warning(language: str, probability: float) -> Notice:
     name = LANGUAGES.get(language, language).replace("-", " ").title()
     message = (
         f"The language is doubtful: the speech was taken for {name}, with a probability of only "
@@ -63,4 +63,4 @@ class LanguageVote:
         """
         for language, samples in self._samples.most_common(1):
             if samples and is_doubtful(probability := self._weighted_samples[language] / samples):
-                yield doubtful_language(language, probability)
+                yield doubtful_language_warning(language, probability)

@@ -9,13 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from stenofarm.errors import FarmError
-from stenofarm.text.unicode import (
-    BIDI_CONTROLS,
-    DIALOGUE_DASH,
-    composed,
-    display_width,
-    spaced_after,
-)
+from stenofarm.text.unicode import BIDI_CONTROLS, DIALOGUE_DASH, display_width, spaced_after, to_nfc
 
 # Controls that are not spacing, and the invisible marks that copying leaves behind.
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u2060\ufeff]")
@@ -87,7 +81,7 @@ def check_readable(script: str) -> None:
 
 
 def _clean_lines(text: str) -> list[str]:
-    text = composed(_INVISIBLE.sub("", BIDI_CONTROLS.sub("", text)))
+    text = to_nfc(_INVISIBLE.sub("", BIDI_CONTROLS.sub("", text)))
     return [" ".join(line.split()) for line in text.splitlines()]
 
 

@@ -16,19 +16,18 @@ from pathlib import Path
 
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.hardware.cores import usable_cores
 from stenofarm.hardware.detection import detect
-from stenofarm.hardware.devices import Accelerator, Hardware
+from stenofarm.hardware.devices import Accelerator, Hardware, usable_cores
 from stenofarm.local import placement
-from stenofarm.local.children import STOP_SECONDS, Child, stop_all
-from stenofarm.local.home import Home
+from stenofarm.local.data_dir import DataDir
 from stenofarm.local.pool_scheduler import PoolScheduler
+from stenofarm.local.supervisor import STOP_SECONDS, ChildProcess, stop_all
 from stenofarm.models import fleet, jobs, task_queue
 from stenofarm.models import streams as live
 from stenofarm.models.database import Session
-from stenofarm.models.fleet import Post
+from stenofarm.models.fleet import WorkerKey
 from stenofarm.models.tables import Worker
-from stenofarm.models.task_queue import Need
+from stenofarm.models.task_queue import Requirement
 from stenofarm.models.views import CANNOT_LOAD
 from stenofarm.services.paths import cache_dir
 from stenofarm.settings import DEFAULT_TENANT, variable
@@ -45,23 +44,23 @@ FAIL_BATCH_SIZE = 100
 
 class WorkerPool:
     def __init__(
-        self, farm: Farm, data_dir: Home, hardware: Hardware, env: Mapping[str, str]
+        self, farm: Farm, data_dir: DataDir, hardware: Hardware, env: Mapping[str, str]
     ) -> None:
         self._farm = farm
         self._data_dir = data_dir
         self._hardware = hardware
         self._env = {**env, **fleet.SUPERVISED_ENV}
-        self._permanent: list[Child] = []
-        self._on_demand: dict[Post, Child] = {}
+        self._permanent: list[ChildProcess] = []
+        self._on_demand: dict[WorkerKey, ChildProcess] = {}
         # When each draining worker was last seen with a task.
-        self._draining: dict[Post, float] = {}
+        self._draining: dict[WorkerKey, float] = {}
         self._scheduler = PoolScheduler()
         self._caches = cache_dir(farm.settings) / "on-demand"
         self._next_heartbeat = 0.0
-        self._load_crashes: Counter[Post] = Counter()
+        self._load_crashes: Counter[WorkerKey] = Counter()
 
     @property
-    def children(self) -> list[Child]:
+    def children(self) -> list[ChildProcess]:
         return [*self._permanent, *self._on_demand.values()]
 
     def start(self, model: str, count: int) -> None:
@@ -70,8 +69,8 @@ class WorkerPool:
         `count` of them share a CPU. GPUs get as many as their topology says, unless `count` is 0.
         """
         hardware = self._hardware
-        self._default = Post(model, hardware.accelerator)
-        device_sets = placement.places(hardware, self._farm.settings) if count else []
+        self._default = WorkerKey(model, hardware.accelerator)
+        device_sets = placement.device_sets(hardware, self._farm.settings) if count else []
         flags = []
         if hardware.accelerator == "cpu" and count > 1:
             device_sets *= count
@@ -96,7 +95,7 @@ class WorkerPool:
                 return detail or f"loading {self._default.model}"
         return None
 
-    def tend(self) -> None:
+    def reconcile(self) -> None:
         """Restart or reap dead workers, and scale to demand. Call this periodically."""
         if not self._permanent:
             return
@@ -118,7 +117,7 @@ class WorkerPool:
             self._stop_drained()
         self._scale_to_demand()
 
-    def _reap(self, key: Post, child: Child) -> None:
+    def _reap(self, key: WorkerKey, child: ChildProcess) -> None:
         """Remove a dead on-demand worker, and fail its jobs if its model cannot be loaded.
 
         Otherwise their demand starts another worker.
@@ -140,20 +139,20 @@ class WorkerPool:
             del self._load_crashes[key]
         del self._on_demand[key]
 
-    def _deregister(self, child: Child) -> None:
+    def _deregister(self, child: ChildProcess) -> None:
         with self._farm.database.transaction() as session:
-            fleet.leave(session, _worker_id(child))
+            fleet.deregister(session, _worker_id(child))
 
     def _heartbeat(self) -> None:
         """Renew the pool's row, so that dispatchers let jobs wait for an on-demand worker."""
         if self._permanent and time.monotonic() >= self._next_heartbeat:
             with self._farm.database.transaction() as session:
-                fleet.report_pool(session, self._default, LEASE_SECONDS)
+                fleet.register_pool(session, self._default, LEASE_SECONDS)
             self._next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
 
     def _scale_to_demand(self) -> None:
         with self._farm.database.transaction() as session:
-            workers, streams = fleet.alive(session), live.running(session)
+            workers, streams = fleet.model_workers(session), live.running(session)
             demand = self._demand(session, workers)
         # A live stream never starts a worker, but keeps one from being idle.
         streaming = {(k, s.tenant) for s in streams for k in self._on_demand if k.model == s.model}
@@ -173,9 +172,9 @@ class WorkerPool:
         ):
             self._drain(victim)
 
-    def _demand(self, session: Session, workers: Sequence[Worker]) -> dict[Post, set[str]]:
+    def _demand(self, session: Session, workers: Sequence[Worker]) -> dict[WorkerKey, set[str]]:
         """Return the tenants that have work for each on-demand worker, running or not."""
-        demand: defaultdict[Post, set[str]] = defaultdict(set)
+        demand: defaultdict[WorkerKey, set[str]] = defaultdict(set)
         for requirement, tenant in task_queue.open_demand(session):
             key = self._key_for(requirement)
             is_local = key in self._on_demand or not fleet.serving(workers, *requirement)
@@ -183,7 +182,7 @@ class WorkerPool:
                 demand[key].add(tenant)
         return dict(demand)
 
-    def _drain(self, key: Post) -> None:
+    def _drain(self, key: WorkerKey) -> None:
         """Have a worker finish its tasks and exit. Until then it counts against the limit."""
         if key not in self._draining:
             logger.info("Stopping the worker for %s on %s", *key)
@@ -193,14 +192,14 @@ class WorkerPool:
     def _stop_drained(self) -> None:
         """Stop any draining worker that has no task left and still has not exited."""
         with self._farm.database.transaction() as session:
-            busy = {task.worker for task in task_queue.under_way(session)}
+            busy = {task.worker for task in task_queue.in_flight(session)}
         for key, last_busy in self._draining.items():
             if _worker_id(self._on_demand[key]) in busy:
                 self._draining[key] = time.monotonic()
             elif time.monotonic() - last_busy > STOP_SECONDS:
                 stop_all([self._on_demand[key]])
 
-    def _start_on_demand(self, key: Post) -> None:
+    def _start_on_demand(self, key: WorkerKey) -> None:
         # Each plans from free memory, and vLLM counts what another takes meanwhile as its own.
         if key.accelerator != "cpu" and self._is_loading_on(key.accelerator):
             return
@@ -208,7 +207,7 @@ class WorkerPool:
         name = _worker_name(key)
         # Free memory has changed since the farm started.
         hardware = detect(key.accelerator)
-        devices = placement.roomiest(hardware, self._farm.settings)
+        devices = placement.with_most_free_memory(hardware, self._farm.settings)
         cache = {variable("cache_dir"): str(self._caches / name)}
         self._on_demand[key] = self._spawn(name, key.model, hardware, devices, env=cache)
         self._remove_old_files(name)
@@ -234,36 +233,41 @@ class WorkerPool:
         rows = [self._worker_row(child) for child in ours if child.running]
         return any(row is None or row.state == "loading" for row in rows)
 
-    def _key_for(self, requirement: Need) -> Post | None:
+    def _key_for(self, requirement: Requirement) -> WorkerKey | None:
         """Return the worker that meets a requirement, or None if only another machine can."""
-        return fleet.post_for(requirement, self._hardware.accelerator)
+        return fleet.worker_key_for(requirement, self._hardware.accelerator)
 
     def _spawn(
         self,
         name: str,
         model: str,
         hardware: Hardware,
-        devices: placement.Place,
+        devices: placement.DeviceSet,
         *options: str,
         env: Mapping[str, str] | None = None,
-    ) -> Child:
-        worker = placement.worker(
+    ) -> ChildProcess:
+        worker = placement.worker_process(
             model, hardware, devices, *options, env={**self._env, **(env or {})}
         )
         return replace(worker, name=name, log=self._data_dir.log(name)).start()
 
-    def _worker_row(self, child: Child) -> Worker | None:
+    def _worker_row(self, child: ChildProcess) -> Worker | None:
         with self._farm.database.transaction() as session:
             return fleet.find(session, _worker_id(child))
 
-    def _fail_jobs(self, key: Post, error: FarmError) -> None:
+    def _fail_jobs(self, key: WorkerKey, error: FarmError) -> None:
         for_others = FarmError(error.code, CANNOT_LOAD)
         with self._farm.database.transaction() as session:
-            requirements, workers = task_queue.needs(session), fleet.alive(session)
+            requirements, workers = (
+                task_queue.ready_requirements(session),
+                fleet.model_workers(session),
+            )
         for requirement in requirements:
             while self._key_for(requirement) == key and not fleet.serving(workers, *requirement):
                 with self._farm.database.transaction() as session:
-                    waiting = task_queue.lock_jobs(session, requirement, 0, FAIL_BATCH_SIZE)
+                    waiting = task_queue.lock_jobs_waiting_for_model(
+                        session, requirement, 0, FAIL_BATCH_SIZE
+                    )
                     for job in waiting:
                         is_operators = job.tenant == DEFAULT_TENANT
                         jobs.fail(session, job, error if is_operators else for_others)
@@ -271,11 +275,11 @@ class WorkerPool:
                     break
 
 
-def _worker_id(child: Child) -> str:
+def _worker_id(child: ChildProcess) -> str:
     return fleet.worker_id(child.process.pid)
 
 
-def _worker_name(key: Post) -> str:
+def _worker_name(key: WorkerKey) -> str:
     return "worker-" + re.sub(r"[^\w-]+", "_", "-".join(key), flags=re.ASCII)[-60:]
 
 

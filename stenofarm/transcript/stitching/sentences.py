@@ -29,7 +29,7 @@ _PAUSE_AFTER_ABBREVIATION = to_samples(0.25)
 _CAPITALISES_NOUNS, _PAUSE_AFTER_NUMBER = ("de", "lb"), to_samples(0.75)
 
 
-def with_clause_marks(words: Iterable[TimelineWord]) -> Iterator[TimelineWord]:
+def restore_chinese_punctuation(words: Iterable[TimelineWord]) -> Iterator[TimelineWord]:
     """Add commas and full stops to unpunctuated Chinese, in place, by the speaker's pauses.
 
     Speakers also pause inside a clause, for up to 0.6 s in read speech. So a brief pause counts

@@ -46,7 +46,7 @@ class Identity(BaseModel):
     endpoints: dict[str, list[str]] = {}
 
 
-class Home:
+class DataDir:
     """The files of a data folder, and the address on which its farm listens."""
 
     def __init__(self, path: Path, address: Address = LOOPBACK) -> None:
@@ -94,7 +94,7 @@ class Home:
 
 
 @contextmanager
-def occupy(path: Path, address: Address = LOOPBACK) -> Iterator[Home]:
+def lock_data_dir(path: Path, address: Address = LOOPBACK) -> Iterator[DataDir]:
     """Lock a data folder against a second farm. Its `env` file exists only while one is ready."""
     path = path.absolute()
     try:
@@ -109,7 +109,7 @@ def occupy(path: Path, address: Address = LOOPBACK) -> Iterator[Home]:
         except BlockingIOError:
             message = f"A farm is already running in {path}. Stop it, or give another --data."
             raise FarmError("already_running", message) from None
-        data_dir = Home(path, address)
+        data_dir = DataDir(path, address)
         data_dir.env_file.unlink(missing_ok=True)
         try:
             yield data_dir

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from stenofarm.cli.options import Detected, Model, settings_with
-from stenofarm.cli.progress import metering
+from stenofarm.cli.flags import AcceleratorFlag, ModelFlag, settings_with_flags
+from stenofarm.cli.terminal import progress_bar
 from stenofarm.client import Client, StenofarmError
 from stenofarm.errors import EngineLostError, FarmError
 from stenofarm.hardware.detection import describe, detect
@@ -19,19 +19,19 @@ if TYPE_CHECKING:
 MEGABYTE = 10**6
 
 
-def doctor(model: Model = None, accelerator: Detected = None) -> None:
+def doctor(model: ModelFlag = None, accelerator: AcceleratorFlag = None) -> None:
     """Write, list and delete in each service, and try a model on the bundled sample."""
     from stenofarm import logs
-    from stenofarm.services.outages import explain
+    from stenofarm.services.outages import describe_for_operator
 
     logs.configure()
     healthy = True
-    for subject, check in _Checks(settings_with(model, accelerator=accelerator)).steps():
+    for subject, check in _Checks(settings_with_flags(model, accelerator=accelerator)).steps():
         try:
             print(f"ok      {subject}: {check()}", flush=True)
         except Exception as error:
             known = isinstance(error, FarmError | StenofarmError | EngineLostError)
-            if not (cause := str(error) if known else explain(error)):
+            if not (cause := str(error) if known else describe_for_operator(error)):
                 raise
             print(f"FAILED  {subject}: {cause}", flush=True)
             healthy = False
@@ -72,48 +72,48 @@ class _Checks:
         return f"{client.url}, with {len(fleet.workers)} model worker(s)"
 
     def _database(self) -> str:
-        from stenofarm.models import fleet, schema, tables, uploads
-        from stenofarm.models.database import Database
+        from stenofarm.models import fleet, tables, uploads
+        from stenofarm.models.database import Database, require_current_schema, schema_revision
         from stenofarm.timebase import DAY_SECONDS
 
         database, probe = Database(self._settings.require("database_url")), tables.new_id("job")
-        schema.require_current(database)
+        require_current_schema(database)
         with database.transaction() as session:
             self._farm_default_model = fleet.default_model(session)
-            uploads.erase_later(session, probe, DAY_SECONDS)
+            uploads.register_orphan(session, probe, DAY_SECONDS)
         with database.transaction() as session:
-            if not uploads.keep(session, probe):
+            if not uploads.adopt_orphan(session, probe):
                 raise FarmError("bad_setting", "A row that was committed is not there.")
         pooler = ", through a pooler" if database.is_pooled() else ""
-        revision = schema.current_revision(database)
+        revision = schema_revision(database)
         return f"wrote, found and deleted a row{pooler}, at revision {revision}"
 
     def _broker(self) -> str:
         from stenofarm.workers.broker import Publisher
 
-        Publisher(self._settings).prove()
+        Publisher(self._settings).probe()
         return "wrote, listed and deleted a message"
 
     def _store(self) -> str:
         from stenofarm.services.s3 import Storage
 
-        is_versioned = Storage(self._settings).prove()
+        is_versioned = Storage(self._settings).probe()
         what = "an object and its versions" if is_versioned else "an object"
         return f"wrote, listed and deleted {what} in the bucket {self._settings.s3_bucket}"
 
     def _model(self) -> str:
         from stenofarm.catalog.models import canonical_model, default_model_for
-        from stenofarm.local.placement import roomiest, with_room_for
+        from stenofarm.local.placement import skip_small_devices, with_most_free_memory
         from stenofarm.speech.loading import Loader
         from stenofarm.speech.selfcheck import check
         from stenofarm.workers.process.model_loading import create_runtime, model_config
 
         settings, named = self._settings, self._settings.model or self._farm_default_model
         preferred = canonical_model(named or default_model_for(self._hardware.accelerator))
-        hardware = with_room_for(preferred, self._hardware, settings)
+        hardware = skip_small_devices(preferred, self._hardware, settings)
         model = preferred if named else default_model_for(hardware.accelerator)
-        hardware = replace(hardware, devices=tuple(roomiest(hardware, settings)))
-        with metering() as meter, closing(create_runtime(settings, model, hardware)) as runtime:
+        hardware = replace(hardware, devices=tuple(with_most_free_memory(hardware, settings)))
+        with progress_bar() as meter, closing(create_runtime(settings, model, hardware)) as runtime:
 
             def show(done: int, total: int) -> None:
                 meter.show(f"Downloading {total // MEGABYTE} MB", share=done / max(total, 1))

@@ -8,8 +8,8 @@ import ijson  # type: ignore[import-untyped]
 import msgspec
 from pydantic import BaseModel
 
-from stenofarm.transcript.segments import Fields
-from stenofarm.transcript.stitch import Stitching
+from stenofarm.transcript.stitching.segments import Fields
+from stenofarm.transcript.stitching.stitcher import Stitcher
 
 BLOCK_BYTES = 2**16
 
@@ -17,16 +17,16 @@ _encode = msgspec.json.Encoder(enc_hook=BaseModel.model_dump).encode
 
 
 @dataclass(frozen=True)
-class Written:
+class RawJson:
     """A value for `write_object` that is JSON already, in pieces."""
 
     pieces: Iterable[bytes]
 
 
-def write_json(stitcher: Stitching) -> Iterator[bytes]:
+def write_json(stitcher: Stitcher) -> Iterator[bytes]:
     """Stream a `Transcript` as JSON."""
     return _write_members(
-        (name, Written(_write_string(value)) if name == "text" else value)
+        (name, RawJson(_write_string(value)) if name == "text" else value)
         for name, value in stitcher.fields()
     )
 
@@ -66,7 +66,7 @@ def _write_members(members: Iterable[tuple[str, object]]) -> Iterator[bytes]:
     for index, (name, given) in enumerate(members):
         yield b"%b%b:" % (b"," if index else b"{", _encode(name))
         value = given() if callable(given) else given
-        if isinstance(value, Written):
+        if isinstance(value, RawJson):
             yield from value.pieces
         else:
             yield from _write_array(value) if isinstance(value, Iterator) else [_encode(value)]

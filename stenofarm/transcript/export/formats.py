@@ -7,7 +7,7 @@ from typing import Literal
 
 from stenofarm.text.unicode import one_line
 from stenofarm.transcript.export.subtitles.cues import Cue, make_cues, speaker_name, speaker_prefix
-from stenofarm.transcript.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Segment, TranscriptFormat
 
 TextFormat = Literal["txt", "srt", "vtt"]

@@ -19,19 +19,18 @@ from stenofarm.options import JobOptions
 from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.chunks import Chunk, TimelineWord
-from stenofarm.transcript.clauses import split_sentences, with_clause_marks
 from stenofarm.transcript.postprocess.passes import postprocess
-from stenofarm.transcript.segments import DECIMALS, Fields, segment_fields
-from stenofarm.transcript.speakers import SpeakerAttribution, Turn
 from stenofarm.transcript.stitching.gaps import Coverage
+from stenofarm.transcript.stitching.language_vote import LanguageVote
+from stenofarm.transcript.stitching.segments import DECIMALS, Fields, segment_fields
+from stenofarm.transcript.stitching.sentences import restore_chinese_punctuation, split_sentences
+from stenofarm.transcript.stitching.speakers import SpeakerAttribution, Turn
 from stenofarm.transcript.stitching.timeline import (
     make_times_monotonic,
     merge_chunks,
     split_by_channel,
 )
 from stenofarm.transcript.types import Media, Notice, Transcript
-from stenofarm.transcript.vote import LanguageVote
-from stenofarm.transcript.wording import accepts_wording
 
 _Attributed = tuple[str | None, list[TimelineWord]]
 
@@ -40,14 +39,13 @@ _UNKNOWN_MEDIA = Media()
 _DEFAULT_OPTIONS = JobOptions()
 
 
-class Stitching:
+class Stitcher:
     """Makes a transcript as it is read, and keeps no words.
 
     `chunks` come in order: all of them, or a prefix with the end of the last as `length`.
     `segments` can be read once, and the other methods describe what it has yielded so far.
     """
 
-    @accepts_wording
     def __init__(
         self,
         chunks: Iterable[Chunk],
@@ -114,7 +112,7 @@ class Stitching:
             yield from self._aligner.sentences(mixed, self._coverage)
             return
         if self._options.task != "translate":
-            channels = list(map(with_clause_marks, channels))
+            channels = list(map(restore_chinese_punctuation, channels))
         yield from heapq.merge(*map(split_sentences, channels), key=lambda words: words[0].start)
 
     def _segments(self, sentences: Iterable[_Attributed]) -> Iterator[Fields]:
@@ -172,11 +170,11 @@ class Stitching:
 def stitch(chunks: Iterable[Chunk], **arguments: Any) -> Transcript:
     """Return the whole transcript of a recording that is short enough to hold in memory.
 
-    The `arguments` are those of `Stitching`.
+    The `arguments` are those of `Stitcher`.
     """
     fields = {
         name: list(value) if isinstance(value, Iterator) else value
-        for name, value in Stitching(chunks, **arguments).fields()
+        for name, value in Stitcher(chunks, **arguments).fields()
     }
     return Transcript.model_validate(fields | {"text": "".join(fields["text"])})
 

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from stenofarm import logs
-from stenofarm.cli.options import DEFAULT_PORT, Detected, Model, Port, settings_with
-from stenofarm.cli.progress import say
-from stenofarm.cli.starting import importing
+from stenofarm.cli.commands import gc_paused
+from stenofarm.cli.flags import (
+    DEFAULT_PORT,
+    AcceleratorFlag,
+    ModelFlag,
+    PortFlag,
+    settings_with_flags,
+)
+from stenofarm.cli.terminal import print_stderr
 from stenofarm.models.stages import STAGE_WORKERS
 
 if TYPE_CHECKING:
@@ -21,29 +27,29 @@ else:
 _STAGES_HELP = f"Also run the {', '.join(STAGE_WORKERS[:-1])} and {STAGE_WORKERS[-1]} workers."
 
 
-@importing()
+@gc_paused()
 def _join(model: str | None = None, **options: object) -> "Farm":
     from stenofarm.farm import join_farm
 
     logs.configure(structured=True)
-    return join_farm(settings_with(model, **options))
+    return join_farm(settings_with_flags(model, **options))
 
 
-def migrate(model: Model = None) -> None:
+def migrate(model: ModelFlag = None) -> None:
     """Create or upgrade the tables and the bucket. --model sets the farm's default model."""
     from stenofarm.farm import Farm
 
-    Farm(settings_with(model)).set_up()
-    say("The database and the bucket are ready.")
+    Farm(settings_with_flags(model)).set_up()
+    print_stderr("The database and the bucket are ready.")
 
 
 def api(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Port = DEFAULT_PORT,
+    port: PortFlag = DEFAULT_PORT,
     fd: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the HTTP API."""
-    with importing():
+    with gc_paused():
         from stenofarm.api.app import serve
 
     serve(_join(), host, port, fd)
@@ -53,9 +59,9 @@ def dispatcher(
     stages: Annotated[bool, typer.Option(help=_STAGES_HELP)] = True,
 ) -> None:
     """Hand tasks to workers, and recover those that stall."""
-    with importing():
-        from stenofarm.local.children import Child
-        from stenofarm.local.group import COORDINATION, run_group
+    with gc_paused():
+        from stenofarm.local.group import COORDINATOR_COMMANDS, run_group
+        from stenofarm.local.supervisor import ChildProcess
         from stenofarm.workers.scheduler.dispatcher import Dispatcher
         from stenofarm.workers.scheduler.maintenance import run_retention
 
@@ -63,7 +69,7 @@ def dispatcher(
     loop = Dispatcher(farm)
     if stages:
         farm.close()
-        run_group([Child(name, command) for name, command in COORDINATION.items()])
+        run_group([ChildProcess(name, command) for name, command in COORDINATOR_COMMANDS.items()])
         return
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -72,8 +78,8 @@ def dispatcher(
 
 
 def worker(
-    model: Model = None,
-    accelerator: Detected = None,
+    model: ModelFlag = None,
+    accelerator: AcceleratorFlag = None,
     topology: Annotated[
         Literal["isolated", "sharded"] | None,
         typer.Option(help="A worker for each GPU (the default), or one over all of them."),
@@ -99,21 +105,19 @@ def worker(
     from stenofarm.local import placement
     from stenofarm.local.group import run_group
     from stenofarm.models import fleet
-    from stenofarm.speech.backends.vllm.support import require_installed
 
     with farm.database.transaction() as session:
         model = canonical_model(farm.settings.model or fleet.default_model(session))
-    hardware = placement.with_room_for(model, detect(farm.settings.accelerator), farm.settings)
-    if hardware.accelerator != "cpu":
-        require_installed(hardware.accelerator)
-    places = placement.places(hardware, farm.settings)
+    hardware = placement.skip_small_devices(model, detect(farm.settings.accelerator), farm.settings)
+    placement.require_gpu_library(model, hardware)
+    places = placement.device_sets(hardware, farm.settings)
     if len(places) > 1:
         farm.close()
         options = [f"--slots={slots}"] if slots else []
-        run_group([placement.worker(model, hardware, place, *options) for place in places])
+        run_group([placement.worker_process(model, hardware, place, *options) for place in places])
         return
-    with importing():
-        from stenofarm.workers.process.model_loading import ProvenModel
+    with gc_paused():
+        from stenofarm.workers.process.model_loading import LoadedModel
         from stenofarm.workers.process.model_worker import run_model_worker
 
-    run_model_worker(farm, ProvenModel(farm.settings, model, hardware, threads), slots)
+    run_model_worker(farm, LoadedModel(farm.settings, model, hardware, threads), slots)

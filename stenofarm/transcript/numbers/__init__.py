@@ -1,1 +1,0 @@
-"""Writes spoken numbers as digits."""

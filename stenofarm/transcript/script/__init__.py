@@ -1,1 +1,0 @@
-"""Lays the user's own text on the words that were recognised."""
