@@ -1,4 +1,4 @@
-"""What a route is given: the farm, and the tenant whose key the request carries."""
+"""Authentication, and what a route is given: its farm, its account and that tenant's jobs."""
 
 import re
 from collections.abc import Callable
@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 
+from stenofarm.api.aio import run_query
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, quotas, tables, tenants
+from stenofarm.models.dialects import Dialect
 from stenofarm.schemas.responses import Limits
+
+# The subject of a ticket that opens /v1/live. Any other ticket's subject is a job id.
+LIVE_TICKET_SUBJECT = "live"
 
 
 async def _farm(request: Request) -> Farm:
@@ -20,7 +25,7 @@ async def _farm(request: Request) -> Farm:
     return farm
 
 
-TheFarm = Annotated[Farm, Depends(_farm)]
+FarmDep = Annotated[Farm, Depends(_farm)]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
@@ -31,35 +36,36 @@ class Account:
     key_id: str
 
 
-def admit(farm: Farm, key: str) -> Account:
-    refusal = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
-    return _admit(farm, lambda session: tenants.authenticate_key(session, key), refusal)
+def authenticate(farm: Farm, key: str) -> Account:
+    """Return the account of an API key, and count the request against its rate limit."""
+    message = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
+    return _authenticate(farm, lambda session: tenants.authenticate_key(session, key), message)
 
 
-def admit_by_ticket(farm: Farm, ticket: str, subject: str) -> Account:
-    refusal = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
-    return _admit(
-        farm, lambda session: tenants.authenticate_ticket(session, ticket, subject), refusal
+def authenticate_ticket(farm: Farm, ticket: str, subject: str) -> Account:
+    message = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
+    return _authenticate(
+        farm, lambda session: tenants.authenticate_ticket(session, ticket, subject), message
     )
 
 
-def _admit(
-    farm: Farm, find: Callable[[Session], tenants.Principal | None], refusal: str
+def _authenticate(
+    farm: Farm, find: Callable[[Session], tenants.Principal | None], message: str
 ) -> Account:
     with farm.database.transaction() as session:
-        if (holder := find(session)) is None:
-            raise FarmError("unauthorized", refusal)
-        tenant = holder.tenant
+        if (principal := find(session)) is None:
+            raise FarmError("unauthorized", message)
+        tenant = principal.tenant
         # It is written only when it has changed.
         tenant.shared_models = farm.settings.allowed_models
         account = Account(
-            tenant.name, quotas.effective_limits(tenant, farm.settings), holder.key_id
+            tenant.name, quotas.effective_limits(tenant, farm.settings), principal.key_id
         )
         quotas.check_rate_limit(session, tenant.name, account.limits.requests_per_minute)
     return account
 
 
-def key_of(bearer: Bearer) -> str:
+def bearer_key(bearer: Bearer) -> str:
     if bearer is None:
         raise FarmError("unauthorized", "Send a key in the header Authorization: Bearer KEY.")
     return bearer.credentials
@@ -69,14 +75,35 @@ def key_revoked() -> FarmError:
     return FarmError("unauthorized", "This key was revoked. Ask the operator for another.")
 
 
-def _account(request: Request, farm: TheFarm, bearer: Bearer) -> Account:
-    account = admit(farm, key_of(bearer))
-    # For as long as the request waits, it is checked again.
+def _authenticate_request(request: Request, farm: Farm, key: str) -> Account:
+    account = authenticate(farm, key)
+    # A long poll checks that the key is still valid while it waits.
     request.state.key_id = account.key_id
     return account
 
 
-Caller = Annotated[Account, Depends(_account)]
+def _bearer_account(request: Request, farm: FarmDep, bearer: Bearer) -> Account:
+    return _authenticate_request(request, farm, bearer_key(bearer))
+
+
+def authenticator(dialect: Dialect) -> Callable[..., Account]:
+    """Return the dependency that authenticates a request as the dialect's clients send it."""
+    if (header := dialect.key_header) is None:
+        return _bearer_account
+    scheme = APIKeyHeader(name=header.name, scheme_name=header.openapi_scheme, auto_error=False)
+
+    def account(
+        request: Request, farm: FarmDep, value: Annotated[str | None, Depends(scheme)]
+    ) -> Account:
+        if not (words := (value or "").split()):
+            message = f"Send a key in the header {header.name}: {header.template}."
+            raise FarmError("unauthorized", message)
+        return _authenticate_request(request, farm, words[-1])
+
+    return account
+
+
+Caller = Annotated[Account, Depends(_bearer_account)]
 
 
 async def _tenant(caller: Caller) -> str:
@@ -86,27 +113,28 @@ async def _tenant(caller: Caller) -> str:
 Tenant = Annotated[str, Depends(_tenant)]
 
 
-def may_name_for(session: Session, farm: Farm, tenant: str) -> Callable[[str], bool]:
+def model_permission(session: Session, farm: Farm, tenant: str) -> Callable[[str], bool]:
+    """Return a predicate for the models that a tenant may use."""
     default = fleet.default_model(session)
     return lambda model: tenants.may_use_model(tenant, model, default, farm.settings.allowed_models)
 
 
-def _may_name(farm: TheFarm, tenant: Tenant) -> Callable[[str], bool]:
+def _may_use_model(farm: FarmDep, tenant: Tenant) -> Callable[[str], bool]:
     with farm.database.transaction() as session:
-        return may_name_for(session, farm, tenant)
+        return model_permission(session, farm, tenant)
 
 
-# Says if the caller may name a model, and so may know of it.
-MayName = Annotated[Callable[[str], bool], Depends(_may_name)]
+# Whether the caller may use a model. One that it may not use is also hidden from it.
+MayUseModel = Annotated[Callable[[str], bool], Depends(_may_use_model)]
 
 
-def own_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:
-    """Another tenant's job looks the same as one that does not exist."""
-    job = (
-        jobs.find(session, job_id, tenant, lock)
-        if re.fullmatch(tables.ID_PATTERN, job_id)
-        else None
-    )
-    if job is None:
-        raise FarmError("not_found", f"There is no job {job_id!r}. GET /v1/jobs lists yours.")
-    return job
+def require_job(session: Session, tenant: str, job_id: str, lock: bool = False) -> tables.Job:
+    """Return a tenant's job. Another tenant's looks like one that does not exist."""
+    is_id = re.fullmatch(tables.ID_PATTERN, job_id)
+    if is_id and (job := jobs.find(session, job_id, tenant, lock)):
+        return job
+    raise FarmError("not_found", f"There is no job {job_id!r}. GET /v1/jobs lists yours.")
+
+
+async def load_job(farm: Farm, tenant: str, job_id: str) -> tables.Job:
+    return await run_query(farm, require_job, tenant, job_id)

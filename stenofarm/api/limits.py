@@ -1,28 +1,32 @@
-"""Limits on a request's body: how long it may stall, and its size where it is read whole."""
+"""Limits on what a request holds: its query parameters, and its body's size and idle time."""
 
 import asyncio
 import time
-from contextlib import suppress
-from weakref import WeakValueDictionary
+from difflib import get_close_matches
+from typing import get_origin
 
+from fastapi.dependencies.models import Dependant
+from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_BYTES = 64 * 2**10
+from stenofarm.errors import FarmError, error_kind
+from stenofarm.models.dialects import all_dialects
+
+MAX_BODY_BYTES = 64 * 2**10
 # A body that brings less than this in the idle time has stalled. By default that is 1 kbit/s.
 PROGRESS_BYTES = 4 * 2**10
-# They stream their bodies, under limits of their own.
-_INTAKE = ("/v1/jobs", "/v1/audio/transcriptions", "/v1/audio/translations", "/v2/upload")
 
 
 class BodyError(HTTPException):
-    """FastAPI takes any other exception here for a body that it cannot parse."""
+    """An `HTTPException`, since FastAPI reports any other from `receive` as a parse error."""
 
-    def __init__(self, status: int, code: str, message: str, **headers: str) -> None:
-        super().__init__(status, message, headers)
-        self.code = code
+    def __init__(self, code: str, message: str, **headers: str) -> None:
+        super().__init__(error_kind(code).status or 400, message, headers)
+        self.code, self.message = code, message
 
 
 def has_body(scope: Scope) -> bool:
@@ -30,29 +34,32 @@ def has_body(scope: Scope) -> bool:
     return "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
 
 
-class BodyLimits:
-    """FastAPI reads a JSON body before it looks at the key."""
+class BodyLimitMiddleware:
+    """Limits a body's size and idle time. FastAPI reads a JSON body before it authenticates."""
 
     def __init__(self, app: ASGIApp, idle_seconds: float) -> None:
         self._app, self._idle_seconds = app, idle_seconds
+        self._large = {path for each in all_dialects() for path in each.large_body_paths}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and has_body(scope):
-            receive = _Body(receive, self._idle_seconds, scope["path"] in _INTAKE).receive
+            receive = _LimitedBody(
+                receive, self._idle_seconds, scope["path"] in self._large
+            ).receive
         await self._app(scope, receive, send)
 
 
-class _Body:
-    """Only the time spent waiting for the client counts, and not that spent on what it sent."""
+class _LimitedBody:
+    """Wraps `receive`. Only time spent waiting for the client counts as idle."""
 
     def __init__(self, receive: Receive, idle_seconds: float, may_be_large: bool) -> None:
         self._receive, self._idle_seconds, self._may_be_large = receive, idle_seconds, may_be_large
         self._seconds_left = idle_seconds
         self._size = self._size_at_progress = 0
-        self._is_whole = False
+        self._is_complete = False
 
     async def receive(self) -> Message:
-        if self._is_whole:
+        if self._is_complete:
             return await self._receive()
         start = time.monotonic()
         try:
@@ -63,124 +70,62 @@ class _Body:
                 f"The body stalled for {self._idle_seconds:g} s (STENOFARM_REQUEST_IDLE_SECONDS), "
                 "and nothing of it was kept. Send it again."
             )
-            raise BodyError(408, "request_timeout", detail, Connection="close") from None
+            raise BodyError("request_timeout", detail, LimitedHttpProtocol="close") from None
         self._seconds_left -= time.monotonic() - start
         self._size += len(message.get("body", b""))
-        self._is_whole = not message.get("more_body")
+        self._is_complete = not message.get("more_body")
         if self._size >= self._size_at_progress + PROGRESS_BYTES:
             self._seconds_left, self._size_at_progress = self._idle_seconds, self._size
-        if self._size > MAX_BYTES and not self._may_be_large:
-            detail = f"The body is over {MAX_BYTES} bytes. This route takes only a little JSON."
-            raise BodyError(413, "too_large", detail)
+        if self._size > MAX_BODY_BYTES and not self._may_be_large:
+            detail = (
+                f"The body is over {MAX_BODY_BYTES} bytes. This route takes only a little JSON."
+            )
+            raise BodyError("too_large", detail)
         return message
 
 
-# MERGED FROM turns:
-# Fair queueing by key: each key has only so many requests being worked on, and the rest wait.
-# All requests share one interpreter and one pool of threads, first come, first served. A burst fro
-# one client would otherwise stand in front of everybody else's next request. Such a burst,
-# and each block of a long upload or download, also gives way to requests that came on their own.
+async def reject_unknown_query_parameters(request: HTTPConnection) -> None:
+    """Reject query parameters that the route would ignore.
 
-AT_ONCE = 2
-# A request that takes longer is waiting for the store or the database, and lets the next one in.
-TURN_SECONDS = 0.5
-# So that bursts and transfers go on even if other requests never let up.
-GIVE_WAY_SECONDS = 0.01
-
-
-class _Priority:
-    """Counts the requests that are being worked on without having had to queue."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._none_left = asyncio.Event()
-
-    def enter(self) -> None:
-        self._count += 1
-        self._none_left.clear()
-
-    def leave(self) -> None:
-        self._count -= 1
-        if not self._count:
-            self._none_left.set()
-
-    async def give_way(self) -> None:
-        if self._count:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(GIVE_WAY_SECONDS):
-                    await self._none_left.wait()
+    A filter that is ignored lists every job, and a script may go on to delete them.
+    """
+    route, query = request.scope["route"], request.query_params
+    # A WebSocket checks its own once it is open: a browser cannot read a refused handshake.
+    if not query or not isinstance(route, APIRoute):
+        return
+    declared = _declared_query_parameters(route.dependant)
+    for name in query:
+        if name not in declared:
+            raise _unknown_parameter_error(name, list(declared), request, route)
+        if len(set(query.getlist(name))) > 1 and get_origin(declared[name]) not in (list, tuple):
+            raise FarmError("invalid_parameter", f"{name}: it takes one value. Give it once.")
 
 
-class Turn:
-    """One request's place in its key's queue."""
-
-    def __init__(self, queue: asyncio.Semaphore, priority: _Priority) -> None:
-        self._queue, self._priority = queue, priority
-        self._expiry: asyncio.TimerHandle | None = None
-        self._has_priority = False
-
-    async def take(self, may_have_priority: bool = False) -> None:
-        self.end()
-        has_priority = may_have_priority and not self._queue.locked()
-        await self._queue.acquire()
-        # Another task of the same request may have taken one meanwhile.
-        self.end()
-        self._expiry = asyncio.get_running_loop().call_later(TURN_SECONDS, self.end)
-        self._has_priority = has_priority
-        if has_priority:
-            self._priority.enter()
+def _declared_query_parameters(dependant: Dependant) -> dict[str, object]:
+    """Return the type of each query parameter of a route and its dependencies, by name."""
+    declared: dict[str, object] = {}
+    for field in dependant.query_params:
+        kind = field.field_info.annotation
+        if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel):
+            declared |= {name: each.annotation for name, each in kind.model_fields.items()}
         else:
-            await self._priority.give_way()
-
-    def end(self) -> None:
-        if self._expiry:
-            self._expiry.cancel()
-            self._expiry = None
-            self._queue.release()
-            if self._has_priority:
-                self._priority.leave()
+            declared[field.alias] = kind
+    for dependency in dependant.dependencies:
+        declared |= _declared_query_parameters(dependency)
+    return declared
 
 
-def turn_of(request: HTTPConnection) -> Turn:
-    """A request that has waited for something takes another turn before it goes on."""
-    turn: Turn = request.scope["turn"]
-    return turn
-
-
-class Turns:
-    """A turn ends when the request waits for its body or begins to answer."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app, self._priority = app, _Priority()
-        self._queues: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self._app(scope, receive, send)
-            return
-        # The key has not been checked yet: that is part of the work.
-        key = Headers(scope=scope).get("authorization")
-        party = f"key {key}" if key else f"path {scope['path']}"
-        queue = self._queues.setdefault(party, asyncio.Semaphore(AT_ONCE))
-        turn = scope["turn"] = Turn(queue, self._priority)
-
-        async def receiving() -> Message:
-            turn.end()
-            message = await receive()
-            if message.get("more_body"):
-                await self._priority.give_way()
-            elif message["type"] == "http.request":
-                await turn.take()
-            return message
-
-        async def sending(message: Message) -> None:
-            turn.end()
-            await send(message)
-            if message.get("more_body"):
-                await self._priority.give_way()
-
-        try:
-            await turn.take(may_have_priority=True)
-            await self._app(scope, receiving if has_body(scope) else receive, sending)
-        finally:
-            turn.end()
+def _unknown_parameter_error(
+    name: str, known: list[str], request: HTTPConnection, route: APIRoute
+) -> FarmError:
+    if name == "ticket" and "authorization" not in request.headers:
+        message = "A ticket opens only a recording or /v1/live. Send a key to this route."
+        return FarmError("unauthorized", message)
+    if route.body_field or "requestBody" in (route.openapi_extra or {}):
+        return FarmError("unknown_option", f"Give {name[:100]!r} in the body, not in the URL.")
+    if close := get_close_matches(name[:100], known, n=1):
+        hint = f"Did you mean {close[0]}?"
+    else:
+        hint = f"It takes {', '.join(known) or 'none'}."
+    message = f"This route has no query parameter {name[:100]!r}. {hint}"
+    return FarmError("invalid_parameter", message)

@@ -1,16 +1,34 @@
-"""Uvicorn's HTTP protocol, with limits on the size of a request's head and on the time it takes.
-
-Uvicorn has neither, and the application only hears of a request once its head is whole.
-`bodies` times a body while the application reads it.
-"""
+"""Runs the application under Uvicorn: timeouts, graceful shutdown and limits on request heads."""
 
 import asyncio
+import ctypes
+import gc
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from functools import partial
+from types import FrameType
 from typing import Any
 
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from stenofarm.api.app import create_app
 from stenofarm.api.limits import PROGRESS_BYTES
+from stenofarm.farm import Farm
 
+# For in-flight requests. Kubernetes waits 30 s by default.
+DRAIN_SECONDS = 25
+INTERRUPT_SECONDS = 3
+# Longer than clients and load balancers keep an idle connection, so that they close it first.
+KEEP_ALIVE_SECONDS = 75
+# A request needs the GIL again after each query, and by default a busy thread
+# makes it wait 5 ms each time.
+SWITCH_SECONDS = 0.0002
+MMAP_THRESHOLD_BYTES = 512 * 2**10
+_M_MMAP_THRESHOLD = -3
 # Room for a live stream's context and hotwords, percent-encoded.
 MAX_HEAD_BYTES = 64 * 2**10
 MAX_QUERY_PARAMETERS = 1000
@@ -18,7 +36,61 @@ MAX_PIPELINED = 100
 _TOO_LONG = f"The URL and the headers are over {MAX_HEAD_BYTES} bytes."
 
 
-class Connection(HttpToolsProtocol):
+def serve(farm: Farm, host: str, port: int, fd: int | None) -> None:
+    _tune_process()
+    # Uvicorn's own `fd` option takes the socket for a Unix one, and leaves Nagle's delay on.
+    create_server(farm, host, port).run(None if fd is None else [socket.socket(fileno=fd)])
+
+
+def create_server(farm: Farm, host: str, port: int) -> uvicorn.Server:
+    app = create_app(farm)
+
+    class Server(uvicorn.Server):
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            asyncio.get_running_loop().call_soon_threadsafe(app.state.notifier.close)
+            seconds = DRAIN_SECONDS if sig == signal.SIGTERM else INTERRUPT_SECONDS
+            config.timeout_graceful_shutdown = seconds
+            super().handle_exit(sig, frame)
+
+    protocol = partial(LimitedHttpProtocol, idle_seconds=farm.settings.request_idle_seconds)
+    config = uvicorn.Config(
+        app,
+        host,
+        port,
+        http=protocol,  # type: ignore[arg-type]
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        # A client's address is never used, and its scheme only in the URLs of its own response.
+        forwarded_allow_ips="*",
+        # A stream that is made to wait cannot answer a ping, and a silent one is ended anyway.
+        ws_ping_interval=None,
+        ws_per_message_deflate=False,
+    )
+    return Server(config)
+
+
+def _tune_process() -> None:
+    sys.setswitchinterval(SWITCH_SECONDS)
+    # A full collection stops every request while it walks the objects of all the long polls.
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
+    # Each long poll holds a socket, and the soft limit is often 1024. macOS refuses "unlimited".
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    # glibc raises this threshold as it goes, and then keeps the memory of freed upload buffers.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES)
+
+
+class LimitedHttpProtocol(HttpToolsProtocol):
+    """Uvicorn's HTTP protocol, with limits on the size of a request's head and its duration.
+
+    Uvicorn has neither, and the application sees a request only once its head is complete.
+    `BodyLimitMiddleware` times the body.
+    """
+
     def __init__(self, *arguments: Any, idle_seconds: float, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._idle_seconds = idle_seconds
@@ -59,7 +131,7 @@ class Connection(HttpToolsProtocol):
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        """Most clients read a refusal only once they have sent the whole body, so let them."""
+        """Keep draining after an error response, which most clients read only after sending."""
         self._unparsed_bytes = 0
         if self._deadline:
             self._dropped_bytes += len(body)

@@ -12,9 +12,9 @@ from datetime import timedelta
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from stenofarm.models import assemblyai, metrics, tasks
-from stenofarm.models.tables import OPEN_STATES, Delivery, Event, Job, Json, Task, new_id
-from stenofarm.models.views import job_view
+from stenofarm.models import metrics, tasks
+from stenofarm.models.dialects import dialect_for_job
+from stenofarm.models.tables import OPEN_STATES, Delivery, Event, Job, Task, new_id
 from stenofarm.schemas import responses
 
 # A URL's origin, and its first folder. What follows often differs from job to job.
@@ -26,15 +26,10 @@ _BUCKETS = 256
 
 def enqueue_event(session: Session, job: Job) -> None:
     """Write the event of a job that is ending, and its deliver task."""
-    body = assemblyai.webhook_body(job) if job.dialect_data else _body(job)
+    body = dialect_for_job(job).webhook_body(job)
     event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
     session.add(event)
     _enqueue_delivery(session, job, event)
-
-
-def _body(job: Job) -> Json:
-    data = job_view(job).model_dump(mode="json")
-    return {"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}
 
 
 def redeliver(session: Session, job: Job, event: Event) -> None:
@@ -102,12 +97,12 @@ def last_status_code(session: Session, job: Job) -> int | None:
     return session.scalar(attempts.order_by(Delivery.id.desc()).limit(1))
 
 
-def event_view(session: Session, event: Event) -> responses.WebhookEvent:
+def event_view(session: Session, job: Job, event: Event) -> responses.WebhookEvent:
     task, body = _open_task(session, event), json.loads(event.body)
     attempts = select(Delivery).where(Delivery.event_id == event.id).order_by(Delivery.id)
     return responses.WebhookEvent(
         id=event.id,
-        type=body.get("type") or f"transcript.{body['status']}",
+        type=dialect_for_job(job).event_type(body),
         created_at=event.created_at,
         delivered_at=event.delivered_at,
         next_attempt_at=task.not_before if task else None,

@@ -3,16 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import httpx2
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    Field,
-    ValidationError,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from stenofarm.errors import FarmError, describe_validation_errors
 from stenofarm.options import (
@@ -27,6 +21,8 @@ from stenofarm.options import (
 from stenofarm.text.user_input import MAX_SCRIPT_LENGTH, clean_script, parse_json
 from stenofarm.transcript.forced_alignment.paragraphs import check_readable
 
+M = TypeVar("M", bound=BaseModel)
+
 MAX_URL_LENGTH = 8192
 MAX_PORT = 65535
 _G722_RATE = 16_000
@@ -35,9 +31,16 @@ _OUR_HEADERS = frozenset(
     {"accept-encoding", "connection", "content-length", "host", "range", "te"}
     | {"transfer-encoding", "upgrade"}
 )
+_SPEAKER_CONFLICTS = {
+    "separate_channels": "diarize: channels=separate labels each party already, so leave out one "
+    "of them.",
+    "count_and_bounds": "speakers: it is the exact number, so leave out min_speakers and "
+    "max_speakers.",
+    "min_over_max": "min_speakers: it must not be more than max_speakers.",
+}
 
 
-def _web_url(url: str) -> str:
+def _validate_http_url(url: str) -> str:
     try:
         parsed = httpx2.URL(url)
         parsed.raw_host.decode().encode("idna")
@@ -54,15 +57,15 @@ def is_bucket_url(url: str) -> bool:
     return url.lower().startswith("s3://")
 
 
-def _source_url(url: str) -> str:
-    return url if is_bucket_url(url) and url.isprintable() else _web_url(url)
+def _validate_source_url(url: str) -> str:
+    return url if is_bucket_url(url) and url.isprintable() else _validate_http_url(url)
 
 
 def _from_json_text(value: object) -> object:
     return parse_json(value) if isinstance(value, str) else value
 
 
-def sendable(headers: dict[str, str]) -> dict[str, str]:
+def validate_headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name) or not (value.isascii() and value.isprintable()):
             raise ValueError(f"{name[:100]!r} must have a plain name and one line of ASCII")
@@ -71,7 +74,7 @@ def sendable(headers: dict[str, str]) -> dict[str, str]:
     return storable({name: value.strip() for name, value in headers.items()})
 
 
-def _readable(script: str) -> str:
+def _validate_script(script: str) -> str:
     check_readable(script := clean_script(script))
     return script
 
@@ -83,13 +86,13 @@ _JsonText = BeforeValidator(_from_json_text)
 class JobRequest(JobOptions):
     """A new job: its options, and what is stored apart from them."""
 
-    audio_url: Annotated[_Url, AfterValidator(_source_url)] | None = option(
+    audio_url: Annotated[_Url, AfterValidator(_validate_source_url)] | None = option(
         None,
         "An `http(s)://` or `s3://bucket/key` URL. Give this, an `upload_id` or a file.",
         None,
         "guides/audio-input.md#fetching",
     )
-    audio_headers: Annotated[dict[str, str], _JsonText, AfterValidator(sendable)] = option(
+    audio_headers: Annotated[dict[str, str], _JsonText, AfterValidator(validate_headers)] = option(
         {},
         "A JSON object of headers for fetching an http(s) `audio_url`. They are never shown again.",
         None,
@@ -104,14 +107,14 @@ class JobRequest(JobOptions):
         "reference/models.md",
     )
     script: (
-        Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(_readable)] | None
+        Annotated[str, Field(max_length=MAX_SCRIPT_LENGTH), AfterValidator(_validate_script)] | None
     ) = option(
         None,
         "Your own text, to be timed against the recording.",
         None,
         "guides/forced-alignment.md",
     )
-    webhook_url: Annotated[_Url, AfterValidator(_web_url)] | None = option(
+    webhook_url: Annotated[_Url, AfterValidator(_validate_http_url)] | None = option(
         None, "Gets a POST when the job ends.", None, "reference/api.md#webhooks"
     )
     metadata: Annotated[dict[str, Any], _JsonText, AfterValidator(storable)] | None = option(
@@ -147,8 +150,12 @@ def parse_request(fields: Mapping[str, object]) -> JobRequest:
         _require_known(name)
     # Forms and generated clients send the options that were left blank.
     given = {name: value for name, value in fields.items() if value not in (None, "", [])}
+    return validate_options(JobRequest, given)
+
+
+def validate_options(model: type[M], fields: Mapping[str, object]) -> M:
     try:
-        return JobRequest.model_validate(given)
+        return model.model_validate(fields)
     except ValidationError as error:
         raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
 
@@ -178,11 +185,23 @@ def refuse_omissions(request: JobRequest) -> None:
         )
     elif request.audio_headers and (not request.audio_url or is_bucket_url(request.audio_url)):
         message = "audio_headers: they are for an http(s) audio_url. Leave them out."
-    elif not request.diarize and (request.speakers or request.min_speakers or request.max_speakers):
+    elif "no_diarize" in speaker_faults(request):
         message = "diarize: set it to true along with a number of speakers, or leave that out."
     else:
         return
     raise FarmError("invalid_option", message)
+
+
+def speaker_faults(options: JobOptions) -> list[str]:
+    """Name the rules on speaker options that are broken. Each dialect words them for itself."""
+    least, most = options.min_speakers, options.max_speakers
+    is_broken = {
+        "no_diarize": not options.diarize and (options.speakers or least or most),
+        "separate_channels": options.diarize and options.channels == "separate",
+        "count_and_bounds": options.speakers and (least or most),
+        "min_over_max": least and most and least > most,
+    }
+    return list(filter(is_broken.get, is_broken))
 
 
 def _conflicts(request: JobRequest) -> Iterator[str]:
@@ -195,12 +214,7 @@ def _conflicts(request: JobRequest) -> Iterator[str]:
         )
     if request.encoding == "g722" and request.channel_count not in (None, 1):
         yield "channel_count: raw G.722 has one channel, so send each party's file on its own."
-    if request.diarize and request.channels == "separate":
-        yield "diarize: channels=separate labels each party already, so leave out one of them."
-    if request.speakers and (request.min_speakers or request.max_speakers):
-        yield "speakers: it is the exact number, so leave out min_speakers and max_speakers."
-    if request.max_speakers and (request.min_speakers or 1) > request.max_speakers:
-        yield "min_speakers: it must not be more than max_speakers."
+    yield from filter(None, map(_SPEAKER_CONFLICTS.get, speaker_faults(request)))
     if request.script is not None:
         rewriting = {
             "task=translate": request.task == "translate",

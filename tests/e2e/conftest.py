@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from stenofarm.api.app import server_for
+from stenofarm.api.server import create_server
 from stenofarm.farm import Farm
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.farm import World, running_farm
@@ -29,9 +29,9 @@ def farm(tmp_path_factory):
 
 @contextmanager
 def api_in_this_process(farm, **settings):
-    """Give a client of it, and what it is connected to."""
+    """Yield a client of it, and what it is connected to."""
     inside = Farm(farm.settings.model_copy(update=settings))
-    server = server_for(inside, "127.0.0.1", 0)
+    server = create_server(inside, "127.0.0.1", 0)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
@@ -47,7 +47,7 @@ def api_in_this_process(farm, **settings):
 
 @pytest.fixture(scope="module")
 def second_api(farm):
-    """Give an API in this process, and the store that it reads."""
+    """Yield an API in this process, and the store that it reads."""
     with api_in_this_process(farm) as (http, inside):
         yield http, inside.storage
 

@@ -10,9 +10,8 @@ import pysubs2
 import pytest
 from standardwebhooks import Webhook
 
-from stenofarm.api.assemblyai.options import translate
-from stenofarm.api.assemblyai.passages import Utterances
-from stenofarm.api.assemblyai.search import search
+from stenofarm.api.dialects.assemblyai.options import translate
+from stenofarm.api.dialects.assemblyai.passages import Utterances, search
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.transcript.types import Segment, Word
@@ -63,7 +62,7 @@ def test_a_file_gives_its_words_in_milliseconds(farm, spoken):
     assert spoken.utterances is None
 
 
-def test_an_answer_with_utterances_reads_the_transcript_once(farm, second_api, monkeypatch):
+def test_a_response_with_utterances_reads_the_transcript_once(farm, second_api, monkeypatch):
     http, storage = second_api
     call = encoded([placed(SPEECH, 0, 19), placed(SPEECH, 10, 19)], "wav", "pcm_s16le")
     ours = farm.client.result(job_id := farm.upload(call, channels="separate").json()["id"])
@@ -239,7 +238,7 @@ def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
         (HOOK | {"webhook_auth_header_value": "a\r\nb: c"}, "one line"),
     ],
 )
-def test_what_we_lack_is_refused_by_name(sdk, tenant, world, options, named):
+def test_an_unsupported_option_is_refused_by_name(sdk, tenant, world, options, named):
     with pytest.raises(aai.TranscriptError, match=named) as refusal:
         sdk.submit(world.url, aai.TranscriptionConfig(**options))
     assert refusal.value.status_code == 400

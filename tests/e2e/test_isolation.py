@@ -10,9 +10,9 @@ from http.client import HTTPResponse
 import pytest
 from sqlalchemy import event
 
-from stenofarm.api import limits
+from stenofarm.api import fair_queue
 from stenofarm.api.jobs import receive, wait
-from stenofarm.api.jobs.receive import MAX_PARTS
+from stenofarm.api.jobs.form import MAX_PARTS
 from stenofarm.api.limits import PROGRESS_BYTES
 from stenofarm.api.server import MAX_HEAD_BYTES, MAX_QUERY_PARAMETERS
 from stenofarm.client import Client, connection
@@ -111,11 +111,11 @@ def test_a_long_head_is_refused(farm, request_, named):
     assert named in reply.text
 
 
-@pytest.mark.parametrize("hears_notifications", [True, False])
-def test_one_query_serves_all_long_polls(farm, monkeypatch, hears_notifications):
-    monkeypatch.setattr(wait, "LOOK_AGAIN_SECONDS", 0.1)
-    if not hears_notifications:
-        monkeypatch.setattr(wait.Endings, "_listen", lambda _: asyncio.sleep(0))
+@pytest.mark.parametrize("gets_notifications", [True, False])
+def test_one_query_serves_all_long_polls(farm, monkeypatch, gets_notifications):
+    monkeypatch.setattr(wait, "POLL_SECONDS", 0.1)
+    if not gets_notifications:
+        monkeypatch.setattr(wait.JobEndNotifier, "_listen", lambda _: asyncio.sleep(0))
     job_ids, queries = [idle_job(farm) for _ in range(3)], []
 
     def count(start):
@@ -137,8 +137,8 @@ def test_one_query_serves_all_long_polls(farm, monkeypatch, hears_notifications)
         assert 1 <= count("SELECT jobs.id, jobs.tenant") <= 2 * len(job_ids)
 
 
-def test_a_burst_from_one_key_does_not_stand_in_front_of_another(monkeypatch):
-    monkeypatch.setattr(limits, "TURN_SECONDS", PATIENCE_SECONDS)
+def test_a_burst_from_one_key_does_not_delay_another(monkeypatch):
+    monkeypatch.setattr(fair_queue, "PERMIT_SECONDS", PATIENCE_SECONDS)
     begun = []
 
     async def app(scope, receive, send):
@@ -146,13 +146,13 @@ def test_a_burst_from_one_key_does_not_stand_in_front_of_another(monkeypatch):
         await asyncio.sleep(0)
 
     async def burst():
-        fair = limits.Turns(app)
+        fair = fair_queue.FairQueueMiddleware(app)
         keys = [b"many"] * 50 + [b"one"]
         scopes = ({"type": "http", "headers": [(b"authorization", key)]} for key in keys)
         await asyncio.gather(*(fair(scope, None, None) for scope in scopes))
 
     asyncio.run(burst())
-    assert (len(begun), begun.index(b"one")) == (51, limits.AT_ONCE)
+    assert (len(begun), begun.index(b"one")) == (51, fair_queue.MAX_CONCURRENT_PER_KEY)
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost:"])
@@ -203,15 +203,15 @@ def test_a_long_poll_is_not_taken_for_a_stall(farm, impatient):
     farm.client.delete(job_id)
 
 
-def test_waiting_for_a_turn_is_not_taken_for_a_stall(farm, impatient, monkeypatch):
-    monkeypatch.setattr(limits, "TURN_SECONDS", 1)
+def test_waiting_for_a_permit_is_not_taken_for_a_stall(farm, impatient, monkeypatch):
+    monkeypatch.setattr(fair_queue, "PERMIT_SECONDS", 1)
     job_id, headers = idle_job(farm), ("Content-Type: application/json", "Expect: 100-continue")
     with ExitStack() as stack, farm.inside.database.transaction() as session:
         jobs.find(session, job_id, lock=True)
         peer = stack.enter_context(begin(impatient, "POST /v1/tickets", *headers, missing=2))
         assert b" 100 " in peer.recv(100)
-        # They wait for the lock until their turns are up.
-        for _ in range(limits.AT_ONCE):
+        # They wait for the lock until their permits expire.
+        for _ in range(fair_queue.MAX_CONCURRENT_PER_KEY):
             stack.enter_context(begin(impatient, f"POST /v1/jobs/{job_id}/cancel"))
         assert impatient.get("/healthz", headers={"Authorization": "other"}).is_success
         peer.sendall(b"{}")
@@ -219,7 +219,7 @@ def test_waiting_for_a_turn_is_not_taken_for_a_stall(farm, impatient, monkeypatc
 
 
 def test_revoking_a_key_ends_its_long_polls_and_no_others(farm, monkeypatch):
-    monkeypatch.setattr(wait, "LOOK_AGAIN_SECONDS", 0.1)
+    monkeypatch.setattr(wait, "POLL_SECONDS", 0.1)
     key, job_id, queries = tenants.new_key(), idle_job(farm), []
     with farm.inside.database.transaction() as session:
         key_id = tenants.add_key(session, "default", key).id
@@ -246,7 +246,7 @@ def test_a_transcript_that_is_being_built_again_is_not_ready(farm):
     farm.client.delete(job_id)
 
 
-def test_a_tenant_has_only_so_many_uploads_and_the_client_waits(farm, monkeypatch):
+def test_a_tenants_concurrent_uploads_are_limited_and_the_client_waits(farm, monkeypatch):
     tenant, other, refusals = farm.tenant(), farm.tenant(), []
     refusal = connection.Connection._error_from_response
 
@@ -274,7 +274,7 @@ def test_a_tenant_has_only_so_many_uploads_and_the_client_waits(farm, monkeypatc
         assert sending.result().audio_bytes == SAMPLE_PATH.stat().st_size
 
 
-def test_a_burst_of_uploads_waits_for_places(farm):
+def test_a_burst_of_uploads_waits_for_slots(farm):
     upload = {"line": "POST /v2/upload", "body": b"RIFF", "key": farm.tenant().key}
     with api_in_this_process(farm, tenant_uploads=1) as (http, _), ExitStack() as stack:
         peers = [stack.enter_context(begin(http, **upload)) for _ in range(5)]

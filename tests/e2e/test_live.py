@@ -17,7 +17,13 @@ from redis import RedisError
 from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from stenofarm.api.live.relay import MAX_HELD_SECONDS, RESUME_SECONDS, Attempt, HeldAudio, Relay
+from stenofarm.api.live.relay import (
+    MAX_BUFFER_SECONDS,
+    RESUME_SECONDS,
+    Relay,
+    ReplayBuffer,
+    WorkerSession,
+)
 from stenofarm.cli.commands.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.supervisor import stenofarm_command
@@ -167,7 +173,7 @@ def test_a_waiting_client_that_sent_much_and_left_preempts_nobody(farm):
     with open_stream(farm, language="en") as holder, repeating(holder, SILENCE):
         wait_for(lambda: farm.sql("SELECT id FROM streams WHERE state = 'running'"))
         with open_stream(farm, farm.tenant().key) as waiter:
-            waiter.send(SILENCE * 10 * (MAX_HELD_SECONDS + 1))
+            waiter.send(SILENCE * 10 * (MAX_BUFFER_SECONDS + 1))
             assert read_until(waiter, "warning")[-1]["code"] == "waiting_for_slot"
             waiter.close_socket()
         wait_for(lambda: not farm.sql("SELECT id FROM streams WHERE state = 'waiting'"))
@@ -182,11 +188,11 @@ def test_a_client_that_reads_nothing_frees_the_worker(farm):
     socket.receive.side_effect = [{"type": "", "bytes": OPENING.tobytes()}, WebSocketDisconnect]
 
     async def relay():
-        never, held = asyncio.Event(), HeldAudio(options)
+        never, buffer = asyncio.Event(), ReplayBuffer(options)
         socket.send_json = lambda _: never.wait()
-        await held.fill(socket, PATIENCE_SECONDS)
+        await buffer.fill(socket, PATIENCE_SECONDS)
         async with Redis.from_url(farm.settings.broker_url) as broker:
-            relay = Relay(socket, broker, options, held, idle_seconds=0.01)
+            relay = Relay(socket, broker, options, buffer, idle_seconds=0.01)
             await relay.run(await relay.first_offer())
 
     with pytest.raises(WebSocketDisconnect):
@@ -205,8 +211,11 @@ def test_a_stream_can_be_ended_in_any_turn_of_the_event_loop(farm, monkeypatch, 
             pass
 
     async def outcome(broker, turns):
-        held = HeldAudio(options)
-        attempt, relay = Attempt(broker, options, held), Relay(None, broker, options, held, 1)
+        buffer = ReplayBuffer(options)
+        attempt, relay = (
+            WorkerSession(broker, options, buffer),
+            Relay(None, broker, options, buffer, 1),
+        )
         work = {"feed": attempt.feed, "reports": lambda: read(attempt), "offers": relay._resume}
         await broker.ping()
         task = asyncio.create_task(work[waits_in]())
@@ -233,7 +242,9 @@ def test_a_stream_stays_ended_when_the_broker_fails_to_take_its_offer_back(farm)
         async with Redis.from_url(farm.settings.broker_url) as broker:
             broker.blmove = AsyncMock(side_effect=lambda *_: task.cancel())
             broker.lrem = AsyncMock(side_effect=RedisError)
-            task = asyncio.create_task(Attempt(broker, options, HeldAudio(options)).offer())
+            task = asyncio.create_task(
+                WorkerSession(broker, options, ReplayBuffer(options)).offer()
+            )
             await task
 
     with pytest.raises(asyncio.CancelledError):

@@ -7,10 +7,9 @@ import pysubs2
 import pytest
 from openai.types import Model, audio
 
+from stenofarm.api.dialects.openai.options import ResponseOptions
+from stenofarm.api.dialects.openai.responses import DeltaStream, write_body
 from stenofarm.api.jobs.read import StoredTranscript
-from stenofarm.api.openai.bodies import body
-from stenofarm.api.openai.events import Deltas
-from stenofarm.api.openai.options import Asked
 from stenofarm.audio.pcm import to_floats
 from stenofarm.models.tables import Job
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -160,7 +159,7 @@ def test_a_wrong_key_is_their_error_for_that(farm):
         openai_client(farm, "wrong").models.list()
 
 
-def heard(*sentences, late=0.0):
+def stored_transcript(*sentences, late=0.0):
     """A transcript with a word each second."""
     segments, at = [], late
     for text in sentences:
@@ -177,18 +176,21 @@ def heard(*sentences, late=0.0):
 
 
 @pytest.mark.parametrize(
-    "again", [heard("One two.", "Three.", late=0.02), heard("One two, Three.")]
+    "again",
+    [stored_transcript("One two.", "Three.", late=0.02), stored_transcript("One two, Three.")],
 )
-def test_a_stream_repeats_no_word_when_a_second_hearing_moves_a_sentences_end(again):
-    deltas = Deltas(Asked())
-    sent = b"".join([*deltas.rest(heard("One two.")), *deltas.rest(again)])
+def test_a_stream_repeats_no_word_when_a_second_decoding_moves_a_sentences_end(again):
+    deltas = DeltaStream(ResponseOptions())
+    sent = b"".join([*deltas.rest(stored_transcript("One two.")), *deltas.rest(again)])
     events = (json.loads(line[6:]) for line in sent.splitlines() if line.startswith(b"data: {"))
     assert "".join(each.get("delta", "") for each in events) == "One two. Three."
 
 
 def test_segments_in_two_scripts_join_as_the_text_does():
-    stored = heard("Hello.", "你好。", "他说OK", "再见。")
-    answer = json.loads(b"".join(body(stored, Asked(response_format="verbose_json"))))
+    stored = stored_transcript("Hello.", "你好。", "他说OK", "再见。")
+    answer = json.loads(
+        b"".join(write_body(stored, ResponseOptions(response_format="verbose_json")))
+    )
     assert "".join(each["text"] for each in answer["segments"]) == " Hello. 你好。他说OK 再见。"
 
 

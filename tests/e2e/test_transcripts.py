@@ -8,8 +8,9 @@ import psutil
 import pytest
 from botocore.exceptions import ResponseStreamingError
 
-from stenofarm.api.jobs.read import StoredTranscript, _write_stored, load_job
-from stenofarm.api.process_pool import ITEMS_AT_ONCE, Pool
+from stenofarm.api.auth import load_job
+from stenofarm.api.jobs.read import StoredTranscript, _write_stored
+from stenofarm.api.process_pool import MAX_CONCURRENT_ITEMS, ProcessPool
 from stenofarm.models import jobs
 from stenofarm.services import objects
 from stenofarm.services.s3 import PART_BYTES
@@ -111,9 +112,11 @@ def test_readers_that_stall_hold_up_no_other_export(farm, long_job):
     job_id, transcript = long_job
 
     async def stall_some_and_read_one():
-        job, pool = await load_job(farm.inside, "default", job_id), Pool(farm.inside)
+        job, pool = await load_job(farm.inside, "default", job_id), ProcessPool(farm.inside)
         work = partial(_write_stored, partial(StoredTranscript.as_text, format="txt"), job, None)
-        *stalled, last = (pool.stream("default", work, False) for _ in range(3 * ITEMS_AT_ONCE))
+        *stalled, last = (
+            pool.stream("default", work, False) for _ in range(3 * MAX_CONCURRENT_ITEMS)
+        )
         for each in stalled:
             await anext(each)
         text = b"".join([block async for block in last])

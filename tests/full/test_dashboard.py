@@ -703,14 +703,40 @@ def test_a_microphone_that_cannot_be_had_is_explained(page, visit):
     expect(button(page, "Start the microphone")).to_be_disabled()
 
 
-def test_the_api_explorer_sends_a_request(page, tenant):
+@pytest.fixture
+def explorer(page, tenant):
+    """The API explorer, authorised, with POST /v1/jobs ready to try."""
     page.goto("/docs")
     page.get_by_role("button", name="Authorize").click()
     bearer = page.locator(".auth-container", has_text="HTTPBearer")
     bearer.get_by_role("textbox").fill(tenant.key)
     bearer.get_by_role("button", name="Apply credentials").click()
     bearer.get_by_role("button", name="Close").click()
-    page.locator('[data-path="/v1/usage"]').click()
+    page.locator('.opblock-post [data-path="/v1/jobs"]').click()
     page.get_by_role("button", name="Try it out").click()
-    page.get_by_role("button", name="Execute").click()
-    expect(page.locator(".live-responses-table")).to_contain_text(tenant.name)
+    return page
+
+
+def execute(explorer):
+    with explorer.expect_response("**/v1/jobs") as sent:
+        explorer.get_by_role("button", name="Execute").click()
+    job = sent.value.json()
+    assert sent.value.status == 202, job
+    expect(explorer.locator(".live-responses-table")).to_contain_text(job["id"])
+    return job
+
+
+def test_the_api_explorer_submits_a_file_with_no_field_to_clear(explorer, tenant):
+    explorer.get_by_label("Request content type").select_option("multipart/form-data")
+    explorer.locator("input[type=file]").set_input_files(SAMPLE_PATH)
+    job = execute(explorer)
+    assert job["options"] == tenant.client.submit(SAMPLE_PATH).options
+    assert tenant.client.wait(job["id"]).status == "completed"
+
+
+def test_the_api_explorers_json_needs_only_a_url(explorer, farm):
+    body = explorer.locator("textarea.body-param__text")
+    assert json.loads(body.input_value()).keys() == {"audio_url"}
+    url = f"{farm.settings.url}/healthz"
+    body.fill(json.dumps({"audio_url": url}))
+    assert execute(explorer)["audio_url"] == url

@@ -114,13 +114,7 @@ def missing_commands(commands):
 
 
 def missing_codes(groups):
-    def is_written(code):
-        # The code of a task that keeps crashing may be made from the task's kind.
-        parts = {code.removesuffix("_failed"), "_failed"}
-        is_made = code in ("identify_failed", "prepare_failed", "reduce_failed")
-        return code in string_constants() or (is_made and parts <= string_constants())
-
-    return [code for codes in groups.values() for code in codes if not is_written(code)]
+    return [code for codes in groups.values() for code in codes if code not in string_constants()]
 
 
 def missing_python_parameters(functions):

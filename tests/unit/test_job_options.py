@@ -2,8 +2,8 @@
 
 import pytest
 
-from stenofarm.api.jobs.receive import FormReader
-from stenofarm.api.jobs.submit import digest_of
+from stenofarm.api.jobs.form import FormReader
+from stenofarm.api.jobs.submit import request_digest
 from stenofarm.cli.flags import read_terms
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request
@@ -74,5 +74,5 @@ def test_verbatim_is_refused_for_a_translation():
 
 def test_a_request_from_before_verbatim_keeps_its_digest():
     released = "8303f062229a934e9f653355fd5edc836c31cd3365467bae2282a5f5401d1c8e"
-    assert digest_of(parse_request({"language": "en", "verbatim": False}), None) == released
-    assert digest_of(parse_request({"language": "en", "verbatim": True}), None) != released
+    assert request_digest(parse_request({"language": "en", "verbatim": False}), None) == released
+    assert request_digest(parse_request({"language": "en", "verbatim": True}), None) != released

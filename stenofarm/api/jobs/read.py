@@ -18,10 +18,10 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Send
 
-from stenofarm.api.auth import own_job
+from stenofarm.api.aio import run_query
 from stenofarm.api.errors import data_gone
-from stenofarm.api.limits import turn_of
-from stenofarm.api.process_pool import pool_of
+from stenofarm.api.fair_queue import get_permit
+from stenofarm.api.process_pool import get_pool
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs
@@ -99,7 +99,7 @@ class TranscriptReader(ABC):
     def segments(self) -> Iterator[Segment]:
         return map(Segment.model_validate, self.segment_fields())
 
-    def read(self) -> ParsedTranscript:
+    def parse(self) -> ParsedTranscript:
         return ParsedTranscript(self.blocks())
 
     def write(
@@ -112,18 +112,18 @@ class TranscriptReader(ABC):
 
 
 class StoredTranscript(TranscriptReader):
-    """A completed job's transcript. `held` is its JSON, if that has been downloaded already."""
+    """A completed job's transcript. `content` is its JSON, if that has been downloaded already."""
 
-    def __init__(self, farm: Farm, job: Job, held: bytes | None = None) -> None:
+    def __init__(self, farm: Farm, job: Job, content: bytes | None = None) -> None:
         if job.transcript_key is None:
             raise _no_transcript_error(job)
         self.job, self.duration = job, to_seconds(job.length or 0)
-        self._farm, self._key, self._held = farm, job.transcript_key, held
+        self._farm, self._key, self._content = farm, job.transcript_key, content
 
     def blocks(self) -> Iterator[bytes]:
-        return self._download() if self._held is None else iter([self._held])
+        return self._download() if self._content is None else iter([self._content])
 
-    def whole_if_small(self) -> bytes | None:
+    def download_if_small(self) -> bytes | None:
         start = b"".join(self._download(range(SMALL_TRANSCRIPT_BYTES + 1)))
         return start if len(start) <= SMALL_TRANSCRIPT_BYTES else None
 
@@ -176,22 +176,16 @@ def write_text_blocks(
     return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
 
 
-async def load_job(farm: Farm, tenant: str, job_id: str) -> Job:
-    def load() -> Job:
-        with farm.database.transaction() as session:
-            return own_job(session, tenant, job_id)
-
-    return await run_in_threadpool(load)
-
-
 async def export(
     request: Request, job: Job, write: Callable[[TranscriptReader], Iterator[bytes]]
 ) -> AsyncGenerator[bytes, None]:
     """Yield what `write` makes of a completed job. It may run in a child process."""
-    held = await run_in_threadpool(StoredTranscript(request.app.state.farm, job).whole_if_small)
-    turn_of(request).end()
-    work = partial(_write_stored, write, job, held)
-    async with aclosing(pool_of(request).stream(job.tenant, work, held is not None)) as blocks:
+    content = await run_in_threadpool(
+        StoredTranscript(request.app.state.farm, job).download_if_small
+    )
+    get_permit(request).release()
+    work = partial(_write_stored, write, job, content)
+    async with aclosing(get_pool(request).stream(job.tenant, work, content is not None)) as blocks:
         async for block in blocks:
             yield block
 
@@ -200,25 +194,24 @@ async def export_partial(
     request: Request, job: Job, write: Callable[[TranscriptReader], Iterator[T]]
 ) -> AsyncGenerator[T, None]:
     """Yield what `write` makes of a job that has not completed, as `export` does."""
-    farm: Farm = request.app.state.farm
-
-    def is_small() -> bool:
-        with farm.database.transaction() as session:
-            has_short_script = jobs.script_bytes(session, job.id) <= SMALL_SCRIPT_BYTES
-        return has_short_script and job.samples_transcribed <= SMALL_PARTIAL_SAMPLES
-
+    script_bytes = await run_query(request.app.state.farm, jobs.script_bytes, job.id)
+    is_short = job.samples_transcribed <= SMALL_PARTIAL_SAMPLES
+    is_small = is_short and script_bytes <= SMALL_SCRIPT_BYTES
     work = partial(_write_partial, write, job)
-    items = pool_of(request).stream(job.tenant, work, await run_in_threadpool(is_small))
-    turn_of(request).end()
+    items = get_pool(request).stream(job.tenant, work, is_small)
+    get_permit(request).release()
     async with aclosing(items):
         async for item in items:
             yield item
 
 
 def _write_stored(
-    write: Callable[[TranscriptReader], Iterator[bytes]], job: Job, held: bytes | None, farm: Farm
+    write: Callable[[TranscriptReader], Iterator[bytes]],
+    job: Job,
+    content: bytes | None,
+    farm: Farm,
 ) -> Iterator[bytes]:
-    return write(StoredTranscript(farm, job, held))
+    return write(StoredTranscript(farm, job, content))
 
 
 def _write_partial(
@@ -232,7 +225,7 @@ def _write_partial(
         raise data_gone() from None
 
 
-class _AllOrNothingResponse(StreamingResponse):
+class _AbortingResponse(StreamingResponse):
     """Drops the connection on a failure, so that a part is not taken for the whole."""
 
     def __init__(
@@ -261,13 +254,13 @@ async def streaming_response(
 ) -> StreamingResponse:
     """Return a response once its first block is in hand, so that a failure can set the status."""
     usual = {"Content-Type": MEDIA_TYPES[format], "X-Content-Type-Options": "nosniff"}
-    return _AllOrNothingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
+    return _AbortingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 
 
 def _no_transcript_error(job: Job) -> FarmError:
-    way_out = "Add partial=true for what is done so far."
+    advice = "Add partial=true for what is done so far."
     if job.status in ACTIVE:
-        message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {way_out}"
+        message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {advice}"
         return FarmError("not_ready", message)
     cause = f"failed: {error.message}" if (error := job_error(job)) else "was cancelled."
-    return FarmError("no_transcript", f"The job {cause} {way_out}")
+    return FarmError("no_transcript", f"The job {cause} {advice}")

@@ -1,4 +1,4 @@
-"""Checks a request against this farm, and records it as a job."""
+"""Creates a job from a request that this farm can serve, and erases one."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from stenofarm.api.auth import Account, may_name_for
+from stenofarm.api.auth import Account, model_permission, require_job
 from stenofarm.catalog.auto import (
     AUTO,
     Served,
@@ -25,7 +25,7 @@ from stenofarm.farm import Farm
 from stenofarm.filters.registry import check_filters
 from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet, jobs, quotas, uploads
-from stenofarm.models.assemblyai import webhook_headers, without_credentials
+from stenofarm.models.dialects import NATIVE, Dialect
 from stenofarm.models.tables import Json, new_id
 from stenofarm.models.views import job_view
 from stenofarm.options import JobOptions
@@ -39,37 +39,52 @@ from stenofarm.services.urls import masked
 
 logger = logging.getLogger(__name__)
 
+# A retry may still be uploading when the job ends.
+LATE_RETRY_SECONDS = 3600
+
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedOptions:
     model: str
     options: JobOptions
-    assemblyai: Json | None = None
 
 
 @dataclass(frozen=True)
-class Audio:
+class StoredAudio:
     """A recording that has been sent to the store, for the job `job_id`."""
 
     job_id: str
     filename: str | None
     size: int
-    # What a repeated request has in common with the first: its digest, if that is known.
+    # Identifies the recording in a request's digest: its SHA-256, or else its upload's id.
     identity: str
     measured_sha256: str | None = None
     declared_sha256: str | None = None
 
 
-class Admission:
-    def __init__(self, farm: Farm, caller: Account, idempotency_key: str | None) -> None:
+class JobSubmitter:
+    """Validates one request and creates its job. `dialect_data` may still hold secrets."""
+
+    def __init__(
+        self,
+        farm: Farm,
+        caller: Account,
+        idempotency_key: str | None = None,
+        dialect: Dialect = NATIVE,
+        dialect_data: Json | None = None,
+    ) -> None:
         self.farm = farm
         self.caller = caller
         self.tenant = caller.tenant
-        self._most_jobs = caller.limits.queued_jobs
+        self._max_jobs = caller.limits.queued_jobs
         self.idempotency_key = idempotency_key
+        self._dialect, self._dialect_data = dialect, dialect_data
 
-    def resolve(self, request: JobRequest, *, is_live: bool = False) -> Resolved:
-        """Validate a request, and give its model and options as they are stored.
+    def submit_url(self, request: JobRequest) -> responses.Job:
+        return self.create_job(request, self.resolve(request))
+
+    def resolve(self, request: JobRequest, *, is_live: bool = False) -> ResolvedOptions:
+        """Validate a request, and return its model and options as they are stored.
 
         Whatever is sure to fail later is refused now.
         """
@@ -79,28 +94,28 @@ class Admission:
             name = request.model or fleet.default_model(session)
         return self._resolve(request, name, is_live)
 
-    def check_start(self, request: JobRequest) -> None:
+    def check_leading_fields(self, request: JobRequest) -> None:
         """Validate the fields that come before a form's file. Any other may still follow."""
         refuse_conflicts(request)
         self._resolve(request, request.model, is_live=False)
 
-    def _resolve(self, request: JobRequest, name: str | None, is_live: bool) -> Resolved:
+    def _resolve(self, request: JobRequest, name: str | None, is_live: bool) -> ResolvedOptions:
         """Without a model's `name`, only what no model could do is refused."""
         model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
         options = _canonical_options(request, model)
         with self.farm.database.transaction() as session:
-            may_name = may_name_for(session, self.farm, self.tenant)
-            if model and not may_name(model):
+            may_use = model_permission(session, self.farm, self.tenant)
+            if model and not may_use(model):
                 raise model_refused(model)
             loaded = fleet.served_models(session, options.accelerator or UNPINNED)
-            served = {name: can for name, can in loaded.items() if may_name(name)}
+            served = {name: capabilities for name, capabilities in loaded.items() if may_use(name)}
             if model == AUTO:
                 model = _choose_model(served, options, cannot_wait=is_live or options.verbatim)
             if options.logits_filters:
                 workers = [
                     each for each in fleet.model_workers(session) if model in (AUTO, each.model)
                 ]
-                workers = [each for each in workers if may_name(each.model)]
+                workers = [each for each in workers if may_use(each.model)]
                 check_filters(options.named_filters, [each.filters or () for each in workers])
         require_supported(model, options, served)
         if request.webhook_url:
@@ -109,22 +124,24 @@ class Admission:
             check_bucket(self.farm.settings, self.tenant, request.audio_url)
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
-        return Resolved(model, options)
+        return ResolvedOptions(model, options)
 
-    def check_room(self) -> None:
-        """Refuse before the upload what would be refused after it."""
-        if self._most_jobs is not None:
+    def check_queue_limit(self) -> None:
+        """Raise if the tenant's queue is full, so that no upload is wasted."""
+        if self._max_jobs is not None:
             with self.farm.database.transaction() as session:
                 if not jobs.find_by_idempotency_key(session, self.tenant, self.idempotency_key):
-                    quotas.check_queue(session, self.tenant, self._most_jobs)
+                    quotas.check_queue(session, self.tenant, self._max_jobs)
 
-    def earlier(self, request: JobRequest, audio: Audio | None = None) -> responses.Job | None:
-        """Give the job that this request made the first time, if it is a repeat."""
+    def find_duplicate(
+        self, request: JobRequest, audio: StoredAudio | None = None
+    ) -> responses.Job | None:
+        """Return the job with this idempotency key, or raise if its request differed."""
         with self.farm.database.transaction() as session:
             job = jobs.find_by_idempotency_key(session, self.tenant, self.idempotency_key)
             if job is None:
                 return None
-            if job.request_sha256 != digest_of(request, audio):
+            if job.request_sha256 != request_digest(request, audio):
                 raise FarmError(
                     "idempotency_conflict",
                     f"This Idempotency-Key belongs to {job.id}, which had other audio or options. "
@@ -132,17 +149,17 @@ class Admission:
                 )
             return job_view(job, fleet.model_workers(session))
 
-    def record(
-        self, request: JobRequest, resolved: Resolved, audio: Audio | None = None
+    def create_job(
+        self, request: JobRequest, resolved: ResolvedOptions, audio: StoredAudio | None = None
     ) -> responses.Job:
-        """A repeated request gives the job that it made the first time."""
+        """Create the job. A repeated request returns the job that it created the first time."""
         if audio is None:
-            if self.idempotency_key and (first := self.earlier(request)):
-                return first
+            if self.idempotency_key and (original := self.find_duplicate(request)):
+                return original
             # The recording is yet to be fetched, and would be refused then.
             require_free_space(self.farm.settings, 0)
         job_id = audio.job_id if audio else new_id("job")
-        keys = self._store_credentials(job_id, request, resolved, is_new=audio is None)
+        keys = self._store_credentials(job_id, request, is_new=audio is None)
         try:
             job = self._create(job_id, request, resolved, audio, keys)
         except FarmError:
@@ -153,35 +170,34 @@ class Admission:
             logger.info("A job was accepted", extra={"job_id": job.id, "tenant": self.tenant})
             return job
         self._discard(keys.values())
-        if first := self.earlier(request, audio):
-            return first
+        if original := self.find_duplicate(request, audio):
+            return original
         with self.farm.database.transaction() as session:
             if audio and jobs.job_exists(session, audio.job_id):
                 raise upload_used(audio.job_id)
-        # The job that had the key has just given it up.
-        return self.record(request, resolved, audio)
+        # The job that had the key has just released it.
+        return self.create_job(request, resolved, audio)
 
-    def _store_credentials(
-        self, job_id: str, request: JobRequest, resolved: Resolved, is_new: bool
-    ) -> dict[str, str]:
-        """Give the objects' keys, by the job's columns for them."""
+    def _store_credentials(self, job_id: str, request: JobRequest, is_new: bool) -> dict[str, str]:
+        """Store the secrets of the job's URLs. Return their object keys by column name."""
         token, wanted = secrets.token_hex(8), {}
         source = Endpoint(request.audio_url or "", request.audio_headers or {})
         if source.is_secret:
             wanted["source_credentials_key"] = objects.source_credentials_key(job_id, token), source
-        webhook = Endpoint(request.webhook_url or "", webhook_headers(resolved.assemblyai))
+        headers = self._dialect.webhook_headers(self._dialect_data or {})
+        webhook = Endpoint(request.webhook_url or "", headers)
         if webhook.is_secret:
             key = objects.webhook_credentials_key(job_id, token)
             wanted["webhook_credentials_key"] = key, webhook
         if wanted and is_new:
             with self.farm.database.transaction() as session:
                 uploads.register_orphan(session, job_id, self.farm.settings.upload_expiry_seconds)
-        for key, address in wanted.values():
-            credentials.store(self.farm.storage, key, address)
+        for key, endpoint in wanted.values():
+            credentials.store(self.farm.storage, key, endpoint)
         return {column: key for column, (key, _) in wanted.items()}
 
     def _discard(self, keys: Iterable[str]) -> None:
-        """If this fails, they go with the other objects under their job's id."""
+        """Delete stored credentials. If this fails, they are erased with the job's prefix."""
         with suppress(Exception):
             for key in keys:
                 self.farm.storage.delete(key)
@@ -190,8 +206,8 @@ class Admission:
         self,
         job_id: str,
         request: JobRequest,
-        resolved: Resolved,
-        audio: Audio | None,
+        resolved: ResolvedOptions,
+        audio: StoredAudio | None,
         credentials_keys: dict[str, str],
     ) -> responses.Job | None:
         with self.farm.database.transaction() as session:
@@ -201,10 +217,12 @@ class Admission:
                 id=job_id,
                 tenant=self.tenant,
                 idempotency_key=self.idempotency_key,
-                request_sha256=digest_of(request, audio),
+                request_sha256=request_digest(request, audio),
                 model=resolved.model,
                 stored_options=resolved.options.model_dump(),
-                dialect_data=without_credentials(resolved.assemblyai),
+                dialect=self._dialect.name,
+                dialect_data=self._dialect_data
+                and self._dialect.without_secrets(self._dialect_data),
                 script=request.script,
                 user_metadata=request.metadata,
                 webhook_url=masked(request.webhook_url),
@@ -217,12 +235,44 @@ class Admission:
             )
             if job is None:
                 return None
-            quotas.check_queue(session, self.tenant, self._most_jobs, besides=job.id)
+            quotas.check_queue(session, self.tenant, self._max_jobs, besides=job.id)
             if (audio or credentials_keys) and not uploads.adopt_orphan(session, job.id):
                 raise upload_expired()
-            most = self.caller.limits.stored_bytes
-            quotas.check_storage(session, self.tenant, most, adding=0 if audio else 1)
+            limit = self.caller.limits.stored_bytes
+            quotas.check_storage(session, self.tenant, limit, adding=0 if audio else 1)
             return job_view(job, fleet.model_workers(session))
+
+
+class DedupedSubmitter(JobSubmitter):
+    """For clients that retry with no idempotency key: derives one from the audio and options."""
+
+    def __init__(self, farm: Farm, caller: Account, dialect: Dialect, is_retry: bool) -> None:
+        super().__init__(farm, caller, dialect=dialect)
+        self._is_retry = is_retry
+
+    def check_queue_limit(self) -> None:
+        """Skip the check for a retry, whose own job may be what fills the queue."""
+        if not self._is_retry:
+            super().check_queue_limit()
+
+    def create_job(
+        self, request: JobRequest, resolved: ResolvedOptions, audio: StoredAudio | None = None
+    ) -> responses.Job:
+        self.idempotency_key = f"{self._dialect.name}-{request_digest(request, audio)}"
+        with self.farm.database.transaction() as session:
+            grace = LATE_RETRY_SECONDS if self._is_retry else 0
+            jobs.release_idempotency_key(
+                session, self.tenant, self.idempotency_key, ended_seconds_ago=grace
+            )
+        return super().create_job(request, resolved, audio)
+
+
+def erase_job(farm: Farm, tenant: str, job_id: str) -> None:
+    with farm.database.transaction() as session:
+        jobs.mark_deleted(session, require_job(session, tenant, job_id, lock=True))
+    # A cleanup task repeats this, so the job is erased even if the store is away now.
+    with suppress(Exception):
+        farm.storage.erase_under(objects.job_prefix(job_id))
 
 
 def model_refused(model: str) -> FarmError:
@@ -255,7 +305,7 @@ def _canonical_options(request: JobRequest, model: str) -> JobOptions:
 
 
 def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
-    """Give the recording's one language, if it is known, and the candidates."""
+    """Return the recording's one language, if it is known, and the candidates."""
     named = filter(None, map(str.strip, request.languages))
     codes = dict.fromkeys(canonical_language(model, each) for each in named)
     # With an undetermined language among the candidates, any may be spoken.
@@ -268,15 +318,15 @@ def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
     return language, possible
 
 
-def digest_of(request: JobRequest, audio: Audio | None) -> str:
+def request_digest(request: JobRequest, audio: StoredAudio | None) -> str:
     # Defaults are left out, so that an option added by an upgrade does not change the digest.
     options = request.model_dump(exclude_defaults=True, exclude={"upload_id"})
-    said = json.dumps([options, audio and audio.identity], sort_keys=True)
-    return hashlib.sha256(said.encode()).hexdigest()
+    canonical = json.dumps([options, audio and audio.identity], sort_keys=True)
+    return hashlib.sha256(canonical.encode()).hexdigest()
 
 
 def _choose_model(served: Served, options: JobOptions, cannot_wait: bool) -> str:
-    """Return `auto` if the choice has to wait, for the recording's language or for a worker.
+    """Resolve `auto`, or return it if the choice must wait for the language or for a worker.
 
     A stream cannot wait for its language, and a verbatim job might then get another family. They
     get the model that knows the most languages.
@@ -298,7 +348,10 @@ def _no_candidate(served: Served, options: JobOptions) -> FarmError:
             f"No model that is being served knows {names}. Name one that does, such as "
             "whisper-large-v3-turbo, instead of auto.",
         )
-    name = next((name for can in served.values() for name in can.unsupported(options)), "task")
+    name = next(
+        (name for capabilities in served.values() for name in capabilities.unsupported(options)),
+        "task",
+    )
     wanted = "translate" if name == "task" else "honour it"
     return FarmError(
         "invalid_option",

@@ -1,1 +1,1 @@
-"""The WebSocket at /v1/live. It relays: workers do all the listening."""
+"""The WebSocket at /v1/live. It only relays: workers do all the recognition."""

@@ -1,4 +1,8 @@
-"""Finds a worker for a stream, and another whenever that one is lost."""
+"""Relays a live stream between its client and a worker, and fails over when the worker is lost.
+
+`ReplayBuffer` keeps the audio that has no final yet, `WorkerSession` talks to one worker through
+the broker, and `Relay` opens sessions until the stream is transcribed.
+"""
 
 import asyncio
 import json
@@ -16,6 +20,7 @@ from fastapi import WebSocket, WebSocketDisconnect
 from redis import RedisError
 from redis.asyncio import Redis
 
+from stenofarm.api.aio import wait_for_event
 from stenofarm.errors import FarmError
 from stenofarm.options import LIVE_SAMPLE_BYTES
 from stenofarm.schemas.request import LiveOptions
@@ -23,49 +28,57 @@ from stenofarm.services import live_protocol
 from stenofarm.services.live_protocol import AttemptLostError, Frame, Offer, Report
 from stenofarm.timebase import SAMPLE_RATE
 
-# MERGED FROM held:
-# The client's audio since the last closed utterance, from which any worker can resume.
+logger = logging.getLogger(__name__)
 
-# With more than this in hand, the client is made to wait.
-MAX_HELD_SECONDS = 90
+# Backpressure: with more than this buffered, the client's socket is not read.
+MAX_BUFFER_SECONDS = 90
 # A client that keeps sending less than this share of real time is idle.
-MIN_PACE = 0.1
+MIN_REAL_TIME_SHARE = 0.1
 _HOW_TO_SEND = 'Send audio in binary frames, and then the text {"type": "stop"}.'
+# An idle slot takes an offer at once. This is for one that is just finishing.
+OFFER_SECONDS = 1
+# Time for the only worker to start again.
+RESUME_SECONDS = 60
+# Audio that crashes workers must not crash one after another for ever.
+MAX_FAILOVERS_WITHOUT_PROGRESS = 5
+_EMPTY_PARTIAL = {"type": "partial", "settled": "", "tentative": ""}
 
 
-class HeldAudio:
+class ReplayBuffer:
+    """The client's audio since the last final, from which any worker can resume."""
+
     def __init__(self, options: LiveOptions) -> None:
         self._rate, self._encoding = options.sample_rate, options.encoding
         self._width = LIVE_SAMPLE_BYTES[options.encoding]
         self._data = bytearray()
-        # In samples at 16 kHz, and in the client's bytes.
+        # The end of the last final: in samples at 16 kHz, and in the client's bytes.
         self.closed = self.first_byte = 0
         self.has_ended = False
-        # Why it ended, unless the client said so.
-        self.fault: FarmError | None = None
+        # Why it ended, unless the client sent `stop`.
+        self.error: FarmError | None = None
         self.has_grown, self._has_shrunk = asyncio.Event(), asyncio.Event()
 
     @property
     def is_full(self) -> bool:
-        return len(self._data) > MAX_HELD_SECONDS * self._rate * self._width
+        return len(self._data) > MAX_BUFFER_SECONDS * self._rate * self._width
 
     def since(self, byte: int) -> bytes:
         return bytes(self._data[byte - self.first_byte :])
 
-    def close_up_to(self, sample: int) -> None:
+    def discard_before(self, sample: int) -> None:
         byte = sample * self._rate // SAMPLE_RATE * self._width
         del self._data[: byte - self.first_byte]
         self.closed, self.first_byte = sample, byte
         self._has_shrunk.set()
 
-    def end(self, fault: FarmError | None = None) -> None:
+    def end(self, error: FarmError | None = None) -> None:
         """Take no more audio. What has come is still transcribed."""
         if not self.has_ended:
-            self.has_ended, self.fault = True, fault
+            self.has_ended, self.error = True, error
             self.has_grown.set()
 
     async def fill(self, socket: WebSocket, idle_seconds: float) -> None:
-        """Return when the client has gone."""
+        """Buffer frames from the socket. Return when the client disconnects."""
         try:
             await self._take_frames(socket, idle_seconds)
         except FarmError as error:
@@ -78,18 +91,18 @@ class HeldAudio:
 
     async def _take_frames(self, socket: WebSocket, idle_seconds: float) -> None:
         """Idleness is a token bucket: waiting for the client drains it, and audio fills it."""
-        per_second, patience = self._rate * self._width, idle_seconds
-        while patience > 0:
+        per_second, budget = self._rate * self._width, idle_seconds
+        while budget > 0:
             start = time.monotonic()
             try:
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(budget):
                     frame = await self._next_frame(socket)
             except TimeoutError:
                 break
             if frame is None or self.has_ended:
                 return
-            earned = len(frame) / per_second / MIN_PACE
-            patience = min(patience - (time.monotonic() - start) + earned, idle_seconds)
+            earned = len(frame) / per_second / MIN_REAL_TIME_SHARE
+            budget = min(budget - (time.monotonic() - start) + earned, idle_seconds)
             if frame:
                 self._data += frame
                 self.has_grown.set()
@@ -131,31 +144,24 @@ def _require_stop(text: str) -> None:
     raise FarmError("malformed_frame", f"A text frame is not understood. {_HOW_TO_SEND}")
 
 
-# MERGED FROM attempt:
-# The API's end of one attempt to have a worker transcribe a stream.
+class WorkerSession:
+    """The API's end of one worker's run at a stream, over lists in the broker."""
 
-# An idle slot takes an offer at once. This is for one that is just finishing.
-OFFER_SECONDS = 1
-
-
-class Attempt:
-    def __init__(self, broker: Redis, options: LiveOptions, held: HeldAudio) -> None:
+    def __init__(self, broker: Redis, options: LiveOptions, buffer: ReplayBuffer) -> None:
         # Its types do not tell the asynchronous client from the other.
         self._broker: Any = broker
-        self._held, name = held, uuid4().hex
+        self._buffer, name = buffer, uuid4().hex
         self._offers = live_protocol.offers_key(options.model or "")
-        self._offer = live_protocol.encode(Offer(name, held.closed, options.model_dump()))
-        self._frames, self._reports = (
-            live_protocol.frames_key(name),
-            live_protocol.reports_key(name),
-        )
+        self._offer = live_protocol.encode(Offer(name, buffer.closed, options.model_dump()))
+        self._frames = live_protocol.frames_key(name)
+        self._reports = live_protocol.reports_key(name)
 
     async def offer(self) -> bool:
-        """Say whether a worker has taken it."""
+        """Offer the stream to the workers, and return whether one took it."""
         # A broker that fails as the offer is taken back must not hide a cancellation.
-        return bool(await _cancellable(self._offer_for_a_while()))
+        return bool(await _cancellable(self._offer_until_timeout()))
 
-    async def _offer_for_a_while(self) -> bool:
+    async def _offer_until_timeout(self) -> bool:
         try:
             await self._push(self._offers, self._offer)
             # Its first report is left in its place.
@@ -167,22 +173,20 @@ class Attempt:
 
     async def feed(self) -> None:
         """Send the audio from the last closed utterance on. If that fails, the worker gives up."""
-        held, sent = self._held, self._held.first_byte
+        buffer, sent = self._buffer, self._buffer.first_byte
         with suppress(RedisError):
             for number in count():
-                held.has_grown.clear()
-                audio = held.since(sent)
+                buffer.has_grown.clear()
+                audio = buffer.since(sent)
                 sent += len(audio)
-                frame = Frame(number, audio, "last" if held.has_ended else "open")
+                frame = Frame(number, audio, "last" if buffer.has_ended else "open")
                 await self._push(self._frames, live_protocol.encode(frame))
                 if frame.state == "last":
                     return
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(live_protocol.HEARTBEAT_SECONDS):
-                        await held.has_grown.wait()
+                await wait_for_event(buffer.has_grown, live_protocol.HEARTBEAT_SECONDS)
 
     async def reports(self) -> AsyncIterator[Report]:
-        """End when the worker has finished."""
+        """Yield the worker's reports in order until it has finished. Raise if one is lost."""
         for number in count():
             popped = await _cancellable(
                 self._broker.blpop([self._reports], live_protocol.TIMEOUT_SECONDS)
@@ -200,10 +204,8 @@ class Attempt:
             await self._push(self._frames, live_protocol.encode(Frame(0, b"", "gone")))
 
     async def _push(self, key: str, message: bytes) -> None:
-        pipeline = (
-            self._broker.pipeline().rpush(key, message).expire(key, live_protocol.EXPIRY_SECONDS)
-        )
-        await _cancellable(pipeline.execute())
+        pipeline = self._broker.pipeline().rpush(key, message)
+        await _cancellable(pipeline.expire(key, live_protocol.EXPIRY_SECONDS).execute())
 
 
 async def _cancellable(command: Awaitable[Any]) -> Any:
@@ -216,17 +218,6 @@ async def _cancellable(command: Awaitable[Any]) -> Any:
     finally:
         if task.cancelling() > cancellations:
             raise asyncio.CancelledError
-
-
-# MERGED FROM relay:
-
-logger = logging.getLogger(__name__)
-
-# Time for the only worker to start again.
-RESUME_SECONDS = 60
-# Audio that crashes workers must not go round all of them for ever.
-MAX_LOSSES_AT_ONE_PLACE = 5
-_EMPTY_PARTIAL = {"type": "partial", "settled": "", "tentative": ""}
 
 
 def no_capacity(model: str) -> FarmError:
@@ -243,37 +234,40 @@ class Relay:
         socket: WebSocket,
         broker: Redis,
         options: LiveOptions,
-        held: HeldAudio,
+        buffer: ReplayBuffer,
         idle_seconds: float,
     ) -> None:
-        self._socket, self._broker, self._options, self._held = socket, broker, options, held
+        self._socket, self._broker, self._options, self._buffer = socket, broker, options, buffer
         self._idle_seconds = idle_seconds
 
-    async def run(self, attempt: Attempt) -> None:
+    async def run(self, worker: WorkerSession) -> None:
         """Return when all of the audio has been transcribed."""
-        losses = place = 0
+        failovers = position = 0
         while True:
             with suppress(AttemptLostError, RedisError):
-                return await self._follow(attempt)
+                return await self._follow(worker)
             logger.warning("A live stream has lost its worker")
-            losses, place = losses + 1 if self._held.closed == place else 1, self._held.closed
-            if losses == MAX_LOSSES_AT_ONE_PLACE:
+            failovers, position = (
+                failovers + 1 if self._buffer.closed == position else 1,
+                self._buffer.closed,
+            )
+            if failovers == MAX_FAILOVERS_WITHOUT_PROGRESS:
                 raise _lost("Workers keep failing at one place in the stream.")
             # The open utterance starts afresh, and may come out otherwise.
             await self.send(_EMPTY_PARTIAL)
-            attempt = await self._resume()
+            worker = await self._resume()
 
-    async def first_offer(self) -> Attempt | None:
-        """A client that has only just come is told at once if the broker is away."""
+    async def first_offer(self) -> WorkerSession | None:
+        """Offer a new stream, and fail at once if the broker is down."""
         try:
             return await self._offer()
         except RedisError:
             message = "The farm cannot reach the broker. Try again shortly."
             raise FarmError("unavailable", message) from None
 
-    async def offer(self) -> Attempt | None:
+    async def offer(self) -> WorkerSession | None:
         # Its socket is not being read, so only a write finds out that the client has gone.
-        if self._held.is_full:
+        if self._buffer.is_full:
             await self.send(_EMPTY_PARTIAL)
         try:
             return await self._offer()
@@ -281,33 +275,33 @@ class Relay:
             await asyncio.sleep(live_protocol.HEARTBEAT_SECONDS)
             return None
 
-    async def _offer(self) -> Attempt | None:
-        attempt = Attempt(self._broker, self._options, self._held)
-        return attempt if await attempt.offer() else None
+    async def _offer(self) -> WorkerSession | None:
+        worker = WorkerSession(self._broker, self._options, self._buffer)
+        return worker if await worker.offer() else None
 
-    async def _resume(self) -> Attempt:
+    async def _resume(self) -> WorkerSession:
         deadline = time.monotonic() + RESUME_SECONDS
         while time.monotonic() < deadline:
-            if attempt := await self.offer():
-                return attempt
+            if worker := await self.offer():
+                return worker
         raise _lost(f"The stream lost its worker, and no other took it within {RESUME_SECONDS} s.")
 
-    async def _follow(self, attempt: Attempt) -> None:
-        feeding = asyncio.create_task(attempt.feed())
+    async def _follow(self, worker: WorkerSession) -> None:
+        feeding = asyncio.create_task(worker.feed())
         try:
-            async for report in attempt.reports():
+            async for report in worker.reports():
                 for message in report.messages:
                     if message["type"] == "error":
                         raise FarmError(message["code"], message["message"])
                     await self.send(message)
-                self._held.close_up_to(report.closed)
+                self._buffer.discard_before(report.closed)
         finally:
             feeding.cancel()
             await asyncio.wait([feeding])
-            await attempt.withdraw()
+            await worker.withdraw()
 
     async def send(self, message: dict[str, Any]) -> None:
-        """A client that reads nothing, until its buffers are full, must not keep the slot."""
+        """Send with a timeout, so that a client that does not read cannot keep the slot."""
         try:
             async with asyncio.timeout(self._idle_seconds):
                 await self._socket.send_json(message)

@@ -1,4 +1,4 @@
-"""Admits a stream, and tells the client how it has ended."""
+"""The WebSocket route: authenticates a stream, parses its options, and reports how it ended."""
 
 import asyncio
 import logging
@@ -6,22 +6,21 @@ from contextlib import suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from fastapi.security.utils import get_authorization_scheme_param
-from pydantic import ValidationError
 from redis.asyncio import Redis
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 
-from stenofarm.api.auth import Account, admit, admit_by_ticket
-from stenofarm.api.jobs.submit import Admission
-from stenofarm.api.live.relay import HeldAudio, Relay, no_capacity
-from stenofarm.api.live.slots import Claim
-from stenofarm.api.routes.account import LIVE
-from stenofarm.errors import FarmError, describe_validation_errors, error_kind
+from stenofarm.api.auth import LIVE_TICKET_SUBJECT, Account, authenticate, authenticate_ticket
+from stenofarm.api.errors import to_farm_error
+from stenofarm.api.jobs.submit import JobSubmitter
+from stenofarm.api.live.relay import Relay, ReplayBuffer, no_capacity
+from stenofarm.api.live.slots import LiveSlotClaim
+from stenofarm.errors import FarmError, error_kind
 from stenofarm.farm import Farm
 from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet, quotas
 from stenofarm.models.views import message_for_tenant
-from stenofarm.schemas.request import JobRequest, LiveOptions, parse_request
+from stenofarm.schemas.request import JobRequest, LiveOptions, parse_request, validate_options
 from stenofarm.services import live_protocol
 from stenofarm.services.outages import unavailable_service
 from stenofarm.timebase import to_seconds
@@ -34,60 +33,52 @@ logging.getLogger("uvicorn.error").addFilter(lambda record: '"WebSocket ' not in
 router = APIRouter()
 
 _CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
-_AS_FOR_JOBS = ("model", "language", "languages", "hotwords", "verbatim", "chinese_locale")
-_RESOLVED_AS_FOR_JOBS = _AS_FOR_JOBS[1:]
+_JOB_OPTIONS = ("model", "language", "languages", "hotwords", "verbatim", "chinese_locale")
+_RESOLVED_JOB_OPTIONS = _JOB_OPTIONS[1:]
 
 
 @router.websocket("/v1/live")
 async def live(socket: WebSocket) -> None:
     farm: Farm = socket.app.state.farm
-    caller = await run_in_threadpool(_admit, farm, socket)
+    caller = await run_in_threadpool(_authenticate, farm, socket)
     # A browser cannot read why a handshake was refused, so all else is said in a message.
     await socket.accept()
     with suppress(WebSocketDisconnect):
         try:
             options = await run_in_threadpool(_options, farm, caller, socket)
             await _run(farm, caller, socket, options)
-        except FarmError as error:
-            await _fail(
-                socket, error.code, message_for_tenant(caller.tenant, error.code, error.message)
-            )
-        except Exception as error:
-            if not (missing := unavailable_service(error)):
+        except Exception as cause:
+            if not (isinstance(cause, FarmError) or unavailable_service(cause)):
                 raise
-            await _fail(
-                socket, "unavailable", f"The farm cannot reach {missing}. Try again shortly."
-            )
+            error = to_farm_error(cause)
+            message = message_for_tenant(caller.tenant, error.code, error.message)
+            await _fail(socket, error.code, message)
 
 
-def _admit(farm: Farm, socket: WebSocket) -> Account:
+def _authenticate(farm: Farm, socket: WebSocket) -> Account:
     if ticket := socket.query_params.get("ticket"):
-        return admit_by_ticket(farm, ticket, LIVE)
+        return authenticate_ticket(farm, ticket, LIVE_TICKET_SUBJECT)
     scheme, key = get_authorization_scheme_param(socket.headers.get("authorization"))
     if scheme.lower() != "bearer":
         message = "Send a key in the header Authorization: Bearer KEY, or a ticket in the URL."
         raise FarmError("unauthorized", message)
-    return admit(farm, key)
+    return authenticate(farm, key)
 
 
 def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
-    given = _given(socket.query_params)
-    request = _as_for_a_job(given)
-    resolved = Admission(farm, caller, None).resolve(request, is_live=True)
-    shared = {name: getattr(resolved.options, name) for name in _RESOLVED_AS_FOR_JOBS}
-    try:
-        options = LiveOptions.model_validate(
-            {**given, **shared, "model": resolved.model, "context": request.prompt}
-        )
-    except ValidationError as error:
-        raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
+    given = _query_fields(socket.query_params)
+    request = _pop_job_options(given)
+    resolved = JobSubmitter(farm, caller).resolve(request, is_live=True)
+    shared = {name: getattr(resolved.options, name) for name in _RESOLVED_JOB_OPTIONS}
+    fields = {**given, **shared, "model": resolved.model, "context": request.prompt}
+    options = validate_options(LiveOptions, fields)
     with farm.database.transaction() as session:
         if not fleet.serving(fleet.model_workers(session), resolved.model, UNPINNED):
             raise no_capacity(resolved.model)
     return options
 
 
-def _given(query: QueryParams) -> dict[str, object]:
+def _query_fields(query: QueryParams) -> dict[str, object]:
     given: dict[str, object] = {}
     for name in query:
         values = list(filter(None, query.getlist(name)))
@@ -96,9 +87,9 @@ def _given(query: QueryParams) -> dict[str, object]:
     return given
 
 
-def _as_for_a_job(given: dict[str, object]) -> JobRequest:
-    """Take these out of `given`, and check them as a job's are."""
-    fields = {name: given.pop(name) for name in _AS_FOR_JOBS if name in given}
+def _pop_job_options(given: dict[str, object]) -> JobRequest:
+    """Remove from `given` the options that jobs also have, and validate them as a job's."""
+    fields = {name: given.pop(name) for name in _JOB_OPTIONS if name in given}
     try:
         return parse_request({**fields, "prompt": given.pop("context", None)})
     except FarmError as error:
@@ -106,18 +97,18 @@ def _as_for_a_job(given: dict[str, object]) -> JobRequest:
 
 
 async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOptions) -> None:
-    held, idle_seconds = HeldAudio(options), farm.settings.live_idle_seconds
-    claim = Claim(farm, caller, options.model or "", held)
+    buffer, idle_seconds = ReplayBuffer(options), farm.settings.live_idle_seconds
+    claim = LiveSlotClaim(farm, caller, options.model or "", buffer)
     async with Redis.from_url(
         farm.settings.require("broker_url"), **live_protocol.REDIS_OPTIONS
     ) as broker:
-        relay = Relay(socket, broker, options, held, idle_seconds)
+        relay = Relay(socket, broker, options, buffer, idle_seconds)
 
         async def transcribe() -> None:
             await relay.run(await claim.take_slot(relay))
 
-        listening = asyncio.create_task(held.fill(socket, idle_seconds))
-        tasks = [listening, asyncio.create_task(claim.keep()), asyncio.create_task(transcribe())]
+        receiving = asyncio.create_task(buffer.fill(socket, idle_seconds))
+        tasks = [receiving, *map(asyncio.create_task, (claim.keep_renewed(), transcribe()))]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             first = next(task for task in tasks if task.done())
@@ -125,18 +116,18 @@ async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOpti
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await run_in_threadpool(_settle, farm, caller, claim, held.closed)
+            await run_in_threadpool(_record_end, farm, caller, claim, buffer.closed)
     first.result()
-    if first is listening:
+    if first is receiving:
         return
-    if fault := held.fault:
-        await _fail(socket, fault.code, fault.message, duration=to_seconds(held.closed))
+    if error := buffer.error:
+        await _fail(socket, error.code, error.message, duration=to_seconds(buffer.closed))
         return
-    await socket.send_json({"type": "done", "duration": to_seconds(held.closed)})
+    await socket.send_json({"type": "done", "duration": to_seconds(buffer.closed)})
     await socket.close()
 
 
-def _settle(farm: Farm, caller: Account, claim: Claim, samples: int) -> None:
+def _record_end(farm: Farm, caller: Account, claim: LiveSlotClaim, samples: int) -> None:
     try:
         with farm.database.transaction() as session:
             claim.release(session)

@@ -1,16 +1,14 @@
-"""A stream's claim to a slot: it waits its turn, and lasts while its key is valid."""
+"""A stream's claim to a live slot: it queues, may preempt, and lasts while its key is valid."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Concatenate, ParamSpec, TypeVar
+from functools import partial
 
 from sqlalchemy.orm import Session
-from starlette.concurrency import run_in_threadpool
 
+from stenofarm.api.aio import run_query, wait_for_event
 from stenofarm.api.auth import Account, key_revoked
-from stenofarm.api.live.relay import RESUME_SECONDS, Attempt, HeldAudio, Relay, no_capacity
+from stenofarm.api.live.relay import RESUME_SECONDS, Relay, ReplayBuffer, WorkerSession, no_capacity
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import streams as live
@@ -18,9 +16,6 @@ from stenofarm.models import tenants
 from stenofarm.models.tables import StreamState, new_id
 from stenofarm.services import live_protocol
 from stenofarm.services.outages import unavailable_service
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _WAITING = {
     "type": "warning",
@@ -35,58 +30,58 @@ _PREEMPTED = (
 )
 
 
-class Claim:
-    def __init__(self, farm: Farm, caller: Account, model: str, held: HeldAudio) -> None:
-        self._farm, self._caller, self._model, self._held = farm, caller, model, held
+class LiveSlotClaim:
+    def __init__(self, farm: Farm, caller: Account, model: str, buffer: ReplayBuffer) -> None:
+        self._farm, self._caller, self._model, self._buffer = farm, caller, model, buffer
         self._id = new_id("stream")
         self._state: StreamState = "new"
-        self._has_news = asyncio.Event()
+        self._state_changed = asyncio.Event()
         # A renewal must not write back a state that is changing.
         self._changing = asyncio.Lock()
 
-    async def take_slot(self, relay: Relay) -> Attempt:
-        """Give the attempt that a worker has taken. Raise if the tenant has its share already."""
-        is_open = await self._ask(live.register, self._id, self._caller.tenant, self._model)
-        attempt = await relay.first_offer() if is_open else None
-        if attempt is None:
+    async def take_slot(self, relay: Relay) -> WorkerSession:
+        """Return a session with a worker. Raise if none is free and the tenant has its share."""
+        tenant = self._caller.tenant
+        is_open = await run_query(self._farm, live.register, self._id, tenant, self._model)
+        worker = await relay.first_offer() if is_open else None
+        if worker is None:
             async with self._changing:
-                if not await self._ask(live.join_queue, self._id):
+                if not await run_query(self._farm, live.join_queue, self._id):
                     raise no_capacity(self._model)
                 self._state = "waiting"
             await relay.send(_WAITING)
-            attempt = await self._wait_for_slot(relay.offer)
+            worker = await self._wait_for_slot(relay)
         self._state = "running"
-        self._has_news.set()
-        return attempt
+        self._state_changed.set()
+        return worker
 
-    async def _wait_for_slot(self, offer: Callable[[], Awaitable[Attempt | None]]) -> Attempt:
+    async def _wait_for_slot(self, relay: Relay) -> WorkerSession:
         # A stream that has gone idle must not cost another its slot.
-        while not self._held.fault and not await self._ask(live.is_first_in_queue, self._id):
+        is_first = partial(run_query, self._farm, live.is_first_in_queue, self._id)
+        while not self._buffer.error and not await is_first():
             await asyncio.sleep(live_protocol.HEARTBEAT_SECONDS)
         deadline, has_preempted = time.monotonic() + live.TIME_SLICE_SECONDS + RESUME_SECONDS, False
-        was_hopeless = False
-        while not self._held.fault and time.monotonic() < deadline:
-            if attempt := await offer():
-                return attempt
+        had_no_victim = False
+        while not self._buffer.error and time.monotonic() < deadline:
+            if worker := await relay.offer():
+                return worker
             if not has_preempted:
-                prospect = await self._ask(live.preempt, self._id)
+                prospect = await run_query(self._farm, live.preempt, self._id)
                 # A stream that has only just ended leaves a free slot for the next offer.
-                if prospect == "none" and was_hopeless:
+                if prospect == "none" and had_no_victim:
                     break
-                has_preempted, was_hopeless = prospect == "preempted", prospect == "none"
+                has_preempted, had_no_victim = prospect == "preempted", prospect == "none"
         raise no_capacity(self._model)
 
-    async def keep(self) -> None:
+    async def keep_renewed(self) -> None:
         """Renew the claim until its key is revoked, and then raise. It outlasts an outage."""
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(live_protocol.HEARTBEAT_SECONDS):
-                    await self._has_news.wait()
-            self._has_news.clear()
+            await wait_for_event(self._state_changed, live_protocol.HEARTBEAT_SECONDS)
+            self._state_changed.clear()
             try:
                 async with self._changing:
-                    if await self._ask(self._renew):
-                        self._held.end(FarmError("preempted", _PREEMPTED))
+                    if await run_query(self._farm, self._renew):
+                        self._buffer.end(FarmError("preempted", _PREEMPTED))
             except Exception as error:
                 if not unavailable_service(error):
                     raise
@@ -98,12 +93,3 @@ class Claim:
 
     def release(self, session: Session) -> None:
         live.deregister(session, self._id)
-
-    async def _ask(
-        self, query: Callable[Concatenate[Session, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        def run() -> T:
-            with self._farm.database.transaction() as session:
-                return query(session, *args, **kwargs)
-
-        return await run_in_threadpool(run)

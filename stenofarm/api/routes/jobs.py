@@ -1,9 +1,8 @@
-"""POST /v1/jobs."""
+"""/v1/jobs: submit, list, follow, cancel, retry and delete jobs, and read their results."""
 
 import mimetypes
 import re
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated, Any
@@ -16,34 +15,35 @@ from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 from stenofarm.api.auth import (
     Bearer,
     Caller,
-    MayName,
+    FarmDep,
+    MayUseModel,
     Tenant,
-    TheFarm,
-    admit,
-    admit_by_ticket,
-    key_of,
-    own_job,
+    authenticate,
+    authenticate_ticket,
+    bearer_key,
+    load_job,
+    require_job,
 )
-from stenofarm.api.errors import problem
+from stenofarm.api.errors import error_response
+from stenofarm.api.fair_queue import RequestPermit, get_permit
 from stenofarm.api.jobs.read import (
     StoredTranscript,
     TranscriptReader,
     export,
     export_partial,
-    load_job,
     streaming_response,
 )
 from stenofarm.api.jobs.receive import (
-    FILE_FIELD,
-    ONE_RECORDING,
-    media_type_of,
+    ONE_RECORDING_MESSAGE,
+    openapi_body,
+    openapi_form,
     read_json,
+    request_media_type,
     submit_form,
 )
-from stenofarm.api.jobs.submit import Admission, model_refused
-from stenofarm.api.jobs.wait import wait_for_end
-from stenofarm.api.limits import Turn, turn_of
-from stenofarm.api.routes.uploads import submit_upload
+from stenofarm.api.jobs.submit import JobSubmitter, erase_job, model_refused
+from stenofarm.api.jobs.uploads import submit_upload
+from stenofarm.api.jobs.wait import long_poll
 from stenofarm.errors import FarmError
 from stenofarm.models import fleet, jobs, pipeline, quotas, tables
 from stenofarm.models.tables import Job
@@ -60,60 +60,54 @@ _HOW_TO_SEND = (
     'Send a multipart form with the field `file` (curl -F file=@PATH), or JSON with "audio_url" '
     "and Content-Type: application/json."
 )
+MAX_WAIT_SECONDS = 3600
+MAX_PAGE = 1000
+# A page ends early once its jobs' options come to this.
+PAGE_OPTIONS_BYTES = 2 * 2**20
+_ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 
 
 def _documented_bodies() -> dict[str, Any]:
-    options = JobRequest.model_json_schema()
-    file = {FILE_FIELD: {"type": "string", "format": "binary"}}
-    form = {**options, "properties": {**file, **options["properties"]}}
-    content = {"application/json": {"schema": options}, "multipart/form-data": {"schema": form}}
-    return {"requestBody": {"required": True, "content": content}}
+    schema = JobRequest.model_json_schema()
+    as_json = {"schema": schema, "example": {"audio_url": "https://example.com/recording.mp3"}}
+    return openapi_body({"application/json": as_json, **openapi_form(schema)})
 
 
 @router.post("", status_code=202, openapi_extra=_documented_bodies())
 async def submit(
     request: Request,
     response: Response,
-    farm: TheFarm,
+    farm: FarmDep,
     caller: Caller,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> responses.Job:
-    admission = Admission(farm, caller, idempotency_key or None)
-    media_type = media_type_of(request)
+    submitter = JobSubmitter(farm, caller, idempotency_key or None)
+    media_type = request_media_type(request)
     if media_type == b"multipart/form-data":
-        job, _ = await submit_form(admission, request, parse_request)
+        job, _ = await submit_form(submitter, request, parse_request)
     elif media_type == b"application/json":
         job = await read_json(request, caller, parse_request, _HOW_TO_SEND)
     else:
         raise FarmError("unsupported_media_type", _HOW_TO_SEND)
     if isinstance(job, JobRequest):
-        job = await run_in_threadpool(_submit_named, admission, job)
+        job = await run_in_threadpool(_submit_reference, submitter, job)
     response.headers["Location"] = f"/v1/jobs/{job.id}"
     return job
 
 
-def _submit_named(admission: Admission, request: JobRequest) -> responses.Job:
+def _submit_reference(submitter: JobSubmitter, request: JobRequest) -> responses.Job:
     if request.upload_id and request.audio_url:
-        raise FarmError("invalid_option", ONE_RECORDING)
+        raise FarmError("invalid_option", ONE_RECORDING_MESSAGE)
     if request.upload_id:
-        return submit_upload(admission, request)
+        return submit_upload(submitter, request)
     if request.audio_url is None:
         raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
-    return admission.record(request, admission.resolve(request))
-
-
-# MERGED FROM jobs:
-# Following, listing, cancelling, retrying and deleting jobs.
-
-MAX_WAIT_SECONDS = 3600
-MAX_PAGE = 1000
-# A page ends early once its jobs' options come to this.
-PAGE_OPTIONS_BYTES = 2 * 2**20
+    return submitter.submit_url(request)
 
 
 @router.get("")
 def list_jobs(
-    farm: TheFarm,
+    farm: FarmDep,
     tenant: Tenant,
     status: responses.JobStatus | None = None,
     cursor: Annotated[str | None, Query(pattern=tables.ID_PATTERN)] = None,
@@ -133,7 +127,7 @@ def list_jobs(
 
 
 def _as_header(text: str | None) -> str | None:
-    """A key is kept as its header was read: each byte is a character."""
+    """Encode an idempotency key as it is stored: headers are decoded as Latin-1."""
     return text and text.encode().decode("latin-1")
 
 
@@ -144,13 +138,13 @@ async def get_job(
     job_id: str,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
 ) -> responses.Job:
-    return await wait_for_end(request, tenant, job_id, min(wait, MAX_WAIT_SECONDS))
+    return await long_poll(request, tenant, job_id, min(wait, MAX_WAIT_SECONDS))
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> responses.Job:
+def cancel_job(farm: FarmDep, tenant: Tenant, job_id: str) -> responses.Job:
     with farm.database.transaction() as session:
-        job = own_job(session, tenant, job_id, lock=True)
+        job = require_job(session, tenant, job_id, lock=True)
         jobs.cancel(session, job)
     if job.status != "cancelled":
         message = f"The job has already {job.status}. To erase it, send DELETE /v1/jobs/{job.id}."
@@ -159,19 +153,19 @@ def cancel_job(farm: TheFarm, tenant: Tenant, job_id: str) -> responses.Job:
 
 
 @router.post("/{job_id}/retry", status_code=202)
-def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> responses.Job:
+def retry_job(farm: FarmDep, caller: Caller, may_use: MayUseModel, job_id: str) -> responses.Job:
     """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
     with farm.database.transaction() as session:
-        before = own_job(session, caller.tenant, job_id)
+        before = require_job(session, caller.tenant, job_id)
     stored = set(farm.storage.keys_under(objects.job_prefix(job_id)))
     with farm.database.transaction() as session:
-        job = own_job(session, caller.tenant, job_id, lock=True)
+        job = require_job(session, caller.tenant, job_id, lock=True)
         # The listing is out of date for a job that has run meanwhile.
         if job.status not in responses.ACTIVE and job.ended_at == before.ended_at:
             if not pipeline.has_work_left(job, stored):
                 message = "The job has completed, so nothing is left to redo."
                 raise FarmError("job_ended", message)
-            if job.status != "completed" and not may_name(job.model):
+            if job.status != "completed" and not may_use(job.model):
                 raise model_refused(job.model)
             if job.audio_key is None and job.source_credentials_key not in (None, *stored):
                 raise credentials.erased_error("audio_url")
@@ -181,29 +175,21 @@ def retry_job(farm: TheFarm, caller: Caller, may_name: MayName, job_id: str) -> 
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(farm: TheFarm, tenant: Tenant, job_id: str) -> None:
-    with farm.database.transaction() as session:
-        jobs.mark_deleted(session, own_job(session, tenant, job_id, lock=True))
-    # A cleanup task repeats this, so the job is erased even if the store is away now.
-    with suppress(Exception):
-        farm.storage.erase_under(objects.job_prefix(job_id))
+def delete_job(farm: FarmDep, tenant: Tenant, job_id: str) -> None:
+    erase_job(farm, tenant, job_id)
 
 
-# MERGED FROM results:
-# A job's transcript.
-
-
-class View(CueLimits, frozen=True):
+class TranscriptQuery(CueLimits, frozen=True):
     format: TranscriptFormat = "json"
     partial: bool = False
 
 
 @router.get("/{job_id}/transcript", response_model=Transcript)
 async def get_transcript(
-    farm: TheFarm,
+    farm: FarmDep,
     tenant: Tenant,
     job_id: str,
-    view: Annotated[View, Query()],
+    view: Annotated[TranscriptQuery, Query()],
     request: Request,
 ) -> Response:
     given = CueLimits.model_fields.keys() & request.query_params.keys()
@@ -217,54 +203,54 @@ async def get_transcript(
     if view.partial and not job.transcript_key:
         blocks = export_partial(request, job, write)
     elif view.format == "json":
-        blocks = _as_stored(StoredTranscript(farm, job), turn_of(request))
+        blocks = _stream_stored(StoredTranscript(farm, job), get_permit(request))
     else:
         blocks = export(request, job, write)
     return await streaming_response(blocks, view.format)
 
 
-async def _as_stored(stored: StoredTranscript, turn: Turn) -> AsyncGenerator[bytes, None]:
-    """It is only copied, but many fast downloads at once would still fill the event loop."""
+async def _stream_stored(
+    stored: StoredTranscript, permit: RequestPermit
+) -> AsyncGenerator[bytes, None]:
+    """Stream the stored JSON, with a permit for each block so that downloads queue fairly."""
     async for block in iterate_in_threadpool(await run_in_threadpool(stored.blocks)):
         yield block
-        await turn.take()
-
-
-# MERGED FROM audio:
-# A job's recording, with the byte ranges that players need.
-
-_ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+        await permit.acquire()
 
 
 @router.head("/{job_id}/audio", include_in_schema=False)
 @router.get("/{job_id}/audio", response_class=StreamingResponse)
 def get_audio(
     request: Request,
-    farm: TheFarm,
+    farm: FarmDep,
     bearer: Bearer,
     job_id: str,
     ticket: Annotated[str, Query(description="From POST /v1/tickets, in place of a key.")] = "",
     range: Annotated[str, Header()] = "",
 ) -> Response:
-    caller = admit_by_ticket(farm, ticket, job_id) if ticket else admit(farm, key_of(bearer))
+    if ticket:
+        caller = authenticate_ticket(farm, ticket, job_id)
+    else:
+        caller = authenticate(farm, bearer_key(bearer))
     with farm.database.transaction() as session:
-        job = own_job(session, caller.tenant, job_id)
+        job = require_job(session, caller.tenant, job_id)
     if job.audio_key is None or job.audio_bytes is None:
         raise FarmError("not_ready", f"The job is {job.status}, with no recording fetched.")
-    size, part = job.audio_bytes, _wanted(range, job.audio_bytes)
+    size, part = job.audio_bytes, _parse_range(range, job.audio_bytes)
     headers = {"Accept-Ranges": "bytes", "X-Content-Type-Options": "nosniff"}
     if part is not None:
         if not part:
-            detail = f"The recording has {size} bytes. Ask for a range within them."
-            return problem(request, 416, "bad_range", detail, {"Content-Range": f"bytes */{size}"})
+            message = f"The recording has {size} bytes. Ask for a range within them."
+            error = FarmError("bad_range", message)
+            return error_response(request, error, {"Content-Range": f"bytes */{size}"})
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
     headers["Content-Length"] = str(len(part) if part else size)
     blocks = () if request.method == "HEAD" else farm.storage.read(job.audio_key, part)
     return StreamingResponse(blocks, 206 if part else 200, headers, _media_type(job))
 
 
-def _wanted(header: str, size: int) -> range | None:
-    """HTTP lets a server ignore a header that it does not follow, and send everything."""
+def _parse_range(header: str, size: int) -> range | None:
+    """Parse a single byte range. HTTP lets a server ignore any other, and send everything."""
     match = _ONE_RANGE.fullmatch(header)
     if match is None or not any(match.groups()):
         return None
@@ -275,7 +261,7 @@ def _wanted(header: str, size: int) -> range | None:
 
 
 def _media_type(job: Job) -> str:
-    """Never a type that a browser would run."""
+    """Guess an audio or video type from the name, and never one that a browser would run."""
     name = job.filename or urlsplit(job.audio_url or "").path
     guess = mimetypes.guess_type(f"recording{PurePosixPath(name).suffix}")[0] or ""
     return guess if guess.startswith(("audio/", "video/")) else "application/octet-stream"

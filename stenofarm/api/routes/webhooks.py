@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from stenofarm.api.auth import Tenant, TheFarm, own_job
+from stenofarm.api.auth import FarmDep, Tenant, require_job
 from stenofarm.errors import FarmError
 from stenofarm.models import tenants, webhooks
 from stenofarm.schemas import responses
@@ -22,32 +22,33 @@ class Rotation(BaseModel, extra="forbid"):
 
 
 @router.get("/jobs/{job_id}/webhooks")
-def get_webhook_log(farm: TheFarm, tenant: Tenant, job_id: str) -> responses.WebhookLog:
+def get_webhook_log(farm: FarmDep, tenant: Tenant, job_id: str) -> responses.WebhookLog:
     with farm.database.transaction() as session:
         # Locked, or an attempt could be recorded between the readings of an event and of its log.
-        found = webhooks.list_events(session, own_job(session, tenant, job_id, lock=True))
-        return responses.WebhookLog(events=[webhooks.event_view(session, event) for event in found])
+        job = require_job(session, tenant, job_id, lock=True)
+        events = webhooks.list_events(session, job)
+        return responses.WebhookLog(events=[webhooks.event_view(session, job, e) for e in events])
 
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
-def redeliver(farm: TheFarm, tenant: Tenant, job_id: str, event_id: str) -> responses.WebhookEvent:
+def redeliver(farm: FarmDep, tenant: Tenant, job_id: str, event_id: str) -> responses.WebhookEvent:
     with farm.database.transaction() as session:
-        key = own_job(session, tenant, job_id).webhook_credentials_key
+        key = require_job(session, tenant, job_id).webhook_credentials_key
     if key and farm.storage.size(key) is None:
         raise credentials.erased_error("webhook_url")
     with farm.database.transaction() as session:
-        job = own_job(session, tenant, job_id, lock=True)
+        job = require_job(session, tenant, job_id, lock=True)
         for event in webhooks.list_events(session, job):
             if event.id == event_id:
                 webhooks.redeliver(session, job, event)
-                return webhooks.event_view(session, event)
+                return webhooks.event_view(session, job, event)
     message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
     raise FarmError("not_found", message)
 
 
 @router.post("/webhook-secret/rotate")
 def rotate_secret(
-    farm: TheFarm, tenant: Tenant, rotation: Annotated[Rotation | None, Body()] = None
+    farm: FarmDep, tenant: Tenant, rotation: Annotated[Rotation | None, Body()] = None
 ) -> responses.WebhookSecret:
     overlap = (rotation or Rotation()).overlap_seconds
     with farm.database.transaction() as session:

@@ -50,7 +50,7 @@ def api(
 ) -> None:
     """Serve the HTTP API."""
     with gc_paused():
-        from stenofarm.api.app import serve
+        from stenofarm.api.server import serve
 
     serve(_join(), host, port, fd)
 

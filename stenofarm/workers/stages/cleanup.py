@@ -1,8 +1,9 @@
 """The cleanup stage: remove what an ended job no longer needs, or all of a deleted one."""
 
 from stenofarm.farm import Farm
-from stenofarm.models import assemblyai, jobs, pipeline, tasks
+from stenofarm.models import jobs, pipeline, tasks
 from stenofarm.models.database import Session
+from stenofarm.models.dialects import dialect_for_job
 from stenofarm.models.tables import Job
 from stenofarm.services import credentials, objects
 from stenofarm.services.urls import masked
@@ -43,7 +44,7 @@ def _move_credentials_out_of_rows(farm: Farm, session: Session, job: Job, token:
             credentials.store(farm.storage, job.webhook_credentials_key, webhook)
             job.webhook_url = masked(job.webhook_url)
             jobs.expire_webhook_credentials(session, job)
-    job.dialect_data = assemblyai.without_credentials(job.dialect_data)
+    job.dialect_data = job.dialect_data and dialect_for_job(job).without_secrets(job.dialect_data)
 
 
 def _erase_webhook_credentials(farm: Farm, lease: Lease) -> None:

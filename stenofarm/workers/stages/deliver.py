@@ -14,7 +14,7 @@ from standardwebhooks import Webhook
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, tasks, tenants, webhooks
-from stenofarm.models.assemblyai import webhook_headers
+from stenofarm.models.dialects import dialect_for_job
 from stenofarm.models.tables import Event, Job
 from stenofarm.services import credentials
 from stenofarm.workers.process.leases import Lease
@@ -79,4 +79,5 @@ def _receiver(farm: Farm, job: Job) -> credentials.Endpoint:
 
 def webhook_in_row(job: Job) -> credentials.Endpoint:
     """Read the webhook from the job's row. One from before migration 0007 has credentials there."""
-    return credentials.Endpoint(job.webhook_url or "", webhook_headers(job.dialect_data))
+    headers = dialect_for_job(job).webhook_headers(job.dialect_data or {})
+    return credentials.Endpoint(job.webhook_url or "", headers)

@@ -20,7 +20,7 @@ def languages(transcript):
     return [segment.language for segment in transcript.segments]
 
 
-def test_a_review_goes_on_after_cancel_and_retry(farm, stage, job):
+def test_language_consensus_goes_on_after_cancel_and_retry(farm, stage, job):
     before = farm.http.get("/v1/usage").json()["audio_seconds"]
     farm.client.cancel(job)
     stage.signal("only", "review")
@@ -32,7 +32,7 @@ def test_a_review_goes_on_after_cancel_and_retry(farm, stage, job):
     assert used == pytest.approx(transcript.duration, abs=0.002)
 
 
-def test_the_first_results_stand_if_the_review_keeps_crashing(farm, stage, job):
+def test_the_first_results_stand_if_the_second_decoding_keeps_crashing(farm, stage, job):
     nearly = failures.MAX_FAILURES - 1
     farm.sql("UPDATE tasks SET failures = :n WHERE job_id = :job", n=nearly, job=job)
     stage.signal("only", "crash")

@@ -9,7 +9,7 @@ import openai
 import pytest
 from sqlalchemy import text
 
-from stenofarm.api.openai.answering import KEEP_ALIVE_SECONDS
+from stenofarm.api.dialects.openai.blocking import KEEP_ALIVE_SECONDS
 from stenofarm.errors import FarmError
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -99,7 +99,9 @@ def test_a_stream_gives_text_before_the_job_ends(farm, stage, tenant, recording)
     assert "".join(each.delta for each in deltas) == done.text == " ".join(["Word."] * CHUNKS)
 
 
-def test_a_poll_sits_out_a_rate_limit_and_a_cancelled_job_is_an_error(farm, stage, tenant, world):
+def test_a_poll_retries_through_a_rate_limit_and_a_cancelled_job_is_an_error(
+    farm, stage, tenant, world
+):
     stage.worker("slow", held=True)
     config = aai.TranscriptionConfig(speech_models=[stage.model], webhook_url=world.url)
     sdk = aai.Transcriber(client=assemblyai_client(farm, tenant.key))

@@ -24,7 +24,7 @@ def test_the_job_its_listing_and_its_webhook_have_them(farm, echo, world):
     assert json.loads(wait_for(lambda: world.posts)[0][1])["data"]["warnings"] == expected
 
 
-def test_openais_answers_and_streams_have_them(farm, echo):
+def test_openais_responses_and_streams_have_them(farm, echo):
     create = openai_client(farm, farm.settings.api_key).audio.transcriptions.create
     ask = {"file": SAMPLE_PATH, "model": echo.model, "extra_body": {"script": UNSPOKEN_SCRIPT}}
     *_, done = create(**ask, stream=True)

@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from stenofarm.api.jobs.receive import FormReader
+from stenofarm.api.jobs.form import FormReader
 from stenofarm.cli.flags import read_terms, read_text
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request

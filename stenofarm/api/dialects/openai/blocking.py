@@ -9,68 +9,74 @@ from http import HTTPStatus
 
 from fastapi import Request, Response
 
-from stenofarm.api.auth import key_revoked
-from stenofarm.api.errors import openai_error, problem
-from stenofarm.api.jobs.read import (
-    TranscriptReader,
-    export,
-    export_partial,
-    load_job,
-    streaming_response,
+from stenofarm.api.auth import key_revoked, load_job
+from stenofarm.api.dialects.openai import DIALECT
+from stenofarm.api.dialects.openai.options import ResponseOptions
+from stenofarm.api.dialects.openai.responses import (
+    DeltaStream,
+    sse_event,
+    transcript_format,
+    write_body,
 )
-from stenofarm.api.jobs.wait import Watch, abandoned_on_disconnect, endings_of, wait_for_news
-from stenofarm.api.openai.bodies import body, format_of
-from stenofarm.api.openai.events import Deltas, event
-from stenofarm.api.openai.options import Asked
-from stenofarm.errors import FarmError, is_farm_fault
+from stenofarm.api.errors import error_response
+from stenofarm.api.jobs.read import TranscriptReader, export, export_partial, streaming_response
+from stenofarm.api.jobs.wait import JobWatch, abandon_on_disconnect, get_notifier, wait_for_change
+from stenofarm.errors import FarmError, error_kind, is_farm_fault
 from stenofarm.farm import Farm
 from stenofarm.services.outages import OUTAGE_TYPES
 from stenofarm.transcript.export.formats import VTT_HEADER
 
 # Well within the minute after which proxies drop a silent connection.
 KEEP_ALIVE_SECONDS = 20
-# What readers of each format pass over at its start. In WebVTT that is after the header.
+# Leading bytes that each format's parsers ignore. In WebVTT that is after the header.
 _PADDING = {"json": b" ", "txt": b" ", "srt": b"\n", "vtt": b"\n"}
-# Of a stream's time, what may go on stitching the transcript so far.
+# The share of a stream's time that may be spent stitching partial transcripts.
 _MAX_STITCHING_SHARE = 0.1
 
 
 class _NoTranscriptError(FarmError):
-    """Once the status is sent, only a dropped connection has the SDK ask again and learn more."""
+    """No transcript will come. After the status is sent, this drops the connection instead.
 
-    def __init__(self, status: int, code: str, message: str) -> None:
+    Only that makes the SDK retry, and so learn the error.
+    """
+
+    def __init__(self, code: str, message: str, status: int | None = None) -> None:
         super().__init__(code, message)
-        self.fields = (status, code, message)
+        # A cancelled job has no status in the table.
+        self.status = status or error_kind(code).status or HTTPStatus.CONFLICT
 
 
 @dataclass(frozen=True)
-class Answer:
+class BlockingResponse:
+    """The response to one request: keep-alive padding or deltas, and then the transcript."""
+
     request: Request
     farm: Farm
     tenant: str
     job_id: str
-    asked: Asked
+    options: ResponseOptions
 
     async def respond(self) -> Response:
-        named = {"x-request-id": self.job_id}
-        headers = {**named, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        if self.asked.stream:
+        request_id = {"x-request-id": self.job_id}
+        headers = {**request_id, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        if self.options.stream:
             headers["Content-Type"] = "text/event-stream; charset=utf-8"
-        blocks = self._stream() if self.asked.stream else self._whole()
+        blocks = self._stream() if self.options.stream else self._padded_body()
         try:
-            return await streaming_response(blocks, format_of(self.asked), headers)
+            return await streaming_response(blocks, transcript_format(self.options), headers)
         except _NoTranscriptError as error:
-            return problem(self.request, *error.fields, named)
+            return error_response(self.request, error, request_id, error.status)
 
-    async def _whole(self) -> AsyncGenerator[bytes, None]:
-        format, sent_ahead = format_of(self.asked), b""
-        with self._watching() as watch:
+    async def _padded_body(self) -> AsyncGenerator[bytes, None]:
+        format, sent_ahead = transcript_format(self.options), b""
+        with self._watch_job() as watch:
             while not await self._has_completed(watch, KEEP_ALIVE_SECONDS):
                 if format == "vtt" and not sent_ahead:
                     yield (sent_ahead := VTT_HEADER.encode())
                 else:
                     yield _PADDING[format]
-        async with aclosing(await self._export(partial(body, asked=self.asked))) as blocks:
+        write = partial(write_body, options=self.options)
+        async with aclosing(await self._export(write)) as blocks:
             async for block in blocks:
                 yield block.removeprefix(sent_ahead)
                 sent_ahead = b""
@@ -85,12 +91,13 @@ class Answer:
         except _NoTranscriptError as error:
             if not has_begun:
                 raise
-            yield b"".join(event(openai_error(*error.fields)))
+            body = DIALECT.format_error(error.status, error.code, error.message).body
+            yield b"".join(sse_event(body))
 
     async def _events(self) -> AsyncGenerator[bytes, None]:
-        deltas, stitched, stitch_at = Deltas(self.asked), 0, 0.0
+        deltas, stitched, stitch_at = DeltaStream(self.options), 0, 0.0
         ping_at = time.monotonic() + KEEP_ALIVE_SECONDS
-        with self._watching() as watch:
+        with self._watch_job() as watch:
             while True:
                 is_behind = watch.samples_transcribed != stitched
                 wake_at = min(ping_at, stitch_at) if is_behind else ping_at
@@ -120,32 +127,32 @@ class Answer:
         return export(self.request, await load_job(self.farm, self.tenant, self.job_id), write)
 
     @contextmanager
-    def _watching(self) -> Iterator[Watch]:
-        """A watch sits out an outage. The job outlives it, and an SDK has two retries at most."""
-        endings = endings_of(self.request)
+    def _watch_job(self) -> Iterator[JobWatch]:
+        """Watch the job through any outage: the job outlives one, and an SDK retries twice."""
+        notifier = get_notifier(self.request)
         with (
-            endings.watch(self.job_id, self.request.state.key_id, self.asked.stream) as watch,
-            abandoned_on_disconnect(self.request, watch),
+            notifier.watch(self.job_id, self.request.state.key_id, self.options.stream) as watch,
+            abandon_on_disconnect(self.request, watch),
         ):
             # It may have ended already.
-            endings.look_soon(self.job_id)
+            notifier.check_soon(self.job_id)
             yield watch
 
-    async def _has_completed(self, watch: Watch, seconds: float) -> bool:
-        """Wait for news, and raise if no transcript will come."""
-        await wait_for_news(self.request, watch, seconds)
+    async def _has_completed(self, watch: JobWatch, seconds: float) -> bool:
+        """Wait for a change, and return whether the job completed. Raise if it never will."""
+        await wait_for_change(self.request, watch, seconds)
         job = watch.ended
         if watch.is_revoked:
-            raise _NoTranscriptError(HTTPStatus.UNAUTHORIZED, "unauthorized", key_revoked().message)
+            raise _NoTranscriptError("unauthorized", key_revoked().message)
         if watch.is_deleted:
-            raise _NoTranscriptError(HTTPStatus.NOT_FOUND, "not_found", "The job was deleted.")
+            raise _NoTranscriptError("not_found", "The job was deleted.")
         if job and job.error:
             is_ours = is_farm_fault(job.error.code)
             status = HTTPStatus.INTERNAL_SERVER_ERROR if is_ours else HTTPStatus.BAD_REQUEST
-            raise _NoTranscriptError(status, job.error.code, job.error.message)
+            raise _NoTranscriptError(job.error.code, job.error.message, status)
         if job and job.status == "cancelled":
-            raise _NoTranscriptError(HTTPStatus.CONFLICT, "cancelled", "The job was cancelled.")
+            raise _NoTranscriptError("cancelled", "The job was cancelled.")
         if job is None and watch.is_abandoned:
             message = "This API is stopping. Send the request again, and it joins the same job."
-            raise _NoTranscriptError(HTTPStatus.SERVICE_UNAVAILABLE, "unavailable", message)
+            raise _NoTranscriptError("unavailable", message)
         return job is not None

@@ -1,35 +1,51 @@
-"""AssemblyAI's options, as ours."""
+"""Translates AssemblyAI's request into a `JobRequest`."""
 
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field
 
-from stenofarm.errors import MAX_DESCRIBED_ERRORS, FarmError, describe_validation_errors
-from stenofarm.options import SpeakerCount, storable
-from stenofarm.schemas.request import JobRequest, parse_request, sendable
+from stenofarm.errors import MAX_DESCRIBED_ERRORS, FarmError
+from stenofarm.options import JobOptions, SpeakerCount, storable
+from stenofarm.schemas.request import (
+    JobRequest,
+    parse_request,
+    speaker_faults,
+    validate_headers,
+    validate_options,
+)
 
 # Each means the farm's default model.
 _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
 _UPLOAD_URL = re.compile(r"https?://.*/v2/upload/(upl_[0-9a-f]+)")
 _WEBHOOKS_OWN_HEADERS = re.compile(r"content-type|webhook-(id|timestamp|signature)", re.IGNORECASE)
-# Settings that say nothing once their feature is switched off, by the start of their names.
-_SETTINGS_OF = {
+# Settings with these prefixes are ignored when their feature is switched off.
+_FEATURE_SETTING_PREFIXES = {
     "redact_pii": "redact_pii_",
     "summarization": "summary_",
     "content_safety": "content_safety_",
 }
 _SPEAKER_FIELDS = ("speaker_labels", "speakers_expected", "speaker_options")
+# Our own messages would name options that their clients do not have.
+_SPEAKER_FAULTS = {
+    "no_diarize": "speaker_labels: set it to true along with a number of speakers.",
+    "separate_channels": "speaker_labels: multichannel makes each channel a speaker. Leave one of "
+    "them out.",
+    "count_and_bounds": "speakers_expected: it is the exact number, so leave out speaker_options.",
+    "min_over_max": "min_speakers_expected: it must not be more than max_speakers_expected.",
+}
 _Texts = Annotated[list[str], Field(fail_fast=True)]
 
 
 class _Options(BaseModel, extra="allow"):
     """A member that is not declared is a feature that we lack."""
 
-    def refuse_what_we_lack(self) -> None:
+    def reject_unsupported(self) -> None:
         extra = self.model_extra or {}
-        idle = tuple(start for name, start in _SETTINGS_OF.items() if extra.get(name) is False)
+        idle = tuple(
+            start for name, start in _FEATURE_SETTING_PREFIXES.items() if extra.get(name) is False
+        )
         # True is a switch of its own, such as redact_pii_audio.
         on = (
             n for n, value in extra.items() if value is True or (value and not n.startswith(idle))
@@ -79,15 +95,23 @@ class TranscriptRequest(_Options):
     webhook_auth_header_value: Annotated[str, AfterValidator(str.strip)] | None = None
 
 
+def request_schema() -> dict[str, Any]:
+    """Return the schema with its parts inlined, as OpenAPI resolves a `$ref` from its own root."""
+    schema = TranscriptRequest.model_json_schema()
+    parts = schema.pop("$defs")
+    schema["properties"]["language_detection_options"] = parts["Detection"]
+    schema["properties"]["speaker_options"] = parts["SpeakerOptions"]
+    return schema
+
+
 def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
-    """Give our options, and what is kept of theirs: for echoing them, and for the webhook."""
+    """Return our request, and the dialect data: their options, to echo and for the webhook."""
+    given = _without_unset_speaker_fields(_without_nulls(fields))
+    theirs = validate_options(TranscriptRequest, given)
+    theirs.reject_unsupported()
+    _check_webhook_header(theirs)
     try:
-        theirs = TranscriptRequest.model_validate(_without_idle_speakers(_without_nulls(fields)))
-        theirs.refuse_what_we_lack()
-        _check_webhook_header(theirs)
         kept = storable(theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())}))
-    except ValidationError as error:
-        raise FarmError("invalid_option", describe_validation_errors(error.errors())) from None
     except ValueError as error:
         raise FarmError("invalid_option", f"The options cannot be kept: {error}.") from None
     upload = _UPLOAD_URL.fullmatch(theirs.audio_url.strip())
@@ -99,7 +123,6 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
         "punctuate": theirs.punctuate,
         "itn": theirs.format_text,
         "verbatim": theirs.disfluencies,
-        "channels": "separate" if theirs.multichannel or theirs.dual_channel else "mix",
         "prompt": theirs.prompt,
         "hotwords": [*(theirs.keyterms_prompt or ()), *(theirs.word_boost or ())],
         "webhook_url": theirs.webhook_url,
@@ -115,8 +138,8 @@ def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _without_idle_speakers(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Generated clients send 0 for a count that was not set."""
+def _without_unset_speaker_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop speaker fields that are off or 0, which generated clients send for an unset count."""
     is_off = fields.get("speaker_labels") is False
     return {
         name: value
@@ -126,14 +149,14 @@ def _without_idle_speakers(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _model(theirs: TranscriptRequest) -> str | None:
-    """Their list is in order of preference, and the first can always be had."""
+    """Return the first model of their order of preference, or None for the default."""
     first = next(iter(theirs.speech_models or ()), theirs.speech_model)
     return None if first is None or _THEIR_MODELS.fullmatch(first) else first
 
 
 def _languages(theirs: TranscriptRequest) -> dict[str, object]:
     detection = theirs.language_detection_options or Detection()
-    detection.refuse_what_we_lack()
+    detection.reject_unsupported()
     expected = [each for each in detection.expected_languages if each != "all"]
     # Detection never leaves the candidates, so it has no need of one to fall back on.
     if expected and detection.fallback_language not in (None, "auto", *expected):
@@ -145,26 +168,19 @@ def _languages(theirs: TranscriptRequest) -> dict[str, object]:
     return {"language": theirs.language_code}
 
 
-def _speakers(theirs: TranscriptRequest) -> dict[str, object]:
-    """Our own checks would find the same faults, and name options that the client does not have."""
+def _speakers(theirs: TranscriptRequest) -> dict[str, Any]:
     bounds = theirs.speaker_options or SpeakerOptions()
-    bounds.refuse_what_we_lack()
-    exactly = theirs.speakers_expected
-    least, most = bounds.min_speakers_expected, bounds.max_speakers_expected
-    if not theirs.speaker_labels and (exactly or least or most):
-        message = "speaker_labels: set it to true along with a number of speakers."
-    elif theirs.speaker_labels and (theirs.multichannel or theirs.dual_channel):
-        message = (
-            "speaker_labels: multichannel makes each channel a speaker. Leave one of them out."
-        )
-    elif exactly and (least or most):
-        message = "speakers_expected: it is the exact number, so leave out speaker_options."
-    elif least and most and least > most:
-        message = "min_speakers_expected: it must not be more than max_speakers_expected."
-    else:
-        counts = {"speakers": exactly, "min_speakers": least, "max_speakers": most}
-        return {"diarize": theirs.speaker_labels, **counts}
-    raise FarmError("invalid_option", message)
+    bounds.reject_unsupported()
+    ours: dict[str, Any] = {
+        "diarize": theirs.speaker_labels,
+        "channels": "separate" if theirs.multichannel or theirs.dual_channel else "mix",
+        "speakers": theirs.speakers_expected,
+        "min_speakers": bounds.min_speakers_expected,
+        "max_speakers": bounds.max_speakers_expected,
+    }
+    if faults := speaker_faults(JobOptions.model_construct(**ours)):
+        raise FarmError("invalid_option", _SPEAKER_FAULTS[faults[0]])
+    return ours
 
 
 def _check_webhook_header(theirs: TranscriptRequest) -> None:
@@ -175,6 +191,6 @@ def _check_webhook_header(theirs: TranscriptRequest) -> None:
         if name and value:
             if _WEBHOOKS_OWN_HEADERS.fullmatch(name):
                 raise ValueError(f"the farm sets {name} itself, so choose another")
-            sendable({name: value})
+            validate_headers({name: value})
     except ValueError as error:
         raise FarmError("invalid_option", f"webhook_auth_header_name: {error}.") from None

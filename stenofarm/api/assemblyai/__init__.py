@@ -1,1 +1,0 @@
-"""AssemblyAI's routes under /v2, as a translation onto our jobs."""

@@ -1,1 +1,0 @@
-"""OpenAI's audio routes, as a translation onto our jobs."""
