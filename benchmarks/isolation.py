@@ -132,7 +132,7 @@ class Bench:
                     await asyncio.gather(*(keep_asking() for _ in range(at_once)))
 
     def completed_job(self, seconds: int, script: str | None = None) -> str:
-        """Give a job of brisk speech on one labelled channel, or with a script."""
+        """Return a job of brisk speech on one labelled channel, or with a script."""
         job_id = self.tenant.client.submit(SAMPLE_PATH).id
         # Its prepare task would otherwise overwrite the length.
         while self.tenant.client.job(job_id).duration is None:

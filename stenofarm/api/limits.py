@@ -43,9 +43,8 @@ class BodyLimitMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and has_body(scope):
-            receive = _LimitedBody(
-                receive, self._idle_seconds, scope["path"] in self._large
-            ).receive
+            may_be_large = scope["path"] in self._large
+            receive = _LimitedBody(receive, self._idle_seconds, may_be_large).receive
         await self._app(scope, receive, send)
 
 
@@ -70,7 +69,7 @@ class _LimitedBody:
                 f"The body stalled for {self._idle_seconds:g} s (STENOFARM_REQUEST_IDLE_SECONDS), "
                 "and nothing of it was kept. Send it again."
             )
-            raise BodyError("request_timeout", detail, LimitedHttpProtocol="close") from None
+            raise BodyError("request_timeout", detail, Connection="close") from None
         self._seconds_left -= time.monotonic() - start
         self._size += len(message.get("body", b""))
         self._is_complete = not message.get("more_body")

@@ -1,4 +1,4 @@
-"""What the API says about jobs, uploads, webhooks, usage and workers. The client reads it."""
+"""The native API's response bodies, which the client parses too."""
 
 from datetime import date, datetime
 from typing import Any, Literal

@@ -47,7 +47,7 @@ def answer(peer):
 
 
 def idle_job(farm):
-    """Give a job that has no tasks, and so stays queued."""
+    """Return a job that has no tasks, and so stays queued."""
     with farm.inside.database.transaction() as session:
         job = jobs.Job(
             id=tables.new_id("job"), tenant="default", model="whisper-tiny", stored_options={}

@@ -334,10 +334,10 @@ def test_ctrl_c_ends_the_audio_of_a_pipe_that_has_stalled():
         has_ended.wait(PATIENCE_SECONDS)
         raise TimeoutError
 
-    heard = _until_interrupted(stalling())
-    assert next(heard) == b"first"
+    received = _until_interrupted(stalling())
+    assert next(received) == b"first"
     signal.raise_signal(signal.SIGINT)
-    assert list(heard) == []
+    assert list(received) == []
     has_ended.set()
 
 

@@ -44,7 +44,7 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """Give the settings of a bucket with versioning on."""
+    """Yield the settings of a bucket with versioning on."""
     with hosted_services.minio(tmp_path_factory.mktemp("minio")) as settings:
         storage = Storage(Settings(**settings))
         storage.create_bucket()

@@ -33,7 +33,7 @@ def send(socket, samples):
 
 
 def read_until(socket, *kinds):
-    """Give the messages up to one of those kinds, or to the stream's end."""
+    """Return the messages up to one of those kinds, or to the stream's end."""
     messages = []
     while not messages or messages[-1]["type"] not in (*kinds, "done", "error"):
         messages.append(json.loads(socket.recv(PATIENCE_SECONDS)))

@@ -252,7 +252,7 @@ async def streaming_response(
     format: TranscriptFormat = "json",
     headers: Mapping[str, str] | None = None,
 ) -> StreamingResponse:
-    """Return a response once its first block is in hand, so that a failure can set the status."""
+    """Return a response once its first block is ready, so that a failure can set the status."""
     usual = {"Content-Type": MEDIA_TYPES[format], "X-Content-Type-Options": "nosniff"}
     return _AbortingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 

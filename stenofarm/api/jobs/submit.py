@@ -78,7 +78,7 @@ class JobSubmitter:
         self.tenant = caller.tenant
         self._max_jobs = caller.limits.queued_jobs
         self.idempotency_key = idempotency_key
-        self._dialect, self._dialect_data = dialect, dialect_data
+        self._dialect, self._dialect_data = dialect, dialect_data or {}
 
     def submit_url(self, request: JobRequest) -> responses.Job:
         return self.create_job(request, self.resolve(request))
@@ -100,7 +100,7 @@ class JobSubmitter:
         self._resolve(request, request.model, is_live=False)
 
     def _resolve(self, request: JobRequest, name: str | None, is_live: bool) -> ResolvedOptions:
-        """Without a model's `name`, only what no model could do is refused."""
+        """Check against the farm. Without a model's `name`, refuse what no model can do."""
         model = "" if not name else AUTO if is_auto(name) else canonical_model(name)
         options = _canonical_options(request, model)
         with self.farm.database.transaction() as session:
@@ -112,10 +112,8 @@ class JobSubmitter:
             if model == AUTO:
                 model = _choose_model(served, options, cannot_wait=is_live or options.verbatim)
             if options.logits_filters:
-                workers = [
-                    each for each in fleet.model_workers(session) if model in (AUTO, each.model)
-                ]
-                workers = [each for each in workers if may_use(each.model)]
+                workers = [each for each in fleet.model_workers(session) if may_use(each.model)]
+                workers = [each for each in workers if model in (AUTO, each.model)]
                 check_filters(options.named_filters, [each.filters or () for each in workers])
         require_supported(model, options, served)
         if request.webhook_url:
@@ -184,7 +182,7 @@ class JobSubmitter:
         source = Endpoint(request.audio_url or "", request.audio_headers or {})
         if source.is_secret:
             wanted["source_credentials_key"] = objects.source_credentials_key(job_id, token), source
-        headers = self._dialect.webhook_headers(self._dialect_data or {})
+        headers = self._dialect.webhook_headers(self._dialect_data)
         webhook = Endpoint(request.webhook_url or "", headers)
         if webhook.is_secret:
             key = objects.webhook_credentials_key(job_id, token)
@@ -221,8 +219,7 @@ class JobSubmitter:
                 model=resolved.model,
                 stored_options=resolved.options.model_dump(),
                 dialect=self._dialect.name,
-                dialect_data=self._dialect_data
-                and self._dialect.without_secrets(self._dialect_data),
+                dialect_data=self._dialect.without_secrets(self._dialect_data) or None,
                 script=request.script,
                 user_metadata=request.metadata,
                 webhook_url=masked(request.webhook_url),
@@ -270,7 +267,7 @@ class DedupedSubmitter(JobSubmitter):
 def erase_job(farm: Farm, tenant: str, job_id: str) -> None:
     with farm.database.transaction() as session:
         jobs.mark_deleted(session, require_job(session, tenant, job_id, lock=True))
-    # A cleanup task repeats this, so the job is erased even if the store is away now.
+    # A cleanup task repeats this, so the job is erased even if the store is down now.
     with suppress(Exception):
         farm.storage.erase_under(objects.job_prefix(job_id))
 
@@ -348,10 +345,7 @@ def _no_candidate(served: Served, options: JobOptions) -> FarmError:
             f"No model that is being served knows {names}. Name one that does, such as "
             "whisper-large-v3-turbo, instead of auto.",
         )
-    name = next(
-        (name for capabilities in served.values() for name in capabilities.unsupported(options)),
-        "task",
-    )
+    name = next((name for each in served.values() for name in each.unsupported(options)), "task")
     wanted = "translate" if name == "task" else "honour it"
     return FarmError(
         "invalid_option",

@@ -91,7 +91,7 @@ def discard_upload(farm: Farm, upload: MultipartUpload) -> None:
     with farm.database.transaction() as session:
         if not uploads.expire_orphan(session, upload.job_id):
             raise upload_used(upload.job_id)
-    # The dispatcher repeats this, so the parts are erased even if the store is away now.
+    # The dispatcher repeats this, so the parts are erased even if the store is down now.
     with suppress(Exception):
         farm.storage.erase_under(objects.job_prefix(upload.job_id))
 

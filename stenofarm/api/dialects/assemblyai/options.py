@@ -21,7 +21,7 @@ _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
 _UPLOAD_URL = re.compile(r"https?://.*/v2/upload/(upl_[0-9a-f]+)")
 _WEBHOOKS_OWN_HEADERS = re.compile(r"content-type|webhook-(id|timestamp|signature)", re.IGNORECASE)
 # Settings with these prefixes are ignored when their feature is switched off.
-_FEATURE_SETTING_PREFIXES = {
+_SETTING_PREFIXES = {
     "redact_pii": "redact_pii_",
     "summarization": "summary_",
     "content_safety": "content_safety_",
@@ -39,23 +39,25 @@ _Texts = Annotated[list[str], Field(fail_fast=True)]
 
 
 class _Options(BaseModel, extra="allow"):
-    """A member that is not declared is a feature that we lack."""
+    """Keeps undeclared members, each of which is a feature that we do not support."""
 
     def reject_unsupported(self) -> None:
         extra = self.model_extra or {}
-        idle = tuple(
-            start for name, start in _FEATURE_SETTING_PREFIXES.items() if extra.get(name) is False
+        ignored = tuple(
+            start for name, start in _SETTING_PREFIXES.items() if extra.get(name) is False
         )
         # True is a switch of its own, such as redact_pii_audio.
         on = (
-            n for n, value in extra.items() if value is True or (value and not n.startswith(idle))
+            n
+            for n, value in extra.items()
+            if value is True or (value and not n.startswith(ignored))
         )
         if names := [name[:100] for name in on][:MAX_DESCRIBED_ERRORS]:
             message = f"This farm does not implement {', '.join(names)}. Leave that out."
             raise FarmError("unsupported_option", message)
 
 
-class Detection(_Options):
+class DetectionOptions(_Options, title="Detection"):
     expected_languages: _Texts = []
     fallback_language: str | None = None
     # We always write each part of a recording in its own language.
@@ -75,7 +77,7 @@ class TranscriptRequest(_Options):
     language_code: str | None = None
     language_codes: _Texts | None = None
     language_detection: bool | None = None
-    language_detection_options: Detection | None = None
+    language_detection_options: DetectionOptions | None = None
     language_confidence_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     punctuate: bool = True
     format_text: bool = True
@@ -99,7 +101,7 @@ def request_schema() -> dict[str, Any]:
     """Return the schema with its parts inlined, as OpenAPI resolves a `$ref` from its own root."""
     schema = TranscriptRequest.model_json_schema()
     parts = schema.pop("$defs")
-    schema["properties"]["language_detection_options"] = parts["Detection"]
+    schema["properties"]["language_detection_options"] = parts["DetectionOptions"]
     schema["properties"]["speaker_options"] = parts["SpeakerOptions"]
     return schema
 
@@ -155,7 +157,7 @@ def _model(theirs: TranscriptRequest) -> str | None:
 
 
 def _languages(theirs: TranscriptRequest) -> dict[str, object]:
-    detection = theirs.language_detection_options or Detection()
+    detection = theirs.language_detection_options or DetectionOptions()
     detection.reject_unsupported()
     expected = [each for each in detection.expected_languages if each != "all"]
     # Detection never leaves the candidates, so it has no need of one to fall back on.
