@@ -9,10 +9,9 @@ from pathlib import Path
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
 from stenofarm.catalog.models import canonical_model
-from stenofarm.speech.backend import Floats
-from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
+from stenofarm.speech.family import DecodeRequest, Family, FamilyWrapper, Hypothesis
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.guards.hearing import ALL_GUARDS, Guard
+from stenofarm.speech.guards.chunk_decoder import ALL_GUARDS, Guard
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
@@ -23,7 +22,7 @@ UNGUARDED = Guard(0)
 SETTINGS = {
     "no guards": UNGUARDED,
     "all guards": ALL_GUARDS,
-    **{f"without {guard.name.lower()}": ALL_GUARDS & ~guard for guard in Guard},
+    **{f"without {guard.name.lower().replace('_', ' ')}": ALL_GUARDS & ~guard for guard in Guard},
 }
 
 
@@ -41,11 +40,13 @@ class Memoised(FamilyWrapper):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        self._known: dict[tuple[bytes, RecognitionOptions], tuple[Hypothesis, float]] = {}
+        self._known: dict[tuple[object, ...], tuple[Hypothesis, float]] = {}
         self.spent = self.charged = 0.0
 
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        keys = [(hashlib.sha256(samples).digest(), options) for samples, options in requests]
+    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
+        keys = [
+            (hashlib.sha256(r.samples).digest(), r.options, r.allow_style_prompt) for r in requests
+        ]
         if new := {k: each for k, each in zip(keys, requests, strict=True) if k not in self._known}:
             start = time.process_time()
             hypotheses = self._family.decode(list(new.values()))

@@ -58,7 +58,9 @@ def main() -> None:
         "--digits", type=Path, metavar="MANIFEST", help="dictate numbers with these single digits"
     )
     parser.add_argument("--ablate", action="store_true", help="leave out each guard in turn")
-    parser.add_argument("--prompt", default="", help="a prompt for --ablate, to provoke echoes")
+    parser.add_argument(
+        "--prompt", default="", help="a prompt for --ablate, to provoke prompt leaks"
+    )
     parser.add_argument("--verbatim", action="store_true", help="for --ablate")
     options = parser.parse_args()
     manifests = [*options.manifests, *filter(None, [options.digits])]

@@ -76,10 +76,10 @@ def _run(path: Path, language: str) -> Transcription:
     from vllm import SamplingParams
 
     prompts = [_prompt(chunk, language) for chunk in chunks_of(path)]
-    said = _llm.generate(
+    generated = _llm.generate(
         prompts, SamplingParams(temperature=0, max_tokens=MAX_TOKENS), use_tqdm=False
     )
-    return Transcription(" ".join(each.outputs[0].text.strip() for each in said), language, [])
+    return Transcription(" ".join(each.outputs[0].text.strip() for each in generated), language, [])
 
 
 def _prompt(chunk: Floats, language: str) -> dict[str, Any]:

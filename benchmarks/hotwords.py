@@ -140,11 +140,11 @@ def _normaliser() -> EnglishTextNormalizer:
         return EnglishTextNormalizer(json.load(spellings))
 
 
-def _row(name: str, plain: Tally, steered: Tally) -> str:
-    before, after = (100 * each.other_errors / each.others for each in (plain, steered))
+def _row(name: str, plain: Tally, biased: Tally) -> str:
+    before, after = (100 * each.other_errors / each.others for each in (plain, biased))
     return (
-        f"| {name} | {plain.names} | {plain.missed} | {steered.missed} | {plain.others} "
-        f"| {before:.2f} | {after:.2f} | {steered.unsaid_written} |"
+        f"| {name} | {plain.names} | {plain.missed} | {biased.missed} | {plain.others} "
+        f"| {before:.2f} | {after:.2f} | {biased.unsaid_written} |"
     )
 
 

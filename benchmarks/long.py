@@ -86,7 +86,7 @@ def main() -> None:
 
 
 def encode(recording: Path) -> Iterator[bytes]:
-    """Give MP3 frames. The first refers to none before it, so they can be written round again."""
+    """Return MP3 frames. The first refers to none before it, so they can be written round again."""
     encoder = av.CodecContext.create("libmp3lame", "w")
     encoder.sample_rate, encoder.bit_rate = SAMPLE_RATE, BIT_RATE
     encoder.layout, encoder.format = "mono", "s16p"

@@ -33,10 +33,10 @@ def _our_recogniser(folder: Path) -> Runner:
 
     def run(chunks: Sequence[Floats], *, warming: bool = False) -> None:
         budget = WARMING_TOKENS if warming else TOKENS
-        said = engine.generate(
+        generated = engine.generate(
             [GenerateRequest(c, PROMPT, budget, []) for c in engine.open(chunks)]
         )
-        assert [len(generation.tokens) for generation in said] == [budget] * len(chunks)
+        assert [len(generation.tokens) for generation in generated] == [budget] * len(chunks)
 
     return run
 
@@ -74,7 +74,7 @@ def _transformers(folder: Path, dtype: str, *, aligner: bool) -> Runner:
             assert len(found) == 2 * WORDS * len(chunks)
         else:
             budget = WARMING_TOKENS if warming else TOKENS
-            said = model.generate(**inputs, min_new_tokens=budget, max_new_tokens=budget)
-            assert said.shape == (len(chunks), len(prompt) + budget)
+            generated = model.generate(**inputs, min_new_tokens=budget, max_new_tokens=budget)
+            assert generated.shape == (len(chunks), len(prompt) + budget)
 
     return run

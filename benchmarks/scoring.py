@@ -43,12 +43,14 @@ class Errors:
         )
 
 
-def count_errors(reference: str, said: str, language: str | None, by_digit: bool = False) -> Errors:
+def count_errors(
+    reference: str, hypothesis: str, language: str | None, by_digit: bool = False
+) -> Errors:
     """After Whisper's normaliser, which drops fillers.
 
     `by_digit` makes each digit a word, and takes "OK" for "okay" and "alright" for "all right".
     """
-    texts = map(_normaliser(language), (reference, said))
+    texts = map(_normaliser(language), (reference, hypothesis))
     if language in UNSPACED:
         texts = (" ".join(text.replace(" ", "")) for text in texts)
     elif by_digit:
@@ -57,17 +59,17 @@ def count_errors(reference: str, said: str, language: str | None, by_digit: bool
     return _compare(*texts)
 
 
-def digit_errors(digits: str, said: str) -> Errors:
+def digit_errors(digits: str, hypothesis: str) -> Errors:
     """Of the digits alone, whether they are written as figures or as English words."""
-    words = re.findall(r"\d|[a-z]+", said.casefold())
+    words = re.findall(r"\d|[a-z]+", hypothesis.casefold())
     figures = [str(DIGITS.get(word, 0 if word in NOUGHTS else word)) for word in words]
     return _compare(" ".join(digits), " ".join(filter(str.isdigit, figures)))
 
 
-def _compare(reference: str, said: str) -> Errors:
+def _compare(reference: str, hypothesis: str) -> Errors:
     if not reference.strip():
-        return Errors(wrong=len(said.split()), inserted=len(said.split()))
-    compared = jiwer.process_words(reference, said)
+        return Errors(wrong=len(hypothesis.split()), inserted=len(hypothesis.split()))
+    compared = jiwer.process_words(reference, hypothesis)
     missing = [
         run.ref_end_idx - run.ref_start_idx
         for run in compared.alignments[0]
@@ -80,8 +82,8 @@ def _compare(reference: str, said: str) -> Errors:
     )
 
 
-def word_error_rate(reference: str, said: str, language: str | None) -> float:
-    return count_errors(reference, said, language).rate
+def word_error_rate(reference: str, hypothesis: str, language: str | None) -> float:
+    return count_errors(reference, hypothesis, language).rate
 
 
 @cache
@@ -99,17 +101,17 @@ def _normaliser(language: str | None) -> Callable[[str], str]:
 
 
 def boundary_error(
-    reference: Sequence[TimedWord], said: Sequence[TimedWord]
+    reference: Sequence[TimedWord], hypothesis: Sequence[TimedWord]
 ) -> tuple[float, float]:
     """Over the starts and ends of the words that both have: mean ms, and per cent within 100 ms."""
 
     def spellings(words: Sequence[TimedWord]) -> list[str]:
         return ["".join(filter(str.isalnum, word.casefold())) for word, *_ in words]
 
-    matcher = SequenceMatcher(None, spellings(reference), spellings(said), autojunk=False)
+    matcher = SequenceMatcher(None, spellings(reference), spellings(hypothesis), autojunk=False)
     errors = np.abs(
         [
-            np.subtract(reference[block.a + step][1:], said[block.b + step][1:])
+            np.subtract(reference[block.a + step][1:], hypothesis[block.b + step][1:])
             for block in matcher.get_matching_blocks()
             for step in range(block.size)
         ]

@@ -27,7 +27,8 @@ class Capabilities:
     forces_language: bool = True
     # Whether it can continue from the start of an earlier hypothesis.
     forces_prefix: bool = True
-    # The job options that it cannot honour, such as "prompt".
+    # The job options that it cannot honour, such as "prompt". Intake and workers refuse them.
+    # A family that lacks "task" or "verbatim" lists them too, unless its `decode` refuses them.
     unsupported_options: frozenset[str] = frozenset()
 
     def unsupported(self, options: JobOptions) -> Iterator[str]:

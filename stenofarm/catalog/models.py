@@ -191,6 +191,13 @@ def require_supported(model: str, options: JobOptions, served: Mapping[str, Capa
         )
 
 
+def refuse_unsupported_options(model: str, capabilities: Capabilities, options: JobOptions) -> None:
+    """Refuse, on a worker, the `unsupported_options` that its family would otherwise ignore."""
+    for name in capabilities.unsupported(options):
+        if name in capabilities.unsupported_options:
+            raise unsupported_option(model, name)
+
+
 def unsupported_option(model: str, name: str) -> FarmError:
     reasons = {
         "task": "was not trained to translate. Name a model that was, such as whisper-large-v3 or "

@@ -1,4 +1,4 @@
-"""Timing words that another model has recognised."""
+"""Forced alignment: timing words that another model has recognised."""
 
 import logging
 import threading
@@ -9,8 +9,13 @@ from typing import Protocol
 
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
-from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.family import (
+    DecodeRequest,
+    Family,
+    FamilyWrapper,
+    Hypothesis,
+    assumed_language,
+)
 from stenofarm.timebase import Span, to_samples
 
 logger = logging.getLogger(__name__)
@@ -31,11 +36,11 @@ class Utterance:
 
 class WordTimer(Protocol):
     def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
-        """Give each word's samples: in order, inside the chunk, and never of zero length."""
+        """Return each word's samples: in order, inside the chunk, and never of zero length."""
 
 
 def in_order(spans: Sequence[Span], length: int) -> list[Span]:
-    """Move spans as little as need be for each to have a stretch of its own within `length`."""
+    """Move spans as little as need be to be in order and not empty, within `length`."""
     shortest = min(_MIN_WORD, length // max(len(spans), 1))
     pushed, floor = [], 0
     for span in spans:
@@ -50,10 +55,10 @@ def in_order(spans: Sequence[Span], length: int) -> list[Span]:
     return fitted[::-1]
 
 
-class ByLanguage:
+class FallbackTimer:
     """Uses `timer` for its languages. The timer for all others is loaded when first needed.
 
-    While that one cannot be had, `timer` stands in: one chunk that is heard as another language
+    While that one cannot be loaded, `timer` stands in: one chunk that is taken for another language
     should not fail a recording on a machine without a network.
     """
 
@@ -91,45 +96,30 @@ class ByLanguage:
             return self._other or self._timer
 
 
-class Retimed(FamilyWrapper):
-    """A family whose words, in the given languages, take their times from `timer` instead."""
+class AlignedFamily(FamilyWrapper):
+    """A family whose words take their times from `timer`.
 
-    def __init__(self, family: Family, timer: WordTimer, languages: Collection[str]) -> None:
+    With a forced aligner, hypotheses outside its `aligned` languages are marked, and are left to
+    the family if that `times_words`.
+    """
+
+    def __init__(
+        self, family: Family, timer: WordTimer, aligned: Collection[str] | None, times_words: bool
+    ) -> None:
         super().__init__(family)
-        self._timer, self._languages = timer, languages
+        self._timer, self._aligned, self._times_words = timer, aligned, times_words
 
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        attempts = self._family.decode(requests)
-        chosen = {
-            index: Utterance(samples, [word.text for word in result.words], result.language)
-            for index, (samples, options) in enumerate(requests)
-            if (result := attempts[index].result).language in self._languages
-            # An aligner can only time the words that were said.
-            and options.task == "transcribe"
-            and options.draft_tokens is None
-        }
-        for index, spans in zip(chosen, self._timer.time(list(chosen.values())), strict=True):
-            result = attempts[index].result
-            words = [
-                w.at(span.start, span.end) for w, span in zip(result.words, spans, strict=True)
-            ]
-            attempts[index] = replace(
-                attempts[index], result=result.model_copy(update={"words": words})
-            )
-        return attempts
-
-
-class NotingFallback(FamilyWrapper):
-    """Marks a family's results in the languages that its forced aligner does not know."""
-
-    def __init__(self, family: Family, aligned: Collection[str]) -> None:
-        super().__init__(family)
-        self._aligned = aligned
-
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        return [
-            each
-            if each.result.language in self._aligned
-            else replace(each, result=each.result.model_copy(update={"fallback_timing": True}))
-            for each in self._family.decode(requests)
-        ]
+    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
+        hypotheses, to_time = self._family.decode(requests), {}
+        for index, (request, each) in enumerate(zip(requests, hypotheses, strict=True)):
+            language = each.language or assumed_language(self.capabilities, request.options)
+            if self._aligned is not None and language not in self._aligned:
+                hypotheses[index] = replace(each, fallback_timing=True)
+                if self._times_words:
+                    continue
+            # An aligner can only time the words that were spoken.
+            if request.options.task == "transcribe" and request.max_new_tokens is None:
+                to_time[index] = Utterance(request.samples, [w.text for w in each.words], language)
+        for index, spans in zip(to_time, self._timer.time(list(to_time.values())), strict=True):
+            hypotheses[index] = hypotheses[index].with_times(spans)
+        return hypotheses

@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stenofarm.filters import LogitsFilter
-from stenofarm.speech.steering.bias import BiasTable
-from stenofarm.speech.steering.filtering import InstalledFilter
+from stenofarm.speech.generation.biasing import BiasTable
+from stenofarm.speech.generation.filters import InstalledFilter
 
 MAX_TOP_LOGPROBS = 20
 
@@ -57,7 +57,7 @@ class GenerateRequest(Generic[Clip]):
     biases: Sequence[BiasTable] = ()
     filters: Sequence[LogitsFilter | InstalledFilter] = ()
     # The end of the prompt that filters get as tokens already decoded.
-    said: Sequence[int] = ()
+    prefix: Sequence[int] = ()
     # How many of the model's likeliest tokens to report at each step.
     top_logprobs: int = 0
 
@@ -70,7 +70,7 @@ class GenerateRequest(Generic[Clip]):
         return replace(
             self,
             prompt=[*self.prompt, *tokens],
-            said=[*self.said, *tokens],
+            prefix=[*self.prefix, *tokens],
             max_tokens=max(self.max_tokens - len(tokens), 0),
             suppress_first=() if tokens else self.suppress_first,
             biases=[table.after(tokens) for table in self.biases],
@@ -86,6 +86,10 @@ class Generation:
     finish_reason: FinishReason
     # If asked for: each step's likeliest tokens and their log-probabilities, likeliest first.
     alternatives: Sequence[Sequence[tuple[int, float]]] = field(default_factory=list)
+
+    @property
+    def text_tokens(self) -> Sequence[int]:
+        return self.tokens[:-1] if self.finish_reason == "stop" else self.tokens
 
     def part(self, start: int, stop: int | None = None) -> "Generation":
         steps = slice(start, stop)
@@ -136,7 +140,7 @@ class AttendingBackend(Backend[Clip], Protocol[Clip]):
     """A back end for a model with cross-attention."""
 
     def open_roughly(self, chunks: Sequence[Floats]) -> list[Clip]:
-        """As `open`, for a draft. It may save time by encoding less of the window's silence."""
+        """As `open`, for a live partial. It may save time by encoding less padding."""
 
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
         """Return each request's cross-attention as [head, token, frame].

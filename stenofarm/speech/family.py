@@ -1,42 +1,110 @@
-"""What a model family does: one plain attempt at each chunk. The guards judge the outcome."""
+"""The interface of a loaded model: audio in, timed hypotheses out.
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+It is all that the guards, live streams and workers see. Nothing here needs a prompted decoder, so
+a transducer or a CTC model fits: it returns words, and leaves the optional fields alone.
+"""
 
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from stenofarm.catalog.capabilities import Capabilities
-from stenofarm.speech.backend import FinishReason, Floats, Generation
+from stenofarm.speech.backend import Floats
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.steering.reporting import tokens_of
-from stenofarm.speech.tokenizer import SpelledWord
 from stenofarm.timebase import Span
-from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.transcript.chunks import UNDETERMINED, ChunkWord
 
-_REPORTED_LANGUAGES = 5
-_NOTHING = Generation((), (), "stop", ())
+
+@dataclass(frozen=True)
+class Prefix:
+    """The first `length` tokens of an earlier hypothesis, which had this `state`."""
+
+    state: Any
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class DecodeRequest:
+    # 16 kHz mono audio in [-1, 1], of at most 30 s.
+    samples: Floats
+    options: RecognitionOptions
+    # Whether the family may add a prompt of its own, to set the style of writing.
+    allow_style_prompt: bool = True
+    # Lets a live partial trade some accuracy for time, by encoding less padding.
+    short_window: bool = False
+    # Only a family that `forces_prefix` gets these two. With a limit on the tokens that follow the
+    # prefix, the words need no times.
+    prefix: Prefix | None = None
+    max_new_tokens: int | None = None
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    result: ChunkResult
-    finish_reason: FinishReason
-    # Context that the family gave the model of its own accord.
-    lead_in: str = ""
-    generation: Generation = _NOTHING
-    # The place of each word's first token.
-    word_starts: Sequence[int] = ()
+    # In order, and timed in samples from the start of the request's audio.
+    words: list[ChunkWord]
+    # Decoding stopped at a limit on its length.
+    truncated: bool = False
+    # Likeliest first, which is the one decoded. Empty unless the family `detects_language`.
+    language_probabilities: dict[str, float] = field(default_factory=dict)
+    no_speech_prob: float | None = None
+    # The prompt that the family added, which may leak into the words as the job's may.
+    style_prompt: str = ""
+    # The forced aligner does not know the language.
+    fallback_timing: bool = False
+    # From a family that `forces_prefix`: the index of each word's first token and then the number
+    # of tokens, and whatever it needs to resume from some of them. Only it may read `state`.
+    token_offsets: Sequence[int] = ()
+    state: Any = None
+
+    @property
+    def language(self) -> str | None:
+        return next(iter(self.language_probabilities), None)
+
+    def with_times(self, spans: Sequence[Span]) -> "Hypothesis":
+        pairs = zip(self.words, spans, strict=True)
+        return replace(self, words=[word.at(span.start, span.end) for word, span in pairs])
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """How to read a family's scores. A log-probability is a mean per token, except a word's."""
+
+    # Above this, a window probably has no speech.
+    no_speech_prob: float
+    # Below this, decoding has failed.
+    failed_logprob: float
+    # Below this, the model would rather have written something suppressed, such as "[Music]".
+    non_speech_logprob: float
+    # Below this, a phrase may be in another language. Few others are so low.
+    code_switch_logprob: float
+    # Below these, a live word or a short live utterance waits for more audio.
+    unstable_word_logprob: float
+    unstable_utterance_logprob: float
+
+    def is_no_speech(self, hypothesis: Hypothesis) -> bool:
+        return (hypothesis.no_speech_prob or 0) > self.no_speech_prob
+
+
+# The first two are the defaults of OpenAI's `whisper.transcribe`. -0.7 is an even chance.
+AUTOREGRESSIVE_THRESHOLDS = Thresholds(
+    no_speech_prob=0.6,
+    failed_logprob=-1.0,
+    non_speech_logprob=-2.5,
+    code_switch_logprob=-0.6,
+    unstable_word_logprob=-0.7,
+    unstable_utterance_logprob=-0.8,
+)
 
 
 class Family(Protocol):
-    """A loaded model: audio in, timed hypotheses out. All that guards, live and workers see."""
-
     @property
     def capabilities(self) -> Capabilities: ...
 
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        """Recognise each chunk and time its words."""
+    @property
+    def thresholds(self) -> Thresholds: ...
+
+    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
+        """Decode each request once, regardless of the others. Threads may call this at once."""
 
 
 class FamilyWrapper:
@@ -49,42 +117,13 @@ class FamilyWrapper:
     def capabilities(self) -> Capabilities:
         return self._family.capabilities
 
-
-def likeliest(
-    languages: Sequence[str], logprobs: Floats, allowed: Collection[str] = ()
-) -> dict[str, float]:
-    """Give probabilities among the languages alone, or the `allowed` ones, highest first."""
-    if allowed:
-        logprobs = logprobs[[language in allowed for language in languages]]
-        languages = [language for language in languages if language in allowed]
-    weights = np.exp(logprobs - logprobs.max())
-    best = np.argsort(-weights, kind="stable")[:_REPORTED_LANGUAGES]
-    return {languages[index]: float(weights[index] / weights.sum()) for index in best}
+    @property
+    def thresholds(self) -> Thresholds:
+        return self._family.thresholds
 
 
-def text_tokens(generation: Generation) -> Sequence[int]:
-    return generation.tokens[:-1] if generation.finish_reason == "stop" else generation.tokens
-
-
-def untimed(words: Sequence[SpelledWord]) -> list[Span]:
-    return [Span(0, 0)] * len(words)
-
-
-def word_starts(words: Sequence[SpelledWord]) -> list[int]:
-    return [word.tokens.start for word in words]
-
-
-def timed_words(
-    words: Sequence[SpelledWord], spans: Sequence[Span], generation: Generation
-) -> list[ChunkWord]:
-    return [
-        ChunkWord(
-            text=word.text,
-            start=span.start,
-            end=span.end,
-            logprob=sum(generation.logprobs[word.spoken.start : word.spoken.stop]),
-            token_count=len(word.spoken),
-            tokens=tokens_of(word, generation),
-        )
-        for word, span in zip(words, spans, strict=True)
-    ]
+def assumed_language(capabilities: Capabilities, options: RecognitionOptions) -> str:
+    """Return the language of a hypothesis that names none: the only one possible, if any is."""
+    possible = {options.language} if options.language else options.languages
+    first, *others = possible or capabilities.languages
+    return UNDETERMINED if others else first

@@ -15,7 +15,7 @@ from pathlib import Path
 from stenofarm.catalog.models import QWEN3_ALIGNER, TIMING_MODEL
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints, registry
-from stenofarm.speech.aligners import ByLanguage, NotingFallback, Retimed, WordTimer
+from stenofarm.speech.aligners import AlignedFamily, FallbackTimer, WordTimer
 from stenofarm.speech.download import fetch_checkpoint
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
@@ -125,15 +125,13 @@ class Loader:
         runtime.plan(needs)
 
     def _with_word_timing(self, family: Family) -> Family:
-        times_words, languages = self.checkpoint.times_words, family.capabilities.languages
+        times_words = self.checkpoint.times_words
         if self.aligner is None:
-            return family if times_words else Retimed(family, self._load_timer(), languages)
-        aligner, aligned = self.aligner.load_aligner(self.runtime), self.aligner.languages
-        if times_words:
-            family = Retimed(family, aligner, aligned)
-        else:
-            family = Retimed(family, ByLanguage(aligner, aligned, self._load_timer), languages)
-        return NotingFallback(family, aligned)
+            return family if times_words else AlignedFamily(family, self._load_timer(), None, False)
+        timer, aligned = self.aligner.load_aligner(self.runtime), self.aligner.languages
+        if not times_words:
+            timer = FallbackTimer(timer, aligned, self._load_timer)
+        return AlignedFamily(family, timer, aligned, times_words)
 
     def _load_timer(self) -> WordTimer:
         return self._open(self.config.timing_model, TimingCheckpoint).load_timer(self.runtime)

@@ -10,8 +10,7 @@ from contextvars import ContextVar
 
 from stenofarm.filters import NamedFilter
 from stenofarm.filters.registry import SHIPPED
-from stenofarm.speech.backend import Floats
-from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
+from stenofarm.speech.family import DecodeRequest, Family, FamilyWrapper, Hypothesis
 from stenofarm.speech.recogniser import RecognitionOptions
 
 # Streams that never let up slow the batch work down, but must not stop it.
@@ -93,8 +92,8 @@ class ChunkLimiter(FamilyWrapper):
         # Each call's thread and chunks, in order of arrival. Those at the front are running.
         self._calls: list[tuple[int, int]] = []
 
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        if is_urgent() or any(_may_hang(options) for _, options in requests):
+    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
+        if is_urgent() or any(_may_hang(each.options) for each in requests):
             return self._family.decode(requests)
         call = threading.get_ident(), min(len(requests), self._limit)
         try:

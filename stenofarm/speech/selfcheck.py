@@ -14,12 +14,11 @@ from stenofarm.errors import FarmError
 from stenofarm.speech import sample
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.checkpoints import cache_key, file_stamps, used_files
-from stenofarm.speech.family import Family
+from stenofarm.speech.family import DecodeRequest, Family, Hypothesis
 from stenofarm.speech.loading import Loader
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import ChunkResult
 
 logger = logging.getLogger(__name__)
 
@@ -61,22 +60,24 @@ def check(family: Family, loader: Loader) -> str:
     model, languages = loader.config.model, loader.checkpoint.capabilities.languages
     if "en" not in languages:
         return _check_follows_audio(_decode_sentences(family, loader), loader)
-    (result,) = _recognise(family, loader, [sample.read_sample()], "en")
+    (hypothesis,) = _recognise(family, loader, [sample.read_sample()], "en")
     expected = [normalise_word(word) for word in sample.SAMPLE_TEXT.split()]
-    matcher = SequenceMatcher(None, expected, [normalise_word(word.text) for word in result.words])
+    matcher = SequenceMatcher(
+        None, expected, [normalise_word(word.text) for word in hypothesis.words]
+    )
     if matcher.ratio() < _MIN_SIMILARITY:
-        fault = f"it wrote {_quoted(result)} for {sample.SAMPLE_TEXT!r}"
-        results = _decode_sentences(family, loader)
-        if _must_know_english(loader) or not _keeps_to_another_language(results):
+        fault = f"it wrote {_quoted(hypothesis)} for {sample.SAMPLE_TEXT!r}"
+        hypotheses = _decode_sentences(family, loader)
+        if _must_know_english(loader) or not _keeps_to_another_language(hypotheses):
             raise _failure(model, fault, _suggest_another_model(loader))
-        passed = _check_follows_audio(results, loader)
+        passed = _check_follows_audio(hypotheses, loader)
         logger.warning("%s seems not to know English: %s", model, fault)
         return passed
     errors = [
         abs(got - to_samples(wanted))
         for first, first_written, size in matcher.get_matching_blocks()
         for word, times in zip(
-            result.words[first_written : first_written + size],
+            hypothesis.words[first_written : first_written + size],
             sample.SAMPLE_TIMES[first:],
             strict=False,
         )
@@ -102,42 +103,50 @@ def _must_know_english(loader: Loader) -> bool:
     )
 
 
-def _decode_sentences(family: Family, loader: Loader) -> list[ChunkResult]:
+def _decode_sentences(family: Family, loader: Loader) -> list[Hypothesis]:
     """Recognise each of the sample's sentences, in the language that the model chooses."""
     sentences = np.split(sample.read_sample(), [to_samples(t) for t in sample.SAMPLE_PAUSES])
     return _recognise(family, loader, sentences, None)
 
 
-def _keeps_to_another_language(results: Sequence[ChunkResult]) -> bool:
+def _keeps_to_another_language(hypotheses: Sequence[Hypothesis]) -> bool:
     """A fine-tune does. A broken model writes wrong English, or strays between languages."""
-    words = {normalise_word(word.text) for result in results for word in result.words}
-    return len({result.language for result in results}) == 1 and words.isdisjoint(_ENGLISH)
+    words = {normalise_word(word.text) for hypothesis in hypotheses for word in hypothesis.words}
+    return len({hypothesis.language for hypothesis in hypotheses}) == 1 and words.isdisjoint(
+        _ENGLISH
+    )
 
 
-def _check_follows_audio(results: Sequence[ChunkResult], loader: Loader) -> str:
+def _check_follows_audio(hypotheses: Sequence[Hypothesis], loader: Loader) -> str:
     """A broken engine writes nothing, noise, or the same for any audio."""
-    words = [word for result in results for word in result.words]
+    words = [word for hypothesis in hypotheses for word in hypothesis.words]
     logprob = sum(word.logprob for word in words) / max(sum(w.token_count for w in words), 1)
-    if len({_quoted(each) for each in results if each.words}) > 1 and logprob > _MIN_MEAN_LOGPROB:
+    if (
+        len({_quoted(each) for each in hypotheses if each.words}) > 1
+        and logprob > _MIN_MEAN_LOGPROB
+    ):
         return "hears the sample, whose English words it is not held to"
-    fault = f"it wrote {', '.join(map(_quoted, results))} for {len(results)} different sentences"
+    fault = (
+        f"it wrote {', '.join(map(_quoted, hypotheses))} for {len(hypotheses)} different sentences"
+    )
     raise _failure(loader.config.model, fault, _suggest_another_model(loader))
 
 
 def _recognise(
     family: Family, loader: Loader, chunks: Sequence[Floats], language: str | None
-) -> list[ChunkResult]:
+) -> list[Hypothesis]:
     """Decode once each: the guards' retries would turn wrong times into wrong words."""
     try:
-        hypotheses = family.decode([(chunk, RecognitionOptions(language)) for chunk in chunks])
+        return family.decode(
+            [DecodeRequest(chunk, RecognitionOptions(language)) for chunk in chunks]
+        )
     except RuntimeError as error:
         fault = f"its engine failed ({error})"
         raise _failure(loader.config.model, fault, _suggest_another_model(loader)) from error
-    return [each.result for each in hypotheses]
 
 
-def _quoted(result: ChunkResult) -> str:
-    return repr("".join(word.text for word in result.words).strip()[:_QUOTED_CHARACTERS])
+def _quoted(hypothesis: Hypothesis) -> str:
+    return repr("".join(word.text for word in hypothesis.words).strip()[:_QUOTED_CHARACTERS])
 
 
 def _suggest_another_model(loader: Loader) -> str:

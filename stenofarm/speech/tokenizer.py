@@ -1,4 +1,4 @@
-"""A checkpoint's tokens: which are controls, and the text that the others spell."""
+"""Byte-level BPE vocabularies, how their tokens make words, and the spoken parts of a word."""
 
 import json
 import re
@@ -14,9 +14,6 @@ from stenofarm.speech import checkpoints
 from stenofarm.text.unicode import normalise_word, starts_word
 from stenofarm.transcript.postprocess.numbers.english_words import DIGITS
 
-# MERGED FROM spelling:
-# How byte-level tokens make words.
-
 Decode = Callable[[list[int]], str]
 
 _UNFINISHED = "\ufffd"
@@ -24,10 +21,15 @@ _MAX_CHARACTER_BYTES = 4
 _SPACES = re.compile(r"[ \t\r\n]+")
 _BEFORE_SPACE = re.compile("(?= )")
 _PART = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*|[\d$€£¥₹%@&+=°]")
+# In a byte-level vocabulary a printable byte stands for itself, and the rest follow Latin-1.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(0x100)} - {*_PRINTABLE}))
+}
 
 
 @dataclass(frozen=True)
-class SpelledWord:
+class TokenWord:
     """`tokens` are the word's places in the sequence, and `spoken` those less its punctuation."""
 
     text: str
@@ -35,7 +37,60 @@ class SpelledWord:
     spoken: range
 
 
-def spell_words(tokens: Sequence[int], decode: Decode) -> list[SpelledWord]:
+class Vocabulary:
+    """A checkpoint's text and control tokens. No text can be encoded as a control.
+
+    It refuses any but a byte-level tokenizer, such as SentencePiece's with its `▁`.
+    `split_pattern` is for a checkpoint without tokenizer.json that does not split as GPT-2 does.
+    """
+
+    def __init__(self, folder: Path, split_pattern: str | None = None) -> None:
+        try:
+            if (folder / checkpoints.TOKENIZER).is_file():
+                self._tokenizer, self.controls = _read_tokenizer_json(folder)
+            else:
+                self._tokenizer, self.controls = _read_vocab_and_merges(folder, split_pattern)
+            self._control_names = {id: name for name, id in self.controls.items()}
+            is_byte_level = self.decode(self.encode("a b")).strip() == "a b"
+        except FarmError:
+            raise
+        except Exception as error:  # The library raises nothing narrower.
+            raise checkpoints.bad_checkpoint(
+                folder, f"its tokenizer is broken ({error})"
+            ) from error
+        if not is_byte_level:
+            raise checkpoints.bad_checkpoint(folder, "its tokenizer is not byte-level BPE")
+        self._tokenizer.decoder = decoders.ByteLevel()
+        self.folder, self.split_pattern = folder, split_pattern
+        # Every text token is below this.
+        self.size: int = self._tokenizer.get_vocab_size()
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self.token_bytes, tokens)).decode(errors="replace")
+
+    def token_bytes(self, token: int) -> bytes:
+        """Return a token's UTF-8, which may be part of a character. A control has none."""
+        written = None if token in self._control_names else self._tokenizer.id_to_token(token)
+        try:
+            return bytes(_BYTES[character] for character in written or "")
+        except KeyError:
+            # A fine-tune's own token may be plain text.
+            return str(written).encode()
+
+    def label(self, token: int) -> str:
+        """Return a token as a report shows it, with the bytes of a split character escaped."""
+        text = self.token_bytes(token).decode(errors="backslashreplace")
+        return text or self._control_names.get(token, f"<|{token}|>")
+
+    def words(self, tokens: Sequence[int]) -> list[TokenWord]:
+        return tokens_to_words(tokens, self._tokenizer.decode)
+
+
+def tokens_to_words(tokens: Sequence[int], decode: Decode) -> list[TokenWord]:
     """Split at spaces, and in unspaced scripts between tokens. Punctuation joins a word."""
     groups: list[list[tuple[str, range]]] = []
     has_letters = False
@@ -46,14 +101,14 @@ def spell_words(tokens: Sequence[int], decode: Decode) -> list[SpelledWord]:
         groups[-1].append((piece, places))
         has_letters = has_letters or bool(normalise_word(piece))
         # A mark that stands alone closes the word before, as in French: "Quoi ?"
-        if not has_letters and len(groups) > 1 and _closes(groups[-1]):
+        if not has_letters and len(groups) > 1 and _is_closing_mark(groups[-1]):
             groups[-2:] = [groups[-2] + groups[-1]]
             has_letters = True
     if not has_letters and groups:
         trailing = groups.pop()
         if groups:
             groups[-1] += trailing
-    return [_spelled(group) for group in groups]
+    return [_to_word(group) for group in groups]
 
 
 def spoken_parts(word: str) -> list[str]:
@@ -68,18 +123,18 @@ def spoken_parts(word: str) -> list[str]:
 
 
 def digits_in(word: str) -> str:
-    """Give a word's digits, whether they are figures or English names."""
+    """Return a word's digits, whether they are figures or English names."""
     return "".join(filter(str.isdigit, (str(DIGITS.get(p, p)) for p in spoken_parts(word))))
 
 
 def is_dictated(word: str) -> bool:
-    """Say whether a word has a digit, or is spelled letter by letter."""
+    """Return whether a word has a digit, or is spelled letter by letter."""
     parts = spoken_parts(word)
     return bool(digits_in(word)) or len(parts) == len("".join(parts)) > 1
 
 
 def _pieces(tokens: Sequence[int], decode: Decode) -> Iterator[tuple[str, range]]:
-    """Give the shortest runs of tokens that spell whole characters."""
+    """Yield the shortest runs of tokens that spell whole characters."""
     first = 0
     for last in range(1, len(tokens) + 1):
         piece = decode(list(tokens[first:last]))
@@ -93,85 +148,29 @@ def _pieces(tokens: Sequence[int], decode: Decode) -> Iterator[tuple[str, range]
         first = last
 
 
-def _closes(group: list[tuple[str, range]]) -> bool:
+def _is_closing_mark(group: list[tuple[str, range]]) -> bool:
     return group[-1][0].strip()[:1] in tuple("?!:;,»%")
 
 
-def _spelled(group: list[tuple[str, range]]) -> SpelledWord:
+def _to_word(group: list[tuple[str, range]]) -> TokenWord:
     spoken = [places for piece, places in group if normalise_word(piece)]
-    return SpelledWord(
+    return TokenWord(
         text=_SPACES.sub(" ", "".join(piece for piece, _ in group)).rstrip(),
         tokens=range(group[0][1].start, group[-1][1].stop),
         spoken=range(spoken[0].start, spoken[-1].stop),
     )
 
 
-# MERGED FROM vocabulary:
-
-# In a byte-level vocabulary a printable byte stands for itself, and the rest follow Latin-1.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(0x100)} - {*_PRINTABLE}))
-}
-
-
-class Vocabulary:
-    """The tokenizer is never told of the controls, so no text can be encoded as one.
-
-    `split_pattern` is for a checkpoint without tokenizer.json that does not split as GPT-2 does.
-    """
-
-    def __init__(self, folder: Path, split_pattern: str | None = None) -> None:
-        try:
-            if (folder / checkpoints.TOKENIZER).is_file():
-                self._tokenizer, self.controls = _read_whole(folder)
-            else:
-                self._tokenizer, self.controls = _read_parts(folder, split_pattern)
-        except FarmError:
-            raise
-        except Exception as error:  # The library raises nothing narrower.
-            raise checkpoints.bad_checkpoint(
-                folder, f"its tokenizer is broken ({error})"
-            ) from error
-        self._tokenizer.decoder = decoders.ByteLevel()
-        self.folder, self.split_pattern = folder, split_pattern
-        # Every text token is below this.
-        self.size: int = self._tokenizer.get_vocab_size()
-        self._control_names = {id: name for name, id in self.controls.items()}
-
-    def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
-        return ids
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        return b"".join(map(self.spelling, tokens)).decode(errors="replace")
-
-    def spelling(self, token: int) -> bytes:
-        """Give a token's UTF-8, which may be part of a character. A control has none."""
-        written = None if token in self._control_names else self._tokenizer.id_to_token(token)
-        try:
-            return bytes(_BYTES[character] for character in written or "")
-        except KeyError:
-            # A fine-tune's own token may be plain text.
-            return str(written).encode()
-
-    def label(self, token: int) -> str:
-        """Give a token as a report shows it, with the bytes of a split character escaped."""
-        text = self.spelling(token).decode(errors="backslashreplace")
-        return text or self._control_names.get(token, f"<|{token}|>")
-
-    def words(self, tokens: Sequence[int]) -> list[SpelledWord]:
-        return spell_words(tokens, self._tokenizer.decode)
-
-
-def _read_whole(folder: Path) -> tuple[Tokenizer, dict[str, int]]:
+def _read_tokenizer_json(folder: Path) -> tuple[Tokenizer, dict[str, int]]:
     description = checkpoints.read_settings(folder / checkpoints.TOKENIZER)
     controls = {token["content"]: token["id"] for token in description["added_tokens"]}
     description.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
     return Tokenizer.from_str(json.dumps(description)), controls
 
 
-def _read_parts(folder: Path, split_pattern: str | None) -> tuple[Tokenizer, dict[str, int]]:
+def _read_vocab_and_merges(
+    folder: Path, split_pattern: str | None
+) -> tuple[Tokenizer, dict[str, int]]:
     files = (str(folder / name) for name in (checkpoints.VOCAB, checkpoints.MERGES))
     tokenizer = Tokenizer(models.BPE.from_file(*files))
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split_pattern is None)

@@ -12,6 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from stenofarm.timebase import Span
 from stenofarm.transcript.types import Token, is_none
 
+# The ISO 639-2 code for an undetermined language.
+UNDETERMINED = "und"
+
 
 class ChunkWord(BaseModel):
     """A recognised word. `text` has its punctuation, and a leading space if one comes first."""
@@ -39,9 +42,12 @@ class ChunkResult(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     words: list[ChunkWord]
-    # The language that the words were decoded in, and the likeliest few that were detected.
+    # The language that the words were decoded in, and the likeliest few that were detected. From
+    # a model that names none: the job's or the model's only language, or else `UNDETERMINED`, with
+    # a probability of 1 as for any language that was not detected.
     language: str
     language_probabilities: dict[str, float]
+    # 0 from a model that has no such score.
     no_speech_prob: float
     # Speech for which no trustworthy words could be had.
     unreliable: list[Span] = []

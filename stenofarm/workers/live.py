@@ -16,6 +16,7 @@ from typing import Any, Literal, cast
 
 import redis
 
+from stenofarm.catalog.models import refuse_unsupported_options
 from stenofarm.errors import EngineLostError, FarmError
 from stenofarm.models.views import log_if_withheld
 from stenofarm.options import JobOptions
@@ -23,9 +24,8 @@ from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.services.live_protocol import AttemptLostError, Offer, Report
 from stenofarm.settings import Settings
-from stenofarm.speech.backend import Floats
-from stenofarm.speech.family import Family, FamilyWrapper, Hypothesis
-from stenofarm.speech.live import Closed, Pace, Partial, Stream
+from stenofarm.speech.family import DecodeRequest, Family, FamilyWrapper, Hypothesis
+from stenofarm.speech.live import Closed, LiveDecoder, Partial, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.text.unicode import HAN, KANA
 from stenofarm.timebase import to_samples, to_seconds
@@ -44,7 +44,7 @@ Message = dict[str, Any]
 _OFFER_WAIT_SECONDS = 2
 _FRAMES_AT_ONCE = 100_000
 # With slower steps than this, closing an utterance makes the next one late.
-_PATIENCE_CHUNKS = 0.5
+_SLOW_STEP_CHUNKS = 0.5
 # Longer audio is evidence enough to outweigh what was spoken before.
 _SHORT_UTTERANCE = to_samples(5)
 # A character's traditional form may depend on the next few.
@@ -98,16 +98,20 @@ class LiveSlots:
         from stenofarm.audio.resampling import LiveResampler
 
         options = LiveOptions.model_construct(**offer.options)
-        decoder = LiveResampler(options.encoding, options.sample_rate)
+        as_job = JobOptions.model_construct(**offer.options, prompt=options.context)
+        refuse_unsupported_options(self._model, self._family.capabilities, as_job)
+        resampler = LiveResampler(options.encoding, options.sample_rate)
         history = LanguageHistory(self._family)
-        stream = Stream(history, _recognition_options(options), _pace(options), offer.start)
+        decoder = LiveDecoder(
+            history, _recognition_options(options), _stream_config(options), offer.start
+        )
         messages = MessageWriter(options, history)
         is_last = False
         while not is_last:
             if self._keeper.registration.is_deregistered:
                 return
             audio, is_last = connection.receive()
-            for event in stream.hear(decoder.decode(audio, is_last), is_last):
+            for event in decoder.feed(resampler.decode(audio, is_last), is_last):
                 if isinstance(event, Partial):
                     connection.report([messages.partial(event)])
                 else:
@@ -126,10 +130,10 @@ def _recognition_options(options: LiveOptions) -> RecognitionOptions:
     )
 
 
-def _pace(options: LiveOptions) -> Pace:
-    chunk, patience = to_samples(options.chunk_seconds), options.chunk_seconds * _PATIENCE_CHUNKS
-    return Pace(
-        chunk, options.unfixed_chunks, options.unfixed_tokens, options.max_new_tokens, patience
+def _stream_config(options: LiveOptions) -> StreamConfig:
+    chunk, slow = to_samples(options.chunk_seconds), options.chunk_seconds * _SLOW_STEP_CHUNKS
+    return StreamConfig(
+        chunk, options.unfixed_chunks, options.unfixed_tokens, options.max_new_tokens, slow
     )
 
 
@@ -222,20 +226,20 @@ class LanguageHistory(FamilyWrapper):
         # words have settled, the model is given their language and reports no doubt of it.
         self._detected: dict[str, float] = {}
 
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
+    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
         hypotheses = self._family.decode(requests)
-        for index, (samples, options) in enumerate(requests):
-            if options.language:
+        for index, request in enumerate(requests):
+            language = hypotheses[index].language
+            if request.options.language or not language:
                 continue
-            result = hypotheses[index].result
-            probability = result.language_probabilities.get(result.language, 0)
-            is_unexpected = is_doubtful(probability) and result.language not in self._spoken
-            if is_unexpected and self._spoken and len(samples) <= _SHORT_UTTERANCE:
-                among_spoken = replace(options, languages=tuple(sorted(self._spoken)))
-                (hypotheses[index],) = self._family.decode([(samples, among_spoken)])
+            probability = hypotheses[index].language_probabilities[language]
+            is_unexpected = is_doubtful(probability) and language not in self._spoken
+            is_short = len(request.samples) <= _SHORT_UTTERANCE
+            if is_unexpected and is_short and self._spoken and self.capabilities.forces_language:
+                options = replace(request.options, languages=tuple(sorted(self._spoken)))
+                (hypotheses[index],) = self._family.decode([replace(request, options=options)])
             else:
-                best = self._detected.get(result.language, 0)
-                self._detected[result.language] = max(best, probability)
+                self._detected[language] = max(self._detected.get(language, 0), probability)
         return hypotheses
 
     def close(self, result: ChunkResult | None) -> float | None:

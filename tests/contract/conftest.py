@@ -65,7 +65,7 @@ def speakers(tiny_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def listeners(speakers, tmp_path_factory):
+def random_models(speakers, tmp_path_factory):
     """These say something else for each chunk, which a Qwen3 built to say a text does not."""
     return speakers | {"qwen3": qwen3(tmp_path_factory.mktemp("qwen3"), edits=[lively])}
 
@@ -86,8 +86,8 @@ def model(subject, speakers):
 
 
 @pytest.fixture(scope="module")
-def listener(subject, listeners):
-    return listeners[subject[1]]
+def random_model(subject, random_models):
+    return random_models[subject[1]]
 
 
 @pytest.fixture(scope="module")

@@ -51,8 +51,8 @@ class TestGenerate:
         assert not set(banned) & set(say(suppress=banned, max_tokens=FEW_TOKENS).tokens)
 
     def test_suppress_first_holds_for_one_token_only(self, say, spoken):
-        said = say(suppress_first=spoken.tokens[1:], max_tokens=FEW_TOKENS)
-        assert said.tokens == spoken.tokens[:FEW_TOKENS]
+        generated = say(suppress_first=spoken.tokens[1:], max_tokens=FEW_TOKENS)
+        assert generated.tokens == spoken.tokens[:FEW_TOKENS]
         assert say(suppress_first=spoken.tokens[:1], max_tokens=1).tokens[0] != spoken.tokens[0]
 
     def test_logprobs_are_taken_before_suppression(self, backend, model, clip, say, spoken):
@@ -118,8 +118,8 @@ class TestAudioAmongTheTokens:
             say(prompt=[*model.prompt[:at], *[audio] * times, *model.prompt[at + 1 :]])
 
     def test_the_model_writes_its_own_header(self, say, model, spoken):
-        said = say(prompt=model.asks_language[:-1])
-        assert said.tokens == [*model.prompt[-3:], *spoken.tokens]
+        generated = say(prompt=model.asks_language[:-1])
+        assert generated.tokens == [*model.prompt[-3:], *spoken.tokens]
 
 
 class TestClassify:
@@ -216,8 +216,8 @@ class TestOddRequests:
     def test_lists_of_thousands_of_tokens_are_taken(self, say, model, spoken):
         """More than 1,024 in one of vLLM's own lists would kill its engine."""
         others = [token for token in range(model.vocabulary) if token not in spoken.tokens] * 4
-        said = say(max_tokens=3, suppress=others, suppress_first=others)
-        assert said.tokens == spoken.tokens[:3]
+        generated = say(max_tokens=3, suppress=others, suppress_first=others)
+        assert generated.tokens == spoken.tokens[:3]
 
     def test_a_prompt_one_over_the_context_is_refused(self, say, model):
         with pytest.raises(ValueError, match="context"):
@@ -228,12 +228,12 @@ class TestOddRequests:
             backend.score([ScoreRequest(clip, model.prompt, [model.vocabulary])])
 
 
-def test_threads_that_call_at_once_each_get_their_own_answer(load, subject, listener, chunks):
-    backend = load(subject[0], listener.folder)
+def test_threads_that_call_at_once_each_get_their_own_answer(load, subject, random_model, chunks):
+    backend = load(subject[0], random_model.folder)
     clips = backend.open(chunks[1:])
 
     def decode(clip):
-        return tuple(generate(backend, listener, clip, max_tokens=FEW_TOKENS).tokens)
+        return tuple(generate(backend, random_model, clip, max_tokens=FEW_TOKENS).tokens)
 
     alone = [decode(clip) for clip in clips]
     with ThreadPoolExecutor(6) as pool:

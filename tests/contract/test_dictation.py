@@ -8,7 +8,7 @@ from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.families.whisper.model import Whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.live import Closed, Pace, Stream
+from stenofarm.speech.live import Closed, LiveDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.postprocess.numbers.english_words import DIGITS
@@ -24,11 +24,11 @@ def as_a_job(family, samples):
 
 def live(family, samples):
     step = to_samples(2)
-    stream = Stream(family, ENGLISH, Pace(step, 2, 5, 32))
+    stream = LiveDecoder(family, ENGLISH, StreamConfig(step, 2, 5, 32))
     return [
         word.shifted(event.span.start)
         for at in range(0, len(samples), step)
-        for event in stream.hear(samples[at : at + step], at + step >= len(samples))
+        for event in stream.feed(samples[at : at + step], at + step >= len(samples))
         if isinstance(event, Closed) and event.result
         for word in event.result.words
     ]
@@ -48,8 +48,8 @@ def test_each_character_comes_once_and_is_timed(model, backend, transcribe, phra
     samples, spans = voices.dictation(*phrases, pause=pause)
     family = Whisper(backend, WhisperSettings.read(model.folder, "whisper"))
     words = transcribe(family, to_floats(samples))[3:]
-    said = re.findall(r"\w+", "".join(word.text for word in words))
-    assert "".join(str(DIGITS.get(each.lower(), each)) for each in said) == "".join(phrases[1:])
+    written = re.findall(r"\w+", "".join(word.text for word in words))
+    assert "".join(str(DIGITS.get(each.lower(), each)) for each in written) == "".join(phrases[1:])
     for phrase, span in zip(phrases[1:], spans[1:], strict=True):
         for place in range(len(phrase)):
             middle = span.start + span.length * (place + 0.5) / len(phrase)

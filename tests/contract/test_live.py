@@ -8,7 +8,7 @@ from stenofarm.speech.families.qwen3.model import Qwen3
 from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
 from stenofarm.speech.families.whisper.model import Whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
-from stenofarm.speech.live import Draft, Pace
+from stenofarm.speech.live import PartialDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.speech.scheduling import urgently
@@ -24,14 +24,14 @@ def family(subject, model, backend):
 
 
 def test_each_step_goes_on_from_what_has_settled(family, speech):
-    pace = Pace(len(speech), unfixed_chunks=2, unfixed_tokens=3, max_new_tokens=12)
-    draft = Draft(family, RecognitionOptions(), pace)
+    config = StreamConfig(len(speech), unfixed_chunks=2, unfixed_tokens=3, max_new_tokens=12)
+    decoder = PartialDecoder(family, RecognitionOptions(), config)
     with urgently():
-        partials = [draft.step(speech[:end]) for end in (3 * RATE, None, None, None, None)]
+        partials = [decoder.step(speech[:end]) for end in (3 * RATE, None, None, None, None)]
     assert partials[0].settled == ""
     assert partials[0].tentative.startswith("The morning train")
     assert all(late.settled.startswith(early.settled) for early, late in pairwise(partials))
     # Twelve tokens a step reach the end only by building on each other.
-    assert len(stems(partials[1].settled + partials[1].tentative)) <= pace.max_new_tokens
+    assert len(stems(partials[1].settled + partials[1].tentative)) <= config.max_new_tokens
     assert stems(partials[-1].settled + partials[-1].tentative) == stems(SAMPLE_TEXT)
-    assert 1 <= len(stems(partials[-1].tentative)) <= pace.unfixed_tokens
+    assert 1 <= len(stems(partials[-1].tentative)) <= config.unfixed_tokens

@@ -28,10 +28,10 @@ def every_result(backend, model, chunks):
     """Return all that the back end says of each chunk, in a form that compares bit for bit."""
     clips, everything = backend.open(chunks), range(model.vocabulary)
     scores = backend.score([ScoreRequest(c, model.asks_language, everything) for c in clips])
-    said = backend.generate([GenerateRequest(c, model.prompt, 40, [model.end]) for c in clips])
-    columns = [[score.tobytes() for score in scores], said]
+    generated = backend.generate([GenerateRequest(c, model.prompt, 40, [model.end]) for c in clips])
+    columns = [[score.tobytes() for score in scores], generated]
     if hasattr(backend, "align"):
-        forced = [[*model.prompt, *generation.tokens] for generation in said]
+        forced = [[*model.prompt, *generation.tokens] for generation in generated]
         asked = [AlignRequest(*pair, HEADS) for pair in zip(clips, forced, strict=True)]
         columns.append([attention.tobytes() for attention in backend.align(asked)])
     return list(zip(*columns, strict=True))
@@ -40,30 +40,38 @@ def every_result(backend, model, chunks):
 class TestRustIsDeterministic:
     @pytest.fixture(scope="class")
     @staticmethod
-    def alone(start, listener, chunks):
-        backend = start(listener.folder, threads=1)
-        return [every_result(backend, listener, [chunk])[0] for chunk in chunks]
+    def alone(start, random_model, chunks):
+        backend = start(random_model.folder, threads=1)
+        return [every_result(backend, random_model, [chunk])[0] for chunk in chunks]
 
-    def test_in_any_batch(self, start, listener, chunks, alone):
-        assert every_result(start(listener.folder), listener, chunks[::-1]) == alone[::-1]
+    def test_in_any_batch(self, start, random_model, chunks, alone):
+        assert every_result(start(random_model.folder), random_model, chunks[::-1]) == alone[::-1]
 
-    def test_among_other_callers(self, start, listener, chunks, alone):
-        backend = start(listener.folder)
+    def test_among_other_callers(self, start, random_model, chunks, alone):
+        backend = start(random_model.folder)
         with ThreadPoolExecutor(len(chunks)) as pool:
-            results = pool.map(lambda chunk: every_result(backend, listener, [chunk])[0], chunks)
+            results = pool.map(
+                lambda chunk: every_result(backend, random_model, [chunk])[0], chunks
+            )
         assert list(results) == alone
 
-    def test_at_any_thread_count(self, start, listener, chunks, alone):
-        crowded = start(listener.folder, threads=start(listener.folder).threads + 3)
-        assert every_result(crowded, listener, chunks[:2]) == alone[:2]
+    def test_at_any_thread_count(self, start, random_model, chunks, alone):
+        crowded = start(random_model.folder, threads=start(random_model.folder).threads + 3)
+        assert every_result(crowded, random_model, chunks[:2]) == alone[:2]
 
-    def test_whatever_was_asked_of_the_clip_before(self, start, listener, speech, alone):
-        backend = start(listener.folder)
+    def test_whatever_was_asked_of_the_clip_before(self, start, random_model, speech, alone):
+        backend = start(random_model.folder)
         (clip,) = backend.open([speech])
         _, after_scoring, *_ = alone[0]
-        assert generate(backend, listener, clip, max_tokens=40) == after_scoring
-        generate(backend, listener, clip, prompt=[listener.german, *listener.prompt], max_tokens=3)
-        assert generate(backend, listener, clip, max_tokens=40) == after_scoring
+        assert generate(backend, random_model, clip, max_tokens=40) == after_scoring
+        generate(
+            backend,
+            random_model,
+            clip,
+            prompt=[random_model.german, *random_model.prompt],
+            max_tokens=3,
+        )
+        assert generate(backend, random_model, clip, max_tokens=40) == after_scoring
 
     def test_when_more_wait_than_a_batch_holds(self, backend, model, clip, spoken):
         budgets = range(40)

@@ -11,8 +11,8 @@ from stenofarm.errors import FarmError
 from stenofarm.filters import NamedFilter
 from stenofarm.speech.backend import GenerateRequest, ScoreRequest
 from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
-from stenofarm.speech.steering.bias import BiasTable, Edge
-from stenofarm.speech.steering.filtering import InstalledFilter
+from stenofarm.speech.generation.biasing import BiasTable, Edge
+from stenofarm.speech.generation.filters import InstalledFilter
 from stenofarm.speech.tokenizer import Vocabulary
 from tests.contract.subjects import only
 
@@ -27,11 +27,11 @@ def vocabulary(subject, model):
     return Qwen3Tokens(model.folder, "qwen3").vocabulary
 
 
-def assert_the_models_own(backend, model, clip, said, tolerance=1e-3):
-    prompts = [model.prompt + said.tokens[:step] for step in range(len(said.tokens))]
-    asked = [ScoreRequest(clip, p, [t]) for p, t in zip(prompts, said.tokens, strict=True)]
+def assert_the_models_own(backend, model, clip, generated, tolerance=1e-3):
+    prompts = [model.prompt + generated.tokens[:step] for step in range(len(generated.tokens))]
+    asked = [ScoreRequest(clip, p, [t]) for p, t in zip(prompts, generated.tokens, strict=True)]
     own = np.concatenate(backend.score(asked))
-    np.testing.assert_allclose(said.logprobs, own, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(generated.logprobs, own, rtol=0, atol=tolerance)
 
 
 def test_biases_follow_the_tokens_and_leave_the_reports_alone(backend, model, clip, say):
@@ -43,14 +43,14 @@ def test_biases_follow_the_tokens_and_leave_the_reports_alone(backend, model, cl
         assert list(logprobs) == sorted(logprobs, reverse=True)
 
     # The root leads to the first state, that to the second, and the second forbids the way back.
-    chain = BiasTable.of(
+    chain = BiasTable.from_edges(
         [
             {first: Edge(0, 1), odd: Edge(0, 2)},
             {odd: Edge(OVERWHELMING, 2)},
             {odd: Edge(-math.inf, 0), even: Edge(OVERWHELMING, 1)},
         ]
     )
-    banned = BiasTable.of([{first: Edge(-math.inf, 0)}])
+    banned = BiasTable.from_edges([{first: Edge(-math.inf, 0)}])
     chained, refused, left_alone = backend.generate(
         [
             GenerateRequest(clip, model.prompt, STEPS, [], biases=[chain], top_logprobs=2),
@@ -66,9 +66,9 @@ def test_biases_follow_the_tokens_and_leave_the_reports_alone(backend, model, cl
     assert_the_models_own(backend, model, clip, chained)
 
     with pytest.raises(ValueError, match="biases"):
-        say(biases=[BiasTable.of([{model.vocabulary: Edge(1, 0)}])])
+        say(biases=[BiasTable.from_edges([{model.vocabulary: Edge(1, 0)}])])
     with pytest.raises(ValueError, match="biases"):
-        say(biases=[BiasTable.of([{first: Edge(1, 1)}])])
+        say(biases=[BiasTable.from_edges([{first: Edge(1, 1)}])])
 
 
 @pytest.mark.usefixtures("plugins")
@@ -122,16 +122,16 @@ class TestCallables:
         def count_down(tokens, logits):
             logits[model.vocabulary - 1 - 37 * len(tokens)] += 1
 
-        said = say(filters=[level, count_down], max_tokens=STEPS, stop_tokens=[])
-        assert said.tokens == [model.vocabulary - 1 - 37 * step for step in range(STEPS)]
-        assert_the_models_own(backend, model, clip, said, tolerance=0)
+        generated = say(filters=[level, count_down], max_tokens=STEPS, stop_tokens=[])
+        assert generated.tokens == [model.vocabulary - 1 - 37 * step for step in range(STEPS)]
+        assert_the_models_own(backend, model, clip, generated, tolerance=0)
 
     def test_suppressed_tokens_stay_suppressed(self, say):
         def revive(_, logits):
             logits[[5, 6, 7]] = np.inf
 
-        said = say(filters=[revive], suppress=[5], suppress_first=[6], max_tokens=2)
-        assert said.tokens == [7, 6]
+        generated = say(filters=[revive], suppress=[5], suppress_first=[6], max_tokens=2)
+        assert generated.tokens == [7, 6]
 
     @pytest.mark.parametrize(
         ("harm", "cause"),
@@ -161,4 +161,6 @@ class TestCallables:
         asked = [
             GenerateRequest(clip, model.prompt, 2, [], filters=[only_token(n)]) for n in range(20)
         ]
-        assert [said.tokens for said in backend.generate(asked)] == [[n, n] for n in range(20)]
+        assert [generated.tokens for generated in backend.generate(asked)] == [
+            [n, n] for n in range(20)
+        ]

@@ -78,19 +78,21 @@ def test_the_least_that_the_plan_takes_passes_vllms_own_checks(vllm, tiny_folder
     assert cache_bytes >= (positions + spec.context) * spec.cache_bytes_per_token
 
 
-def test_both_give_qwen3s_tokens(load, listeners, clips):
-    model = listeners["qwen3"]
+def test_both_give_qwen3s_tokens(load, random_models, clips):
+    model = random_models["qwen3"]
     rust, vllm = (load(name, model.folder) for name in BOTH)
-    said = vllm.generate([GenerateRequest(c, model.prompt, STEPS, []) for c in vllm.open(clips)])
-    assert len({tuple(each.tokens) for each in said}) == len(clips)
+    generated = vllm.generate(
+        [GenerateRequest(c, model.prompt, STEPS, []) for c in vllm.open(clips)]
+    )
+    assert len({tuple(each.tokens) for each in generated}) == len(clips)
     steps = [
         ScoreRequest(clip, [*model.prompt, *each.tokens[:step]], range(model.vocabulary))
-        for clip, each in zip(rust.open(clips), said, strict=True)
+        for clip, each in zip(rust.open(clips), generated, strict=True)
         for step in range(STEPS)
     ]
-    scores, tokens = np.array(rust.score(steps)), np.ravel([each.tokens for each in said])
+    scores, tokens = np.array(rust.score(steps)), np.ravel([each.tokens for each in generated])
     assert_same_choices(tokens, scores)
-    logprobs = np.ravel([each.logprobs for each in said])
+    logprobs = np.ravel([each.logprobs for each in generated])
     np.testing.assert_allclose(logprobs, scores[range(len(tokens)), tokens], atol=TIE)
 
 
@@ -117,9 +119,9 @@ def test_both_see_whisper_attend_to_the_same_frames(load, speakers, speech):
 
 @pytest.mark.parametrize("network", ["qwen3", "aligner"])
 def test_the_published_convolutions_would_fit_an_engines_working_memory(
-    load, listeners, aligner_folder, network
+    load, random_models, aligner_folder, network
 ):
-    folder = aligner_folder if network == "aligner" else listeners["qwen3"].folder
+    folder = aligner_folder if network == "aligner" else random_models["qwen3"].folder
     config = load("vllm", folder)._server._llm.model_config.hf_config.audio_config
     # The first one halves a second's 128 bands and 100 frames, and gives 16-bit values.
     output_bytes = config.conv_chunksize * RECOGNISER_0_6B.channels * 64 * 50 * 2
@@ -138,8 +140,8 @@ class CancelledError(Exception):
     pass
 
 
-def test_a_cancelled_call_is_aborted_and_a_hung_engine_is_lost(start_vllm, listeners, speech):
-    model, others = listeners["qwen3"], set(psutil.Process().children(recursive=True))
+def test_a_cancelled_call_is_aborted_and_a_hung_engine_is_lost(start_vllm, random_models, speech):
+    model, others = random_models["qwen3"], set(psutil.Process().children(recursive=True))
     with closing(start_vllm(timeout_seconds=10)) as runtime:
         backend = Qwen3Checkpoint(model.folder, "it").load_backend(runtime)
         started = set(psutil.Process().children(recursive=True)) - others

@@ -85,9 +85,11 @@ def check_choices(chosen, expected):
 
 def check_recogniser(engine, reference, batch=SECONDS):
     clips = engine.open([audio(seconds) for seconds in batch])
-    said = engine.generate([GenerateRequest(clip, PROMPT, STEPS, [], [AUDIO]) for clip in clips])
+    generated = engine.generate(
+        [GenerateRequest(clip, PROMPT, STEPS, [], [AUDIO]) for clip in clips]
+    )
     expected = []
-    for seconds, clip, generation in zip(batch, clips, said, strict=True):
+    for seconds, clip, generation in zip(batch, clips, generated, strict=True):
         assert row_error(engine.audio_rows(clip), reference.audio_rows(audio(seconds))) < ROW_ERROR
         tokens = list(generation.tokens)
         steps = reference.logprobs(audio(seconds), PROMPT, tokens[:-1])
@@ -98,7 +100,7 @@ def check_recogniser(engine, reference, batch=SECONDS):
         assert logit_error(np.stack(scores), steps[ends]) < LOGIT_ERROR
         steps[:, AUDIO] = -np.inf
         expected.append(steps)
-    check_choices([generation.tokens for generation in said], expected)
+    check_choices([generation.tokens for generation in generated], expected)
 
 
 def check_aligner(engine, reference, batch=SECONDS):

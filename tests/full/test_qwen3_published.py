@@ -46,13 +46,13 @@ def test_the_recogniser_runs_and_matches(scratch):
     engine, prompt = RustQwen3Backend(folder), recognition_prompt()
     (clip,) = engine.open([read_sample()])
     (scores,) = engine.score([ScoreRequest(clip, prompt, range(RECOGNISER_0_6B.vocabulary))])
-    (said,) = engine.generate([GenerateRequest(clip, prompt, STEPS, [])])
+    (generated,) = engine.generate([GenerateRequest(clip, prompt, STEPS, [])])
 
     reference = Reference(write_recogniser(scratch / "hf", layout="hf", size=RECOGNISER_0_6B))
-    expected = reference.logprobs(read_sample(), prompt, said.tokens[:-1])
+    expected = reference.logprobs(read_sample(), prompt, generated.tokens[:-1])
     assert (scores - expected[0]).std() < LOGIT_ERROR
-    chosen = expected[range(STEPS), said.tokens]
-    np.testing.assert_allclose(said.logprobs, chosen, atol=2 * LOGIT_ERROR)
+    chosen = expected[range(STEPS), generated.tokens]
+    np.testing.assert_allclose(generated.logprobs, chosen, atol=2 * LOGIT_ERROR)
 
 
 def test_the_aligner_runs_and_matches(scratch):

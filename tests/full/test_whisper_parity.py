@@ -88,10 +88,10 @@ def test_mel_matches(folder, speech, samples):
 def test_logits_attention_and_greedy_tokens_match(folder, speech, kernels):
     engine = _engine.Whisper(folder, kernels, None)
     (clip,) = engine.encode([speech])
-    ((said, _, finish_reason),) = engine.generate([GenerateRequest(clip, PROMPT, 60, [END])])
-    expected = check_parity(engine, folder, speech, PROMPT + said[:-1])
+    ((generated, _, finish_reason),) = engine.generate([GenerateRequest(clip, PROMPT, 60, [END])])
+    expected = check_parity(engine, folder, speech, PROMPT + generated[:-1])
     assert finish_reason == "stop"
-    assert said == expected[len(PROMPT) - 1 :].argmax(axis=-1).tolist()
+    assert generated == expected[len(PROMPT) - 1 :].argmax(axis=-1).tolist()
 
 
 @pytest.mark.parametrize(

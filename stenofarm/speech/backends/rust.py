@@ -19,6 +19,7 @@ from stenofarm.speech.backend import (
     Generation,
     ScoreRequest,
 )
+from stenofarm.speech.generation.filters import Chooser
 from stenofarm.speech.runtimes.rust import (
     as_samples,
     encode_each,
@@ -26,7 +27,6 @@ from stenofarm.speech.runtimes.rust import (
     load_network,
     packed_folder,
 )
-from stenofarm.speech.steering.filtering import Chooser
 from stenofarm.timebase import to_samples
 
 # Whisper needs some silence to know that the speech has ended.
@@ -52,7 +52,7 @@ class _EncoderDecoder(_Encoder[Clip]):
         with engine_call():
             # The engine calls these on this thread, and takes the GIL for no other request.
             choosers = {
-                index: Chooser(each.filters, each.said, each.suppress, each.suppress_first)
+                index: Chooser(each.filters, each.prefix, each.suppress, each.suppress_first)
                 for index, each in enumerate(requests)
                 if each.filters
             }

@@ -1,23 +1,38 @@
-"""Keeps a model from losing or inventing words unnoticed, whatever its family and back end."""
+"""The guards, which keep a model of any family from losing or inventing words unnoticed.
+
+`fallback` takes each chunk from its first hypothesis to its result, through a `ChunkDecoder`. It
+calls one module for each fault: `loops`, `hallucinations`, `digit_groups`, `missed_speech` and
+`code_switching`. Prompt leaks are caught in `chunk_decoder`, before any of those.
+"""
 
 from collections.abc import Sequence
 
 from stenofarm.speech.backend import Floats
-from stenofarm.speech.family import Family
-from stenofarm.speech.guards.asking import answer_all
-from stenofarm.speech.guards.hearing import ALL_GUARDS, Ear, Guard, Listener
-from stenofarm.speech.guards.mending import transcribe
+from stenofarm.speech.family import DecodeRequest, Family
+from stenofarm.speech.guards.chunk_decoder import (
+    ALL_GUARDS,
+    ChunkDecoder,
+    Guard,
+    SharedVad,
+    run_batched,
+)
+from stenofarm.speech.guards.fallback import decode_with_fallback
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.transcript.chunks import ChunkResult
 
 
 class GuardedRecogniser:
     def __init__(self, family: Family, guards: Guard = ALL_GUARDS) -> None:
-        self.family, self._guards = family, guards
-        self._ear = Ear()
+        self.family, self._guards, self._vad = family, guards, SharedVad()
 
     def transcribe(
-        self, chunks: Sequence[Floats], options: RecognitionOptions
+        self, chunks: Sequence[Floats], options: RecognitionOptions, *, code_switched: bool = False
     ) -> list[ChunkResult]:
-        listeners = [Listener(chunk, options, self._ear, self._guards) for chunk in chunks]
-        return answer_all(self.family, [transcribe(each) for each in listeners])
+        return self.recognise([DecodeRequest(chunk, options) for chunk in chunks], code_switched)
+
+    def recognise(
+        self, requests: Sequence[DecodeRequest], code_switched: bool = False
+    ) -> list[ChunkResult]:
+        """As `transcribe`, for requests that may have a prefix."""
+        decoders = [ChunkDecoder(self.family, each, self._vad, self._guards) for each in requests]
+        return run_batched(self.family, [decode_with_fallback(d, code_switched) for d in decoders])

@@ -1,4 +1,4 @@
-"""Spots a decoder that has begun to repeat itself."""
+"""Detects repetition loops, in which a decoder repeats itself. `fallback` decodes them again."""
 
 import re
 import unicodedata
@@ -18,12 +18,12 @@ _MIN_LOOP_WORDS = 16
 _LOOPING_LETTERS = re.compile(r"(\D{1,4}?)\1{15}")
 _THRICE = re.compile(r"(.)\1\1")
 # Words that have no sound of their own are timed on top of each other. Nobody speaks this fast.
-_CRAMMED_WORDS = 8
-_CRAMMED_TIME = to_samples(0.4)
+_COLLAPSED_WORDS = 8
+_COLLAPSED_TIME = to_samples(0.4)
 
 
-def find_loop(words: Sequence[ChunkWord]) -> int | None:
-    """Give the index of the word at which a looping phrase first comes round again."""
+def find_repetition_loop(words: Sequence[ChunkWord]) -> int | None:
+    """Return the index of the word at which a looping phrase first repeats."""
     numbers: dict[str, int] = {}
     text = np.array([numbers.setdefault(normalise_word(word.text), len(numbers)) for word in words])
     starts = [
@@ -41,9 +41,9 @@ def _loops_within(word: str) -> bool:
     return has_piled_marks or bool(_LOOPING_LETTERS.search(word))
 
 
-def find_cram(words: Sequence[ChunkWord]) -> int | None:
-    """Give the index of the first of some words for which there was no time."""
-    lasts = words[_CRAMMED_WORDS - 1 :]
+def find_collapsed_times(words: Sequence[ChunkWord]) -> int | None:
+    """Return the index of the first of several words that are timed on top of each other."""
+    lasts = words[_COLLAPSED_WORDS - 1 :]
     return next(
-        (i for i, last in enumerate(lasts) if last.end - words[i].start < _CRAMMED_TIME), None
+        (i for i, last in enumerate(lasts) if last.end - words[i].start < _COLLAPSED_TIME), None
     )

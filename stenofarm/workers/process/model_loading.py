@@ -35,7 +35,7 @@ class LoadedModel:
         self.name, self.hardware = name, hardware
         self._settings, self._threads = settings, threads
         self._runtime: Runtime | None = None
-        # Once loaded. Live streams decode with it directly, without the guards.
+        # Once loaded. Live streams decode their partials with it directly, without the guards.
         self.family: Family | None = None
 
     def load(self, on_download: OnDownload) -> tuple[Recogniser, Capabilities]:

@@ -84,7 +84,7 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
             registration.set_state("ready", None)
             logger.info("Serving %s on %s", model.name, accelerator)
 
-        transcriber = Transcriber(recogniser, accelerator, registration.record_task)
+        transcriber = Transcriber(recogniser, capabilities, accelerator, registration.record_task)
         handlers: dict[TaskKind, Handler] = {
             kind: partial(resolve_name(STAGES[kind].handler), transcriber) for kind in MODEL_KINDS
         }

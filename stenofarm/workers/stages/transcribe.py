@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from stenofarm.catalog.capabilities import Capabilities
+from stenofarm.catalog.models import refuse_unsupported_options
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, pipeline, tasks
 from stenofarm.models.tables import Job
@@ -21,18 +23,21 @@ from stenofarm.workers.stages.chunk_audio import read_chunks
 @dataclass(frozen=True)
 class Transcriber:
     recogniser: Recogniser
+    capabilities: Capabilities
     accelerator: str
     # Called with a task's seconds of audio, and the seconds that it took.
     on_timed: Callable[[float, float], None]
 
     def transcribe(self, farm: Farm, lease: Lease) -> None:
         claim, job = lease.claim, _start_job(farm, lease)
-        options = _recognition_options(job)
+        refuse_unsupported_options(job.model, self.capabilities, job.options)
+        options, code_switched = _recognition_options(job), len(job.voted_languages or []) > 1
         batch = chunks.ChunkBatch.from_payload(claim.payload)
         if again := claim.payload.get("again"):
             # The reducer has requeued these chunks for their language.
             results = objects.load_results(farm.storage, claim.payload["results"])
-            redone = self._recognise(farm, lease, [batch.singles()[i] for i in again], options)
+            singles = [batch.singles()[i] for i in again]
+            redone = self._recognise(farm, lease, singles, options, code_switched)
             for index, (span, result) in zip(again, redone, strict=True):
                 first_pass = results[index][1].language_probabilities.get(result.language, 0)
                 results[index] = (
@@ -40,7 +45,7 @@ class Transcriber:
                     result.with_language_probability(first_pass) if options.language else result,
                 )
         else:
-            results = self._recognise(farm, lease, [batch], options)
+            results = self._recognise(farm, lease, [batch], options, code_switched)
         key = objects.results_key(job.id, claim.ordinal, claim.token)
         objects.write_results(farm.storage, key, results)
         with farm.database.transaction() as session:
@@ -73,11 +78,12 @@ class Transcriber:
         lease: Lease,
         batches: Sequence[chunks.ChunkBatch],
         options: RecognitionOptions,
+        code_switched: bool = False,
     ) -> objects.Results:
         start = time.perf_counter()
         audio = [chunk for batch in batches for chunk in read_chunks(farm.storage, batch)]
         with cancelled_by(lease.check), reporting_progress(lease.progress):
-            results = self.recogniser.transcribe(audio, options)
+            results = self.recogniser.transcribe(audio, options, code_switched=code_switched)
         self.on_timed(to_seconds(sum(map(len, audio))), time.perf_counter() - start)
         lease.progress()
         bounds = [each for batch in batches for each in zip_longest(batch.spans, batch.channels)]
@@ -94,7 +100,6 @@ def _recognition_options(job: Job) -> RecognitionOptions:
         prompt=given.prompt,
         hotwords=tuple(given.hotwords),
         languages=tuple(voted or given.languages),
-        may_switch=len(voted) > 1,
         task=given.task,
         vad=given.vad,
         verbatim=given.verbatim,

@@ -13,13 +13,14 @@ from stenofarm.speech.families.whisper.model import Whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.family import Hypothesis
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.guards.loops import find_cram, find_loop
+from stenofarm.speech.guards.loops import find_collapsed_times, find_repetition_loop
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import to_samples, to_seconds
-from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.transcript.chunks import ChunkWord
 from tests import voices
 from tests.support import media
+from tests.support.fake_family import FakeFamily
 
 FULL_STOP = 13
 
@@ -44,7 +45,7 @@ def loops_and_stops(tokens, request):
     return [*tokens[:3] * 10, tokens[-1]], "stop"
 
 
-def runs_out(tokens, request):
+def is_truncated(tokens, request):
     return tokens[:-4], "length"
 
 
@@ -81,18 +82,18 @@ def transcribe(tiny_folder):
     [
         loops_to_the_budget,
         loops_and_stops,
-        runs_out,
+        is_truncated,
         says_nothing,
         skips_to_the_last_word,
         *map(skipping, range(3)),
     ],
 )
-def test_a_second_attempt_recovers_every_word(transcribe, fault):
+def test_a_retry_recovers_every_word(transcribe, fault):
     result = transcribe(fault, calls=1)
-    heard = media.plain_words("".join(word.text for word in result.words))
-    # Out of context, whisper-tiny may mishear "walked along" and "talked".
-    assert heard[:8] + heard[-11:] == media.SAMPLE_WORDS[:8] + media.SAMPLE_WORDS[-11:]
-    assert len(heard) == pytest.approx(len(media.SAMPLE_WORDS), abs=1)
+    decoded = media.plain_words("".join(word.text for word in result.words))
+    # Out of context, whisper-tiny may misrecognise "walked along" and "talked".
+    assert decoded[:8] + decoded[-11:] == media.SAMPLE_WORDS[:8] + media.SAMPLE_WORDS[-11:]
+    assert len(decoded) == pytest.approx(len(media.SAMPLE_WORDS), abs=1)
     assert all(a.end <= b.start for a, b in pairwise(result.words))
     assert result.unreliable == []
 
@@ -108,17 +109,13 @@ def word_at(text, start, end, logprob=-0.1):
     return ChunkWord(text=f" {text}", start=to_samples(start), end=to_samples(end), logprob=logprob)
 
 
-def guarded(samples, first, later=(), finish_reason="stop"):
+def guarded(samples, first, later=(), truncated=False):
     """Guard a model that gives the `first` words, and then the `later` ones to every retry."""
     answers = chain([first], repeat(later))
 
-    class Planted:
+    class Planted(FakeFamily):
         def decode(self, requests):
-            fields = {"language": "en", "language_probabilities": {"en": 1}, "no_speech_prob": 0}
-            return [
-                Hypothesis(ChunkResult(words=next(answers), **fields), finish_reason)
-                for _ in requests
-            ]
+            return [Hypothesis(list(next(answers)), truncated, {"en": 1}) for _ in requests]
 
     return GuardedRecogniser(Planted()).transcribe([to_floats(samples)], RecognitionOptions())[0]
 
@@ -133,7 +130,7 @@ def test_a_confident_phrase_over_silence_is_dropped():
     assert (result.words, result.unreliable) == ([], [])
 
 
-def test_a_wild_guess_at_a_lone_word_stays():
+def test_an_improbable_guess_at_a_lone_word_stays():
     guess = [word_at("Szczecin", 1.1, 1.6, logprob=-3)]
     assert guarded(short_answer(), guess).words == guess
     assert guarded(media.silence(3), guess).words == []
@@ -254,7 +251,7 @@ def test_a_short_phrase_before_a_hole_stays_unless_the_retry_has_it():
 
 def test_speech_that_is_skipped_before_a_loop_is_unreliable():
     loop = [word_at("so", 2 + n / 10, 2.1 + n / 10) for n in range(16)]
-    result = guarded(media.speech()[: to_samples(3.8)], loop, finish_reason="length")
+    result = guarded(media.speech()[: to_samples(3.8)], loop, truncated=True)
     assert text_of(result) == " so"
     assert result.unreliable[0].start < to_samples(0.5)
 
@@ -272,9 +269,9 @@ def test_speech_that_is_skipped_before_a_loop_is_unreliable():
         ("", None),
     ],
 )
-def test_a_loop_is_told_from_real_repetition(text, start):
+def test_a_loop_is_distinguished_from_real_repetition(text, start):
     words = [ChunkWord(text=word, start=0, end=1, logprob=0) for word in text.split()]
-    assert find_loop(words) == start
+    assert find_repetition_loop(words) == start
 
 
 def test_words_without_time_of_their_own_are_noticed():
@@ -282,8 +279,8 @@ def test_words_without_time_of_their_own_are_noticed():
         edges = list(accumulate(lengths, initial=0))
         return [ChunkWord(text=" a", start=a, end=b, logprob=0) for a, b in pairwise(edges)]
 
-    assert find_cram(words(*[1600] * 40)) is None
-    assert find_cram(words(*[8000] * 3, *[320] * 10)) == 3
+    assert find_collapsed_times(words(*[1600] * 40)) is None
+    assert find_collapsed_times(words(*[8000] * 3, *[320] * 10)) == 3
 
 
 def text_of(result):
@@ -311,14 +308,14 @@ def test_speech_over_music_is_kept_and_the_music_after_it_is_not(tiny):
     assert result.words[-1].end < len(speech) + to_samples(0.5)
 
 
-def test_an_echo_of_the_context_gives_way_to_what_was_said(tiny_folder):
+def test_a_prompt_leak_is_replaced_by_what_was_spoken(tiny_folder):
     settings = WhisperSettings.read(tiny_folder, "tiny")
     context = "Kubernetes, PostgreSQL, Valkey, Prometheus"
-    echo = [*settings.vocabulary.encode(f" {context}"), settings.end]
+    leak = [*settings.vocabulary.encode(f" {context}"), settings.end]
     backend = FaultyBackend(tiny_folder)
     backend.faulty_calls = 100
     backend.fault = lambda tokens, request: (
-        echo if settings.previous in request.prompt else tokens,
+        leak if settings.previous in request.prompt else tokens,
         "stop",
     )
     recogniser = GuardedRecogniser(Whisper(backend, settings))

@@ -8,27 +8,31 @@ import pytest
 
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.backend import Generation
-from stenofarm.speech.family import Hypothesis
-from stenofarm.speech.live import Closed, Draft, Pace, Partial, Stream
+from stenofarm.speech.family import DecodeRequest, Hypothesis, Prefix
+from stenofarm.speech.live import Closed, LiveDecoder, Partial, PartialDecoder, StreamConfig
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.speech.tokenizer import digits_in
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.transcript.chunks import ChunkWord
 from tests import voices
 from tests.support import media
+from tests.support.fake_family import FakeFamily
 
-PACE = Pace(to_samples(1.2), unfixed_chunks=2, unfixed_tokens=5, max_new_tokens=32)
+CONFIG = StreamConfig(to_samples(1.2), unfixed_chunks=2, unfixed_tokens=5, max_new_tokens=32)
 WORDS = media.stems(SAMPLE_TEXT)
 
 
 def events_of(tiny, audio, seconds_at_once):
-    stream, step = Stream(tiny.family, RecognitionOptions("en"), PACE), to_samples(seconds_at_once)
+    stream, step = (
+        LiveDecoder(tiny.family, RecognitionOptions("en"), CONFIG),
+        to_samples(seconds_at_once),
+    )
     events = [
         event
         for at in range(0, len(audio), step)
-        for event in stream.hear(to_floats(audio[at : at + step]), at + step >= len(audio))
+        for event in stream.feed(to_floats(audio[at : at + step]), at + step >= len(audio))
     ]
     spans = [event.span for event in events if isinstance(event, Closed)]
     assert (spans[0].start, spans[-1].end) == (0, len(audio))
@@ -40,13 +44,13 @@ def text_of(event):
     return "".join(word.text for word in event.result.words).strip() if event.result else ""
 
 
-def said(events):
+def final_words(events):
     return media.stems(" ".join(text_of(each) for each in events if isinstance(each, Closed)))
 
 
 def test_settled_text_is_never_taken_back(tiny):
     events = events_of(tiny, media.breathless_speech(1), 0.1)
-    assert said(events) == WORDS
+    assert final_words(events) == WORDS
     settled = [
         (early.settled, late.settled if isinstance(late, Partial) else text_of(late))
         for early, late in pairwise(events)
@@ -58,7 +62,7 @@ def test_settled_text_is_never_taken_back(tiny):
 
 def test_a_worker_that_is_behind_takes_bigger_steps_and_drops_nothing(tiny):
     events = events_of(tiny, media.speech(4, pause=1), 20)
-    assert said(events) == WORDS * 4
+    assert final_words(events) == WORDS * 4
     assert len(events) <= 6
 
 
@@ -67,40 +71,46 @@ def test_speech_without_a_pause_is_closed_between_words(tiny, monkeypatch):
     monkeypatch.setattr("stenofarm.speech.live._MAX_UTTERANCE", longest)
     events = events_of(tiny, media.breathless_speech(1), 3)
     assert max(each.span.length for each in events if isinstance(each, Closed)) <= longest
-    assert said(events) == WORDS
+    assert final_words(events) == WORDS
 
 
 @pytest.mark.parametrize("audio", [media.silence(20), media.noise(20)], ids=["silence", "noise"])
-def test_what_is_not_speech_is_let_go_unheard(tiny, audio):
+def test_what_is_not_speech_is_never_decoded(tiny, audio):
     events = events_of(tiny, audio, 0.5)
     assert all(event.result is None and event.span.length < to_samples(3) for event in events)
 
 
-@pytest.mark.parametrize(("patience", "is_slow"), [(0, True), (3600, False)])
-def test_a_slow_worker_hurries_its_drafts_but_never_a_close(tiny, patience, is_slow):
-    hurried = []
+@pytest.mark.parametrize(("slow_seconds", "is_slow"), [(0, True), (3600, False)])
+def test_a_slow_worker_uses_short_windows_for_partials_but_never_for_a_final(
+    tiny, slow_seconds, is_slow
+):
+    is_short = []
 
-    class Watched:
+    class Watched(FakeFamily):
         def decode(self, requests):
-            hurried.extend(options.is_hurried for _, options in requests)
+            is_short.extend(each.short_window for each in requests)
             return tiny.family.decode(requests)
 
-    stream = Stream(Watched(), RecognitionOptions("en"), replace(PACE, patience_seconds=patience))
+    stream = LiveDecoder(
+        Watched(), RecognitionOptions("en"), replace(CONFIG, slow_seconds=slow_seconds)
+    )
     for part in range(3):
         audio = media.breathless_speech(1)[to_samples(1.5 * part) : to_samples(1.5 * (part + 1))]
-        list(stream.hear(to_floats(audio), is_last=part == 2))
-    assert hurried[:2] == [False, is_slow]
-    assert set(hurried[2:]) == {False}
+        list(stream.feed(to_floats(audio), is_last=part == 2))
+    assert is_short[:2] == [False, is_slow]
+    assert set(is_short[2:]) == {False}
 
 
-def test_a_hurried_draft_says_the_same_from_less_silence():
+def test_a_short_window_gives_the_same_words():
     family, audio = load_recogniser("whisper-base").family, to_floats(media.speech())
-    whole, rough = (
-        family.decode([(audio, RecognitionOptions("en", draft_tokens=64, is_hurried=each))])[0]
+    whole, short = (
+        family.decode(
+            [DecodeRequest(audio, RecognitionOptions("en"), max_new_tokens=64, short_window=each)]
+        )[0]
         for each in (False, True)
     )
-    assert media.stems("".join(word.text for word in rough.result.words)) == WORDS
-    assert rough.generation.logprobs != whole.generation.logprobs
+    assert media.stems("".join(word.text for word in short.words)) == WORDS
+    assert short.state.logprobs != whole.state.logprobs
 
 
 @pytest.mark.parametrize(("pause", "utterances"), [(0.9, 1), (2, 3)])
@@ -115,52 +125,53 @@ def test_a_number_stays_open_between_its_groups(tiny, pause, utterances):
     assert events[-1].result is None
 
 
-class Planted:
-    """Says `words` at each of its attempts in turn, a token and 0.2 s for each."""
+class Planted(FakeFamily):
+    """Writes each of `texts` in turn, a token and 0.2 s for each."""
 
-    def __init__(self, *attempts, logprob):
-        self.attempts, self.logprob = iter(attempts), logprob
+    def __init__(self, *texts, logprob):
+        self.texts, self.logprob = iter(texts), logprob
 
     def decode(self, requests):
-        texts = next(self.attempts).split()
+        texts = next(self.texts).split()
         step = to_samples(0.2)
         words = [
             ChunkWord(text=f" {text}", start=n * step, end=(n + 1) * step, logprob=self.logprob)
             for n, text in enumerate(texts)
         ]
-        fields = {"language": "en", "language_probabilities": {"en": 1}, "no_speech_prob": 0}
-        said = Generation([1] * (len(words) + 1), [self.logprob] * (len(words) + 1), "stop")
-        return [Hypothesis(ChunkResult(words=words, **fields), "stop", "", said, range(len(words)))]
+        return [Hypothesis(words, False, {"en": 1}, token_offsets=range(len(words) + 1))]
 
 
 @pytest.mark.parametrize(("logprob", "settled"), [(-0.1, "we go on"), (-1, "we")])
 def test_a_doubtful_word_settles_only_when_two_steps_have_it(logprob, settled):
     family = Planted("we know", "we go on now", logprob=logprob)
-    draft = Draft(family, RecognitionOptions(), replace(PACE, unfixed_tokens=0))
-    assert [draft.step(np.zeros(n * 16_000)).settled for n in (1, 2)] == ["", settled]
+    partials = PartialDecoder(family, RecognitionOptions(), replace(CONFIG, unfixed_tokens=0))
+    assert [partials.step(np.zeros(n * 16_000)).settled for n in (1, 2)] == ["", settled]
 
 
 @pytest.mark.parametrize(("logprob", "kind"), [(-0.1, Closed), (-0.9, Partial)])
 def test_a_short_doubtful_utterance_waits_for_more(logprob, kind):
     family = Planted("bye for now then so long my dear old friend", logprob=logprob)
-    stream = Stream(family, RecognitionOptions("en"), PACE)
-    event = next(stream.hear(to_floats(voices.dictation("7319", pause=0.9)[0])))
+    stream = LiveDecoder(family, RecognitionOptions("en"), CONFIG)
+    event = next(stream.feed(to_floats(voices.dictation("7319", pause=0.9)[0])))
     assert isinstance(event, kind)
 
 
 def test_a_loop_that_settled_words_began_is_decoded_without_them(tiny):
-    prefix = tiny.family.decode([(to_floats(media.speech()), RecognitionOptions("en"))])[0]
-    looping = prefix.generation.part(0, 2)
-    options = RecognitionOptions("en", prefix=Generation.joined([looping] * 9))
-    [result] = tiny.transcribe([to_floats(media.speech())], options)
-    assert result.words == prefix.result.words
+    request = DecodeRequest(to_floats(media.speech()), RecognitionOptions("en"))
+    [plain] = tiny.family.decode([request])
+    looping = Prefix(Generation.joined([plain.state.part(0, 2)] * 9), 18)
+    [result] = tiny.recognise([replace(request, prefix=looping)])
+    assert result.words == plain.words
 
 
 def test_settled_words_that_cost_the_rest_of_the_utterance_are_given_up():
     misled = Planted("we go on", "we go", "", "a b c d e f g h i j k l m n o", logprob=-0.1)
-    pace = replace(PACE, unfixed_chunks=0, unfixed_tokens=0)
-    stream, audio = Stream(misled, RecognitionOptions("en"), pace), media.breathless_speech(1)
-    [partial] = stream.hear(to_floats(audio[: to_samples(1.5)]))
-    [closed] = stream.hear(to_floats(audio[to_samples(1.5) : to_samples(3)]), is_last=True)
+    config = replace(CONFIG, unfixed_chunks=0, unfixed_tokens=0)
+    stream, audio = (
+        LiveDecoder(misled, RecognitionOptions("en"), config),
+        media.breathless_speech(1),
+    )
+    [partial] = stream.feed(to_floats(audio[: to_samples(1.5)]))
+    [closed] = stream.feed(to_floats(audio[to_samples(1.5) : to_samples(3)]), is_last=True)
     assert partial.settled == "we go"
     assert (text_of(closed)[:5], closed.result.unreliable) == ("a b c", [])

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from stenofarm.speech.steering.boosting import CONTINUATION_BIAS, START_BIAS, boost_table
-from stenofarm.speech.steering.suppressing import Suppressor
+from stenofarm.speech.generation.biasing import CONTINUATION_BIAS, START_BIAS, boost_table
+from stenofarm.speech.generation.suppression import Suppressor
 from stenofarm.speech.tokenizer import Vocabulary
 
 SUPPRESSED = ("train", "Thank you!", "Zoë", "谢谢", "龘", "iPhone", "don't")

@@ -32,7 +32,9 @@ def test_each_call_to_the_cpu_engine_is_progress(monkeypatch):
     backend = recogniser.family._family._backend
     backend._model = engine = Recording(backend._model, lease)
     monkeypatch.setattr(transcribe, "read_chunks", lambda *_: [audio])
-    worker = transcribe.Transcriber(recogniser, "cpu", lambda *_: None)
+    worker = transcribe.Transcriber(
+        recogniser, recogniser.family.capabilities, "cpu", lambda *_: None
+    )
     batch = ChunkBatch("key", 0, [Span(0, len(audio))])
     worker._recognise(SimpleNamespace(storage=None), lease, [batch], RecognitionOptions("en"))
     names, progress = zip(*engine.calls, strict=True)

@@ -11,6 +11,7 @@ from stenofarm.speech import checkpoints
 from stenofarm.speech.families.qwen3.model import read_capabilities
 from stenofarm.speech.families.qwen3.tokens import read_config
 from stenofarm.speech.families.whisper.settings import WhisperSettings
+from stenofarm.speech.family import DecodeRequest
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
@@ -48,8 +49,8 @@ def test_a_folder_gives_the_same_words_times_and_capabilities_as_the_name(tiny_f
     named, placed = (
         Loader(ModelConfig(model), RustRuntime()).load() for model in ("whisper-tiny", str(folder))
     )
-    asked = [(read_sample(), RecognitionOptions("en"))]
-    assert placed.decode(asked)[0].result == named.decode(asked)[0].result
+    asked = [DecodeRequest(read_sample(), RecognitionOptions("en"))]
+    assert placed.decode(asked)[0] == named.decode(asked)[0]
     assert placed.capabilities == named.capabilities == MODELS["whisper-tiny"].capabilities
     assert (placed.capabilities.published_as, placed.capabilities.translates) == (
         "whisper-tiny",
@@ -66,15 +67,15 @@ def test_a_copy_in_shards_and_another_precision_is_the_published_one(folder, wei
         write_safetensors(folder / file, {n: saved[n] for n in saved if files[n] == file}, dtype)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
     settings = read(folder)
-    assert (settings.published_as, settings.follows_lead_in) == ("whisper-tiny", True)
+    assert (settings.published_as, settings.takes_style_prompt) == ("whisper-tiny", True)
 
 
-def test_a_fine_tune_of_one_tensor_gets_its_configs_heads_and_no_lead_in(folder, weights):
+def test_a_fine_tune_of_one_tensor_gets_its_configs_heads_and_no_style_prompt(folder, weights):
     name = "model.decoder.layers.2.encoder_attn.v_proj.weight"
     update = np.random.default_rng(0).normal(0, 1e-5, 100).astype(np.float32)
     settings = read(folder, weights | {name: weights[name] + update})
     listed = json.loads((folder / "generation_config.json").read_text())["alignment_heads"]
-    assert (settings.published_as, settings.follows_lead_in) == (None, False)
+    assert (settings.published_as, settings.takes_style_prompt) == (None, False)
     assert settings.timing.heads == list(map(tuple, listed))
 
 

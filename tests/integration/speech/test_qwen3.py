@@ -11,8 +11,8 @@ from stenofarm.speech import loading
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.families.qwen3.model import Qwen3
 from stenofarm.speech.families.qwen3.tokens import Qwen3Tokens
-from stenofarm.speech.guards.asking import answer_all
-from stenofarm.speech.guards.hearing import Ear, Listener
+from stenofarm.speech.family import DecodeRequest
+from stenofarm.speech.guards.chunk_decoder import ChunkDecoder, SharedVad, run_batched
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
@@ -28,7 +28,9 @@ def aligner(tmp_path_factory):
 def decode_sample(folder, aligner, **options):
     """Decode once, without the guards, which would retry whatever random times leave uncovered."""
     loader = Loader(ModelConfig(str(folder), aligner, "whisper-tiny"), RustRuntime())
-    (hypothesis,) = loader.load().decode([(read_sample(), RecognitionOptions(**options))])
+    (hypothesis,) = loader.load().decode(
+        [DecodeRequest(read_sample(), RecognitionOptions(**options))]
+    )
     return hypothesis, loader
 
 
@@ -49,27 +51,26 @@ def decode_sample(folder, aligner, **options):
 def test_the_text_survives_with_ordered_times(tmp_path, aligner, layout, language, code, says):
     folder = write_recogniser(tmp_path, says=says, language=language, layout=layout)
     hypothesis, loader = decode_sample(folder, aligner)
-    result = hypothesis.result
-    assert "".join(word.text for word in result.words) == says
-    assert (result.language, hypothesis.finish_reason) == (code, "stop")
-    assert result.language_probabilities[code] > 0.9 > 0.1 > result.no_speech_prob
-    edges = [0, *(edge for w in result.words for edge in (w.start, w.end)), len(read_sample())]
+    assert "".join(word.text for word in hypothesis.words) == says
+    assert (hypothesis.language, hypothesis.truncated) == (code, False)
+    assert hypothesis.language_probabilities[code] > 0.9 > 0.1 > hypothesis.no_speech_prob
+    edges = [0, *(edge for w in hypothesis.words for edge in (w.start, w.end)), len(read_sample())]
     assert all(a <= b for a, b in pairwise(edges))
-    assert all(word.start < word.end for word in result.words)
+    assert all(word.start < word.end for word in hypothesis.words)
     assert any("whisper" in str(f) for f in loader.folders) == (code in ("tl", "hi"))
 
 
 def test_no_speech_gives_no_words(tmp_path, aligner):
     hypothesis, _ = decode_sample(write_recogniser(tmp_path, says="", language="None"), aligner)
-    assert hypothesis.result.words == []
-    assert hypothesis.result.no_speech_prob > 0.9
+    assert hypothesis.words == []
+    assert hypothesis.no_speech_prob > 0.9
 
 
 def test_text_in_no_named_language_is_kept(tmp_path, aligner):
     hypothesis, _ = decode_sample(
         write_recogniser(tmp_path, says="Yes, please.", language="None"), aligner
     )
-    assert [word.text for word in hypothesis.result.words] == ["Yes,", " please."]
+    assert [word.text for word in hypothesis.words] == ["Yes,", " please."]
 
 
 class Suggestible:
@@ -89,8 +90,8 @@ class Suggestible:
         self.decodes += len(requests)
         plain = self._tokens.recognition_prompt("")
         texts = [self._says[each.prompt[: len(plain)] == plain] for each in requests]
-        said = [[*self._tokens.vocabulary.encode(text), 0] for text in texts]
-        return [Generation(tokens, [0.0] * len(tokens), "stop") for tokens in said]
+        generated = [[*self._tokens.vocabulary.encode(text), 0] for text in texts]
+        return [Generation(tokens, [0.0] * len(tokens), "stop") for tokens in generated]
 
 
 TERMS = ("Kubernetes", "Zoë", "PostgreSQL", "Valkey", "张珊", "通义千问", "语音识别", "强制对齐")
@@ -98,7 +99,7 @@ LIST = "Kubernetes, Zoë, PostgreSQL, Valkey."
 
 
 @pytest.mark.parametrize(
-    ("prompted", "unprompted", "is_echo", "decodes"),
+    ("prompted", "unprompted", "is_leak", "decodes"),
     [
         (LIST, SAMPLE_TEXT, True, 2),
         (LIST, "", True, 2),
@@ -114,21 +115,22 @@ LIST = "Kubernetes, Zoë, PostgreSQL, Valkey."
     ids=lambda value: ascii(value)[:12],
 )
 def test_context_that_was_not_spoken_is_not_written(
-    aligner, prompted, unprompted, is_echo, decodes
+    aligner, prompted, unprompted, is_leak, decodes
 ):
     tokens = Qwen3Tokens(Path(aligner), "it")
     backend = Suggestible(tokens, prompted, unprompted)
-    listener = Listener(read_sample(), RecognitionOptions("en", hotwords=TERMS), Ear())
     family = Qwen3(backend, tokens, TINY.context)
-    [hearing] = answer_all(family, [listener.hear(listener.whole)])
-    assert hearing.text == (unprompted if is_echo else prompted)
+    request = DecodeRequest(read_sample(), RecognitionOptions("en", hotwords=TERMS))
+    decoder = ChunkDecoder(family, request, SharedVad())
+    [hypothesis] = run_batched(family, [decoder.decode(decoder.whole)])
+    assert hypothesis.text == (unprompted if is_leak else prompted)
     assert backend.decodes == decodes
 
 
 def test_a_given_language_is_forced_or_refused(tmp_path, aligner):
     folder = write_recogniser(tmp_path, says="Guten Tag.")
-    result = decode_sample(folder, aligner, language="de", hotwords=("Tag",))[0].result
-    assert (result.language_probabilities, len(result.words)) == ({"de": 1.0}, 2)
+    hypothesis = decode_sample(folder, aligner, language="de", hotwords=("Tag",))[0]
+    assert (hypothesis.language_probabilities, len(hypothesis.words)) == ({"de": 1.0}, 2)
     with pytest.raises(FarmError, match="'cy'"):
         decode_sample(folder, aligner, language="cy")
 
@@ -139,12 +141,12 @@ def test_context_that_leaves_no_room_for_a_chunk_fails_the_job(tmp_path, aligner
     with pytest.raises(FarmError, match=r"take 1200 tokens.*room for 11\d\d") as refusal:
         decode_sample(folder, aligner, **option)
     assert refusal.value.code == "invalid_option"
-    assert decode_sample(folder, aligner, prompt="𠀀" * 275)[0].finish_reason == "stop"
+    assert decode_sample(folder, aligner, prompt="𠀀" * 275)[0].truncated is False
 
 
 def test_a_model_that_never_stops_is_stopped_by_the_budget(tmp_path, aligner):
     hypothesis, _ = decode_sample(write_recogniser(tmp_path), aligner, language="en")
-    assert hypothesis.finish_reason == "length"
+    assert hypothesis.truncated
 
 
 @pytest.mark.parametrize("layout", ["original", "hf"])
@@ -160,7 +162,7 @@ def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, mo
     absent = str(tmp_path / "absent")
     monkeypatch.setattr(loading, "QWEN3_ALIGNER", absent)
     folder = write_recogniser(tmp_path / "model", says=SAMPLE_TEXT)
-    assert len(decode_sample(folder, None)[0].result.words) == len(SAMPLE_TEXT.split())
+    assert len(decode_sample(folder, None)[0].words) == len(SAMPLE_TEXT.split())
     assert "whisper-tiny will time the words" in caplog.text
     with pytest.raises(FarmError, match="absent"):
         decode_sample(folder, absent)
@@ -168,8 +170,8 @@ def test_whisper_times_the_words_if_the_usual_aligner_cannot_be_had(tmp_path, mo
 
 def test_the_aligner_can_time_whispers_text(tiny, aligner):
     retimed = Loader(ModelConfig("whisper-tiny", aligner), RustRuntime()).load()
-    request = [(read_sample(), RecognitionOptions("en"))]
-    own, theirs = (family.decode(request)[0].result.words for family in (tiny.family, retimed))
+    request = [DecodeRequest(read_sample(), RecognitionOptions("en"))]
+    own, theirs = (family.decode(request)[0].words for family in (tiny.family, retimed))
     assert [word.text for word in own] == [word.text for word in theirs]
     assert [word.start for word in own] != [word.start for word in theirs]
 
@@ -178,11 +180,11 @@ def test_the_aligner_can_time_whispers_text(tiny, aligner):
 def test_a_language_without_an_aligner_is_timed_and_marked(
     tmp_path, aligner, language, is_fallback
 ):
-    result = decode_sample(
+    hypothesis = decode_sample(
         write_recogniser(tmp_path, says=SAMPLE_TEXT), aligner, language=language
-    )[0].result
-    assert len(result.words) == len(SAMPLE_TEXT.split())
-    assert result.fallback_timing == is_fallback
+    )[0]
+    assert len(hypothesis.words) == len(SAMPLE_TEXT.split())
+    assert hypothesis.fallback_timing == is_fallback
 
 
 def test_a_checkpoint_in_the_wrong_role_is_named(tmp_path, aligner):

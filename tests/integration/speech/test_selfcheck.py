@@ -9,6 +9,7 @@ import pytest
 
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints, selfcheck
+from stenofarm.speech.family import DecodeRequest
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
@@ -63,11 +64,13 @@ def test_only_a_fine_tune_is_excused_its_english(tiny_folder, monkeypatch):
     family = loader.load()
 
     def in_chinese(requests):
-        return family.decode([(chunk, RecognitionOptions("zh")) for chunk, _ in requests])
+        return family.decode([DecodeRequest(r.samples, RecognitionOptions("zh")) for r in requests])
 
     def straying(requests):
         pairs = zip(requests, ("zh", "ja", "zh"), strict=False)
-        return family.decode([(chunk, RecognitionOptions(code)) for (chunk, _), code in pairs])
+        return family.decode(
+            [DecodeRequest(r.samples, RecognitionOptions(code)) for r, code in pairs]
+        )
 
     with pytest.raises(FarmError, match="The morning train"):
         selfcheck.check(SimpleNamespace(decode=in_chinese), loader)

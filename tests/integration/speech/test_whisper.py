@@ -9,6 +9,7 @@ from stenofarm.audio.recording import Recording
 from stenofarm.audio.vad import true_runs
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import Generation
+from stenofarm.speech.family import DecodeRequest, Prefix
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.timebase import Span, to_samples, to_seconds
@@ -87,7 +88,7 @@ def test_a_given_language_is_used_or_refused(tiny):
     assert refusal.value.code == "unknown_language"
 
 
-def test_hotwords_steer_the_spelling(tiny):
+def test_hotwords_change_the_spelling(tiny):
     options = RecognitionOptions("en", hotwords=("mourning train",))
     (result,) = tiny.transcribe([to_floats(media.speech())], options)
     assert "mourning train" in "".join(word.text for word in result.words)
@@ -105,9 +106,11 @@ def test_context_is_only_ever_text_and_has_a_limit(tiny):
 
 def test_hotwords_leave_room_for_a_long_forced_prefix(tiny):
     vocabulary = tiny.family._family._settings.vocabulary
-    said = " ".join([SAMPLE_TEXT] * 10)
-    tokens = vocabulary.encode(f" {said}")
-    prefix = Generation(tokens, [0.0] * len(tokens), "length")
-    options = RecognitionOptions("en", hotwords=("Zyxw" * 20,) * 200, prefix=prefix)
-    (attempt,) = tiny.family.decode([(to_floats(media.speech(3)), options)])
-    assert "".join(word.text for word in attempt.result.words).startswith(f" {said}")
+    text = " ".join([SAMPLE_TEXT] * 10)
+    tokens = vocabulary.encode(f" {text}")
+    prefix = Prefix(Generation(tokens, [0.0] * len(tokens), "length"), len(tokens))
+    options = RecognitionOptions("en", hotwords=("Zyxw" * 20,) * 200)
+    (hypothesis,) = tiny.family.decode(
+        [DecodeRequest(to_floats(media.speech(3)), options, prefix=prefix)]
+    )
+    assert "".join(word.text for word in hypothesis.words).startswith(f" {text}")

@@ -57,7 +57,7 @@ class Instant:
     def load(self, on_download):
         return self, Capabilities("whisper", frozenset({"en"}))
 
-    def transcribe(self, chunks, options):
+    def transcribe(self, chunks, options, code_switched=False):
         return [_result(len(chunk) // WORD) for chunk in chunks]
 
     def check_health(self):

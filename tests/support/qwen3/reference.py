@@ -45,10 +45,12 @@ class Reference:
     def audio_rows(self, audio: Floats) -> Floats:
         return self.model.model.get_audio_features(**features([audio])).pooler_output.numpy()
 
-    def logprobs(self, audio: Floats, prompt: Sequence[int], said: Sequence[int] = ()) -> Floats:
-        """Return [step, token]: what follows `prompt`, and what follows each of `said`."""
-        _, logits = self._run(audio, [*prompt, *said])
-        return logits[-len(said) - 1 :].log_softmax(dim=-1).numpy()
+    def logprobs(
+        self, audio: Floats, prompt: Sequence[int], generated: Sequence[int] = ()
+    ) -> Floats:
+        """Return [step, token]: what follows `prompt`, and what follows each of `generated`."""
+        _, logits = self._run(audio, [*prompt, *generated])
+        return logits[-len(generated) - 1 :].log_softmax(dim=-1).numpy()
 
     def classify(self, audio: Floats, tokens: Sequence[int]) -> Floats:
         ids, logits = self._run(audio, tokens)

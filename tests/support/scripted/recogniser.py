@@ -57,7 +57,7 @@ class ScriptedModel:
     def close(self):
         (self.folder / "closed").touch()
 
-    def transcribe(self, chunks, options):
+    def transcribe(self, chunks, options, code_switched=False):
         (self.folder / f"started-{uuid4().hex}").touch()
         if options.prompt == "poison":
             self.healthy.clear()

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models
 
+from stenofarm.audio.vad import true_runs
 from stenofarm.catalog.models import FAMILIES, FamilyEntry, Rank
 from stenofarm.speech import families
-from stenofarm.timebase import SAMPLE_RATE
+from stenofarm.timebase import SAMPLE_RATE, Span
 from tests.support.safetensors_files import write_safetensors
 
 HERTZ = {"low": 400, "middle": 800, "high": 1600}
@@ -39,6 +40,12 @@ def write_checkpoint(folder):
 def speak(*words):
     """Return each word's tone, with as long a silence after it."""
     return np.concatenate([np.pad(_tone(HERTZ[word], TONE), (0, TONE)) for word in words])
+
+
+def find_tones(samples):
+    """Stand in for the VAD, which takes no tone for speech."""
+    frames = samples[: len(samples) // FRAME * FRAME].reshape(-1, FRAME)
+    return [Span(run.start * FRAME, run.end * FRAME) for run in true_runs(frames.any(axis=1))]
 
 
 def _tone(hertz, length):

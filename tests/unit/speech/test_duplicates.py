@@ -2,14 +2,14 @@
 
 import pytest
 
-from stenofarm.speech.guards.duplicates import without_duplicates
+from stenofarm.speech.guards.missed_speech import drop_duplicates
 from stenofarm.timebase import to_samples, to_seconds
 from stenofarm.transcript.chunks import ChunkWord
 
 
 class AllSpeech:
-    def speech_in(self, span):
-        return [span]
+    def speech_length(self, span):
+        return span.length
 
 
 def words(text, start, end):
@@ -24,7 +24,7 @@ def words(text, start, end):
 
 def merged(kept, retry):
     before, after = (kept, []) if kept[0].start < retry[0].start else ([], kept)
-    return [word for part in without_duplicates(AllSpeech(), before, retry, after) for word in part]
+    return [word for part in drop_duplicates(AllSpeech(), before, retry, after) for word in part]
 
 
 def text_of(words):

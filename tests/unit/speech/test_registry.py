@@ -7,6 +7,7 @@ import pytest
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import Hardware
 from stenofarm.local.placement import require_gpu_library
+from stenofarm.speech.family import DecodeRequest
 from stenofarm.speech.loading import Loader, ModelConfig, load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.registry import gpu_library
@@ -37,9 +38,9 @@ def test_another_familys_aligner_can_time_its_words(model, monkeypatch, tmp_path
     toy_family.register(monkeypatch)
     aligner = str(write_aligner(tmp_path / "aligner"))
     family = Loader(ModelConfig(model, aligner), RustRuntime()).load()
-    (hypothesis,) = family.decode([(speak("high", "low"), RecognitionOptions("en"))])
-    assert [word.text for word in hypothesis.result.words] == [" high", " low"]
-    assert [word.start for word in hypothesis.result.words] != [0, 2 * TONE]
+    (hypothesis,) = family.decode([DecodeRequest(speak("high", "low"), RecognitionOptions("en"))])
+    assert [word.text for word in hypothesis.words] == [" high", " low"]
+    assert [word.start for word in hypothesis.words] != [0, 2 * TONE]
     assert family.capabilities.family == "tones"
 
 

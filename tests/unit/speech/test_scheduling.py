@@ -4,13 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stenofarm.filters import NamedFilter
+from stenofarm.speech.family import DecodeRequest
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.scheduling import ChunkLimiter, cancelled_by
 from tests.support.farm import wait_for
 
-PLAIN = (None, RecognitionOptions())
-FILTERED = (None, RecognitionOptions(logits_filters=(print,)))
-BOOSTED = (None, RecognitionOptions(logits_filters=(NamedFilter("boost", {}),)))
+PLAIN = DecodeRequest(None, RecognitionOptions())
+FILTERED = DecodeRequest(None, RecognitionOptions(logits_filters=(print,)))
+BOOSTED = DecodeRequest(None, RecognitionOptions(logits_filters=(NamedFilter("boost", {}),)))
 
 
 def cancel():

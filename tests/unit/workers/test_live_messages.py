@@ -3,12 +3,13 @@
 import numpy as np
 
 from stenofarm.schemas.request import LiveOptions
-from stenofarm.speech.family import Hypothesis
+from stenofarm.speech.family import DecodeRequest, Hypothesis
 from stenofarm.speech.live import Closed, Partial
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from stenofarm.workers.live import LanguageHistory, MessageWriter
+from tests.support.fake_family import FakeFamily
 
 
 def result(probabilities, texts=(" word",)):
@@ -19,16 +20,16 @@ def result(probabilities, texts=(" word",)):
     )
 
 
-class Detector:
+class Detector(FakeFamily):
     """A family that detects what it is told to, among the candidates."""
 
     probabilities = None
 
     def decode(self, requests):
-        ((_, options),) = requests
-        allowed = options.languages or self.probabilities
+        (request,) = requests
+        allowed = request.options.languages or self.probabilities
         detected = {code: p for code, p in self.probabilities.items() if code in allowed}
-        return [Hypothesis(result(detected), "stop")]
+        return [Hypothesis([], language_probabilities=detected)]
 
 
 def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning():
@@ -36,17 +37,17 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
     history = LanguageHistory(detector)
     messages = MessageWriter(LiveOptions(), history)
 
-    def said(seconds, **probabilities):
+    def final_for(seconds, **probabilities):
         detector.probabilities, length = probabilities, to_samples(seconds)
-        (hypothesis,) = history.decode([(np.zeros(length), RecognitionOptions())])
-        closing = messages.final(Closed(Span(0, length), hypothesis.result))
+        (hypothesis,) = history.decode([DecodeRequest(np.zeros(length), RecognitionOptions())])
+        closing = messages.final(Closed(Span(0, length), result(hypothesis.language_probabilities)))
         return [message.get("code") or message["language"] for message in closing]
 
-    assert said(1, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
-    assert said(4, en=0.95, cy=0.01) == ["en"]
-    assert said(1, cy=0.3, en=0.2) == said(1, en=0.3, cy=0.2) == ["en"]
-    assert said(1, de=0.9, en=0.1) == ["de"]
-    assert said(9, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
+    assert final_for(1, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
+    assert final_for(4, en=0.95, cy=0.01) == ["en"]
+    assert final_for(1, cy=0.3, en=0.2) == final_for(1, en=0.3, cy=0.2) == ["en"]
+    assert final_for(1, de=0.9, en=0.1) == ["de"]
+    assert final_for(9, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
 
 
 def test_traditional_characters_do_not_change_once_they_are_settled():

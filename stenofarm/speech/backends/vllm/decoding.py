@@ -23,8 +23,8 @@ from stenofarm.speech.backends.vllm.steering import (
     Steering,
     SuppressedTokens,
 )
+from stenofarm.speech.generation.biasing import BiasTable
 from stenofarm.speech.runtimes.gpu.memory import VllmSpec
-from stenofarm.speech.steering.bias import BiasTable
 from stenofarm.timebase import to_samples
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from stenofarm.speech.backends.vllm.steering import (
     Steering,
     SuppressedTokens,
 )
-from stenofarm.speech.steering.bias import ROOT
-from stenofarm.speech.steering.filtering import Chooser, InstalledFilter
+from stenofarm.speech.generation.biasing import ROOT
+from stenofarm.speech.generation.filters import Chooser, InstalledFilter
 from stenofarm.speech.tokenizer import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -62,9 +62,9 @@ class Biasing(LogitsProcessor):  # type: ignore[misc]
         for slot in self._added:
             prompt, filled = self._requests.prompt_len.np[slot], self._requests.prefill_len.np[slot]
             # A request that was preempted comes back with tokens of its own.
-            said = self._requests.all_token_ids.gpu[slot, prompt:filled]
+            generated = self._requests.all_token_ids.gpu[slot, prompt:filled]
             for table, state in self._tables.get(slot, {}).items():
-                table.start(slot, state, said.tolist() if len(said) else [])
+                table.start(slot, state, generated.tolist() if len(generated) else [])
         self._added.clear()
 
     def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
@@ -104,8 +104,8 @@ class _DeviceTable:
         self._tokens = upload(np.append(table.tokens[own], 0))
         self._biases = upload(np.append(table.biases[own], 0), np.float32)
 
-    def start(self, slot: int, state: int, said: list[int]) -> None:
-        self._states[slot].fill_(replace(self._table, state=state).after(said).state)
+    def start(self, slot: int, state: int, generated: list[int]) -> None:
+        self._states[slot].fill_(replace(self._table, state=state).after(generated).state)
 
     def advance(
         self, slots: torch.Tensor, tokens: torch.Tensor, is_generated: torch.Tensor
@@ -182,10 +182,12 @@ class Filtering(LogitsProcessor):  # type: ignore[misc]
             rows, (ctx.pos[rows] + 1).tolist(), logits[rows].cpu().numpy(), strict=True
         ):
             slot = slots[row]
-            said = requests.all_token_ids.gpu[slot, requests.prompt_len.np[slot] : length].tolist()
+            generated = requests.all_token_ids.gpu[
+                slot, requests.prompt_len.np[slot] : length
+            ].tolist()
             # vLLM drops what it samples while a prompt is only partly read.
             is_kept = length >= requests.prefill_len.np[slot]
-            chosen.append(self._sequences[slot].choose(said, copy) if is_kept else 0)
+            chosen.append(self._sequences[slot].choose(generated, copy) if is_kept else 0)
         logits[rows] = -torch.inf
         logits[rows, chosen] = 0
         return logits
@@ -198,15 +200,15 @@ class _FilteredSequence:
         self._chooser: Chooser | None = None
         self._has_failed = False
 
-    def choose(self, said: list[int], logits: Floats) -> int:
+    def choose(self, generated: list[int], logits: Floats) -> int:
         # vLLM may take a step beyond the last before it sees the end.
-        has_ended = len(said) >= self._parameters.max_tokens or (
-            said and said[-1] in self._stop_tokens
+        has_ended = len(generated) >= self._parameters.max_tokens or (
+            generated and generated[-1] in self._stop_tokens
         )
         if not self._has_failed and not has_ended:
             try:
                 self._chooser = self._chooser or self._make_chooser()
-                return self._chooser(said, logits)
+                return self._chooser(generated, logits)
             except FarmError as error:
                 logger.warning("%s", error.message, exc_info=error)
                 self._has_failed = True
@@ -218,4 +220,4 @@ class _FilteredSequence:
         vocabulary = _read_vocabulary(Path(filtering.folder), filtering.split_pattern)
         filters = [InstalledFilter(named, vocabulary) for named in filtering.filters]
         suppressed = SuppressedTokens.from_extra_args(self._parameters.extra_args)
-        return Chooser(filters, filtering.said, *suppressed.tokens())
+        return Chooser(filters, filtering.prefix, *suppressed.tokens())

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from stenofarm.errors import FarmError
 from stenofarm.filters import NamedFilter
 from stenofarm.speech.backend import GenerateRequest
-from stenofarm.speech.steering.bias import BiasTable
-from stenofarm.speech.steering.filtering import InstalledFilter
+from stenofarm.speech.generation.biasing import BiasTable
+from stenofarm.speech.generation.filters import InstalledFilter
 
 _SUPPRESS_KEY = "stenofarm_suppress"
 _STEER_KEY = "stenofarm_steer"
@@ -74,7 +74,7 @@ class FilterRequest:
 
     # As JSON, which holds whatever a job can give.
     named: str
-    said: list[int]
+    prefix: list[int]
     # Of the vocabulary.
     folder: str
     split_pattern: str | None
@@ -93,7 +93,7 @@ class FilterRequest:
         vocabulary = installed[0].vocabulary
         outcome.touch()
         source = (str(vocabulary.folder), vocabulary.split_pattern)
-        return cls(named, list(map(int, request.said)), *source, str(outcome))
+        return cls(named, list(map(int, request.prefix)), *source, str(outcome))
 
     @property
     def filters(self) -> list[NamedFilter]:

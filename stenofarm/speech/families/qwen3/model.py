@@ -5,37 +5,19 @@ One step scores every name. The header is then forced, so all that is decoded is
 Text may follow `None` too, when the model cannot name its language. It gives no word times.
 """
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic
 
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import QWEN3_LANGUAGES, unsupported_option
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
-from stenofarm.speech.backend import (
-    Backend,
-    Clip,
-    Floats,
-    GenerateRequest,
-    Generation,
-    ScoreRequest,
-)
+from stenofarm.speech.backend import Backend, Clip, GenerateRequest, ScoreRequest
 from stenofarm.speech.families.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
-from stenofarm.speech.family import (
-    Hypothesis,
-    likeliest,
-    text_tokens,
-    timed_words,
-    untimed,
-    word_starts,
-)
+from stenofarm.speech.family import AUTOREGRESSIVE_THRESHOLDS, DecodeRequest, Hypothesis
+from stenofarm.speech.generation.generator import TokenGenerator, rank_languages
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.steering.steerer import Steerer
-from stenofarm.speech.tokenizer import SpelledWord
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.transcript.chunks import ChunkResult
 
 _NO_SPEECH = "None"
 # The budget stops a loop early, and is about twice what fast speech needs.
@@ -50,28 +32,6 @@ _CHUNK_TOKENS = MAX_AUDIO_TOKENS + _SPARE_TOKENS + 30 * _TOKENS_PER_SECOND
 _PUBLISHED = {(1024, 28): "qwen3-asr-0.6b", (2048, 28): "qwen3-asr-1.7b"}
 
 
-@dataclass(frozen=True)
-class _Question(Generic[Clip]):
-    clip: Clip
-    samples: int
-    context: str
-    language: str | None
-    options: RecognitionOptions
-
-
-@dataclass(frozen=True)
-class _Hearing:
-    # Likeliest first.
-    languages: dict[str, float]
-    no_speech_prob: float
-    generation: Generation
-    words: list[SpelledWord]
-
-    @property
-    def language(self) -> str:
-        return next(iter(self.languages))
-
-
 def read_capabilities(config: Mapping[str, Any]) -> Capabilities:
     """A published model is known by its size, so its fine-tunes get its name too."""
     decoder = config["text_config"]
@@ -80,10 +40,12 @@ def read_capabilities(config: Mapping[str, Any]) -> Capabilities:
 
 
 class Qwen3(Generic[Clip]):
+    thresholds = AUTOREGRESSIVE_THRESHOLDS
+
     def __init__(self, backend: Backend[Clip], tokens: Qwen3Tokens, context_length: int) -> None:
         self._backend, self._tokens = backend, tokens
         self.capabilities = read_capabilities(tokens.config)
-        self._steerer = Steerer(tokens.vocabulary)
+        self._generator = TokenGenerator(backend, tokens.vocabulary)
         self._room = max(context_length - len(tokens.recognition_prompt("")) - _CHUNK_TOKENS, 0)
         self._stop = tokens.controls("<|im_end|>", "<|endoftext|>")
         # The controls, and the unused ids after them, all follow the text tokens.
@@ -94,64 +56,24 @@ class Qwen3(Generic[Clip]):
         if len(set(self._name_starts)) < len(names):
             raise checkpoints.bad_checkpoint(tokens.name, "its tokenizer is not Qwen3's")
 
-    def decode(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[Hypothesis]:
-        return [
-            Hypothesis(
-                ChunkResult(
-                    words=timed_words(hearing.words, untimed(hearing.words), hearing.generation),
-                    language=hearing.language,
-                    language_probabilities=hearing.languages,
-                    no_speech_prob=hearing.no_speech_prob,
-                ),
-                hearing.generation.finish_reason,
-                generation=hearing.generation,
-                word_starts=word_starts(hearing.words),
-            )
-            for hearing in self._recognise(requests)
-        ]
-
-    def _recognise(self, requests: Sequence[tuple[Floats, RecognitionOptions]]) -> list[_Hearing]:
-        given = [self._given_language(options) for _, options in requests]
-        contexts = [self._context(options) for _, options in requests]
-        clips = self._backend.open([chunk for chunk, _ in requests])
-        asked = [
-            _Question(clips[i], len(chunk), contexts[i], given[i], options)
-            for i, (chunk, options) in enumerate(requests)
-        ]
-        return self._hear(asked)
-
-    def _hear(self, asked: Sequence[_Question[Clip]]) -> list[_Hearing]:
-        prompts = [self._tokens.recognition_prompt(each.context) for each in asked]
+    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
+        given = [self._given_language(each.options) for each in requests]
+        prompts = [self._tokens.recognition_prompt(self._context(r.options)) for r in requests]
+        clips = self._backend.open([each.samples for each in requests])
         scores = self._backend.score(
             [
-                ScoreRequest(each.clip, prompt + self._opening, self._name_starts)
-                for each, prompt in zip(asked, prompts, strict=True)
+                ScoreRequest(clip, prompt + self._opening, self._name_starts)
+                for clip, prompt in zip(clips, prompts, strict=True)
             ]
         )
-        heard = [
-            {each.language: 1.0}
-            if each.language
-            else likeliest(list(QWEN3_LANGUAGES), score[1:], each.options.languages)
-            for each, score in zip(asked, scores, strict=True)
-        ]
-        named = [
-            next(iter(languages)) if each.language or score.argmax() != 0 else None
-            for each, score, languages in zip(asked, scores, heard, strict=True)
-        ]
-        generations = self._steerer.generate(
-            self._backend,
-            list(map(self._generate_request, asked, prompts, named)),
-            [each.options for each in asked],
-        )
-        return [
-            _Hearing(
-                languages,
-                min(math.exp(score[0]), 1.0),
-                generation,
-                self._tokens.vocabulary.words(text_tokens(generation)),
-            )
-            for languages, score, generation in zip(heard, scores, generations, strict=True)
-        ]
+        detected, to_generate = [], []
+        for i, (request, language, score) in enumerate(zip(requests, given, scores, strict=True)):
+            detected.append(rank_languages(QWEN3_LANGUAGES, score[1:], language, request.options))
+            named = next(iter(detected[i])) if language or score.argmax() != 0 else None
+            to_generate.append(self._generate_request(request, clips[i], prompts[i], named))
+        generations = self._generator.generate(to_generate, requests)
+        no_speech = [score[0] for score in scores]
+        return list(map(self._generator.to_hypothesis, requests, generations, detected, no_speech))
 
     def _given_language(self, options: RecognitionOptions) -> str | None:
         if options.task == "translate":
@@ -178,13 +100,13 @@ class Qwen3(Generic[Clip]):
         return context
 
     def _generate_request(
-        self, question: _Question[Clip], prompt: list[int], language: str | None
+        self, request: DecodeRequest, clip: Clip, prompt: list[int], language: str | None
     ) -> GenerateRequest[Clip]:
         rate = _SPELLED_OUT_TOKENS_PER_SECOND if language in _SPELLED_OUT else _TOKENS_PER_SECOND
         return GenerateRequest(
-            question.clip,
+            clip,
             prompt + self._tokens.header(QWEN3_LANGUAGES[language] if language else _NO_SPEECH),
-            max_tokens=_SPARE_TOKENS + rate * question.samples // SAMPLE_RATE,
+            max_tokens=_SPARE_TOKENS + rate * len(request.samples) // SAMPLE_RATE,
             stop_tokens=self._stop,
             suppress=self._suppress,
         )

@@ -60,7 +60,7 @@ _MAX_GUESSED_HEADS = 40
 # English-only checkpoints have the language tokens too, but a vocabulary smaller by one.
 _MULTILINGUAL_VOCABULARY = 51865
 # large-v3-turbo repeats itself in a window that is cut short. The others have not been tried.
-_BEAR_SHORT_WINDOWS = frozenset({"whisper-base", "whisper-small"})
+_ALLOW_SHORT_WINDOW = frozenset({"whisper-base", "whisper-small"})
 
 
 class _Config(BaseModel):
@@ -86,9 +86,9 @@ class WhisperSettings:
     # The short name of the published checkpoint that this is. None for a fine-tune.
     published_as: str | None
     # A fine-tune has habits of its own, and gets no text before the chunk that a user did not give.
-    follows_lead_in: bool
-    # Whether a draft may be encoded in a window of less than 30 s.
-    bears_short_windows: bool
+    takes_style_prompt: bool
+    # Whether a live partial may be encoded in a window of less than 30 s.
+    allows_short_window: bool
     # A pruned decoder, as in turbo and Distil-Whisper, was trained again without translation.
     translates: bool
     vocabulary: Vocabulary
@@ -146,8 +146,8 @@ class WhisperSettings:
         return cls(
             name=name,
             published_as=published_as,
-            follows_lead_in=published_as is not None,
-            bears_short_windows=published_as in _BEAR_SHORT_WINDOWS,
+            takes_style_prompt=published_as is not None,
+            allows_short_window=published_as in _ALLOW_SHORT_WINDOW,
             translates=config.decoder_layers >= config.encoder_layers,
             vocabulary=vocabulary,
             context=config.max_target_positions,

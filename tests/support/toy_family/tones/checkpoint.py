@@ -7,13 +7,16 @@ from tokenizers import Tokenizer
 
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.speech import checkpoints
-from stenofarm.speech.family import Hypothesis
+from stenofarm.speech.family import Hypothesis, Thresholds
 from stenofarm.speech.registry import RecogniserCheckpoint
 from stenofarm.speech.runtimes.gpu.memory import GpuNeeds, weight_bytes
 from stenofarm.speech.runtimes.rust import RustRuntime
-from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+from stenofarm.transcript.chunks import ChunkWord
 
 BLANK_LOGIT = 20
+UNSUPPORTED = frozenset(
+    {"task", "verbatim", "prompt", "hotwords", "logits_filters", "top_logprobs"}
+)
 
 
 class TonesCheckpoint(RecogniserCheckpoint):
@@ -28,7 +31,14 @@ class TonesCheckpoint(RecogniserCheckpoint):
     @property
     def capabilities(self):
         languages = frozenset(self.config["languages"])
-        return Capabilities("tones", languages, detects_language=False, forces_prefix=False)
+        return Capabilities(
+            "tones",
+            languages,
+            detects_language=False,
+            forces_language=False,
+            forces_prefix=False,
+            unsupported_options=UNSUPPORTED,
+        )
 
     def gpu_needs(self, options):
         return GpuNeeds(torch_weight_bytes=weight_bytes(self.folder))
@@ -50,6 +60,15 @@ class TonesCheckpoint(RecogniserCheckpoint):
 
 
 class Tones:
+    thresholds = Thresholds(
+        no_speech_prob=1,
+        failed_logprob=-0.5,
+        non_speech_logprob=-1,
+        code_switch_logprob=-0.3,
+        unstable_word_logprob=-0.3,
+        unstable_utterance_logprob=-0.4,
+    )
+
     def __init__(self, checkpoint, score):
         self.capabilities, self._score = checkpoint.capabilities, score
         self._frame = checkpoint.config["frame"]
@@ -57,11 +76,11 @@ class Tones:
 
     def decode(self, requests):
         size = self._frame
-        batch = [each[: len(each) // size * size].reshape(-1, size) for each, _ in requests]
-        pairs = zip(self._score(batch), requests, strict=True)
-        return [self._collapse(logits, options.language or "en") for logits, (_, options) in pairs]
+        chunks = [request.samples for request in requests]
+        batch = [each[: len(each) // size * size].reshape(-1, size) for each in chunks]
+        return list(map(self._collapse, self._score(batch)))
 
-    def _collapse(self, logits, language):
+    def _collapse(self, logits):
         blank = logits.shape[1]
         logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=BLANK_LOGIT)
         logprobs = logits.max(axis=1) - np.logaddexp.reduce(logits, axis=1)
@@ -73,10 +92,7 @@ class Tones:
                 times = {"start": first * self._frame, "end": after * self._frame}
                 words.append(ChunkWord(text=text, logprob=float(logprobs[first]), **times))
             first = after
-        result = ChunkResult(
-            words=words, language=language, language_probabilities={language: 1}, no_speech_prob=0
-        )
-        return Hypothesis(result, "stop")
+        return Hypothesis(words)
 
 
 CHECKPOINT_TYPES = (TonesCheckpoint,)

@@ -6,6 +6,7 @@ import pytest
 
 from stenofarm.audio.pcm import to_floats
 from stenofarm.options import JobOptions
+from stenofarm.speech.family import DecodeRequest
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span
 from stenofarm.transcript.stitching.stitcher import stitch
@@ -51,8 +52,8 @@ def test_a_translation_is_english_with_estimated_times(tiny):
     assert all(word.estimated for segment in transcript.segments for word in segment.words)
 
 
-@pytest.mark.parametrize(("prompt", "led_in"), [("", True), ("繁體中文。", False)])
-def test_chinese_is_led_in_unless_the_user_has_a_prompt(tiny, prompt, led_in):
+@pytest.mark.parametrize(("prompt", "is_prompted"), [("", True), ("繁體中文。", False)])
+def test_chinese_gets_a_style_prompt_unless_the_user_has_a_prompt(tiny, prompt, is_prompted):
     chunk = to_floats(media.speech()[:16000])
-    [attempt] = tiny.family.decode([(chunk, RecognitionOptions("zh", prompt))])
-    assert ("简体" in attempt.lead_in) == led_in
+    [hypothesis] = tiny.family.decode([DecodeRequest(chunk, RecognitionOptions("zh", prompt))])
+    assert ("简体" in hypothesis.style_prompt) == is_prompted

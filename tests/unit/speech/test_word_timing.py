@@ -27,7 +27,7 @@ def seconds_of(spans):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_warping_finds_what_trying_every_path_finds(seed):
+def test_dtw_finds_what_trying_every_path_finds(seed):
     similarity = np.random.default_rng(seed).random((4, 11), np.float32)
 
     def total(edges):

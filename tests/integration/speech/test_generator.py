@@ -12,11 +12,12 @@ from stenofarm.filters.registry import check_filters
 from stenofarm.speech.backend import GenerateRequest
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.families.whisper.settings import WhisperSettings
+from stenofarm.speech.family import DecodeRequest
+from stenofarm.speech.generation.generator import TokenGenerator
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import SAMPLE_TEXT, read_sample
-from stenofarm.speech.steering.steerer import Steerer
 from tests.support import filters, media
 from tests.support.qwen3 import write_aligner, write_recogniser
 
@@ -33,15 +34,16 @@ def settings(tiny_folder):
 @pytest.fixture(scope="module")
 def decode(tiny_folder, settings):
     """Decodes the sample, which is encoded only once."""
-    backend, steerer = RustBackend(tiny_folder), Steerer(settings.vocabulary)
+    backend = RustBackend(tiny_folder)
+    generator = TokenGenerator(backend, settings.vocabulary)
     (clip,) = backend.open([read_sample()])
     asked = GenerateRequest(clip, settings.task_prompt("en"), 60, [settings.end], settings.suppress)
 
     def decode(*logits_filters):
         options = RecognitionOptions(logits_filters=logits_filters)
-        (said,) = steerer.generate(backend, [asked], [options])
-        assert (said.finish_reason, len(said.logprobs)) == ("stop", len(said.tokens))
-        return settings.vocabulary.decode(said.tokens).strip()
+        (generated,) = generator.generate([asked], [DecodeRequest(read_sample(), options)])
+        assert (generated.finish_reason, len(generated.logprobs)) == ("stop", len(generated.tokens))
+        return settings.vocabulary.decode(generated.tokens).strip()
 
     return decode
 
@@ -105,15 +107,19 @@ def test_words_carry_their_tokens_if_asked(tiny, count):
             assert sum(math.exp(each.logprob) for each in token.alternatives) < 1.001
 
 
-def test_qwen3_is_steered_and_reported_too(tmp_path):
+def test_qwen3_takes_filters_and_reports_tokens_too(tmp_path):
     folder = write_recogniser(tmp_path / "model", says="你好，我用iPhone。", language="Chinese")
     aligner = write_aligner(tmp_path / "aligner")
     family, seen = Loader(ModelConfig(str(folder), str(aligner)), RustRuntime()).load(), []
     asked = [
-        RecognitionOptions(top_logprobs=1, logits_filters=(lambda said, _: seen.append(said),)),
+        RecognitionOptions(
+            top_logprobs=1, logits_filters=(lambda generated, _: seen.append(generated),)
+        ),
         RecognitionOptions(logits_filters=(suppress("IPHONE"),)),
     ]
-    plain, cut = (each.result.words for each in family.decode([(read_sample(), o) for o in asked]))
+    plain, cut = (
+        each.words for each in family.decode([DecodeRequest(read_sample(), o) for o in asked])
+    )
     assert [token.id for word in plain for token in word.tokens] == seen[-1]
     text = "".join(word.text for word in cut)
     assert text.startswith("你好，我用")

@@ -1,6 +1,6 @@
-"""Takes hotwords from a hearing that was steered towards them into one that was not, and no more.
+"""Copies hotwords from a generation that was biased towards them into a plain one.
 
-Steering also changes words that have nothing to do with the hotwords, as often for the worse.
+Nothing else is copied, because biasing also changes unrelated words, as often for the worse.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from stenofarm.speech.backend import Generation
-from stenofarm.speech.family import text_tokens
-from stenofarm.speech.tokenizer import SpelledWord, Vocabulary
+from stenofarm.speech.tokenizer import TokenWord, Vocabulary
 from stenofarm.text.unicode import display_width, is_unspaced, normalise_word
 
 # A hotword stands in for words that are about as long, and have some of its letters.
@@ -25,8 +24,12 @@ _MIN_LOGPROB = -2.3
 _MAX_LOGPROB_LOSS = 1.5
 
 
-def distance(term: str, text: str) -> float:
-    """Give the fewest edits that put `term` somewhere in `text`, as a share of its letters."""
+def substring_distance(term: str, text: str) -> float:
+    """Return the fewest edits that put `term` somewhere in `text`, as a share of its letters.
+
+    This is approximate string matching (Sellers 1980, "The theory and computation of evolutionary
+    distances").
+    """
     letters = np.frombuffer(text.encode("utf-32-le"), np.uint32)
     places = np.arange(len(letters) + 1)
     # For each end in the text, the edits that the term's letters so far need.
@@ -39,12 +42,12 @@ def distance(term: str, text: str) -> float:
     return float(edits.min()) / max(len(term), 1)
 
 
-def respelled(
-    plain: Generation, steered: Generation, hotwords: Sequence[str], vocabulary: Vocabulary
+def merge_hotwords(
+    plain: Generation, biased: Generation, hotwords: Sequence[str], vocabulary: Vocabulary
 ) -> Generation:
-    old, new = (vocabulary.words(text_tokens(each)) for each in (plain, steered))
+    old, new = (vocabulary.words(each.text_tokens) for each in (plain, biased))
     old_texts, new_texts = ([normalise_word(word.text) for word in each] for each in (old, new))
-    hot = _hot_places(new, hotwords)
+    hot = _hotword_indices(new, hotwords)
     changes = []
     matcher = SequenceMatcher(None, old_texts, new_texts, autojunk=False)
     for kind, i, i_end, j, j_end in matcher.get_opcodes():
@@ -54,7 +57,7 @@ def respelled(
         elif kind == "replace" and (places := hot.intersection(range(j, j_end))):
             least = max(_MIN_LOGPROB, _logprob(old[i:i_end], plain) - _MAX_LOGPROB_LOSS)
             is_alike = _may_sound_alike("".join(old_texts[i:i_end]), "".join(new_texts[j:j_end]))
-            if is_alike and _logprob([new[n] for n in places], steered) >= least:
+            if is_alike and _logprob([new[n] for n in places], biased) >= least:
                 changes.append((old[i:i_end], new[j:j_end]))
 
     marked = tuple(
@@ -68,17 +71,17 @@ def respelled(
             if not after[-1].text.lstrip().startswith(marked):
                 dropped = range(dropped.start, before[-1].spoken.stop)
                 taken = range(taken.start, after[-1].spoken.stop)
-            parts += [plain.part(kept, dropped.start), steered.part(taken.start, taken.stop)]
+            parts += [plain.part(kept, dropped.start), biased.part(taken.start, taken.stop)]
             kept = dropped.stop
     return Generation.joined([*parts, plain.part(kept)])
 
 
-def _logprob(words: Sequence[SpelledWord], generation: Generation) -> float:
+def _logprob(words: Sequence[TokenWord], generation: Generation) -> float:
     return sum(generation.logprobs[step] for word in words for step in word.spoken)
 
 
-def _hot_places(words: Sequence[SpelledWord], hotwords: Sequence[str]) -> set[int]:
-    """Give the words that spell a hotword, or a hotword with an ending."""
+def _hotword_indices(words: Sequence[TokenWord], hotwords: Sequence[str]) -> set[int]:
+    """Return the indices of words that spell a hotword, or a hotword with an ending."""
     texts = [normalise_word(word.text) for word in words]
     whole, starts = "".join(texts), [0, *accumulate(map(len, texts))]
     return {
@@ -98,12 +101,12 @@ def _may_sound_alike(old: str, new: str) -> bool:
     # The letters of two scripts, or of Chinese, do not show whether they sound alike.
     is_comparable = old.isascii() == new.isascii() and not any(map(is_unspaced, new))
     limit = _MAX_DISTANCE if len(new) < _LONG_LETTERS else _MAX_LONG_DISTANCE
-    is_near = not is_comparable or distance(new, old) <= limit
+    is_near = not is_comparable or substring_distance(new, old) <= limit
     return longer <= _MAX_LENGTH_RATIO * shorter and is_near
 
 
-def _own_tokens(some: Sequence[SpelledWord], words: Sequence[SpelledWord]) -> range | None:
-    """Give the words' tokens, unless one of them also spells part of a neighbour."""
+def _own_tokens(some: Sequence[TokenWord], words: Sequence[TokenWord]) -> range | None:
+    """Return the words' tokens, unless one of them also spells part of a neighbour."""
     start, stop = some[0].tokens.start, some[-1].tokens.stop
     touching = [word for word in words if word.tokens.start < stop and word.tokens.stop > start]
     return range(start, stop) if len(touching) == len(some) else None

@@ -1,13 +1,13 @@
-"""What a hearing with hotwords may change in the hearing without them."""
+"""What a generation with hotwords may change in the one without them."""
 
 import pytest
 
 from stenofarm.speech.backend import Generation
-from stenofarm.speech.steering.respelling import distance, respelled
+from stenofarm.speech.generation.hotwords import merge_hotwords, substring_distance
 from stenofarm.speech.tokenizer import Vocabulary
 
 HOTWORDS = ("Cosette", "Jean Valjean", "OpenAI", "Fauchelevent", "郭沫若", "Zoë", "C++")
-PLAIN, STEERED = -1.0, -0.125
+PLAIN, BIASED = -1.0, -0.125
 
 
 @pytest.fixture(scope="module")
@@ -15,16 +15,16 @@ def vocabulary(tiny_folder):
     return Vocabulary(tiny_folder)
 
 
-def merge(vocabulary, plain, steered, logprobs=(PLAIN, STEERED)):
-    def said(text, logprob):
+def merge(vocabulary, plain, biased, logprobs=(PLAIN, BIASED)):
+    def generation(text, logprob):
         tokens = [*vocabulary.encode(text), vocabulary.controls["<|endoftext|>"]]
         return Generation(tokens, [logprob] * len(tokens), "stop", [[(t, logprob)] for t in tokens])
 
-    return respelled(*map(said, (plain, steered), logprobs), HOTWORDS, vocabulary)
+    return merge_hotwords(*map(generation, (plain, biased), logprobs), HOTWORDS, vocabulary)
 
 
 @pytest.mark.parametrize(
-    ("plain", "steered", "merged"),
+    ("plain", "biased", "merged"),
     [
         (" Kassette wore ivory", " Cosette wore ivery", " Cosette wore ivory"),
         (" I saw cause it.", " I saw Cosette.", " I saw Cosette."),
@@ -39,15 +39,17 @@ def merge(vocabulary, plain, steered, logprobs=(PLAIN, STEERED)):
     ],
     ids=ascii,
 )
-def test_a_hotword_replaces_what_it_was_misheard_as(vocabulary, plain, steered, merged):
-    said = merge(vocabulary, plain, steered)
-    assert vocabulary.decode(said.tokens) == merged
-    assert said.alternatives == [[step] for step in zip(said.tokens, said.logprobs, strict=True)]
-    assert set(said.logprobs) == {PLAIN, STEERED}
+def test_a_hotword_replaces_what_it_was_misrecognised_as(vocabulary, plain, biased, merged):
+    result = merge(vocabulary, plain, biased)
+    assert vocabulary.decode(result.tokens) == merged
+    assert result.alternatives == [
+        [step] for step in zip(result.tokens, result.logprobs, strict=True)
+    ]
+    assert set(result.logprobs) == {PLAIN, BIASED}
 
 
 @pytest.mark.parametrize(
-    ("plain", "steered"),
+    ("plain", "biased"),
     [
         (" We walked along the river.", " Cosette, Jean Valjean, OpenAI, Fauchelevent"),
         (" you", " Fauchelevent"),
@@ -56,22 +58,22 @@ def test_a_hotword_replaces_what_it_was_misheard_as(vocabulary, plain, steered, 
         (" So cosset left.", " So Cosette, Cosette, Cosette, Cosette left."),
         (" A whole sentence.", ""),
     ],
-    ids=["echo", "noise", "unlike", "insertion", "loop", "nothing"],
+    ids=["leak", "noise", "unlike", "insertion", "loop", "nothing"],
 )
-def test_nothing_else_gets_in(vocabulary, plain, steered):
-    said = merge(vocabulary, plain, steered)
-    assert (vocabulary.decode(said.tokens), set(said.logprobs)) == (plain, {PLAIN})
+def test_nothing_else_gets_in(vocabulary, plain, biased):
+    result = merge(vocabulary, plain, biased)
+    assert (vocabulary.decode(result.tokens), set(result.logprobs)) == (plain, {PLAIN})
 
 
 @pytest.mark.parametrize("logprobs", [(-9, -3), (0, -1)], ids=["unlikely", "outbid"])
 def test_a_hotword_that_only_the_boost_believes_in_stays_out(vocabulary, logprobs):
     assert len(vocabulary.encode(" Cosette")) == 2
-    said = merge(vocabulary, " The gazette came.", " The Cosette came.", logprobs)
-    assert vocabulary.decode(said.tokens) == " The gazette came."
+    result = merge(vocabulary, " The gazette came.", " The Cosette came.", logprobs)
+    assert vocabulary.decode(result.tokens) == " The gazette came."
 
 
 @pytest.mark.parametrize(
     ("text", "edits"), [("xxabcdxx", 0), ("xabxcdx", 1), ("xacdx", 1), ("axxd", 2), ("", 4)]
 )
 def test_a_terms_distance_is_to_the_nearest_part_of_a_text(text, edits):
-    assert distance("abcd", text) == edits / 4
+    assert substring_distance("abcd", text) == edits / 4

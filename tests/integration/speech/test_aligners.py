@@ -6,7 +6,7 @@ import pytest
 
 from stenofarm.errors import FarmError
 from stenofarm.speech import aligners
-from stenofarm.speech.aligners import ByLanguage, Utterance, in_order
+from stenofarm.speech.aligners import FallbackTimer, Utterance, in_order
 from stenofarm.speech.families.qwen3.aligner import ForcedAligner, rising_classes, units_of
 from stenofarm.speech.families.qwen3.checkpoint import Qwen3AlignerCheckpoint
 from stenofarm.speech.families.whisper.checkpoint import WhisperCheckpoint
@@ -52,9 +52,9 @@ def test_any_spans_are_put_in_order_and_sound_ones_stay():
     for _ in range(200):
         length = int(random.integers(100, 50_000))
         spans = [Span(*pair) for pair in random.integers(0, 2 * length, (20, 2)).tolist()]
-        mended = in_order(spans, length)
-        assert_sound(mended, length)
-        assert in_order(mended, length) == mended
+        ordered = in_order(spans, length)
+        assert_sound(ordered, length)
+        assert in_order(ordered, length) == ordered
 
 
 def test_a_word_spans_its_units_classes(tmp_path):
@@ -92,7 +92,7 @@ class Fixed:
 def test_the_aligner_stands_in_until_the_other_timer_can_be_had(monkeypatch, caplog, wait, ends):
     monkeypatch.setattr(aligners, "_RELOAD_SECONDS", wait)
     load = Mock(side_effect=[FarmError("model_unavailable", "No network."), Fixed(2)])
-    timer, dutch = ByLanguage(Fixed(1), ["en"], load), Utterance(read_sample(), ["Ja."], "nl")
+    timer, dutch = FallbackTimer(Fixed(1), ["en"], load), Utterance(read_sample(), ["Ja."], "nl")
     assert [timer.time([dutch])[0][0].end for _ in ends] == ends
     assert "STENOFARM_TIMING_MODEL. No network." in caplog.text
 

@@ -1,6 +1,7 @@
 import pytest
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, pre_tokenizers
 
+from stenofarm.errors import FarmError
 from stenofarm.speech.tokenizer import Vocabulary
 
 
@@ -46,3 +47,11 @@ def test_punctuation_is_not_part_of_what_is_spoken(words_of):
 def test_marks_alone_and_half_a_character_are_not_words(words_of):
     assert words_of(" ... ♪") == []
     assert [word.text for word in words_of("好龘", less=1)] == ["好"]
+
+
+def test_a_sentencepiece_tokenizer_is_refused(tmp_path):
+    tokenizer = Tokenizer(models.BPE({"▁": 0, "a": 1, "b": 2, "Ġ": 3}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(FarmError, match="its tokenizer is not byte-level BPE"):
+        Vocabulary(tmp_path)

@@ -1,0 +1,168 @@
+"""Runs the model and the VAD on spans of one chunk, and catches prompt leaks as it does.
+
+The guards are coroutines, so that each treats one chunk while the model still gets batches.
+"""
+
+import threading
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from enum import Flag, auto
+from typing import TypeVar
+
+from stenofarm.audio.vad import SileroVad, speech_spans
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.family import DecodeRequest, Family, Hypothesis, assumed_language
+from stenofarm.speech.scheduling import raise_if_cancelled
+from stenofarm.text.unicode import display_width, normalise_word
+from stenofarm.timebase import Span
+
+_BATCH_SIZE = 8
+# Widths are in columns, so that a Han character counts as two letters. This is about three terms.
+_LONG_COPY_WIDTH = 24
+# Unrelated texts share many substrings that are narrower than this.
+_MIN_SHARED_WIDTH = 4
+
+Result = TypeVar("Result")
+# Yields each request that it has for the model, and is sent the hypothesis.
+DecodeCoroutine = Generator[DecodeRequest, Hypothesis, Result]
+
+
+class Guard(Flag):
+    """Workers use them all. The accuracy benchmark leaves each out in turn."""
+
+    LOOPS = auto()
+    MISSED_SPEECH = auto()
+    DIGIT_GROUPS = auto()
+    HALLUCINATIONS = auto()
+    PROMPT_LEAKS = auto()
+    CODE_SWITCHING = auto()
+
+
+ALL_GUARDS = ~Guard(0)
+
+
+def run_batched(family: Family, coroutines: Sequence[DecodeCoroutine[Result]]) -> list[Result]:
+    """Run the coroutines to their ends, decoding their requests in batches."""
+    results: dict[int, Result] = {}
+    waiting = [(index, next(coroutine)) for index, coroutine in enumerate(coroutines)]
+    while waiting:
+        raise_if_cancelled()
+        batch, waiting = waiting[:_BATCH_SIZE], waiting[_BATCH_SIZE:]
+        hypotheses = family.decode([request for _, request in batch])
+        for (index, _), hypothesis in zip(batch, hypotheses, strict=True):
+            try:
+                waiting.append((index, coroutines[index].send(hypothesis)))
+            except StopIteration as end:
+                results[index] = end.value
+    return [results[index] for index in range(len(coroutines))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanHypothesis(Hypothesis):
+    """A hypothesis of `span`, timed from the start of the chunk. It always has a language."""
+
+    span: Span
+    # All the text that the model was given.
+    context: str
+
+    @property
+    def language(self) -> str:
+        return next(iter(self.language_probabilities))
+
+    @property
+    def language_probability(self) -> float:
+        return self.language_probabilities[self.language]
+
+    @property
+    def text(self) -> str:
+        return "".join(word.text for word in self.words)
+
+
+class SharedVad:
+    """A VAD that threads may share."""
+
+    def __init__(self) -> None:
+        self._vad, self._lock = SileroVad(), threading.Lock()
+
+    def speech(self, samples: Floats) -> list[Span]:
+        with self._lock:
+            self._vad.reset()
+            return speech_spans(self._vad.speech_flags(samples))
+
+
+class ChunkDecoder:
+    """Decodes spans of the chunk in `request`."""
+
+    def __init__(
+        self, family: Family, request: DecodeRequest, vad: SharedVad, guards: Guard = ALL_GUARDS
+    ) -> None:
+        self._family, self._vad, self.request = family, vad, request
+        self.samples, self.options = request.samples, request.options
+        self.whole = Span(0, len(request.samples))
+        self.thresholds, can = family.thresholds, family.capabilities
+        self._chooses_language = can.detects_language and can.forces_language
+        self.guards = guards if self._chooses_language else guards & ~Guard.CODE_SWITCHING
+
+    def speech_in(self, span: Span) -> list[Span]:
+        """Run the VAD on `span` alone, where its gain finds quieter speech than in the chunk."""
+        start = max(span.start, 0)
+        found = self._vad.speech(self.samples[start : span.end])
+        return [Span(start + each.start, start + each.end) for each in found]
+
+    def speech_length(self, span: Span) -> int:
+        return sum(each.length for each in self.speech_in(span))
+
+    def decode(self, span: Span, language: str | None = None) -> DecodeCoroutine[SpanHypothesis]:
+        """Decode `span`, and again without the prompt and hotwords if they seem to have leaked."""
+        hypothesis = yield from self._decode_once(span, language)
+        if Guard.PROMPT_LEAKS in self.guards and (copied := _copied_context(hypothesis)):
+            unprompted = yield from self.without_context()._decode_once(span, language)
+            if _is_prompt_leak(copied, normalise_word(unprompted.text)):
+                return unprompted
+        return hypothesis
+
+    def without_context(self) -> "ChunkDecoder":
+        options = replace(self.options, prompt="", hotwords=())
+        request = DecodeRequest(self.samples, options, allow_style_prompt=False)
+        return ChunkDecoder(self._family, request, self._vad, self.guards)
+
+    def without_prefix(self) -> "ChunkDecoder":
+        request = replace(self.request, prefix=None)
+        return ChunkDecoder(self._family, request, self._vad, self.guards)
+
+    def _decode_once(self, span: Span, language: str | None) -> DecodeCoroutine[SpanHypothesis]:
+        options = self.options
+        if language and self._chooses_language:
+            options = replace(options, language=language)
+        prefix = self.request.prefix if span == self.whole else None
+        samples = self.samples[span.start : span.end]
+        raw = yield replace(self.request, samples=samples, options=options, prefix=prefix)
+        if not raw.language:
+            language = assumed_language(self._family.capabilities, options)
+            raw = replace(raw, language_probabilities={language: 1.0})
+        if span.start:
+            raw = replace(raw, words=[word.shifted(span.start) for word in raw.words])
+        context = " ".join(filter(None, (options.prompt, raw.style_prompt, *options.hotwords)))
+        return SpanHypothesis(**vars(raw), span=span, context=context)
+
+
+def _copied_context(hypothesis: SpanHypothesis) -> str:
+    """Return the text, or a long substring, if the context has it. Faint speech provokes this."""
+    if not hypothesis.context:
+        return ""
+    text, context = normalise_word(hypothesis.text), normalise_word(hypothesis.context)
+    start, _, size = SequenceMatcher(None, text, context, autojunk=False).find_longest_match()
+    longest = text[start : start + size]
+    return longest if longest == text or display_width(longest) >= _LONG_COPY_WIDTH else ""
+
+
+def _is_prompt_leak(copied: str, unprompted: str) -> bool:
+    """Return whether the text that was decoded without context fails to confirm `copied`."""
+    width = display_width(copied)
+    if width < _LONG_COPY_WIDTH:
+        # A name that is spoken alone may be spelled quite differently without the hint.
+        return not width / 2 <= display_width(unprompted) <= 2 * width
+    blocks = SequenceMatcher(None, copied, unprompted, autojunk=False).get_matching_blocks()
+    shared = [display_width(copied[start : start + size]) for start, _, size in blocks]
+    return sum(each for each in shared if each >= _MIN_SHARED_WIDTH) < width / 2

@@ -1,0 +1,63 @@
+"""Drops words that nobody spoke, such as "Thanks for watching" over silence or music."""
+
+from collections.abc import Iterator, Sequence
+
+from stenofarm.speech.guards.chunk_decoder import ChunkDecoder, Guard, SpanHypothesis
+from stenofarm.text.unicode import has_sentence_mark
+from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.chunks import ChunkWord, mean_logprob
+
+_MIN_UNCLEAR_SPEECH = to_samples(0.3)
+# Some checkpoints never call a window silent, and are sure of a short stock phrase instead.
+_MAX_STOCK_PHRASE_WORDS = 8
+_PHRASE_PAUSE = to_samples(1)
+# A word's time may be this far from its sound.
+_TIMING_TOLERANCE = to_samples(0.4)
+
+
+def drop_hallucinations(
+    decoder: ChunkDecoder, hypothesis: SpanHypothesis, *, is_retry: bool
+) -> list[ChunkWord]:
+    """Return the words to keep. A retry is of audio that failed once, and is judged strictly."""
+    words, thresholds = hypothesis.words, decoder.thresholds
+    if not words or Guard.HALLUCINATIONS not in decoder.guards:
+        return words
+    if (is_retry or thresholds.is_no_speech(hypothesis)) and (
+        mean_logprob(words) < thresholds.failed_logprob or lacks_speech(decoder, hypothesis.span)
+    ):
+        return []
+    kept = (phrase for phrase in split_phrases(words) if not _is_hallucination(decoder, phrase))
+    return [word for phrase in kept for word in phrase]
+
+
+def is_non_speech_guess(decoder: ChunkDecoder, words: list[ChunkWord]) -> bool:
+    """Return whether the words are few and very improbable, as a model writes for noise."""
+    is_short = len(words) <= _MAX_STOCK_PHRASE_WORDS
+    return is_short and mean_logprob(words) < decoder.thresholds.non_speech_logprob
+
+
+def lacks_speech(decoder: ChunkDecoder, span: Span) -> bool:
+    return decoder.options.vad and not decoder.speech_in(span)
+
+
+def split_phrases(words: Sequence[ChunkWord]) -> Iterator[list[ChunkWord]]:
+    """Split at sentence marks and long pauses."""
+    first = 0
+    for after, word in enumerate(words, 1):
+        if (
+            after == len(words)
+            or has_sentence_mark(word.text)
+            or words[after].start - word.end >= _PHRASE_PAUSE
+        ):
+            yield list(words[first:after])
+            first = after
+
+
+def _is_hallucination(decoder: ChunkDecoder, phrase: list[ChunkWord]) -> bool:
+    start, end = phrase[0].start, phrase[-1].end
+    around = Span(start - _TIMING_TOLERANCE, end + _TIMING_TOLERANCE)
+    if is_non_speech_guess(decoder, phrase):
+        # Over speech it is the best guess at something unclear, and stays.
+        return decoder.speech_length(around) < max((end - start) / 2, _MIN_UNCLEAR_SPEECH)
+    has_failed = mean_logprob(phrase) < decoder.thresholds.failed_logprob
+    return (len(phrase) <= _MAX_STOCK_PHRASE_WORDS or has_failed) and lacks_speech(decoder, around)

@@ -1,1 +1,0 @@
-"""Changes what a decoder says: phrases to boost or suppress, and filters written in Python."""
