@@ -172,7 +172,7 @@ def stored_transcript(*sentences, late=0.0):
         at = words[-1].end
     document = json.dumps({"segments": [each.model_dump() for each in segments]}).encode()
     job = Job(transcript_key="key", stored_options={"task": "transcribe"}, warnings=[])
-    return StoredTranscript(None, job, held=document)
+    return StoredTranscript(None, job, content=document)
 
 
 @pytest.mark.parametrize(

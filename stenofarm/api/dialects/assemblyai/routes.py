@@ -157,7 +157,7 @@ def delete_transcript(farm: FarmDep, caller: Caller, job_id: str) -> Fields:
         "text": "Deleted by user.",
         "audio_url": "http://deleted_by_user",
     }
-    return {**job_fields(Job(id=job_id)), **NO_RESULT, **gone}
+    return {**job_fields(Job(id=job_id, stored_options={})), **NO_RESULT, **gone}
 
 
 @router.get("/transcript/{job_id}/srt")
