@@ -145,13 +145,13 @@ class Database:
 
     @contextmanager
     def _listen(self, channel: str) -> Iterator["NotifyListener"]:
-        with closing(_Connection.open(self._conninfo)) as connection:
+        with closing(_PostgresConnection.open(self._conninfo)) as connection:
             yield (_PollingListener if connection.is_pooled else _DirectListener)(
                 connection, channel
             )
 
-    def _connect(self) -> "_Connection":
-        connection = _Connection.open(self._conninfo)
+    def _connect(self) -> "_PostgresConnection":
+        connection = _PostgresConnection.open(self._conninfo)
         connection.autocommit = False
         return connection
 
@@ -175,8 +175,8 @@ def _conninfo(url: str) -> str:
     return make_conninfo("", **_DEFAULTS | given)
 
 
-def _driver(connection: Connection) -> "_Connection":
-    return cast(_Connection, connection.connection.driver_connection)
+def _driver(connection: Connection) -> "_PostgresConnection":
+    return cast(_PostgresConnection, connection.connection.driver_connection)
 
 
 def _configure_transaction(connection: Connection) -> None:
@@ -190,7 +190,7 @@ def _reconnect_if_read_only(context: ExceptionContext) -> None:
         context.is_disconnect = True
 
 
-class _Connection(psycopg.Connection[tuple[Any, ...]]):
+class _PostgresConnection(psycopg.Connection[tuple[Any, ...]]):
     """A connection that keeps no session state behind a pooler, and detects a dead server.
 
     TCP's timeouts miss a frozen server, and one that has vanished behind a proxy. A statement
@@ -203,7 +203,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
     _conninfo: str | None = None
 
     @classmethod
-    def open(cls, conninfo: str) -> "_Connection":
+    def open(cls, conninfo: str) -> "_PostgresConnection":
         try:
             return cls._open(conninfo)
         except psycopg.OperationalError as error:
@@ -217,7 +217,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
             return self
 
     @classmethod
-    def _open(cls, conninfo: str) -> "_Connection":
+    def _open(cls, conninfo: str) -> "_PostgresConnection":
         with ExitStack() as on_failure:
             self = on_failure.enter_context(closing(cls.connect(conninfo, autocommit=True)))
             # A pooler greets each client with a made-up process id.
@@ -262,7 +262,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
             return False
         pid = None if self.is_pooled else self.info.backend_pid
         try:
-            with closing(_Connection.connect(self._conninfo, autocommit=True)) as second:
+            with closing(_PostgresConnection.connect(self._conninfo, autocommit=True)) as second:
                 return second.execute(_IS_RUNNING, [pid]).rowcount > 0
         except psycopg.OperationalError as error:
             return bool(_REJECTED_BY_SERVER.search(str(error)))
@@ -277,7 +277,7 @@ class NotifyListener:
 
 
 class _DirectListener(NotifyListener):
-    def __init__(self, connection: _Connection, channel: str) -> None:
+    def __init__(self, connection: _PostgresConnection, channel: str) -> None:
         self._connection = connection
         self._checked = time.monotonic()
         connection.execute(f"LISTEN {channel}")
@@ -295,7 +295,7 @@ class _DirectListener(NotifyListener):
 class _PollingListener(NotifyListener):
     """Polls instead, since a transaction pooler does not pass notifications on."""
 
-    def __init__(self, connection: _Connection, channel: str) -> None:
+    def __init__(self, connection: _PostgresConnection, channel: str) -> None:
         self._connection, self._query = connection, _POLLS[channel]
         self._seen: set[str] = set()
 
