@@ -87,6 +87,8 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "no_capacity": ErrorKind(None, "farm", retryable=True),
     "preempted": ErrorKind(None, "farm", retryable=True),
     "worker_lost": ErrorKind(None, "farm", retryable=True),
+    # A dialect, which sets the status itself.
+    "not_completed": ErrorKind(None, "request"),
     # The client.
     "cancelled": ErrorKind(None, "request"),
     "file_changed": ErrorKind(None, "request"),

@@ -22,7 +22,7 @@ def test_a_recording_that_switches_after_music_has_each_part_in_its_language(far
     runs = [(code, list(run)) for code, run in groupby(transcript.segments, lambda s: s.language)]
     assert [code for code, _ in runs] == order
     for code, segments in runs:
-        assert voices.share_heard(code, " ".join(segment.text for segment in segments)) > 0.85
+        assert voices.share_recognised(code, " ".join(segment.text for segment in segments)) > 0.85
     assert next(iter(transcript.language_probabilities)) == transcript.language == "en"
     assert transcript.gaps[0].reason == "no_speech"
     assert transcript.gaps[0].end > 31

@@ -47,12 +47,10 @@ def listening(processes):
 
 
 def test_a_worker_on_another_machine_does_the_job(machines, here, tmp_path, capfd):
-    # A folder as the first release left it, and a shell that has loaded its `env`.
+    # A folder that has only listened on loopback, and a shell that has loaded its `env`.
     with lock_data_dir(tmp_path) as home, run_services(home, Settings()) as services:
         stale = services.settings
     identity = json.loads((tmp_path / "identity.json").read_text())
-    del identity["endpoints"]
-    (tmp_path / "identity.json").write_text(json.dumps(identity))
 
     options = ("--listen=0.0.0.0", "--workers=0", "--model=whisper-tiny")
     with running_farm(tmp_path, *options, **stale) as farm:

@@ -84,7 +84,7 @@ def music(seconds, seed=0):
     return (3000 * np.concatenate(bars)).astype(np.int16)
 
 
-def share_heard(language, text):
+def share_recognised(language, text):
     """Of the words that are said in `language`."""
     said, heard = media.plain_words(TEXTS[language]), media.plain_words(text)
     return sum(word in heard for word in said) / len(said)

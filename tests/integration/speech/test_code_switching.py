@@ -34,7 +34,7 @@ def test_each_part_of_a_chunk_is_written_in_its_own_language(tiny, languages):
         for language, run in groupby(transcript.segments, lambda segment: segment.language)
     ]
     assert tuple(language for language, _ in parts) == languages
-    assert all(voices.share_heard(language, text) > 0.85 for language, text in parts)
+    assert all(voices.share_recognised(language, text) > 0.85 for language, text in parts)
     assert all(transcript.language_probabilities[language] > 0.15 for language in languages)
 
 

@@ -304,7 +304,7 @@ def test_speech_over_music_is_kept_and_the_music_after_it_is_not(tiny):
     samples = voices.music(25) // 3
     samples[: len(speech)] += speech // 2
     [result] = tiny.transcribe([to_floats(samples)], RecognitionOptions())
-    assert voices.share_heard("en", text_of(result)) > 0.85
+    assert voices.share_recognised("en", text_of(result)) > 0.85
     assert result.words[-1].end < len(speech) + to_samples(0.5)
 
 
