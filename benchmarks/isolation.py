@@ -69,7 +69,7 @@ class Sender:
         self._address, self._key = urlsplit(url), key
 
     async def begin(self, line: str, body: bytes = b"", *headers: str, missing: int = 0):
-        """Send a request, less its last `missing` bytes. Give the connection."""
+        """Send a request, less its last `missing` bytes. Return the connection."""
         reader, writer = await asyncio.open_connection(self._address.hostname, self._address.port)
         usual = [f"Authorization: Bearer {self._key}", f"Content-Length: {len(body) + missing}"]
         head = "\r\n".join([f"{line} HTTP/1.1", "Host: farm", *usual, *headers, "", ""])
@@ -84,7 +84,7 @@ class Sender:
 
 
 async def answer(connection) -> str:
-    """Read a whole answer, and give its status."""
+    """Read a whole answer, and return its status."""
     reader, writer = connection
     try:
         head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()

@@ -13,14 +13,16 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog.capabilities import Capabilities
-from stenofarm.catalog.models import CPU_DEFAULT_MODEL
+from stenofarm.catalog.models import CPU_DEFAULT_MODEL, MODELS, verbatim_languages
 from stenofarm.hardware.devices import Accelerator, pins_met_by
 from stenofarm.models.database import TASKS_CHANNEL, from_now, notify
 from stenofarm.models.stages import TaskKind
-from stenofarm.models.tables import Base, FarmSetting, Pool, StageWorker, Stream, Worker
+from stenofarm.models.tables import Base, FarmSetting, Json, Pool, StageWorker, Stream, Worker
 from stenofarm.models.task_queue import Requirement
 
 KEEP_EXPIRED_SECONDS = 3600
+# Format 1's parts fail on any other name in `Worker.family`.
+_FORMAT_1_FAMILIES = ("whisper", "qwen3")
 
 # Containers may share a hostname and a PID, so an id has a random part as well. A supervisor hands
 # its own on to the workers that it starts, and so knows their ids.
@@ -140,10 +142,33 @@ def serving(workers: Iterable[Worker], model: str, pin: str) -> list[Worker]:
 def served_models(session: Session, pin: str) -> dict[str, Capabilities]:
     """Return the models that are loaded on workers which a job with this pin may use."""
     return {
-        worker.model: msgspec.convert(worker.capabilities, Capabilities)
+        worker.model: capabilities
         for worker in model_workers(session)
-        if worker.capabilities and pin in pins_met_by(worker.accelerator)
+        if pin in pins_met_by(worker.accelerator) and (capabilities := _read_capabilities(worker))
     }
+
+
+def capability_columns(capabilities: Capabilities) -> Json:
+    """Return a worker's columns, with those that format 1's APIs read until they are restarted."""
+    document = msgspec.to_builtins(capabilities, order="deterministic")
+    family = capabilities.family if capabilities.family in _FORMAT_1_FAMILIES else None
+    return {"capabilities": document, "family": family, "languages": document["languages"]}
+
+
+def _read_capabilities(worker: Worker) -> Capabilities | None:
+    """Return None while it loads. Format 1's workers name only their family and languages."""
+    if worker.capabilities:
+        return msgspec.convert(worker.capabilities, Capabilities)
+    if worker.family is None:
+        return None
+    is_whisper = worker.family == "whisper"
+    return Capabilities(
+        worker.family,
+        frozenset(worker.languages),
+        published_as=worker.model if worker.model in MODELS else None,
+        translates=is_whisper and "turbo" not in worker.model,
+        verbatim_languages=verbatim_languages(worker.model) if is_whisper else frozenset(),
+    )
 
 
 def delete_expired(session: Session) -> None:

@@ -8,12 +8,13 @@
 when a job ends. The queues, the worker processes, `stenofarm worker --stage` and the retry policy
 all derive from `STAGES` too.
 
-To add a stage, name it in `TaskKind`, declare it in `STAGES`, and write its handler in
-`workers/stages`. A handler's last transaction calls:
+To add a stage, name it in `TaskKind`, declare it at the same place in `_DECLARED`, and write its
+handler in `workers/stages`. A handler's last transaction calls:
 
 - `pipeline.finish_task`, in a stage that `reduce` follows;
 - `pipeline.finish_transcript`, in a stage that follows `reduce`. Those run one after another, each
-  with the key of the transcript so far in its payload, and the last completes the job;
+  with the key of the transcript so far in its payload, and the last completes the job with
+  the warnings that it passes, so it reads the earlier ones from that transcript;
 - `tasks.finish`, in a stage that runs `after_end`.
 
 Every command imports this module, so it names functions by their paths and imports none of them.

@@ -220,7 +220,8 @@ class Job(Base):
 
     @property
     def pin(self) -> str:
-        return self.options.accelerator or UNPINNED
+        # Not through `options`, which a listing would build for each of its jobs.
+        return self.stored_options.get("accelerator") or UNPINNED
 
 
 class Task(Base):
@@ -393,7 +394,7 @@ class Worker(Base):
     speed: Mapped[float | None]
     # A `Capabilities`, once the model is loaded.
     capabilities: Mapped[Json | None]
-    # Only format 1 uses these two, and its parts run through an upgrade.
+    # Format 1's parts have these two instead, and they run through an upgrade.
     family: Mapped[str | None]
     languages: Mapped[list[str]] = mapped_column(JSONB, default=list)
     # The logits filters that are installed there.

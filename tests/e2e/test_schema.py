@@ -106,6 +106,8 @@ def test_jobs_and_running_workers_from_before_stored_warnings_are_carried_over(f
             "/srv/asr": (None, True),
             "qwen3-asr-1.7b": ("qwen3-asr-1.7b", False),
         }
+        assert "en" in served["/srv/asr"].verbatim_languages
+        assert not served["qwen3-asr-1.7b"].verbatim_languages
     database.engine.dispose()
 
 

@@ -9,8 +9,6 @@ from math import ceil
 from pkgutil import resolve_name
 from typing import Protocol
 
-import msgspec
-
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
@@ -128,7 +126,7 @@ class ModelRegistration(WorkerRegistration):
         self._update(detail=progress if done < total else f"loading {name}")
 
     def record_capabilities(self, capabilities: Capabilities) -> None:
-        self._update(capabilities=msgspec.to_builtins(capabilities, order="deterministic"))
+        self._update(**fleet.capability_columns(capabilities))
 
     def record_task(self, audio_seconds: float, task_seconds: float) -> None:
         self._audio_seconds = SPEED_DECAY * self._audio_seconds + audio_seconds

@@ -53,6 +53,26 @@ def test_a_folder_is_ranked_and_kept_from_translating_by_its_content(farm, stage
     assert stage.said(stage.submit(SAMPLE_PATH, model="auto", task="translate")) == ["small"]
 
 
+def test_a_worker_from_a_newer_release_is_listed_and_chosen_last(farm, stage):
+    stage.worker("whisper", model="whisper-tiny")
+    stage.worker("newer", model=stage.model, family="unheard-of")
+    # Its heartbeat would restore the row, so a copy gets the field that this release lacks.
+    farm.sql(
+        "INSERT INTO workers (id, model, accelerator, slots, capabilities, languages, state, "
+        "seen_at, expires_at) SELECT 'copy', model || '-copy', accelerator, 0, "
+        "capabilities || jsonb_build_object('hums', true), languages, state, now(), "
+        "now() + interval '1 hour' FROM workers WHERE model = :model",
+        model=stage.model,
+    )
+    stage.stack.callback(farm.sql, "DELETE FROM workers WHERE id = 'copy'")
+    assert stage.said(stage.submit(SAMPLE_PATH, model="auto")) == ["whisper"]
+    for path in ("/v1/models", "/v1/workers", "/metrics"):
+        assert f"{stage.model}-copy" in farm.http.get(path).raise_for_status().text
+    # Format 1's APIs choose by these columns, and know only their own families.
+    query = "SELECT model, languages ? 'en' FROM workers WHERE family > '' AND expires_at > now()"
+    assert farm.sql(query) == [("whisper-tiny", True)]
+
+
 def test_a_tenant_never_gets_a_model_that_it_may_not_name(farm, stage):
     tenant = farm.tenant()
     stage.worker("private", model="/models/whisper-large-v3")
