@@ -59,6 +59,7 @@ def best_language_detector(served: Served) -> str:
 
 def _order(model: str, can: Capabilities, language: str | None) -> tuple[int, bool, str]:
     """Sort the best first. Of equals, one with a short name leads: fine-tunes rank by size."""
-    entry = MODELS.get(can.published_as or "") or FAMILIES.get(can.family)
+    # A family need not recognise its published weights, which then rank by their name.
+    entry = MODELS.get(can.published_as or model) or FAMILIES.get(can.family)
     rank = entry.rank if entry else _UNKNOWN_FAMILY
-    return -rank.by_language.get(language, rank.usually), model != can.published_as, model
+    return -rank.by_language.get(language, rank.usually), model not in MODELS, model

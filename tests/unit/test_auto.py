@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from stenofarm.catalog.auto import (
@@ -70,3 +72,9 @@ def test_an_unknown_family_is_chosen_only_where_no_other_will_do():
     assert (best_for("hu", models), best_for("uk", models)) == (BIG_QWEN3, "/newer")
     assert best_language_detector(models) == BIG_QWEN3
     assert list(candidates(models, JobOptions(prompt="Hello."))) == [BIG_QWEN3]
+
+
+def test_a_catalogue_model_keeps_its_rank_if_its_family_does_not_recognise_the_weights():
+    unrecognised = replace(MODELS[TURBO].capabilities, published_as=None)
+    assert best_for("en", served(SMALL) | {TURBO: unrecognised}) == TURBO
+    assert best_for("en", served(SMALL, turbo=unrecognised)) == SMALL
