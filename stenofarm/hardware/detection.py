@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stenofarm.hardware import probes
-from stenofarm.hardware.devices import Accelerator, Device, Hardware
+from stenofarm.hardware.devices import GIB, Accelerator, Device, Hardware
 from stenofarm.hardware.probes import Card, Machine, installed_cuda, visible_cards
 
 # Waking eight idle cards can take a tool over ten seconds.
 TOOL_TIMEOUT_S = 20.0
 
-_GIB = 2**30
 _CUDA = "CUDA_VISIBLE_DEVICES"
 # An empty value would do for the runtimes, but vLLM reads it as no restriction.
 _NO_DEVICES = "-1"
@@ -116,7 +115,7 @@ def _describe_used(hardware: Hardware) -> str:
 
 
 def _gibibytes(device: Device) -> float | None:
-    return round(device.total_bytes / _GIB, 1) if device.total_bytes else None
+    return round(device.total_bytes / GIB, 1) if device.total_bytes else None
 
 
 def _describe_kind(name: str, gibibytes: float | None, count: int) -> str:

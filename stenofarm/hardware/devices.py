@@ -8,6 +8,7 @@ Accelerator = Literal["cpu", "nvidia", "amd", "metax", "iluvatar", "mthreads", "
 # What a job may ask to run on.
 Pin = Literal[Accelerator, "gpu"]
 UNPINNED = ""
+GIB = 2**30
 
 
 def pins_met_by(accelerator: str) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from stenofarm.catalog.models import canonical_model, default_model_for
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import detect, unsuitable_warnings, visibility_variables
-from stenofarm.hardware.devices import Device, Hardware
+from stenofarm.hardware.devices import GIB, Device, Hardware
 from stenofarm.local.supervisor import ChildProcess, stenofarm_command
 from stenofarm.settings import Settings
 
@@ -63,7 +63,7 @@ def skip_small_devices(model: str, hardware: Hardware, settings: Settings) -> Ha
 
     needed = minimum_gpu_bytes(model, hardware.accelerator)
     small = [device for device in hardware.devices if 0 < (device.total_bytes or 0) < needed]
-    fault = f"{model} needs {needed / 2**30:.1f} GiB. To use it, name a smaller model"
+    fault = f"{model} needs {needed / GIB:.1f} GiB. To use it, name a smaller model"
     unsuitable = hardware.unsuitable + tuple((device, fault) for device in small)
     others = tuple(device for device in hardware.devices if device not in small)
     if others or settings.accelerator or not small:

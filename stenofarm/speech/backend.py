@@ -139,7 +139,7 @@ class Backend(Protocol[Clip]):
 class AttendingBackend(Backend[Clip], Protocol[Clip]):
     """A back end for a model with cross-attention."""
 
-    def open_roughly(self, chunks: Sequence[Floats]) -> list[Clip]:
+    def open_short_window(self, chunks: Sequence[Floats]) -> list[Clip]:
         """As `open`, for a live partial. It may save time by encoding less padding."""
 
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
@@ -158,3 +158,10 @@ class Classifier(Protocol[Clip]):
 
     def classify(self, requests: Sequence[ClassifyRequest[Clip]]) -> list[Floats]:
         """Return each request's logits as [timestamp token, class]."""
+
+
+def as_samples(chunk: Floats) -> Floats:
+    array: Floats = np.require(chunk, np.float32, ["C", "A"])
+    if array.ndim != 1:
+        raise ValueError("a chunk must be mono: an array of one dimension")
+    return array

@@ -20,11 +20,11 @@ from typing import Any, ClassVar, Literal, TypeVar
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.catalog.models import FAMILIES, MODELS
 from stenofarm.errors import FarmError
-from stenofarm.hardware.devices import Accelerator
+from stenofarm.hardware.devices import GIB, Accelerator
 from stenofarm.speech import checkpoints
 from stenofarm.speech.aligners import WordTimer
 from stenofarm.speech.family import Family
-from stenofarm.speech.runtimes.gpu.memory import GIB, GpuNeeds, GpuOptions, margin_bytes
+from stenofarm.speech.runtimes.gpu.memory import GpuNeeds, GpuOptions, margin_bytes
 from stenofarm.speech.runtimes.gpu.runtime import GpuRuntime
 from stenofarm.speech.runtimes.rust import RustRuntime
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from stenofarm import filters
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints
 from stenofarm.text.unicode import normalise_word, starts_word
@@ -37,7 +38,7 @@ class TokenWord:
     spoken: range
 
 
-class Vocabulary:
+class Vocabulary(filters.Vocabulary):
     """A checkpoint's text and control tokens. No text can be encoded as a control.
 
     It refuses any but a byte-level tokenizer, such as SentencePiece's with its `▁`.

@@ -18,10 +18,10 @@ from stenofarm.speech.backend import (
     GenerateRequest,
     Generation,
     ScoreRequest,
+    as_samples,
 )
 from stenofarm.speech.generation.filters import Chooser
 from stenofarm.speech.runtimes.rust import (
-    as_samples,
     encode_each,
     engine_call,
     load_network,
@@ -30,7 +30,7 @@ from stenofarm.speech.runtimes.rust import (
 from stenofarm.timebase import to_samples
 
 # Whisper needs some silence to know that the speech has ended.
-_ROUGH_PADDING = to_samples(4)
+_SHORT_WINDOW_PADDING = to_samples(4)
 
 
 class _Encoder(Generic[Clip]):
@@ -73,8 +73,8 @@ class RustBackend(_EncoderDecoder[_engine.WhisperAudio]):
         packed = cache and packed_folder(cache, folder)
         super().__init__(partial(_engine.Whisper, packed=packed), folder, threads)
 
-    def open_roughly(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
-        return encode_each(partial(self._model.encode, padding=_ROUGH_PADDING), chunks)
+    def open_short_window(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
+        return encode_each(partial(self._model.encode, padding=_SHORT_WINDOW_PADDING), chunks)
 
     def align(self, requests: Sequence[AlignRequest[_engine.WhisperAudio]]) -> list[Floats]:
         with engine_call():

@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from stenofarm import _engine
 from stenofarm.errors import FarmError
-from stenofarm.speech.backend import Floats
+from stenofarm.speech.backend import Floats, as_samples
 from stenofarm.speech.checkpoints import cache_key, file_stamps, used_files
 from stenofarm.speech.scheduling import report_progress, yield_to_live
 
@@ -101,13 +99,6 @@ def encode_each(
         with engine_call():
             encoded += encode([chunk])
     return encoded
-
-
-def as_samples(chunk: Floats) -> Floats:
-    array: Floats = np.require(chunk, np.float32, ["C", "A"])
-    if array.ndim != 1:
-        raise ValueError("a chunk must be mono: an array of one dimension")
-    return array
 
 
 def _chosen_kernels() -> str | None:

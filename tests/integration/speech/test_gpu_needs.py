@@ -4,10 +4,10 @@ import pytest
 
 from stenofarm.cli.commands import doctor
 from stenofarm.errors import FarmError
-from stenofarm.hardware.devices import Device, Hardware
+from stenofarm.hardware.devices import GIB, Device, Hardware
 from stenofarm.settings import Settings
 from stenofarm.speech.registry import Checkpoint, open_checkpoint
-from stenofarm.speech.runtimes.gpu.memory import GIB, GpuOptions
+from stenofarm.speech.runtimes.gpu.memory import GpuOptions
 from tests.support.qwen3 import TINY, write_aligner, write_recogniser
 
 

@@ -15,7 +15,7 @@ from tests.support.qwen3.vocabulary import (
     LANGUAGES,
     TRANSCRIPT,
     TURN_END,
-    Vocabulary,
+    SyntheticVocabulary,
     name_tokens,
     spell,
 )
@@ -50,7 +50,7 @@ def distinct_pieces(sentence: str, taken: list[str]) -> list[str]:
     return [*pieces, pending] if pending else pieces
 
 
-def saying(spellings: list[str], vocabulary: Vocabulary, size: Size, seed: int) -> Edit:
+def saying(spellings: list[str], vocabulary: SyntheticVocabulary, size: Size, seed: int) -> Edit:
     """Return the edit that makes each of `spellings` lead to the next, and the last to the end."""
     chain = [vocabulary[spelling] for spelling in (*spellings, TURN_END)]
     if len(chain) > size.inner:

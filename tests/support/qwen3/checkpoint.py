@@ -8,7 +8,7 @@ from typing import Literal
 from tests.support.qwen3.bigram import distinct_pieces, header_tokens, saying
 from tests.support.qwen3.side_files import hf_files, original_files
 from tests.support.qwen3.sizes import DECODER, EMBEDDING, ENCODER, HEAD, TINY, Size, tensor_shapes
-from tests.support.qwen3.vocabulary import TURN_END, Vocabulary, build_vocabulary
+from tests.support.qwen3.vocabulary import TURN_END, SyntheticVocabulary, build_vocabulary
 from tests.support.qwen3.weights import Edit, Values, random_tensor, write_weights
 
 Layout = Literal["original", "hf"]
@@ -64,7 +64,7 @@ def write_aligner(
 
 def _write(
     folder: Path,
-    vocabulary: Vocabulary,
+    vocabulary: SyntheticVocabulary,
     layout: Layout,
     shards: int,
     size: Size,

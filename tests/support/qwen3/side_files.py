@@ -5,7 +5,7 @@ from typing import Any
 
 from tests.support.qwen3 import vocabulary as tokens
 from tests.support.qwen3.sizes import MEL_BANDS, Size
-from tests.support.qwen3.vocabulary import Vocabulary
+from tests.support.qwen3.vocabulary import SyntheticVocabulary
 
 Json = dict[str, Any]
 
@@ -32,7 +32,7 @@ CHAT_TEMPLATE = (
 )
 
 
-def original_files(size: Size, vocabulary: Vocabulary, *, aligner: bool) -> dict[str, str]:
+def original_files(size: Size, vocabulary: SyntheticVocabulary, *, aligner: bool) -> dict[str, str]:
     third = size.head_size * 5 // 32
     sections = [size.head_size // 2 - 2 * third, third, third]
     thinker = {
@@ -90,7 +90,7 @@ def original_files(size: Size, vocabulary: Vocabulary, *, aligner: bool) -> dict
     }
 
 
-def hf_files(size: Size, vocabulary: Vocabulary, *, aligner: bool) -> dict[str, str]:
+def hf_files(size: Size, vocabulary: SyntheticVocabulary, *, aligner: bool) -> dict[str, str]:
     generation = _generation(vocabulary)
     config = {
         "model_type": "qwen3_asr",
@@ -162,7 +162,7 @@ def _decoder(size: Size, *, tied: bool) -> Json:
     }
 
 
-def _generation(vocabulary: Vocabulary) -> Json:
+def _generation(vocabulary: SyntheticVocabulary) -> Json:
     ends = [vocabulary[tokens.END_OF_TEXT], vocabulary[tokens.TURN_END]]
     return {"eos_token_id": ends, "pad_token_id": ends[0], "do_sample": False}
 

@@ -44,7 +44,7 @@ def name_tokens(language: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class SyntheticVocabulary:
     text: dict[str, int]
     merges: list[tuple[str, str]]
     added: dict[str, int]
@@ -71,7 +71,7 @@ class Vocabulary:
         return tokenizer
 
 
-def build_vocabulary(*, aligner: bool, pieces: Sequence[str] = ()) -> Vocabulary:
+def build_vocabulary(*, aligner: bool, pieces: Sequence[str] = ()) -> SyntheticVocabulary:
     """No merge leads to `pieces`: a model can say them, and encoding never yields them."""
     names = [token for language in (*LANGUAGES, "None") for token in name_tokens(language)]
     # Words that open with a space rank first, or the "us" of "user" would break " Russian".
@@ -79,7 +79,7 @@ def build_vocabulary(*, aligner: bool, pieces: Sequence[str] = ()) -> Vocabulary
     merges = list(dict.fromkeys((w[:end], w[end]) for w in words for end in range(1, len(w))))
     tokens = dict.fromkeys([*_LETTERS.values(), *map("".join, merges), *pieces])
     added = [*SPECIAL, TRANSCRIPT, *([TIMESTAMP] if aligner else [])]
-    return Vocabulary(
+    return SyntheticVocabulary(
         text={token: n for n, token in enumerate(tokens)},
         merges=merges,
         added={token: n for n, token in enumerate(added, len(tokens))},

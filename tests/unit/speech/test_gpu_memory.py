@@ -9,14 +9,13 @@ import pytest
 from stenofarm.catalog.models import MODELS, TIMING_MODEL
 from stenofarm.errors import FarmError
 from stenofarm.hardware.detection import describe
-from stenofarm.hardware.devices import Device, Hardware
+from stenofarm.hardware.devices import GIB, Device, Hardware
 from stenofarm.local.placement import skip_small_devices
 from stenofarm.settings import Settings
 from stenofarm.speech.families.whisper.checkpoint import WhisperCheckpoint
 from stenofarm.speech.registry import minimum_gpu_bytes
 from stenofarm.speech.runtimes.gpu.health import explain_failed_start
 from stenofarm.speech.runtimes.gpu.memory import (
-    GIB,
     PROCESS_BYTES,
     GpuNeeds,
     GpuOptions,

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stenofarm.speech.backend import Floats, GenerateRequest, Generation, ScoreRequest
+from stenofarm.speech.backend import Floats, GenerateRequest, Generation, ScoreRequest, as_samples
 from stenofarm.speech.backends.vllm.steering import (
     FilterRequest,
     PackedTable,
@@ -118,9 +118,7 @@ def generate(
 
 
 def check_samples(chunk: Floats) -> Floats:
-    array: Floats = np.require(chunk, np.float32, ["C", "A"])
-    if array.ndim != 1:
-        raise ValueError("a chunk must be mono: an array of one dimension")
+    array = as_samples(chunk)
     if len(array) > to_samples(_MAX_SECONDS):
         raise ValueError(f"a chunk of {len(array)} samples is over {_MAX_SECONDS} s")
     if not (np.abs(array) <= _MAX_AMPLITUDE).all():

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import Generic
 
 from stenofarm.catalog.capabilities import Capabilities
+from stenofarm.catalog.models import unsupported_option
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import (
     AlignRequest,
@@ -76,7 +77,8 @@ class Whisper(Generic[Clip]):
         settings, backend = self._settings, self._backend
         given = [self._given_language(each.options) for each in requests]
         is_short = settings.allows_short_window and all(each.short_window for each in requests)
-        clips = (backend.open_roughly if is_short else backend.open)([r.samples for r in requests])
+        encode = backend.open_short_window if is_short else backend.open
+        clips = encode([each.samples for each in requests])
 
         candidates = [settings.no_speech, *settings.language_tokens.values()]
         scores = backend.score([ScoreRequest(c, [settings.start], candidates) for c in clips])
@@ -110,11 +112,7 @@ class Whisper(Generic[Clip]):
         settings = self._settings
         known = settings.language_tokens.keys() or {"en"}
         if options.task == "translate" and settings.language_tokens and not settings.translates:
-            raise FarmError(
-                "invalid_option",
-                f"task: {settings.name} was not trained to translate. Name a model that was, such "
-                "as whisper-large-v3 or whisper-small.",
-            )
+            raise unsupported_option(settings.name, "task")
         for language in {options.language, *options.languages} - {None, *known}:
             raise FarmError(
                 "unknown_language",

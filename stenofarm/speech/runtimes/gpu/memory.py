@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stenofarm.errors import FarmError
-from stenofarm.hardware.devices import Accelerator, Device, Hardware
+from stenofarm.hardware.devices import GIB, Accelerator, Device, Hardware
 from stenofarm.speech import checkpoints
 
 # What a vLLM engine is for. Each has its own share, and its own setting for it.
@@ -29,7 +29,6 @@ EAGER_SETTING = "STENOFARM_GPU_EAGER"
 BATCH_SIZE_SETTING = "STENOFARM_GPU_BATCH_SIZE"
 CONTEXT_LENGTH_SETTING = "STENOFARM_GPU_CONTEXT_LENGTH"
 
-GIB = 1 << 30
 # Weights and caches are held in 16 bits, however they are stored.
 VALUE_BYTES = 2
 # What one step may read. It also bounds the encoder, to 5 chunks of Whisper's or 21 of Qwen3's.
