@@ -15,6 +15,8 @@ from stenofarm.settings import DEFAULT_TENANT, Settings
 
 
 class Farm:
+    """The settings, and the clients of the database and the store."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.require("database_url"))

@@ -36,7 +36,7 @@ MAX_METADATA_BYTES = 16 * 2**10
 MAX_FILTERS_BYTES = 512 * 2**10
 MAX_FILTERS = 8
 
-Task = Literal["transcribe", "translate"]
+SpeechTask = Literal["transcribe", "translate"]
 Channels = Literal["mix", "separate"]
 # Of audio that has no header.
 RawEncoding = Literal[
@@ -79,7 +79,7 @@ def options_of(model: type[BaseModel]) -> dict[str, tuple[FieldInfo, Option]]:
     }
 
 
-def storable(value: dict[str, Any], most_bytes: int = MAX_METADATA_BYTES) -> dict[str, Any]:
+def require_storable(value: dict[str, Any], most_bytes: int = MAX_METADATA_BYTES) -> dict[str, Any]:
     """Raise ValueError unless PostgreSQL can store this JSON and the API can send it back."""
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
@@ -101,13 +101,13 @@ def _parse_filters(value: object) -> object:
     listed = value if isinstance(value, list) else [value]
     if len(listed) > MAX_FILTERS:
         raise ValueError(f"give at most {MAX_FILTERS}")
-    storable({"filters": listed}, MAX_FILTERS_BYTES)
+    require_storable({"filters": listed}, MAX_FILTERS_BYTES)
     return [{"name": each.strip()} if isinstance(each, str) else each for each in listed]
 
 
 def _storable_arguments(arguments: dict[str, Any], earlier: ValidationInfo) -> dict[str, Any]:
     """Limit a third party's filter as metadata is limited. Ours have limits of their own."""
-    return arguments if earlier.data.get("name") in SHIPPED else storable(arguments)
+    return arguments if earlier.data.get("name") in SHIPPED else require_storable(arguments)
 
 
 def _not_with_translation(verbatim: bool, earlier: ValidationInfo) -> bool:
@@ -163,7 +163,7 @@ class JobOptions(BaseModel, defer_build=True):
     chinese_locale: SkipJsonSchema[ChineseLocale | None] = Field(
         None, exclude_if=lambda locale: locale is None
     )
-    task: Annotated[Task, _AnyCase] = option(
+    task: Annotated[SpeechTask, _AnyCase] = option(
         "transcribe", "`translate` writes English.", "Words", "guides/languages.md#translation"
     )
     prompt: Annotated[str, Field(max_length=MAX_CONTEXT_LENGTH), AfterValidator(clean_line)] = (

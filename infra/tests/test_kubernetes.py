@@ -7,7 +7,7 @@ import yaml
 
 from stenofarm.hardware.devices import Accelerator
 from stenofarm.local.address import LOOPBACK
-from tests.support.farm import World, process, wait_for
+from tests.support.farm import MockWebServer, process, wait_for
 
 KINDS = get_args(Accelerator)
 # The models drop unknown fields, so their output is compared with the input.
@@ -59,7 +59,7 @@ def prometheus_scraping_twice(series, folder):
             reply = httpx2.get(url, params=params, trust_env=False).raise_for_status()
             return [float(each["value"][1]) for each in reply.json()["data"]["result"]]
 
-    with closing(World()) as api:
+    with closing(MockWebServer()) as api:
         api.pages["/metrics"] = "".join(f"{k} {v}\n" for k, v in series.items()).encode()
         target = [api.url.removeprefix("http://")]
         replicas = [{"targets": target, "labels": {"instance": name}} for name in "ab"]

@@ -10,9 +10,9 @@ from stenofarm.api import dashboard, errors
 from stenofarm.api.fair_queue import FairQueueMiddleware
 from stenofarm.api.jobs.receive import UploadLimiter
 from stenofarm.api.jobs.wait import JobEndNotifier
-from stenofarm.api.limits import BodyLimitMiddleware, reject_unknown_query_parameters
 from stenofarm.api.live import route as live
 from stenofarm.api.process_pool import ProcessPool
+from stenofarm.api.request_limits import BodyLimitMiddleware, reject_unknown_query_parameters
 from stenofarm.api.routes import account, jobs, monitoring, uploads, webhooks
 from stenofarm.farm import Farm
 from stenofarm.models.dialects import all_dialects

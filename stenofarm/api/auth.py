@@ -110,7 +110,7 @@ async def _tenant(caller: Caller) -> str:
     return caller.tenant
 
 
-Tenant = Annotated[str, Depends(_tenant)]
+TenantName = Annotated[str, Depends(_tenant)]
 
 
 def model_permission(session: Session, farm: Farm, tenant: str) -> Callable[[str], bool]:
@@ -119,7 +119,7 @@ def model_permission(session: Session, farm: Farm, tenant: str) -> Callable[[str
     return lambda model: tenants.may_use_model(tenant, model, default, farm.settings.allowed_models)
 
 
-def _may_use_model(farm: FarmDep, tenant: Tenant) -> Callable[[str], bool]:
+def _may_use_model(farm: FarmDep, tenant: TenantName) -> Callable[[str], bool]:
     with farm.database.transaction() as session:
         return model_permission(session, farm, tenant)
 

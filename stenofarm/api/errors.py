@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from stenofarm.api.limits import BodyError
+from stenofarm.api.request_limits import BodyError
 from stenofarm.errors import FarmError, LimitError, describe_validation_errors, error_kind
 from stenofarm.models import tables
 from stenofarm.models.dialects import dialect_for_path

@@ -13,7 +13,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stenofarm.api.aio import wait_for_event
-from stenofarm.api.limits import has_body
+from stenofarm.api.request_limits import has_body
 
 MAX_CONCURRENT_PER_KEY = 2
 # A request that takes longer is waiting for the store or the database, and lets the next one in.

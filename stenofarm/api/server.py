@@ -16,7 +16,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stenofarm.api.app import create_app
-from stenofarm.api.limits import PROGRESS_BYTES
+from stenofarm.api.request_limits import PROGRESS_BYTES
 from stenofarm.farm import Farm
 
 # For in-flight requests. Kubernetes waits 30 s by default.

@@ -29,8 +29,6 @@ from stenofarm.errors import FarmError
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.types import Notice
 
-__all__ = ["Chunk", "RawAudio", "ReadingOptions", "Recording"]
-
 # If separate, every pair is searched for crosstalk, and each channel is transcribed in full.
 _MAX_CHANNELS = 8
 _MAX_LISTED_TRACKS = 32

@@ -35,13 +35,13 @@ def candidates(served: Served, options: JobOptions) -> Served:
 
 
 def best_for(language: str | None, served: Served) -> str | None:
-    """Return None if no model knows the language. A recording without speech has no language."""
+    """Return the best model that knows the language, if any. Silence has no language."""
     knowing = [m for m, can in served.items() if language is None or language in can.languages]
     return min(knowing, key=lambda model: _order(model, served[model], language), default=None)
 
 
 def best_for_any_language(served: Served) -> str | None:
-    """Return None if the choice has to wait until the recording's language is known."""
+    """Return the model that is best in every language, or None if the language has to decide."""
     languages = {language for can in served.values() for language in can.languages}
     winners = {best_for(language, served) for language in languages}
     return winners.pop() if len(winners) == 1 else None

@@ -12,7 +12,7 @@ from stenofarm.options import JobOptions
 
 @dataclass(frozen=True)
 class Capabilities:
-    """Workers of another release publish these too, so a new field needs a default."""
+    """What a checkpoint can do. Other releases publish it too, so a new field needs a default."""
 
     # Any name: a newer worker may serve a family that this release does not know.
     family: str

@@ -1,7 +1,6 @@
 """A small typed client for a farm's HTTP API."""
 
 from stenofarm.client.client import Client
-from stenofarm.client.client import is_url as is_url
 from stenofarm.client.connection import StenofarmError
 from stenofarm.schemas.responses import Fleet, Job, Usage, WebhookEvent, WebhookSecret
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Word

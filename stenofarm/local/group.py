@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from stenofarm.errors import FarmError
 from stenofarm.local.supervisor import ChildProcess, stenofarm_command, stop_all
-from stenofarm.models.stages import STAGE_WORKERS
+from stenofarm.models.stages import MODEL_FREE_WORKERS
 from stenofarm.signals import StopRequested, stop_on_signal
 
 SUPERVISE_SECONDS = 0.25
@@ -15,7 +15,7 @@ SUPERVISE_SECONDS = 0.25
 EXIT_REFUSED = 1
 # The dispatcher, and the stages that need no speech model.
 COORDINATOR_COMMANDS = {"dispatcher": stenofarm_command("dispatcher", "--no-stages")} | {
-    str(stage): stenofarm_command("worker", "--stage", stage) for stage in STAGE_WORKERS
+    str(stage): stenofarm_command("worker", "--stage", stage) for stage in MODEL_FREE_WORKERS
 }
 
 

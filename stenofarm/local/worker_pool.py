@@ -22,8 +22,7 @@ from stenofarm.local import placement
 from stenofarm.local.data_dir import DataDir
 from stenofarm.local.pool_scheduler import PoolScheduler
 from stenofarm.local.supervisor import STOP_SECONDS, ChildProcess, stop_all
-from stenofarm.models import fleet, jobs, task_queue
-from stenofarm.models import streams as live
+from stenofarm.models import fleet, jobs, live_streams, task_queue
 from stenofarm.models.database import Session
 from stenofarm.models.fleet import WorkerKey
 from stenofarm.models.tables import Worker
@@ -152,7 +151,7 @@ class WorkerPool:
 
     def _scale_to_demand(self) -> None:
         with self._farm.database.transaction() as session:
-            workers, streams = fleet.model_workers(session), live.running(session)
+            workers, streams = fleet.model_workers(session), live_streams.running(session)
             demand = self._demand(session, workers)
         # A live stream never starts a worker, but keeps one from being idle.
         streaming = {(k, s.tenant) for s in streams for k in self._on_demand if k.model == s.model}

@@ -1,4 +1,4 @@
-"""Runs migrations on the connection that `models.schema.upgrade` hands over."""
+"""Runs migrations on the connection that `models.database.upgrade_schema` hands over."""
 
 from alembic import context
 

@@ -107,7 +107,7 @@ def finish_prepare(
 # Identify, for `model=auto`
 
 
-def choose_model(session: Session, job: Job) -> None:
+def assign_model_or_identify(session: Session, job: Job) -> None:
     """Assign the job its model now, or enqueue an identify task if that depends on the language."""
     served, language = _candidate_models(session, job), job.options.language
     sample = _sample_chunks(session, job)
@@ -119,10 +119,10 @@ def choose_model(session: Session, job: Job) -> None:
         tasks.enqueue(session, job, "identify", payload, model=model, samples=samples)
 
 
-def choose_model_again(session: Session, job: Job) -> None:
+def restart_identify(session: Session, job: Job) -> None:
     """Start over, as the model that was to detect the language is no longer served."""
     tasks.cancel_open(session, job, "identify")
-    choose_model(session, job)
+    assign_model_or_identify(session, job)
 
 
 def finish_identify(session: Session, job: Job, task: Task, language: str | None) -> None:
@@ -266,7 +266,7 @@ def retry_job(session: Session, job: Job, stored: Set[str]) -> None:
     resumed = (s.name for s in before_reduce if transcribe not in stages.upstream(s.name))
     tasks.reopen(session, job, *resumed)
     if job.model == AUTO and job.length is not None:
-        choose_model(session, job)
+        assign_model_or_identify(session, job)
     advance_job(session, job, "transcribe")
 
 

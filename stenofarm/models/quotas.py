@@ -70,7 +70,7 @@ def check_rate_limit(session: Session, tenant: str, per_minute: int | None) -> N
         raise LimitError("rate_limited", message, wait)
 
 
-def check_queue(session: Session, tenant: str, limit: int | None, besides: str = "") -> None:
+def check_queued_jobs(session: Session, tenant: str, limit: int | None, besides: str = "") -> None:
     """Raise unless the tenant may have one more active job, `besides` the one with that id.
 
     An advisory lock holds off the tenant's other checks until this transaction ends, so that two

@@ -48,6 +48,8 @@ class Skippable:
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
+    """One node of the graph: when its tasks are enqueued, where they run, and their retries."""
+
     name: TaskKind
     # The function that runs one task, given the farm and the lease. Only its worker imports it.
     handler: str
@@ -55,7 +57,7 @@ class Stage:
     # It is enqueued once these, and all before them, have no open task.
     follows: tuple[TaskKind, ...] = ()
     # It does not wait: the stage that it follows enqueues its tasks while still running.
-    overlaps: bool = False
+    enqueued_by_predecessor: bool = False
     # It is enqueued in the transaction that ends the job, however the job ends.
     after_end: bool = False
     is_wanted: Callable[["Job"], bool] = lambda job: True
@@ -90,16 +92,17 @@ _DECLARED = (
         handler="stenofarm.workers.stages.transcribe:Transcriber.identify",
         follows=("prepare",),
         is_wanted=lambda job: job.model == AUTO,
-        enqueue="stenofarm.models.pipeline:choose_model",
+        enqueue="stenofarm.models.pipeline:assign_model_or_identify",
         needs_model=True,
         runs_in="transcribe",
     ),
-    # Recognise a batch of chunks. The model worker sizes its slots by the engine's batch size.
+    # Recognise a batch of chunks, while prepare is still cutting the later ones.
+    # The model worker sizes its slots by the engine's batch size.
     Stage(
         name="transcribe",
         handler="stenofarm.workers.stages.transcribe:Transcriber.transcribe",
         follows=("prepare",),
-        overlaps=True,
+        enqueued_by_predecessor=True,
         per_batch=True,
         needs_model=True,
     ),
@@ -156,13 +159,13 @@ PER_BATCH_KINDS = tuple(stage.name for stage in _DECLARED if stage.per_batch)
 BEFORE_END_KINDS = tuple(stage.name for stage in _DECLARED if not stage.after_end)
 SKIPPABLE = {stage.name: stage.skippable for stage in _DECLARED if stage.skippable}
 # The stages that have a queue and a worker process, each with the kinds of task that it runs.
-WORKER_KINDS = {
+STAGES_BY_WORKER = {
     worker.name: tuple(s.name for s in _DECLARED if worker.name in (s.name, s.runs_in))
     for worker in _DECLARED
     if worker.runs_in is None
 }
 # Those of them that load no speech model.
-STAGE_WORKERS = tuple(name for name in WORKER_KINDS if name not in MODEL_KINDS)
+MODEL_FREE_WORKERS = tuple(name for name in STAGES_BY_WORKER if name not in MODEL_KINDS)
 
 
 def upstream(kind: TaskKind) -> list[Stage]:
@@ -179,7 +182,11 @@ def successors(kind: TaskKind, job: "Job") -> list[Stage]:
         before = (STAGES[name] for name in stage.follows)
         return kind in stage.follows or any(follows(s) for s in before if not s.is_wanted(job))
 
-    return [s for s in STAGES.values() if not s.overlaps and follows(s) and s.is_wanted(job)]
+    return [
+        s
+        for s in STAGES.values()
+        if not s.enqueued_by_predecessor and follows(s) and s.is_wanted(job)
+    ]
 
 
 def after_end(job: "Job") -> list[Stage]:

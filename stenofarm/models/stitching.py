@@ -6,7 +6,7 @@ from stenofarm.models.tables import Job
 from stenofarm.services import objects
 from stenofarm.services.s3 import Storage
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.chunks import Chunk
+from stenofarm.transcript.chunks import SpanResult
 from stenofarm.transcript.stitching.stitcher import Stitcher
 from stenofarm.transcript.types import Media, Notice
 
@@ -15,7 +15,7 @@ def build_stitcher(
     storage: Storage,
     job: Job,
     script: str | None,
-    results: Iterable[Chunk],
+    results: Iterable[SpanResult],
     *,
     partial_length: int | None = None,
 ) -> Stitcher:

@@ -165,6 +165,7 @@ class Job(Base):
     script: Mapped[str | None] = mapped_column(deferred=True)
     # What a dialect keeps of the request, if the job came through one, and that dialect's name. The
     # column's name and the default are those of format 1, whose APIs run through an upgrade.
+    # A job without data is native, whatever its name says.
     dialect_data: Mapped[Json | None] = mapped_column("assemblyai")
     dialect: Mapped[str] = mapped_column(server_default="assemblyai")
     user_metadata: Mapped[Json | None]
@@ -298,7 +299,7 @@ class Event(Base):
     delivered_at: Mapped[datetime | None]
 
 
-class Delivery(Base):
+class DeliveryAttempt(Base):
     """One attempt to post an event."""
 
     __tablename__ = "deliveries"

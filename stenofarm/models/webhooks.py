@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from stenofarm.models import metrics, tasks
 from stenofarm.models.dialects import dialect_for_job
-from stenofarm.models.tables import OPEN_STATES, Delivery, Event, Job, Task, new_id
+from stenofarm.models.tables import OPEN_STATES, DeliveryAttempt, Event, Job, Task, new_id
 from stenofarm.schemas import responses
 
 # A URL's origin, and its first folder. What follows often differs from job to job.
@@ -68,7 +68,9 @@ def record_attempt_and_retry(
     event, now = event_for_task(session, task), session.execute(select(func.now())).scalar_one()
     at = now - timedelta(seconds=seconds)
     session.add(
-        Delivery(event_id=event.id, at=at, seconds=seconds, status_code=status_code, error=error)
+        DeliveryAttempt(
+            event_id=event.id, at=at, seconds=seconds, status_code=status_code, error=error
+        )
     )
     retries = event.attempts - task.payload.get("earlier_attempts", 0)
     event.attempts += 1
@@ -93,13 +95,17 @@ def list_events(session: Session, job: Job) -> list[Event]:
 
 
 def last_status_code(session: Session, job: Job) -> int | None:
-    attempts = select(Delivery.status_code).join(Event).where(Event.job_id == job.id)
-    return session.scalar(attempts.order_by(Delivery.id.desc()).limit(1))
+    attempts = select(DeliveryAttempt.status_code).join(Event).where(Event.job_id == job.id)
+    return session.scalar(attempts.order_by(DeliveryAttempt.id.desc()).limit(1))
 
 
 def event_view(session: Session, job: Job, event: Event) -> responses.WebhookEvent:
     task, body = _open_task(session, event), json.loads(event.body)
-    attempts = select(Delivery).where(Delivery.event_id == event.id).order_by(Delivery.id)
+    attempts = (
+        select(DeliveryAttempt)
+        .where(DeliveryAttempt.event_id == event.id)
+        .order_by(DeliveryAttempt.id)
+    )
     return responses.WebhookEvent(
         id=event.id,
         type=dialect_for_job(job).event_type(body),

@@ -16,10 +16,10 @@ from stenofarm.options import (
     Name,
     option,
     options_of,
-    storable,
+    require_storable,
 )
 from stenofarm.text.user_input import MAX_SCRIPT_LENGTH, clean_script, parse_json
-from stenofarm.transcript.forced_alignment.paragraphs import check_readable
+from stenofarm.transcript.script_alignment.paragraphs import check_readable
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -71,7 +71,7 @@ def validate_headers(headers: dict[str, str]) -> dict[str, str]:
             raise ValueError(f"{name[:100]!r} must have a plain name and one line of ASCII")
         if name.lower() in _OUR_HEADERS:
             raise ValueError(f"the farm sets {name} itself, so leave it out")
-    return storable({name: value.strip() for name, value in headers.items()})
+    return require_storable({name: value.strip() for name, value in headers.items()})
 
 
 def _validate_script(script: str) -> str:
@@ -117,8 +117,8 @@ class JobRequest(JobOptions):
     webhook_url: Annotated[_Url, AfterValidator(_validate_http_url)] | None = option(
         None, "Gets a POST when the job ends.", None, "reference/api.md#webhooks"
     )
-    metadata: Annotated[dict[str, Any], _JsonText, AfterValidator(storable)] | None = option(
-        None, "A JSON object of up to 16 KiB, which comes back with the job.", None
+    metadata: Annotated[dict[str, Any], _JsonText, AfterValidator(require_storable)] | None = (
+        option(None, "A JSON object of up to 16 KiB, which comes back with the job.", None)
     )
 
     def options(self) -> JobOptions:

@@ -27,7 +27,7 @@ class AttemptLostError(Exception):
     """The other side has gone, or the broker has lost a message."""
 
 
-class Offer(msgspec.Struct):
+class StreamOffer(msgspec.Struct):
     attempt: str
     # Where in the stream its audio begins, in samples at 16 kHz.
     start: int
@@ -35,7 +35,7 @@ class Offer(msgspec.Struct):
     options: dict[str, Any]
 
 
-class Frame(msgspec.Struct):
+class AudioMessage(msgspec.Struct):
     """To the worker. `last` asks it to finish, and `gone` to stop at once."""
 
     number: int
@@ -43,7 +43,7 @@ class Frame(msgspec.Struct):
     state: Literal["open", "last", "gone"]
 
 
-class Report(msgspec.Struct):
+class ResultMessage(msgspec.Struct):
     """To the API. No audio before `closed` is needed again, once `messages` are passed on."""
 
     number: int
@@ -53,9 +53,9 @@ class Report(msgspec.Struct):
 
 
 encode = msgspec.msgpack.encode
-decode_offer = msgspec.msgpack.Decoder(Offer).decode
-decode_frame = msgspec.msgpack.Decoder(Frame).decode
-decode_report = msgspec.msgpack.Decoder(Report).decode
+decode_offer = msgspec.msgpack.Decoder(StreamOffer).decode
+decode_frame = msgspec.msgpack.Decoder(AudioMessage).decode
+decode_report = msgspec.msgpack.Decoder(ResultMessage).decode
 
 
 def offers_key(model: str) -> str:

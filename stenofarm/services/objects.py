@@ -70,7 +70,7 @@ def load_results(storage: Storage, key: str) -> Results:
     return _RESULTS.validate_json(storage.get(key))
 
 
-def read_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
+def iter_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, StoredResult]]:
     """Stream results for stitching, one object at a time."""
     for key in keys:
         yield from parse_results(storage.get(key))

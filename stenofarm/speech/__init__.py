@@ -1,4 +1,4 @@
-"""Model families, and the back ends that do their arithmetic.
+"""Speech recognition: model families, runtimes, guards, word timing and live decoding.
 
 Importing this package turns off the telemetry of the libraries that it uses, in this process and
 its children. They read these variables as they load, and no other package imports them.

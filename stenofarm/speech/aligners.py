@@ -27,19 +27,19 @@ _RELOAD_SECONDS = 600
 
 @dataclass(frozen=True, eq=False)
 class Utterance:
-    """`words` are as written, with their punctuation and any space before them."""
+    """Audio and its words, as written: with their punctuation and any space before them."""
 
     samples: Floats
     words: Sequence[str]
     language: str
 
 
-class WordTimer(Protocol):
+class WordAligner(Protocol):
     def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
         """Return each word's samples: in order, inside the chunk, and never of zero length."""
 
 
-def in_order(spans: Sequence[Span], length: int) -> list[Span]:
+def make_spans_monotonic(spans: Sequence[Span], length: int) -> list[Span]:
     """Move spans as little as need be to be in order and not empty, within `length`."""
     shortest = min(_MIN_WORD, length // max(len(spans), 1))
     pushed, floor = [], 0
@@ -55,31 +55,34 @@ def in_order(spans: Sequence[Span], length: int) -> list[Span]:
     return fitted[::-1]
 
 
-class FallbackTimer:
-    """Uses `timer` for its languages. The timer for all others is loaded when first needed.
+class FallbackAligner:
+    """Uses `aligner` for its languages. The aligner for all others is loaded when first needed.
 
-    While that one cannot be loaded, `timer` stands in: one chunk that is taken for another language
-    should not fail a recording on a machine without a network.
+    While that one cannot be loaded, `aligner` stands in: one chunk that is taken for another
+    language should not fail a recording on a machine without a network.
     """
 
     def __init__(
-        self, timer: WordTimer, languages: Collection[str], load_other: Callable[[], WordTimer]
+        self,
+        aligner: WordAligner,
+        languages: Collection[str],
+        load_other: Callable[[], WordAligner],
     ) -> None:
-        self._timer, self._languages = timer, languages
+        self._aligner, self._languages = aligner, languages
         self._load_other = load_other
-        self._other: WordTimer | None = None
+        self._other: WordAligner | None = None
         self._next_load = time.monotonic()
         self._loading = threading.Lock()
 
     def time(self, utterances: Sequence[Utterance]) -> list[list[Span]]:
         known = [each for each in utterances if each.language in self._languages]
         others = [each for each in utterances if each.words and each not in known]
-        spans = dict(zip(known, self._timer.time(known), strict=True))
+        spans = dict(zip(known, self._aligner.time(known), strict=True))
         if others:
-            spans.update(zip(others, self._other_timer().time(others), strict=True))
+            spans.update(zip(others, self._other_aligner().time(others), strict=True))
         return [spans.get(each, []) for each in utterances]
 
-    def _other_timer(self) -> WordTimer:
+    def _other_aligner(self) -> WordAligner:
         with self._loading:
             if self._other is None and time.monotonic() >= self._next_load:
                 try:
@@ -93,21 +96,25 @@ class FallbackTimer:
                         "for want of the model in STENOFARM_TIMING_MODEL. %s",
                         error.message,
                     )
-            return self._other or self._timer
+            return self._other or self._aligner
 
 
 class AlignedFamily(FamilyWrapper):
-    """A family whose words take their times from `timer`.
+    """A family whose words take their times from `aligner`.
 
     With a forced aligner, hypotheses outside its `aligned` languages are marked, and are left to
     the family if that `times_words`.
     """
 
     def __init__(
-        self, family: Family, timer: WordTimer, aligned: Collection[str] | None, times_words: bool
+        self,
+        family: Family,
+        aligner: WordAligner,
+        aligned: Collection[str] | None,
+        times_words: bool,
     ) -> None:
         super().__init__(family)
-        self._timer, self._aligned, self._times_words = timer, aligned, times_words
+        self._aligner, self._aligned, self._times_words = aligner, aligned, times_words
 
     def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
         hypotheses, to_time = self._family.decode(requests), {}
@@ -120,6 +127,6 @@ class AlignedFamily(FamilyWrapper):
             # An aligner can only time the words that were spoken.
             if request.options.task == "transcribe" and request.max_new_tokens is None:
                 to_time[index] = Utterance(request.samples, [w.text for w in each.words], language)
-        for index, spans in zip(to_time, self._timer.time(list(to_time.values())), strict=True):
+        for index, spans in zip(to_time, self._aligner.time(list(to_time.values())), strict=True):
             hypotheses[index] = hypotheses[index].with_times(spans)
         return hypotheses

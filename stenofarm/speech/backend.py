@@ -136,10 +136,10 @@ class Backend(Protocol[Clip]):
         """Decode until a stop token, the budget or the end of the model's context."""
 
 
-class AttendingBackend(Backend[Clip], Protocol[Clip]):
+class CrossAttentionBackend(Backend[Clip], Protocol[Clip]):
     """A back end for a model with cross-attention."""
 
-    def open_short_window(self, chunks: Sequence[Floats]) -> list[Clip]:
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[Clip]:
         """As `open`, for a live partial. It may save time by encoding less padding."""
 
     def align(self, requests: Sequence[AlignRequest[Clip]]) -> list[Floats]:
@@ -150,7 +150,7 @@ class AttendingBackend(Backend[Clip], Protocol[Clip]):
         """
 
 
-class Classifier(Protocol[Clip]):
+class AlignerBackend(Protocol[Clip]):
     """A back end for a forced aligner."""
 
     def open(self, chunks: Sequence[Floats]) -> list[Clip]:

@@ -59,7 +59,7 @@ def _complete_snapshot(repository: str, revision: str) -> Path | None:
 
 
 def _has_usual_files(folder: Path) -> bool:
-    usual = registry.identify(folder / checkpoints.CONFIG, folder).usual_files
+    usual = registry.checkpoint_type_for(folder / checkpoints.CONFIG, folder).usual_files
     return all(any((folder / name).is_file() for name in names) for names in usual)
 
 
@@ -110,7 +110,7 @@ def _download(
         raise checkpoints.bad_checkpoint(repository, f"it has no {', '.join(missing)}")
     # Gigabytes of some other kind of model would be fetched for nothing.
     config = fetch(checkpoints.CONFIG)
-    registry.identify(config, repository)
+    registry.checkpoint_type_for(config, repository)
 
     done, total = 0, sum(sizes[name] for name in names)
 

@@ -40,6 +40,8 @@ class DecodeRequest:
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """What a model made of one request, before the guards check it."""
+
     # In order, and timed in samples from the start of the request's audio.
     words: list[ChunkWord]
     # Decoding stopped at a limit on its length.
@@ -97,6 +99,8 @@ AUTOREGRESSIVE_THRESHOLDS = Thresholds(
 
 
 class Family(Protocol):
+    """A loaded checkpoint of any family."""
+
     @property
     def capabilities(self) -> Capabilities: ...
 

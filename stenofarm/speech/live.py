@@ -20,7 +20,7 @@ from stenofarm.speech.guards.chunk_decoder import SharedVad
 from stenofarm.speech.guards.fallback import join_words
 from stenofarm.speech.guards.loops import find_repetition_loop
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.speech.scheduling import urgently
+from stenofarm.speech.scheduling import live_priority
 from stenofarm.speech.tokenizer import digits_in, is_dictated
 from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import Span, complement, to_samples
@@ -42,7 +42,7 @@ _MAX_OPEN_DIGITS = 24
 
 @dataclass(frozen=True)
 class StreamConfig:
-    """The first four are the stream's options of those names, with `chunk` in samples."""
+    """A stream's decoding settings. The first four are its options, with `chunk` in samples."""
 
     chunk: int
     unfixed_chunks: int
@@ -54,22 +54,25 @@ class StreamConfig:
 
 @dataclass(frozen=True)
 class Partial:
-    """`tentative` has any space that comes between the two."""
+    """An open utterance's text. `tentative` begins with any space between the two parts."""
 
     settled: str = ""
     tentative: str = ""
 
 
 @dataclass(frozen=True)
-class Closed:
-    """All before the end of `span` is final. There is no `result` if it had no speech."""
+class Final:
+    """A closed utterance: all before the end of `span` is final. Without speech, no `result`."""
 
     span: Span
     result: ChunkResult | None = None
 
 
 class LiveDecoder:
-    """`start` is the first sample's place in the whole stream."""
+    """Splits a stream into utterances by endpointing, and yields their partials and finals.
+
+    `start` is the first sample's place in the whole stream.
+    """
 
     def __init__(
         self, family: Family, options: RecognitionOptions, config: StreamConfig, start: int = 0
@@ -82,9 +85,9 @@ class LiveDecoder:
         self._fastest_seconds = inf
         self._partials = PartialDecoder(family, options, config)
         # The utterance up to a pause that has been too short to close it.
-        self._pending = Closed(Span(0, 0))
+        self._pending = Final(Span(0, 0))
 
-    def feed(self, samples: Floats, is_last: bool = False) -> Iterator[Partial | Closed]:
+    def feed(self, samples: Floats, is_last: bool = False) -> Iterator[Partial | Final]:
         """Decode all the audio that has arrived. The more that is, the bigger the steps."""
         self._samples = np.concatenate([self._samples, samples])
         self._new_samples += len(samples)
@@ -92,13 +95,13 @@ class LiveDecoder:
             return
         self._new_samples = 0
         while len(self._samples):
-            with urgently():
+            with live_priority():
                 event = self._advance(is_last)
             if event is None:
                 return
             yield event
 
-    def _advance(self, is_last: bool) -> Partial | Closed | None:
+    def _advance(self, is_last: bool) -> Partial | Final | None:
         window, decoded = self._samples[:_MAX_UTTERANCE], self._partials.decoded
         is_all = is_last and len(window) == len(self._samples)
         speech = self._vad.speech(window)
@@ -128,7 +131,7 @@ class LiveDecoder:
         ]
         return pauses[-1] if pauses else None
 
-    def _at_endpoint(self, window: Floats, pause: Span) -> Partial | Closed:
+    def _at_endpoint(self, window: Floats, pause: Span) -> Partial | Final:
         """Close the utterance, unless it ends in a number or is short and doubtful."""
         pending, partials = self._pending.span.end, self._partials
         if pause.start < pending <= pause.end and partials.settled_at <= pending:
@@ -141,13 +144,13 @@ class LiveDecoder:
         needs_context = _ends_in_number(result.words) or (is_doubtful and end <= _SHORT_UTTERANCE)
         if not (may_go_on and needs_context):
             return self._close(end, result)
-        self._pending = Closed(Span(0, end), result)
+        self._pending = Final(Span(0, end), result)
         if is_doubtful:
             partials.settles_from = end + _SHORT_UTTERANCE
         partials.decoded = max(partials.decoded, end)
         return partials.to_partial(result.words)
 
-    def _force_endpoint(self, window: Floats) -> Closed:
+    def _force_endpoint(self, window: Floats) -> Final:
         """Cut speech without a pause between two words. Its end is decoded again with the next."""
         result, limit = self._decode_final(window), len(window) - _PAD_BEFORE
         count = max(sum(word.end <= limit for word in result.words), len(self._partials.settled))
@@ -166,10 +169,10 @@ class LiveDecoder:
     def _decode_final(self, samples: Floats) -> ChunkResult:
         request = self._partials.request(samples)
         with self._timed():
-            (result,) = self._recogniser.recognise([request])
+            (result,) = self._recogniser.transcribe_requests([request])
         if request.prefix and result.unreliable:
             # Words that settled wrongly can lead the decoder away from the rest.
-            (fresh,) = self._recogniser.recognise([replace(request, prefix=None)])
+            (fresh,) = self._recogniser.transcribe_requests([replace(request, prefix=None)])
             return result if fresh.unreliable else fresh
         return result.model_copy(update={"words": self._partials.after_settled(result.words)})
 
@@ -179,12 +182,12 @@ class LiveDecoder:
         yield
         self._fastest_seconds = min(self._fastest_seconds, time.monotonic() - start)
 
-    def _close(self, length: int, result: ChunkResult | None = None) -> Closed:
+    def _close(self, length: int, result: ChunkResult | None = None) -> Final:
         span = Span(self._start, self._start + length)
         self._start, self._samples = span.end, self._samples[length:]
         self._partials = PartialDecoder(self._family, self._options, self._config)
-        self._pending = Closed(Span(0, 0))
-        return Closed(span, result)
+        self._pending = Final(Span(0, 0))
+        return Final(span, result)
 
 
 class PartialDecoder:

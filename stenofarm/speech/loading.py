@@ -15,7 +15,7 @@ from pathlib import Path
 from stenofarm.catalog.models import QWEN3_ALIGNER, TIMING_MODEL
 from stenofarm.errors import FarmError
 from stenofarm.speech import checkpoints, registry
-from stenofarm.speech.aligners import AlignedFamily, FallbackTimer, WordTimer
+from stenofarm.speech.aligners import AlignedFamily, FallbackAligner, WordAligner
 from stenofarm.speech.download import fetch_checkpoint
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
@@ -77,7 +77,7 @@ class ModelConfig:
 
 
 class Loader:
-    """Loads one model, and remembers what of, for the self-check."""
+    """Loads a model and its aligner, and records the checkpoints used, for the self-check."""
 
     # Set by `load`.
     checkpoint: RecogniserCheckpoint
@@ -119,22 +119,30 @@ class Loader:
         if self.aligner:
             needs.append(self.aligner.gpu_needs(runtime.options))
         if not self.checkpoint.times_words:
-            timers = registry.checkpoint_types(TimingCheckpoint)
-            largest = max(each.estimate_timer_bytes(self.config.timing_model) for each in timers)
+            timing_models = registry.checkpoint_types(TimingCheckpoint)
+            largest = max(
+                each.estimate_timing_bytes(self.config.timing_model) for each in timing_models
+            )
             needs.append(GpuNeeds(torch_weight_bytes=largest))
         runtime.plan(needs)
 
     def _with_word_timing(self, family: Family) -> Family:
         times_words = self.checkpoint.times_words
         if self.aligner is None:
-            return family if times_words else AlignedFamily(family, self._load_timer(), None, False)
-        timer, aligned = self.aligner.load_aligner(self.runtime), self.aligner.languages
+            return (
+                family
+                if times_words
+                else AlignedFamily(family, self._load_timing_model(), None, False)
+            )
+        aligner, aligned = self.aligner.load_aligner(self.runtime), self.aligner.languages
         if not times_words:
-            timer = FallbackTimer(timer, aligned, self._load_timer)
-        return AlignedFamily(family, timer, aligned, times_words)
+            aligner = FallbackAligner(aligner, aligned, self._load_timing_model)
+        return AlignedFamily(family, aligner, aligned, times_words)
 
-    def _load_timer(self) -> WordTimer:
-        return self._open(self.config.timing_model, TimingCheckpoint).load_timer(self.runtime)
+    def _load_timing_model(self) -> WordAligner:
+        return self._open(self.config.timing_model, TimingCheckpoint).load_timing_model(
+            self.runtime
+        )
 
     def _open(self, name: str, role: type[Role]) -> Role:
         folder = locate_checkpoint(name, self._on_download)

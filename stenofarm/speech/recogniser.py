@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stenofarm.filters import LogitsFilter, NamedFilter
-from stenofarm.options import Task
+from stenofarm.options import SpeechTask
 from stenofarm.speech.backend import Floats
 from stenofarm.transcript.chunks import ChunkResult
 
 
 @dataclass(frozen=True)
 class RecognitionOptions:
-    """`language` is a canonical code, or None to have it detected in each chunk."""
+    """The options that affect decoding.
+
+    `language` is a canonical code, or None to have it detected in each chunk.
+    """
 
     language: str | None = None
     # Text that the recording may follow on from, and terms that it may hold.
@@ -20,7 +23,7 @@ class RecognitionOptions:
     hotwords: tuple[str, ...] = ()
     # The only languages that may be detected, if any are given.
     languages: tuple[str, ...] = ()
-    task: Task = "transcribe"
+    task: SpeechTask = "transcribe"
     # Keep fillers and false starts, which a model would otherwise leave out.
     verbatim: bool = False
     # False also keeps words from audio in which the VAD finds no speech.

@@ -22,7 +22,7 @@ from stenofarm.catalog.models import FAMILIES, MODELS
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import GIB, Accelerator
 from stenofarm.speech import checkpoints
-from stenofarm.speech.aligners import WordTimer
+from stenofarm.speech.aligners import WordAligner
 from stenofarm.speech.family import Family
 from stenofarm.speech.runtimes.gpu.memory import GpuNeeds, GpuOptions, margin_bytes
 from stenofarm.speech.runtimes.gpu.runtime import GpuRuntime
@@ -98,7 +98,7 @@ class AlignerCheckpoint(Checkpoint, ABC):
     def gpu_needs(self, options: GpuOptions) -> GpuNeeds: ...
 
     @abstractmethod
-    def load_aligner(self, runtime: Runtime) -> WordTimer: ...
+    def load_aligner(self, runtime: Runtime) -> WordAligner: ...
 
 
 class TimingCheckpoint(Checkpoint, ABC):
@@ -106,11 +106,11 @@ class TimingCheckpoint(Checkpoint, ABC):
 
     @classmethod
     @abstractmethod
-    def estimate_timer_bytes(cls, model: str) -> int:
+    def estimate_timing_bytes(cls, model: str) -> int:
         """Return what its weights will take in torch. It is downloaded only when first needed."""
 
     @abstractmethod
-    def load_timer(self, runtime: Runtime) -> WordTimer: ...
+    def load_timing_model(self, runtime: Runtime) -> WordAligner: ...
 
 
 Role = TypeVar("Role", bound=Checkpoint)
@@ -121,7 +121,7 @@ def checkpoint_types(role: type[Role]) -> list[type[Role]]:
     return [each for family in FAMILIES for each in _family_types(family, role)]
 
 
-def identify(config_file: Path, where: object) -> type[Checkpoint]:
+def checkpoint_type_for(config_file: Path, where: object) -> type[Checkpoint]:
     """Return the class for a config.json, or raise `FarmError` (`bad_checkpoint`)."""
     config = checkpoints.read_settings(config_file)
     for candidate in checkpoint_types(Checkpoint):
@@ -134,7 +134,7 @@ def identify(config_file: Path, where: object) -> type[Checkpoint]:
 
 def open_checkpoint(folder: Path, name: str, role: type[Role]) -> Role:
     """Read a checkpoint's settings. Raise `FarmError` (`bad_checkpoint`) if it is not a `role`."""
-    found = identify(folder / checkpoints.CONFIG, name)
+    found = checkpoint_type_for(folder / checkpoints.CONFIG, name)
     if not issubclass(found, role):
         expected = " or ".join(each.description for each in checkpoint_types(role))
         raise FarmError("bad_checkpoint", f"{name} is {found.description}. Give {expected}.")
@@ -152,7 +152,7 @@ def gpu_library(model: str) -> GpuLibrary:
     elif Path(model).is_absolute():
         # Loading will say what is wrong with the folder.
         with suppress(OSError, FarmError):
-            found = identify(Path(model, checkpoints.CONFIG), model)
+            found = checkpoint_type_for(Path(model, checkpoints.CONFIG), model)
     return found.gpu_library if found and issubclass(found, RecogniserCheckpoint) else "vllm"
 
 

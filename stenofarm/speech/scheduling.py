@@ -25,7 +25,7 @@ _urgent_threads: list[int] = []
 
 
 @contextmanager
-def urgently() -> Iterator[None]:
+def live_priority() -> Iterator[None]:
     """Put this thread's model calls, which are for live audio, ahead of batch work."""
     previous = _is_urgent.set(True)
     with _changed:

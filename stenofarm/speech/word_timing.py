@@ -83,7 +83,7 @@ def time_words(
         if junction[1] - junction[0] < _CLOSED_GAP:
             junction[:] = junction.sum() // 2
     _snap_to_silences(junctions, quiet)
-    _extend_dictated(junctions, [text for text, _ in words], quiet)
+    _extend_dictated_numbers(junctions, [text for text, _ in words], quiet)
     return [Span(start, end) for start, end in junctions.ravel()[1:-1].reshape(-1, 2).tolist()]
 
 
@@ -163,7 +163,9 @@ def _snap_to_silences(junctions: NDArray[np.int64], quiet: list[Span]) -> None:
             junctions[index] = start, end
 
 
-def _extend_dictated(junctions: NDArray[np.int64], texts: list[str], quiet: list[Span]) -> None:
+def _extend_dictated_numbers(
+    junctions: NDArray[np.int64], texts: list[str], quiet: list[Span]
+) -> None:
     """Extend a number or a spelled word over its first or last sound, if no word has that.
 
     The decoder writes several digits after one look at them. The punctuation beside them then takes

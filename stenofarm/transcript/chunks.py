@@ -98,7 +98,7 @@ class StoredResult(msgspec.Struct):
 parse_results = msgspec.json.Decoder(list[tuple[Span, StoredResult]]).decode
 
 AnyResult = ChunkResult | StoredResult
-Chunk = tuple[Span, AnyResult]
+SpanResult = tuple[Span, AnyResult]
 
 
 # The garbage collector need not watch these, as long as no result refers to one.

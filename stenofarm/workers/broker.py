@@ -16,7 +16,7 @@ from celery import Celery
 
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import pins_met_by
-from stenofarm.models.stages import WORKER_KINDS, TaskKind
+from stenofarm.models.stages import STAGES_BY_WORKER, TaskKind
 from stenofarm.models.task_queue import Requirement, TaskMessage
 from stenofarm.services import live_protocol
 from stenofarm.settings import Settings
@@ -44,7 +44,7 @@ class Queue:
     @property
     def kinds(self) -> tuple[TaskKind, ...]:
         """The kinds of task that it carries. A newer release's stage is taken to have its own."""
-        return WORKER_KINDS.get(self.kind, (self.kind,))
+        return STAGES_BY_WORKER.get(self.kind, (self.kind,))
 
     def accepts(self, kind: TaskKind, requirement: Requirement) -> bool:
         if kind not in self.kinds:

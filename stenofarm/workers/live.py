@@ -22,10 +22,10 @@ from stenofarm.models.views import log_if_withheld
 from stenofarm.options import JobOptions
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
-from stenofarm.services.live_protocol import AttemptLostError, Offer, Report
+from stenofarm.services.live_protocol import AttemptLostError, ResultMessage, StreamOffer
 from stenofarm.settings import Settings
 from stenofarm.speech.family import DecodeRequest, Family, FamilyWrapper, Hypothesis
-from stenofarm.speech.live import Closed, LiveDecoder, Partial, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder, Partial, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.text.unicode import HAN, KANA
 from stenofarm.timebase import to_samples, to_seconds
@@ -81,7 +81,7 @@ class LiveSlots:
             except Exception:
                 logger.exception("A live stream crashed")
 
-    def _serve(self, offer: Offer) -> None:
+    def _serve(self, offer: StreamOffer) -> None:
         connection = StreamConnection(self._broker, offer)
         with connection.heartbeat(self._settings.engine_timeout_seconds):
             logger.info("A live stream has begun")
@@ -93,7 +93,7 @@ class LiveSlots:
                     [live_protocol.error_message(error.code, error.message)], state="ended"
                 )
 
-    def _transcribe(self, offer: Offer, connection: "StreamConnection") -> None:
+    def _transcribe(self, offer: StreamOffer, connection: "StreamConnection") -> None:
         # Most workers never need FFmpeg.
         from stenofarm.audio.resampling import LiveResampler
 
@@ -140,7 +140,7 @@ def _stream_config(options: LiveOptions) -> StreamConfig:
 class StreamConnection:
     """A worker's end of one attempt at a live stream, through the broker."""
 
-    def __init__(self, broker: redis.Redis, offer: Offer) -> None:
+    def __init__(self, broker: redis.Redis, offer: StreamOffer) -> None:
         self._broker = broker
         self._frames = live_protocol.frames_key(offer.attempt)
         self._reports = live_protocol.reports_key(offer.attempt)
@@ -178,7 +178,9 @@ class StreamConnection:
     ) -> None:
         with self._sending:
             self._closed = max(self._closed, closed)
-            report = live_protocol.encode(Report(self._sent, self._closed, [*messages], state))
+            report = live_protocol.encode(
+                ResultMessage(self._sent, self._closed, [*messages], state)
+            )
             self._sent += 1
             pipeline = self._broker.pipeline()
             pipeline.rpush(self._reports, report)
@@ -270,7 +272,7 @@ class MessageWriter:
             settled, tentative = settled[: phrase.start()], phrase[0] + tentative
         return {"type": "partial", "settled": settled, "tentative": tentative}
 
-    def final(self, closed: Closed) -> Iterator[Message]:
+    def final(self, closed: Final) -> Iterator[Message]:
         result, offset = closed.result, closed.span.start
         doubt = self._history.close(result)
         if result is None:

@@ -26,7 +26,7 @@ from tests.chaos.faults import LEASE_SECONDS, POSTGRES, VALKEY, Faults
 from tests.chaos.work import PATIENCE_SECONDS, LiveStreamer, RetryingClient, make_recordings
 from tests.full.speaker_weights import speaker_weights
 from tests.support.disks import MEBIBYTE, small_disk
-from tests.support.farm import World, running_farm, wait_for
+from tests.support.farm import MockWebServer, running_farm, wait_for
 from tests.support.hosted_services import postgres_pair, valkey_pair
 
 # No more are submitted while so many are open, so that the faults meet work in every stage.
@@ -76,19 +76,19 @@ def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=Fa
         with patch.dict(os.environ, {"TMPDIR": str(folder / "scratch")}):
             farm = stack.enter_context(_farm(folder, workers, pairs))
         replicas = stack.enter_context(closing(Replicas(farm)))
-        world = stack.enter_context(closing(World()))
+        web = stack.enter_context(closing(MockWebServer()))
         calm = {each: farm.client.submit(each[0], diarize=each[1]).id for each in requests}
         expected = {r: farm.client.result(job).model_dump(mode="json") for r, job in calm.items()}
         for (_, diarize), transcript in expected.items():
             assert {bool(each["speaker"]) for each in transcript["segments"]} == {diarize}
 
         tenant = farm.tenant()
-        client = RetryingClient([farm.settings.url, replicas.url], tenant.key, world)
+        client = RetryingClient([farm.settings.url, replicas.url], tenant.key, web)
         streamer = stack.enter_context(closing(LiveStreamer(farm)))
         work = random.sample((requests * jobs)[:jobs], jobs)
         plan = Faults(farm, replicas, pairs, disks, random, longest_fault).draw(faults)
         accepted = _inject_faults(client, replicas, work, plan)
-        _check(client, world, tenant, {job: expected[each] for job, each in accepted.items()})
+        _check(client, web, tenant, {job: expected[each] for job, each in accepted.items()})
         streamer.check()
         open_tasks = "SELECT kind FROM tasks WHERE state IN ('ready', 'sent', 'running')"
         wait_for(lambda: not farm.sql(open_tasks))
@@ -154,7 +154,7 @@ def _inject_faults(client, replicas, work, plan):
     return accepted
 
 
-def _check(client, world, tenant, expected):
+def _check(client, web, tenant, expected):
     listed = client.get("/v1/jobs?limit=1000")["jobs"]
     outcomes = {job["id"]: job["error"] or job["status"] for job in listed}
     assert outcomes == dict.fromkeys(expected, "completed"), outcomes
@@ -164,7 +164,7 @@ def _check(client, world, tenant, expected):
     event_ids, receiver = defaultdict(set), Webhook(tenant.secret)
 
     def all_delivered():
-        for headers, body in world.posts.copy():
+        for headers, body in web.posts.copy():
             signed = headers["webhook-id"], int(headers["webhook-timestamp"]), body.decode()
             assert headers["webhook-signature"] == _signature(receiver, *signed)
             event_ids[json.loads(body)["data"]["id"]].add(headers["webhook-id"])

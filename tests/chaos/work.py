@@ -43,26 +43,26 @@ def make_recordings(folder, count, random):
 
 
 class RetryingClient:
-    def __init__(self, urls, key, world):
+    def __init__(self, urls, key, web):
         headers = {"Authorization": f"Bearer {key}"}
         self.apis = [
             httpx2.Client(base_url=url, headers=headers, timeout=30, trust_env=False)
             for url in urls
         ]
-        self.world = world
+        self.web = web
 
     def submit(self, number, path, diarize):
         """Return the job's id. It is accepted once this returns."""
         content = path.read_bytes()
-        options = {"webhook_url": f"{self.world.url}/hook", "diarize": diarize}
+        options = {"webhook_url": f"{self.web.url}/hook", "diarize": diarize}
         headers = {"Idempotency-Key": str(number)}
 
         def by_form(api):
             return api.post("/v1/jobs", data=options, files={"file": content}, headers=headers)
 
         def by_url(api):
-            self.world.pages[f"/{path.name}"] = content
-            body = {"audio_url": f"{self.world.url}/{path.name}", **options}
+            self.web.pages[f"/{path.name}"] = content
+            body = {"audio_url": f"{self.web.url}/{path.name}", **options}
             return api.post("/v1/jobs", json=body, headers=headers)
 
         def by_parts(api):

@@ -8,7 +8,7 @@ from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.families.whisper.model import Whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.live import Closed, LiveDecoder, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.postprocess.numbers.english_words import DIGITS
@@ -29,7 +29,7 @@ def live(family, samples):
         word.shifted(event.span.start)
         for at in range(0, len(samples), step)
         for event in stream.feed(samples[at : at + step], at + step >= len(samples))
-        if isinstance(event, Closed) and event.result
+        if isinstance(event, Final) and event.result
         for word in event.result.words
     ]
 

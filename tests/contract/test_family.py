@@ -16,7 +16,7 @@ from stenofarm.options import JobOptions
 from stenofarm.speech.family import DecodeRequest, Family, Prefix
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.chunk_decoder import SharedVad
-from stenofarm.speech.live import Closed, LiveDecoder, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder, StreamConfig
 from stenofarm.speech.loading import Loader, ModelConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
@@ -125,7 +125,7 @@ def test_a_live_stream_settles_words_and_never_takes_them_back(case):
         for at in range(0, len(case.samples), step)
         for event in decoder.feed(case.samples[at : at + step], at + step >= len(case.samples))
     ]
-    assert isinstance(closed, Closed)
+    assert isinstance(closed, Final)
     assert_right(closed.result.words, case)
     texts = [*(each.settled for each in partials), text_of(closed.result.words)]
     assert texts[-2]

@@ -11,7 +11,7 @@ from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.live import PartialDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
-from stenofarm.speech.scheduling import urgently
+from stenofarm.speech.scheduling import live_priority
 from tests.contract.subjects import RATE
 from tests.support.media import stems
 
@@ -26,7 +26,7 @@ def family(subject, model, backend):
 def test_each_step_goes_on_from_what_has_settled(family, speech):
     config = StreamConfig(len(speech), unfixed_chunks=2, unfixed_tokens=3, max_new_tokens=12)
     decoder = PartialDecoder(family, RecognitionOptions(), config)
-    with urgently():
+    with live_priority():
         partials = [decoder.step(speech[:end]) for end in (3 * RATE, None, None, None, None)]
     assert partials[0].settled == ""
     assert partials[0].tentative.startswith("The morning train")

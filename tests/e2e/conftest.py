@@ -8,7 +8,7 @@ import pytest
 from stenofarm.api.server import create_server
 from stenofarm.farm import Farm
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests.support.farm import World, running_farm
+from tests.support.farm import MockWebServer, running_farm
 
 MAX_UPLOAD_BYTES = 64 * 2**20
 
@@ -53,8 +53,8 @@ def second_api(farm):
 
 
 @pytest.fixture
-def world():
-    server = World()
+def web():
+    server = MockWebServer()
     yield server
     server.close()
 

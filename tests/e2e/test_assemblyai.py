@@ -90,8 +90,8 @@ def test_one_long_utterance_is_written_as_its_segments_come():
     ]
 
 
-def test_credentials_in_urls_are_not_shown(farm, world):
-    url = world.url.replace("://", "://ann:hunter2@")
+def test_credentials_in_urls_are_not_shown(farm, web):
+    url = web.url.replace("://", "://ann:hunter2@")
     asked = {"audio_url": f"{url}/a.wav?X-Amz-Signature=hunter2", "webhook_url": url}
     http = farm.tenant().http
     made = http.post("/v2/transcript", json=asked)
@@ -101,8 +101,8 @@ def test_credentials_in_urls_are_not_shown(farm, world):
     ] * 3
 
 
-def test_disfluencies_ask_for_a_verbatim_job(sdk, tenant, world):
-    transcript = sdk.submit(world.url, aai.TranscriptionConfig(disfluencies=True))
+def test_disfluencies_ask_for_a_verbatim_job(sdk, tenant, web):
+    transcript = sdk.submit(web.url, aai.TranscriptionConfig(disfluencies=True))
     assert transcript.config.disfluencies is True
     assert tenant.client.job(transcript.id).options["verbatim"] is True
 
@@ -124,17 +124,17 @@ def test_subtitles_keep_within_the_characters_asked_for(spoken):
             assert (max(map(len, cues)) <= 20) == (most == 20)
 
 
-def test_a_url_and_a_signed_webhook_with_their_header(sdk, tenant, world, sample):
-    world.pages["/talk.wav"] = sample
+def test_a_url_and_a_signed_webhook_with_their_header(sdk, tenant, web, sample):
+    web.pages["/talk.wav"] = sample
     config = aai.TranscriptionConfig(punctuate=False, speech_models=["universal-3-pro"])
-    config.set_webhook(world.url, "X-Token", "s3cret")
-    transcript = sdk.submit(f"{world.url}/talk.wav", config)
-    ((headers, body),) = wait_for(lambda: world.posts)
+    config.set_webhook(web.url, "X-Token", "s3cret")
+    transcript = sdk.submit(f"{web.url}/talk.wav", config)
+    ((headers, body),) = wait_for(lambda: web.posts)
     assert headers["X-Token"] == "s3cret"
     said = Webhook(tenant.secret).verify(body, headers)
     assert said == {"transcript_id": transcript.id, "status": "completed"}
     wait_for(lambda: transcript.wait_for_completion().webhook_status_code == 204)
-    assert (transcript.webhook_auth, transcript.audio_url) == (True, f"{world.url}/talk.wav")
+    assert (transcript.webhook_auth, transcript.audio_url) == (True, f"{web.url}/talk.wav")
     assert "." not in transcript.text
     assert tenant.client.webhooks(transcript.id)[0].type == "transcript.completed"
     for path in (f"/v2/transcript/{transcript.id}", f"/v1/jobs/{transcript.id}"):
@@ -238,15 +238,15 @@ def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
         (HOOK | {"webhook_auth_header_value": "a\r\nb: c"}, "one line"),
     ],
 )
-def test_an_unsupported_option_is_refused_by_name(sdk, tenant, world, options, named):
+def test_an_unsupported_option_is_refused_by_name(sdk, tenant, web, options, named):
     with pytest.raises(aai.TranscriptError, match=named) as refusal:
-        sdk.submit(world.url, aai.TranscriptionConfig(**options))
+        sdk.submit(web.url, aai.TranscriptionConfig(**options))
     assert refusal.value.status_code == 400
     assert list(tenant.client.jobs()) == []
 
 
-def test_features_that_are_switched_off_and_nulls_are_accepted(tenant, world):
-    body = {"audio_url": world.url, "redact_pii": False, "punctuate": None, "custom_spelling": []}
+def test_features_that_are_switched_off_and_nulls_are_accepted(tenant, web):
+    body = {"audio_url": web.url, "redact_pii": False, "punctuate": None, "custom_spelling": []}
     body |= {"redact_pii_sub": "hash", "summarization": False, "summary_type": "bullets"}
     body |= {"language_detection_options": {"on_low_language_confidence": "error"}}
     reply = tenant.http.post("/v2/transcript", content=json.dumps(body))
@@ -263,8 +263,8 @@ def test_features_that_are_switched_off_and_nulls_are_accepted(tenant, world):
         ({"speakers_expected": 0, "speaker_options": {}}, (False, None, None, None)),
     ],
 )
-def test_their_counts_of_speakers_become_ours(world, theirs, ours):
-    request, echoed = translate({"audio_url": world.url, **theirs})
+def test_their_counts_of_speakers_become_ours(web, theirs, ours):
+    request, echoed = translate({"audio_url": web.url, **theirs})
     assert (request.diarize, request.speakers, request.min_speakers, request.max_speakers) == ours
     assert {k: v for k, v in echoed.items() if "speaker" in k} == (theirs if ours[0] else {})
 
@@ -288,6 +288,6 @@ def test_search_finds_chinese_with_digits_or_letters_in_it(phrase):
     "options",
     [{"redact_pii_policies": ["drug"]}, {"redact_pii": False, "redact_pii_audio": True}],
 )
-def test_any_sign_that_redaction_is_wanted_is_refused(tenant, world, options):
-    reply = tenant.http.post("/v2/transcript", json={"audio_url": world.url, **options})
+def test_any_sign_that_redaction_is_wanted_is_refused(tenant, web, options):
+    reply = tenant.http.post("/v2/transcript", json={"audio_url": web.url, **options})
     assert (reply.status_code, reply.json()["code"]) == (400, "unsupported_option")

@@ -148,9 +148,9 @@ def test_a_video_without_sound_fails(farm, tmp_path):
     assert failure(farm, job.id).code == "no_audio"
 
 
-def test_a_dead_url_is_asked_once(farm, world):
-    error = failure(farm, farm.client.submit(f"{world.url}/gone.mp3").id)
-    assert (error.code, world.gets) == ("fetch_failed", ["/gone.mp3"])
+def test_a_dead_url_is_asked_once(farm, web):
+    error = failure(farm, farm.client.submit(f"{web.url}/gone.mp3").id)
+    assert (error.code, web.gets) == ("fetch_failed", ["/gone.mp3"])
     assert "404" in error.message
 
 

@@ -24,7 +24,7 @@ def gauge(farm, name):
     return float(line.split()[1])
 
 
-def test_reading_deleting_and_restarting_outlast_a_full_disk(disk, sample, capfd, world):
+def test_reading_deleting_and_restarting_outlast_a_full_disk(disk, sample, capfd, web):
     def send():
         return farm.upload(sample + os.urandom(14 * MEBIBYTE), language="en")
 
@@ -51,7 +51,7 @@ def test_reading_deleting_and_restarting_outlast_a_full_disk(disk, sample, capfd
         raw = {"encoding": "mulaw", "sample_rate": 4000, "vad": False, "accelerator": "nvidia"}
         waiting = farm.upload(os.urandom(3 * MEBIBYTE), **raw).raise_for_status().json()["id"]
         wait_for(lambda: "disk" in (farm.client.job(waiting).message or ""))
-        by_url = farm.http.post("/v1/jobs", json={"audio_url": f"{world.url}/a.wav"})
+        by_url = farm.http.post("/v1/jobs", json={"audio_url": f"{web.url}/a.wav"})
         assert by_url.json()["code"] == "disk_full"
     stderr = capfd.readouterr().err
     assert "New recordings will be refused" in stderr

@@ -13,7 +13,7 @@ from sqlalchemy import event
 from stenofarm.api import fair_queue
 from stenofarm.api.jobs import receive, wait
 from stenofarm.api.jobs.form import MAX_PARTS
-from stenofarm.api.limits import PROGRESS_BYTES
+from stenofarm.api.request_limits import PROGRESS_BYTES
 from stenofarm.api.server import MAX_HEAD_BYTES, MAX_QUERY_PARAMETERS
 from stenofarm.client import Client, connection
 from stenofarm.models import jobs, tables, tenants

@@ -64,10 +64,10 @@ def test_word_times_can_be_left_out(farm):
     assert words_of(transcript) == []
 
 
-def test_a_video_is_fetched_through_a_redirect(farm, world, tmp_path):
-    world.pages["/film"] = media.write_video(tmp_path / "film.mp4", media.speech()).read_bytes()
-    world.redirects["/episode"] = "/film"
-    transcript = farm.client.result(farm.client.submit(f"{world.url}/episode").id)
+def test_a_video_is_fetched_through_a_redirect(farm, web, tmp_path):
+    web.pages["/film"] = media.write_video(tmp_path / "film.mp4", media.speech()).read_bytes()
+    web.redirects["/episode"] = "/film"
+    transcript = farm.client.result(farm.client.submit(f"{web.url}/episode").id)
     assert media.plain_words(transcript.text) == media.SAMPLE_WORDS
 
 
@@ -110,22 +110,22 @@ def test_silence_completes_with_no_words(farm, tmp_path):
     assert [(gap.start, gap.end, gap.reason) for gap in transcript.gaps] == [(0, 40, "no_speech")]
 
 
-def test_a_webhook_is_signed_and_retried_under_one_id(farm, world):
-    world.refusals = 2
+def test_a_webhook_is_signed_and_retried_under_one_id(farm, web):
+    web.refusals = 2
     metadata = {"episode": 'Ünï "7"\n<b>', "n": [1, 2.5, None]}
-    job = farm.client.submit(SAMPLE_PATH, webhook_url=f"{world.url}/hook", metadata=metadata)
-    wait_for(lambda: len(world.posts) == 3)
+    job = farm.client.submit(SAMPLE_PATH, webhook_url=f"{web.url}/hook", metadata=metadata)
+    wait_for(lambda: len(web.posts) == 3)
     verifier = Webhook(farm.settings.webhook_secret)
-    events = [verifier.verify(body, headers) for headers, body in world.posts]
-    assert len({headers["webhook-id"] for headers, _ in world.posts}) == 1
+    events = [verifier.verify(body, headers) for headers, body in web.posts]
+    assert len({headers["webhook-id"] for headers, _ in web.posts}) == 1
     assert events[-1]["type"] == "job.completed"
     assert events[-1]["data"] == farm.http.get(f"/v1/jobs/{job.id}").json()
     assert events[-1]["data"]["metadata"] == metadata
 
 
-def test_a_failed_job_has_a_webhook_too(farm, world):
-    farm.upload(b"Dear diary", webhook_url=world.url)
-    event = json.loads(wait_for(lambda: world.posts)[0][1])
+def test_a_failed_job_has_a_webhook_too(farm, web):
+    farm.upload(b"Dear diary", webhook_url=web.url)
+    event = json.loads(wait_for(lambda: web.posts)[0][1])
     assert (event["type"], event["data"]["status"]) == ("job.failed", "failed")
 
 

@@ -27,8 +27,7 @@ from stenofarm.api.live.relay import (
 from stenofarm.cli.commands.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.supervisor import stenofarm_command
-from stenofarm.models import streams as live
-from stenofarm.models import tenants
+from stenofarm.models import live_streams, tenants
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
@@ -159,7 +158,7 @@ def test_the_only_slot_goes_to_a_waiting_tenant_and_no_word_is_lost(farm, second
                 send(waiter, media.speech())
                 waiter.send(STOP)
                 assert read_until(waiter, "warning")[-1]["code"] == "waiting_for_slot"
-                turn = timedelta(seconds=live.TIME_SLICE_SECONDS)
+                turn = timedelta(seconds=live_streams.TIME_SLICE_SECONDS)
                 farm.sql("UPDATE streams SET since = since - :turn", turn=turn)
                 first += read_until(holder)
                 second = read_until(waiter)

@@ -16,7 +16,7 @@ from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from stenofarm.transcript.types import Transcript
 from tests.support import media
 from tests.support.conversation import TURNS, supply_weights, write_conversation
-from tests.support.farm import World, running_farm, wait_for
+from tests.support.farm import MockWebServer, running_farm, wait_for
 from tests.support.scripted.workers import CHUNKS, ScriptedWorkers
 
 PATIENCE_MS = 60_000
@@ -415,37 +415,37 @@ def test_a_job_is_cancelled_retried_and_deleted(page, tenant, visit):
 def test_a_running_job_shows_its_words_and_loads_the_fleet(page, farm, tenant, visit, tmp_path):
     recording = media.write_audio(tmp_path / "long.flac", media.speech(CHUNKS, pause=22))
     with ExitStack() as stack:
-        stage = ScriptedWorkers(farm, tmp_path, stack)
-        stage.worker("first", held=True)
-        job = tenant.client.submit(recording, model=stage.model).id
-        stage.wait_until_busy("first")
-        stage.worker("second", held=True)
-        stage.wait_until_busy("second")
-        stage.worker("idle", on="amd", model="scripted/other")
+        scripted = ScriptedWorkers(farm, tmp_path, stack)
+        scripted.worker("first", held=True)
+        job = tenant.client.submit(recording, model=scripted.model).id
+        scripted.wait_until_busy("first")
+        scripted.worker("second", held=True)
+        scripted.wait_until_busy("second")
+        scripted.worker("idle", on="amd", model="scripted/other")
 
         visit("fleet")
         cpus = page.get_by_role("region", name="CPU")
         expect(cpus).to_contain_text("whisper-tiny")
-        expect(cpus.locator("li", has_text=stage.model)).to_contain_text(["1 of 1 busy"] * 2)
+        expect(cpus.locator("li", has_text=scripted.model)).to_contain_text(["1 of 1 busy"] * 2)
         expect(page.get_by_role("region", name="AMD")).to_contain_text("0 of 1 busy")
-        expect(page.get_by_role("region", name="Backlog")).to_contain_text(stage.model)
+        expect(page.get_by_role("region", name="Backlog")).to_contain_text(scripted.model)
         expect(page.locator(".figure", has_text="Throughput")).to_contain_text(re.compile(r"\d×"))
 
-        stage.signal("first", "go")
+        scripted.signal("first", "go")
         wait_for(lambda: tenant.client.job(job).progress > 0.5)
         page.goto(f"/#/jobs/{job}")
         expect(word(page, "first")).to_have_count(8)
         expect(page.get_by_role("progressbar", name="Progress")).to_be_visible()
         assert download(page, "Plain text").suggested_filename == "long.partial.txt"
-        stage.signal("second", "go")
+        scripted.signal("second", "go")
         expect(word(page, "second")).to_have_count(2)
         expect(page.locator(".job-summary")).to_contain_text("Completed")
 
 
 def test_webhook_attempts_are_listed_and_repeated(page, tenant, visit):
-    with closing(World()) as world:
-        world.refusals = 1
-        visit(f"jobs/{finished(tenant, webhook_url=f'{world.url}/hook')}")
+    with closing(MockWebServer()) as web:
+        web.refusals = 1
+        visit(f"jobs/{finished(tenant, webhook_url=f'{web.url}/hook')}")
         attempts = page.get_by_role("list", name="Attempts").get_by_role("listitem")
         expect(attempts).to_contain_text(["500", "Accepted with 204"])
         expect(page.get_by_text("Delivered")).to_be_visible()

@@ -28,7 +28,7 @@ import boto3
 from stenofarm.speech.sample import SAMPLE_PAUSES, SAMPLE_TEXT
 from tests import voices
 from tests.support import media
-from tests.support.farm import World, is_gone, process, run, running_farm, wait_for
+from tests.support.farm import MockWebServer, is_gone, process, run, running_farm, wait_for
 
 OPERATOR_KEY = "the-operators-key-in-a-test-fixture"
 TENANT = "newsroom"
@@ -44,10 +44,10 @@ def main(tree: Path, folder: Path):
     options = "--model=whisper-tiny", "--workers=0"
     with (
         TemporaryDirectory() as scratch,
-        closing(World()) as world,
+        closing(MockWebServer()) as web,
         running_farm(Path(scratch, "farm"), *options, **settings) as farm,
     ):
-        tenant = Tenant(farm, world, Path(scratch))
+        tenant = Tenant(farm, web, Path(scratch))
         tenant.fill_farm()
         answers = json.dumps(tenant.read_answers(), indent=1, ensure_ascii=False)
         (folder / "answers.json").write_text(answers + "\n")
@@ -58,8 +58,8 @@ def main(tree: Path, folder: Path):
 class Tenant:
     """A tenant with limits, whose jobs end up in every state."""
 
-    def __init__(self, farm, world, scratch):
-        self.farm, self.world, self.scratch = farm, world, scratch
+    def __init__(self, farm, web, scratch):
+        self.farm, self.web, self.scratch = farm, web, scratch
         self.jobs, self.spoken = {}, {}
         created = self.command("keys", "create", TENANT)
         self.key, self.secret = re.findall(r"^STENOFARM_\w+=(\S+)$", created, re.M)
@@ -75,7 +75,7 @@ class Tenant:
         two_voices = self.encode("two.ogg", first, voices.speech("de")[:40000], last)
         # Each sentence is a chunk, so the last one has a task to itself.
         long = self.encode("long.wav", *[first, media.silence(30)] * CHUNKS_PER_TASK, last)
-        hook = f"{self.world.url}/hook"
+        hook = f"{self.web.url}/hook"
 
         worker_command = [sys.executable, "-P", "-m", "stenofarm", "worker", "--slots=1"]
         with process(worker_command, self.farm.env) as worker:
@@ -101,7 +101,7 @@ class Tenant:
         self.stop_dispatcher()
         self.submit("queued", both, f"{FIRST} {LAST}", webhook_url=hook, hotwords="train, mother")
         self.submit("queued_auto", short, FIRST, model="auto")
-        url = {"audio_url": f"{self.world.url}/short.wav", "audio_headers": {"X-Source": "secret"}}
+        url = {"audio_url": f"{self.web.url}/short.wav", "audio_headers": {"X-Source": "secret"}}
         self.remember("queued_url", self.http.post("/v1/jobs", json=url), FIRST)
 
     def read_answers(self):
@@ -121,7 +121,7 @@ class Tenant:
             "operator_key": OPERATOR_KEY,
             "key": self.key,
             "webhook_secret": self.secret,
-            "world_url": self.world.url,
+            "world_url": self.web.url,
             "jobs": self.jobs,
             "spoken": self.spoken,
             "answers": answers,
@@ -150,7 +150,7 @@ class Tenant:
             "audio_url": self.http.post("/v2/upload", content=recording).json()["upload_url"],
             "language_code": "en_us",
             "language_confidence_threshold": 0.5,
-            "webhook_url": f"{self.world.url}/hook",
+            "webhook_url": f"{self.web.url}/hook",
             "webhook_auth_header_name": "X-Receiver",
             "webhook_auth_header_value": f"secret of {name}",
         }

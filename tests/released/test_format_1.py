@@ -24,7 +24,7 @@ from tests.released.capture import IS_OPEN, connect_to_store
 from tests.released.test_public_names import PINNED, missing_members
 from tests.support.farm import (
     PATIENCE_SECONDS,
-    World,
+    MockWebServer,
     environment,
     process,
     run,
@@ -43,8 +43,8 @@ UNFINISHED = CAPTURED["spoken"]
 class RestoredFarm:
     """The captured data, restored and migrated as the operations guide says, behind an API."""
 
-    def __init__(self, services, world, stack):
-        self.world, self.stack = world, stack
+    def __init__(self, services, web, stack):
+        self.web, self.stack = web, stack
         self.answers = json.loads(self.read_captured("answers.json"))["answers"]
         self.store, self.bucket = connect_to_store(services.variables)
         # Garage waits for open connections when it stops.
@@ -75,7 +75,7 @@ class RestoredFarm:
 
     def read_captured(self, name):
         """Point the URLs at our receiver, and put every date decades back, whatever today is."""
-        text = (FOLDER / name).read_text().replace(CAPTURED["world_url"], self.world.url)
+        text = (FOLDER / name).read_text().replace(CAPTURED["world_url"], self.web.url)
         return re.sub(r"\b20\d\d(?=-\d\d-\d\d[ T'\"])", "2004", text)
 
     def restore_database(self, server_url):
@@ -114,7 +114,7 @@ class RestoredFarm:
 
     def wait_for_webhook(self, name):
         """Return the headers and the verified body of the post that names a job."""
-        job, posts = JOBS[name].encode(), self.world.posts
+        job, posts = JOBS[name].encode(), self.web.posts
         headers, body = wait_for(lambda: [post for post in posts if job in post[1]])[0]
         return httpx2.Headers(headers), Webhook(CAPTURED["webhook_secret"]).verify(body, headers)
 
@@ -141,9 +141,9 @@ def without_additions(actual, expected):
 def farm(tmp_path_factory):
     """`up` would migrate an empty database, so it only provides the services."""
     with ExitStack() as stack:
-        world = stack.enter_context(closing(World()))
+        web = stack.enter_context(closing(MockWebServer()))
         services = stack.enter_context(running_farm(tmp_path_factory.mktemp("up"), "--workers=0"))
-        farm = RestoredFarm(services, world, stack)
+        farm = RestoredFarm(services, web, stack)
         # Before any work is done, so that the open jobs are as they were.
         farm.first_answers = {name: farm.ask_again(name) for name in farm.answers}
         farm.first_metrics = farm.scrape()
@@ -155,9 +155,9 @@ def farm(tmp_path_factory):
                 request.answer(403)
             else:
                 # The first answer is a passing fault, so that the metrics have a retry.
-                request.answer(*((200, recording) if len(world.gets) > 1 else (503,)))
+                request.answer(*((200, recording) if len(web.gets) > 1 else (503,)))
 
-        world.handlers["/short.wav"] = serve_recording
+        web.handlers["/short.wav"] = serve_recording
         farm.client.retry(JOBS["cancelled"])
         parts = [farm.start("worker"), farm.start("dispatcher", "--no-stages")]
         parts += [farm.start("worker", f"--stage={s}") for s in ("prepare", "reduce", "deliver")]

@@ -28,7 +28,7 @@ from stenofarm.api.app import create_app
 from stenofarm.client import Client, StenofarmError
 from stenofarm.farm import Farm
 from stenofarm.settings import Settings
-from tests.support.farm import World
+from tests.support.farm import MockWebServer
 
 PINNED = tomllib.loads(Path(__file__).with_name("public_names.toml").read_text())
 
@@ -72,24 +72,24 @@ def missing_job_options(options):
     kinds = "application/json", "multipart/form-data"
     in_api = set.intersection(*(field_names(bodies[kind]) for kind in kinds))
     sent = set()
-    with closing(World()) as world, Client(world.url, "key") as client:
-        world.refusals = len(options)
+    with closing(MockWebServer()) as web, Client(web.url, "key") as client:
+        web.refusals = len(options)
         for name, value in options.items():
-            world.posts.clear()
+            web.posts.clear()
             with suppress(StenofarmError, TypeError):
-                client.submit(f"{world.url}/talk.wav", **{name: value})
-            sent |= {name for _, body in world.posts if json.loads(body).get(name) is not None}
+                client.submit(f"{web.url}/talk.wav", **{name: value})
+            sent |= {name for _, body in web.posts if json.loads(body).get(name) is not None}
     return [name for name in options if name not in sent & in_api]
 
 
 def missing_cue_limits(limits):
-    with closing(World()) as world, Client(world.url, "key") as client:
+    with closing(MockWebServer()) as web, Client(web.url, "key") as client:
         for name, value in limits.items():
             with suppress(StenofarmError, TypeError):
                 client.export("job_1", "srt", **{name: value})
             with suppress(StenofarmError, TypeError):
                 client.download("job_1", "srt", BytesIO(), **{name: value})
-    sent = [name for path in world.gets for name in parse_qs(urlsplit(path).query)]
+    sent = [name for path in web.gets for name in parse_qs(urlsplit(path).query)]
     in_api = {each["name"] for each in find_operation("GET /v1/jobs/{}/transcript")["parameters"]}
     return [name for name in limits if sent.count(name) != 2 or name not in in_api]
 
@@ -177,8 +177,8 @@ def test_a_name_that_does_not_exist_is_reported(table):
 
 def test_the_clients_error_has_its_documented_attributes():
     with (
-        closing(World()) as world,
-        Client(world.url, "key") as client,
+        closing(MockWebServer()) as web,
+        Client(web.url, "key") as client,
         pytest.raises(StenofarmError) as raised,
     ):
         client.job("job_1")

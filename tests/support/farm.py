@@ -142,7 +142,7 @@ def running_farm(data: Path, *options, **settings):
             farm.close()
 
 
-class World:
+class MockWebServer:
     """Serves `pages`, follows `redirects`, and records posts after refusing `refusals` of them.
 
     A path in `handlers` is answered by its function, which gets the request's handler.
@@ -151,27 +151,27 @@ class World:
     def __init__(self):
         self.pages, self.redirects, self.gets, self.posts, self.refusals = {}, {}, [], [], 0
         self.handlers, self.closed = {}, threading.Event()
-        world = self
+        web = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                world.gets.append(self.path)
-                if self.path in world.handlers:
-                    world.handlers[self.path](self)
-                elif self.path in world.redirects:
-                    self.answer(302, Location=world.redirects[self.path])
-                elif self.path in world.pages:
-                    self.answer(200, world.pages[self.path])
+                web.gets.append(self.path)
+                if self.path in web.handlers:
+                    web.handlers[self.path](self)
+                elif self.path in web.redirects:
+                    self.answer(302, Location=web.redirects[self.path])
+                elif self.path in web.pages:
+                    self.answer(200, web.pages[self.path])
                 else:
                     self.answer(404)
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                if self.path in world.handlers:
-                    world.handlers[self.path](self)
+                if self.path in web.handlers:
+                    web.handlers[self.path](self)
                     return
-                world.posts.append((dict(self.headers), body))
-                self.answer(500 if len(world.posts) <= world.refusals else 204)
+                web.posts.append((dict(self.headers), body))
+                self.answer(500 if len(web.posts) <= web.refusals else 204)
 
             def answer(self, status, body=b"", **headers):
                 self.send_response(status)

@@ -7,7 +7,7 @@ import pytest
 
 from stenofarm.errors import FarmError
 from stenofarm.services.http import AddressGuard, is_public, is_same_origin
-from tests.support.farm import World
+from tests.support.farm import MockWebServer
 
 PRIVATE = """
     127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1 224.0.0.1
@@ -33,16 +33,16 @@ def test_the_operator_allows_names_and_networks():
 
 
 def test_a_redirect_is_checked_too():
-    world = World()
-    world.redirects["/first"] = f"{world.url}/second"
-    by_name = world.url.replace("127.0.0.1", "localhost")
+    web = MockWebServer()
+    web.redirects["/first"] = f"{web.url}/second"
+    by_name = web.url.replace("127.0.0.1", "localhost")
     with (
         AddressGuard(["localhost"]).client(5) as client,
         pytest.raises(FarmError, match="STENOFARM_ALLOW_HOSTS"),
     ):
         client.get(f"{by_name}/first", follow_redirects=True)
-    world.close()
-    assert world.gets == ["/first"]
+    web.close()
+    assert web.gets == ["/first"]
 
 
 @pytest.mark.parametrize(

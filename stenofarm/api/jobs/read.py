@@ -164,7 +164,7 @@ class PartialTranscript(TranscriptReader):
         return self._stitcher().segments
 
     def _stitcher(self) -> Stitcher:
-        results = objects.read_results(self._storage, self._keys)
+        results = objects.iter_results(self._storage, self._keys)
         return build_stitcher(
             self._storage, self.job, self._script, results, partial_length=self._length
         )

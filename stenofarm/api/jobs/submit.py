@@ -110,7 +110,7 @@ class JobSubmitter:
             loaded = fleet.served_models(session, options.accelerator or UNPINNED)
             served = {name: capabilities for name, capabilities in loaded.items() if may_use(name)}
             if model == AUTO:
-                model = _choose_model(served, options, cannot_wait=is_live or options.verbatim)
+                model = _resolve_auto(served, options, cannot_wait=is_live or options.verbatim)
             if options.logits_filters:
                 workers = [each for each in fleet.model_workers(session) if may_use(each.model)]
                 workers = [each for each in workers if model in (AUTO, each.model)]
@@ -129,7 +129,7 @@ class JobSubmitter:
         if self._max_jobs is not None:
             with self.farm.database.transaction() as session:
                 if not jobs.find_by_idempotency_key(session, self.tenant, self.idempotency_key):
-                    quotas.check_queue(session, self.tenant, self._max_jobs)
+                    quotas.check_queued_jobs(session, self.tenant, self._max_jobs)
 
     def find_duplicate(
         self, request: JobRequest, audio: StoredAudio | None = None
@@ -232,7 +232,7 @@ class JobSubmitter:
             )
             if job is None:
                 return None
-            quotas.check_queue(session, self.tenant, self._max_jobs, besides=job.id)
+            quotas.check_queued_jobs(session, self.tenant, self._max_jobs, besides=job.id)
             if (audio or credentials_keys) and not uploads.adopt_orphan(session, job.id):
                 raise upload_expired()
             limit = self.caller.limits.stored_bytes
@@ -322,7 +322,7 @@ def request_digest(request: JobRequest, audio: StoredAudio | None) -> str:
     return hashlib.sha256(canonical.encode()).hexdigest()
 
 
-def _choose_model(served: Served, options: JobOptions, cannot_wait: bool) -> str:
+def _resolve_auto(served: Served, options: JobOptions, cannot_wait: bool) -> str:
     """Resolve `auto`, or return it if the choice must wait for the language or for a worker.
 
     A stream cannot wait for its language, and a verbatim job might then get another family. They

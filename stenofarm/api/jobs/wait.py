@@ -13,7 +13,7 @@ from fastapi import Request
 from stenofarm.api.aio import run_query, wait_for_event
 from stenofarm.api.auth import key_revoked, require_job
 from stenofarm.api.fair_queue import get_permit
-from stenofarm.api.limits import BodyError
+from stenofarm.api.request_limits import BodyError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, tenants
 from stenofarm.models.database import Session

@@ -25,7 +25,12 @@ from stenofarm.errors import FarmError
 from stenofarm.options import LIVE_SAMPLE_BYTES
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
-from stenofarm.services.live_protocol import AttemptLostError, Frame, Offer, Report
+from stenofarm.services.live_protocol import (
+    AttemptLostError,
+    AudioMessage,
+    ResultMessage,
+    StreamOffer,
+)
 from stenofarm.timebase import SAMPLE_RATE
 
 logger = logging.getLogger(__name__)
@@ -152,7 +157,7 @@ class WorkerSession:
         self._broker: Any = broker
         self._buffer, name = buffer, uuid4().hex
         self._offers = live_protocol.offers_key(options.model or "")
-        self._offer = live_protocol.encode(Offer(name, buffer.closed, options.model_dump()))
+        self._offer = live_protocol.encode(StreamOffer(name, buffer.closed, options.model_dump()))
         self._frames = live_protocol.frames_key(name)
         self._reports = live_protocol.reports_key(name)
 
@@ -179,13 +184,13 @@ class WorkerSession:
                 buffer.has_grown.clear()
                 audio = buffer.since(sent)
                 sent += len(audio)
-                frame = Frame(number, audio, "last" if buffer.has_ended else "open")
+                frame = AudioMessage(number, audio, "last" if buffer.has_ended else "open")
                 await self._push(self._frames, live_protocol.encode(frame))
                 if frame.state == "last":
                     return
                 await wait_for_event(buffer.has_grown, live_protocol.HEARTBEAT_SECONDS)
 
-    async def reports(self) -> AsyncIterator[Report]:
+    async def reports(self) -> AsyncIterator[ResultMessage]:
         """Yield the worker's reports in order until it has finished. Raise if one is lost."""
         for number in count():
             popped = await _cancellable(
@@ -201,7 +206,7 @@ class WorkerSession:
     async def withdraw(self) -> None:
         with suppress(RedisError):
             await _cancellable(self._broker.delete(self._frames, self._reports))
-            await self._push(self._frames, live_protocol.encode(Frame(0, b"", "gone")))
+            await self._push(self._frames, live_protocol.encode(AudioMessage(0, b"", "gone")))
 
     async def _push(self, key: str, message: bytes) -> None:
         pipeline = self._broker.pipeline().rpush(key, message)

@@ -67,8 +67,11 @@ def _authenticate(farm: Farm, socket: WebSocket) -> Account:
 
 def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:
     given = _query_fields(socket.query_params)
-    request = _pop_job_options(given)
-    resolved = JobSubmitter(farm, caller).resolve(request, is_live=True)
+    try:
+        request = _pop_job_options(given)
+        resolved = JobSubmitter(farm, caller).resolve(request, is_live=True)
+    except FarmError as error:
+        raise FarmError(error.code, error.message.replace("prompt:", "context:")) from None
     shared = {name: getattr(resolved.options, name) for name in _RESOLVED_JOB_OPTIONS}
     fields = {**given, **shared, "model": resolved.model, "context": request.prompt}
     options = validate_options(LiveOptions, fields)
@@ -90,10 +93,7 @@ def _query_fields(query: QueryParams) -> dict[str, object]:
 def _pop_job_options(given: dict[str, object]) -> JobRequest:
     """Remove from `given` the options that jobs also have, and validate them as a job's."""
     fields = {name: given.pop(name) for name in _JOB_OPTIONS if name in given}
-    try:
-        return parse_request({**fields, "prompt": given.pop("context", None)})
-    except FarmError as error:
-        raise FarmError(error.code, error.message.replace("prompt:", "context:")) from None
+    return parse_request({**fields, "prompt": given.pop("context", None)})
 
 
 async def _run(farm: Farm, caller: Account, socket: WebSocket, options: LiveOptions) -> None:

@@ -11,8 +11,7 @@ from stenofarm.api.auth import Account, key_revoked
 from stenofarm.api.live.relay import RESUME_SECONDS, Relay, ReplayBuffer, WorkerSession, no_capacity
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import streams as live
-from stenofarm.models import tenants
+from stenofarm.models import live_streams, tenants
 from stenofarm.models.tables import StreamState, new_id
 from stenofarm.services import live_protocol
 from stenofarm.services.outages import unavailable_service
@@ -42,11 +41,11 @@ class LiveSlotClaim:
     async def take_slot(self, relay: Relay) -> WorkerSession:
         """Return a session with a worker. Raise if none is free and the tenant has its share."""
         tenant = self._caller.tenant
-        is_open = await run_query(self._farm, live.register, self._id, tenant, self._model)
+        is_open = await run_query(self._farm, live_streams.register, self._id, tenant, self._model)
         worker = await relay.first_offer() if is_open else None
         if worker is None:
             async with self._changing:
-                if not await run_query(self._farm, live.join_queue, self._id):
+                if not await run_query(self._farm, live_streams.join_queue, self._id):
                     raise no_capacity(self._model)
                 self._state = "waiting"
             await relay.send(_WAITING)
@@ -57,16 +56,19 @@ class LiveSlotClaim:
 
     async def _wait_for_slot(self, relay: Relay) -> WorkerSession:
         # A stream that has gone idle must not cost another its slot.
-        is_first = partial(run_query, self._farm, live.is_first_in_queue, self._id)
+        is_first = partial(run_query, self._farm, live_streams.is_first_in_queue, self._id)
         while not self._buffer.error and not await is_first():
             await asyncio.sleep(live_protocol.HEARTBEAT_SECONDS)
-        deadline, has_preempted = time.monotonic() + live.TIME_SLICE_SECONDS + RESUME_SECONDS, False
+        deadline, has_preempted = (
+            time.monotonic() + live_streams.TIME_SLICE_SECONDS + RESUME_SECONDS,
+            False,
+        )
         had_no_victim = False
         while not self._buffer.error and time.monotonic() < deadline:
             if worker := await relay.offer():
                 return worker
             if not has_preempted:
-                prospect = await run_query(self._farm, live.preempt, self._id)
+                prospect = await run_query(self._farm, live_streams.preempt, self._id)
                 # A stream that has only just ended leaves a free slot for the next offer.
                 if prospect == "none" and had_no_victim:
                     break
@@ -89,7 +91,7 @@ class LiveSlotClaim:
     def _renew(self, session: Session) -> bool:
         if tenants.revoked_among(session, [self._caller.key_id]):
             raise key_revoked()
-        return live.renew(session, self._id, self._state)
+        return live_streams.renew(session, self._id, self._state)
 
     def release(self, session: Session) -> None:
-        live.deregister(session, self._id)
+        live_streams.deregister(session, self._id)

@@ -10,7 +10,7 @@ from stenofarm.api.auth import (
     Caller,
     FarmDep,
     MayUseModel,
-    Tenant,
+    TenantName,
     require_job,
 )
 from stenofarm.models import fleet, metrics, quotas, task_queue, tenants
@@ -58,7 +58,7 @@ def issue_ticket(farm: FarmDep, caller: Caller, wanted: TicketRequest) -> respon
 
 
 @router.get("/workers")
-def list_workers(farm: FarmDep, tenant: Tenant, may_use: MayUseModel) -> responses.Fleet:
+def list_workers(farm: FarmDep, tenant: TenantName, may_use: MayUseModel) -> responses.Fleet:
     with farm.database.transaction() as session:
         return responses.Fleet(
             default_model=fleet.default_model(session),

@@ -17,7 +17,7 @@ from stenofarm.api.auth import (
     Caller,
     FarmDep,
     MayUseModel,
-    Tenant,
+    TenantName,
     authenticate,
     authenticate_ticket,
     bearer_key,
@@ -108,7 +108,7 @@ def _submit_reference(submitter: JobSubmitter, request: JobRequest) -> responses
 @router.get("")
 def list_jobs(
     farm: FarmDep,
-    tenant: Tenant,
+    tenant: TenantName,
     status: responses.JobStatus | None = None,
     cursor: Annotated[str | None, Query(pattern=tables.ID_PATTERN)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
@@ -134,7 +134,7 @@ def _as_header(text: str | None) -> str | None:
 @router.get("/{job_id}")
 async def get_job(
     request: Request,
-    tenant: Tenant,
+    tenant: TenantName,
     job_id: str,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
 ) -> responses.Job:
@@ -142,7 +142,7 @@ async def get_job(
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(farm: FarmDep, tenant: Tenant, job_id: str) -> responses.Job:
+def cancel_job(farm: FarmDep, tenant: TenantName, job_id: str) -> responses.Job:
     with farm.database.transaction() as session:
         job = require_job(session, tenant, job_id, lock=True)
         jobs.cancel(session, job)
@@ -169,13 +169,13 @@ def retry_job(farm: FarmDep, caller: Caller, may_use: MayUseModel, job_id: str) 
                 raise model_refused(job.model)
             if job.audio_key is None and job.source_credentials_key not in (None, *stored):
                 raise credentials.erased_error("audio_url")
-            quotas.check_queue(session, caller.tenant, caller.limits.queued_jobs)
+            quotas.check_queued_jobs(session, caller.tenant, caller.limits.queued_jobs)
             pipeline.retry_job(session, job, stored)
         return job_view(job, fleet.model_workers(session))
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(farm: FarmDep, tenant: Tenant, job_id: str) -> None:
+def delete_job(farm: FarmDep, tenant: TenantName, job_id: str) -> None:
     erase_job(farm, tenant, job_id)
 
 
@@ -187,7 +187,7 @@ class TranscriptQuery(CueLimits, frozen=True):
 @router.get("/{job_id}/transcript", response_model=Transcript)
 async def get_transcript(
     farm: FarmDep,
-    tenant: Tenant,
+    tenant: TenantName,
     job_id: str,
     view: Annotated[TranscriptQuery, Query()],
     request: Request,

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
-from stenofarm.api.auth import FarmDep, Tenant
+from stenofarm.api.auth import FarmDep, TenantName
 from stenofarm.api.jobs.form import sanitise_filename
 from stenofarm.api.jobs.uploads import (
     discard_upload,
@@ -29,7 +29,7 @@ class UploadRequest(BaseModel, extra="forbid"):
 
 @router.post("", status_code=201)
 def begin_upload(
-    farm: FarmDep, tenant: Tenant, request: UploadRequest, response: Response
+    farm: FarmDep, tenant: TenantName, request: UploadRequest, response: Response
 ) -> responses.Upload:
     check_size(farm.settings, request.size)
     upload = find_or_add_upload(farm, tenant, **request.model_dump())
@@ -38,10 +38,10 @@ def begin_upload(
 
 
 @router.get("/{upload_id}")
-def get_upload(farm: FarmDep, tenant: Tenant, upload_id: str) -> responses.Upload:
+def get_upload(farm: FarmDep, tenant: TenantName, upload_id: str) -> responses.Upload:
     return refresh_upload(farm, require_upload(farm, tenant, upload_id))
 
 
 @router.delete("/{upload_id}", status_code=204)
-def abandon_upload(farm: FarmDep, tenant: Tenant, upload_id: str) -> None:
+def abandon_upload(farm: FarmDep, tenant: TenantName, upload_id: str) -> None:
     discard_upload(farm, require_upload(farm, tenant, upload_id))

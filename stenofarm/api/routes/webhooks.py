@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from stenofarm.api.auth import FarmDep, Tenant, require_job
+from stenofarm.api.auth import FarmDep, TenantName, require_job
 from stenofarm.errors import FarmError
 from stenofarm.models import tenants, webhooks
 from stenofarm.schemas import responses
@@ -22,7 +22,7 @@ class Rotation(BaseModel, extra="forbid"):
 
 
 @router.get("/jobs/{job_id}/webhooks")
-def get_webhook_log(farm: FarmDep, tenant: Tenant, job_id: str) -> responses.WebhookLog:
+def get_webhook_log(farm: FarmDep, tenant: TenantName, job_id: str) -> responses.WebhookLog:
     with farm.database.transaction() as session:
         # Locked, or an attempt could be recorded between the readings of an event and of its log.
         job = require_job(session, tenant, job_id, lock=True)
@@ -31,7 +31,9 @@ def get_webhook_log(farm: FarmDep, tenant: Tenant, job_id: str) -> responses.Web
 
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
-def redeliver(farm: FarmDep, tenant: Tenant, job_id: str, event_id: str) -> responses.WebhookEvent:
+def redeliver(
+    farm: FarmDep, tenant: TenantName, job_id: str, event_id: str
+) -> responses.WebhookEvent:
     with farm.database.transaction() as session:
         key = require_job(session, tenant, job_id).webhook_credentials_key
     if key and farm.storage.size(key) is None:
@@ -48,7 +50,7 @@ def redeliver(farm: FarmDep, tenant: Tenant, job_id: str, event_id: str) -> resp
 
 @router.post("/webhook-secret/rotate")
 def rotate_secret(
-    farm: FarmDep, tenant: Tenant, rotation: Annotated[Rotation | None, Body()] = None
+    farm: FarmDep, tenant: TenantName, rotation: Annotated[Rotation | None, Body()] = None
 ) -> responses.WebhookSecret:
     overlap = (rotation or Rotation()).overlap_seconds
     with farm.database.transaction() as session:

@@ -54,7 +54,7 @@ class SharedFile:
 
 
 class FileSlice:
-    """A source's bytes from `start` on, or `size` of them, as if they were a file."""
+    """A file's bytes from `start` on, or `size` of them, as if they were a file."""
 
     def __init__(self, source: SharedFile, start: int = 0, size: int | None = None) -> None:
         self._source = source

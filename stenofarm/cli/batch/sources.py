@@ -14,7 +14,7 @@ from stat import S_ISREG
 from urllib.parse import unquote
 
 from stenofarm.cli.terminal import print_stderr, printable
-from stenofarm.client import is_url
+from stenofarm.client.client import is_url
 from stenofarm.errors import FarmError
 from stenofarm.services.urls import masked
 
@@ -174,10 +174,9 @@ def _is_text(head: bytes) -> bool:
 
 def _has_audio_stream(path: Path) -> bool:
     from stenofarm.audio.decode.demux import detect_format, open_container
-    from stenofarm.audio.decode.io import FileCursor
-    from stenofarm.audio.decode.io import SharedFile as AudioSource
+    from stenofarm.audio.decode.io import FileCursor, SharedFile
 
-    with path.open("rb") as file, (source := AudioSource(file)).checked():
+    with path.open("rb") as file, (source := SharedFile(file)).checked():
         # FFmpeg's probing alone finds audio in many files that have none.
         if detect_format(FileCursor(source)) is None:
             return False

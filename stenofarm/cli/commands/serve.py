@@ -16,15 +16,17 @@ from stenofarm.cli.flags import (
     settings_with_flags,
 )
 from stenofarm.cli.terminal import print_stderr
-from stenofarm.models.stages import STAGE_WORKERS
+from stenofarm.models.stages import MODEL_FREE_WORKERS
 
 if TYPE_CHECKING:
     from stenofarm.farm import Farm
     from stenofarm.models.stages import TaskKind as StageChoice
 else:
-    StageChoice = Literal[("transcribe", *STAGE_WORKERS)]
+    StageChoice = Literal[("transcribe", *MODEL_FREE_WORKERS)]
 
-_STAGES_HELP = f"Also run the {', '.join(STAGE_WORKERS[:-1])} and {STAGE_WORKERS[-1]} workers."
+_STAGES_HELP = (
+    f"Also run the {', '.join(MODEL_FREE_WORKERS[:-1])} and {MODEL_FREE_WORKERS[-1]} workers."
+)
 
 
 @gc_paused()

@@ -36,7 +36,8 @@ from stenofarm.cli.flags import (
     with_job_options,
 )
 from stenofarm.cli.terminal import print_stderr, printable, progress_bar
-from stenofarm.client import Client, is_url
+from stenofarm.client import Client
+from stenofarm.client.client import is_url
 from stenofarm.errors import FarmError
 from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.transcript.export.subtitles.limits import CueLimits

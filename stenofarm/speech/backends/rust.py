@@ -20,7 +20,7 @@ from stenofarm.speech.backend import (
     ScoreRequest,
     as_samples,
 )
-from stenofarm.speech.generation.filters import Chooser
+from stenofarm.speech.generation.filters import FilteredTokenSelector
 from stenofarm.speech.runtimes.rust import (
     encode_each,
     engine_call,
@@ -52,7 +52,9 @@ class _EncoderDecoder(_Encoder[Clip]):
         with engine_call():
             # The engine calls these on this thread, and takes the GIL for no other request.
             choosers = {
-                index: Chooser(each.filters, each.prefix, each.suppress, each.suppress_first)
+                index: FilteredTokenSelector(
+                    each.filters, each.prefix, each.suppress, each.suppress_first
+                )
                 for index, each in enumerate(requests)
                 if each.filters
             }
@@ -73,7 +75,7 @@ class RustBackend(_EncoderDecoder[_engine.WhisperAudio]):
         packed = cache and packed_folder(cache, folder)
         super().__init__(partial(_engine.Whisper, packed=packed), folder, threads)
 
-    def open_short_window(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[_engine.WhisperAudio]:
         return encode_each(partial(self._model.encode, padding=_SHORT_WINDOW_PADDING), chunks)
 
     def align(self, requests: Sequence[AlignRequest[_engine.WhisperAudio]]) -> list[Floats]:

@@ -19,7 +19,7 @@ class InstalledFilter:
     vocabulary: Vocabulary
 
 
-class Chooser:
+class FilteredTokenSelector:
     """Filters one sequence's logits, and picks its tokens. Raises `FarmError` if a filter fails."""
 
     def __init__(

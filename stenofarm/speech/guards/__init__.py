@@ -2,7 +2,7 @@
 
 `fallback` takes each chunk from its first hypothesis to its result, through a `ChunkDecoder`. It
 calls one module for each fault: `loops`, `hallucinations`, `digit_groups`, `missed_speech` and
-`code_switching`. Prompt leaks are caught in `chunk_decoder`, before any of those.
+`code_switching`. The `ChunkDecoder` itself checks for `prompt_leaks`, before any of those.
 """
 
 from collections.abc import Sequence
@@ -22,15 +22,19 @@ from stenofarm.transcript.chunks import ChunkResult
 
 
 class GuardedRecogniser:
+    """A `Recogniser` that runs a family's hypotheses through the guards."""
+
     def __init__(self, family: Family, guards: Guard = ALL_GUARDS) -> None:
         self.family, self._guards, self._vad = family, guards, SharedVad()
 
     def transcribe(
         self, chunks: Sequence[Floats], options: RecognitionOptions, *, code_switched: bool = False
     ) -> list[ChunkResult]:
-        return self.recognise([DecodeRequest(chunk, options) for chunk in chunks], code_switched)
+        return self.transcribe_requests(
+            [DecodeRequest(chunk, options) for chunk in chunks], code_switched
+        )
 
-    def recognise(
+    def transcribe_requests(
         self, requests: Sequence[DecodeRequest], code_switched: bool = False
     ) -> list[ChunkResult]:
         """As `transcribe`, for requests that may have a prefix."""

@@ -1,4 +1,4 @@
-"""Runs the model and the VAD on spans of one chunk, and catches prompt leaks as it does.
+"""Runs the model and the VAD on spans of one chunk.
 
 The guards are coroutines, so that each treats one chunk while the model still gets batches.
 """
@@ -6,22 +6,17 @@ The guards are coroutines, so that each treats one chunk while the model still g
 import threading
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from enum import Flag, auto
 from typing import TypeVar
 
 from stenofarm.audio.vad import SileroVad, speech_spans
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import DecodeRequest, Family, Hypothesis, assumed_language
+from stenofarm.speech.guards.prompt_leaks import copied_context, is_prompt_leak
 from stenofarm.speech.scheduling import raise_if_cancelled
-from stenofarm.text.unicode import display_width, normalise_word
 from stenofarm.timebase import Span
 
 _BATCH_SIZE = 8
-# Widths are in columns, so that a Han character counts as two letters. This is about three terms.
-_LONG_COPY_WIDTH = 24
-# Unrelated texts share many substrings that are narrower than this.
-_MIN_SHARED_WIDTH = 4
 
 Result = TypeVar("Result")
 # Yields each request that it has for the model, and is sent the hypothesis.
@@ -29,7 +24,7 @@ DecodeCoroutine = Generator[DecodeRequest, Hypothesis, Result]
 
 
 class Guard(Flag):
-    """Workers use them all. The accuracy benchmark leaves each out in turn."""
+    """Switches each guard on. Workers use them all, and the ablation leaves each out in turn."""
 
     LOOPS = auto()
     MISSED_SPEECH = auto()
@@ -116,9 +111,10 @@ class ChunkDecoder:
     def decode(self, span: Span, language: str | None = None) -> DecodeCoroutine[SpanHypothesis]:
         """Decode `span`, and again without the prompt and hotwords if they seem to have leaked."""
         hypothesis = yield from self._decode_once(span, language)
-        if Guard.PROMPT_LEAKS in self.guards and (copied := _copied_context(hypothesis)):
+        is_guarded = Guard.PROMPT_LEAKS in self.guards
+        if is_guarded and (copied := copied_context(hypothesis.text, hypothesis.context)):
             unprompted = yield from self.without_context()._decode_once(span, language)
-            if _is_prompt_leak(copied, normalise_word(unprompted.text)):
+            if is_prompt_leak(copied, unprompted.text):
                 return unprompted
         return hypothesis
 
@@ -145,24 +141,3 @@ class ChunkDecoder:
             raw = replace(raw, words=[word.shifted(span.start) for word in raw.words])
         context = " ".join(filter(None, (options.prompt, raw.style_prompt, *options.hotwords)))
         return SpanHypothesis(**vars(raw), span=span, context=context)
-
-
-def _copied_context(hypothesis: SpanHypothesis) -> str:
-    """Return the text, or a long substring, if the context has it. Faint speech provokes this."""
-    if not hypothesis.context:
-        return ""
-    text, context = normalise_word(hypothesis.text), normalise_word(hypothesis.context)
-    start, _, size = SequenceMatcher(None, text, context, autojunk=False).find_longest_match()
-    longest = text[start : start + size]
-    return longest if longest == text or display_width(longest) >= _LONG_COPY_WIDTH else ""
-
-
-def _is_prompt_leak(copied: str, unprompted: str) -> bool:
-    """Return whether the text that was decoded without context fails to confirm `copied`."""
-    width = display_width(copied)
-    if width < _LONG_COPY_WIDTH:
-        # A name that is spoken alone may be spelled quite differently without the hint.
-        return not width / 2 <= display_width(unprompted) <= 2 * width
-    blocks = SequenceMatcher(None, copied, unprompted, autojunk=False).get_matching_blocks()
-    shared = [display_width(copied[start : start + size]) for start, _, size in blocks]
-    return sum(each for each in shared if each >= _MIN_SHARED_WIDTH) < width / 2

@@ -20,7 +20,7 @@ Pass = Callable[[Sentence, JobOptions], Sentence]
 
 
 def postprocess(sentence: Sentence, options: JobOptions) -> Sentence:
-    """Run every pass on a sentence. No words may be left."""
+    """Run every pass on a sentence. The result may be empty."""
     for run_pass in PASSES:
         if not sentence:
             break

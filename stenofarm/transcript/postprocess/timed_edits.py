@@ -1,6 +1,7 @@
 """Replaces characters of a sentence across word boundaries, and times the words that result.
 
-This is where a number that is written as digits gets its times.
+A number that ITN writes as digits gets its times here. Digits that the model wrote are timed with
+the other words, in `speech/word_timing.py`.
 """
 
 from bisect import bisect_left, bisect_right

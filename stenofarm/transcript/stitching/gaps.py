@@ -14,7 +14,7 @@ from stenofarm.timebase import (
     to_seconds,
     union,
 )
-from stenofarm.transcript.chunks import Chunk, TimelineWord
+from stenofarm.transcript.chunks import SpanResult, TimelineWord
 from stenofarm.transcript.types import Gap, GapReason, Notice
 
 # Anything shorter is a breath between words or sentences.
@@ -40,7 +40,7 @@ class Coverage:
         self._sentences = SpanUnion(bridge=_MIN_SILENCE - 1)
         self._has_words = False
 
-    def track_unreliable(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def track_unreliable(self, chunks: Iterable[SpanResult]) -> Iterator[SpanResult]:
         """Pass the chunks through, recording their unreliable spans."""
         for span, result in chunks:
             for failed in result.unreliable:

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.chunks import Chunk, ChunkWord, StoredWord
+from stenofarm.transcript.chunks import ChunkWord, SpanResult, StoredWord
 
 # A language besides the main one is confirmed if so much of it was detected this clearly,
 _CLEAR_SPEECH = to_samples(2)
@@ -51,7 +51,7 @@ class LanguageConsensus:
         self._likely: Counter[str] = Counter()
         self._votes: Counter[str] = Counter()
 
-    def track(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def track(self, chunks: Iterable[SpanResult]) -> Iterator[SpanResult]:
         """Pass the chunks through, recording their languages."""
         for index, chunk in enumerate(chunks):
             self._add_chunk(index, chunk)
@@ -71,7 +71,7 @@ class LanguageConsensus:
             )
         return LanguageVerdict(languages, suspect)
 
-    def _add_chunk(self, index: int, chunk: Chunk) -> None:
+    def _add_chunk(self, index: int, chunk: SpanResult) -> None:
         result = chunk[1]
         in_turn: list[str] = []
         chunk_words: Sequence[ChunkWord | StoredWord] = result.words

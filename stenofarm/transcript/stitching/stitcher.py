@@ -1,4 +1,4 @@
-"""Stitches the results of a recording's chunks into one transcript, in constant memory.
+"""Stitches the results of a recording's chunks into one transcript, holding only its plain text.
 
 Words stream through these steps, in this order:
 
@@ -18,7 +18,7 @@ from stenofarm.catalog.models import verbatim_languages
 from stenofarm.options import JobOptions
 from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_seconds
-from stenofarm.transcript.chunks import Chunk, TimelineWord
+from stenofarm.transcript.chunks import SpanResult, TimelineWord
 from stenofarm.transcript.postprocess.passes import postprocess
 from stenofarm.transcript.stitching.gaps import Coverage
 from stenofarm.transcript.stitching.language_vote import LanguageVote
@@ -48,7 +48,7 @@ class Stitcher:
 
     def __init__(
         self,
-        chunks: Iterable[Chunk],
+        chunks: Iterable[SpanResult],
         *,
         length: int,
         damaged: Sequence[Span],
@@ -71,7 +71,7 @@ class Stitcher:
         self._aligner = None
         if script is not None:
             # It loads NumPy, which a process that never meets a script can do without.
-            from stenofarm.transcript.forced_alignment.aligner import ScriptAligner
+            from stenofarm.transcript.script_alignment.aligner import ScriptAligner
 
             self._aligner = ScriptAligner(script, options, length, is_partial=is_partial)
         self.segments = self._segments(_attribute_speakers(self._sentences(chunks, length), turns))
@@ -104,7 +104,7 @@ class Stitcher:
         of_model = [*self._vote.warnings(), *self._timing_warnings(), *self._verbatim_warnings()]
         return [*self._coverage.warnings(), *of_model, *of_script, *self._notices]
 
-    def _sentences(self, chunks: Iterable[Chunk], length: int) -> Iterator[list[TimelineWord]]:
+    def _sentences(self, chunks: Iterable[SpanResult], length: int) -> Iterator[list[TimelineWord]]:
         by_channel = split_by_channel(self._coverage.track_unreliable(chunks), self._media.channels)
         channels = [make_times_monotonic(merge_chunks(each), length) for each in by_channel]
         if self._aligner:
@@ -167,7 +167,7 @@ class Stitcher:
             yield Notice(code="not_verbatim", message=message)
 
 
-def stitch(chunks: Iterable[Chunk], **arguments: Any) -> Transcript:
+def stitch(chunks: Iterable[SpanResult], **arguments: Any) -> Transcript:
     """Return the whole transcript of a recording that is short enough to hold in memory.
 
     The `arguments` are those of `Stitcher`.

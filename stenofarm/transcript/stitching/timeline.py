@@ -9,7 +9,7 @@ from itertools import chain
 
 from stenofarm.text.unicode import normalise_word, spaced_after
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.chunks import Chunk, TimelineWord, to_timeline_words
+from stenofarm.transcript.chunks import SpanResult, TimelineWord, to_timeline_words
 
 _MIN_WORD = to_samples(0.01)
 # Words this near the end are held back, as later ones may need their time. It has room for 6,000.
@@ -20,7 +20,7 @@ _MAX_TIME_DIFFERENCE = to_samples(0.5)
 _TIME_DIFFERENCE_COST = 10
 
 
-def merge_chunks(chunks: Iterable[Chunk]) -> Iterator[TimelineWord]:
+def merge_chunks(chunks: Iterable[SpanResult]) -> Iterator[TimelineWord]:
     """Yield the words of one channel's chunks, each once even where chunks overlap."""
     held: list[TimelineWord] = []
     last: TimelineWord | None = None
@@ -54,7 +54,7 @@ def make_times_monotonic(words: Iterable[TimelineWord], length: int) -> Iterator
         yield word
 
 
-def split_by_channel(chunks: Iterable[Chunk], count: int | None) -> list[Iterator[Chunk]]:
+def split_by_channel(chunks: Iterable[SpanResult], count: int | None) -> list[Iterator[SpanResult]]:
     """Return each channel's chunks, or one series if the channels were downmixed.
 
     While one channel is silent, the results of the others are buffered.
@@ -67,9 +67,9 @@ def split_by_channel(chunks: Iterable[Chunk], count: int | None) -> list[Iterato
         # The recording is still being chunked, so its channel count is not stored yet.
         buffered = [first, *source]
         source, count = iter(buffered), 1 + max(result.channel or 0 for _, result in buffered)
-    waiting: list[deque[Chunk]] = [deque() for _ in range(count)]
+    waiting: list[deque[SpanResult]] = [deque() for _ in range(count)]
 
-    def channel_chunks(own: deque[Chunk]) -> Iterator[Chunk]:
+    def channel_chunks(own: deque[SpanResult]) -> Iterator[SpanResult]:
         while True:
             while not own and (chunk := next(source, None)):
                 waiting[chunk[1].channel or 0].append(chunk)

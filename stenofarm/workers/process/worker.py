@@ -21,7 +21,7 @@ from stenofarm.hardware.devices import usable_cores
 from stenofarm.models import fleet
 from stenofarm.models.database import Session
 from stenofarm.models.fleet import worker_id
-from stenofarm.models.stages import STAGES, WORKER_KINDS, Stage, TaskKind
+from stenofarm.models.stages import STAGES, STAGES_BY_WORKER, Stage, TaskKind
 from stenofarm.services.outages import unavailable_service
 from stenofarm.workers.broker import Queue, celery_app, task_name
 from stenofarm.workers.process.leases import LeaseKeeper, WorkerRegistration
@@ -38,7 +38,7 @@ def run_stage_worker(farm: Farm, name: TaskKind, slots: int | None) -> None:
     Each has its own process, so that a decoder crash or a slow receiver disturbs no other stage.
     It imports only its own handlers, so only the prepare worker loads FFmpeg.
     """
-    handlers = {kind: resolve_name(STAGES[kind].handler) for kind in WORKER_KINDS[name]}
+    handlers = {kind: resolve_name(STAGES[kind].handler) for kind in STAGES_BY_WORKER[name]}
     serve_stage(farm, name, handlers, slots or _default_slots(STAGES[name]))
 
 

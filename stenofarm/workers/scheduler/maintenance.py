@@ -100,7 +100,7 @@ class Recovery:
                         session, requirement, wait, RECOVERY_BATCH
                     ):
                         if job.model == AUTO and pipeline.available_models(session, job):
-                            pipeline.choose_model_again(session, job)
+                            pipeline.restart_identify(session, job)
                         else:
                             jobs.fail(session, job, _no_worker_error(requirement, wait))
 

@@ -4,7 +4,9 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat, zip_longest
 
-from stenofarm.audio.recording import Chunk, RawAudio, ReadingOptions, Recording
+from stenofarm.audio.chunking import Chunk
+from stenofarm.audio.decode.demux import RawAudio
+from stenofarm.audio.recording import ReadingOptions, Recording
 from stenofarm.errors import DiskFullError, FarmError, TransientFetchError
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, failures, jobs, pipeline, quotas, tasks

@@ -16,7 +16,7 @@ def reduce(farm: Farm, lease: Lease) -> None:
         jobs.start(session, job.id)
         keys, script = chunks.result_keys(session, job.id), job.script
     consensus = LanguageConsensus(has_candidates=bool(job.options.languages))
-    results = consensus.track(objects.read_results(farm.storage, lease.with_progress(keys)))
+    results = consensus.track(objects.iter_results(farm.storage, lease.with_progress(keys)))
     stitcher = build_stitcher(farm.storage, job, script, results)
     key = objects.transcript_key(job.id, claim.token)
     objects.write_whole(farm.storage, key, in_blocks(write_json(stitcher)))

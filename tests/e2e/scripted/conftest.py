@@ -35,7 +35,7 @@ def recording(tmp_path_factory):
 
 
 @pytest.fixture
-def stage(farm, tmp_path):
+def scripted(farm, tmp_path):
     with ExitStack() as stack:
         yield ScriptedWorkers(farm, tmp_path, stack)
 
@@ -44,6 +44,6 @@ def stage(farm, tmp_path):
 def echo(farm, tmp_path_factory):
     """A worker that answers at once, for the tests that only need jobs to complete."""
     with ExitStack() as stack:
-        stage = ScriptedWorkers(farm, tmp_path_factory.mktemp("echo"), stack)
-        stage.worker("echo")
-        yield stage
+        scripted = ScriptedWorkers(farm, tmp_path_factory.mktemp("echo"), stack)
+        scripted.worker("echo")
+        yield scripted

@@ -48,8 +48,8 @@ def run_here(env, *arguments):
     return outcome
 
 
-def test_a_killed_run_is_resumed_and_nothing_is_done_twice(stage, env, client, tmp_path):
-    command = ["transcribe", "in", f"--model={stage.model}"]
+def test_a_killed_run_is_resumed_and_nothing_is_done_twice(scripted, env, client, tmp_path):
+    command = ["transcribe", "in", f"--model={scripted.model}"]
 
     def jobs():
         return list(client.jobs())
@@ -57,12 +57,12 @@ def test_a_killed_run_is_resumed_and_nothing_is_done_twice(stage, env, client, t
     def again(*options):
         return run_here(env, *command, *options)
 
-    stage.worker("voice", held=True)
+    scripted.worker("voice", held=True)
     with process(stenofarm_command(*command), env, stderr=subprocess.DEVNULL) as first:
         wait_for(lambda: len(jobs()) == 2)
         first.kill()
     client.cancel(jobs()[0].id)
-    stage.signal("voice", "go")
+    scripted.signal("voice", "go")
     resumed = again()
     assert resumed.stdout == "voice.\n" * 2
     assert "Uploading" not in resumed.stderr + again("-o", "out").stderr
@@ -79,33 +79,33 @@ def test_a_killed_run_is_resumed_and_nothing_is_done_twice(stage, env, client, t
     assert ((tmp_path / "out" / "b.txt").read_text(), len(jobs())) == ("voice.\n", 5)
 
 
-def test_a_full_queue_is_waited_out(farm, stage, tenant, env, client, tmp_path):
+def test_a_full_queue_is_waited_out(farm, scripted, tenant, env, client, tmp_path):
     with farm.inside.database.transaction() as session:
         tenants.find(session, tenant).queued_jobs = 1
-    stage.worker("voice", held=True)
-    command = stenofarm_command("transcribe", "in", f"--model={stage.model}", "--priority=-5")
+    scripted.worker("voice", held=True)
+    command = stenofarm_command("transcribe", "in", f"--model={scripted.model}", "--priority=-5")
     with process(command, env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         assert any(b"Waiting for room" in line for line in run.stderr)
-        stage.signal("voice", "go")
+        scripted.signal("voice", "go")
         assert (run.communicate()[0], run.returncode) == (b"voice.\n" * 2, 0)
     assert [job.options["priority"] for job in client.jobs()] == [-5, -5]
     usage = json.loads(run_here(env, "jobs", "usage").stdout)
     assert (usage["jobs"], usage["limits"]["queued_jobs"]) == (2, 1)
 
 
-def test_a_job_is_retried_and_its_webhook_sent_again(stage, env, client, world):
+def test_a_job_is_retried_and_its_webhook_sent_again(scripted, env, client, web):
     def jobs(*arguments):
         return run_here(env, "jobs", *arguments).stdout
 
     secret = client.rotate_webhook_secret(overlap_seconds=0).secret
-    options = [f"--model={stage.model}", f"--webhook-url={world.url}", "--priority=3"]
+    options = [f"--model={scripted.model}", f"--webhook-url={web.url}", "--priority=3"]
     job = jobs("submit", "in/a.wav", *options).strip()
     jobs("cancel", job)
     wait_for(lambda: client.webhooks(job)[0].delivered_at)
     event = jobs("redeliver", job).strip()
     wait_for(lambda: jobs("webhooks", job).count(" s  204") == 2)
     assert jobs("webhooks", job).split()[:2] == [event, "job.cancelled"]
-    headers, body = world.posts[1]
+    headers, body = web.posts[1]
     assert Webhook(secret).verify(body, headers)["data"]["options"]["priority"] == 3
     jobs("retry", job)
     assert client.job(job).status != "cancelled"

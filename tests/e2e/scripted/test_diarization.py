@@ -29,54 +29,54 @@ def speakers(farm, job):
     return [segment.speaker for segment in farm.client.result(job).segments]
 
 
-def test_it_runs_beside_transcription_and_leaves_no_embedding(farm, stage, recording):
-    stage.worker("words", held=True)
-    stage.diarizer("voices")
-    job = stage.submit(recording, diarize=True)
-    wait_for(lambda: [t.state for t in stage.tasks(job, "diarize")] == ["done"] * 3)
+def test_it_runs_beside_transcription_and_leaves_no_embedding(farm, scripted, recording):
+    scripted.worker("words", held=True)
+    scripted.diarizer("voices")
+    job = scripted.submit(recording, diarize=True)
+    wait_for(lambda: [t.state for t in scripted.tasks(job, "diarize")] == ["done"] * 3)
     assert any(key.endswith(".voices") for key in farm.objects(f"jobs/{job}/"))
-    stage.signal("words", "go")
+    scripted.signal("words", "go")
     assert speakers(farm, job) == ["A"] * CHUNKS
     wait_for(lambda: not any(key.endswith(".voices") for key in farm.objects(f"jobs/{job}/")))
 
 
-def test_another_worker_takes_over_from_one_that_is_killed(farm, stage, echo, recording):
-    doomed = stage.diarizer("doomed", held=True)
+def test_another_worker_takes_over_from_one_that_is_killed(farm, scripted, echo, recording):
+    doomed = scripted.diarizer("doomed", held=True)
     job = echo.submit(recording, diarize=True)
-    stage.wait_until_busy("doomed")
+    scripted.wait_until_busy("doomed")
     wait_for(lambda: farm.client.job(job).message == "Telling the speakers apart.")
     doomed.kill()
-    stage.diarizer("heir")
+    scripted.diarizer("heir")
     assert speakers(farm, job) == ["A"] * CHUNKS
     assert farm.client.job(job).warnings == []
 
 
-def test_a_failure_is_a_warning_and_retry_redoes_only_the_speakers(farm, stage, recording, world):
+def test_a_failure_is_a_warning_and_retry_redoes_only_the_speakers(farm, scripted, recording, web):
     before = farm.client.usage().audio_seconds
-    transcriber = stage.worker("words")
-    stage.diarizer("voices", held=True)
-    job = stage.submit(recording, diarize=True, webhook_url=f"{world.url}/hook")
-    stage.wait_until_busy("voices")
+    transcriber = scripted.worker("words")
+    scripted.diarizer("voices", held=True)
+    job = scripted.submit(recording, diarize=True, webhook_url=f"{web.url}/hook")
+    scripted.wait_until_busy("voices")
     last_try = "UPDATE tasks SET failures = :n WHERE job_id = :job AND kind = 'diarize'"
     farm.sql(last_try, n=failures.MAX_FAILURES - 1, job=job)
-    stage.signal("voices", "crash")
-    stage.signal("voices", "go")
+    scripted.signal("voices", "crash")
+    scripted.signal("voices", "go")
     assert speakers(farm, job) == [None] * CHUNKS
     assert farm.client.transcript(job).warnings == farm.client.job(job).warnings
     transcriber.close()
 
     for cue in ("crash", "go"):
-        (stage.folder / "voices" / cue).unlink()
+        (scripted.folder / "voices" / cue).unlink()
     assert farm.client.retry(job).status == "processing"
     assert media.plain_words(farm.client.transcript(job).text) == ["words"] * CHUNKS
-    wait_for(lambda: world.posts)
-    stage.signal("voices", "go")
+    wait_for(lambda: web.posts)
+    scripted.signal("voices", "go")
     assert speakers(farm, job) == ["A"] * CHUNKS
     assert farm.client.transcript(job).warnings == []
     used = farm.client.usage().audio_seconds - before
     assert used == pytest.approx(farm.client.job(job).duration, abs=0.002)
-    wait_for(lambda: len(world.posts) == 2)
-    delivered = [json.loads(body)["data"]["warnings"] for _, body in world.posts]
+    wait_for(lambda: len(web.posts) == 2)
+    delivered = [json.loads(body)["data"]["warnings"] for _, body in web.posts]
     assert [[each["code"] for each in warnings] for warnings in delivered] == [
         ["diarization_failed"],
         [],
@@ -99,8 +99,8 @@ def test_silence_needs_no_worker(farm, echo, tmp_path):
     assert (job.status, job.warnings) == ("completed", [])
 
 
-def test_retry_diarizes_again_if_the_speakers_are_lost(farm, stage, echo, recording):
-    stage.diarizer("voices")
+def test_retry_diarizes_again_if_the_speakers_are_lost(farm, scripted, echo, recording):
+    scripted.diarizer("voices")
     job = echo.submit(recording, diarize=True)
     transcript, results = farm.client.result(job), farm.objects(f"jobs/{job}/results/")
     wait_for(lambda: not farm.objects(f"jobs/{job}/chunks/"))

@@ -13,17 +13,17 @@ from tests.support.farm import wait_for
 DEFAULT = fleet.CPU_DEFAULT_MODEL
 
 
-def test_a_private_model_is_named_only_to_the_operator(farm, stage):
+def test_a_private_model_is_named_only_to_the_operator(farm, scripted):
     tenant, nobody, folder = farm.tenant(), farm.http_as(None), f"/models/{uuid4().hex}"
-    private = stage.worker("private", held=True, model=folder)
-    stage.worker("default", model=DEFAULT)
-    stage.worker("listed")
-    stage.stack.callback(farm.client.cancel, stage.submit(SAMPLE_PATH, model=folder))
-    stage.wait_until_busy("private")
+    private = scripted.worker("private", held=True, model=folder)
+    scripted.worker("default", model=DEFAULT)
+    scripted.worker("listed")
+    scripted.stack.callback(farm.client.cancel, scripted.submit(SAMPLE_PATH, model=folder))
+    scripted.wait_until_busy("private")
     for route in ("/v1/workers", "/v1/load", "/v1/models", "/metrics"):
         theirs = tenant.http.get(route).text
         assert folder in farm.http.get(route).text
-        assert (stage.model in theirs) == (route != "/metrics")
+        assert (scripted.model in theirs) == (route != "/metrics")
         assert folder not in theirs
         assert f':{private.pid}"' not in theirs
     assert tenant.http.get(f"/v1/models/{folder}").status_code == 404
@@ -40,14 +40,14 @@ def test_a_private_model_is_named_only_to_the_operator(farm, stage):
     assert label in labels(farm.http_as("meant-for-a-proxy"))
 
 
-def test_a_workers_detail_is_for_the_operator(farm, stage):
+def test_a_workers_detail_is_for_the_operator(farm, scripted):
     tenant, worker = farm.tenant(), uuid4().hex
-    facts = {"model": stage.model, "accelerator": "cpu", "slots": 1, "detail": "reading /disk/x"}
+    facts = {"model": scripted.model, "accelerator": "cpu", "slots": 1, "detail": "reading /disk/x"}
     with farm.inside.database.transaction() as session:
         fleet.register_model_worker(session, worker, 600, state="loading", **facts)
-    stage.stack.callback(farm.sql, "DELETE FROM workers WHERE id = :id", id=worker)
+    scripted.stack.callback(farm.sql, "DELETE FROM workers WHERE id = :id", id=worker)
     for client, sees in ((farm.client, True), (tenant.client, False)):
-        job = client.submit(SAMPLE_PATH, model=stage.model)
+        job = client.submit(SAMPLE_PATH, model=scripted.model)
         client.cancel(job.id)
         (row,) = (each for each in client.fleet().workers if each.id == worker)
         assert job.message.startswith("Waiting for a worker that is starting")
@@ -64,9 +64,9 @@ def test_a_workers_detail_is_for_the_operator(farm, stage):
         ("no_audio", "The file has no sound.", True),
     ],
 )
-def test_a_tenant_reads_the_code_of_a_workers_own_fault(farm, stage, code, message, is_shown):
+def test_a_tenant_reads_the_code_of_a_workers_own_fault(farm, scripted, code, message, is_shown):
     tenant = farm.tenant()
-    job = tenant.client.submit(SAMPLE_PATH, model=stage.model)
+    job = tenant.client.submit(SAMPLE_PATH, model=scripted.model)
     with farm.inside.database.transaction() as session:
         jobs.fail(session, jobs.find(session, job.id, lock=True), FarmError(code, message))
     error = wait_for(lambda: tenant.client.job(job.id).error)

@@ -9,9 +9,9 @@ def rows(farm, job):
     return farm.sql("SELECT id FROM jobs WHERE id = :job", job=job)
 
 
-def test_retention_erases_old_jobs_once_their_webhooks_have_ended(farm, echo, world):
-    world.handlers["/slow"] = lambda _: world.closed.wait()
-    owing = echo.submit(SAMPLE_PATH, webhook_url=f"{world.url}/slow")
+def test_retention_erases_old_jobs_once_their_webhooks_have_ended(farm, echo, web):
+    web.handlers["/slow"] = lambda _: web.closed.wait()
+    owing = echo.submit(SAMPLE_PATH, webhook_url=f"{web.url}/slow")
     old, young = echo.submit(SAMPLE_PATH), echo.submit(SAMPLE_PATH)
     for job, days in ((owing, 32), (old, 31), (young, 29)):
         farm.client.wait(job)
@@ -22,10 +22,10 @@ def test_retention_erases_old_jobs_once_their_webhooks_have_ended(farm, echo, wo
     assert echo.said(owing) == echo.said(young) == ["echo"]
 
 
-def test_deleting_a_job_in_mid_download_leaves_no_part(farm, echo, world):
+def test_deleting_a_job_in_mid_download_leaves_no_part(farm, echo, web):
     start = b"HTTP/1.1 200 OK\r\n\r\n" + bytes(PART_BYTES + 1)
-    world.handlers["/long"] = lambda request: world.drip(request, start)
-    job = echo.submit(f"{world.url}/long")
+    web.handlers["/long"] = lambda request: web.drip(request, start)
+    job = echo.submit(f"{web.url}/long")
     wait_for(lambda: farm.unfinished_objects(f"jobs/{job}/"))
     farm.client.delete(job)
     assert farm.unfinished_objects(f"jobs/{job}/") == farm.objects(f"jobs/{job}/") == []

@@ -13,13 +13,13 @@ from tests.support.live_client import STOP, finals, open_stream, read_until, sai
 
 
 @pytest.fixture
-def start_worker(farm, stage, tiny_folder):
+def start_worker(farm, scripted, tiny_folder):
     command = stenofarm_command("worker", "--model=whisper-tiny")
     with ExitStack() as stack:
 
         def start():
             worker = stack.enter_context(process(command, farm.env))
-            wait_for(lambda: any(each.id.endswith(f":{worker.pid}") for each in stage.ready()))
+            wait_for(lambda: any(each.id.endswith(f":{worker.pid}") for each in scripted.ready()))
             return worker
 
         yield start

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from stenofarm.models import streams
+from stenofarm.models import live_streams
 
 
 @pytest.fixture
@@ -19,9 +19,9 @@ def ask(farm):
 
 def arrive(ask, tenant, state=None):
     stream = uuid4().hex
-    ask(streams.register, stream, tenant, "model")
+    ask(live_streams.register, stream, tenant, "model")
     if state:
-        ask(streams.renew, stream, state)
+        ask(live_streams.renew, stream, state)
     return stream
 
 
@@ -40,19 +40,24 @@ def arrive(ask, tenant, state=None):
 def test_a_stream_waits_only_if_its_tenant_lacks_its_share(ask, holders, newcomer, result):
     running = [arrive(ask, tenant, "running") for tenant in holders]
     stream = arrive(ask, newcomer)
-    assert (ask(streams.preempt, stream) if ask(streams.join_queue, stream) else None) == result
-    preempted = [each for each in running if ask(streams.renew, each, "running")]
+    assert (
+        ask(live_streams.preempt, stream) if ask(live_streams.join_queue, stream) else None
+    ) == result
+    preempted = [each for each in running if ask(live_streams.renew, each, "running")]
     assert preempted == ([running[holders.index("a")]] if result == "preempted" else [])
 
 
 def test_a_tenant_cannot_keep_the_slot_by_connecting_again(ask):
     holder, waiter = arrive(ask, "a", "running"), arrive(ask, "b")
-    assert ask(streams.join_queue, waiter)
-    assert not ask(streams.join_queue, arrive(ask, "b"))
-    ask(streams.deregister, holder)
-    assert not ask(streams.register, "again", "a", "model")
-    assert ask(streams.join_queue, "again")
-    assert (ask(streams.is_first_in_queue, waiter), ask(streams.is_first_in_queue, "again")) == (
+    assert ask(live_streams.join_queue, waiter)
+    assert not ask(live_streams.join_queue, arrive(ask, "b"))
+    ask(live_streams.deregister, holder)
+    assert not ask(live_streams.register, "again", "a", "model")
+    assert ask(live_streams.join_queue, "again")
+    assert (
+        ask(live_streams.is_first_in_queue, waiter),
+        ask(live_streams.is_first_in_queue, "again"),
+    ) == (
         True,
         False,
     )
@@ -61,6 +66,6 @@ def test_a_tenant_cannot_keep_the_slot_by_connecting_again(ask):
 def test_no_stream_is_preempted_by_one_that_has_gone(farm, ask):
     holder, _ = (arrive(ask, "a", "running") for _ in range(2))
     waiter = arrive(ask, "b", "waiting")
-    assert ask(streams.preempt, waiter) == "preempted"
+    assert ask(live_streams.preempt, waiter) == "preempted"
     farm.sql("UPDATE streams SET expires_at = now() WHERE id = :id", id=waiter)
-    assert not ask(streams.renew, holder, "running")
+    assert not ask(live_streams.renew, holder, "running")

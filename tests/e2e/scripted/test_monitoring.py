@@ -23,28 +23,28 @@ def metric(farm, name, **labels):
     )
 
 
-def test_the_metrics_follow_a_job(farm, stage, world):
+def test_the_metrics_follow_a_job(farm, scripted, web):
     crashes = metric(farm, "retries_total", kind="transcribe", cause="crash")
     delivered = metric(farm, "webhook_delay_seconds_count")
-    stage.worker("gpu", held=True, on="amd")
-    job = stage.submit(SAMPLE_PATH, accelerator="gpu", webhook_url=f"{world.url}/hook")
-    stage.wait_until_busy("gpu")
-    backlog = metric(farm, "backlog_audio_seconds", model=stage.model, accelerator="gpu")
+    scripted.worker("gpu", held=True, on="amd")
+    job = scripted.submit(SAMPLE_PATH, accelerator="gpu", webhook_url=f"{web.url}/hook")
+    scripted.wait_until_busy("gpu")
+    backlog = metric(farm, "backlog_audio_seconds", model=scripted.model, accelerator="gpu")
     assert backlog == pytest.approx(wait_for(lambda: farm.client.job(job).duration), abs=0.5)
 
     lag = []
-    world.handlers["/hook"] = lambda request: (
+    web.handlers["/hook"] = lambda request: (
         lag.append(metric(farm, "webhook_lag_seconds")),
         request.answer(204),
     )
-    stage.signal("gpu", "crash")
-    stage.signal("gpu", "go")
+    scripted.signal("gpu", "crash")
+    scripted.signal("gpu", "go")
     wait_for(lambda: metric(farm, "retries_total", kind="transcribe", cause="crash") > crashes)
-    (stage.folder / "gpu" / "crash").unlink()
+    (scripted.folder / "gpu" / "crash").unlink()
     wait_for(lambda: lag and metric(farm, "webhook_delay_seconds_count") > delivered)
     assert lag[0] > 0
-    assert metric(farm, "backlog_audio_seconds", model=stage.model) == 0
-    wait_for(lambda: metric(farm, "worker_speed", model=stage.model, accelerator="amd") > 0)
+    assert metric(farm, "backlog_audio_seconds", model=scripted.model) == 0
+    wait_for(lambda: metric(farm, "worker_speed", model=scripted.model, accelerator="amd") > 0)
 
 
 def test_the_metrics_have_the_data_disk(farm):
@@ -54,11 +54,11 @@ def test_the_metrics_have_the_data_disk(farm):
     assert metric(farm, "disk_low") == Disk.at(farm.data, farm.settings).is_low()
 
 
-def test_the_parts_log_json_with_the_jobs_id_and_no_secret(farm, echo, world, sample):
-    world.pages["/a?token=hunter2"], world.refusals = sample, 1
-    hook = f"{world.url}/hook?token=hunter2"
-    job = echo.submit(f"{world.url}/a?token=hunter2", webhook_url=hook, prompt="hunter2")
-    wait_for(lambda: len(world.posts) == 2)
+def test_the_parts_log_json_with_the_jobs_id_and_no_secret(farm, echo, web, sample):
+    web.pages["/a?token=hunter2"], web.refusals = sample, 1
+    hook = f"{web.url}/hook?token=hunter2"
+    job = echo.submit(f"{web.url}/a?token=hunter2", webhook_url=hook, prompt="hunter2")
+    wait_for(lambda: len(web.posts) == 2)
     secrets = ["hunter2", "echo.", farm.settings.api_key, farm.settings.webhook_secret]
     for part in ("api", "prepare", "reduce", "deliver"):
         text = (farm.data / "logs" / f"{part}.log").read_text()

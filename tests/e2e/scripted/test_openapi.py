@@ -12,21 +12,21 @@ EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", 15))
 URL_FIELDS = ("audio_url", "webhook_url")
 
 
-def keep_on_this_machine(case, world):
+def keep_on_this_machine(case, web):
     """The farm would look up a generated host, and call it."""
     if isinstance(case.body, dict):
         for name in case.body.keys() & URL_FIELDS:
-            case.body[name] = f"{world.url}/{case.body[name]}"
+            case.body[name] = f"{web.url}/{case.body[name]}"
 
 
-def test_no_request_gets_a_server_error(farm, echo, world):
+def test_no_request_gets_a_server_error(farm, echo, web):
     tenant = farm.tenant()
     schema = schemathesis.openapi.from_dict(farm.http.get("/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]
     assert len(operations) > 15
     # Deleting comes last, so that the others meet things that exist.
     operations.sort(key=lambda operation: operation.method == "delete")
-    job = tenant.client.submit(SAMPLE_PATH, model=echo.model, webhook_url=world.url).id
+    job = tenant.client.submit(SAMPLE_PATH, model=echo.model, webhook_url=web.url).id
     tenant.client.wait(job)
     real = {
         "job_id": job,
@@ -48,7 +48,7 @@ def test_no_request_gets_a_server_error(farm, echo, world):
         )
         @given(st.one_of(cases), st.booleans())
         def send(case, exists):
-            keep_on_this_machine(case, world)
+            keep_on_this_machine(case, web)
             if exists and case.path_parameters:
                 case.path_parameters = {name: real[name] for name in case.path_parameters}
             reply = case.call(farm.settings.url, headers={"Authorization": f"Bearer {tenant.key}"})

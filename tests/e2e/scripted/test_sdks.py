@@ -41,25 +41,25 @@ def watched(farm, tenant, **options):
     return client.audio.transcriptions, requests, responses
 
 
-def test_retries_join_the_running_job_even_in_a_full_queue(farm, stage, tenant, aside):
+def test_retries_join_the_running_job_even_in_a_full_queue(farm, scripted, tenant, aside):
     farm.sql("UPDATE tenants SET queued_jobs = 1 WHERE name = :name", name=tenant.name)
-    stage.worker("slow", held=True)
+    scripted.worker("slow", held=True)
     sdk, requests, _ = watched(farm, tenant, timeout=1, max_retries=20)
-    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model)
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=scripted.model)
     wait_for(lambda: len(requests) > 2)
-    stage.signal("slow", "go")
+    scripted.signal("slow", "go")
     assert answer.result().text == "slow."
     (job,) = tenant.client.jobs()
     assert answer.result()._request_id == job.id
 
     # A call of its own, after the end, is new work.
-    assert sdk.create(file=SAMPLE_PATH, model=stage.model, timeout=60)._request_id != job.id
+    assert sdk.create(file=SAMPLE_PATH, model=scripted.model, timeout=60)._request_id != job.id
 
 
-def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, stage, tenant, aside):
-    stage.worker("slow", held=True)
+def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, scripted, tenant, aside):
+    scripted.worker("slow", held=True)
     sdk, _, responses = watched(farm, tenant, timeout=3 * KEEP_ALIVE_SECONDS)
-    ask = {"file": SAMPLE_PATH, "model": stage.model}
+    ask = {"file": SAMPLE_PATH, "model": scripted.model}
     completing, cancelled = (aside(sdk.create, prompt=each, **ask) for each in ("one", "two"))
     streaming = aside(lambda: list(sdk.create(prompt="two", stream=True, **ask)))
     deleted = aside(lambda: list(sdk.create(prompt="three", stream=True, **ask)))
@@ -75,7 +75,7 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, stage, te
         cancelled.result()
     with pytest.raises(openai.APIError, match="cancelled"):
         streaming.result()
-    stage.signal("slow", "go")
+    scripted.signal("slow", "go")
     assert completing.result().text == "slow."
     assert len(list(tenant.client.jobs())) == 2
     text, srt, vtt = (each.result() for each in texts)
@@ -84,13 +84,13 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, stage, te
     assert re.sub("\n\n+", "\n\n", vtt) == export("vtt")
 
 
-def test_a_stream_gives_text_before_the_job_ends(farm, stage, tenant, recording):
-    stage.worker("Word")
+def test_a_stream_gives_text_before_the_job_ends(farm, scripted, tenant, recording):
+    scripted.worker("Word")
     sdk, *_ = watched(farm, tenant)
     reducer = farm.child("worker", "reduce")
     reducer.suspend()
     try:
-        events = sdk.create(file=recording, model=stage.model, stream=True)
+        events = sdk.create(file=recording, model=scripted.model, stream=True)
         first = next(events)
         assert [job.status for job in tenant.client.jobs()] == ["processing"]
     finally:
@@ -100,39 +100,39 @@ def test_a_stream_gives_text_before_the_job_ends(farm, stage, tenant, recording)
 
 
 def test_a_poll_retries_through_a_rate_limit_and_a_cancelled_job_is_an_error(
-    farm, stage, tenant, world
+    farm, scripted, tenant, web
 ):
-    stage.worker("slow", held=True)
-    config = aai.TranscriptionConfig(speech_models=[stage.model], webhook_url=world.url)
+    scripted.worker("slow", held=True)
+    config = aai.TranscriptionConfig(speech_models=[scripted.model], webhook_url=web.url)
     sdk = aai.Transcriber(client=assemblyai_client(farm, tenant.key))
     transcript = sdk.submit(str(SAMPLE_PATH), config)
     tenant.client.cancel(transcript.id)
-    stage.signal("slow", "go")
+    scripted.signal("slow", "go")
     spent = "requests_per_minute = 60, rate_clock = now() + interval '62 s'"
     farm.sql(f"UPDATE tenants SET {spent} WHERE name = :name", name=tenant.name)
     assert tenant.http.get("/v1/usage").status_code == 429
     assert transcript.wait_for_completion().error == "The job was cancelled."
-    assert b'"status": "error"' in wait_for(lambda: world.posts)[0][1]
+    assert b'"status": "error"' in wait_for(lambda: web.posts)[0][1]
 
 
-def test_revoking_a_key_ends_its_open_request(farm, stage, tenant, aside):
-    stage.worker("slow", held=True)
+def test_revoking_a_key_ends_its_open_request(farm, scripted, tenant, aside):
+    scripted.worker("slow", held=True)
     sdk, requests, _ = watched(farm, tenant)
-    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model, stream=True)
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=scripted.model, stream=True)
     wait_for(lambda: list(tenant.client.jobs()))
     farm.sql("UPDATE api_keys SET revoked_at = now() WHERE tenant = :name", name=tenant.name)
     with pytest.raises(openai.APIError, match="This key was revoked"):
         list(answer.result())
     assert len(requests) == 1
-    stage.signal("slow", "go")
+    scripted.signal("slow", "go")
 
 
 @pytest.mark.parametrize(
     ("code", "status"), [("model_unavailable", 500), ("bad_kernels", 500), ("no_audio", 400)]
 )
-def test_only_a_fault_of_the_request_is_a_400(farm, stage, tenant, aside, code, status):
+def test_only_a_fault_of_the_request_is_a_400(farm, scripted, tenant, aside, code, status):
     sdk, *_ = watched(farm, tenant)
-    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model)
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=scripted.model)
     (job,) = wait_for(lambda: list(tenant.client.jobs()))
     with farm.inside.database.transaction() as session:
         jobs.fail(session, jobs.find(session, job.id, lock=True), FarmError(code, "Why."))
@@ -142,11 +142,11 @@ def test_only_a_fault_of_the_request_is_a_400(farm, stage, tenant, aside, code, 
     assert tenant.http.get(f"/v2/transcript/{job.id}/srt").status_code == status
 
 
-def test_a_request_outlasts_a_lost_database_connection(farm, stage, tenant, aside):
-    stage.worker("slow", held=True)
+def test_a_request_outlasts_a_lost_database_connection(farm, scripted, tenant, aside):
+    scripted.worker("slow", held=True)
     sdk, *_ = watched(farm, tenant, max_retries=0)
-    answer = aside(sdk.create, file=SAMPLE_PATH, model=stage.model)
-    stage.wait_until_busy("slow")
+    answer = aside(sdk.create, file=SAMPLE_PATH, model=scripted.model)
+    scripted.wait_until_busy("slow")
     end_the_look = (
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
         "WHERE wait_event_type = 'Lock' AND query LIKE 'SELECT jobs.%'"
@@ -154,5 +154,5 @@ def test_a_request_outlasts_a_lost_database_connection(farm, stage, tenant, asid
     with farm.inside.database.transaction() as session:
         session.execute(text("LOCK TABLE jobs"))
         wait_for(lambda: farm.sql(end_the_look))
-    stage.signal("slow", "go")
+    scripted.signal("slow", "go")
     assert answer.result().text == "slow."

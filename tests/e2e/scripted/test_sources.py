@@ -8,7 +8,7 @@ import pytest
 
 from stenofarm.settings import Settings
 from tests.support import media
-from tests.support.farm import World, wait_for
+from tests.support.farm import MockWebServer, wait_for
 
 
 def outcome(farm, echo, url):
@@ -16,25 +16,23 @@ def outcome(farm, echo, url):
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX-Slow: ", b"HTTP/1.1 200 OK\r\n\r\n"])
-def test_a_download_that_drips_meets_its_limit(farm, echo, world, start):
-    world.handlers["/slow"] = lambda request: world.drip(request, start)
-    assert (
-        "STENOFARM_MAX_DOWNLOAD_SECONDS" in outcome(farm, echo, f"{world.url}/slow").error.message
-    )
+def test_a_download_that_drips_meets_its_limit(farm, echo, web, start):
+    web.handlers["/slow"] = lambda request: web.drip(request, start)
+    assert "STENOFARM_MAX_DOWNLOAD_SECONDS" in outcome(farm, echo, f"{web.url}/slow").error.message
 
 
-def test_a_declared_size_is_refused_before_the_body(farm, echo, world):
+def test_a_declared_size_is_refused_before_the_body(farm, echo, web):
     start = f"HTTP/1.1 200 OK\r\nContent-Length: {2**50}\r\n\r\n".encode()
-    world.handlers["/huge"] = lambda request: world.drip(request, start)
-    assert outcome(farm, echo, f"{world.url}/huge").error.code == "too_large"
+    web.handlers["/huge"] = lambda request: web.drip(request, start)
+    assert outcome(farm, echo, f"{web.url}/huge").error.code == "too_large"
 
 
-def test_a_redirects_body_is_not_read_and_a_busy_host_is_asked_again(farm, echo, world, sample):
+def test_a_redirects_body_is_not_read_and_a_busy_host_is_asked_again(farm, echo, web, sample):
     start = b"HTTP/1.1 302 Found\r\nLocation: /busy\r\n\r\n"
-    world.handlers["/moved"] = lambda request: world.drip(request, start)
+    web.handlers["/moved"] = lambda request: web.drip(request, start)
     answers = iter([(503,), (200, sample)])
-    world.handlers["/busy"] = lambda request: request.answer(*next(answers))
-    assert outcome(farm, echo, f"{world.url}/moved").status == "completed"
+    web.handlers["/busy"] = lambda request: request.answer(*next(answers))
+    assert outcome(farm, echo, f"{web.url}/moved").status == "completed"
 
 
 def hurried(farm, job):
@@ -64,32 +62,32 @@ def test_a_closed_port_is_tried_for_minutes_before_the_job_fails(farm, echo):
     assert f"tried {len(delays) + 1} times" in error.message
 
 
-def test_a_host_that_comes_back_late_costs_the_job_no_attempts(farm, echo, world, sample):
+def test_a_host_that_comes_back_late_costs_the_job_no_attempts(farm, echo, web, sample):
     answers = iter([(429,), (503,), (502,), (408,), (200, sample)])
-    world.handlers["/down"] = lambda request: request.answer(*next(answers))
-    job = hurried(farm, echo.submit(f"{world.url}/down"))
+    web.handlers["/down"] = lambda request: request.answer(*next(answers))
+    job = hurried(farm, echo.submit(f"{web.url}/down"))
     assert job.status == "completed"
     assert farm.sql("SELECT max(failures) FROM tasks WHERE job_id = :job", job=job.id) == [(0,)]
 
 
-def test_redirects_without_end_and_to_other_schemes_fail_the_job(farm, echo, world):
-    world.redirects.update({"/round": "/round", "/file": "file:///absent.wav"})
-    for path in world.redirects:
-        assert outcome(farm, echo, world.url + path).error.code == "fetch_failed"
+def test_redirects_without_end_and_to_other_schemes_fail_the_job(farm, echo, web):
+    web.redirects.update({"/round": "/round", "/file": "file:///absent.wav"})
+    for path in web.redirects:
+        assert outcome(farm, echo, web.url + path).error.code == "fetch_failed"
 
 
-def test_headers_reach_only_their_own_origin_and_are_then_forgotten(farm, echo, world, sample):
+def test_headers_reach_only_their_own_origin_and_are_then_forgotten(farm, echo, web, sample):
     seen = []
 
     def noting(*answer, **headers):
         return lambda request: (seen.append(request.headers), request.answer(*answer, **headers))
 
-    with closing(World()) as elsewhere:
-        world.handlers["/feed"] = noting(302, Location="/episode")
-        world.handlers["/episode"] = noting(302, Location=f"{elsewhere.url}/audio")
+    with closing(MockWebServer()) as elsewhere:
+        web.handlers["/feed"] = noting(302, Location="/episode")
+        web.handlers["/episode"] = noting(302, Location=f"{elsewhere.url}/audio")
         elsewhere.handlers["/audio"] = noting(200, sample)
         headers = {"Authorization": "Bearer s3cret", "X-Key": "s3cret", "user-agent": "Player/1"}
-        job = farm.client.wait(echo.submit(f"{world.url}/feed", audio_headers=headers))
+        job = farm.client.wait(echo.submit(f"{web.url}/feed", audio_headers=headers))
     assert job.status == "completed"
     assert [[each[name] for name in headers] for each in seen] == [
         [*headers.values()],
@@ -102,17 +100,17 @@ def test_headers_reach_only_their_own_origin_and_are_then_forgotten(farm, echo, 
         assert farm.sql(f"SELECT 1 FROM {table} AS t WHERE t::text LIKE '%s3cret%'") == []
 
 
-def test_a_host_that_denies_access_gets_advice_on_headers(farm, echo, world):
-    world.handlers["/members"] = lambda request: request.answer(403)
-    assert "audio_headers" in outcome(farm, echo, f"{world.url}/members").error.message
+def test_a_host_that_denies_access_gets_advice_on_headers(farm, echo, web):
+    web.handlers["/members"] = lambda request: request.answer(403)
+    assert "audio_headers" in outcome(farm, echo, f"{web.url}/members").error.message
 
 
-def test_a_password_in_the_url_follows_a_redirect_on_its_host(farm, echo, world, sample):
-    world.redirects["/old"] = f"{world.url}/new"
-    world.handlers["/new"] = lambda request: (
+def test_a_password_in_the_url_follows_a_redirect_on_its_host(farm, echo, web, sample):
+    web.redirects["/old"] = f"{web.url}/new"
+    web.handlers["/new"] = lambda request: (
         request.answer(200, sample) if request.headers["Authorization"] else request.answer(401)
     )
-    assert outcome(farm, echo, world.url.replace("//", "//me:pw@") + "/old").status == "completed"
+    assert outcome(farm, echo, web.url.replace("//", "//me:pw@") + "/old").status == "completed"
 
 
 def test_a_recording_that_is_too_long_is_refused(farm, echo, tmp_path):

@@ -26,12 +26,12 @@ def test_only_the_operator_has_no_limits_by_default(farm):
     assert set(farm.client.usage().limits.model_dump().values()) == {None}
 
 
-def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, echo, world):
+def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, echo, web):
     tenant, size = farm.tenant(), len(SAMPLE)
     done = run("tenants", "limit", tenant.name, f"--stored-bytes={size * 5 // 2}", env=farm.env)
     assert done.returncode == 0, done.stderr
-    world.pages["/a.wav"] = SAMPLE
-    job = tenant.client.wait(tenant.client.submit(f"{world.url}/a.wav", model=echo.model).id)
+    web.pages["/a.wav"] = SAMPLE
+    job = tenant.client.wait(tenant.client.submit(f"{web.url}/a.wav", model=echo.model).id)
     upload = tenant.http.post("/v1/uploads", json={"size": size}).raise_for_status().json()
 
     def by_form():
@@ -41,7 +41,7 @@ def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, 
     assert tenant.http.post("/v1/uploads", json={"size": size}).json()["code"] == "storage_limit"
     for content in (SAMPLE, iter([SAMPLE])):
         assert "may store" in tenant.http.post("/v2/upload", content=content).json()["error"]
-    fetched = tenant.client.wait(tenant.client.submit(f"{world.url}/a.wav", model=echo.model).id)
+    fetched = tenant.client.wait(tenant.client.submit(f"{web.url}/a.wav", model=echo.model).id)
     assert fetched.error.code == "storage_limit"
 
     tenant.client.delete(job.id)
@@ -51,7 +51,7 @@ def test_every_way_in_counts_towards_stored_bytes_and_deleting_makes_room(farm, 
     assert by_form().status_code == 202
 
 
-def test_recordings_that_arrive_at_once_cannot_share_the_same_room(farm, echo, world):
+def test_recordings_that_arrive_at_once_cannot_share_the_same_room(farm, echo, web):
     tenant = farm.tenant()
     farm.sql("UPDATE tenants SET stored_bytes = :n WHERE name = :t", n=len(SAMPLE), t=tenant.name)
     upload = "/v1/uploads"
@@ -63,8 +63,8 @@ def test_recordings_that_arrive_at_once_cannot_share_the_same_room(farm, echo, w
         take_the_room()
         request.answer(200, SAMPLE)
 
-    taken, world.handlers["/a.wav"] = [], answer
-    job = tenant.client.wait(tenant.client.submit(f"{world.url}/a.wav", model=echo.model).id)
+    taken, web.handlers["/a.wav"] = [], answer
+    job = tenant.client.wait(tenant.client.submit(f"{web.url}/a.wav", model=echo.model).id)
     assert job.error.code == "storage_limit"
     assert farm.objects(f"jobs/{job.id}/") == []
     tenant.http.delete(f"{upload}/{taken.pop()}").raise_for_status()
@@ -90,11 +90,13 @@ def test_a_repeated_request_gets_its_job_though_that_took_the_last_room(farm, ec
     assert other["code"] == "storage_limit"
 
 
-def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm, stage):
+def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm, scripted):
     tenant = farm.tenant()
     phrases = [f"{number:0100}" for number in range(1000)]
     options = {"logits_filters": [{"name": "suppress", "arguments": {"phrases": phrases}}]}
-    made = [tenant.client.submit(SAMPLE_PATH, model=stage.model, **options).id for _ in range(27)]
+    made = [
+        tenant.client.submit(SAMPLE_PATH, model=scripted.model, **options).id for _ in range(27)
+    ]
     first = tenant.http.get("/v1/jobs?limit=1000").json()
     assert len(first["jobs"]) < len(made)
     assert first["jobs"][0]["options"]["logits_filters"] == options["logits_filters"]
@@ -103,9 +105,9 @@ def test_a_page_of_jobs_with_large_options_ends_early_and_the_next_goes_on(farm,
         tenant.client.delete(job)
 
 
-def test_a_retry_cannot_bring_back_a_model_that_is_no_longer_listed(farm, stage):
+def test_a_retry_cannot_bring_back_a_model_that_is_no_longer_listed(farm, scripted):
     tenant = farm.tenant()
-    job = tenant.client.submit(SAMPLE_PATH, model=stage.model).id
+    job = tenant.client.submit(SAMPLE_PATH, model=scripted.model).id
     tenant.client.cancel(job)
     farm.sql("UPDATE jobs SET model = '/srv/models/ours' WHERE id = :job", job=job)
     assert tenant.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "model_refused"

@@ -19,17 +19,17 @@ def submit(tenant, headers=None, **fields):
     return tenant.http.post("/v1/jobs", data=fields, files=files, headers=headers)
 
 
-def test_no_route_shows_or_changes_another_tenants_things(farm, echo, world):
+def test_no_route_shows_or_changes_another_tenants_things(farm, echo, web):
     owner, stranger = farm.tenant(), farm.tenant()
     key = {"Idempotency-Key": "shared"}
-    job = submit(owner, key, model=echo.model, webhook_url=world.url).json()["id"]
-    wait_for(lambda: world.posts)
+    job = submit(owner, key, model=echo.model, webhook_url=web.url).json()["id"]
+    wait_for(lambda: web.posts)
     log = f"/v1/jobs/{job}/webhooks"
     wait_for(lambda: owner.http.get(log).json()["events"][0]["delivered_at"])
     wanted = {"size": 10, "sha256": "a" * 64}
     ids = {
         "job_id": job,
-        "event_id": world.posts[0][0]["webhook-id"],
+        "event_id": web.posts[0][0]["webhook-id"],
         "model": "whisper-medium",
         "upload_id": owner.http.post("/v1/uploads", json=wanted).json()["id"],
     }
@@ -68,51 +68,51 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, world):
 
 
 @pytest.fixture
-def hog(farm, stage):
+def hog(farm, scripted):
     """A tenant with 5,000 jobs that are prepared, whose first holds the only slot."""
     tenant = farm.tenant()
-    stage.worker("only", held=True)
-    submit(tenant, model=stage.model)
-    stage.wait_until_busy("only")
-    waiting = submit(tenant, model=stage.model).json()["id"]
+    scripted.worker("only", held=True)
+    submit(tenant, model=scripted.model)
+    scripted.wait_until_busy("only")
+    waiting = submit(tenant, model=scripted.model).json()["id"]
     wait_for(lambda: tenant.client.job(waiting).duration)
     multiply(farm.inside.database, waiting, 4998)
     yield tenant
     farm.sql("DELETE FROM jobs WHERE tenant = :name", name=tenant.name)
 
 
-def started_before(farm, stage, job):
+def started_before(farm, scripted, job):
     return farm.sql(
         """SELECT count(*) FROM tasks WHERE model = :model AND kind = 'transcribe' AND started_at <
         (SELECT started_at FROM tasks WHERE job_id = :job AND kind = 'transcribe')""",
-        model=stage.model,
+        model=scripted.model,
         job=job,
     )[0][0]
 
 
-def test_a_newcomer_and_an_urgent_job_get_the_next_slots_behind_5000(farm, stage, hog):
-    newcomer = stage.submit(SAMPLE_PATH)
-    urgent = submit(hog, model=stage.model, priority=1).json()["id"]
-    wait_for(lambda: stage.tasks(newcomer) and stage.tasks(urgent))
-    stage.signal("only", "go")
-    assert stage.said(newcomer) == ["only"]
+def test_a_newcomer_and_an_urgent_job_get_the_next_slots_behind_5000(farm, scripted, hog):
+    newcomer = scripted.submit(SAMPLE_PATH)
+    urgent = submit(hog, model=scripted.model, priority=1).json()["id"]
+    wait_for(lambda: scripted.tasks(newcomer) and scripted.tasks(urgent))
+    scripted.signal("only", "go")
+    assert scripted.said(newcomer) == ["only"]
     assert hog.client.wait(urgent).status == "completed"
-    assert [started_before(farm, stage, job) for job in (newcomer, urgent)] == [1, 2]
+    assert [started_before(farm, scripted, job) for job in (newcomer, urgent)] == [1, 2]
 
 
-def test_prepare_is_held_back_while_a_tenant_has_plenty_waiting(farm, stage, hog):
+def test_prepare_is_held_back_while_a_tenant_has_plenty_waiting(farm, scripted, hog):
     # The dispatcher notices within a second. Another tenant's later job shows that it has looked.
     def is_held_back():
-        job = submit(hog, model=stage.model).json()["id"]
-        marker = stage.submit(SAMPLE_PATH)
-        wait_for(lambda: stage.tasks(marker))
+        job = submit(hog, model=scripted.model).json()["id"]
+        marker = scripted.submit(SAMPLE_PATH)
+        wait_for(lambda: scripted.tasks(marker))
         farm.client.cancel(marker)
         prepare = "SELECT state FROM tasks WHERE job_id = :job AND kind = 'prepare'"
         return farm.sql(prepare, job=job) == [("ready",)] and job
 
     held = wait_for(is_held_back)
     multiply(farm.inside.database, held, 1000)
-    gauge = f'model="{stage.model}",queue="transcribe.{stage.model}.any"}} '
+    gauge = f'model="{scripted.model}",queue="transcribe.{scripted.model}.any"}} '
     backlog = float(farm.http.get("/metrics").text.partition(gauge)[2].split()[0])
     assert backlog == pytest.approx(6000 * to_seconds(len(media.speech())), rel=0.02)
     farm.sql("DELETE FROM jobs WHERE id LIKE :copy AND id != :id", copy=f"{held[:26]}%", id=held)
@@ -122,23 +122,23 @@ def test_prepare_is_held_back_while_a_tenant_has_plenty_waiting(farm, stage, hog
         name=hog.name,
         kept=CUT_AHEAD // 2,
     )
-    wait_for(lambda: stage.tasks(held))
+    wait_for(lambda: scripted.tasks(held))
 
 
-def test_limits_answer_429_and_hold_under_concurrent_requests(farm, stage):
+def test_limits_answer_429_and_hold_under_concurrent_requests(farm, scripted):
     tenant = farm.tenant()
     limited = run("tenants", "limit", tenant.name, "--queued-jobs=3", env=farm.env)
     assert "Queued jobs: 3" in limited.stderr
     with ThreadPoolExecutor(8) as pool:
         keys = [{"Idempotency-Key": str(n)} for n in range(8)]
-        replies = list(pool.map(lambda key: submit(tenant, key, model=stage.model), keys))
+        replies = list(pool.map(lambda key: submit(tenant, key, model=scripted.model), keys))
     assert sorted(reply.status_code for reply in replies) == [202] * 3 + [429] * 5
     refused = next(reply for reply in replies if reply.status_code == 429)
     assert (refused.json()["code"], refused.headers["Retry-After"]) == ("queue_full", "10")
     key, job = next((k, r.json()["id"]) for k, r in zip(keys, replies, strict=True) if r.is_success)
-    assert submit(tenant, key, model=stage.model).json()["id"] == job
+    assert submit(tenant, key, model=scripted.model).json()["id"] == job
     tenant.client.cancel(job)
-    assert submit(tenant, model=stage.model).status_code == 202
+    assert submit(tenant, model=scripted.model).status_code == 202
     assert tenant.http.post(f"/v1/jobs/{job}/retry").status_code == 429
 
     farm.sql("UPDATE tenants SET requests_per_minute = 3 WHERE name = :name", name=tenant.name)

@@ -32,19 +32,19 @@ def test_a_ticket_opens_one_recording_until_it_expires_or_its_key_is_revoked(far
     assert status(f"{job}/audio", ticket) == 401
 
 
-def test_the_load_has_the_backlog_and_who_is_busy(farm, stage):
-    worker = stage.worker("busy", held=True)
-    job = stage.submit(SAMPLE_PATH)
-    stage.wait_until_busy("busy")
+def test_the_load_has_the_backlog_and_who_is_busy(farm, scripted):
+    worker = scripted.worker("busy", held=True)
+    job = scripted.submit(SAMPLE_PATH)
+    scripted.wait_until_busy("busy")
 
     def seen():
         load = farm.http.get("/v1/load").json()
-        (backlog,) = (each for each in load["backlog"] if each["model"] == stage.model)
+        (backlog,) = (each for each in load["backlog"] if each["model"] == scripted.model)
         (tasks,) = (n for name, n in load["running"].items() if name.endswith(f":{worker.pid}"))
         return round(backlog["audio_seconds"]), tasks
 
     assert seen() == (9, 1)
-    stage.signal("busy", "go")
+    scripted.signal("busy", "go")
     farm.client.wait(job)
     wait_for(lambda: seen() == (0, 0))
 

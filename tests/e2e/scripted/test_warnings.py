@@ -13,15 +13,15 @@ from tests.support.sdks import openai_client
 UNSPOKEN_SCRIPT = "Nobody reads these particular sentences aloud."
 
 
-def test_the_job_its_listing_and_its_webhook_have_them(farm, echo, world):
-    job = echo.submit(SAMPLE_PATH, script=UNSPOKEN_SCRIPT, webhook_url=f"{world.url}/hook")
+def test_the_job_its_listing_and_its_webhook_have_them(farm, echo, web):
+    job = echo.submit(SAMPLE_PATH, script=UNSPOKEN_SCRIPT, webhook_url=f"{web.url}/hook")
     farm.client.wait(job)
     expected = farm.http.get(f"/v1/jobs/{job}/transcript").json()["warnings"]
     assert "script_mismatch" in [each["code"] for each in expected]
     listed = {each["id"]: each for each in farm.http.get("/v1/jobs").json()["jobs"]}
     assert farm.http.get(f"/v1/jobs/{job}").json()["warnings"] == expected
     assert listed[job]["warnings"] == expected
-    assert json.loads(wait_for(lambda: world.posts)[0][1])["data"]["warnings"] == expected
+    assert json.loads(wait_for(lambda: web.posts)[0][1])["data"]["warnings"] == expected
 
 
 def test_openais_responses_and_streams_have_them(farm, echo):

@@ -8,7 +8,7 @@ import pytest
 from stenofarm.audio.decode import demux
 from stenofarm.errors import FarmError
 from tests.support.audio_files import read, speech_as
-from tests.support.farm import World
+from tests.support.farm import MockWebServer
 
 PLAYLISTS = {
     "hls": "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:9,\n{0}\n#EXT-X-ENDLIST\n",
@@ -29,12 +29,12 @@ PLAYLISTS = {
 def targets(tmp_path, monkeypatch):
     """One recording, by a relative path, an absolute one and a URL that must stay unasked."""
     monkeypatch.chdir(tmp_path)
-    world = World()
-    world.pages["/a.ts"] = speech_as("mpegts", "mp2")
-    (tmp_path / "a.ts").write_bytes(world.pages["/a.ts"])
-    yield ["a.ts", str(tmp_path / "a.ts"), f"{world.url}/a.ts"]
-    world.close()
-    assert world.gets == []
+    web = MockWebServer()
+    web.pages["/a.ts"] = speech_as("mpegts", "mp2")
+    (tmp_path / "a.ts").write_bytes(web.pages["/a.ts"])
+    yield ["a.ts", str(tmp_path / "a.ts"), f"{web.url}/a.ts"]
+    web.close()
+    assert web.gets == []
 
 
 @pytest.mark.parametrize("is_recognised", [True, False])

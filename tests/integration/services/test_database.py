@@ -16,7 +16,7 @@ from stenofarm.models import database as connections
 from stenofarm.models.database import JOBS_CHANNEL, Database, upgrade_schema
 from stenofarm.services.outages import OUTAGE_TYPES, unavailable_service
 from stenofarm.settings import Settings
-from tests.support.farm import World, wait_for
+from tests.support.farm import MockWebServer, wait_for
 from tests.support.hosted_services import Endpoint, Server, free_port, sql
 
 
@@ -167,7 +167,7 @@ def test_readyz_fails_while_a_service_is_read_only_refuses_or_hangs(server, monk
         assert response.status_code == 503
         return response.json()["detail"]
 
-    with closing(World()) as store:
+    with closing(MockWebServer()) as store:
         answer = store.server.RequestHandlerClass
         answer.do_HEAD = lambda request: request.answer(200)
         keys = {"s3_access_key": "key", "s3_secret_key": "secret"}

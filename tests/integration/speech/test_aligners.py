@@ -6,8 +6,8 @@ import pytest
 
 from stenofarm.errors import FarmError
 from stenofarm.speech import aligners
-from stenofarm.speech.aligners import FallbackTimer, Utterance, in_order
-from stenofarm.speech.families.qwen3.aligner import ForcedAligner, rising_classes, units_of
+from stenofarm.speech.aligners import FallbackAligner, Utterance, make_spans_monotonic
+from stenofarm.speech.families.qwen3.aligner import ForcedAligner, monotonic_argmax, units_of
 from stenofarm.speech.families.qwen3.checkpoint import Qwen3AlignerCheckpoint
 from stenofarm.speech.families.whisper.checkpoint import WhisperCheckpoint
 from stenofarm.speech.recogniser import RecognitionOptions
@@ -44,7 +44,7 @@ def test_the_search_finds_the_best_rising_classes():
         logits = random.normal(size=(4, 5)).astype(np.float32)
         rising = combinations_with_replacement(range(5), 4)
         best = max(rising, key=lambda classes: logits[range(4), classes].sum())
-        assert rising_classes(logits) == list(best)
+        assert monotonic_argmax(logits) == list(best)
 
 
 def test_any_spans_are_put_in_order_and_sound_ones_stay():
@@ -52,9 +52,9 @@ def test_any_spans_are_put_in_order_and_sound_ones_stay():
     for _ in range(200):
         length = int(random.integers(100, 50_000))
         spans = [Span(*pair) for pair in random.integers(0, 2 * length, (20, 2)).tolist()]
-        ordered = in_order(spans, length)
+        ordered = make_spans_monotonic(spans, length)
         assert_sound(ordered, length)
-        assert in_order(ordered, length) == ordered
+        assert make_spans_monotonic(ordered, length) == ordered
 
 
 def test_a_word_spans_its_units_classes(tmp_path):
@@ -92,14 +92,14 @@ class Fixed:
 def test_the_aligner_stands_in_until_the_other_timer_can_be_had(monkeypatch, caplog, wait, ends):
     monkeypatch.setattr(aligners, "_RELOAD_SECONDS", wait)
     load = Mock(side_effect=[FarmError("model_unavailable", "No network."), Fixed(2)])
-    timer, dutch = FallbackTimer(Fixed(1), ["en"], load), Utterance(read_sample(), ["Ja."], "nl")
+    timer, dutch = FallbackAligner(Fixed(1), ["en"], load), Utterance(read_sample(), ["Ja."], "nl")
     assert [timer.time([dutch])[0][0].end for _ in ends] == ends
     assert "STENOFARM_TIMING_MODEL. No network." in caplog.text
 
 
 @pytest.fixture(scope="module")
 def whisper_timer(tiny_folder):
-    return WhisperCheckpoint(tiny_folder, "whisper-tiny").load_timer(RustRuntime())
+    return WhisperCheckpoint(tiny_folder, "whisper-tiny").load_timing_model(RustRuntime())
 
 
 def test_whisper_times_given_text_as_it_times_its_own(tiny, whisper_timer):

@@ -9,7 +9,7 @@ import pytest
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.family import DecodeRequest, Hypothesis, Prefix
-from stenofarm.speech.live import Closed, LiveDecoder, Partial, PartialDecoder, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder, Partial, PartialDecoder, StreamConfig
 from stenofarm.speech.loading import load_recogniser
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
@@ -34,7 +34,7 @@ def events_of(tiny, audio, seconds_at_once):
         for at in range(0, len(audio), step)
         for event in stream.feed(to_floats(audio[at : at + step]), at + step >= len(audio))
     ]
-    spans = [event.span for event in events if isinstance(event, Closed)]
+    spans = [event.span for event in events if isinstance(event, Final)]
     assert (spans[0].start, spans[-1].end) == (0, len(audio))
     assert all(early.end == late.start for early, late in pairwise(spans))
     return events
@@ -45,7 +45,7 @@ def text_of(event):
 
 
 def final_words(events):
-    return media.stems(" ".join(text_of(each) for each in events if isinstance(each, Closed)))
+    return media.stems(" ".join(text_of(each) for each in events if isinstance(each, Final)))
 
 
 def test_settled_text_is_never_taken_back(tiny):
@@ -70,7 +70,7 @@ def test_speech_without_a_pause_is_closed_between_words(tiny, monkeypatch):
     longest = to_samples(5)
     monkeypatch.setattr("stenofarm.speech.live._MAX_UTTERANCE", longest)
     events = events_of(tiny, media.breathless_speech(1), 3)
-    assert max(each.span.length for each in events if isinstance(each, Closed)) <= longest
+    assert max(each.span.length for each in events if isinstance(each, Final)) <= longest
     assert final_words(events) == WORDS
 
 
@@ -117,7 +117,7 @@ def test_a_short_window_gives_the_same_words():
 def test_a_number_stays_open_between_its_groups(tiny, pause, utterances):
     audio, _ = voices.dictation("7319", "5276", "3925", pause=pause)
     events = events_of(tiny, media.join(audio, media.silence(2)), 0.5)
-    finals = [text_of(each) for each in events if isinstance(each, Closed) and each.result]
+    finals = [text_of(each) for each in events if isinstance(each, Final) and each.result]
     assert len(finals) == utterances
     assert digits_in(" ".join(finals)) == "731952763925"
     assert not any(each.settled for each in events if isinstance(each, Partial))
@@ -148,7 +148,7 @@ def test_a_doubtful_word_settles_only_when_two_steps_have_it(logprob, settled):
     assert [partials.step(np.zeros(n * 16_000)).settled for n in (1, 2)] == ["", settled]
 
 
-@pytest.mark.parametrize(("logprob", "kind"), [(-0.1, Closed), (-0.9, Partial)])
+@pytest.mark.parametrize(("logprob", "kind"), [(-0.1, Final), (-0.9, Partial)])
 def test_a_short_doubtful_utterance_waits_for_more(logprob, kind):
     family = Planted("bye for now then so long my dear old friend", logprob=logprob)
     stream = LiveDecoder(family, RecognitionOptions("en"), CONFIG)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stenofarm.transcript.forced_alignment import anchors
+from stenofarm.transcript.script_alignment import anchors
 from tests.support.readings import aligned, prose, with_errors
 
 

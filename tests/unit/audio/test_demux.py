@@ -7,7 +7,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from stenofarm.audio.recording import RawAudio, ReadingOptions, Recording
+from stenofarm.audio.decode.demux import RawAudio
+from stenofarm.audio.recording import ReadingOptions, Recording
 from stenofarm.errors import FarmError
 from stenofarm.options import RawEncoding
 from stenofarm.timebase import to_samples

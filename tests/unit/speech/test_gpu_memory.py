@@ -38,7 +38,7 @@ RECOGNISER = VllmSpec(
 )
 ALIGNER = replace(RECOGNISER, role="aligner", context=4096, weight_bytes=int(1.7 * GIB))
 BOTH = [GpuNeeds(RECOGNISER), GpuNeeds(ALIGNER)]
-timing_model_bytes = WhisperCheckpoint.estimate_timer_bytes
+timing_model_bytes = WhisperCheckpoint.estimate_timing_bytes
 
 
 def card(total, free=None):

@@ -9,7 +9,7 @@ from stenofarm.api.jobs.form import FormReader
 from stenofarm.cli.flags import read_terms, read_text
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request
-from stenofarm.transcript.forced_alignment.paragraphs import find_paragraphs
+from stenofarm.transcript.script_alignment.paragraphs import find_paragraphs
 
 PARAGRAPHS = ["Zoë walked along the river.", "1984", "Tom & Ann <3 went home."]
 CLEAN = "\n\n".join(PARAGRAPHS)

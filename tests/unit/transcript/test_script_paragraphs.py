@@ -7,7 +7,7 @@ from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request
 from stenofarm.transcript.export.formats import write_text
 from stenofarm.transcript.export.subtitles.limits import CueLimits
-from stenofarm.transcript.forced_alignment.paragraphs import check_readable, find_paragraphs
+from stenofarm.transcript.script_alignment.paragraphs import check_readable, find_paragraphs
 from tests.support.readings import texts_of, transcribed
 
 SAID = ["Who left the gate open, Zoë?", "Not me.", "Who left the gate open, Zoë?"]

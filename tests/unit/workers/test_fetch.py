@@ -13,7 +13,7 @@ from stenofarm.services.http import AddressGuard
 from stenofarm.services.s3 import S3Config
 from stenofarm.settings import Settings
 from stenofarm.workers.stages import fetch
-from tests.support.farm import World
+from tests.support.farm import MockWebServer
 
 
 def is_retried(url, allowed=("127.0.0.1",)):
@@ -32,8 +32,8 @@ def raising(error):
 
 @pytest.fixture(scope="module")
 def host():
-    with closing(World()) as world:
-        yield world
+    with closing(MockWebServer()) as web:
+        yield web
 
 
 @pytest.mark.parametrize("status", [403, 404, 408, 429, 500, 503])

@@ -4,7 +4,7 @@ import numpy as np
 
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.speech.family import DecodeRequest, Hypothesis
-from stenofarm.speech.live import Closed, Partial
+from stenofarm.speech.live import Final, Partial
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
@@ -40,7 +40,7 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
     def final_for(seconds, **probabilities):
         detector.probabilities, length = probabilities, to_samples(seconds)
         (hypothesis,) = history.decode([DecodeRequest(np.zeros(length), RecognitionOptions())])
-        closing = messages.final(Closed(Span(0, length), result(hypothesis.language_probabilities)))
+        closing = messages.final(Final(Span(0, length), result(hypothesis.language_probabilities)))
         return [message.get("code") or message["language"] for message in closing]
 
     assert final_for(1, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
@@ -53,7 +53,7 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
 def test_traditional_characters_do_not_change_once_they_are_settled():
     messages = MessageWriter(LiveOptions(chinese_locale="zh-TW"), LanguageHistory(Detector()))
     text = "好的,她说这里的面包和干果都不错."
-    (final,) = messages.final(Closed(Span(0, 99), result({"zh": 1}, text)))
+    (final,) = messages.final(Final(Span(0, 99), result({"zh": 1}, text)))
     assert final["text"] == "好的，她說這裡的麵包和乾果都不錯。"
     for end in range(1, len(text)):
         partial = messages.partial(Partial(text[:end], text[end:]))

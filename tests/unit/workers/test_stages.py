@@ -21,8 +21,8 @@ def test_every_kind_is_declared_after_those_that_it_follows():
 def test_the_names_in_a_declaration_exist(stage):
     assert callable(resolve_name(stage.handler))
     assert stage.enqueue is None or callable(resolve_name(stage.enqueue))
-    assert sum(stage.name in kinds for kinds in stages.WORKER_KINDS.values()) == 1
-    assert stage.needs_model == (stage.name in stages.WORKER_KINDS["transcribe"])
+    assert sum(stage.name in kinds for kinds in stages.STAGES_BY_WORKER.values()) == 1
+    assert stage.needs_model == (stage.name in stages.STAGES_BY_WORKER["transcribe"])
     if stage.skippable:
         assert stage in stages.upstream("reduce")
         assert hasattr(Job, stage.skippable.result_attribute)
@@ -50,4 +50,4 @@ def test_the_queues_carry_what_the_first_release_sends_to_them():
         "deliver": {"deliver"},
     }
     for queue, kinds in released.items():
-        assert kinds <= set(stages.WORKER_KINDS[queue])
+        assert kinds <= set(stages.STAGES_BY_WORKER[queue])

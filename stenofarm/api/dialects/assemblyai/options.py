@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field
 
 from stenofarm.errors import MAX_DESCRIBED_ERRORS, FarmError
-from stenofarm.options import JobOptions, SpeakerCount, storable
+from stenofarm.options import JobOptions, SpeakerCount, require_storable
 from stenofarm.schemas.request import (
     JobRequest,
     parse_request,
@@ -113,7 +113,9 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
     theirs.reject_unsupported()
     _check_webhook_header(theirs)
     try:
-        kept = storable(theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())}))
+        kept = require_storable(
+            theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())})
+        )
     except ValueError as error:
         raise FarmError("invalid_option", f"The options cannot be kept: {error}.") from None
     upload = _UPLOAD_URL.fullmatch(theirs.audio_url.strip())

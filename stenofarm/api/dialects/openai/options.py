@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from stenofarm.errors import FarmError
-from stenofarm.options import Task
+from stenofarm.options import SpeechTask
 from stenofarm.schemas.request import JobRequest, parse_request, validate_options
 from stenofarm.text.user_input import MAX_CONTEXT_LENGTH, parse_terms
 
@@ -54,7 +54,7 @@ def parse_response_options(fields: Mapping[str, Any]) -> ResponseOptions:
     return options
 
 
-def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
+def translate(task: SpeechTask, fields: Mapping[str, Any]) -> JobRequest:
     """Return our request. Any field that OpenAI does not have is taken as one of our options."""
     for name in filter(fields.get, _UNSUPPORTED_FIELDS):
         message = f"This farm does not implement {name}. Leave it out."
@@ -86,7 +86,7 @@ def translate(task: Task, fields: Mapping[str, Any]) -> JobRequest:
     return _with_speakers(request, task) if options.is_diarized else request
 
 
-def _with_speakers(request: JobRequest, route: Task) -> JobRequest:
+def _with_speakers(request: JobRequest, route: SpeechTask) -> JobRequest:
     if route == "translate":
         message = "response_format: diarized_json is for /v1/audio/transcriptions."
         raise FarmError("invalid_option", message)

@@ -22,7 +22,7 @@ from stenofarm.api.jobs.submit import DedupedSubmitter, JobSubmitter
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet
-from stenofarm.options import Task
+from stenofarm.options import SpeechTask
 from stenofarm.schemas.request import JobRequest
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -54,7 +54,7 @@ async def create_translation(
 
 
 async def _submit_and_wait(
-    task: Task, request: Request, farm: Farm, caller: Account, key: str | None
+    task: SpeechTask, request: Request, farm: Farm, caller: Account, key: str | None
 ) -> Response:
     if request_media_type(request) != b"multipart/form-data":
         raise FarmError("unsupported_media_type", _HOW_TO_SEND)

@@ -19,7 +19,7 @@ from stenofarm.speech.backends.vllm.steering import (
     SuppressedTokens,
 )
 from stenofarm.speech.generation.biasing import ROOT
-from stenofarm.speech.generation.filters import Chooser, InstalledFilter
+from stenofarm.speech.generation.filters import FilteredTokenSelector, InstalledFilter
 from stenofarm.speech.tokenizer import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -197,7 +197,7 @@ class _FilteredSequence:
     def __init__(self, filtering: FilterRequest, parameters: Any) -> None:
         self._filtering, self._parameters = filtering, parameters
         self._stop_tokens: list[int] = parameters.stop_token_ids or []
-        self._chooser: Chooser | None = None
+        self._chooser: FilteredTokenSelector | None = None
         self._has_failed = False
 
     def choose(self, generated: list[int], logits: Floats) -> int:
@@ -215,9 +215,9 @@ class _FilteredSequence:
                 self._filtering.report(error)
         return next(iter(self._stop_tokens), 0)
 
-    def _make_chooser(self) -> Chooser:
+    def _make_chooser(self) -> FilteredTokenSelector:
         filtering = self._filtering
         vocabulary = _read_vocabulary(Path(filtering.folder), filtering.split_pattern)
         filters = [InstalledFilter(named, vocabulary) for named in filtering.filters]
         suppressed = SuppressedTokens.from_extra_args(self._parameters.extra_args)
-        return Chooser(filters, filtering.prefix, *suppressed.tokens())
+        return FilteredTokenSelector(filters, filtering.prefix, *suppressed.tokens())

@@ -11,8 +11,8 @@ from typing import Generic
 import numpy as np
 
 from stenofarm.speech import checkpoints
-from stenofarm.speech.aligners import Utterance, in_order
-from stenofarm.speech.backend import Classifier, ClassifyRequest, Clip, Floats
+from stenofarm.speech.aligners import Utterance, make_spans_monotonic
+from stenofarm.speech.backend import AlignerBackend, ClassifyRequest, Clip, Floats
 from stenofarm.speech.families.qwen3.tokens import MAX_AUDIO_TOKENS, Qwen3Tokens
 from stenofarm.timebase import Span, to_samples
 
@@ -27,7 +27,7 @@ _PUBLISHED_STEP_MILLISECONDS = 80
 
 class ForcedAligner(Generic[Clip]):
     def __init__(
-        self, backend: Classifier[Clip], folder: Path, name: str, context_length: int
+        self, backend: AlignerBackend[Clip], folder: Path, name: str, context_length: int
     ) -> None:
         self._backend = backend
         self._tokens = Qwen3Tokens(folder, name)
@@ -65,7 +65,7 @@ class ForcedAligner(Generic[Clip]):
 
     def _spans(self, logits: Floats, units: Sequence[Sequence[str]], length: int) -> list[Span]:
         last_class = -(-length // self._step)
-        times = [self._step * chosen for chosen in rising_classes(logits[:, : last_class + 1])]
+        times = [self._step * chosen for chosen in monotonic_argmax(logits[:, : last_class + 1])]
         slots = pairwise(accumulate((2 * len(word) for word in units), initial=0))
         return [Span(times[first], times[after - 1]) for first, after in slots]
 
@@ -85,10 +85,10 @@ def units_of(word: str, language: str) -> list[str]:
 def _for_every_word(spans: list[Span], utterance: Utterance) -> list[Span]:
     length = len(utterance.samples)
     unplaced = [Span(length, length)] * (len(utterance.words) - len(spans))
-    return in_order(spans + unplaced, length)
+    return make_spans_monotonic(spans + unplaced, length)
 
 
-def rising_classes(logits: Floats) -> list[int]:
+def monotonic_argmax(logits: Floats) -> list[int]:
     """Choose a class in each row, never lower than the row before's, with the greatest sum.
 
     Where the rows' best classes are in order, that is just those. Where they are not, the model's

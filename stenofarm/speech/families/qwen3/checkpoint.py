@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.speech import checkpoints
-from stenofarm.speech.aligners import WordTimer
-from stenofarm.speech.backend import Backend, Classifier
+from stenofarm.speech.aligners import WordAligner
+from stenofarm.speech.backend import AlignerBackend, Backend
 from stenofarm.speech.backends.rust import RustAlignerBackend, RustQwen3Backend
 from stenofarm.speech.families.qwen3 import gpu
 from stenofarm.speech.families.qwen3.aligner import ALIGNED_LANGUAGES, ForcedAligner
@@ -79,11 +79,11 @@ class Qwen3AlignerCheckpoint(_Qwen3Network, AlignerCheckpoint):
         if not isinstance(runtime, RustRuntime):
             runtime.require_architecture(gpu.ARCHITECTURES[cls._role], cls._role)
 
-    def load_aligner(self, runtime: Runtime) -> WordTimer:
+    def load_aligner(self, runtime: Runtime) -> WordAligner:
         backend = self.load_backend(runtime)
         return ForcedAligner(backend, self.folder, self.name, self._context_length(runtime))
 
-    def load_backend(self, runtime: Runtime) -> Classifier[Any]:
+    def load_backend(self, runtime: Runtime) -> AlignerBackend[Any]:
         if isinstance(runtime, RustRuntime):
             return RustAlignerBackend(self.folder, threads=runtime.threads)
         return gpu.VllmAligner(self._vllm_spec(runtime.options), runtime)

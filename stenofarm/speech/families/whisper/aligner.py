@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Generic
 
-from stenofarm.speech.aligners import Utterance, in_order
-from stenofarm.speech.backend import AlignRequest, AttendingBackend, Clip, Floats
+from stenofarm.speech.aligners import Utterance, make_spans_monotonic
+from stenofarm.speech.backend import AlignRequest, Clip, CrossAttentionBackend, Floats
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.word_timing import time_words
 from stenofarm.text.unicode import normalise_word
@@ -29,8 +29,8 @@ def spans_from_attention(
     return time_words(attention[:, -count - 2 :], rows, samples, offset=settings.timing.offset)
 
 
-class WhisperTimer(Generic[Clip]):
-    def __init__(self, backend: AttendingBackend[Clip], settings: WhisperSettings) -> None:
+class CrossAttentionAligner(Generic[Clip]):
+    def __init__(self, backend: CrossAttentionBackend[Clip], settings: WhisperSettings) -> None:
         self._backend = backend
         self._settings = settings
 
@@ -62,7 +62,7 @@ class WhisperTimer(Generic[Clip]):
         words = list(zip(utterance.words, places, strict=False))
         spans = spans_from_attention(attention, len(tokens), words, samples, settings)
         unplaced = [Span(len(samples), len(samples))] * (len(utterance.words) - len(spans))
-        return in_order(spans + unplaced, len(samples))
+        return make_spans_monotonic(spans + unplaced, len(samples))
 
     def _pieces(self, word: str) -> tuple[list[int], list[int]]:
         """A word's tokens, and those of its closing punctuation, which takes the pause after it."""

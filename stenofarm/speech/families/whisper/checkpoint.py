@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.speech import checkpoints
-from stenofarm.speech.aligners import WordTimer
-from stenofarm.speech.backend import AttendingBackend
+from stenofarm.speech.aligners import WordAligner
+from stenofarm.speech.backend import CrossAttentionBackend
 from stenofarm.speech.backends.rust import RustBackend
 from stenofarm.speech.backends.vllm.decoding import generation_arguments
-from stenofarm.speech.families.whisper.aligner import WhisperTimer
+from stenofarm.speech.families.whisper.aligner import CrossAttentionAligner
 from stenofarm.speech.families.whisper.model import Whisper, read_capabilities
 from stenofarm.speech.families.whisper.settings import FINGERPRINTED_MODELS, WhisperSettings
 from stenofarm.speech.family import Family
@@ -68,7 +68,7 @@ class WhisperCheckpoint(RecogniserCheckpoint, TimingCheckpoint):
             return ChunkLimiter(family, max_open_chunks(backend.threads))
         return family
 
-    def load_backend(self, runtime: Runtime) -> AttendingBackend[Any]:
+    def load_backend(self, runtime: Runtime) -> CrossAttentionBackend[Any]:
         if isinstance(runtime, RustRuntime):
             return RustBackend(self.folder, threads=runtime.threads, cache=runtime.cache)
         runtime.use_vllm()
@@ -77,19 +77,19 @@ class WhisperCheckpoint(RecogniserCheckpoint, TimingCheckpoint):
         return VllmWhisper(self._vllm_spec(), runtime)
 
     @classmethod
-    def estimate_timer_bytes(cls, model: str) -> int:
+    def estimate_timing_bytes(cls, model: str) -> int:
         """A model of unknown size counts as the largest."""
         if Path(model).is_absolute() and Path(model).is_dir():
             return weight_bytes(Path(model))
         largest = max(_MILLION_PARAMETERS.values())
         return VALUE_BYTES * 10**6 * _MILLION_PARAMETERS.get(model.partition("@")[0], largest)
 
-    def load_timer(self, runtime: Runtime) -> WordTimer:
+    def load_timing_model(self, runtime: Runtime) -> WordAligner:
         if isinstance(runtime, RustRuntime):
-            return WhisperTimer(self.load_backend(runtime), self._settings)
+            return CrossAttentionAligner(self.load_backend(runtime), self._settings)
         from stenofarm.speech.families.whisper.gpu import TorchWhisper
 
-        return WhisperTimer(TorchWhisper(self._vllm_spec(), runtime), self._settings)
+        return CrossAttentionAligner(TorchWhisper(self._vllm_spec(), runtime), self._settings)
 
     def _vllm_spec(self) -> VllmSpec:
         config = checkpoints.read_settings(self.folder / checkpoints.CONFIG)

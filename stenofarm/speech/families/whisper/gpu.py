@@ -72,7 +72,7 @@ class TorchWhisper:
             for index, (samples, (_, rendered)) in enumerate(zip(checked, features, strict=True))
         ]
 
-    def open_short_window(self, chunks: Sequence[Floats]) -> list[WhisperClip]:
+    def open_roughly(self, chunks: Sequence[Floats]) -> list[WhisperClip]:
         """vLLM only encodes whole windows."""
         return self.open(chunks)
 

@@ -10,8 +10,8 @@ from stenofarm.catalog.models import unsupported_option
 from stenofarm.errors import FarmError
 from stenofarm.speech.backend import (
     AlignRequest,
-    AttendingBackend,
     Clip,
+    CrossAttentionBackend,
     GenerateRequest,
     Generation,
     ScoreRequest,
@@ -67,7 +67,7 @@ def read_capabilities(settings: WhisperSettings) -> Capabilities:
 class Whisper(Generic[Clip]):
     thresholds = AUTOREGRESSIVE_THRESHOLDS
 
-    def __init__(self, backend: AttendingBackend[Clip], settings: WhisperSettings) -> None:
+    def __init__(self, backend: CrossAttentionBackend[Clip], settings: WhisperSettings) -> None:
         self._backend, self._settings = backend, settings
         self.capabilities = read_capabilities(settings)
         self._generator = TokenGenerator(backend, settings.vocabulary)
@@ -77,7 +77,7 @@ class Whisper(Generic[Clip]):
         settings, backend = self._settings, self._backend
         given = [self._given_language(each.options) for each in requests]
         is_short = settings.allows_short_window and all(each.short_window for each in requests)
-        encode = backend.open_short_window if is_short else backend.open
+        encode = backend.open_roughly if is_short else backend.open
         clips = encode([each.samples for each in requests])
 
         candidates = [settings.no_speech, *settings.language_tokens.values()]

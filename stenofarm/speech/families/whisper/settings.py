@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from stenofarm.catalog.languages import LANGUAGE_CODES
-from stenofarm.options import Task
+from stenofarm.options import SpeechTask
 from stenofarm.speech import checkpoints
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.tokenizer import Vocabulary
@@ -96,7 +96,7 @@ class WhisperSettings:
     start: int
     previous: int
     end: int
-    tasks: dict[Task, int]
+    tasks: dict[SpeechTask, int]
     no_timestamps: int
     no_speech: int
     # Empty for an English-only checkpoint, whose prompt names no language or task.
@@ -154,7 +154,7 @@ class WhisperSettings:
             start=control("startoftranscript"),
             previous=control("startofprev"),
             end=end,
-            tasks={task: control(task) for task in get_args(Task)},
+            tasks={task: control(task) for task in get_args(SpeechTask)},
             no_timestamps=control("notimestamps"),
             no_speech=control("nospeech", "nocaptions"),
             language_tokens=languages,
@@ -174,7 +174,7 @@ class WhisperSettings:
         """Whisper takes the text before a chunk in half of its window at most."""
         return self.context // 2 - 1
 
-    def task_prompt(self, language: str, task: Task = "transcribe") -> list[int]:
+    def task_prompt(self, language: str, task: SpeechTask = "transcribe") -> list[int]:
         named = [self.language_tokens[language], self.tasks[task]] if self.language_tokens else []
         return [self.start, *named, self.no_timestamps]
 

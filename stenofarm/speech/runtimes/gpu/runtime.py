@@ -40,8 +40,10 @@ _Runner = TypeVar("_Runner", bound="VllmServer | TorchRunner[Any]")
 
 
 class GpuRuntime:
-    """Starting a network raises `FarmError`: `vllm_missing`, `vllm_too_old`, `out_of_memory`,
-    `bad_checkpoint` or `engine_failed`.
+    """Starts networks on accelerators, in vLLM or in torch.
+
+    A start raises `FarmError`: `vllm_missing`, `vllm_too_old`, `out_of_memory`, `bad_checkpoint`
+    or `engine_failed`.
     """
 
     def __init__(self, hardware: Hardware, options: GpuOptions) -> None:

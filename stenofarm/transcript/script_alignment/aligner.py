@@ -10,10 +10,10 @@ from operator import itemgetter
 from stenofarm.options import JobOptions
 from stenofarm.timebase import Span, to_samples, to_seconds
 from stenofarm.transcript.chunks import TimelineWord
-from stenofarm.transcript.forced_alignment.matching import Match, match_words
-from stenofarm.transcript.forced_alignment.timing import ScriptTiming
-from stenofarm.transcript.forced_alignment.words import SENTENCE, Lexicon, RecognisedWords, Script
 from stenofarm.transcript.postprocess.orthography import convert_texts
+from stenofarm.transcript.script_alignment.matching import Match, match_words
+from stenofarm.transcript.script_alignment.timing import ScriptTiming
+from stenofarm.transcript.script_alignment.words import SENTENCE, Lexicon, RecognisedWords, Script
 from stenofarm.transcript.stitching.gaps import Coverage
 from stenofarm.transcript.stitching.sentences import split_sentences
 from stenofarm.transcript.stitching.timeline import make_times_monotonic

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.forced_alignment.anchors import Anchor, find_anchors
-from stenofarm.transcript.forced_alignment.words import SENTENCE, SIGN, RecognisedWords, Script
+from stenofarm.transcript.script_alignment.anchors import Anchor, find_anchors
+from stenofarm.transcript.script_alignment.words import SENTENCE, SIGN, RecognisedWords, Script
 
 # In rows times columns. A small stretch is aligned word by word. Any other is searched for
 # anchors again, which can be shorter there. Without any, only the ends of a large one are aligned.

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.forced_alignment.words import SENTENCE, RecognisedWords, Script
+from stenofarm.transcript.script_alignment.words import SENTENCE, RecognisedWords, Script
 
 _SUBSTITUTION_COST = 0.5
 _INDEL_COST = 1.5

@@ -22,8 +22,8 @@ from stenofarm.text.unicode import (
 )
 from stenofarm.timebase import Span, SpanUnion, iter_complement
 from stenofarm.transcript.chunks import AnyResult, StoredResult, TimelineWord
-from stenofarm.transcript.forced_alignment.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 from stenofarm.transcript.grammar import FullStopBinding, full_stop_binding
+from stenofarm.transcript.script_alignment.paragraphs import LABEL, TIMESTAMP, find_paragraphs
 
 # Ends the spelling of a number with a sign that is said as a word.
 SIGN = "%"

@@ -7,8 +7,8 @@ from itertools import accumulate, compress, pairwise
 
 from stenofarm.timebase import Span, to_samples, union
 from stenofarm.transcript.chunks import TimelineWord
-from stenofarm.transcript.forced_alignment.matching import Match, similarity
-from stenofarm.transcript.forced_alignment.words import CLAUSE, RecognisedWords, Script
+from stenofarm.transcript.script_alignment.matching import Match, similarity
+from stenofarm.transcript.script_alignment.words import CLAUSE, RecognisedWords, Script
 
 UNTIMED, RECOGNISED, ESTIMATED = range(3)
 

@@ -8,11 +8,11 @@ from tests.support.scripted.workers import CHUNKS
 
 
 @pytest.fixture
-def job(stage, recording):
+def job(scripted, recording):
     """Both of its tasks have been requeued, and the worker is held at one."""
-    stage.worker("only")
-    job = stage.submit(recording, prompt="outlier")
-    wait_for((stage.folder / "only" / "reviewing").exists)
+    scripted.worker("only")
+    job = scripted.submit(recording, prompt="outlier")
+    wait_for((scripted.folder / "only" / "reviewing").exists)
     return job
 
 
@@ -20,10 +20,10 @@ def languages(transcript):
     return [segment.language for segment in transcript.segments]
 
 
-def test_language_consensus_goes_on_after_cancel_and_retry(farm, stage, job):
+def test_language_consensus_goes_on_after_cancel_and_retry(farm, scripted, job):
     before = farm.http.get("/v1/usage").json()["audio_seconds"]
     farm.client.cancel(job)
-    stage.signal("only", "review")
+    scripted.signal("only", "review")
     farm.client.retry(job)
     transcript = farm.client.result(job)
     assert languages(transcript) == ["en"] * CHUNKS
@@ -32,9 +32,9 @@ def test_language_consensus_goes_on_after_cancel_and_retry(farm, stage, job):
     assert used == pytest.approx(transcript.duration, abs=0.002)
 
 
-def test_the_first_results_stand_if_the_second_decoding_keeps_crashing(farm, stage, job):
+def test_the_first_results_stand_if_the_second_decoding_keeps_crashing(farm, scripted, job):
     nearly = failures.MAX_FAILURES - 1
     farm.sql("UPDATE tasks SET failures = :n WHERE job_id = :job", n=nearly, job=job)
-    stage.signal("only", "crash")
-    stage.signal("only", "review")
+    scripted.signal("only", "crash")
+    scripted.signal("only", "review")
     assert languages(farm.client.result(job)) == ["cy", *["en"] * 7, "cy", "en"]
