@@ -160,7 +160,7 @@ def test_a_loop_that_settled_words_began_is_decoded_without_them(tiny):
     request = DecodeRequest(to_floats(media.speech()), RecognitionOptions("en"))
     [plain] = tiny.family.decode([request])
     looping = Prefix(Generation.joined([plain.state.part(0, 2)] * 9), 18)
-    [result] = tiny.recognise([replace(request, prefix=looping)])
+    [result] = tiny.transcribe_requests([replace(request, prefix=looping)])
     assert result.words == plain.words
 
 
