@@ -48,9 +48,9 @@ def browser(tmp_path_factory):
     assert chromium, "Install Chromium, such as Debian's package `chromium`."
     expect.set_options(timeout=PATIENCE_MS)
     flags = ["--no-sandbox", "--disable-background-networking", "--no-proxy-server"]
-    heard = tmp_path_factory.mktemp("microphone") / "heard.wav"
-    media.write_audio(heard, media.join(media.silence(0.5), media.speech(), media.silence(2)))
-    flags += ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={heard}"]
+    spoken = tmp_path_factory.mktemp("microphone") / "spoken.wav"
+    media.write_audio(spoken, media.join(media.silence(0.5), media.speech(), media.silence(2)))
+    flags += ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={spoken}"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=flags)
 

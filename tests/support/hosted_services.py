@@ -269,7 +269,7 @@ def serving(command, port, env=None, **options):
 
 @contextmanager
 def pgbouncer(folder, url):
-    """Give the URL of a transaction pooler before `url`. It is Debian's package pgbouncer."""
+    """Return the URL of a transaction pooler before `url`. It is Debian's package pgbouncer."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "install PgBouncer: apt-get install pgbouncer"
     parts, port = urlsplit(url), free_port()
@@ -293,7 +293,7 @@ def pgbouncer(folder, url):
 
 @contextmanager
 def minio(folder):
-    """Give the `settings` of a MinIO outside us-east-1, from a release that wants Content-MD5."""
+    """Return the `settings` of a MinIO outside us-east-1, from a release that wants Content-MD5."""
     port, region, key, secret = free_port(), "eu-west-2", "stenofarm", "stenofarm-secret"
     env = {
         "PATH": os.defpath,

@@ -38,7 +38,7 @@ def speech(language):
 
 
 def dictation(*phrases, pause):
-    """Give the audio, and the span of each phrase in it."""
+    """Return the audio, and the span of each phrase in it."""
     source, pieces, spans = _decoded("dictation"), [media.silence(0.3)], []
     for phrase in phrases:
         start, length = to_samples(2.5 * list(PHRASES).index(phrase)), to_samples(PHRASES[phrase])
@@ -86,5 +86,5 @@ def music(seconds, seed=0):
 
 def share_recognised(language, text):
     """Of the words that are said in `language`."""
-    said, heard = media.plain_words(TEXTS[language]), media.plain_words(text)
-    return sum(word in heard for word in said) / len(said)
+    said, recognised = media.plain_words(TEXTS[language]), media.plain_words(text)
+    return sum(word in recognised for word in said) / len(said)
