@@ -19,7 +19,7 @@ from stenofarm.catalog.auto import (
     is_auto,
 )
 from stenofarm.catalog.languages import LANGUAGES, chinese_locale
-from stenofarm.catalog.models import canonical_language, canonical_model, require_supported
+from stenofarm.catalog.models import MODELS, canonical_language, canonical_model, require_supported
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.filters.registry import check_filters
@@ -107,8 +107,11 @@ class JobSubmitter:
             may_use = model_permission(session, self.farm, self.tenant)
             if model and not may_use(model):
                 raise model_refused(model)
-            loaded = fleet.served_models(session, options.accelerator or UNPINNED)
-            served = {name: capabilities for name, capabilities in loaded.items() if may_use(name)}
+            served: Served = {}
+            # The catalogue has its own models' capabilities.
+            if model and model not in MODELS:
+                loaded = fleet.served_models(session, options.accelerator or UNPINNED)
+                served = {each: can for each, can in loaded.items() if may_use(each)}
             if model == AUTO:
                 model = _resolve_auto(served, options, cannot_wait=is_live or options.verbatim)
             if options.logits_filters:
