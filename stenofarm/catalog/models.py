@@ -177,8 +177,8 @@ def require_supported(model: str, options: JobOptions, served: Mapping[str, Capa
     If neither knows the model yet, the worker that loads it refuses them.
     """
     capabilities = MODELS[model].capabilities if model in MODELS else served.get(model)
-    if capabilities and (name := next(capabilities.unsupported(options), None)):
-        raise unsupported_option(model, name)
+    if capabilities:
+        refuse_unsupported_options(model, capabilities, options)
     covered = capabilities.verbatim_languages if capabilities else verbatim_languages(model)
     # A language that is only detected later gives a warning instead.
     lacking = [code for code in options.possible_languages if code not in covered]
@@ -192,10 +192,9 @@ def require_supported(model: str, options: JobOptions, served: Mapping[str, Capa
 
 
 def refuse_unsupported_options(model: str, capabilities: Capabilities, options: JobOptions) -> None:
-    """Refuse, on a worker, the `unsupported_options` that its family would otherwise ignore."""
-    for name in capabilities.unsupported(options):
-        if name in capabilities.unsupported_options:
-            raise unsupported_option(model, name)
+    """Refuse what the model cannot honour. Workers check too, as intake may not have known it."""
+    if name := next(capabilities.unsupported(options), None):
+        raise unsupported_option(model, name)
 
 
 def unsupported_option(model: str, name: str) -> FarmError:

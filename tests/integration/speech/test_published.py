@@ -1,15 +1,19 @@
 """A checkpoint is known by its content, whatever it is called and however it is saved."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from stenofarm.catalog.models import MODELS
+from stenofarm.catalog.auto import candidates
+from stenofarm.catalog.models import MODELS, require_supported
 from stenofarm.errors import FarmError
+from stenofarm.options import JobOptions
 from stenofarm.speech import checkpoints
 from stenofarm.speech.families.qwen3.model import read_capabilities
 from stenofarm.speech.families.qwen3.tokens import read_config
+from stenofarm.speech.families.whisper import model as whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.family import DecodeRequest
 from stenofarm.speech.loading import Loader, ModelConfig
@@ -110,3 +114,13 @@ def test_qwen3_is_known_by_its_size_in_both_layouts(tmp_path, width, name):
         capabilities = read_capabilities(read_config(tmp_path))
         assert capabilities.published_as == name
         assert name is None or capabilities == MODELS[name].capabilities
+
+
+def test_a_pruned_english_only_checkpoint_may_be_named_for_a_translation(tiny_folder):
+    pruned = replace(WhisperSettings.read(tiny_folder, "/asr"), translates=False)
+    english_only = {"/asr": whisper.read_capabilities(replace(pruned, language_tokens={}))}
+    options = JobOptions(task="translate")
+    require_supported("/asr", options, english_only)
+    assert candidates(english_only, options) == {}
+    with pytest.raises(FarmError, match="not trained to translate"):
+        require_supported("/asr", options, {"/asr": whisper.read_capabilities(pruned)})

@@ -59,7 +59,8 @@ def read_capabilities(settings: WhisperSettings) -> Capabilities:
         "whisper",
         frozenset(languages or ["en"]),
         settings.published_as,
-        settings.translates,
+        # An English-only checkpoint has no task token, and its English is its translation.
+        settings.translates or not settings.language_tokens,
         verbatim_languages=frozenset(VERBATIM_PROMPTS),
     )
 
@@ -111,7 +112,7 @@ class Whisper(Generic[Clip]):
     def _given_language(self, options: RecognitionOptions) -> str | None:
         settings = self._settings
         known = settings.language_tokens.keys() or {"en"}
-        if options.task == "translate" and settings.language_tokens and not settings.translates:
+        if options.task == "translate" and not self.capabilities.translates:
             raise unsupported_option(settings.name, "task")
         for language in {options.language, *options.languages} - {None, *known}:
             raise FarmError(
