@@ -5,6 +5,7 @@ in the docs all derive from these fields. A stage reads them from `job.options`.
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -35,6 +36,9 @@ MAX_METADATA_BYTES = 16 * 2**10
 # Of all a job's filters. The most phrases that one takes fit, in any language.
 MAX_FILTERS_BYTES = 512 * 2**10
 MAX_FILTERS = 8
+# If they are kept apart, every pair is searched for crosstalk.
+MAX_CHANNELS = 8
+MAX_SPEAKER_NAME_LENGTH = 64
 
 SpeechTask = Literal["transcribe", "translate"]
 Channels = Literal["mix", "separate"]
@@ -116,10 +120,37 @@ def _not_with_translation(verbatim: bool, earlier: ValidationInfo) -> bool:
     return verbatim
 
 
+def _speaker_name(name: str) -> str:
+    if not (name := clean_line(name)):
+        raise ValueError("a name must not be blank")
+    if len(name) > MAX_SPEAKER_NAME_LENGTH:
+        raise ValueError(f"keep a name within {MAX_SPEAKER_NAME_LENGTH} characters")
+    return name
+
+
+def _split_names(value: object) -> object:
+    """Read a JSON array, or text with commas. Blanks are kept, as a name's place is its channel."""
+    if not isinstance(value, str):
+        return value
+    if not value.lstrip().startswith("["):
+        return re.split("[,，、]", value, maxsplit=MAX_CHANNELS)
+    try:
+        return parse_json(value)
+    except ValueError:
+        raise ValueError('write Agent,Customer or a JSON array, ["Agent", "Customer"]') from None
+
+
+def _distinct_names(names: list[str]) -> list[str]:
+    if len({name.casefold() for name in names}) < len(names):
+        raise ValueError("give each channel a name of its own")
+    return names
+
+
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _Terms = BeforeValidator(split_terms)
 Name = Annotated[str, Field(max_length=1024)]
 SpeakerCount = Annotated[int, Field(ge=1, le=100)]
+SpeakerName = Annotated[Name, AfterValidator(_speaker_name)]
 
 
 class FilterChoice(BaseModel, extra="forbid", defer_build=True):
@@ -217,6 +248,19 @@ class JobOptions(BaseModel, defer_build=True):
     speakers: SpeakerCount | None = option(None, "How many speak, if known.", "Speakers")
     min_speakers: SpeakerCount | None = option(None, "At least so many speak.", "Speakers")
     max_speakers: SpeakerCount | None = option(None, "At most so many speak.", "Speakers")
+    channel_names: Annotated[
+        list[SpeakerName],
+        Field(fail_fast=True),
+        BeforeValidator(_split_names),
+        AfterValidator(_distinct_names),
+    ] = option(
+        [],
+        "Who is on each channel, in order, such as `Agent,Customer`: a JSON array, or text with "
+        "commas. It needs `diarize` or `channels=separate`.",
+        "Speakers",
+        "guides/audio-input.md#naming-channels",
+        max_length=MAX_CHANNELS,
+    )
 
     channels: Annotated[Channels, _AnyCase] = option(
         "mix",
@@ -242,7 +286,7 @@ class JobOptions(BaseModel, defer_build=True):
         None, "Of audio without a header.", "Audio", ge=4000, le=384_000
     )
     channel_count: int | None = option(
-        None, "Of audio without a header. 1, if left out.", "Audio", ge=1, le=8
+        None, "Of audio without a header. 1, if left out.", "Audio", ge=1, le=MAX_CHANNELS
     )
     vad: bool = option(
         True,

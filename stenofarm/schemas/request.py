@@ -32,8 +32,6 @@ _OUR_HEADERS = frozenset(
     | {"transfer-encoding", "upgrade"}
 )
 _SPEAKER_CONFLICTS = {
-    "separate_channels": "diarize: channels=separate labels each party already, so leave out one "
-    "of them.",
     "count_and_bounds": "speakers: it is the exact number, so leave out min_speakers and "
     "max_speakers.",
     "min_over_max": "min_speakers: it must not be more than max_speakers.",
@@ -189,6 +187,8 @@ def refuse_omissions(request: JobRequest) -> None:
         message = "audio_headers: they are for an http(s) audio_url. Leave them out."
     elif "no_diarize" in speaker_faults(request):
         message = "diarize: set it to true along with a number of speakers, or leave that out."
+    elif request.channel_names and not (request.diarize or request.channels == "separate"):
+        message = "channel_names: give diarize=true or channels=separate too, or leave them out."
     else:
         return
     raise FarmError("invalid_option", message)
@@ -199,7 +199,6 @@ def speaker_faults(options: JobOptions) -> list[str]:
     least, most = options.min_speakers, options.max_speakers
     is_broken = {
         "no_diarize": not options.diarize and (options.speakers or least or most),
-        "separate_channels": options.diarize and options.channels == "separate",
         "count_and_bounds": options.speakers and (least or most),
         "min_over_max": least and most and least > most,
     }

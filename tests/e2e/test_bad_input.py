@@ -36,7 +36,7 @@ def failure(farm, job_id):
         ({"diarize": "true", "max_speakers": "101"}, "invalid_option", "100"),
         ({"diarize": "true", "speakers": "2", "max_speakers": "3"}, "invalid_option", "exact"),
         ({"diarize": "true", "min_speakers": "3", "max_speakers": "2"}, "invalid_option", "more"),
-        ({"diarize": "true", "channels": "separate"}, "invalid_option", "channels=separate"),
+        ({"channel_names": "Agent,Customer"}, "invalid_option", "channels=separate"),
         ({"channels": "both"}, "invalid_option", "separate"),
         ({"encoding": "mulaw"}, "invalid_option", "sample_rate"),
         ({"sample_rate": "8000"}, "invalid_option", "encoding"),
