@@ -117,14 +117,33 @@ class Clusters:
 Linkage = Callable[[Clusters, Clusters], Floats]
 
 
+@dataclass(frozen=True)
+class Speakers:
+    """Who speaks when. `clusters` has a row for each speaker, unless nobody has clean speech."""
+
+    turns: list[Turn]
+    clusters: Clusters
+
+    @property
+    def centroids(self) -> Floats:
+        return l2_normalise(self.clusters.sums)
+
+
 def find_turns(
     batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: SpeakerCount
 ) -> list[Turn]:
+    return find_speakers(batches, count).turns
+
+
+def find_speakers(
+    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: SpeakerCount
+) -> Speakers:
     """Cluster the segments into speakers, and merge each speaker's adjacent segments into turns.
 
     `batches` is read twice, in the recording's order, so that the embeddings are never all held.
     """
-    centroids = find_centroids(batches(), count)
+    clusters = cluster_speakers(batches(), count)
+    centroids = l2_normalise(clusters.sums)
     turns: list[Turn] = []
     latest: dict[int, int] = {}
     for batch in batches():
@@ -136,14 +155,14 @@ def find_turns(
             else:
                 latest[turn.speaker] = len(turns)
                 turns.append(turn)
-    return turns
+    return Speakers(turns, clusters)
 
 
-def find_centroids(batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCount) -> Floats:
-    """Return a unit-length centroid for each speaker, or none if there is no clean embedding."""
+def cluster_speakers(batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCount) -> Clusters:
+    """Return a cluster for each speaker, or none if there is no clean embedding."""
     clusters = _precluster(batches)
     if clusters is None:
-        return np.empty((0, 0))
+        return Clusters(np.empty((0, 2)))
     found = clusters.merge(agglomerate(clusters, mean_cosine, threshold=_COSINE_THRESHOLD))
     found = found.merge(agglomerate(found, normalised_cosine, threshold=_MERGE_THRESHOLD))
     found = found[np.argsort(-found.weights, kind="stable")]
@@ -156,7 +175,7 @@ def find_centroids(batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCo
         speakers = _refine(fewer, clusters)
     for _ in range(min(count.fewest or 1, len(clusters)) - len(speakers)):
         speakers, rejected = _add_speaker(speakers, rejected, clusters)
-    return l2_normalise(speakers.sums)
+    return speakers
 
 
 def agglomerate(

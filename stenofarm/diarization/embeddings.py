@@ -68,6 +68,10 @@ decode_segments = msgspec.msgpack.Decoder(list[SpeakerSegment]).decode
 class SpeakerNetworks(Protocol):
     """The segmentation network and the speaker embedding network."""
 
+    @property
+    def identity(self) -> str:
+        """Names the embedding network. Embeddings of two networks cannot be compared."""
+
     def segment(self, window: Mono) -> Activity:
         """Segment `SEGMENTATION_WINDOW` samples into `SEGMENTATION_FRAMES` frames."""
 

@@ -32,6 +32,8 @@ TRANSCRIBED_PROGRESS = 0.99
 # an introduction in another language is outvoted.
 SAMPLED_CHUNKS = 5
 _CLUSTERING_PAYLOAD = {"cluster": True}
+# How often the clustering task looks whether the words are known, should nothing wake it.
+_CLUSTERING_POLL_SECONDS = 120
 
 
 def finish_task(session: Session, job: Job, task: Task) -> None:
@@ -52,6 +54,8 @@ def advance_job(session: Session, job: Job, finished: TaskKind) -> None:
     if job.length is None:
         # Prepare has not finished, and may enqueue more chunks.
         return
+    if finished == "transcribe" and job.options.diarize:
+        _wake_clustering(session, job)
     for stage in stages.successors(finished, job):
         # A stage with a single task has none left open when that one finishes.
         awaited = [
@@ -219,7 +223,29 @@ def finish_embedding(session: Session, job: Job, task: Task, result_key: str) ->
     task.result_key = result_key
     tasks.finish(session, task)
     if not tasks.any_open(session, job, ["diarize"]):
-        tasks.enqueue(session, job, "diarize", _CLUSTERING_PAYLOAD)
+        tasks.enqueue(session, job, "diarize", _CLUSTERING_PAYLOAD, clustering_delay(session, job))
+
+
+def clustering_delay(session: Session, job: Job) -> float:
+    """Return how long to park the clustering task, which needs the words: 0 once they are known."""
+    return _CLUSTERING_POLL_SECONDS if tasks.any_open(session, job, ["transcribe"]) else 0
+
+
+def _wake_clustering(session: Session, job: Job) -> None:
+    if not clustering_delay(session, job):
+        parked = select(Task).where(
+            Task.job_id == job.id,
+            Task.kind == "diarize",
+            Task.state == "ready",
+            Task.payload == _CLUSTERING_PAYLOAD,
+        )
+        if task := session.scalar(parked.with_for_update()):
+            tasks.requeue(session, task)
+
+
+def channel_activity_key(session: Session, job: Job) -> str | None:
+    """Return the key of the channels' turns, if they were downmixed and each party has its own."""
+    return prepare_task(session, job).result_key
 
 
 def is_clustering(payload: Json) -> bool:
@@ -294,6 +320,7 @@ def _reset_lost_work(session: Session, job: Job, stored: Set[str]) -> bool:
     needed = {batch.key for batch in batches}
     if job.options.diarize and job.speakers_key is None:
         needed.update(embedding_keys(session, job))
+        needed.update(filter(None, [channel_activity_key(session, job)]))
     elif job.transcript_key and len(chunks.result_keys(session, job.id)) == len(batches):
         # Its languages were reviewed before, so stitching it again requeues no chunk.
         return False

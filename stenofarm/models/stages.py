@@ -106,7 +106,8 @@ _DECLARED = (
         per_batch=True,
         needs_model=True,
     ),
-    # Embed the speakers of each batch, then cluster the embeddings in one last task.
+    # Embed the speakers of each batch. One last task waits for the words too, then clusters the
+    # embeddings, embeds the short sentences, and names the known voices.
     Stage(
         name="diarize",
         handler="stenofarm.workers.stages.diarize:diarize",

@@ -40,6 +40,11 @@ def embeddings_key(job_id: str, ordinal: int, token: str) -> str:
     return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
 
 
+def channel_activity_key(job_id: str, token: str) -> str:
+    """The turns of a downmixed recording's channels. Only diarization reads them."""
+    return f"{chunks_prefix(job_id)}{token}.activity"
+
+
 def source_credentials_key(job_id: str, token: str) -> str:
     """These are kept with the chunks, since a retry needs them for just as long."""
     return f"{chunks_prefix(job_id)}{token}.credentials"

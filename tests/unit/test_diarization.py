@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from stenofarm.diarization import clustering
-from stenofarm.diarization.clustering import SpeakerCount, find_centroids, find_turns
+from stenofarm.diarization.clustering import SpeakerCount, cluster_speakers, find_turns
 from stenofarm.diarization.embeddings import (
     EMBEDDING_SAMPLES,
     SEGMENTATION_FRAMES,
@@ -71,7 +71,7 @@ def test_the_speakers_are_counted_without_a_hint(count):
     ],
 )
 def test_a_hint_bounds_the_count(count, found):
-    assert len(find_centroids([segments_of([0, 1, 2, 3] * 10)], count)) == found
+    assert len(cluster_speakers([segments_of([0, 1, 2, 3] * 10)], count)) == found
 
 
 @pytest.mark.parametrize("segments", range(1, 6))
@@ -79,7 +79,7 @@ def test_a_hint_of_more_speakers_than_embeddings_gives_what_there_is(segments):
     for speakers in ([0] * segments, list(range(segments)), [0] * segments + [1]):
         assert (
             1
-            <= len(find_centroids([segments_of(speakers)], SpeakerCount(100, 100)))
+            <= len(cluster_speakers([segments_of(speakers)], SpeakerCount(100, 100)))
             <= len(speakers)
         )
 
@@ -100,7 +100,7 @@ def test_a_long_recording_keeps_its_labels_and_a_brief_guest_in_the_same_memory(
     peaks = []
     for count in (8, 30):
         tracemalloc.start()
-        find_centroids(batches(count), SpeakerCount())
+        cluster_speakers(batches(count), SpeakerCount())
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
@@ -116,7 +116,7 @@ def test_a_similar_cluster_is_a_speaker_only_if_it_is_not_tiny(odd_segments, fou
         replace(segment, embedding=row.astype("<f2").tobytes())
         for segment, row in zip(other, mixed, strict=True)
     ]
-    assert len(find_centroids([usual, odd], SpeakerCount())) == found
+    assert len(cluster_speakers([usual, odd], SpeakerCount())) == found
 
 
 class LevelNetworks:

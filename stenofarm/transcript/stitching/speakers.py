@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
-from string import ascii_uppercase
 
 import msgspec
 
@@ -22,7 +21,7 @@ _MARK_DISCOUNT = to_samples(0.25)
 _MAX_PAUSE_DISCOUNT = to_samples(0.3)
 
 
-class Turn(msgspec.Struct, frozen=True, gc=False):
+class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """A span of one speaker's speech, in samples. Turns may overlap.
 
     They are stored, so a new field needs a default.
@@ -30,39 +29,50 @@ class Turn(msgspec.Struct, frozen=True, gc=False):
 
     start: int
     end: int
+    # No two channels share a number.
     speaker: int
+    # If the speaker has been found within one channel.
+    channel: int | None = None
+    # If the speaker is a known voice.
+    name: str | None = None
 
 
 encode_turns = msgspec.json.Encoder().encode
 decode_turns = msgspec.json.Decoder(list[Turn]).decode
 
 
-def speaker_label(number: int) -> str:
-    """Return the label of a speaker who is numbered from 0: A to Z, then AA."""
-    rounds, letter = divmod(number, len(ascii_uppercase))
-    return (speaker_label(rounds - 1) if rounds else "") + ascii_uppercase[letter]
-
-
 class SpeakerAttribution:
-    """Assigns words to speakers, who are labelled in order of first appearance."""
+    """Assigns words to speakers. The words of a separate channel go to that channel's."""
 
     def __init__(self, turns: Sequence[Turn]) -> None:
-        # If diarization found no speech at all, the words are taken for one speaker's.
-        self._turns = sorted(turns, key=lambda turn: turn.start) or [Turn(0, 0, 0)]
-        self._starts = [turn.start for turn in self._turns]
-        self._latest_ends = list(accumulate((turn.end for turn in self._turns), max))
-        self._labels: dict[int, str] = {}
+        self._turns = turns
+        self._by_channel: dict[int | None, _TurnIndex] = {}
 
     def split_by_speaker(
         self, sentence: list[TimelineWord]
-    ) -> Iterator[tuple[str, list[TimelineWord]]]:
-        """Yield each run of one speaker's words, with that speaker's label."""
-        spoken = zip(self._assign_speakers(sentence), sentence, strict=True)
+    ) -> Iterator[tuple[int, list[TimelineWord]]]:
+        """Yield each run of one speaker's words, with that speaker's number."""
+        spoken = zip(
+            self._index(sentence[0].source.channel).assign(sentence), sentence, strict=True
+        )
         for speaker, run in groupby(spoken, itemgetter(0)):
-            name = self._labels.setdefault(speaker, speaker_label(len(self._labels)))
-            yield name, [word for _, word in run]
+            yield speaker, [word for _, word in run]
 
-    def _assign_speakers(self, words: list[TimelineWord]) -> list[int]:
+    def _index(self, channel: int | None) -> "_TurnIndex":
+        if channel not in self._by_channel:
+            own = [turn for turn in self._turns if channel in (None, turn.channel)]
+            # If diarization found no speech there, the words are taken for one more speaker's.
+            self._by_channel[channel] = _TurnIndex(own or [Turn(0, 0, -1 - (channel or 0))])
+        return self._by_channel[channel]
+
+
+class _TurnIndex:
+    def __init__(self, turns: Sequence[Turn]) -> None:
+        self._turns = sorted(turns, key=lambda turn: turn.start)
+        self._starts = [turn.start for turn in self._turns]
+        self._latest_ends = list(accumulate((turn.end for turn in self._turns), max))
+
+    def assign(self, words: list[TimelineWord]) -> list[int]:
         start, end = words[0].start, words[-1].end
         near = self._turns[bisect_right(self._latest_ends, start) : bisect_left(self._starts, end)]
         overlaps = [_overlaps(word, near) for word in words]

@@ -25,6 +25,7 @@ from stenofarm.transcript.stitching.gaps import Coverage
 from stenofarm.transcript.stitching.language_vote import LanguageVote, untranscribed_warning
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.stitching.sentences import restore_chinese_punctuation, split_sentences
+from stenofarm.transcript.stitching.speaker_labels import SpeakerLabels
 from stenofarm.transcript.stitching.speakers import SpeakerAttribution, Turn
 from stenofarm.transcript.stitching.timeline import (
     make_times_monotonic,
@@ -206,4 +207,6 @@ def _attribute_speakers(
 ) -> Iterator[_Attributed]:
     if turns is None:
         return ((None, words) for words in sentences)
-    return chain.from_iterable(map(SpeakerAttribution(turns).split_by_speaker, sentences))
+    labels = SpeakerLabels(turns)
+    runs = chain.from_iterable(map(SpeakerAttribution(turns).split_by_speaker, sentences))
+    return ((labels.label(speaker), words) for speaker, words in runs)

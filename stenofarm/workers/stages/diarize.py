@@ -44,9 +44,13 @@ class Diarizer:
         else:
             self._embed(farm, lease)
 
-    def _embed(self, farm: Farm, lease: Lease) -> None:
+    def networks(self, settings: Settings) -> SpeakerNetworks:
         with self._loading:
-            networks = self._networks = self._networks or self._load(farm.settings)
+            self._networks = self._networks or self._load(settings)
+            return self._networks
+
+    def _embed(self, farm: Farm, lease: Lease) -> None:
+        networks = self.networks(farm.settings)
         claim, batch = lease.claim, chunks.ChunkBatch.from_payload(lease.claim.payload)
         audio = zip(batch.spans, read_chunks(farm.storage, batch), strict=True)
         key = objects.embeddings_key(claim.job_id, claim.ordinal, claim.token)
@@ -62,7 +66,10 @@ diarize = Diarizer()
 
 def _cluster(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
-        job, _ = tasks.lock_if_leased(session, lease.claim)
+        job, task = tasks.lock_if_leased(session, lease.claim)
+        if delay := pipeline.clustering_delay(session, job):
+            tasks.requeue(session, task, delay)
+            return
         keys = pipeline.embedding_keys(session, job)
     exactly = job.options.speakers
     count = SpeakerCount(exactly or job.options.min_speakers, exactly or job.options.max_speakers)

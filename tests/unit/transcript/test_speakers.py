@@ -4,7 +4,8 @@ import pytest
 
 from stenofarm.options import JobOptions
 from stenofarm.timebase import to_samples
-from stenofarm.transcript.stitching.speakers import Turn, decode_turns, speaker_label
+from stenofarm.transcript.stitching.speaker_labels import speaker_label
+from stenofarm.transcript.stitching.speakers import Turn, decode_turns
 from stenofarm.transcript.stitching.stitcher import stitch
 from tests.support.readings import result, said, span, words_of
 

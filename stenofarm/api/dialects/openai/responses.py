@@ -12,7 +12,7 @@ from stenofarm.models.views import job_warnings
 from stenofarm.text.unicode import join_texts, spaced_after
 from stenofarm.transcript.export.document import in_blocks, write_object
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields
-from stenofarm.transcript.stitching.speakers import speaker_label
+from stenofarm.transcript.stitching.speaker_labels import speaker_label
 from stenofarm.transcript.types import Segment, Token, TranscriptFormat
 
 _MEL_FRAMES_PER_SECOND = 100
