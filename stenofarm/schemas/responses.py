@@ -151,3 +151,15 @@ class Load(BaseModel):
 class Ticket(BaseModel):
     ticket: str
     expires_at: datetime
+
+
+class Voice(BaseModel):
+    id: str
+    name: str
+    seconds: float = Field(description="Of the speech that it was enrolled from.")
+    network: str = Field(description="Only jobs diarized with this embedding network can name it.")
+    created_at: datetime
+
+
+class VoiceList(BaseModel):
+    voices: list[Voice]
