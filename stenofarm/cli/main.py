@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli.commands import doctor, jobs, live, serve, tenants, transcribe, up
+from stenofarm.cli.commands import doctor, jobs, live, serve, tenants, transcribe, up, voices
 from stenofarm.cli.terminal import escape_controls, routes_to_commands
 from stenofarm.client import StenofarmError
 from stenofarm.errors import FarmError
@@ -17,6 +17,7 @@ app.command()(transcribe.transcribe)
 app.command()(live.live)
 app.command()(doctor.doctor)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(voices.app, name="voices")
 app.add_typer(tenants.keys_app, name="keys")
 app.add_typer(tenants.tenants_app, name="tenants")
 for command in (serve.migrate, serve.api, serve.dispatcher, serve.worker):

@@ -21,6 +21,7 @@ _ROUTE_COMMANDS = {
     r"GET /v1/jobs/(\w+)\?wait=\d+": r"`stenofarm jobs transcript \1`",
     r"send DELETE /v1/jobs/(\w+)": r"run `stenofarm jobs delete \1`",
     r"GET /v1/jobs(?= )": "`stenofarm jobs list`",
+    r"GET /v1/voices(?= )": "`stenofarm voices list`",
     r"GET /v1/workers": "the dashboard's Fleet page",
     r"GET /openapi\.json lists the routes": "Check that STENOFARM_URL is the farm's address",
     r"Add partial=true": "Add --partial",

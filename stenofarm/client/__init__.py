@@ -2,7 +2,7 @@
 
 from stenofarm.client.client import Client
 from stenofarm.client.connection import StenofarmError
-from stenofarm.schemas.responses import Fleet, Job, Usage, WebhookEvent, WebhookSecret
+from stenofarm.schemas.responses import Fleet, Job, Usage, Voice, WebhookEvent, WebhookSecret
 from stenofarm.transcript.types import Gap, Notice, Segment, Transcript, Word
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "StenofarmError",
     "Transcript",
     "Usage",
+    "Voice",
     "WebhookEvent",
     "WebhookSecret",
     "Word",

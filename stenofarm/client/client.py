@@ -1,5 +1,6 @@
 """`Client`: a method for each of the API's operations."""
 
+import functools
 import inspect
 import json
 import os
@@ -19,7 +20,7 @@ from stenofarm.client.connection import (
     StenofarmError,
     require_completed,
 )
-from stenofarm.client.uploads import Submission, send_file
+from stenofarm.client.uploads import Submission, send_file, sendable_name
 from stenofarm.schemas.request import REQUEST_OPTIONS
 from stenofarm.schemas.responses import (
     Fleet,
@@ -27,6 +28,8 @@ from stenofarm.schemas.responses import (
     JobPage,
     JobStatus,
     Usage,
+    Voice,
+    VoiceList,
     WebhookEvent,
     WebhookLog,
     WebhookSecret,
@@ -38,6 +41,8 @@ _POLL_SECONDS = 30.0
 _PROGRESS_POLL_SECONDS = 0.5
 # A progress bar must not use up a tenant's rate limit.
 _RATE_LIMITED_POLL_SECONDS = 10.0
+# An enrolment may have to wait for a worker to start and download its networks.
+_ENROL_SECONDS = 900
 # `source` takes the place of these two.
 _OPTIONS = [name for name in REQUEST_OPTIONS if name not in ("audio_url", "upload_id")]
 _URL_SCHEMES = ("http://", "https://", "s3://")
@@ -181,6 +186,35 @@ class Client:
         body = {} if overlap_seconds is None else {"overlap_seconds": overlap_seconds}
         reply = self._request("POST", "/v1/webhook-secret/rotate", json=body)
         return WebhookSecret.model_validate_json(reply)
+
+    def enrol_voice(
+        self,
+        name: str,
+        file: str | os.PathLike[str] | None = None,
+        *,
+        job_id: str | None = None,
+        speaker: str | None = None,
+    ) -> Voice:
+        """Enrol a known voice from a clip, or from a `speaker` of a finished job.
+
+        Later diarized jobs give that speaker `name`. Each call adds a voice, so one that an outage
+        broke off is not repeated: `voices` shows whether it took effect.
+        """
+        given = {"name": name, "job_id": job_id, "speaker": speaker}
+        fields = {field: value for field, value in given.items() if value is not None}
+        post = functools.partial(self._request, "POST", "/v1/voices", timeout=_ENROL_SECONDS)
+        if file is None:
+            return Voice.model_validate_json(post(json=fields))
+        with Path(file).open("rb") as clip:
+            files = {"file": (sendable_name(Path(file).name), clip)}
+            return Voice.model_validate_json(post(data=fields, files=files))
+
+    def voices(self) -> list[Voice]:
+        return VoiceList.model_validate_json(self._request("GET", "/v1/voices")).voices
+
+    def delete_voice(self, voice_id: str) -> None:
+        """Erase a voice's embedding. Finished transcripts keep its name."""
+        self._request("DELETE", f"/v1/voices/{_path_segment(voice_id, 'voice')}")
 
     def usage(self) -> Usage:
         return Usage.model_validate_json(self._request("GET", "/v1/usage"))

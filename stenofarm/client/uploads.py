@@ -67,12 +67,17 @@ class Submission:
 def send_file(
     submission: Submission, path: Path, name: str | None, report: Callable[[int, int], None] | None
 ) -> Job:
-    name = os.fsencode(name or path.name).decode(errors="replace")
+    name = sendable_name(name or path.name)
     if path.stat().st_size > RESUMABLE_OVER_BYTES:
         with suppress(_StoreUnreachableError):
             return _ResumableUpload(submission, path, name, report).submit()
     with _ProgressFile(path, report) as file:
         return submission.by_form(name, file)
+
+
+def sendable_name(filename: str) -> str:
+    """Replace the bytes of a file's name that are not UTF-8, which no request can carry."""
+    return os.fsencode(filename).decode(errors="replace")
 
 
 class _StoreUnreachableError(Exception):

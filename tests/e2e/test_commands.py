@@ -48,6 +48,7 @@ def test_mistakes_are_named_before_any_work(tmp_path):
         (["transcribe", recording, SAMPLE_PATH, "-o", "both.srt"], "only one transcript"),
         (["transcribe", "s3://shows/season1/"], "cannot list"),
         (["jobs", "list"], "STENOFARM_URL"),
+        (["voices", "add", "Host", recording, "--speaker=A"], "either a clip"),
         (["worker"], "STENOFARM_DATABASE_URL"),
     ):
         outcome = run(*arguments)

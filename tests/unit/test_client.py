@@ -51,6 +51,16 @@ def test_retries_stop_when_their_budget_is_spent(monkeypatch, slept, code, budge
     assert (caught.value.code, caught.value.retry_after, sum(slept)) == (code, 10, budget)
 
 
+def test_an_enrolment_waits_out_a_rate_limit_but_is_not_repeated_in_an_outage(monkeypatch, slept):
+    client, requests = mock_client(
+        monkeypatch, problem(429, "rate_limited", retry_after="7"), httpx2.ReadError("reset")
+    )
+    with pytest.raises(StenofarmError, match="Cannot reach"):
+        client.enrol_voice("Host", SAMPLE_PATH)
+    assert slept == [7]
+    assert [SAMPLE_PATH.read_bytes() in request.content for request in requests] == [True, True]
+
+
 def test_a_farm_that_was_never_there_fails_at_once(slept):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
