@@ -5,7 +5,9 @@ Segmentation is pyannote's segmentation-3.0. Speaker embedding is 3D-Speaker's C
 """
 
 import hashlib
+from collections.abc import Mapping
 from functools import cache
+from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,8 +39,18 @@ _POVEY_WINDOW = (np.hanning(_FBANK_FRAME) ** 0.85).astype(np.float32)
 _POWERSET_CLASSES = np.array(
     [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]], np.bool_
 )
-# CAM++ pools over segments of this many frames, and ONNX exports differ on an incomplete one.
+# CAM++ pools over segments of this many input frames: 100 of its own, after a stride of 2.
 _EMBEDDING_FRAMES = EMBEDDING_SAMPLES // _FBANK_HOP
+# Before 1.29, onnxruntime averages an incomplete segment as if zeros filled the rest:
+# https://github.com/microsoft/onnxruntime/issues/16203
+_POOLS_INCOMPLETE_SEGMENTS = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 29)
+# The features that `embed` computes, as sherpa-onnx's exports declare them in their metadata.
+# `normalize_samples` is 1 for samples within [-1, 1], and 0 for the range of 16-bit integers.
+FEATURE_METADATA = {
+    "sample_rate": str(SAMPLE_RATE),
+    "normalize_samples": "1",
+    "feature_normalize_type": "global-mean",
+}
 _LOG_ERRORS_ONLY = 3
 
 
@@ -70,21 +82,30 @@ EMBEDDING = NetworkFile(
 
 
 class OnnxNetworks:
-    """Both networks. Any number of threads may share them: a call runs on its caller's alone."""
+    """Both networks. Any number of threads may share them: a call runs on its caller's alone.
+
+    `identity` is the SHA-256 of the embedding network's file.
+    """
 
     def __init__(self, segmentation: Path, embedding: Path) -> None:
         self._segmentation = _OnnxSession(
             segmentation, (1, SEGMENTATION_WINDOW), (SEGMENTATION_FRAMES, len(_POWERSET_CLASSES))
         )
         self._embedding = _OnnxSession(embedding, (_EMBEDDING_FRAMES, _MEL_BINS), None)
+        _require_our_features(embedding, self._embedding.metadata)
+        self.identity = _sha256(embedding)
+        can_halve = _POOLS_INCOMPLETE_SEGMENTS and self._embedding.takes_any_length
+        self._frame_multiple = _EMBEDDING_FRAMES // 2 if can_halve else _EMBEDDING_FRAMES
 
     def segment(self, window: Mono) -> Activity:
         classes = self._segmentation.run(window[None]).argmax(axis=1)
         return np.asarray(_POWERSET_CLASSES[classes])
 
     def embed(self, samples: Mono) -> NDArray[np.float32]:
-        features = log_mel(samples)
-        features = np.resize(features, (_EMBEDDING_FRAMES, _MEL_BINS))
+        """Return a clip's embedding. Its features are repeated to fill a whole second, or two."""
+        features = log_mel(samples[:EMBEDDING_SAMPLES])
+        frames = ceil(len(features) / self._frame_multiple) * self._frame_multiple
+        features = np.resize(features, (frames, _MEL_BINS))
         return self._embedding.run(features - features.mean(axis=0))
 
 
@@ -102,7 +123,11 @@ def locate(weights: NetworkFile, folder: Path | None) -> Path:
 
 
 def log_mel(samples: Mono) -> NDArray[np.float32]:
-    """Return Kaldi's log mel filterbank features, which CAM++ was trained on: (frame, mel bin)."""
+    """Return Kaldi's log mel filterbank features, which CAM++ was trained on: (frame, mel bin).
+
+    The options are those of 3D-Speaker's training and of the test in sherpa-onnx's export: no
+    dither, only whole frames (`snip_edges`), and mel bins from 20 Hz to half the sample rate.
+    """
     frames = sliding_window_view(samples, _FBANK_FRAME)[::_FBANK_HOP]
     frames = frames - frames.mean(axis=1, keepdims=True)
     frames -= _PRE_EMPHASIS * np.concatenate([frames[:, :1], frames[:, :-1]], axis=1)
@@ -131,8 +156,10 @@ class _OnnxSession:
             self._session = onnxruntime.InferenceSession(
                 str(path), options, providers=["CPUExecutionProvider"]
             )
-            # Exports of one network name it differently.
+            # Exports of one network name its input differently.
             self._input = self._session.get_inputs()[0].name
+            self.takes_any_length = not isinstance(self._session.get_inputs()[0].shape[1], int)
+            self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
             shape = self.run(np.zeros(input_shape, np.float32)).shape
         except Exception as error:  # onnxruntime's errors have no narrower base.
             raise _damaged_error(path, "onnxruntime cannot run it") from error
@@ -141,6 +168,15 @@ class _OnnxSession:
 
     def run(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         return np.asarray(self._session.run(None, {self._input: inputs[None]})[0][0])
+
+
+def _require_our_features(path: Path, metadata: Mapping[str, str]) -> None:
+    """Refuse a network that declares other features. One that declares none is let through."""
+    if metadata.keys().isdisjoint(FEATURE_METADATA):
+        return
+    for key, ours in FEATURE_METADATA.items():
+        if (theirs := metadata.get(key, "")) != ours:
+            raise _damaged_error(path, f"its metadata gives {key} as {theirs!r}, not {ours!r}")
 
 
 def _damaged_error(path: Path, cause: str) -> FarmError:

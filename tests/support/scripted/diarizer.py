@@ -14,6 +14,8 @@ from stenofarm.workers.stages.diarize import Diarizer
 
 
 class ScriptedNetworks:
+    identity = "scripted"
+
     def __init__(self, folder):
         self.folder = folder
 
