@@ -7,8 +7,8 @@ MAX_DESCRIBED_ERRORS = 5
 
 
 class ErrorKind(NamedTuple):
-    # Of a response that refuses a request. None for a code that only a job, a live stream, a
-    # command or the client reports.
+    # Of a response that refuses a request. None for a code of a job, a live stream, a command or
+    # the client. An enrolment that fails with one answers 422, or 503 if the fault is the farm's.
     status: int | None
     # Who has to change something. A "worker" is the farm too, but its messages describe its
     # machine, so only the operator's tenant may read them.
@@ -23,6 +23,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "unauthorized": ErrorKind(401, "request"),
     "model_refused": ErrorKind(403, "request"),
     "storage_limit": ErrorKind(403, "request"),
+    "voice_limit": ErrorKind(403, "request"),
     "not_found": ErrorKind(404, "request"),
     "method_not_allowed": ErrorKind(405, "request"),
     "request_timeout": ErrorKind(408, "request", retryable=True),
@@ -44,6 +45,9 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "invalid_option": ErrorKind(422, "request"),
     "invalid_parameter": ErrorKind(422, "request"),
     "no_recording": ErrorKind(422, "request"),
+    "no_such_speaker": ErrorKind(422, "request"),
+    "several_speakers": ErrorKind(422, "request"),
+    "too_little_speech": ErrorKind(422, "request"),
     "unknown_filter": ErrorKind(422, "request"),
     "unknown_language": ErrorKind(422, "request"),
     "unknown_model": ErrorKind(422, "request"),
@@ -53,6 +57,8 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "rate_limited": ErrorKind(429, "request", retryable=True),
     "too_many_uploads": ErrorKind(429, "request", retryable=True),
     "bad_setting": ErrorKind(500, "worker"),
+    "enrol_failed": ErrorKind(500, "farm"),
+    "extract_failed": ErrorKind(500, "farm"),
     "internal_error": ErrorKind(500, "farm"),
     "schema_outdated": ErrorKind(500, "farm"),
     "unavailable": ErrorKind(503, "farm", retryable=True),

@@ -12,7 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from stenofarm.api.request_limits import BodyError
-from stenofarm.errors import FarmError, LimitError, describe_validation_errors, error_kind
+from stenofarm.errors import (
+    FarmError,
+    LimitError,
+    describe_validation_errors,
+    error_kind,
+    is_farm_fault,
+)
 from stenofarm.models import tables
 from stenofarm.models.dialects import dialect_for_path
 from stenofarm.services.outages import OUTAGE_TYPES, unavailable_service
@@ -70,7 +76,9 @@ def error_response(
     # A message may quote a request that was long, or not valid Unicode.
     if len(message := error.message) > MAX_DETAIL_LENGTH:
         message = f"{message[: MAX_DETAIL_LENGTH // 2]}…{message[-MAX_DETAIL_LENGTH // 2 :]}"
-    status = status or error_kind(error.code).status or HTTPStatus.UNPROCESSABLE_ENTITY
+    is_ours = is_farm_fault(error.code)
+    usual = HTTPStatus.SERVICE_UNAVAILABLE if is_ours else HTTPStatus.UNPROCESSABLE_ENTITY
+    status = status or error_kind(error.code).status or usual
     dialect = dialect_for_path(request.scope["path"])
     form = dialect.format_error(status, error.code, message.encode(errors="replace").decode())
     headers = {**(headers or {}), **form.headers}

@@ -1,4 +1,4 @@
-"""The local farm's diarize worker. Many farms never need one, so the first such job starts it."""
+"""The local farm's diarize worker. Many farms never need one, so its first task starts it."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from stenofarm.local.data_dir import DataDir
 from stenofarm.local.group import COORDINATOR_COMMANDS
 from stenofarm.local.supervisor import ChildProcess
 from stenofarm.models import fleet, task_queue
-from stenofarm.models.stages import TaskKind
+from stenofarm.models.stages import STAGES_BY_WORKER, TaskKind
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class DiarizerOnDemand:
         self._next_poll = 0.0
 
     def reconcile(self) -> None:
-        """Start or restart the worker, if a diarize task is ready and no other worker is there."""
+        """Start or restart the worker, if it has a task ready and no other worker is there."""
         if time.monotonic() < self._next_poll:
             return
         self._next_poll = time.monotonic() + POLL_SECONDS
@@ -36,7 +36,7 @@ class DiarizerOnDemand:
         with self._farm.database.transaction() as session:
             if self.children:
                 fleet.deregister(session, fleet.worker_id(self._child.process.pid))
-            is_waiting = bool(task_queue.partition_heads(session, [STAGE], 1))
+            is_waiting = bool(task_queue.partition_heads(session, STAGES_BY_WORKER[STAGE], 1))
             is_needed = is_waiting and not fleet.has_stage_worker(session, STAGE)
         if is_needed and self.children:
             self._child.keep_running()

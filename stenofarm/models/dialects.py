@@ -43,7 +43,7 @@ class Dialect:
     # Errors under these paths take the form of `format_error`.
     path_prefixes: tuple[str, ...] = ()
     # Routes that stream their bodies under limits of their own. Others take only a little JSON.
-    large_body_paths: tuple[str, ...] = ("/v1/jobs",)
+    large_body_paths: tuple[str, ...] = ("/v1/jobs", "/v1/voices")
     # None is a bearer token.
     key_header: KeyHeader | None = None
 

@@ -67,7 +67,7 @@ def find(
 ) -> Job | None:
     query = select(Job).where(Job.id == job_id, Job.deleted_at.is_(None))
     if tenant is not None:
-        query = query.where(Job.tenant == tenant)
+        query = query.where(Job.tenant == tenant, ~Job.is_enrolment)
     return session.scalar(query.with_for_update(key_share=True) if lock else query)
 
 
@@ -104,8 +104,8 @@ def list_page(
 
     Their options may be large, so they are deferred to `load_options`.
     """
-    query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None)).limit(limit)
-    query = query.options(defer(Job.stored_options))
+    query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None))
+    query = query.where(~Job.is_enrolment).limit(limit).options(defer(Job.stored_options))
     if wanted.status is not None:
         query = query.where(wanted.status)
     if wanted.created_on is not None:
@@ -165,7 +165,7 @@ def complete(
 def fail(session: Session, job: Job, error: FarmError) -> None:
     if job.status in ACTIVE:
         job.error_code, job.error_message = error.code, error.message.replace("\0", "")
-        _end(session, job, "failed")
+        (end_enrolment if job.is_enrolment else _end)(session, job, "failed")
 
 
 def cancel(session: Session, job: Job) -> None:
@@ -190,6 +190,12 @@ def _end(session: Session, job: Job, status: JobStatus) -> None:
         quotas.count_usage(session, job)
     metrics.increment(session, "jobs_ended", status)
     logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})
+
+
+def end_enrolment(session: Session, job: Job, status: JobStatus) -> None:
+    """Wake the request that waits for an enrolment. Unlike a job's end, nothing counts it."""
+    job.status = status
+    notify(session, JOBS_CHANNEL, job.id)
 
 
 def enqueue_cleanup(session: Session, job: Job) -> None:

@@ -78,9 +78,9 @@ def check_queued_jobs(session: Session, tenant: str, limit: int | None, besides:
     """
     if limit is None:
         return
-    _lock(session, tenant)
+    lock_tenant(session, tenant)
     others = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), Job.id != besides)
-    if session.scalar(others.offset(limit - 1).limit(1)) is not None:
+    if session.scalar(others.where(~Job.is_enrolment).offset(limit - 1).limit(1)) is not None:
         message = (
             f"This tenant may have {limit} jobs queued or running. Try again when one has ended, "
             "or have the operator raise the limit: stenofarm tenants limit"
@@ -92,7 +92,7 @@ def check_storage(session: Session, tenant: str, limit: int | None, adding: int 
     """Raise unless `adding` more bytes of recordings fit. Return the bytes that are free now."""
     if limit is None:
         return inf
-    _lock(session, tenant)
+    lock_tenant(session, tenant)
     stored = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
     room = limit - int(session.scalar(stored) or 0) - uploads.unfinished_bytes(session, tenant)
     if adding > room:
@@ -108,7 +108,8 @@ def storage_limit_error(limit: int | None) -> FarmError:
     )
 
 
-def _lock(session: Session, tenant: str) -> None:
+def lock_tenant(session: Session, tenant: str) -> None:
+    """Serialise the checks of a tenant's limits, until this transaction ends."""
     session.execute(select(func.pg_advisory_xact_lock(_TENANT_LOCKS, func.hashtext(tenant))))
 
 

@@ -6,7 +6,7 @@
 
 `pipeline.advance_job` follows these edges as tasks finish, and `jobs` enqueues the stages that run
 when a job ends. The queues, the worker processes, `stenofarm worker --stage` and the retry policy
-all derive from `STAGES` too.
+all derive from `STAGES` too. A voice's enrolment runs extract ─> enrol instead: see `voices`.
 
 To add a stage, name it in `TaskKind`, declare it at the same place in `_DECLARED`, and write its
 handler in `workers/stages`. A handler's last transaction calls:
@@ -30,7 +30,10 @@ if TYPE_CHECKING:
     from stenofarm.models.tables import Job
 
 # A stage's name. It is stored in `tasks.kind`, and is part of queue names and metric labels.
-TaskKind = Literal["prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup"]
+TaskKind = Literal[
+    "prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup",
+    "extract", "enrol",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +153,16 @@ _DECLARED = (
         enqueue="stenofarm.models.jobs:enqueue_cleanup",
         runs_in="reduce",
         retried_forever=True,
+    ),
+    # Decode the clip of a voice, or a speaker's part of a completed job.
+    Stage(name="extract", handler="stenofarm.workers.stages.extract:extract", runs_in="prepare"),
+    # Embed that speech.
+    Stage(
+        name="enrol",
+        handler="stenofarm.workers.stages.diarize:diarize.enrol",
+        follows=("extract",),
+        enqueued_by_predecessor=True,
+        runs_in="diarize",
     ),
 )
 STAGES: dict[TaskKind, Stage] = {stage.name: stage for stage in _DECLARED}

@@ -50,7 +50,8 @@ def build_stitcher(
 
 def diarization_warnings(job: Job) -> list[Notice]:
     if job.speakers_error is None:
-        return []
+        unused = job.voices_warning
+        return [Notice(code="voices_unused", message=unused)] if unused else []
     message = (
         f"The speakers could not be told apart. {job.speakers_error} "
         "A retry of the job redoes only that."

@@ -158,6 +158,9 @@ class Job(Base):
     error_code: Mapped[str | None]
     error_message: Mapped[str | None]
 
+    # It only carries the tasks of a voice's enrolment, and no tenant sees it. See `voices`.
+    is_enrolment: Mapped[bool] = mapped_column(server_default=false())
+
     # What its tasks are routed by. That model's fallback may do any part of the work.
     model: Mapped[str]
     # Those that wrote the transcript, most speech first. Null before migration 0010 too.
@@ -205,6 +208,10 @@ class Job(Base):
     # With `diarize`, one of these is set before the job is reduced, unless it has no speech.
     speakers_key: Mapped[str | None]
     speakers_error: Mapped[str | None]
+    # The embeddings of the reference clips that came with it. For an enrolment, its result.
+    references_key: Mapped[str | None]
+    # Why some known voices were not compared with its speakers.
+    voices_warning: Mapped[str | None]
 
     # A completed job whose diarization is retried keeps it meanwhile.
     transcript_key: Mapped[str | None]
@@ -292,6 +299,22 @@ class Task(Base):
     started_at: Mapped[datetime | None]
     lease_until: Mapped[datetime | None]
     result_key: Mapped[str | None]
+
+
+class Voice(Base):
+    """One enrolment of a known speaker. Several may share a name."""
+
+    __tablename__ = "voices"
+
+    # Ids sort by the time of enrolment.
+    id: Mapped[str] = mapped_column(Text(collation="C"), primary_key=True)
+    tenant: Mapped[str] = mapped_column(ForeignKey("tenants.name"), index=True)
+    # These four are the fields of a `VoiceEmbedding`.
+    name: Mapped[str]
+    network: Mapped[str]
+    samples: Mapped[int]
+    embedding: Mapped[bytes] = mapped_column(deferred=True)
+    created_at: Mapped[datetime] = mapped_column(server_default=func.now())
 
 
 class Event(Base):

@@ -4,9 +4,10 @@ The store cannot fence a write, so a key that two runs might fill differently ho
 token, and only the key that Postgres records counts.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+import msgspec
 from pydantic import TypeAdapter
 
 from stenofarm.services.s3 import ObjectWriter, Storage
@@ -16,6 +17,18 @@ from stenofarm.transcript.stitching.speakers import Turn, decode_turns
 
 Results = list[tuple[Span, ChunkResult]]
 _RESULTS = TypeAdapter(Results)
+
+
+class VoiceEmbedding(msgspec.Struct, frozen=True):
+    """A named speaker's embedding. These are stored, so a new field needs a default."""
+
+    name: str
+    # The embedding network's identity. Embeddings of two networks cannot be compared.
+    network: str
+    # The speech that it was taken from.
+    samples: int
+    # As `diarization.identification` encodes it.
+    embedding: bytes
 
 
 def job_prefix(job_id: str) -> str:
@@ -38,6 +51,11 @@ def chunks_key(job_id: str, first_chunk: int, token: str) -> str:
 def embeddings_key(job_id: str, ordinal: int, token: str) -> str:
     """Speaker embeddings can identify people, so they are kept and erased with the chunks."""
     return f"{chunks_prefix(job_id)}{ordinal:06}-{token}.voices"
+
+
+def references_key(job_id: str, token: str) -> str:
+    """The embeddings of a request's reference clips, which are erased with the chunks too."""
+    return f"{chunks_prefix(job_id)}{token}.references"
 
 
 def channel_activity_key(job_id: str, token: str) -> str:
@@ -83,6 +101,14 @@ def iter_results(storage: Storage, keys: Iterable[str]) -> Iterator[tuple[Span, 
 
 def read_turns(storage: Storage, key: str | None) -> list[Turn] | None:
     return decode_turns(storage.get(key)) if key else None
+
+
+def write_voices(storage: Storage, key: str, voices: Sequence[VoiceEmbedding]) -> None:
+    storage.put(key, msgspec.msgpack.encode(voices))
+
+
+def read_voices(storage: Storage, key: str) -> list[VoiceEmbedding]:
+    return msgspec.msgpack.decode(storage.get(key), type=list[VoiceEmbedding])
 
 
 def write_whole(storage: Storage, key: str, blocks: Iterable[bytes]) -> ObjectWriter:

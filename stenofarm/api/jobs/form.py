@@ -14,6 +14,8 @@ FILE_FIELD = "file"
 _TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords", "script", "logits_filters", "audio_headers")
 # Room for the longest script.
 MAX_FIELDS_BYTES = 8 * 2**20
+# Room for four reference clips in base64, each 10 s of 24-bit stereo at 48 kHz.
+MAX_CLIPS_BYTES = 16 * 2**20
 MAX_FILENAME_LENGTH = 255
 # Room for a part for each hotword.
 MAX_PARTS = 2500
@@ -25,7 +27,8 @@ _BRACKETS = re.compile(r"\[[0-9]*\]$")
 class FormReader:
     """Parses a form as it is fed. `on_file` is called as the file begins, and returns its writer.
 
-    A field in `lists` may be repeated, also as `name[]` or `name[0]`, and becomes a list.
+    A field in `lists` may be repeated, also as `name[]` or `name[0]`, and becomes a list. So may
+    `clips_field`, whose values go to `clips` as they are, under a size limit of their own.
     """
 
     def __init__(
@@ -33,13 +36,15 @@ class FormReader:
         boundary: bytes,
         on_file: Callable[[], Callable[[bytes], None]],
         lists: Collection[str] = (),
+        clips_field: str | None = None,
     ) -> None:
         self.fields: dict[str, Any] = {}
-        self._lists = lists
+        self.clips: list[bytes] = []
+        self._lists, self._clips_field = lists, clips_field
         self.filename: str | None = None
         self.has_file = self.sent_as_file = False
         self._on_file = on_file
-        self.fields_bytes = self._headers_bytes = self._parts = 0
+        self.fields_bytes = self._clips_bytes = self._headers_bytes = self._parts = 0
         self._complete = False
         self._header_name, self._header_value = b"", b""
         self._value = bytearray()
@@ -72,7 +77,7 @@ class FormReader:
 
     def close(self) -> None:
         """Free the buffers now. The parser refers back to us, and that cycle would delay it."""
-        self.fields, self._value = {}, bytearray()
+        self.fields, self.clips, self._value = {}, [], bytearray()
         del self._parser, self._on_file
 
     def _begin_part(self) -> None:
@@ -98,7 +103,7 @@ class FormReader:
     def _begin_content(self) -> None:
         self._name = self._disposition.get(b"name", b"").decode(errors="replace")
         filename = self._disposition.get(b"filename")
-        if (plain_name := _BRACKETS.sub("", self._name)) in self._lists:
+        if (plain_name := _BRACKETS.sub("", self._name)) in (*self._lists, self._clips_field):
             self._name = plain_name
         elif self._name in self.fields or (self._name == FILE_FIELD and self.has_file):
             raise FarmError("invalid_option", f"{self._name}: give it once for each job.")
@@ -107,18 +112,23 @@ class FormReader:
             if filename:
                 self.filename = sanitise_filename(filename.decode(errors="replace"))
             self._write_file = self._on_file()
-        elif filename and self._name not in _TEXT_FILE_FIELDS:
+        elif filename and self._name not in (*_TEXT_FILE_FIELDS, self._clips_field):
             message = f"Send the recording in the field {FILE_FIELD!r}, not in {self._name!r}."
             raise FarmError("unknown_option", message)
 
     def _add_content(self, data: bytes, start: int, end: int) -> None:
         if self._write_file:
             self._write_file(data[start:end])
+        elif self._name == self._clips_field:
+            self._value += self._count_clip_bytes(data[start:end])
         else:
             self._value += self._count_field_bytes(data[start:end])
 
     def _end_part(self) -> None:
-        if self._write_file is None:
+        if self._name == self._clips_field:
+            if self._value:
+                self.clips.append(bytes(self._value))
+        elif self._write_file is None:
             self.fields_bytes += len(self._name) + 1
             try:
                 value = self._value.decode("utf-8-sig")
@@ -141,6 +151,13 @@ class FormReader:
         is_long = self._part_headers_bytes > MAX_PART_HEADERS_BYTES
         if is_long or self._headers_bytes > MAX_HEADERS_BYTES:
             raise _malformed("the headers of its parts are too long")
+        return data
+
+    def _count_clip_bytes(self, data: bytes) -> bytes:
+        self._clips_bytes += len(data)
+        if self._clips_bytes > MAX_CLIPS_BYTES:
+            message = f"{self._name}: they are over {MAX_CLIPS_BYTES} bytes. Send shorter clips."
+            raise FarmError("too_large", message)
         return data
 
     def _count_field_bytes(self, data: bytes) -> bytes:

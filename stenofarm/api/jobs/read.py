@@ -116,7 +116,7 @@ class StoredTranscript(TranscriptReader):
 
     def __init__(self, farm: Farm, job: Job, content: bytes | None = None) -> None:
         if job.transcript_key is None:
-            raise _no_transcript_error(job)
+            raise no_transcript_error(job, "Add partial=true for what is done so far.")
         self.job, self.duration = job, to_seconds(job.length or 0)
         self._farm, self._key, self._content = farm, job.transcript_key, content
 
@@ -257,8 +257,7 @@ async def streaming_response(
     return _AbortingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 
 
-def _no_transcript_error(job: Job) -> FarmError:
-    advice = "Add partial=true for what is done so far."
+def no_transcript_error(job: Job, advice: str) -> FarmError:
     if job.status in ACTIVE:
         message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {advice}"
         return FarmError("not_ready", message)

@@ -1,12 +1,14 @@
 """Receives request bodies: options as JSON or a form, and recordings on their way to the store."""
 
 import asyncio
+import hashlib
 import json
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from anyio import CapacityLimiter, from_thread, to_thread
@@ -16,7 +18,8 @@ from starlette.concurrency import run_in_threadpool
 
 from stenofarm.api.auth import Account
 from stenofarm.api.fair_queue import get_permit
-from stenofarm.api.jobs.form import FILE_FIELD, MAX_FIELDS_BYTES, FormReader
+from stenofarm.api.jobs.enrol import Reference, embed_references
+from stenofarm.api.jobs.form import FILE_FIELD, MAX_CLIPS_BYTES, MAX_FIELDS_BYTES, FormReader
 from stenofarm.api.jobs.submit import JobSubmitter, StoredAudio
 from stenofarm.api.process_pool import get_pool
 from stenofarm.errors import FarmError, LimitError
@@ -69,6 +72,15 @@ def _content_type(http: Request) -> tuple[bytes, dict[bytes, bytes]]:
     return parse_options_header(http.headers.get("content-type", "")[:_MAX_CONTENT_TYPE_LENGTH])
 
 
+def form_reader(
+    http: Request,
+    on_file: Callable[[], Callable[[bytes], None]],
+    lists: Collection[str] = (),
+    clips_field: str | None = None,
+) -> FormReader:
+    return FormReader(_content_type(http)[1].get(b"boundary", b""), on_file, lists, clips_field)
+
+
 async def read_json(
     http: Request, caller: Account, read_options: Callable[[dict[str, Any]], T], advice: str
 ) -> T:
@@ -102,17 +114,28 @@ def _parse_json_options(
     return read_options(fields)
 
 
+class ReferenceFields(NamedTuple):
+    """How a form gives reference clips of its speakers."""
+
+    # The repeated field that holds the clips. Its values are bytes, and are not among the options.
+    clips: str
+    # Given the form's other fields and those values.
+    read: Callable[[Mapping[str, Any], Sequence[bytes]], list[Reference]]
+
+
 async def submit_form(
     submitter: JobSubmitter,
     http: Request,
     read_options: Callable[[dict[str, Any]], JobRequest],
     lists: Collection[str] = (),
+    references: ReferenceFields | None = None,
 ) -> tuple[responses.Job | JobRequest, dict[str, Any]]:
     """Return the new job, or the parsed request if the form has no file, and the form's fields.
 
     The fields in `lists` may be repeated. `read_options` may run in another process.
     """
-    min_size = max(int(http.headers.get("content-length", 0)) - MAX_FIELDS_BYTES, 0)
+    besides_file = MAX_FIELDS_BYTES + (MAX_CLIPS_BYTES if references else 0)
+    min_size = max(int(http.headers.get("content-length", 0)) - besides_file, 0)
     check_size(submitter.farm.settings, min_size)
     incoming = IncomingUpload(submitter.farm, submitter.caller)
     checked: dict[int, JobRequest] = {}
@@ -130,7 +153,7 @@ async def submit_form(
         incoming.begin(min_size, submitter.idempotency_key)
         return incoming.write
 
-    form = FormReader(_content_type(http)[1].get(b"boundary", b""), begin_file, lists)
+    form = form_reader(http, begin_file, lists, references and references.clips)
     async with upload_slot(http, submitter.caller) as in_thread, incoming.discard_on(Exception):
         with closing(form):
             async for block in http.stream():
@@ -139,9 +162,15 @@ async def submit_form(
             request, fields = await options_so_far(), form.fields
             if not form.has_file:
                 return request, fields
-            _require_one_recording(request, form, incoming.upload)
+            if request.audio_url or request.upload_id:
+                raise FarmError("invalid_option", ONE_RECORDING_MESSAGE)
+            require_file(form, incoming.upload)
             resolved = await run_in_threadpool(submitter.resolve, request)
             audio = await in_thread(partial(incoming.finish, form.filename))
+            if references and (
+                given := await in_thread(partial(references.read, fields, form.clips))
+            ):
+                audio = await _with_references(http, submitter.caller, audio, given)
     # After any other error the audio stays: the commit may still have happened.
     async with incoming.discard_on(FarmError):
         job = await run_in_threadpool(submitter.create_job, request, resolved, audio)
@@ -150,9 +179,19 @@ async def submit_form(
     return job, fields
 
 
-def _require_one_recording(request: JobRequest, form: FormReader, upload: ObjectWriter) -> None:
-    if request.audio_url or request.upload_id:
-        raise FarmError("invalid_option", ONE_RECORDING_MESSAGE)
+async def _with_references(
+    http: Request, caller: Account, audio: StoredAudio, references: Sequence[Reference]
+) -> StoredAudio:
+    """Embed the references now, so that a bad one is refused before anything is transcribed."""
+    digests = [(name, hashlib.sha256(clip).hexdigest()) for name, clip in references]
+    return replace(
+        audio,
+        identity=json.dumps([audio.identity, digests]),
+        references=await embed_references(http, caller, references),
+    )
+
+
+def require_file(form: FormReader, upload: ObjectWriter) -> None:
     if not form.sent_as_file and 0 < upload.size <= _MAX_PATH_BYTES:
         message = "`file` holds a short text, not a file. With curl, write -F file=@PATH."
         raise FarmError("no_recording", message)

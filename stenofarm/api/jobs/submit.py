@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,6 +36,7 @@ from stenofarm.schemas.request import JobRequest, is_bucket_url, refuse_conflict
 from stenofarm.services import credentials, objects
 from stenofarm.services.credentials import Endpoint
 from stenofarm.services.disk import require_free_space
+from stenofarm.services.objects import VoiceEmbedding
 from stenofarm.services.sources import check_bucket
 from stenofarm.services.urls import masked
 
@@ -58,10 +59,13 @@ class StoredAudio:
     job_id: str
     filename: str | None
     size: int
-    # Identifies the recording in a request's digest: its SHA-256, or else its upload's id.
+    # Identifies the recording in a request's digest: its SHA-256, or else its upload's id. It also
+    # covers the clips of any `references`.
     identity: str
     measured_sha256: str | None = None
     declared_sha256: str | None = None
+    # Speakers to name in this job alone.
+    references: Sequence[VoiceEmbedding] = ()
 
 
 class JobSubmitter:
@@ -200,6 +204,9 @@ class JobSubmitter:
             require_free_space(self.farm.settings, 0)
         job_id = audio.job_id if audio else new_id("job")
         keys = self._store_credentials(job_id, request, is_new=audio is None)
+        if audio and audio.references:
+            keys["references_key"] = objects.references_key(job_id, secrets.token_hex(8))
+            objects.write_voices(self.farm.storage, keys["references_key"], audio.references)
         try:
             job = self._create(job_id, request, resolved, audio, keys)
         except FarmError:
@@ -237,7 +244,7 @@ class JobSubmitter:
         return {column: key for column, (key, _) in wanted.items()}
 
     def _discard(self, keys: Iterable[str]) -> None:
-        """Delete stored credentials. If this fails, they are erased with the job's prefix."""
+        """Delete what was stored for a job. If this fails, it is erased with the job's prefix."""
         with suppress(Exception):
             for key in keys:
                 self.farm.storage.delete(key)
@@ -248,7 +255,7 @@ class JobSubmitter:
         request: JobRequest,
         resolved: ResolvedOptions,
         audio: StoredAudio | None,
-        credentials_keys: dict[str, str],
+        object_keys: dict[str, str],
     ) -> responses.Job | None:
         with self.farm.database.transaction() as session:
             job = jobs.create(
@@ -270,12 +277,12 @@ class JobSubmitter:
                 audio_key=audio and objects.audio_key(job_id),
                 audio_bytes=audio and audio.size,
                 audio_sha256=audio and audio.measured_sha256,
-                **credentials_keys,
+                **object_keys,
             )
             if job is None:
                 return None
             quotas.check_queued_jobs(session, self.tenant, self._max_jobs, besides=job.id)
-            if (audio or credentials_keys) and not uploads.adopt_orphan(session, job.id):
+            if (audio or object_keys) and not uploads.adopt_orphan(session, job.id):
                 raise upload_expired()
             limit = self.caller.limits.stored_bytes
             quotas.check_storage(session, self.tenant, limit, adding=0 if audio else 1)

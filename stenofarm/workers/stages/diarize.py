@@ -17,6 +17,7 @@ from stenofarm.settings import Settings
 from stenofarm.transcript.stitching.speakers import encode_turns
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import read_chunks
+from stenofarm.workers.stages.enrol import enrol
 
 
 def load_networks(settings: Settings) -> SpeakerNetworks:
@@ -43,6 +44,9 @@ class Diarizer:
             _cluster(farm, lease)
         else:
             self._embed(farm, lease)
+
+    def enrol(self, farm: Farm, lease: Lease) -> None:
+        enrol(farm, lease, self.networks(farm.settings))
 
     def networks(self, settings: Settings) -> SpeakerNetworks:
         with self._loading:

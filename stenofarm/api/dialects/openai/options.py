@@ -1,22 +1,28 @@
 """Translates OpenAI's form into a `JobRequest` and the options of its response."""
 
+import binascii
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
+from stenofarm.api.jobs.enrol import Reference
 from stenofarm.errors import FarmError
-from stenofarm.options import SpeechTask
+from stenofarm.options import SpeakerName, SpeechTask
 from stenofarm.schemas.request import JobRequest, parse_request, validate_options
 from stenofarm.text.user_input import MAX_CONTEXT_LENGTH, parse_terms
 
 DEFAULT_ALIAS = "whisper-1"
 # Each means the farm's default model.
 _THEIR_MODELS = re.compile(rf"{DEFAULT_ALIAS}|gpt-([\w.-]+-)?transcribe(-[\w.-]+)?")
-_UNSUPPORTED_FIELDS = ("known_speaker_names", "known_speaker_references")
+NAMES_FIELD, REFERENCES_FIELD = "known_speaker_names", "known_speaker_references"
+# As in their API.
+_MAX_KNOWN_SPEAKERS = 4
+_DATA_URL = re.compile(rb"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 # The fields that come once for each value, with or without brackets after their names.
-LIST_FIELDS = ("timestamp_granularities", "include", "keywords", "languages", *_UNSUPPORTED_FIELDS)
+LIST_FIELDS = ("timestamp_granularities", "include", "keywords", "languages", NAMES_FIELD)
 _MAX_LIST_LENGTH = 2000
 
 
@@ -39,6 +45,7 @@ class ResponseOptions(BaseModel):
     ] = ["segment"]
     include: Annotated[list[Literal["logprobs"]], BeforeValidator(_split_lists)] = []
     keywords: list[str] = []
+    known_speaker_names: list[SpeakerName] = Field([], max_length=_MAX_KNOWN_SPEAKERS)
     temperature: Annotated[float, Field(ge=0, le=1, description="Decoding is always greedy.")] = 0
 
     @property
@@ -56,16 +63,12 @@ def parse_response_options(fields: Mapping[str, Any]) -> ResponseOptions:
 
 def translate(task: SpeechTask, fields: Mapping[str, Any]) -> JobRequest:
     """Return our request. Any field that OpenAI does not have is taken as one of our options."""
-    for name in filter(fields.get, _UNSUPPORTED_FIELDS):
-        message = f"This farm does not implement {name}. Leave it out."
-        raise FarmError("unsupported_option", message)
     options = parse_response_options(fields)
     ours = {
         name: value
         for name, value in fields.items()
         # We always cut at pauses, whatever the strategy.
-        if name not in (*ResponseOptions.model_fields, *_UNSUPPORTED_FIELDS)
-        and not name.startswith("chunking_strategy")
+        if name not in ResponseOptions.model_fields and not name.startswith("chunking_strategy")
     }
     if _THEIR_MODELS.fullmatch(ours.get("model", "").strip()):
         del ours["model"]
@@ -83,15 +86,42 @@ def translate(task: SpeechTask, fields: Mapping[str, Any]) -> JobRequest:
     if task == "translate":
         ours["task"] = task
     request = _with_tokens(parse_request(ours), options)
-    return _with_speakers(request, task) if options.is_diarized else request
+    if not options.is_diarized:
+        return request
+    return _with_speakers(request, task, has_names=bool(options.known_speaker_names))
 
 
-def _with_speakers(request: JobRequest, route: SpeechTask) -> JobRequest:
+def read_references(fields: Mapping[str, Any], data_urls: Sequence[bytes]) -> list[Reference]:
+    """Pair each of `known_speaker_names` with the clip in its data URL."""
+    options = parse_response_options(fields)
+    names = options.known_speaker_names
+    if len(names) != len(data_urls):
+        message = (
+            f"{REFERENCES_FIELD}: give one for each of {NAMES_FIELD}. There are {len(data_urls)} "
+            f"reference(s) and {len(names)} name(s)."
+        )
+        raise FarmError("invalid_option", message)
+    if names and not options.is_diarized:
+        message = f"{NAMES_FIELD}: they label speakers, so set response_format=diarized_json."
+        raise FarmError("invalid_option", message)
+    return list(map(Reference, names, map(_decode_data_url, data_urls)))
+
+
+def _decode_data_url(url: bytes) -> bytes:
+    """Return the content of a base64 data URL (RFC 2397). Its media type is not relied on."""
+    with suppress(binascii.Error):
+        if (head := _DATA_URL.match(url)) and (clip := binascii.a2b_base64(url[head.end() :])):
+            return clip
+    message = f"{REFERENCES_FIELD}: give each clip as a data URL: data:audio/wav;base64,..."
+    raise FarmError("invalid_option", message)
+
+
+def _with_speakers(request: JobRequest, route: SpeechTask, has_names: bool) -> JobRequest:
     if route == "translate":
         message = "response_format: diarized_json is for /v1/audio/transcriptions."
         raise FarmError("invalid_option", message)
-    # Separate channels are speakers already.
-    if request.channels == "separate":
+    # Separate channels are speakers already, but only diarization compares voices.
+    if request.channels == "separate" and not has_names:
         return request
     if "diarize" in request.model_fields_set and not request.diarize:
         message = "diarize: response_format=diarized_json asks for speakers, so leave it out."

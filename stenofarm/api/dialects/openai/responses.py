@@ -137,9 +137,9 @@ def _diarized_segments(segments: Iterable[Segment]) -> Iterator[Fields]:
 
 
 def _speaker(segment: Segment) -> str:
-    if segment.channel is not None:
-        return speaker_label(segment.channel)
-    return segment.speaker or UNKNOWN_SPEAKER
+    if segment.speaker:
+        return segment.speaker
+    return UNKNOWN_SPEAKER if segment.channel is None else speaker_label(segment.channel)
 
 
 def sse_event(fields: Fields) -> Iterator[bytes]:

@@ -12,12 +12,20 @@ from stenofarm.api.dialects.openai.blocking import BlockingResponse
 from stenofarm.api.dialects.openai.options import (
     DEFAULT_ALIAS,
     LIST_FIELDS,
+    REFERENCES_FIELD,
     ResponseOptions,
     parse_response_options,
+    read_references,
     translate,
 )
 from stenofarm.api.jobs.form import FILE_FIELD
-from stenofarm.api.jobs.receive import openapi_body, openapi_form, request_media_type, submit_form
+from stenofarm.api.jobs.receive import (
+    ReferenceFields,
+    openapi_body,
+    openapi_form,
+    request_media_type,
+    submit_form,
+)
 from stenofarm.api.jobs.submit import DedupedSubmitter, JobSubmitter
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
@@ -33,8 +41,9 @@ _IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 
 def _documented_body() -> dict[str, Any]:
-    fields = {name: {"type": "string"} for name in ("model", "language", "prompt")}
+    fields: dict[str, Any] = {name: {"type": "string"} for name in ("model", "language", "prompt")}
     fields |= ResponseOptions.model_json_schema()["properties"]
+    fields[REFERENCES_FIELD] = {"type": "array", "items": {"type": "string"}, "default": []}
     schema = {"type": "object", "properties": fields, "required": [FILE_FIELD]}
     return openapi_body(openapi_form(schema))
 
@@ -65,7 +74,10 @@ async def _submit_and_wait(
         if key
         else DedupedSubmitter(farm, caller, DIALECT, is_retry)
     )
-    job, fields = await submit_form(submitter, request, partial(translate, task), LIST_FIELDS)
+    references = ReferenceFields(REFERENCES_FIELD, read_references)
+    job, fields = await submit_form(
+        submitter, request, partial(translate, task), LIST_FIELDS, references
+    )
     if isinstance(job, JobRequest):
         raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
     return await BlockingResponse(
