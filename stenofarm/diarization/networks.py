@@ -5,6 +5,7 @@ Segmentation is pyannote's segmentation-3.0. Speaker embedding is 3D-Speaker's C
 """
 
 import hashlib
+import os
 from collections.abc import Mapping
 from functools import cache
 from math import ceil
@@ -113,11 +114,11 @@ def locate(weights: NetworkFile, folder: Path | None) -> Path:
     """Return the file's path: in the operator's `folder`, or else from the Hugging Face hub."""
     if folder is None:
         return _download(weights)
-    if not (path := folder.expanduser() / weights.name_in_folder).is_file():
+    if not os.access(path := folder.expanduser() / weights.name_in_folder, os.R_OK):
         raise FarmError(
             "model_unavailable",
-            f"The folder that STENOFARM_SPEAKER_MODELS names has no {path.name}. Put it there on "
-            "the diarize workers, or unset that to have it downloaded.",
+            f"The folder that STENOFARM_SPEAKER_MODELS names has no {path.name} that can be read. "
+            "Put it there on the diarize workers, or unset that to have it downloaded.",
         )
     return path
 

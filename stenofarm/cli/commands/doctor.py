@@ -1,4 +1,4 @@
-"""`stenofarm doctor`: checks the machine, each configured service and a model."""
+"""`stenofarm doctor`: checks the machine, each service, a model and the speaker networks."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -20,7 +20,7 @@ MEGABYTE = 10**6
 
 
 def doctor(model: ModelFlag = None, accelerator: AcceleratorFlag = None) -> None:
-    """Write, list and delete in each service, and try a model on the bundled sample."""
+    """Write, list and delete in each service, and try a model and the speaker networks."""
     from stenofarm import logs
     from stenofarm.services.outages import describe_for_operator
 
@@ -29,6 +29,8 @@ def doctor(model: ModelFlag = None, accelerator: AcceleratorFlag = None) -> None
     for subject, check in _Checks(settings_with_flags(model, accelerator=accelerator)).steps():
         try:
             print(f"ok      {subject}: {check()}", flush=True)
+        except _SkippedError as reason:
+            print(f"skipped {subject}: {reason}", flush=True)
         except Exception as error:
             known = isinstance(error, FarmError | StenofarmError | EngineLostError)
             if not (cause := str(error) if known else describe_for_operator(error)):
@@ -36,6 +38,10 @@ def doctor(model: ModelFlag = None, accelerator: AcceleratorFlag = None) -> None
             print(f"FAILED  {subject}: {cause}", flush=True)
             healthy = False
     raise typer.Exit(0 if healthy else 1)
+
+
+class _SkippedError(Exception):
+    """A check could not be made, of something that a sound farm may do without."""
 
 
 class _Checks:
@@ -57,6 +63,7 @@ class _Checks:
         if settings.database_url or any(n.startswith("s3_") for n in settings.model_fields_set):
             yield "object store", self._store
         yield "model", self._model
+        yield "speaker networks", self._speaker_networks
 
     def _machine(self) -> str:
         from stenofarm import _engine
@@ -125,3 +132,19 @@ class _Checks:
             meter.show(f"Trying {model}")
             loader = Loader(model_config(settings, model), runtime, show)
             return f"{model} {check(loader.load(), loader)}"
+
+    def _speaker_networks(self) -> str:
+        """A failed download is no fault, since a farm that never diarizes may be offline."""
+        from stenofarm.diarization.networks import EMBEDDING, SEGMENTATION, OnnxNetworks, locate
+        from stenofarm.diarization.selfcheck import check_networks
+
+        folder = self._settings.speaker_models
+        with progress_bar() as meter:
+            meter.show("Trying the speaker networks")
+            try:
+                files = locate(SEGMENTATION, folder), locate(EMBEDDING, folder)
+            except FarmError as error:
+                if folder:
+                    raise
+                raise _SkippedError(f"only diarization needs them. {error}") from error
+            return check_networks(OnnxNetworks(*files))

@@ -6,16 +6,18 @@ for any other reason exits non-zero, so that its supervisor starts it again.
 
 import logging
 import signal
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
+from typing import Protocol, runtime_checkable
 
 import redis
 from celery.worker import WorkController, state
 from celery.worker.consumer import Consumer
 from kombu import Connection
 
-from stenofarm.errors import first_line
+from stenofarm.errors import FarmError, first_line
 from stenofarm.farm import Farm
 from stenofarm.hardware.devices import usable_cores
 from stenofarm.models import fleet
@@ -23,6 +25,8 @@ from stenofarm.models.database import Session
 from stenofarm.models.fleet import worker_id
 from stenofarm.models.stages import STAGES, STAGES_BY_WORKER, Stage, TaskKind
 from stenofarm.services.outages import unavailable_service
+from stenofarm.settings import Settings
+from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.workers.broker import Queue, celery_app, task_name
 from stenofarm.workers.process.leases import LeaseKeeper, WorkerRegistration
 from stenofarm.workers.process.runner import Handler, TaskRunner
@@ -30,6 +34,14 @@ from stenofarm.workers.process.runner import Handler, TaskRunner
 logger = logging.getLogger(__name__)
 
 RECONNECT_SECONDS = 2
+
+
+@runtime_checkable
+class NetworkHandler(Protocol):
+    """A handler that runs neural networks of its own, as the diarize stage's does."""
+
+    def networks(self, settings: Settings) -> object:
+        """Load and check the networks, unless that has already succeeded."""
 
 
 def run_stage_worker(farm: Farm, name: TaskKind, slots: int | None) -> None:
@@ -47,6 +59,9 @@ def serve_stage(
 ) -> None:
     registration = _StageRegistration(farm, name, slots)
     keeper = LeaseKeeper(farm, registration)
+    for handler in handlers.values():
+        if isinstance(handler, NetworkHandler):
+            _load_networks(farm, handler, registration)
     consume(farm, Queue(name), handlers, slots, keeper, lambda: registration.publish(notify=True))
     registration.deregister()
 
@@ -103,6 +118,30 @@ def consume(
     ).start()
     if not is_draining.is_set():
         keeper.fail_and_exit("The worker can take no more tasks. Run: stenofarm doctor.")
+
+
+def _load_networks(farm: Farm, handler: NetworkHandler, registration: WorkerRegistration) -> None:
+    """Load and check a handler's networks before the first task.
+
+    A failure is logged, and the worker takes tasks all the same. Each tries again, so its job
+    learns the cause at once, and a repair needs no restart.
+    """
+    try:
+        with stop_on_signal():
+            handler.networks(farm.settings)
+    except StopRequested:
+        registration.deregister()
+        sys.exit(0)
+    except FarmError as error:
+        logger.warning(
+            "Until its networks load, this worker's tasks will fail. %s",
+            error.message,
+            extra={"code": error.code},
+        )
+    except Exception:
+        logger.exception("Could not load the networks")
+    else:
+        logger.info("The networks are ready")
 
 
 def _default_slots(stage: Stage) -> int:

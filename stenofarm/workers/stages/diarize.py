@@ -21,15 +21,19 @@ from stenofarm.workers.stages.enrol import enrol
 
 
 def load_networks(settings: Settings) -> SpeakerNetworks:
-    """Load the speaker networks. The import is local, so that an idle worker stays small."""
+    """Load the speaker networks, and check them. Only this imports onnxruntime."""
     from stenofarm.diarization.networks import EMBEDDING, SEGMENTATION, OnnxNetworks, locate
+    from stenofarm.diarization.selfcheck import check_networks
 
     folder = settings.speaker_models
-    return OnnxNetworks(locate(SEGMENTATION, folder), locate(EMBEDDING, folder))
+    networks = OnnxNetworks(locate(SEGMENTATION, folder), locate(EMBEDDING, folder))
+    if settings.self_check:
+        check_networks(networks)
+    return networks
 
 
 class Diarizer:
-    """The stage's handler. It loads the networks for its first task."""
+    """The stage's handler. Its worker loads the networks before the first task."""
 
     def __init__(self, load: Callable[[Settings], SpeakerNetworks] = load_networks) -> None:
         self._load = load
