@@ -48,7 +48,9 @@ def test_a_worker_and_the_doctor_refuse_a_model_that_gets_the_sample_wrong(farm,
 def test_the_doctor_passes_a_sound_farm(farm):
     doctor = run("doctor", env=farm.env)
     assert doctor.returncode == 0
-    assert [line.split()[0] for line in doctor.stdout.splitlines()] == ["ok"] * 6
+    *verdicts, speaker_networks = [line.split()[0] for line in doctor.stdout.splitlines()]
+    assert verdicts == ["ok"] * 6
+    assert speaker_networks in ("ok", "skipped")
     assert "whisper-tiny" in doctor.stdout
 
 

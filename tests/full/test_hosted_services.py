@@ -229,7 +229,7 @@ class TestThroughPgBouncer:
 
     def test_the_doctor_uses_each_service_and_leaves_nothing(self, farm):
         doctor = run("doctor", env=farm.env)
-        assert [line.split()[0] for line in doctor.stdout.splitlines()] == ["ok"] * 6
+        assert [line.split()[0] for line in doctor.stdout.splitlines()[:6]] == ["ok"] * 6
         assert "through a pooler" in doctor.stdout
         assert "and its versions" in doctor.stdout
         assert versions(farm.inside.storage, "jobs/doctor") == []
