@@ -27,7 +27,7 @@ class VoiceEmbedding(msgspec.Struct, frozen=True):
     network: str
     # The speech that it was taken from.
     samples: int
-    # As `diarization.identification` encodes it.
+    # From `diarization.identification.make_templates`.
     embedding: bytes
 
 

@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from stenofarm.diarization.clustering import SpeakerCount, find_turns
+from msgspec.structs import replace
+
+from stenofarm.diarization.clustering import SpeakerCount, find_speakers
 from stenofarm.diarization.embeddings import (
     SpeakerNetworks,
     decode_segments,
@@ -17,7 +19,7 @@ from stenofarm.settings import Settings
 from stenofarm.transcript.stitching.speakers import encode_turns
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import read_chunks
-from stenofarm.workers.stages.enrol import enrol
+from stenofarm.workers.stages.enrol import enrol, name_speakers
 
 
 def load_networks(settings: Settings) -> SpeakerNetworks:
@@ -45,7 +47,7 @@ class Diarizer:
             job, _ = tasks.lock_if_leased(session, lease.claim)
             jobs.start(session, job.id)
         if pipeline.is_clustering(lease.claim.payload):
-            _cluster(farm, lease)
+            _cluster(farm, lease, self.networks(farm.settings))
         else:
             self._embed(farm, lease)
 
@@ -72,7 +74,7 @@ class Diarizer:
 diarize = Diarizer()
 
 
-def _cluster(farm: Farm, lease: Lease) -> None:
+def _cluster(farm: Farm, lease: Lease, networks: SpeakerNetworks) -> None:
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, lease.claim)
         if delay := pipeline.clustering_delay(session, job):
@@ -81,9 +83,11 @@ def _cluster(farm: Farm, lease: Lease) -> None:
         keys = pipeline.embedding_keys(session, job)
     exactly = job.options.speakers
     count = SpeakerCount(exactly or job.options.min_speakers, exactly or job.options.max_speakers)
-    turns = find_turns(
+    speakers = find_speakers(
         lambda: (decode_segments(farm.storage.get(key)) for key in lease.with_progress(keys)), count
     )
+    names = name_speakers(farm, lease, networks, speakers)
+    turns = [replace(turn, name=names.get(turn.speaker)) for turn in speakers.turns]
     key = objects.speakers_key(job.id, lease.claim.token)
     farm.storage.put(key, encode_turns(turns))
     with farm.database.transaction() as session:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from botocore.exceptions import ClientError
 
 from stenofarm.diarization.clustering import Speakers
-from stenofarm.diarization.embeddings import SpeakerNetworks, embed_chunks
-from stenofarm.diarization.identification import encode_voice, identify, main_voice
+from stenofarm.diarization.embeddings import SpeakerNetworks
+from stenofarm.diarization.identification import find_main_speaker, identify, make_templates
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import tasks, voices
@@ -27,23 +28,21 @@ def enrol(farm: Farm, lease: Lease, networks: SpeakerNetworks) -> None:
     """An enrolment's second stage: embed the speech that `extract` has stored."""
     claim, enrolment = lease.claim, Enrolment.from_payload(lease.claim.payload)
     batch = ChunkBatch.from_payload(claim.payload["batch"])
-    audio = zip(batch.spans, read_chunks(farm.storage, batch), strict=True) if batch.samples else ()
-    voice = main_voice(list(lease.with_progress(embed_chunks(networks, audio))))
-    if voice is None or voice.samples < to_samples(enrolment.min_seconds):
-        raise _too_little_speech_error(enrolment, voice.samples if voice else 0)
-    if enrolment.speaker is None and voice.share < _MIN_SHARE_OF_CLIP:
+    clip = read_chunks(farm.storage, batch)[0] if batch.samples else np.empty(0, np.float32)
+    speech, share = find_main_speaker(networks, clip)
+    lease.progress()
+    if len(speech) < to_samples(enrolment.min_seconds):
+        raise _too_little_speech_error(enrolment, len(speech))
+    if enrolment.speaker is None and share < _MIN_SHARE_OF_CLIP:
         raise FarmError(
             "several_speakers",
             "Several people seem to speak in the clip. Send one of a single voice, or transcribe "
             "it with diarize=true and enrol a speaker of that job.",
         )
-    embedding = encode_voice(voice.cluster)
+    templates = make_templates(networks, speech)
     key = objects.references_key(claim.job_id, claim.token)
-    objects.write_voices(
-        farm.storage,
-        key,
-        [VoiceEmbedding(enrolment.name, networks.identity, voice.samples, embedding)],
-    )
+    embedded = VoiceEmbedding(enrolment.name, networks.identity, len(speech), templates)
+    objects.write_voices(farm.storage, key, [embedded])
     with farm.database.transaction() as session:
         voices.finish_enrol(session, *tasks.lock_if_leased(session, claim), key)
 

@@ -25,7 +25,7 @@ from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import SAMPLE_BYTES, encode_chunks
 from stenofarm.workers.stages.prepare import reading_options
 
-# Of a job's speaker. More hardly improves the embedding.
+# Of a job's speaker, with its pauses.
 _ENOUGH_SPEECH = to_samples(60)
 # A shorter segment is more often given to the wrong speaker, so it is used only to fill up.
 _LONG_SEGMENT = to_samples(1.5)
