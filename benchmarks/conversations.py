@@ -1,4 +1,4 @@
-"""Conversations made of single speakers' clips, in which it is known who speaks when."""
+"""Conversations whose speakers are known: real ones, and ones made of single speakers' clips."""
 
 import json
 import wave
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -27,6 +28,38 @@ class Said:
     start: float
     end: float
     speaker: str
+
+
+class Utterance(NamedTuple):
+    speaker: str
+    text: str
+
+
+def read_conversations(manifest: Path) -> dict[Path, list[Utterance]]:
+    """Return each real recording's utterances, in order.
+
+    Each line has `audio`, a path relative to the manifest, and either `turns` of [speaker, text] or
+    `segments` of [start, end, speaker, text].
+    """
+    return {
+        manifest.parent / entry["audio"]: [
+            Utterance(*row[-2:]) for row in entry.get("segments") or entry["turns"]
+        ]
+        for entry in map(json.loads, manifest.read_bytes().splitlines())
+    }
+
+
+def mixed_to_mono(recording: Path, folder: Path) -> Path:
+    """Return a mono recording itself, or else the average of its channels, written in `folder`."""
+    with av.open(str(recording)) as file:
+        stream, resampler = file.streams.audio[0], av.AudioResampler("s16p")
+        if stream.channels == 1:
+            return recording
+        with wave.open(str(path := folder / f"{recording.stem}.wav"), "wb") as mono:
+            mono.setparams((1, 2, stream.rate, 0, "NONE", ""))
+            for frame in (each for raw in file.decode(stream) for each in resampler.resample(raw)):
+                mono.writeframes(frame.to_ndarray().mean(axis=0).round().astype("<i2").tobytes())
+    return path
 
 
 def read_voices(manifests: Iterable[Path]) -> Voices:

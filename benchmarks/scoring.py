@@ -57,9 +57,19 @@ def count_errors(
     if language in UNSPACED:
         texts = (" ".join(text.replace(" ", "")) for text in texts)
     elif by_digit:
-        texts = (re.sub(r"\balright\b", "all right", re.sub(r"\bok\b", "okay", t)) for t in texts)
-        texts = (" ".join(re.findall(r"\d|[^\s\d.$%]+", text)) for text in texts)
+        texts = (" ".join(_split_digits(text)) for text in texts)
     return _compare(*texts)
+
+
+def english_words(text: str) -> list[str]:
+    """Return the words that `by_digit` compares, with "one" as a digit too."""
+    words = _split_digits(_normaliser("en")(text.replace("’", "'")))
+    return ["1" if word == "one" else word for word in words]
+
+
+def _split_digits(normalised: str) -> list[str]:
+    text = re.sub(r"\balright\b", "all right", re.sub(r"\bok\b", "okay", normalised))
+    return re.findall(r"\d|[^\s\d.$%]+", text)
 
 
 def digit_errors(digits: str, hypothesis: str) -> Errors:

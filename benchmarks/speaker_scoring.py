@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
 
-from benchmarks.conversations import Said
+from benchmarks.conversations import Said, Utterance
+from benchmarks.scoring import english_words
 
 FRAMES_PER_SECOND = 1000
+# The most words in a turn that counts as a short reply.
+SHORT_REPLY_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,62 @@ class DiarizationErrors:
     @property
     def rate(self) -> float:
         return (self.missed + self.false_alarm + self.confused) / self.speech
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """How well the speakers of a transcript's words match the reference's."""
+
+    # Words that are right or substituted, and those of them with the right speaker.
+    aligned: int = 0
+    right: int = 0
+    # Short replies, those with no aligned word, and those with some but none of the right speaker.
+    short: int = 0
+    short_lost: int = 0
+    short_wrong: int = 0
+
+    def __add__(self, other: "Attribution") -> "Attribution":
+        return Attribution(*(vars(self)[name] + value for name, value in vars(other).items()))
+
+
+def word_attribution(
+    reference: Sequence[Utterance], hypothesis: Sequence[Utterance]
+) -> Attribution:
+    """Score English utterances by aligning their words, so that the reference needs no times.
+
+    `right` over `aligned` is 1 - WDER, the word diarization error rate: El Shafey, Soltau and
+    Shafran, "Joint Speech Recognition and Speaker Diarization via Sequence Transduction", 2019,
+    https://arxiv.org/abs/1907.05337.
+    """
+    turns = _turns(reference)
+    true = [(word, number) for number, (_, words) in enumerate(turns) for word in words]
+    found = [(word, speaker) for speaker, words in _turns(hypothesis) for word in words]
+    # For each turn of the reference, the (true, found) speakers of its aligned words.
+    pairs: list[list[tuple[str, str]]] = [[] for _ in turns]
+    for run in Levenshtein.opcodes([word for word, _ in true], [word for word, _ in found]):
+        ours, theirs = true[run.src_start : run.src_end], found[run.dest_start : run.dest_end]
+        # A deletion or an insertion has nothing on one side.
+        for (_, number), (_, speaker) in zip(ours, theirs, strict=False):
+            pairs[number].append((turns[number][0], speaker))
+    shared = Counter(pair for each in pairs for pair in each)
+    matched = set(best_matching(shared))
+    short = [pairs[at] for at, (_, words) in enumerate(turns) if len(words) <= SHORT_REPLY_WORDS]
+    return Attribution(
+        aligned=shared.total(),
+        right=sum(shared[pair] for pair in matched),
+        short=len(short),
+        short_lost=short.count([]),
+        short_wrong=sum(matched.isdisjoint(each) for each in short if each),
+    )
+
+
+def _turns(utterances: Sequence[Utterance]) -> list[tuple[str, list[str]]]:
+    """Return each turn's speaker and normalised words. Another's fillers do not end a turn."""
+    spoken = [each for each in utterances if english_words(each.text)]
+    return [
+        (speaker, english_words(" ".join(each.text for each in own)))
+        for speaker, own in groupby(spoken, lambda each: each.speaker)
+    ]
 
 
 def read_rttm(path: Path) -> list[Said]:

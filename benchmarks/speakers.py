@@ -14,15 +14,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 from statistics import mean
+from typing import Any
 
 from benchmarks import conversations
-from benchmarks.conversations import Said, Voices
+from benchmarks.conversations import Said, Utterance, Voices
 from benchmarks.long import OTHER_FARM, say
 from benchmarks.speaker_scoring import (
+    Attribution,
     DiarizationErrors,
     correctly_attributed,
     diarization_errors,
     read_rttm,
+    word_attribution,
 )
 from benchmarks.usage import Usage
 from stenofarm.audio.pcm import to_floats
@@ -44,19 +47,28 @@ PARTS_OF_A_LONG_RECORDING = 6
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["conversations", "long", "der", "speed"])
+    parser.add_argument("measure", choices=["real", "conversations", "long", "der", "speed"])
     parser.add_argument(
         "paths",
         type=Path,
         nargs="+",
-        help="manifests of clips with a `speaker`; for der, folders of recordings with .rttm files",
+        help="manifests of clips with a `speaker`; for real, manifests of English conversations "
+        "with `turns` or `segments`; for der, folders of recordings with .rttm files",
     )
     parser.add_argument("--voices", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--clips", type=int, default=10, help="the most that a voice says")
     parser.add_argument("--trials", type=int, default=5, help="conversations of each size")
     parser.add_argument("--hours", type=float, default=3, help="of the long recording")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--model", default="whisper-tiny")
+    parser.add_argument("--model", help="by default, the farm's")
+    parser.add_argument(
+        "--channels",
+        choices=["averaged", "unchanged", "separate"],
+        default="averaged",
+        help="for real: submit the channels' average, or the file, or it with channels=separate",
+    )
+    parser.add_argument("--true-count", action="store_true", help="for real: give it as `speakers`")
+    parser.add_argument("--save", type=Path, help="for real: a folder for the JSON transcripts")
     options = parser.parse_args()
     for path in options.paths:
         if options.measure == "der" and not list(path.glob("*.rttm")):
@@ -68,12 +80,59 @@ def main() -> None:
             for folder in options.paths:
                 _error_rates(farm, folder)
         return
+    if options.measure == "real":
+        try:
+            sets = {path: conversations.read_conversations(path) for path in options.paths}
+        except KeyError:
+            parser.error("each line of a manifest needs `audio`, and `turns` or `segments`")
+        if options.save:
+            options.save.mkdir(parents=True, exist_ok=True)
+        with _farm(options.model) as farm, tempfile.TemporaryDirectory() as scratch:
+            for manifest, recordings in sets.items():
+                _real(farm, manifest.absolute().parent.name, recordings, Path(scratch), options)
+        return
     voices = conversations.read_voices(options.paths)
     if max(options.voices) > len(voices):
         parser.error(f"the manifests have only {len(voices)} voices: lower --voices")
     measure = {"conversations": _conversations, "long": _long, "speed": _speed}[options.measure]
     with tempfile.TemporaryDirectory() as scratch:
         measure(voices, Path(scratch) / "talk.wav", Random(options.seed), options)
+
+
+def _real(
+    farm: RunningFarm,
+    name: str,
+    recordings: dict[Path, list[Utterance]],
+    scratch: Path,
+    options: argparse.Namespace,
+) -> None:
+    """Print how well the words of each real conversation, and of the set, are attributed."""
+    total, right_counts = Attribution(), []
+    for path, reference in recordings.items():
+        true = len({each.speaker for each in reference})
+        asked: dict[str, Any] = {"speakers": true} if options.true_count else {}
+        if options.channels == "separate":
+            asked["channels"] = "separate"
+        is_averaged = options.channels == "averaged"
+        audio = conversations.mixed_to_mono(path, scratch) if is_averaged else path
+        job_id = _completed(farm, audio, **asked)
+        transcript = farm.http.get(f"/v1/jobs/{job_id}/transcript").raise_for_status()
+        if options.save:
+            (options.save / f"{path.stem}.json").write_bytes(transcript.content)
+        found = [Utterance(s["speaker"] or "", s["text"]) for s in transcript.json()["segments"]]
+        ours = len({each.speaker for each in found} - {""})
+        total += (scores := word_attribution(reference, found))
+        right_counts.append(ours == true)
+        say(f"  {path.stem}: {ours} of {true} speakers; {_describe(scores)}")
+    say(f"{name}: the right count in {sum(right_counts)} of {len(recordings)}; {_describe(total)}")
+
+
+def _describe(scores: Attribution) -> str:
+    return (
+        f"{scores.right / max(scores.aligned, 1):.1%} of {scores.aligned} words have the right "
+        f"speaker; of {scores.short} short replies, {scores.short_wrong} have the wrong one and "
+        f"{scores.short_lost} are lost"
+    )
 
 
 def _conversations(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
@@ -152,19 +211,21 @@ def _error_rates(farm: RunningFarm, folder: Path) -> None:
 
 
 @contextmanager
-def _farm(model: str) -> Iterator[RunningFarm]:
+def _farm(model: str | None) -> Iterator[RunningFarm]:
     for name in [name for name in os.environ if name.startswith(OTHER_FARM)]:
         del os.environ[name]
+    options = [f"--model={model}"] if model else []
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        running_farm(Path(scratch) / "farm", "--quiet", f"--model={model}") as farm,
+        running_farm(Path(scratch) / "farm", "--quiet", *options) as farm,
     ):
         yield farm
 
 
-def _completed(farm: RunningFarm, path: Path) -> str:
-    job = farm.client.wait(farm.client.submit(path, diarize=True).id)
-    for notice in filter(None, [job.error, *job.warnings]):
+def _completed(farm: RunningFarm, path: Path, **options: Any) -> str:
+    job = farm.client.wait(farm.client.submit(path, diarize=True, **options).id)
+    failures = [each for each in job.warnings if each.code == "diarization_failed"]
+    for notice in filter(None, [job.error, *failures]):
         sys.exit(notice.message)
     return job.id
 
