@@ -196,9 +196,11 @@ def _download(weights: NetworkFile) -> Path:
             cached = hub.try_to_load_from_cache(*hub_file, revision=revision)
             if isinstance(cached, str) and _sha256(Path(cached)) == weights.sha256:
                 return Path(cached)
-        path = Path(hub.hf_hub_download(*hub_file, revision=weights.revision, force_download=True))
+        force = not hub.is_offline_mode()
+        path = Path(hub.hf_hub_download(*hub_file, revision=weights.revision, force_download=force))
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
-        raise _download_error(weights, first_line(error)) from error
+        # The hub wraps a refusal or a failed connection in an error that does not name it.
+        raise _download_error(weights, first_line(error.__cause__ or error)) from error
     if _sha256(path) != weights.sha256:
         raise _download_error(weights, f"the file that came lacks the SHA-256 {weights.sha256}")
     return path

@@ -14,7 +14,7 @@ from stenofarm.errors import FarmError
 from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.speech.sample import read_sample
 from tests.full.speaker_weights import EXPORT, METADATA, speaker_weights
-from tests.support.farm import process, run, running_farm, wait_for
+from tests.support.farm import environment, process, run, running_farm, wait_for
 
 
 def load(folder):
@@ -110,6 +110,14 @@ def test_an_export_of_fixed_length_without_metadata_passes_with_its_own_identity
     # The real one embeds this at half the length. With wrong pooling the cosine is 0.93.
     a, b = (each.embed(read_sample()[5000:19000]) for each in (fixed, real))
     assert a @ b / np.linalg.norm(a) / np.linalg.norm(b) > 0.97
+
+
+def test_the_doctor_passes_an_offline_machine_that_lacks_the_networks(tmp_path, tiny_folder):
+    env = environment({"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)})
+    doctor = run("doctor", "--model", tiny_folder, env=env)
+    assert doctor.returncode == 0
+    assert doctor.stdout.splitlines()[-1].startswith("skipped speaker networks")
+    assert "offline mode is enabled" in doctor.stdout
 
 
 def test_a_worker_reports_a_faulty_network_and_recovers_without_a_restart(tmp_path):
