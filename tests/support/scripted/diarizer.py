@@ -32,4 +32,5 @@ class ScriptedNetworks:
 
 
 def serve(farm, folder):
-    serve_stage(farm, "diarize", {"diarize": Diarizer(lambda _: ScriptedNetworks(folder))}, 2)
+    diarizer = Diarizer(lambda _: ScriptedNetworks(folder))
+    serve_stage(farm, "diarize", {"diarize": diarizer, "enrol": diarizer.enrol}, 2)
