@@ -84,10 +84,10 @@ def test_the_autoscalers_count_their_own_backlog_once(manifests, queries, tmp_pa
         for pin, seconds in backlog.items()
     } | {
         f'stenofarm_tasks{{kind="{kind}",state="{state}"}}': count
-        for kind in ("prepare", "diarize", "reduce")
+        for kind in ("prepare", "extract", "diarize", "enrol", "reduce")
         for state, count in {"ready": 100, "sent": 4, "running": 8}.items()
     }
-    expected = {"stenofarm-prepare": 12, "stenofarm-diarize": 112} | {
+    expected = {"stenofarm-prepare": 24, "stenofarm-diarize": 224} | {
         f"stenofarm-worker-{kind}": backlog["any"]
         + backlog[kind]
         + backlog["gpu"] * (kind != "cpu")

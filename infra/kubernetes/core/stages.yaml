@@ -31,7 +31,8 @@ spec:
       metadata:
         # Not the ready tasks, which may be waiting for transcription to catch up.
         query: >-
-          sum(max by (state) (stenofarm_tasks{kind="prepare",state=~"sent|running"})) or vector(0)
+          sum(max by (kind, state) (stenofarm_tasks{kind=~"prepare|extract",state=~"sent|running"}))
+          or vector(0)
         # One tenant fills four of a worker's slots, so full workers ask for more.
         threshold: "3"
 ---
@@ -71,7 +72,7 @@ spec:
   triggers:
     - type: prometheus
       metadata:
-        query: sum(max by (state) (stenofarm_tasks{kind="diarize"})) or vector(0)
+        query: sum(max by (kind, state) (stenofarm_tasks{kind=~"diarize|enrol"})) or vector(0)
         # Tasks for each worker: some two hours of audio. Any task at all starts the first.
         threshold: "32"
 ---
