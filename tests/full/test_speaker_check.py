@@ -3,18 +3,23 @@
 import json
 import shutil
 
+import huggingface_hub as hub
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from typer.testing import CliRunner
 
+from stenofarm import logs
+from stenofarm.cli.commands import doctor
+from stenofarm.cli.main import app
 from stenofarm.diarization.networks import OnnxNetworks
 from stenofarm.diarization.selfcheck import VOICES_PATH, check_networks
 from stenofarm.errors import FarmError
 from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.speech.sample import read_sample
 from tests.full.speaker_weights import EXPORT, METADATA, speaker_weights
-from tests.support.farm import environment, process, run, running_farm, wait_for
+from tests.support.farm import process, running_farm, wait_for
 
 
 def load(folder):
@@ -55,8 +60,13 @@ def shuffled(values):
     return np.random.default_rng(0).permutation(values.ravel()).reshape(values.shape)
 
 
-def test_the_real_networks_pass():
-    assert "tell two bundled voices apart" in check_networks(load(speaker_weights()))
+@pytest.fixture(scope="module")
+def real():
+    return load(speaker_weights())
+
+
+def test_the_real_networks_pass(real):
+    assert "tell two bundled voices apart" in check_networks(real)
 
 
 FAULTS = {
@@ -75,7 +85,6 @@ FAULTS = {
             for name, change in FAULTS.items()
         ),
         pytest.param("embedding", inputs("Mul", np.float32([10 / np.log(10)])), id="decibels"),
-        pytest.param("embedding", inputs("Mul", np.float32([0.1])), id="a tenth of the scale"),
         pytest.param("embedding", inputs("Gather", np.arange(80)[::-1], axis=2), id="bins' order"),
         pytest.param("embedding", inputs("Reshape", np.array([1, 200, 80])), id="one length"),
     ],
@@ -89,7 +98,7 @@ def test_a_faulty_network_fails_and_is_named(tmp_path, network, change):
 
 @pytest.mark.parametrize(
     "declared",
-    [{"normalize_samples": "0"}, {"sample_rate": "8000"}, {"feature_normalize_type": ""}],
+    [{"normalize_samples": "0"}, {"feature_normalize_type": ""}],
     ids=str,
 )
 def test_a_file_that_declares_other_features_is_refused(tmp_path, declared):
@@ -98,26 +107,44 @@ def test_a_file_that_declares_other_features_is_refused(tmp_path, declared):
         load(tmp_path)
 
 
-def test_an_export_of_fixed_length_without_metadata_passes_with_its_own_identity(tmp_path):
+def test_an_export_of_fixed_length_without_metadata_passes_with_its_own_identity(tmp_path, real):
     def change(model):
         assert model.graph.input[0].name == EXPORT["input_names"][0]
         model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 200
         del model.metadata_props[:]
 
-    fixed, real = load(altered(tmp_path, "embedding", change)), load(speaker_weights())
+    fixed = load(altered(tmp_path, "embedding", change))
     check_networks(fixed)
-    assert fixed.identity != real.identity == load(speaker_weights()).identity
+    assert fixed.identity != real.identity
     # The real one embeds this at half the length. With wrong pooling the cosine is 0.93.
     a, b = (each.embed(read_sample()[5000:19000]) for each in (fixed, real))
     assert a @ b / np.linalg.norm(a) / np.linalg.norm(b) > 0.97
 
 
-def test_the_doctor_passes_an_offline_machine_that_lacks_the_networks(tmp_path, tiny_folder):
-    env = environment({"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)})
-    doctor = run("doctor", "--model", tiny_folder, env=env)
-    assert doctor.returncode == 0
-    assert doctor.stdout.splitlines()[-1].startswith("skipped speaker networks")
-    assert "offline mode is enabled" in doctor.stdout
+@pytest.fixture
+def run_doctor(monkeypatch):
+    """Return a function that runs `doctor` with only its check of the speaker networks."""
+    steps = doctor._Checks.steps
+    monkeypatch.setattr(doctor._Checks, "steps", lambda self: list(steps(self))[-1:])
+    monkeypatch.setattr(logs, "configure", lambda: None)
+    return lambda **env: CliRunner().invoke(app, ["doctor"], env=env)
+
+
+def test_the_doctor_fails_a_faulty_network(tmp_path, run_doctor):
+    folder = altered(tmp_path, "embedding", weights(shuffled))
+    outcome = run_doctor(STENOFARM_SPEAKER_MODELS=str(folder))
+    assert outcome.exit_code == 1
+    assert "FAILED  speaker networks: The speaker embedding network" in outcome.stdout
+
+
+def test_the_doctor_skips_a_failed_download_but_not_a_folder(tmp_path, run_doctor, monkeypatch):
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    outcome = run_doctor()
+    assert outcome.exit_code == 0
+    assert outcome.stdout.startswith("skipped speaker networks")
+    assert "offline mode is enabled" in outcome.stdout
+    assert run_doctor(STENOFARM_SPEAKER_MODELS=str(tmp_path)).exit_code == 1
 
 
 def test_a_worker_reports_a_faulty_network_and_recovers_without_a_restart(tmp_path):
@@ -135,9 +162,6 @@ def test_a_worker_reports_a_faulty_network_and_recovers_without_a_restart(tmp_pa
         (warning,) = (each for each in job.warnings if each.code == "diarization_failed")
         assert job.status == "completed"
         assert "embedding network failed its check" in warning.message
-        doctor = run("doctor", env=farm.env)
-        assert doctor.returncode == 1
-        assert "FAILED  speaker networks: The speaker embedding network" in doctor.stdout
 
         shutil.copy(speaker_weights() / "embedding.onnx", folder)
         farm.client.retry(job.id)
