@@ -14,6 +14,7 @@ from typing import BinaryIO, Self
 import av
 
 from stenofarm.audio.channels import multitrack
+from stenofarm.audio.channels.activity import ChannelActivity
 from stenofarm.audio.channels.crosstalk import CROSSTALK_BLOCK, remove_crosstalk
 from stenofarm.audio.channels.downmix import Downmixer
 from stenofarm.audio.channels.multitrack import TrackComparison
@@ -26,11 +27,10 @@ from stenofarm.audio.decode.track_reader import TrackReader
 from stenofarm.audio.pcm import Channels, reblock
 from stenofarm.audio.vad import BLOCK
 from stenofarm.errors import FarmError
+from stenofarm.options import MAX_CHANNELS
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.types import Notice
 
-# If separate, every pair is searched for crosstalk, and each channel is transcribed in full.
-_MAX_CHANNELS = 8
 _MAX_LISTED_TRACKS = 32
 
 
@@ -44,6 +44,8 @@ class ReadingOptions:
     # Without it, only digital silence is skipped.
     vad: bool = True
     raw: RawAudio | None = None
+    # Whether to find out, while downmixing, who speaks on which channel.
+    channel_activity: bool = False
 
 
 _DEFAULT_OPTIONS = ReadingOptions()
@@ -123,6 +125,7 @@ class Recording:
         self._tracks: list[_TrackPass] = []
         self._downmixers: list[Downmixer] = []
         self._skipped: dict[int, SkipReason] = {}
+        self._activity: ChannelActivity | None = None
         # How many channels have been chunked separately so far, or None if they are downmixed.
         self.channels: int | None = None
         with ExitStack() as resources:
@@ -192,6 +195,14 @@ class Recording:
             if skipped := ruled_out | self._skipped:
                 found.append(_skipped_tracks_warning(self.tracks, skipped))
         return found
+
+    def speech_by_channel(self) -> dict[int, list[Span]] | None:
+        """Return when each channel speaks, or None unless each party has its own.
+
+        It needs the option `channel_activity`, and `chunks` to have ended. If several tracks are
+        read, each is one channel.
+        """
+        return self._activity.speech_by_channel() if self._activity else None
 
     def chunks(self, on_progress: Callable[[int], None] | None = None) -> Iterator[Chunk]:
         """Yield the speech in order of start. A channel's chunks overlap where it has no pause.
@@ -291,7 +302,8 @@ class Recording:
         arrays = self._tracks[0].samples(self._max_length, report)
         if self._options.separate_channels:
             return reblock(arrays, CROSSTALK_BLOCK)
-        return (self._downmixers[0].mix(block)[None] for block in reblock(arrays, BLOCK))
+        blocks = self._track_activity(reblock(arrays, BLOCK))
+        return (self._downmixers[0].mix(block)[None] for block in blocks)
 
     def _multitrack_blocks(
         self, channel_counts: list[int], report: Callable[[], None]
@@ -299,16 +311,22 @@ class Recording:
         blocks = self._aligned_blocks(report)
         if not self._options.separate_channels:
             downmixes = multitrack.downmix_tracks(blocks, self._downmixers)
-            return multitrack.automix(downmixes, len(channel_counts))
-        if sum(channel_counts) > _MAX_CHANNELS:
+            return multitrack.automix(self._track_activity(downmixes), len(channel_counts))
+        if sum(channel_counts) > MAX_CHANNELS:
             return multitrack.downmix_tracks(blocks, self._downmixers)
         return multitrack.stack_channels(blocks, channel_counts)
 
+    def _track_activity(self, blocks: Iterator[Channels]) -> Iterator[Channels]:
+        if not self._options.channel_activity:
+            return blocks
+        self._activity = ChannelActivity(self._start)
+        return self._activity.track(blocks)
+
     def _check_channel_count(self, block: Channels) -> Channels:
-        if len(block) > _MAX_CHANNELS:
+        if len(block) > MAX_CHANNELS:
             raise FarmError(
                 "too_many_channels",
-                f"The recording has {len(block)} channels, and at most {_MAX_CHANNELS} can "
+                f"The recording has {len(block)} channels, and at most {MAX_CHANNELS} can "
                 "be transcribed separately. Use channels=mix, or send fewer.",
             )
         self.channels = len(block)

@@ -21,7 +21,7 @@ _ACTIVITY_RADIUS = 3
 # An idle channel's noise is attenuated until it has this share of an active channel's energy.
 _NOISE_SHARE = 0.001
 # In every surround layout the third channel is the centre, which has the dialogue.
-_SURROUND_CHANNELS, _CENTRE, _CENTRE_WEIGHT = 5, 2, 2
+SURROUND_CHANNELS, CENTRE, _CENTRE_WEIGHT = 5, 2, 2
 
 
 class Downmixer:
@@ -53,8 +53,8 @@ class Downmixer:
         shares = np.array(
             [index in self._active_channels for index in range(len(block))], np.float32
         )
-        if len(block) >= _SURROUND_CHANNELS:
-            shares[_CENTRE] *= _CENTRE_WEIGHT
+        if len(block) >= SURROUND_CHANNELS:
+            shares[CENTRE] *= _CENTRE_WEIGHT
         weights *= shares[:, None] / shares.sum()
         if polarities.min() < 0:
             block = _correct_polarity(block, polarities)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice, repeat, zip_longest
 
 from stenofarm.audio.chunking import Chunk
@@ -17,6 +18,7 @@ from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import PART_BYTES, ObjectReader, ObjectWriter
 from stenofarm.services.urls import masked
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
+from stenofarm.transcript.stitching.speakers import Turn, encode_turns
 from stenofarm.transcript.types import Media
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import encode_chunks
@@ -46,29 +48,41 @@ def prepare(farm: Farm, lease: Lease) -> None:
         job = _fetch_and_store(farm, lease, job)
     stored = ObjectReader(farm.storage, job.audio_key or "", job.audio_bytes or 0)
     max_length = to_samples(farm.settings.max_duration_seconds)
-    options = _reading_options(job.options)
+    options = replace(reading_options(job.options), channel_activity=job.options.diarize)
     with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
         if len(recording.tracks) > 1:
             stored.enlarge_cache()
         count = _chunk_recording(farm, lease, recording, batches)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
+    activity_key = _store_channel_activity(farm, lease, recording)
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, lease.claim)
-        job.audio_sha256 = sha256
+        job.audio_sha256, task.result_key = sha256, activity_key
         if count < sum(len(batch.spans) for batch in batches):
             chunks.drop_from(session, job, count)
         media = Media(track=recording.track, channels=recording.channels, notices=recording.notices)
         pipeline.finish_prepare(session, job, task, recording.length, recording.damaged, media)
 
 
-def _reading_options(options: JobOptions) -> ReadingOptions:
+def reading_options(options: JobOptions) -> ReadingOptions:
     raw = None
     if options.encoding:
         # Only G.722 may come without a rate, as it has just the one.
         rate = options.sample_rate or SAMPLE_RATE
         raw = RawAudio(options.encoding, rate, options.channel_count or 1)
     return ReadingOptions(options.audio_track, options.channels == "separate", options.vad, raw)
+
+
+def _store_channel_activity(farm: Farm, lease: Lease, recording: Recording) -> str | None:
+    """Store who speaks on which channel, if each party has its own, and return the key."""
+    if not (speech := recording.speech_by_channel()):
+        return None
+    spans = sorted((span, channel) for channel, own in speech.items() for span in own)
+    turns = [Turn(span.start, span.end, channel, channel) for span, channel in spans]
+    key = objects.channel_activity_key(lease.claim.job_id, lease.claim.token)
+    farm.storage.put(key, encode_turns(turns))
+    return key
 
 
 def _bounds(spans: Sequence[Span], channels: Sequence[int]) -> list[_ChunkBounds]:
