@@ -47,6 +47,8 @@ class Segment(BaseModel):
     no_speech_prob: float
     channel: int | None = None
     speaker: str | None = None
+    # `speaker` is the name of a voice or a channel, and not one of our letters.
+    speaker_named: bool = Field(default=False, exclude_if=operator.not_)
     # Only where the job's model may leave speech to its fallback model.
     model: str | None = Field(default=None, exclude_if=is_none)
     words: list[Word]

@@ -11,7 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from stenofarm.api.dialects.assemblyai.options import translate
-from stenofarm.api.dialects.assemblyai.passages import Utterances, search
+from stenofarm.api.dialects.assemblyai.passages import Utterances, relabelled, search
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.transcript.types import Segment, Word
@@ -155,6 +155,19 @@ def test_channels_count_from_one_and_give_utterances(sdk):
         assert set(re.findall(r"Channel (\d)", subtitles)) == {"1", "2"}
 
 
+def test_speakers_are_lettered_within_each_channel_and_names_stay():
+    request, _ = translate({"audio_url": "s3://a/b", "multichannel": True, "speaker_labels": True})
+    assert (request.diarize, request.channels) == (True, "separate")
+    fields = {"start": 0, "end": 1, "text": "Hi.", "language": "en", "words": []}
+    fields |= {"avg_logprob": 0, "no_speech_prob": 0}
+    ours = [(1, "A"), (0, "B"), (1, "HR"), (1, "C"), (1, "A"), (None, "B")]
+    segments = [
+        Segment(channel=channel, speaker=speaker, speaker_named=speaker == "HR", **fields)
+        for channel, speaker in ours
+    ]
+    assert [each.speaker for each in relabelled(segments)] == ["2A", "1A", "HR", "2B", "2A", "B"]
+
+
 def test_one_upload_serves_many_transcripts_until_it_is_deleted(farm, sdk, tenant):
     url = sdk.upload_file(encoded([to_floats(voices.speech("de"))], "wav", "pcm_s16le"))
     first = sdk.transcribe(url, aai.TranscriptionConfig(language_detection=True))
@@ -229,7 +242,7 @@ def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
         ({"custom_spelling": {"SQL": "sequel"}}, "custom_spelling"),
         ({"language_detection_options": aai.LanguageDetectionOptions(swiss_german=True)}, "swiss"),
         ({"speakers_expected": 2}, "speaker_labels: set it to true"),
-        ({"speaker_labels": True, "multichannel": True}, "multichannel makes"),
+        (SPEAKERS | {"multichannel": True}, "speaker_options: .* each channel"),
         ({"speaker_labels": True, "speakers_expected": 101}, "speakers_expected"),
         (SPEAKERS | {"speakers_expected": 2}, "leave out speaker_options"),
         (SPEAKERS | {"speaker_options": {"use_two_stage_clustering": True}}, "use_two_stage"),

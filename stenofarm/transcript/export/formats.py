@@ -57,8 +57,13 @@ def _escape_srt(text: str) -> str:
 def _write_vtt(cues: Iterable[Cue]) -> Iterator[str]:
     yield VTT_HEADER
     for cue in cues:
-        voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+        voice = _voice_tag(cue.speaker) if cue.speaker else ""
         yield f"{_time_range(cue, '.')}\n{voice}{html.escape(_cue_text(cue), quote=False)}\n\n"
+
+
+def _voice_tag(speaker: str) -> str:
+    """Return a `<v>` tag. After a name that ends in dashes, "-->" would end the cue."""
+    return f"<v {html.escape(speaker, quote=False)}>".replace("-->", "-- >")
 
 
 def _cue_text(cue: Cue) -> str:

@@ -4,7 +4,7 @@ Words stream through these steps, in this order:
 
 1. `merge_chunks` and `make_times_monotonic` put each channel's words on one timeline.
 2. `split_sentences` groups them, or a `ScriptAligner` times the user's script in their place.
-3. `SpeakerAttribution` splits sentences where the speaker changes.
+3. `SpeakerAttribution` splits sentences where the speaker changes, and `SpeakerLabels` names them.
 4. `postprocess` runs the text passes on each sentence.
 5. `segment_fields` makes it a segment.
 """
@@ -12,7 +12,6 @@ Words stream through these steps, in this order:
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 from stenofarm.catalog.models import verbatim_languages
@@ -25,7 +24,7 @@ from stenofarm.transcript.stitching.gaps import Coverage
 from stenofarm.transcript.stitching.language_vote import LanguageVote, untranscribed_warning
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields, segment_fields
 from stenofarm.transcript.stitching.sentences import restore_chinese_punctuation, split_sentences
-from stenofarm.transcript.stitching.speaker_labels import SpeakerLabels
+from stenofarm.transcript.stitching.speaker_labels import Label, SpeakerLabels
 from stenofarm.transcript.stitching.speakers import SpeakerAttribution, Turn
 from stenofarm.transcript.stitching.timeline import (
     make_times_monotonic,
@@ -34,7 +33,7 @@ from stenofarm.transcript.stitching.timeline import (
 )
 from stenofarm.transcript.types import Media, Notice, Transcript
 
-_Attributed = tuple[str | None, list[TimelineWord]]
+_Attributed = tuple[Label | None, list[TimelineWord]]
 
 _WIDE_STOPS = tuple("。？！")
 _UNKNOWN_MEDIA = Media()
@@ -78,7 +77,9 @@ class Stitcher:
             from stenofarm.transcript.script_alignment.aligner import ScriptAligner
 
             self._aligner = ScriptAligner(script, options, length, is_partial=is_partial)
-        self.segments = self._segments(_attribute_speakers(self._sentences(chunks, length), turns))
+        self._is_partial = is_partial
+        self._labels = SpeakerLabels(turns or (), options.channel_names, media.channels)
+        self.segments = self._segments(self._with_speakers(self._sentences(chunks, length), turns))
 
     def fields(self) -> Iterator[tuple[str, Any]]:
         """Yield the fields of a `Transcript`, in the order in which they are stored.
@@ -113,7 +114,9 @@ class Stitcher:
         of_model = [*self._vote.warnings(), *self._timing_warnings(), *self._verbatim_warnings()]
         if self._untranscribed:
             of_model.insert(0, untranscribed_warning(sorted(self._untranscribed)))
-        return [*self._coverage.warnings(), *of_model, *of_script, *self._notices]
+        # A channel may still speak later.
+        of_names = () if self._is_partial else self._labels.warnings()
+        return [*self._coverage.warnings(), *of_model, *of_script, *of_names, *self._notices]
 
     def _sentences(self, chunks: Iterable[SpanResult], length: int) -> Iterator[list[TimelineWord]]:
         tracked = self._coverage.track_unreliable(self._track_untranscribed(chunks))
@@ -132,8 +135,23 @@ class Stitcher:
             self._untranscribed.update(chunk[1].untranscribed_languages)
             yield chunk
 
+    def _with_speakers(
+        self, sentences: Iterable[list[TimelineWord]], turns: Sequence[Turn] | None
+    ) -> Iterator[_Attributed]:
+        """Label sentences by the turns. Without turns, named channels are the speakers."""
+        attribution = None if turns is None else SpeakerAttribution(turns)
+        for sentence in sentences:
+            channel = sentence[0].source.channel
+            if attribution:
+                for speaker, words in attribution.split_by_speaker(sentence):
+                    yield self._labels.label(speaker, channel), words
+            elif channel is not None and self._options.channel_names:
+                yield self._labels.label(channel, channel), sentence
+            else:
+                yield None, sentence
+
     def _segments(self, sentences: Iterable[_Attributed]) -> Iterator[Fields]:
-        for speaker, words in sentences:
+        for label, words in sentences:
             source = words[0].source
             model = written_by(source, self._model)
             self._samples_by_model[model] += words[-1].end - words[0].start
@@ -152,7 +170,10 @@ class Stitcher:
                 text = spaced_after(self._texts[-1], text)
             if self._texts or text.strip():
                 self._texts.append(text)
+            speaker = label.text if label else None
             fields = segment_fields(words, text, self._options.word_timestamps, speaker)
+            if label and label.is_name:
+                fields["speaker_named"] = True
             if self._options.allow_fallback:
                 fields["model"] = model
             yield fields
@@ -200,13 +221,3 @@ def stitch(chunks: Iterable[SpanResult], **arguments: Any) -> Transcript:
         for name, value in Stitcher(chunks, **arguments).fields()
     }
     return Transcript.model_validate(fields | {"text": "".join(fields["text"])})
-
-
-def _attribute_speakers(
-    sentences: Iterable[list[TimelineWord]], turns: Sequence[Turn] | None
-) -> Iterator[_Attributed]:
-    if turns is None:
-        return ((None, words) for words in sentences)
-    labels = SpeakerLabels(turns)
-    runs = chain.from_iterable(map(SpeakerAttribution(turns).split_by_speaker, sentences))
-    return ((labels.label(speaker), words) for speaker, words in runs)

@@ -1,5 +1,6 @@
 """Subtitles as pysubs2 reads them."""
 
+import html
 import random
 import re
 from itertools import count, islice, pairwise
@@ -186,13 +187,30 @@ def test_sentences_share_a_cue_only_if_one_would_flash_by():
 
 
 def test_speakers_are_named_in_every_format():
-    call = [segment("Hello.", channel=0), segment("Hi.", 0.5, channel=1, speaker="A <b>\nB")]
+    named = segment("Hi.", 0.5, channel=1, speaker="A <b>\nB", speaker_named=True)
+    call = [segment("Hello.", channel=0), named]
     assert written(call, "txt") == "Channel 0: Hello.\nA <b> B: Hi.\n"
     assert texts_of(call) == ["Channel 0: Hello.", "A ‹b› B: Hi."]
     assert re.findall("<v.*", written(call, "vtt")) == [
         "<v Channel 0>Hello.",
         "<v A &lt;b&gt; B>Hi.",
     ]
+
+
+@pytest.mark.parametrize("name", ["HR", "Q", "Agent --", "R&D", "客服", "Support " * 7 + "desk"])
+@pytest.mark.parametrize("limits", [{}, {"max_line_width": 20}, {"max_lines": 1}])
+def test_a_name_is_shown_as_it_is_and_counts_towards_the_limits(name, limits):
+    talk = [segment(text := SENTENCES["en"][0], speaker=name, speaker_named=True)]
+    assert written(talk, "txt") == f"{name}: {text}\n"
+    cues = [cue.plaintext for cue in pysubs2.SSAFile.from_string(written(talk, **limits))]
+    assert all(cue.startswith(f"{name}:") for cue in cues)
+    assert " ".join(cue.removeprefix(f"{name}:") for cue in cues).split() == text.split()
+    for line in "\n".join(cues).splitlines():
+        fits = display_width(line) <= CueLimits(**limits).max_line_width
+        assert fits or (len(name) > 42 and len(line.removeprefix(f"{name}:").split()) <= 1)
+    vtt = written(talk, "vtt", **limits)
+    voices = [html.unescape(each).strip() for each in re.findall("<v (.*?)>", vtt)]
+    assert voices == [name] * vtt.count("-->")
 
 
 def test_speakers_are_named_and_never_share_a_cue():

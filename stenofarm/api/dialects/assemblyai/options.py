@@ -30,8 +30,6 @@ _SPEAKER_FIELDS = ("speaker_labels", "speakers_expected", "speaker_options")
 # Our own messages would name options that their clients do not have.
 _SPEAKER_FAULTS = {
     "no_diarize": "speaker_labels: set it to true along with a number of speakers.",
-    "separate_channels": "speaker_labels: multichannel makes each channel a speaker. Leave one of "
-    "them out.",
     "count_and_bounds": "speakers_expected: it is the exact number, so leave out speaker_options.",
     "min_over_max": "min_speakers_expected: it must not be more than max_speakers_expected.",
 }
@@ -184,6 +182,12 @@ def _speakers(theirs: TranscriptRequest) -> dict[str, Any]:
     }
     if faults := speaker_faults(JobOptions.model_construct(**ours)):
         raise FarmError("invalid_option", _SPEAKER_FAULTS[faults[0]])
+    # Their counts are of each channel, and ours of the whole recording.
+    is_counted = theirs.speakers_expected or any(bounds.model_dump().values())
+    if is_counted and ours["channels"] == "separate":
+        name = "speakers_expected" if theirs.speakers_expected else "speaker_options"
+        message = f"{name}: this farm cannot count speakers for each channel. Leave it out."
+        raise FarmError("unsupported_option", message)
     return ours
 
 

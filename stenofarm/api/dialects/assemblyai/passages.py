@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -15,10 +16,28 @@ from stenofarm.text.unicode import is_unspaced, join_texts, normalise_word
 from stenofarm.transcript.export.document import BLOCK_BYTES, RawJson
 from stenofarm.transcript.export.subtitles.limits import to_ms
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields
+from stenofarm.transcript.stitching.speaker_labels import speaker_label
 from stenofarm.transcript.types import Segment
 
 _MAX_PARAGRAPH_SENTENCES = 5
 _PARAGRAPH_PAUSE_SECONDS = 2
+
+
+def relabelled(segments: Iterable[Segment]) -> Iterator[Segment]:
+    """Count channels from 1, and letter speakers within each, as in 1A, 1B and 2A. Names stay.
+
+    The other functions here take segments that have passed through this.
+    """
+    labels: defaultdict[int, dict[str, str]] = defaultdict(dict)
+    for segment in segments:
+        if segment.channel is None:
+            yield segment
+            continue
+        channel, speaker = segment.channel + 1, segment.speaker
+        if speaker and not segment.speaker_named:
+            own = labels[channel]
+            speaker = own.setdefault(speaker, f"{channel}{speaker_label(len(own))}")
+        yield segment.model_copy(update={"channel": channel, "speaker": speaker})
 
 
 class MeanConfidence:
@@ -124,9 +143,9 @@ def _confidences(segment: Segment) -> list[float]:
 
 
 def _speaker_fields(segment: Segment) -> dict[str, str | None]:
-    """Return speaker and channel. Their channels count from 1, and each is also a speaker."""
-    channel = None if segment.channel is None else str(segment.channel + 1)
-    return {"speaker": f"{channel or ''}{segment.speaker or ''}" or None, "channel": channel}
+    """Return the speaker and channel of a relabelled segment. Each channel is also a speaker."""
+    channel = None if segment.channel is None else str(segment.channel)
+    return {"speaker": segment.speaker or channel, "channel": channel}
 
 
 def search(words: Iterable[Fields], phrases: Sequence[str]) -> list[Fields]:

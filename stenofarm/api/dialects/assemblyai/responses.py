@@ -12,7 +12,13 @@ from stenofarm.api.dialects.assemblyai import (
     transcript_error,
     transcript_status,
 )
-from stenofarm.api.dialects.assemblyai.passages import MeanConfidence, Utterances, search, words
+from stenofarm.api.dialects.assemblyai.passages import (
+    MeanConfidence,
+    Utterances,
+    relabelled,
+    search,
+    words,
+)
 from stenofarm.api.jobs.read import TranscriptReader, write_text_blocks
 from stenofarm.errors import FarmError
 from stenofarm.models.stitching import job_media
@@ -75,7 +81,7 @@ def list_item(request: Request, job: Job) -> Fields:
 def write_transcript(fields: Fields, reader: TranscriptReader) -> Iterator[bytes]:
     """Stream a completed transcript. The words come first: the other fields need that pass."""
     parsed, confidence = reader.parse(), MeanConfidence()
-    segments = confidence.track(parsed.segments)
+    segments = confidence.track(relabelled(parsed.segments))
     utterances = Utterances() if _has_speakers(reader.job) else None
     result = {
         "words": utterances.words(segments) if utterances else words(segments),
@@ -96,7 +102,7 @@ def write_passages(
         "audio_duration": _whole_seconds(job),
         "speech_model_used": job.main_model,
     }
-    parts = divide(confidence.track(reader.segments()))
+    parts = divide(confidence.track(relabelled(reader.segments())))
     return _json({**fields, name: parts, "confidence": confidence})
 
 
@@ -104,7 +110,7 @@ def write_matches(phrases: list[str], reader: TranscriptReader) -> Iterator[byte
     if not phrases or max(map(len, phrases)) > _MAX_PHRASE_LENGTH:
         message = f"words: give one or more, each of up to {_MAX_PHRASE_LENGTH} characters."
         raise FarmError("invalid_parameter", message)
-    matches = search(words(reader.segments()), phrases)
+    matches = search(words(relabelled(reader.segments())), phrases)
     total = sum(match["count"] for match in matches)
     return _json({"id": reader.job.id, "total_count": total, "matches": iter(matches)})
 
@@ -112,12 +118,7 @@ def write_matches(phrases: list[str], reader: TranscriptReader) -> Iterator[byte
 def write_subtitles(
     format: TextFormat, limits: CueLimits, reader: TranscriptReader
 ) -> Iterator[bytes]:
-    """Stream subtitles, with channels counted from 1 as theirs are."""
-    segments = (
-        each if each.channel is None else each.model_copy(update={"channel": each.channel + 1})
-        for each in reader.segments()
-    )
-    return write_text_blocks(segments, reader.duration, format, limits)
+    return write_text_blocks(relabelled(reader.segments()), reader.duration, format, limits)
 
 
 def cue_limits(chars_per_caption: int | None) -> CueLimits:

@@ -1,7 +1,6 @@
 """Makes subtitle cues from segments: groups short sentences, and decides when each cue is shown."""
 
 import heapq
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,9 +20,6 @@ from stenofarm.transcript.types import Segment
 
 # A blank between two cues that is shorter than this is seen as a flicker.
 _FLICKER_MS = 250
-
-# Our own labels. "A:" alone would read as an answer, or as an item of a list.
-_AUTOMATIC_LABEL = re.compile("[A-Z]{1,2}")
 
 # Sentences that are further apart never share a cue.
 _MAX_JOINED_PAUSE_MS = 800
@@ -70,7 +66,8 @@ def make_cues(
 def speaker_name(segment: Segment) -> str | None:
     """Return the segment's speaker, or else its channel, as the text formats name them."""
     if speaker := one_line(segment.speaker or ""):
-        return f"Speaker {speaker}" if _AUTOMATIC_LABEL.fullmatch(speaker) else speaker
+        # "A:" alone would read as an answer, or as an item of a list.
+        return speaker if segment.speaker_named else f"Speaker {speaker}"
     return None if segment.channel is None else f"Channel {segment.channel}"
 
 
