@@ -132,14 +132,28 @@ def test_the_models_are_listed(sdk):
         sdk.models.retrieve("owner/absent")
 
 
+DATA_URL = "data:audio/wav;base64,AA=="
+
+
+def known_speakers(names, references, response_format="diarized_json"):
+    return {
+        "known_speaker_names": names,
+        "known_speaker_references": references,
+        "response_format": response_format,
+    }
+
+
 @pytest.mark.parametrize(
     ("options", "code"),
     [
         ({"model": "whisper-9"}, "unknown_model"),
         ({"response_format": "docx"}, "invalid_option"),
         ({"response_format": "srt", "stream": True}, "invalid_option"),
-        ({"known_speaker_names": ["agent"]}, "unsupported_option"),
-        ({"known_speaker_references": ["data:audio/wav;base64,AA=="]}, "unsupported_option"),
+        ({"known_speaker_names": ["agent"]}, "invalid_option"),
+        (known_speakers(["agent"], [DATA_URL], response_format="json"), "invalid_option"),
+        (known_speakers(["agent", "caller"], [DATA_URL]), "invalid_option"),
+        (known_speakers(["agent"], ["agent.wav"]), "invalid_option"),
+        (known_speakers(list("vwxyz"), [DATA_URL] * 5), "invalid_option"),
         ({"response_format": "diarized_json", "extra_body": {"diarize": False}}, "invalid_option"),
         ({"extra_body": {"redact": True}}, "unknown_option"),
         ({"file": ("empty.wav", b"")}, "empty_file"),

@@ -1,5 +1,6 @@
 """Speakers through AssemblyAI's and OpenAI's SDKs, with real weights and without any."""
 
+import base64
 import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
@@ -9,7 +10,9 @@ import assemblyai as aai
 import pytest
 from openai.types import audio
 
+from stenofarm.client import StenofarmError
 from stenofarm.speech.sample import SAMPLE_PATH
+from tests import voices
 from tests.support import media
 from tests.support.conversation import TURNS, supply_weights, write_conversation
 from tests.support.farm import running_farm
@@ -44,9 +47,11 @@ def answers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("speakers")
     with running_farm(folder / "farm", "--model=whisper-tiny", speaker_models=folder) as farm:
         failed = ask_everyone(farm, SAMPLE_PATH)
+        clip = {"file": SAMPLE_PATH.read_bytes()}
+        failed.enrolment = farm.http.post("/v1/voices", data={"name": "Host"}, files=clip)
         supply_weights(folder)
         found = ask_everyone(farm, write_conversation(folder / "talk.wav"), speakers_expected=2)
-        yield SimpleNamespace(failed=failed, found=found)
+        yield SimpleNamespace(failed=failed, found=found, farm=farm, talk=folder / "talk.wav")
 
 
 def turns(speakers):
@@ -88,3 +93,43 @@ def test_without_speakers_the_words_come_with_a_warning(answers):
     assert {each.speaker for each in whole.segments} == {"unknown"}
     for answer in (whole, answers.failed.events[-1]):
         assert [each["code"] for each in answer.warnings] == ["diarization_failed"]
+
+
+def test_without_networks_an_enrolment_says_why(answers):
+    reply = answers.failed.enrolment
+    assert (reply.status_code, reply.json()["code"]) == (503, "model_unavailable")
+
+
+def test_openai_names_the_speaker_of_a_reference_clip(answers, tmp_path):
+    def data_url(language):
+        clip = media.write_audio(tmp_path / "clip.wav", voices.speech(language)[16_000:64_000])
+        return f"data:audio/wav;base64,{base64.b64encode(clip.read_bytes()).decode()}"
+
+    tenant = answers.farm.tenant()
+    result = openai_client(answers.farm, tenant.key).audio.transcriptions.create(
+        file=answers.talk,
+        known_speaker_names=["absent", "guest"],
+        known_speaker_references=[data_url("mandarin"), data_url("de")],
+        **DIARIZED,
+    )
+    assert turns(each.speaker for each in result.segments) == ["A", "guest", "A"]
+    assert tenant.client.voices() == []
+
+
+def test_an_enrolled_speaker_is_named_also_on_the_telephone(answers, tmp_path):
+    client = answers.farm.tenant().client
+
+    def labels(job_id):
+        return turns(each.speaker for each in client.result(job_id).segments)
+
+    with pytest.raises(StenofarmError, match="Several people"):
+        client.enrol_voice("Both", media.write_audio(tmp_path / "both.wav", both_voices()))
+    first = client.submit(answers.talk, diarize=True).id
+    assert labels(first) == TURNS
+    client.enrol_voice("Host", job_id=first, speaker="A")
+    call = media.write_audio(tmp_path / "call.wav", both_voices(), rate=8000)
+    assert labels(client.submit(call, diarize=True).id) == ["Host", "A"]
+
+
+def both_voices():
+    return media.join(voices.speech("en"), media.silence(1), voices.speech("de"))

@@ -6,6 +6,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
+from stenofarm.models.tables import new_id
 from stenofarm.speech.sample import SAMPLE_PATH
 
 EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", 15))
@@ -31,6 +32,7 @@ def test_no_request_gets_a_server_error(farm, echo, web):
     real = {
         "job_id": job,
         "model": echo.model,
+        "voice_id": new_id("voice"),
         "event_id": tenant.http.get(f"/v1/jobs/{job}/webhooks").json()["events"][0]["id"],
         "upload_id": tenant.http.post("/v1/uploads", json={"size": 1}).json()["id"],
     }
