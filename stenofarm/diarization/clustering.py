@@ -1,313 +1,294 @@
 """The second step of diarization: clusters speaker embeddings into speakers, in bounded memory.
 
-Agglomerative clustering finds the number of speakers and a centroid for each. Every segment is then
-assigned to a centroid, and the segments are merged into turns.
+Agglomerative clustering proposes speakers. Those that are only noise or fillers are dropped, and
+one that holds two similar voices is bisected. Both decisions use soft constraints from the
+segmentation network: two local speakers of one window are a cannot-link, and two segments of one
+local speaker a must-link (Wagstaff et al., "Constrained k-means clustering with background
+knowledge", 2001). Each channel is clustered on its own.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from math import sqrt
 from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stenofarm.diarization.clusters import (
+    Clusters,
+    Labels,
+    agglomerate,
+    kmeans,
+    mean_cosine,
+    normalised_cosine,
+    ward_score,
+)
 from stenofarm.diarization.embeddings import (
     EMBEDDING_SAMPLES,
     Floats,
     SpeakerSegment,
-    l2_normalise,
-    pairwise_dots,
     unit_embeddings,
 )
-from stenofarm.transcript.stitching.speakers import Turn
 
 # The closest embeddings are merged down to this many clusters. Sampling would lose rare speakers.
 MAX_CLUSTERS = 400
 # Clusters are merged from this mean cosine, and then from this normalised cosine.
 _COSINE_THRESHOLD = 0.5
 _MERGE_THRESHOLD = 0.65
-# If a hint asks for more speakers, one whose halves have a lower normalised cosine is split first.
-_SPLIT_THRESHOLD = 0.8
+
+# A weight of 1 is `EMBEDDING_SAMPLES` of clean speech.
 # Coughs, laughs and crosstalk form clusters too, and larger ones in a longer recording. So a
 # speaker needs this weight times the root of the whole: about 1 s of 30 s, 4 s of 10 min, or
 # 15 s of 3 h.
 _MIN_SPEAKER_WEIGHT = 0.1
-# Someone who talks for long also laughs, shouts and quotes. So a cluster that is this many times
-# smaller than another is taken for the same speaker at a lower normalised cosine.
+# A few embeddings may stray far from their speaker. So a cluster of less than this weight is taken
+# for another's at a lower normalised cosine.
+_SMALL_WEIGHT, _SMALL_THRESHOLD = 2, 0.4
+# Someone who talks for long also laughs, shouts and quotes. So is a cluster that is this many times
+# smaller than another.
 _SATELLITE_RATIO, _SATELLITE_THRESHOLD = 20, 0.5
-_KMEANS_ITERATIONS = 3
+# How far unanimous constraints move those thresholds, and the weight of a prior that they agree.
+_CONSTRAINT_SHIFT, _CONSTRAINT_PRIOR = 0.15, 1
+# Embeddings of "um" and "okay" are alike for being short, whoever says them. A cluster of such
+# weights, and so many times smaller than the largest, has to be confirmed by cannot-links.
+_FILLER_WEIGHT, _FILLER_RATIO = 0.6, 3
 
-# A prior on the cosine between two embeddings of one speaker, and the pairs that it counts for.
-_PRIOR_COHERENCE = 0.5
-_PRIOR_PAIRS = 4
-# Keeps a cluster of unrelated embeddings from causing a division by zero.
-_MIN_COHERENCE = 0.3
+# The normalised cosine of two halves of one voice is about this, and seldom under the threshold.
+_SAME_VOICE, _SPLIT_THRESHOLD = 0.9, 0.8
+# Segmentation often runs two similar voices together, but seldom parts one. So a split needs only
+# this share of the constraints between its halves to be cannot-links.
+_SPLIT_CANNOT_LINK_SHARE = 0.2
+# Bisection starts from Ward's two clusters, and from this many of the heaviest cannot-links.
+_CANNOT_LINK_SEEDS = 8
+# Keeps the larger of two splits ahead where neither shows a second voice.
+_MIN_CONTRAST = 0.01
 
-# Segmentation is usually right about who is who within a window, but not always. So a segment leans
-# towards the others of its local speaker, and away from a speaker already assigned to a local
-# speaker with more clean speech.
-_LOCAL_SPEAKER_WEIGHT = 0.5
-_TAKEN_PENALTY = 0.1
-# Lets an embedding of overlapped speech count.
-_MIN_WEIGHT = 0.1
-
-Indices = NDArray[np.int64]
+_Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class SpeakerCount:
-    """A job's bounds on the number of speakers."""
+    """A job's bounds on the number of speakers, on all channels together."""
 
     fewest: int | None = None
     most: int | None = None
 
 
+def cluster_speakers(
+    batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCount
+) -> dict[int | None, Clusters]:
+    """Return the speakers of each channel that has a segment. Each has one at least."""
+    preclusters, size = _precluster(batches)
+    channels = {channel: _Partition(each) for channel, each in preclusters.items() if each}
+    unclustered = [channel for channel in preclusters if channel not in channels]
+    found = len(unclustered) + sum(map(len, channels.values()))
+    for _ in range(found - (count.most or found)):
+        if mergeable := [each for each in channels.values() if len(each) > 1]:
+            max(mergeable, key=_Partition.best_merge_score).merge_closest()
+    for _ in range((count.fewest or found) - found):
+        splits = [(split, each) for each in channels.values() for split in each.possible_splits()]
+        if not splits:
+            break
+        split, partition = max(splits, key=lambda pair: pair[0].gain)
+        partition.apply(split)
+    speakers = {channel: each.speakers for channel, each in channels.items()}
+    return speakers | {channel: Clusters(np.zeros((1, size + 2))) for channel in unclustered}
+
+
 @dataclass(frozen=True)
-class Clusters:
-    """Clusters of embeddings, kept as sufficient statistics.
+class _ConstrainedClusters:
+    """Clusters, and the weight of the constraints between each two of them."""
 
-    Each row has a cluster's weighted sum of embeddings, its sum of weights, and its sum of squared
-    weights. Merging clusters is then adding rows.
-    """
-
-    rows: Floats
+    clusters: Clusters
+    cannot_link: Floats
+    must_link: Floats
 
     @classmethod
-    def singletons(cls, embeddings: Floats, weights: Floats) -> "Clusters":
-        return cls(np.column_stack([embeddings * weights[:, None], weights, weights**2]))
-
-    @classmethod
-    def concatenate(cls, parts: Sequence["Clusters"]) -> "Clusters":
-        return cls(np.concatenate([part.rows for part in parts]))
+    def of(cls, segments: Sequence[SpeakerSegment]) -> "_ConstrainedClusters":
+        weights = np.array([segment.clean_samples / EMBEDDING_SAMPLES for segment in segments])
+        window, local = np.array([(each.window, each.local_speaker) for each in segments]).T
+        links = np.minimum.outer(weights, weights) * np.equal.outer(window, window)
+        is_same = np.equal.outer(local, local)
+        clusters = Clusters.singletons(unit_embeddings(segments), weights)
+        return cls(clusters, links * ~is_same, links * is_same)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.clusters)
 
-    def __getitem__(self, chosen: slice | Indices | NDArray[np.bool_]) -> "Clusters":
-        return Clusters(self.rows[chosen])
+    def __add__(self, later: "_ConstrainedClusters") -> "_ConstrainedClusters":
+        """Concatenate the clusters of different windows, which no constraint links."""
 
-    @property
-    def sums(self) -> Floats:
-        return self.rows[:, :-2]
+        def block_diagonal(first: Floats, second: Floats) -> Floats:
+            joined = np.pad(first, (0, len(second)))
+            joined[len(first) :, len(first) :] = second
+            return joined
 
-    @property
-    def weights(self) -> Floats:
-        return self.rows[:, -2]
+        return _ConstrainedClusters(
+            Clusters.concatenate([self.clusters, later.clusters]),
+            block_diagonal(self.cannot_link, later.cannot_link),
+            block_diagonal(self.must_link, later.must_link),
+        )
 
-    def coherence(self) -> Floats:
-        """Return each cluster's mean cosine between two of its embeddings, shrunk to a prior."""
-        squares = self.rows[:, -1]
-        total = np.einsum("gd,gd->g", self.sums, self.sums) - squares
-        pairs = self.weights**2 - squares
-        mean = (total + _PRIOR_PAIRS * _PRIOR_COHERENCE) / (pairs + _PRIOR_PAIRS)
-        return np.asarray(np.maximum(mean, _MIN_COHERENCE))
+    def __getitem__(self, chosen: _Indices) -> "_ConstrainedClusters":
+        pairs = np.ix_(chosen, chosen)
+        return _ConstrainedClusters(
+            self.clusters[chosen], self.cannot_link[pairs], self.must_link[pairs]
+        )
 
-    def merge(self, labels: Indices) -> "Clusters":
-        """Merge the clusters that share a label. The result is in order of label."""
-        present, inverse = np.unique(labels, return_inverse=True)
-        rows = np.zeros((len(present), self.rows.shape[1]))
-        np.add.at(rows, inverse, self.rows)
-        return Clusters(rows)
+    def merge(self, labels: Labels) -> "_ConstrainedClusters":
+        size = int(labels.max()) + 1
+        cells = np.add.outer(labels * size, labels).ravel()
+        cannot_link, must_link = (
+            np.bincount(cells, links.ravel(), size * size).reshape(size, size).astype(np.float64)
+            for links in (self.cannot_link, self.must_link)
+        )
+        return _ConstrainedClusters(self.clusters.merge(labels), cannot_link, must_link)
 
-
-# Scores each of the first clusters against each of the second. The highest pair is merged first.
-Linkage = Callable[[Clusters, Clusters], Floats]
+    def shares(self) -> tuple[Floats, Floats]:
+        """Return the shares of cannot-links and must-links of each pair. Few make both small."""
+        total = self.cannot_link + self.must_link + _CONSTRAINT_PRIOR
+        return self.cannot_link / total, self.must_link / total
 
 
 @dataclass(frozen=True)
-class Speakers:
-    """Who speaks when. `clusters` has a row for each speaker, unless nobody has clean speech."""
+class _Split:
+    """Some of one speaker's preclusters, which might be another speaker."""
 
-    turns: list[Turn]
-    clusters: Clusters
+    moved: _Indices
+    # The lesser and the greater of the two halves' weights.
+    weights: tuple[float, float]
+    similarity: float
+    cannot_link_share: float
+    must_link_share: float
 
     @property
-    def centroids(self) -> Floats:
-        return l2_normalise(self.clusters.sums)
+    def gain(self) -> float:
+        """Ward's criterion, less what the halves of any one voice would have.
+
+        So a stray embedding, however odd, counts for less than a real but similar voice.
+        """
+        evidence = _CONSTRAINT_SHIFT * (self.cannot_link_share - self.must_link_share)
+        contrast = max(_SAME_VOICE - self.similarity + evidence, _MIN_CONTRAST)
+        return contrast / sum(1 / weight for weight in self.weights)
 
 
-def find_turns(
-    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: SpeakerCount
-) -> list[Turn]:
-    return find_speakers(batches, count).turns
+class _Partition:
+    """The division of one channel's preclusters among its speakers."""
 
-
-def find_speakers(
-    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: SpeakerCount
-) -> Speakers:
-    """Cluster the segments into speakers, and merge each speaker's adjacent segments into turns.
-
-    `batches` is read twice, in the recording's order, so that the embeddings are never all held.
-    """
-    clusters = cluster_speakers(batches(), count)
-    centroids = l2_normalise(clusters.sums)
-    turns: list[Turn] = []
-    latest: dict[int, int] = {}
-    for batch in batches():
-        for turn in sorted(_assign_speakers(batch, centroids), key=attrgetter("start")):
-            at = latest.get(turn.speaker)
-            if at is not None and turn.start <= turns[at].end and turn.end >= turns[at].start:
-                start, end = min(turns[at].start, turn.start), max(turns[at].end, turn.end)
-                turns[at] = Turn(start, end, turn.speaker)
+    def __init__(self, preclusters: _ConstrainedClusters) -> None:
+        self._preclusters, clusters = preclusters, preclusters.clusters
+        self._min_weight = _MIN_SPEAKER_WEIGHT * sqrt(clusters.weights.sum())
+        labels = agglomerate(clusters, mean_cosine, threshold=_COSINE_THRESHOLD)
+        merged = agglomerate(clusters.merge(labels), normalised_cosine, threshold=_MERGE_THRESHOLD)
+        self._proposals = merged[labels]
+        proposed = preclusters.merge(self._proposals)
+        kept = _real_speakers(proposed, self._min_weight)
+        self._labels = kmeans(proposed.clusters[kept], clusters)
+        speaker = 0
+        while speaker < len(self):
+            if splits := list(filter(self._shows_two_voices, self._bisections(speaker))):
+                self.apply(max(splits, key=attrgetter("gain")))
             else:
-                latest[turn.speaker] = len(turns)
-                turns.append(turn)
-    return Speakers(turns, clusters)
+                speaker += 1
+        self._labels = kmeans(self.speakers, clusters)
+
+    def __len__(self) -> int:
+        return int(self._labels.max()) + 1
+
+    @property
+    def speakers(self) -> Clusters:
+        return self._preclusters.clusters.merge(self._labels)
+
+    def best_merge_score(self) -> float:
+        scores = ward_score(self.speakers, self.speakers)
+        return float(scores[np.triu_indices(len(self), 1)].max())
+
+    def merge_closest(self) -> None:
+        self._labels = agglomerate(self.speakers, ward_score, down_to=len(self) - 1)[self._labels]
+
+    def possible_splits(self) -> Iterator[_Split]:
+        """Yield the ways to one more speaker: a bisection, or a proposal that was dropped."""
+        for speaker in range(len(self)):
+            yield from self._bisections(speaker)
+            members = np.flatnonzero(self._labels == speaker)
+            proposals, sizes = np.unique(self._proposals[members], return_counts=True)
+            for proposal in np.delete(proposals, sizes.argmax()):
+                yield self._split(members, self._proposals[members] == proposal)
+
+    def apply(self, split: _Split) -> None:
+        self._labels[split.moved] = len(self)
+
+    def _bisections(self, speaker: int) -> Iterator[_Split]:
+        members = np.flatnonzero(self._labels == speaker)
+        own = self._preclusters[members]
+        seeds = [own.clusters.merge(agglomerate(own.clusters, ward_score, down_to=2))]
+        pairs = np.argwhere(np.triu(own.cannot_link, 1))
+        heaviest = np.argsort(-own.cannot_link[tuple(pairs.T)], kind="stable")[:_CANNOT_LINK_SEEDS]
+        for seed in [*seeds, *(own.clusters[pair] for pair in pairs[heaviest])]:
+            if (halves := kmeans(seed, own.clusters)).any():
+                yield self._split(members, halves > 0)
+
+    def _split(self, members: _Indices, is_moved: NDArray[np.bool_]) -> _Split:
+        halves = self._preclusters[members].merge(is_moved.astype(np.int64))
+        lesser, greater = sorted(halves.clusters.weights.tolist())
+        similarity = normalised_cosine(halves.clusters, halves.clusters)[0, 1]
+        cannot_link, must_link = (float(shares[0, 1]) for shares in halves.shares())
+        return _Split(members[is_moved], (lesser, greater), similarity, cannot_link, must_link)
+
+    def _shows_two_voices(self, split: _Split) -> bool:
+        lesser, greater = split.weights
+        return (
+            lesser >= max(self._min_weight, _SMALL_WEIGHT, greater / _SATELLITE_RATIO)
+            and split.similarity < _SPLIT_THRESHOLD
+            and split.cannot_link_share >= _SPLIT_CANNOT_LINK_SHARE
+        )
 
 
-def cluster_speakers(batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCount) -> Clusters:
-    """Return a cluster for each speaker, or none if there is no clean embedding."""
-    clusters = _precluster(batches)
-    if clusters is None:
-        return Clusters(np.empty((0, 2)))
-    found = clusters.merge(agglomerate(clusters, mean_cosine, threshold=_COSINE_THRESHOLD))
-    found = found.merge(agglomerate(found, normalised_cosine, threshold=_MERGE_THRESHOLD))
-    found = found[np.argsort(-found.weights, kind="stable")]
-    min_weight = _MIN_SPEAKER_WEIGHT * sqrt(clusters.weights.sum())
-    is_speaker = (found.weights >= min_weight) & ~_is_satellite(found)
-    is_speaker[0] = True
-    speakers, rejected = _refine(found[is_speaker], clusters), found[~is_speaker]
-    if count.most and len(speakers) > count.most:
-        fewer = speakers.merge(agglomerate(speakers, ward_score, down_to=count.most))
-        speakers = _refine(fewer, clusters)
-    for _ in range(min(count.fewest or 1, len(clusters)) - len(speakers)):
-        speakers, rejected = _add_speaker(speakers, rejected, clusters)
-    return speakers
+def _real_speakers(proposed: _ConstrainedClusters, min_weight: float) -> _Indices:
+    """Return the clusters that are neither noise, nor fillers, nor strays of a larger one."""
+    clusters, weights = proposed.clusters, proposed.clusters.weights
+    similarities, evidence = normalised_cosine(clusters, clusters), np.subtract(*proposed.shares())
+    largest, *others = np.argsort(-weights, kind="stable").tolist()
+    kept = [largest]
+    for each in others:
+        weight, similarity, differs = weights[each], similarities[each, kept], evidence[each, kept]
+        is_terse = clusters.mean_weights[each] < _FILLER_WEIGHT
+        may_be_fillers = is_terse and weights[largest] > _FILLER_RATIO * weight
+        is_confirmed = differs.min() >= 0 and differs[similarity.argmax()] > 0
+        is_satellite = weights[kept] > _SATELLITE_RATIO * weight
+        thresholds = np.where(is_satellite, _SATELLITE_THRESHOLD, np.inf)
+        if weight < _SMALL_WEIGHT:
+            thresholds[:] = _SMALL_THRESHOLD
+        is_stray = (similarity > thresholds + _CONSTRAINT_SHIFT * differs).any()
+        if weight >= min_weight and not is_stray and (is_confirmed or not may_be_fillers):
+            kept.append(each)
+    return np.array(kept)
 
 
-def agglomerate(
-    clusters: Clusters, linkage: Linkage, *, down_to: int = 1, threshold: float = -np.inf
-) -> Indices:
-    """Run agglomerative hierarchical clustering, and return a label for each cluster.
+def _precluster(
+    batches: Iterable[Sequence[SpeakerSegment]],
+) -> tuple[dict[int | None, _ConstrainedClusters | None], int]:
+    """Reduce each channel's clean embeddings to a bounded number of clusters, a batch at a time.
 
-    Merging stops at `down_to` labels, or when no pair scores over `threshold`.
+    A channel without clean speech has None. The embeddings' size is returned too.
     """
-    clusters, labels = Clusters(clusters.rows.copy()), np.arange(len(clusters))
-    is_absorbed = np.zeros(len(clusters), np.bool_)
-    scores = linkage(clusters, clusters)
-    np.fill_diagonal(scores, -np.inf)
-    for _ in range(len(clusters) - down_to):
-        kept, absorbed = divmod(int(scores.argmax()), len(clusters))
-        if scores[kept, absorbed] <= threshold:
-            break
-        clusters.rows[kept] += clusters.rows[absorbed]
-        labels[labels == absorbed], is_absorbed[absorbed] = kept, True
-        updated = np.where(is_absorbed, -np.inf, linkage(clusters[kept : kept + 1], clusters)[0])
-        updated[kept] = -np.inf
-        scores[kept] = scores[:, kept] = updated
-        scores[absorbed] = scores[:, absorbed] = -np.inf
-    return labels
-
-
-def mean_cosine(left: Clusters, right: Clusters) -> Floats:
-    """Average linkage: the mean cosine between the embeddings of two clusters."""
-    return pairwise_dots(left.sums, right.sums) / np.outer(left.weights, right.weights)
-
-
-def normalised_cosine(left: Clusters, right: Clusters) -> Floats:
-    """Average linkage, divided by the geometric mean of the two clusters' coherence.
-
-    It is near 1 for two clusters of one speaker, whatever their sizes and however noisy they are.
-    """
-    return np.asarray(
-        mean_cosine(left, right) / np.sqrt(np.outer(left.coherence(), right.coherence()))
-    )
-
-
-def ward_score(left: Clusters, right: Clusters) -> Floats:
-    """Ward linkage, negated: the rise in the sum of squares from a merge.
-
-    Ward, "Hierarchical grouping to optimize an objective function", 1963.
-    """
-    first, second = (((each.sums / each.weights[:, None]) ** 2).sum(1) for each in (left, right))
-    distances = first[:, None] + second - 2 * mean_cosine(left, right)
-    return np.asarray(-distances / np.add.outer(1 / left.weights, 1 / right.weights))
-
-
-def _precluster(batches: Iterable[Sequence[SpeakerSegment]]) -> Clusters | None:
-    """Reduce the clean embeddings to a bounded number of clusters, a batch at a time."""
-    parts: list[Clusters] = []
+    held: dict[int | None, _ConstrainedClusters | None] = {}
+    size = 0
     for batch in batches:
-        if clean := [segment for segment in batch if segment.clean_samples]:
-            weights = np.array([segment.clean_samples / EMBEDDING_SAMPLES for segment in clean])
-            parts.append(Clusters.singletons(unit_embeddings(clean), weights))
-        if sum(map(len, parts)) > 2 * MAX_CLUSTERS:
-            held = Clusters.concatenate(parts)
-            parts = [held.merge(agglomerate(held, mean_cosine, down_to=MAX_CLUSTERS))]
-    return Clusters.concatenate(parts) if parts else None
-
-
-def _is_satellite(found: Clusters) -> NDArray[np.bool_]:
-    """Flag the clusters that resemble a much larger one."""
-    is_dwarfed = found.weights > _SATELLITE_RATIO * found.weights[:, None]
-    is_similar = normalised_cosine(found, found) > _SATELLITE_THRESHOLD
-    return np.asarray((is_dwarfed & is_similar).any(axis=1))
-
-
-def _nearest_centroids(speakers: Clusters, clusters: Clusters) -> Indices:
-    return np.asarray(pairwise_dots(clusters.sums, l2_normalise(speakers.sums)).argmax(axis=1))
-
-
-def _refine(speakers: Clusters, clusters: Clusters) -> Clusters:
-    """Reassign each cluster to its nearest centroid, as spherical k-means does.
-
-    Agglomeration alone never undoes a bad merge.
-    """
-    for _ in range(_KMEANS_ITERATIONS):
-        speakers = clusters.merge(_nearest_centroids(speakers, clusters))
-    return speakers
-
-
-def _add_speaker(
-    speakers: Clusters, rejected: Clusters, clusters: Clusters
-) -> tuple[Clusters, Clusters]:
-    """Split a speaker in two, or promote the largest rejected cluster. Return both, updated."""
-    labels = _nearest_centroids(speakers, clusters)
-    halves = {
-        speaker: members.merge(agglomerate(members, ward_score, down_to=2))
-        for speaker in range(len(speakers))
-        if len(members := clusters[labels == speaker]) > 1
-    }
-    split = min(halves, key=lambda each: ward_score(halves[each], halves[each])[0, 1])
-    if len(rejected) and normalised_cosine(halves[split], halves[split])[0, 1] > _SPLIT_THRESHOLD:
-        return Clusters.concatenate([speakers, rejected[:1]]), rejected[1:]
-    others = speakers[np.arange(len(speakers)) != split]
-    return Clusters.concatenate([others, halves[split]]), rejected
-
-
-def _assign_speakers(batch: Sequence[SpeakerSegment], centroids: Floats) -> Iterator[Turn]:
-    """Yield each segment as a turn of its best-scoring speaker."""
-    if len(centroids) < 2:
-        yield from (Turn(segment.start, segment.end, 0) for segment in batch)
-        return
-    for _, window in groupby(batch, attrgetter("window")):
-        local = defaultdict(list)
-        for segment in window:
-            local[segment.local_speaker].append(segment)
-        penalties = np.zeros(len(centroids))
-        for segments in sorted(local.values(), key=lambda own: -sum(s.clean_samples for s in own)):
-            speakers = (_speaker_scores(segments, centroids) - penalties).argmax(axis=1)
-            penalties[speakers] = _TAKEN_PENALTY
-            for segment, speaker in zip(segments, speakers.tolist(), strict=True):
-                yield Turn(segment.start, segment.end, speaker)
-
-
-def _speaker_scores(segments: Sequence[SpeakerSegment], centroids: Floats) -> Floats:
-    """Score one local speaker's segments against the centroids, by (segment, speaker).
-
-    At least one of the segments has an embedding.
-    """
-    embedded = [index for index, segment in enumerate(segments) if segment.embedding]
-    cosines = pairwise_dots(unit_embeddings([segments[index] for index in embedded]), centroids)
-    weights = np.maximum(
-        [segments[index].clean_samples / EMBEDDING_SAMPLES for index in embedded], _MIN_WEIGHT
-    )
-    mean_cosines = np.average(cosines, axis=0, weights=weights)
-    scores = np.tile(mean_cosines, (len(segments), 1))
-    own = weights[:, None]
-    blended = own * cosines + _LOCAL_SPEAKER_WEIGHT * mean_cosines
-    scores[embedded] = blended / (own + _LOCAL_SPEAKER_WEIGHT)
-    return scores
+        clean = defaultdict(list)
+        for segment in batch:
+            held.setdefault(segment.channel)
+            size = max(size, segment.embedding_size)
+            if segment.clean_samples:
+                clean[segment.channel].append(segment)
+        for channel, segments in clean.items():
+            joined = _ConstrainedClusters.of(segments)
+            if earlier := held[channel]:
+                joined = earlier + joined
+            if len(joined) > 2 * MAX_CLUSTERS:
+                labels = agglomerate(joined.clusters, mean_cosine, down_to=MAX_CLUSTERS)
+                joined = joined.merge(labels)
+            held[channel] = joined
+    return held, size

@@ -5,6 +5,7 @@ benchmark, and recipe", 2023), a network labels up to three local speakers in ea
 `clustering` then matches them across windows by their embeddings.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,10 +14,12 @@ from typing import Protocol
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stenofarm.audio.pcm import Mono
 from stenofarm.timebase import Span, to_samples
+from stenofarm.transcript.stitching.speakers import Turn
 
 Floats = NDArray[np.float64]
 
@@ -42,7 +45,7 @@ Activity = NDArray[np.bool_]
 _Indices = NDArray[np.int64]
 
 
-class SpeakerSegment(msgspec.Struct, frozen=True):
+class SpeakerSegment(msgspec.Struct, frozen=True, omit_defaults=True):
     """A few seconds at most of one speaker, with its embedding. Times and amounts are samples.
 
     These are stored, and other releases read them: keep the stored names, and give a new field a
@@ -59,6 +62,12 @@ class SpeakerSegment(msgspec.Struct, frozen=True):
     clean_samples: int = msgspec.field(name="heard")
     # 16-bit floats. Empty for a segment so short that it goes by the others of its local speaker.
     embedding: bytes = msgspec.field(name="voiceprint")
+    # If only this channel was segmented.
+    channel: int | None = None
+
+    @property
+    def embedding_size(self) -> int:
+        return len(self.embedding) // 2
 
 
 encode_segments = msgspec.msgpack.Encoder().encode
@@ -85,6 +94,8 @@ def embed_chunks(
     """Segment each chunk by speaker, and yield the segments with their embeddings."""
     for span, samples in chunks:
         for window in _sliding_windows(span, samples):
+            if not window.samples.any():
+                continue
             activity = networks.segment(window.samples)
             is_single_speaker = np.repeat(activity.sum(axis=1) < 2, _FRAME_STEP)
             is_single_speaker = np.pad(
@@ -93,6 +104,26 @@ def embed_chunks(
             for local_speaker, is_active in enumerate(activity.T):
                 runs = list(_active_spans(is_active, min(span.length, SEGMENTATION_WINDOW)))
                 yield from _embed_speaker(networks, window, local_speaker, runs, is_single_speaker)
+
+
+def embed_channel(
+    networks: SpeakerNetworks, span: Span, samples: Mono, channel: int | None
+) -> Iterator[SpeakerSegment]:
+    """Do as `embed_chunks` does, for one chunk of one channel."""
+    return (replace(each, channel=channel) for each in embed_chunks(networks, [(span, samples)]))
+
+
+def embed_by_channel_activity(
+    networks: SpeakerNetworks, span: Span, downmix: Mono, activity: Sequence[Turn]
+) -> Iterator[SpeakerSegment]:
+    """Embed a downmixed chunk once for each channel, muted except where only that one is active."""
+    is_active: dict[int, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(span.length, np.bool_))
+    for turn in activity:
+        if turn.start < span.end and turn.end > span.start:
+            is_active[turn.speaker][max(turn.start - span.start, 0) : turn.end - span.start] = True
+    is_alone = sum(is_active.values(), np.zeros(span.length, np.int8)) == 1
+    for channel, flags in is_active.items():
+        yield from embed_channel(networks, span, downmix * (flags & is_alone), channel)
 
 
 def unit_embeddings(segments: Sequence[SpeakerSegment]) -> Floats:

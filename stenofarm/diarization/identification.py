@@ -13,12 +13,8 @@ import numpy as np
 
 from stenofarm.audio.dsp import Flags, split_frames
 from stenofarm.audio.pcm import Mono, to_floats, to_pcm
-from stenofarm.diarization.clustering import (
-    Clusters,
-    SpeakerCount,
-    find_speakers,
-    normalised_cosine,
-)
+from stenofarm.diarization.clustering import SpeakerCount
+from stenofarm.diarization.clusters import Clusters, normalised_cosine
 from stenofarm.diarization.embeddings import (
     EMBEDDING_SAMPLES,
     Floats,
@@ -27,6 +23,7 @@ from stenofarm.diarization.embeddings import (
     l2_normalise,
     pairwise_dots,
 )
+from stenofarm.diarization.speakers import find_speakers
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
 
 # More of a voice hardly improves its templates.

@@ -7,9 +7,10 @@ import pytest
 from transformers import audio_utils
 
 from stenofarm.audio.pcm import to_floats
-from stenofarm.diarization.clustering import SpeakerCount, find_turns
+from stenofarm.diarization.clustering import SpeakerCount
 from stenofarm.diarization.embeddings import embed_chunks
 from stenofarm.diarization.networks import log_mel
+from stenofarm.diarization.speakers import find_speakers
 from stenofarm.settings import Settings
 from stenofarm.timebase import SAMPLE_RATE, Span
 from stenofarm.workers.stages.diarize import load_networks
@@ -28,7 +29,7 @@ def test_speakers_are_separated_and_keep_their_labels(networks, languages):
     clips = [media.join(voices.speech(each), media.silence(0.3)) for each in languages]
     audio, ends = to_floats(media.join(*clips)), np.cumsum([len(clip) for clip in clips])
     segments = list(embed_chunks(networks, [(Span(0, len(audio)), audio)]))
-    turns = find_turns(lambda: [segments], SpeakerCount())
+    turns = find_speakers(lambda: [segments], SpeakerCount()).turns
     shared = Counter()
     for turn in turns:
         language = languages[np.searchsorted(ends, (turn.start + turn.end) / 2)]

@@ -11,22 +11,31 @@ import pytest
 from msgspec.structs import replace
 
 from stenofarm.diarization import clustering
-from stenofarm.diarization.clustering import SpeakerCount, cluster_speakers, find_turns
+from stenofarm.diarization.clustering import SpeakerCount, cluster_speakers
 from stenofarm.diarization.embeddings import (
     EMBEDDING_SAMPLES,
     SEGMENTATION_FRAMES,
     SEGMENTATION_WINDOW,
     SpeakerSegment,
     decode_segments,
+    embed_by_channel_activity,
     embed_chunks,
     encode_segments,
+    l2_normalise,
     unit_embeddings,
 )
 from stenofarm.diarization.networks import EMBEDDING, OnnxNetworks, locate
+from stenofarm.diarization.speakers import find_speakers, fit_to_channel_activity
+from stenofarm.diarization.words import WordTimes, reassign_short_sentences
 from stenofarm.errors import FarmError
 from stenofarm.timebase import Span, to_samples, to_seconds
+from stenofarm.transcript.chunks import ChunkWord
+from stenofarm.transcript.stitching.speakers import Turn
+from stenofarm.transcript.stitching.stitcher import stitch
+from tests.support.readings import result, span
 
 SIZE = 192
+ANY_COUNT = SpeakerCount()
 
 
 def segments_of(speakers, seed=0):
@@ -47,6 +56,39 @@ def segments_of(speakers, seed=0):
         )
         for start, row in zip(starts, embeddings, strict=True)
     ]
+
+
+def find_turns(batches, count):
+    return find_speakers(batches, count).turns
+
+
+def count_speakers(batches, count=ANY_COUNT):
+    return sum(map(len, cluster_speakers(batches, count).values()))
+
+
+def similar_to(segments, usual, share):
+    """Give the segments so much of the voice in `usual`, but none of its noise."""
+    voice = l2_normalise(unit_embeddings(usual).sum(axis=0, keepdims=True))
+    rows = share * voice + (1 - share**2) ** 0.5 * unit_embeddings(segments)
+    return [
+        replace(s, embedding=row.astype("<f2").tobytes())
+        for s, row in zip(segments, rows, strict=True)
+    ]
+
+
+def in_shared_windows(first, second, local_speaker):
+    """Put each of `second` just after one of `first`, in its window, as this local speaker."""
+    later = [
+        replace(
+            b,
+            start=a.end + 1,
+            end=a.end + b.clean_samples - 1,
+            window=a.window,
+            local_speaker=local_speaker,
+        )
+        for a, b in zip(first, second, strict=False)
+    ]
+    return sorted([*first, *later], key=lambda segment: segment.start)
 
 
 def is_same_grouping(true, turns):
@@ -71,17 +113,13 @@ def test_the_speakers_are_counted_without_a_hint(count):
     ],
 )
 def test_a_hint_bounds_the_count(count, found):
-    assert len(cluster_speakers([segments_of([0, 1, 2, 3] * 10)], count)) == found
+    assert count_speakers([segments_of([0, 1, 2, 3] * 10)], count) == found
 
 
 @pytest.mark.parametrize("segments", range(1, 6))
 def test_a_hint_of_more_speakers_than_embeddings_gives_what_there_is(segments):
     for speakers in ([0] * segments, list(range(segments)), [0] * segments + [1]):
-        assert (
-            1
-            <= len(cluster_speakers([segments_of(speakers)], SpeakerCount(100, 100)))
-            <= len(speakers)
-        )
+        assert count_speakers([segments_of(speakers)], SpeakerCount(100, 100)) == len(speakers)
 
 
 def test_without_a_clean_embedding_there_is_one_speaker():
@@ -116,7 +154,70 @@ def test_a_similar_cluster_is_a_speaker_only_if_it_is_not_tiny(odd_segments, fou
         replace(segment, embedding=row.astype("<f2").tobytes())
         for segment, row in zip(other, mixed, strict=True)
     ]
-    assert len(cluster_speakers([usual, odd], SpeakerCount())) == found
+    assert count_speakers([usual, odd]) == found
+
+
+def two_similar_voices(local_speaker):
+    """Their normalised cosine is about 0.73, which is enough for them to be merged."""
+    first = segments_of([0] * 12)
+    second = similar_to(segments_of([1] * 12, seed=3), first, 0.64)
+    return in_shared_windows(first, second, local_speaker)
+
+
+@pytest.mark.parametrize(("local_speaker", "speakers"), [(1, [0, 1]), (0, [0, 0])])
+def test_similar_voices_are_two_speakers_if_segmentation_told_them_apart(local_speaker, speakers):
+    turns = find_turns(lambda: [two_similar_voices(local_speaker)], ANY_COUNT)
+    assert is_same_grouping(speakers * 12, turns)
+
+
+def test_one_voice_is_not_split_where_segmentation_took_it_for_two():
+    segments = in_shared_windows(segments_of([0] * 12), segments_of([0] * 12, seed=3), 1)
+    assert count_speakers([segments]) == 1
+
+
+def test_a_count_is_met_by_a_similar_voice_and_not_by_a_stray():
+    stray = replace(segments_of([7], seed=99)[0], clean_samples=EMBEDDING_SAMPLES // 5)
+    turns = find_turns(lambda: [two_similar_voices(0), [stray]], SpeakerCount(2, 2))
+    assert is_same_grouping([0, 1] * 12, turns[:-1])
+
+
+@pytest.mark.parametrize(("local_speaker", "found"), [(0, 1), (1, 2)])
+def test_short_words_are_a_terse_speakers_only_if_segmentation_says_so(local_speaker, found):
+    short = [replace(s, clean_samples=to_samples(0.7)) for s in segments_of([1] * 12, seed=3)]
+    assert count_speakers([in_shared_windows(segments_of([0] * 40), short, local_speaker)]) == found
+
+
+def words_at(*words):
+    """Return a chunk of (text, start, end), in seconds."""
+    timed = [
+        ChunkWord(text=f" {text}", start=to_samples(start), end=to_samples(end), logprob=0)
+        for text, start, end in words
+    ]
+    return span(0, 30), result(timed)
+
+
+def test_noise_without_words_is_no_speaker():
+    segments = segments_of([0, 1] * 4)
+    assert count_speakers([segments]) == 2
+    words = words_at(*(("word", to_seconds(s.start), to_seconds(s.end)) for s in segments[::2]))
+    assert count_speakers([WordTimes([words]).discount_wordless(segments)]) == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "channels"),
+    [
+        (ANY_COUNT, [0, 0, 1, 2]),
+        (SpeakerCount(3, 3), [0, 1, 2]),
+        (SpeakerCount(most=1), [0, 1, 2]),
+    ],
+)
+def test_channels_share_a_count_but_no_speaker(count, channels):
+    voices = [[0, 1] * 5, [0] * 10]
+    batches = [[replace(s, channel=n) for s in segments_of(own)] for n, own in enumerate(voices)]
+    batches.append([replace(batches[0][0], channel=2, clean_samples=0)])
+    speakers = find_speakers(lambda: batches, count)
+    assert speakers.channels == channels
+    assert {(turn.speaker, turn.channel) for turn in speakers.turns} == set(enumerate(channels))
 
 
 class LevelNetworks:
@@ -136,7 +237,7 @@ class LevelNetworks:
 @pytest.mark.parametrize("offset", [0, 30 * 3600])
 def test_turns_keep_their_times_and_speakers_across_windows_and_chunks(offset):
     script = [(1, 6), (2, 0.5), (0, 1), (1, 4), (3, 13), (2, 8), (0, 2), (1, 3)]
-    audio = np.concatenate([np.full(to_samples(n), level, np.float32) for level, n in script])
+    audio = levels(*script)
     cuts = [Span(0, to_samples(28)), Span(to_samples(28), len(audio))]
     shift = to_samples(offset)
     chunks = [(Span(shift + s.start, shift + s.end), audio[s.start : s.end]) for s in cuts]
@@ -147,6 +248,46 @@ def test_turns_keep_their_times_and_speakers_across_windows_and_chunks(offset):
         speaking = [turn.speaker for turn in turns if turn.start <= shift + at < turn.end]
         assert len(speaking) == bool(audio[at]), moment
     assert is_same_grouping([audio[(t.start + t.end) // 2 - shift] for t in turns], turns)
+
+
+def levels(*script):
+    return np.concatenate([np.full(to_samples(n), level, np.float32) for level, n in script])
+
+
+def lines(words, turns):
+    transcript = stitch([words], length=to_samples(30), damaged=(), model="m", turns=turns)
+    return [f"{segment.speaker}: {segment.text}" for segment in transcript.segments]
+
+
+def test_a_short_reply_that_segmentation_missed_goes_to_its_own_speaker():
+    audio, networks = levels((1, 4), (2, 4), (1, 2), (2, 0.4), (1, 3)), LevelNetworks()
+    missed = levels((1, 4), (2, 4), (1, 5.4))
+    segments = list(embed_chunks(networks, [(Span(0, len(missed)), missed)]))
+    speakers = find_speakers(lambda: [segments], ANY_COUNT)
+    words = words_at(
+        ("Hello.", 0, 4),
+        ("Hi.", 4, 8),
+        ("Allergies?", 9, 10),
+        ("No.", 10, 10.4),
+        ("Pain?", 10.4, 11),
+    )
+    assert lines(words, speakers.turns)[2:] == ["A: Allergies?", "A: No.", "A: Pain?"]
+    turns = reassign_short_sentences(networks, speakers, [(words, audio)])
+    assert lines(words, turns) == ["A: Hello.", "B: Hi.", "A: Allergies?", "B: No.", "A: Pain?"]
+
+
+def test_channel_activity_parts_equal_voices_and_keeps_a_channels_own_speakers():
+    """The first channel's speaker changes without a pause. The third has too little to embed."""
+    audio = levels((1, 5), (1, 5), (1, 4), (2, 6), (1, 0.1))
+    spans = [(0, 5, 0), (5, 10, 1), (10, 20, 0), (20, 20.1, 2)]
+    activity = [Turn(to_samples(start), to_samples(end), n, n) for start, end, n in spans]
+    segments = list(
+        embed_by_channel_activity(LevelNetworks(), Span(0, len(audio)), audio, activity)
+    )
+    turns = fit_to_channel_activity(find_speakers(lambda: [segments], ANY_COUNT), activity).turns
+    assert is_same_grouping("ABACD", turns)
+    assert [turn.channel for turn in turns] == [0, 1, 0, 0, 2]
+    assert [round(to_seconds(turn.end), 1) for turn in turns] == [5, 10, 14, 20, 20.1]
 
 
 def test_segments_are_stored_under_the_released_field_names():

@@ -1,22 +1,31 @@
-"""The diarize stage: take speaker embeddings from each batch of chunks, then cluster them."""
+"""The diarize stage: embed each batch's speakers, and cluster them once the words are known."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from stenofarm.diarization.clustering import SpeakerCount, find_speakers
+from stenofarm.audio.pcm import Mono
+from stenofarm.diarization.clustering import SpeakerCount
 from stenofarm.diarization.embeddings import (
     SpeakerNetworks,
+    SpeakerSegment,
     decode_segments,
-    embed_chunks,
+    embed_by_channel_activity,
+    embed_channel,
     encode_segments,
 )
+from stenofarm.diarization.speakers import find_speakers, fit_to_channel_activity
+from stenofarm.diarization.words import WordTimes, reassign_short_sentences
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs, pipeline, tasks
+from stenofarm.models.tables import Job
+from stenofarm.options import JobOptions
 from stenofarm.services import objects
 from stenofarm.settings import Settings
-from stenofarm.transcript.stitching.speakers import encode_turns
+from stenofarm.transcript.chunks import SpanResult
+from stenofarm.transcript.stitching.speakers import Turn, encode_turns
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import read_chunks
 from stenofarm.workers.stages.enrol import enrol, name_speakers
@@ -49,7 +58,7 @@ class Diarizer:
         if pipeline.is_clustering(lease.claim.payload):
             _cluster(farm, lease, self.networks(farm.settings))
         else:
-            self._embed(farm, lease)
+            _embed(farm, lease, self.networks(farm.settings), job)
 
     def enrol(self, farm: Farm, lease: Lease) -> None:
         enrol(farm, lease, self.networks(farm.settings))
@@ -59,19 +68,24 @@ class Diarizer:
             self._networks = self._networks or self._load(settings)
             return self._networks
 
-    def _embed(self, farm: Farm, lease: Lease) -> None:
-        networks = self.networks(farm.settings)
-        claim, batch = lease.claim, chunks.ChunkBatch.from_payload(lease.claim.payload)
-        audio = zip(batch.spans, read_chunks(farm.storage, batch), strict=True)
-        key = objects.embeddings_key(claim.job_id, claim.ordinal, claim.token)
-        farm.storage.put(
-            key, encode_segments(list(embed_chunks(networks, lease.with_progress(audio))))
-        )
-        with farm.database.transaction() as session:
-            pipeline.finish_embedding(session, *tasks.lock_if_leased(session, claim), key)
-
 
 diarize = Diarizer()
+
+
+def _embed(farm: Farm, lease: Lease, networks: SpeakerNetworks, job: Job) -> None:
+    claim, batch = lease.claim, chunks.ChunkBatch.from_payload(lease.claim.payload)
+    activity = _channel_activity(farm, job)
+    audio = zip_longest(batch.spans, read_chunks(farm.storage, batch), batch.channels)
+    segments: list[SpeakerSegment] = []
+    for span, samples, channel in lease.with_progress(audio):
+        if activity:
+            segments += embed_by_channel_activity(networks, span, samples, activity)
+        else:
+            segments += embed_channel(networks, span, samples, channel)
+    key = objects.embeddings_key(claim.job_id, claim.ordinal, claim.token)
+    farm.storage.put(key, encode_segments(segments))
+    with farm.database.transaction() as session:
+        pipeline.finish_embedding(session, *tasks.lock_if_leased(session, claim), key)
 
 
 def _cluster(farm: Farm, lease: Lease, networks: SpeakerNetworks) -> None:
@@ -81,14 +95,40 @@ def _cluster(farm: Farm, lease: Lease, networks: SpeakerNetworks) -> None:
             tasks.requeue(session, task, delay)
             return
         keys = pipeline.embedding_keys(session, job)
-    exactly = job.options.speakers
-    count = SpeakerCount(exactly or job.options.min_speakers, exactly or job.options.max_speakers)
-    speakers = find_speakers(
-        lambda: (decode_segments(farm.storage.get(key)) for key in lease.with_progress(keys)), count
-    )
+        batches, result_keys = (
+            chunks.list_batches(session, job),
+            chunks.result_keys(session, job.id),
+        )
+    word_times = WordTimes(objects.iter_results(farm.storage, lease.with_progress(result_keys)))
+
+    def segments() -> Iterator[list[SpeakerSegment]]:
+        for key in lease.with_progress(keys):
+            yield word_times.discount_wordless(decode_segments(farm.storage.get(key)))
+
+    def transcribed_chunks() -> Iterator[tuple[SpanResult, Mono]]:
+        for batch, key in lease.with_progress(zip(batches, result_keys, strict=False)):
+            results = objects.iter_results(farm.storage, [key])
+            yield from zip(results, read_chunks(farm.storage, batch), strict=True)
+
+    speakers = find_speakers(segments, _speaker_count(job.options))
+    if activity := _channel_activity(farm, job):
+        speakers = fit_to_channel_activity(speakers, activity)
+    turns = reassign_short_sentences(networks, speakers, transcribed_chunks())
     names = name_speakers(farm, lease, networks, speakers)
-    turns = [replace(turn, name=names.get(turn.speaker)) for turn in speakers.turns]
     key = objects.speakers_key(job.id, lease.claim.token)
-    farm.storage.put(key, encode_turns(turns))
+    farm.storage.put(key, encode_turns([replace(t, name=names.get(t.speaker)) for t in turns]))
     with farm.database.transaction() as session:
         pipeline.finish_clustering(session, *tasks.lock_if_leased(session, lease.claim), key)
+
+
+def _speaker_count(options: JobOptions) -> SpeakerCount:
+    exactly = options.speakers
+    return SpeakerCount(exactly or options.min_speakers, exactly or options.max_speakers)
+
+
+def _channel_activity(farm: Farm, job: Job) -> list[Turn]:
+    """Return the channels' turns, if each party has its own and the job allows so many."""
+    with farm.database.transaction() as session:
+        key = pipeline.channel_activity_key(session, job)
+    activity, most = objects.read_turns(farm.storage, key) or [], _speaker_count(job.options).most
+    return [] if most and most < len({turn.channel for turn in activity}) else activity

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from botocore.exceptions import ClientError
 
-from stenofarm.diarization.clustering import Speakers
 from stenofarm.diarization.embeddings import SpeakerNetworks
 from stenofarm.diarization.identification import find_main_speaker, identify, make_templates
+from stenofarm.diarization.speakers import Speakers
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import tasks, voices
