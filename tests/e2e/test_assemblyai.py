@@ -80,7 +80,7 @@ def test_one_long_utterance_is_written_as_its_segments_come():
     scores = {"language": "en", "avg_logprob": 0, "no_speech_prob": 0}
     segments = iter([Segment(start=1, end=2, text="So.", channel=0, words=[said], **scores)] * 99)
     utterances = Utterances()
-    words = utterances.words(segments)
+    words = utterances.words(relabelled(segments))
     first = next(words)
     assert length_hint(segments) == 98
     everything = [first, *words]

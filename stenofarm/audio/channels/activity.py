@@ -225,7 +225,8 @@ def _crosstalk_levels(levels: Series, speech: Flags, loud: Flags) -> Series:
             late = np.pad(voices[source], (delay, 0), constant_values=_SILENCE_DB)[:length]
             crosstalk[target] = np.maximum(crosstalk[target], late + min(gain, 0))
     decay = np.float32(_REVERB_DECAY_DB) * np.arange(length, dtype=np.float32)
-    return np.maximum.accumulate(crosstalk + decay, axis=1) - decay + _CROSSTALK_MARGIN_DB
+    reverberant: Series = np.maximum.accumulate(crosstalk + decay, axis=1) - decay
+    return reverberant + _CROSSTALK_MARGIN_DB
 
 
 def _echo_delay(source: Series, target: Series, is_speaking: Flags) -> int:
