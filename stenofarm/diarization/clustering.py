@@ -53,12 +53,12 @@ _SATELLITE_RATIO, _SATELLITE_THRESHOLD = 20, 0.5
 _CONSTRAINT_SHIFT, _CONSTRAINT_PRIOR = 0.15, 1
 # Embeddings of "um" and "okay" are alike for being short, whoever says them. A cluster of such
 # weights, and so many times smaller than the largest, has to be confirmed by cannot-links.
-_FILLER_WEIGHT, _FILLER_RATIO = 0.6, 3
+_FILLER_WEIGHT, _FILLER_RATIO = 0.7, 3
 
 # The normalised cosine of two halves of one voice is about this, and seldom under the threshold.
 _SAME_VOICE, _SPLIT_THRESHOLD = 0.9, 0.8
-# Segmentation often runs two similar voices together, but seldom parts one. So a split needs only
-# this share of the constraints between its halves to be cannot-links.
+# Segmentation often runs two similar voices together, but seldom parts one. So the threshold for
+# a split rises all the way from that for a merge once this share of the constraints are cannot-links.
 _SPLIT_CANNOT_LINK_SHARE = 0.2
 # Bisection starts from Ward's two clusters, and from this many of the heaviest cannot-links.
 _CANNOT_LINK_SEEDS = 8
@@ -161,7 +161,6 @@ class _Split:
     weights: tuple[float, float]
     similarity: float
     cannot_link_share: float
-    must_link_share: float
 
     @property
     def gain(self) -> float:
@@ -169,7 +168,7 @@ class _Split:
 
         So a stray embedding, however odd, counts for less than a real but similar voice.
         """
-        evidence = _CONSTRAINT_SHIFT * (self.cannot_link_share - self.must_link_share)
+        evidence = _CONSTRAINT_SHIFT * self.cannot_link_share
         contrast = max(_SAME_VOICE - self.similarity + evidence, _MIN_CONTRAST)
         return contrast / sum(1 / weight for weight in self.weights)
 
@@ -183,16 +182,14 @@ class _Partition:
         labels = agglomerate(clusters, mean_cosine, threshold=_COSINE_THRESHOLD)
         merged = agglomerate(clusters.merge(labels), normalised_cosine, threshold=_MERGE_THRESHOLD)
         self._proposals = merged[labels]
-        proposed = preclusters.merge(self._proposals)
-        kept = _real_speakers(proposed, self._min_weight)
-        self._labels = kmeans(proposed.clusters[kept], clusters)
+        self._labels = self._keep_real_speakers(self._proposals)
         speaker = 0
         while speaker < len(self):
             if splits := list(filter(self._shows_two_voices, self._bisections(speaker))):
                 self.apply(max(splits, key=attrgetter("gain")))
             else:
                 speaker += 1
-        self._labels = kmeans(self.speakers, clusters)
+        self._labels = self._keep_real_speakers(self._labels)
 
     def __len__(self) -> int:
         return int(self._labels.max()) + 1
@@ -220,6 +217,11 @@ class _Partition:
     def apply(self, split: _Split) -> None:
         self._labels[split.moved] = len(self)
 
+    def _keep_real_speakers(self, labels: Labels) -> Labels:
+        proposed = self._preclusters.merge(labels)
+        kept = _real_speakers(proposed, self._min_weight)
+        return kmeans(proposed.clusters[kept], self._preclusters.clusters)
+
     def _bisections(self, speaker: int) -> Iterator[_Split]:
         members = np.flatnonzero(self._labels == speaker)
         own = self._preclusters[members]
@@ -234,29 +236,33 @@ class _Partition:
         halves = self._preclusters[members].merge(is_moved.astype(np.int64))
         lesser, greater = sorted(halves.clusters.weights.tolist())
         similarity = normalised_cosine(halves.clusters, halves.clusters)[0, 1]
-        cannot_link, must_link = (float(shares[0, 1]) for shares in halves.shares())
-        return _Split(members[is_moved], (lesser, greater), similarity, cannot_link, must_link)
+        cannot_link_shares, _ = halves.shares()
+        return _Split(members[is_moved], (lesser, greater), similarity, cannot_link_shares[0, 1])
 
     def _shows_two_voices(self, split: _Split) -> bool:
         lesser, greater = split.weights
-        return (
-            lesser >= max(self._min_weight, _SMALL_WEIGHT, greater / _SATELLITE_RATIO)
-            and split.similarity < _SPLIT_THRESHOLD
-            and split.cannot_link_share >= _SPLIT_CANNOT_LINK_SHARE
+        min_weight = max(self._min_weight, _SMALL_WEIGHT, greater / _SATELLITE_RATIO)
+        threshold = np.interp(
+            split.cannot_link_share,
+            [0, _SPLIT_CANNOT_LINK_SHARE],
+            [_MERGE_THRESHOLD, _SPLIT_THRESHOLD],
         )
+        return bool(lesser >= min_weight and split.similarity < threshold)
 
 
 def _real_speakers(proposed: _ConstrainedClusters, min_weight: float) -> _Indices:
     """Return the clusters that are neither noise, nor fillers, nor strays of a larger one."""
     clusters, weights = proposed.clusters, proposed.clusters.weights
     similarities, evidence = normalised_cosine(clusters, clusters), np.subtract(*proposed.shares())
-    largest, *others = np.argsort(-weights, kind="stable").tolist()
+    # A speaker's sentences come before its fillers, even where those weigh more.
+    largest, *others = np.argsort(-weights * clusters.mean_weights, kind="stable").tolist()
     kept = [largest]
     for each in others:
         weight, similarity, differs = weights[each], similarities[each, kept], evidence[each, kept]
         is_terse = clusters.mean_weights[each] < _FILLER_WEIGHT
         may_be_fillers = is_terse and weights[largest] > _FILLER_RATIO * weight
-        is_confirmed = differs.min() >= 0 and differs[similarity.argmax()] > 0
+        is_alike = similarity >= min(similarity.max(), _SMALL_THRESHOLD)
+        is_confirmed = differs.min() >= 0 and differs[is_alike].min() > 0
         is_satellite = weights[kept] > _SATELLITE_RATIO * weight
         thresholds = np.where(is_satellite, _SATELLITE_THRESHOLD, np.inf)
         if weight < _SMALL_WEIGHT:
