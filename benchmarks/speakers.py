@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,13 +30,18 @@ from benchmarks.speaker_scoring import (
 from benchmarks.usage import Usage
 from stenofarm.audio.pcm import to_floats
 from stenofarm.audio.recording import Recording
-from stenofarm.diarization.clustering import SpeakerCount, find_turns
+from stenofarm.catalog.models import CPU_DEFAULT_MODEL, canonical_model
+from stenofarm.diarization.clustering import SpeakerCount
 from stenofarm.diarization.embeddings import embed_chunks
+from stenofarm.diarization.speakers import find_speakers
+from stenofarm.diarization.words import WordTimes, reassign_short_sentences
 from stenofarm.hardware.devices import usable_cores
 from stenofarm.models import jobs
 from stenofarm.models.chunks import PER_TASK
 from stenofarm.services import objects
 from stenofarm.settings import load_settings
+from stenofarm.speech.loading import load_recogniser
+from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import to_seconds
 from stenofarm.workers.stages.diarize import load_networks
 from tests.support.farm import RunningFarm, running_farm
@@ -52,8 +57,8 @@ def main() -> None:
         "paths",
         type=Path,
         nargs="+",
-        help="manifests of clips with a `speaker`; for real, manifests of English conversations "
-        "with `turns` or `segments`; for der, folders of recordings with .rttm files",
+        help="manifests of clips with a `speaker`; for real and speed, manifests of English "
+        "conversations with `turns` or `segments`; for der, folders of recordings with .rttm files",
     )
     parser.add_argument("--voices", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--clips", type=int, default=10, help="the most that a voice says")
@@ -80,11 +85,15 @@ def main() -> None:
             for folder in options.paths:
                 _error_rates(farm, folder)
         return
-    if options.measure == "real":
+    if options.measure in ("real", "speed"):
         try:
             sets = {path: conversations.read_conversations(path) for path in options.paths}
         except KeyError:
             parser.error("each line of a manifest needs `audio`, and `turns` or `segments`")
+        if options.measure == "speed":
+            for manifest, recordings in sets.items():
+                _speed(manifest.absolute().parent.name, recordings, options.model)
+            return
         if options.save:
             options.save.mkdir(parents=True, exist_ok=True)
         with _farm(options.model) as farm, tempfile.TemporaryDirectory() as scratch:
@@ -94,7 +103,7 @@ def main() -> None:
     voices = conversations.read_voices(options.paths)
     if max(options.voices) > len(voices):
         parser.error(f"the manifests have only {len(voices)} voices: lower --voices")
-    measure = {"conversations": _conversations, "long": _long, "speed": _speed}[options.measure]
+    measure = {"conversations": _conversations, "long": _long}[options.measure]
     with tempfile.TemporaryDirectory() as scratch:
         measure(voices, Path(scratch) / "talk.wav", Random(options.seed), options)
 
@@ -173,21 +182,29 @@ def _long(voices: Voices, path: Path, chance: Random, options: argparse.Namespac
     )
 
 
-def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
-    """Time the stage's own work: decoding and chunking are done for transcription anyway."""
-    turns = conversations.taking_turns(voices, max(options.voices), options.clips, chance)
-    length = conversations.write(path, turns, chance)[-1].end
-    with path.open("rb") as file, Recording(file) as recording:
-        chunks = [(chunk.span, to_floats(chunk.samples)) for chunk in recording.chunks()]
-    networks = load_networks(load_settings())
-    batches = [chunks[at : at + PER_TASK] for at in range(0, len(chunks), PER_TASK)]
-    for threads in sorted({1, usable_cores()}):
-        start = time.perf_counter()
-        with ThreadPoolExecutor(threads) as slots:
-            segments = list(slots.map(lambda batch: list(embed_chunks(networks, batch)), batches))
-        find_turns(segments.copy, SpeakerCount())
-        speed = length / (time.perf_counter() - start)
-        say(f"{length:.0f} s on {threads} core(s): {speed:.1f}x real time")
+def _speed(name: str, recordings: Iterable[Path], model: str | None) -> None:
+    """Time the stage's own work. Decoding, chunking and the words are transcription's."""
+    recogniser = load_recogniser(canonical_model(model or CPU_DEFAULT_MODEL))
+    networks, seconds = load_networks(load_settings()), dict.fromkeys([1, usable_cores()], 0.0)
+    length = 0
+    for path in recordings:
+        with Recording(path) as recording:
+            chunks = [(chunk.span, to_floats(chunk.samples)) for chunk in recording.chunks()]
+            length += recording.length
+        spans, audio = zip(*chunks, strict=True)
+        results = list(zip(spans, recogniser.transcribe(audio, RecognitionOptions()), strict=True))
+        batches = [chunks[at : at + PER_TASK] for at in range(0, len(chunks), PER_TASK)]
+        for threads in seconds:
+            start = time.perf_counter()
+            with ThreadPoolExecutor(threads) as slots:
+                embedded = list(slots.map(lambda each: list(embed_chunks(networks, each)), batches))
+            segments = list(map(WordTimes(results).discount_wordless, embedded))
+            speakers = find_speakers(segments.copy, SpeakerCount())
+            reassign_short_sentences(networks, speakers, zip(results, audio, strict=True))
+            seconds[threads] += time.perf_counter() - start
+    for threads, taken in seconds.items():
+        speed = to_seconds(length) / taken
+        say(f"{name}, {to_seconds(length):.0f} s on {threads} core(s): {speed:.1f}x real time")
 
 
 def _error_rates(farm: RunningFarm, folder: Path) -> None:

@@ -57,8 +57,8 @@ _FILLER_WEIGHT, _FILLER_RATIO = 0.7, 3
 
 # The normalised cosine of two halves of one voice is about this, and seldom under the threshold.
 _SAME_VOICE, _SPLIT_THRESHOLD = 0.9, 0.8
-# Segmentation often runs two similar voices together, but seldom parts one. So the threshold for
-# a split rises all the way from that for a merge once this share of the constraints are cannot-links.
+# Segmentation often runs two similar voices together, but seldom parts one. So a split's threshold
+# has risen all the way from a merge's once this share of the constraints are cannot-links.
 _SPLIT_CANNOT_LINK_SHARE = 0.2
 # Bisection starts from Ward's two clusters, and from this many of the heaviest cannot-links.
 _CANNOT_LINK_SEEDS = 8

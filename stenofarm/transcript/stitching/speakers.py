@@ -15,10 +15,10 @@ from stenofarm.transcript.chunks import TimelineWord
 # A word counts for the time that it shares with a speaker's turns, up to this much.
 _MAX_WORD_WEIGHT = to_samples(0.35)
 # What a change of speaker must gain. In the flow of speech that is more than two words, as times
-# may be off by one. Where a clause ends and a pause follows, one word is enough.
+# may be off by one. After a long pause, or a clause and a short one, one word is enough.
 _CHANGE_COST = to_samples(0.75)
 _MARK_DISCOUNT = to_samples(0.25)
-_MAX_PAUSE_DISCOUNT = to_samples(0.3)
+_MIN_CHANGE_COST = to_samples(0.2)
 
 
 class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -101,8 +101,8 @@ def _overlaps(word: TimelineWord, turns: Sequence[Turn]) -> Counter[int]:
 
 def _change_cost(word: TimelineWord, following: TimelineWord) -> int:
     is_marked = has_clause_mark(word.text) or has_sentence_mark(word.text)
-    pause = min(following.start - word.end, _MAX_PAUSE_DISCOUNT)
-    return _CHANGE_COST - _MARK_DISCOUNT * is_marked - pause
+    pause = following.start - word.end
+    return max(_CHANGE_COST - _MARK_DISCOUNT * is_marked - pause, _MIN_CHANGE_COST)
 
 
 def _viterbi(speakers: list[int], overlaps: list[Counter[int]], costs: list[int]) -> list[int]:

@@ -33,9 +33,16 @@ def test_it_runs_beside_transcription_and_leaves_no_embedding(farm, scripted, re
     scripted.worker("words", held=True)
     scripted.diarizer("voices")
     job = scripted.submit(recording, diarize=True)
-    wait_for(lambda: [t.state for t in scripted.tasks(job, "diarize")] == ["done"] * 3)
+    waiting_for_words = ["done", "done", "ready"]
+    wait_for(lambda: [t.state for t in scripted.tasks(job, "diarize")] == waiting_for_words)
     assert any(key.endswith(".voices") for key in farm.objects(f"jobs/{job}/"))
+    # Should its delay run out first, the last task is parked again.
+    update = "UPDATE tasks SET {} WHERE job_id = :job AND kind = 'diarize' AND state = 'ready'"
+    farm.sql(update.format("not_before = now(), parked = false"), job=job)
+    wait_for(lambda: scripted.tasks(job, "diarize")[-1].parked)
+    farm.sql(update.format("not_before = now() + interval '1 day'"), job=job)
     scripted.signal("words", "go")
+    wait_for(lambda: farm.client.job(job).status == "completed")
     assert speakers(farm, job) == ["A"] * CHUNKS
     wait_for(lambda: not any(key.endswith(".voices") for key in farm.objects(f"jobs/{job}/")))
 

@@ -43,6 +43,15 @@ def test_a_murmur_under_a_sentence_does_not_part_it_but_a_word_of_its_own_counts
     assert lines(transcript) == ["A: We went home after the show.", "B: Right."]
 
 
+def test_one_word_changes_speaker_after_a_long_pause_without_any_mark():
+    words = said("We close at five wonderful")
+    words[-1] = words[-1].shifted(to_samples(1))
+    facts = {"length": to_samples(30), "damaged": (), "model": "m"}
+    turns = [turn(0, 2, 0), turn(3, 3.5, 1)]
+    transcript = stitch([(span(0, 30), result(words))], turns=turns, **facts)
+    assert lines(transcript) == ["A: We close at five", "B: wonderful"]
+
+
 def test_words_outside_every_turn_go_to_the_nearest():
     turns = [turn(0, 0.5, 0), turn(2, 2.5, 1)]
     assert lines(spoken("One. Two. Three. Four. Five. Six.", turns))[::5] == ["A: One.", "B: Six."]
