@@ -120,6 +120,10 @@ class Connection:
                 self._outage_seconds = max(self._outage_seconds, FIRST_CONTACT_SECONDS)
             message = f"Cannot reach {self._url}: {error}. Check that the farm is running there."
             raise StenofarmError("unreachable", message) from error
+        except UnicodeEncodeError:
+            # Python keeps the bytes of a command line that are not UTF-8 as lone surrogates.
+            message = "A name or an option is not valid Unicode. Set the terminal to UTF-8."
+            raise StenofarmError("invalid_option", message) from None
 
     def _error_from_response(self, reply: httpx2.Response) -> StenofarmError:
         if reply.headers.get("content-type") == "application/problem+json":

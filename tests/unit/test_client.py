@@ -61,6 +61,12 @@ def test_an_enrolment_waits_out_a_rate_limit_but_is_not_repeated_in_an_outage(mo
     assert [SAMPLE_PATH.read_bytes() in request.content for request in requests] == [True, True]
 
 
+def test_text_from_a_terminal_that_is_not_utf_8_is_refused(monkeypatch):
+    client, _ = mock_client(monkeypatch, JOB)
+    with pytest.raises(StenofarmError, match="UTF-8"):
+        client.enrol_voice(b"Caf\xe9".decode(errors="surrogateescape"), SAMPLE_PATH)
+
+
 def test_a_farm_that_was_never_there_fails_at_once(slept):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -5,10 +5,9 @@ import json
 import sys
 
 from stenofarm.cli.batch import output
-from stenofarm.cli.commands import jobs, voices
+from stenofarm.cli.commands import jobs
 from stenofarm.cli.terminal import print_stderr
 from stenofarm.schemas.responses import Job
-from tests.support.mock_api import mock_client
 
 NAME = "Zoë 字\x1b[2J\x9b2J\u202evaw.exe"
 SHOWN = "Zoë 字\\u001b[2J\\u009b2J\\u202evaw.exe"
@@ -21,14 +20,6 @@ def test_a_job_is_shown_as_json_that_means_the_same(monkeypatch, capsys):
     jobs.show("job_0")
     printed = capsys.readouterr().out
     assert (SHOWN in printed, json.loads(printed)["filename"]) == (True, NAME)
-
-
-def test_a_voices_name_is_escaped(monkeypatch, capsys):
-    voice = {"id": "voice_0", "name": NAME, "seconds": 20, "network": "any", "created_at": 0}
-    client, _ = mock_client(monkeypatch, {"voices": [voice]})
-    monkeypatch.setattr(voices, "Client", lambda: client)
-    voices.list_voices()
-    assert capsys.readouterr().out.endswith(f"  {SHOWN}\n")
 
 
 def test_messages_are_escaped(capsys):

@@ -11,6 +11,9 @@ from stenofarm.errors import FarmError
 
 app = typer.Typer(no_args_is_help=True, help="Enrol voices, so that --diarize gives their names.")
 
+# An embedding network is identified by its file's hash.
+_SHOWN_HASH_DIGITS = 8
+
 
 @app.command()
 def add(
@@ -35,14 +38,15 @@ def add(
 
 @app.command("list")
 def list_voices() -> None:
-    """List the voices, each with its id and the seconds of speech that it was enrolled from."""
+    """List each voice's id, seconds of speech, date, embedding network and name."""
     with Client() as client:
         voices = client.voices()
     if not voices:
         print_stderr("No voices are enrolled. `stenofarm voices add` enrols one.")
     for voice in voices:
         when = f"{voice.created_at.astimezone():%Y-%m-%d %H:%M}"
-        print(f"{voice.id}  {voice.seconds:4.0f} s  {when}  {escape_controls(voice.name)}")
+        network, name = voice.network[:_SHOWN_HASH_DIGITS], escape_controls(voice.name)
+        print(f"{voice.id}  {voice.seconds:3.0f} s  {when}  {network}  {name}")
 
 
 @app.command()
