@@ -14,7 +14,9 @@ from playwright.sync_api import expect, sync_playwright
 from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from stenofarm.transcript.types import Transcript
+from tests import voices
 from tests.support import media
+from tests.support.audio_files import SPEECH, encoded, placed
 from tests.support.conversation import TURNS, supply_weights, write_conversation
 from tests.support.farm import MockWebServer, running_farm, wait_for
 from tests.support.scripted.workers import CHUNKS, ScriptedWorkers
@@ -118,6 +120,10 @@ def segment(words, start, *, joint=" ", pace=0.36, doubtful=(), timed=True, **fi
         **{"start": start, "end": times[-1], "text": joint.join(words), "language": "en"},
         **{"avg_logprob": -0.1, "no_speech_prob": 0, "words": listed if timed else [], **fields},
     }
+
+
+def named(name):
+    return {"speaker": name, "speaker_named": True}
 
 
 def ten_hours():
@@ -232,7 +238,7 @@ def test_an_upload_waits_for_room_in_the_queue(page, farm, tenant, visit, refusa
 
 def test_markup_shows_as_text(page, show):
     show(
-        [segment(["Before", MARKUP, "after."], 0, speaker=MARKUP)],
+        [segment(["Before", MARKUP, "after."], 0, **named(MARKUP))],
         name=f"{MARKUP}.wav",
         warnings=[{"code": "any", "message": MARKUP}],
     )
@@ -327,7 +333,7 @@ def test_scripts_parties_doubts_and_gaps_are_shown(page, show):
     show(
         [
             segment(["今天", "天气", "很好。"], 0, joint="", language="zh", channel=0),
-            segment("مرحبا بالعالم", 0.3, language="ar", channel=1, speaker="Layla"),
+            segment("مرحبا بالعالم", 0.3, language="ar", channel=1, **named("Layla")),
             segment("Perhaps so.", 1.5, doubtful=["so."], channel=0),
             segment("No words are timed.", 7.5, timed=False, channel=0),
         ],
@@ -360,7 +366,7 @@ def test_a_warning_of_both_the_job_and_its_transcript_shows_once(page, tenant, v
     expect(page.locator(".notice.warning")).to_have_text(messages)
 
 
-def test_speakers_are_asked_for_and_retried(page, tenant, visit, speaker_folder, tmp_path):
+def test_speakers_are_asked_for_retried_and_enrolled(page, tenant, visit, speaker_folder, tmp_path):
     visit()
     page.get_by_text("Options").click()
     count = page.get_by_label("Number of speakers")
@@ -381,6 +387,56 @@ def test_speakers_are_asked_for_and_retried(page, tenant, visit, speaker_folder,
     expect(page.locator(".notice.warning")).to_have_count(0)
     expect(button(page, "Retry speakers")).to_be_hidden()
     assert download(page, "Plain text").path().read_text().startswith("Speaker A: The ")
+
+    page.get_by_label("Speaker", exact=True).select_option("Speaker A")
+    page.get_by_label("Name").fill("Host")
+    button(page, "Enrol").click()
+    expect(page.get_by_text("Host is enrolled")).to_be_visible()
+    page.get_by_role("link", name="known voices").click()
+    expect(page.get_by_role("list", name="Voices")).to_contain_text("Host")
+
+
+def test_channels_are_named(page, visit):
+    visit()
+    page.get_by_text("Options").click()
+    expect(page.get_by_label("Channel names")).to_be_hidden()
+    page.get_by_label("Channels").select_option("Keep them separate")
+    page.get_by_label("Channel names").fill("HR, لیلا")
+    call = encoded([placed(SPEECH, 0, 19), placed(SPEECH, 10, 19)])
+    file = {"name": "call.wav", "mimeType": "audio/wav", "buffer": call}
+    page.locator("input[type=file]").set_input_files(file)
+    page.get_by_role("list", name="Jobs").get_by_role("link").click()
+    expect(page.locator(".party")).to_have_text(["HR · Channel 0", "لیلا · Channel 1"])
+
+
+def test_voices_are_enrolled_and_erased(page, tenant, visit, speaker_folder, tmp_path, refusals):
+    refusals.append(422)
+    if not any(speaker_folder.iterdir()):
+        supply_weights(speaker_folder)
+    visit("voices")
+    expect(page.get_by_text("No voices yet")).to_be_visible()
+    page.get_by_label("Name").fill(MARKUP)
+    dragged = page.evaluate_handle("new DataTransfer()")
+    dragged.evaluate("data => data.items.add(new File(['Not a sound.'], 'notes.txt'))")
+    page.locator("main").dispatch_event("drop", {"dataTransfer": dragged})
+    button(page, "Enrol").click()
+    expect(page.get_by_text("The clip is not audio")).to_be_visible()
+    page.get_by_label("Clip").set_input_files(
+        media.write_audio(tmp_path / "clip.wav", voices.speech("de"))
+    )
+    button(page, "Enrol").click()
+    names = page.get_by_role("list", name="Voices").locator(".name")
+    expect(names).to_have_text([MARKUP])
+
+    button(page, f"Erase {MARKUP}").click()
+    button(page, "Keep it").click()
+    assert [voice.name for voice in tenant.client.voices()] == [MARKUP]
+    button(page, f"Erase {MARKUP}").click()
+    expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+    expect(page.locator("img[src=x], b")).to_have_count(0)
+    button(page.get_by_role("dialog"), "Erase").click()
+    expect(page.get_by_text("No voices yet")).to_be_visible()
+    assert tenant.client.voices() == []
 
 
 def test_silence_and_a_missing_job_are_explained(page, tenant, visit, tmp_path, refusals):
@@ -485,8 +541,9 @@ def test_no_page_scrolls_sideways_on_a_phone(page, show):
     page.set_viewport_size(PHONE)
     page.goto("/")
     assert_fits(page.get_by_label("API key"))
-    show([segment(["x" * 200], 0)], name=f"{'long' * 50}.wav")
+    show([segment(["x" * 200], 0, **named("W" * 64))], name=f"{'long' * 50}.wav")
     page.get_by_role("heading", name="Details").click()
+    page.get_by_role("heading", name="Enrol a speaker").click()
     button(page, "Download").click()
     assert_fits(page.locator(".word"))
     page.set_viewport_size(DESKTOP)
@@ -500,6 +557,8 @@ def test_no_page_scrolls_sideways_on_a_phone(page, show):
     assert_fits(page.get_by_role("link", name="longlong"))
     page.get_by_role("link", name="Fleet").click()
     assert_fits(page.get_by_role("region", name="CPU"))
+    page.get_by_role("link", name="Voices").click()
+    assert_fits(page.get_by_text("No voices yet"))
 
 
 def test_ten_hours_need_few_nodes(page, show):

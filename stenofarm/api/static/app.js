@@ -9,12 +9,14 @@ import { jobPage } from "./job/page.js";
 import { jobsPage } from "./jobs/page.js";
 import { livePage } from "./live/page.js";
 import { signInPage } from "./sign-in.js";
+import { voicesPage } from "./voices/page.js";
 
 // A page gets a signal that aborts when it is left, and then its pattern's groups.
 const ROUTES = [
   { pattern: /^(?:#\/?|#\/jobs\/?)?$/, page: jobsPage, tab: "#/jobs" },
   { pattern: /^#\/jobs\/([\w-]+)$/, page: jobPage, tab: "#/jobs" },
   { pattern: /^#\/live$/, page: livePage, tab: "#/live" },
+  { pattern: /^#\/voices$/, page: voicesPage, tab: "#/voices" },
   { pattern: /^#\/fleet$/, page: fleetPage, tab: "#/fleet" },
 ];
 const UNKNOWN_ROUTE = { pattern: /^/, page: unknownPage };

@@ -35,13 +35,13 @@ function authorization(key) {
   return `Bearer ${key?.replace(UNFIT_FOR_A_HEADER, "?")}`;
 }
 
-/** Gives the answer as JSON, or with `as: "blob"` as a file. */
+/** Sends `json` or a `form`. Gives the answer as JSON, or with `as: "blob"` as a file. */
 export async function request(path, options = {}) {
-  const { method = "GET", json, signal, key = currentKey(), as = "json" } = options;
+  const { method = "GET", json, form, signal, key = currentKey(), as = "json" } = options;
   const headers = { Authorization: authorization(key) };
   if (json) headers["Content-Type"] = "application/json";
   try {
-    const body = JSON.stringify(json);
+    const body = form ?? JSON.stringify(json);
     const response = await fetch(path, { method, headers, body, signal, cache: "no-store" });
     if (response.ok) return response.status === NO_CONTENT ? null : await response[as]();
     const retryAfter = response.headers.get("Retry-After");

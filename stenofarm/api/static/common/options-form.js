@@ -59,15 +59,15 @@ function field(option, value, signal) {
 
 /**
  * Gives a function that builds the form. An option's `name` is the API's. One with `choices` is a
- * menu, and any other is text, for which `suggest` may offer values. One that `needs` another is
- * only there when that has a value. A blank value is not sent. Unless text is `multiline`, the
- * browser joins the lines that are pasted into it.
+ * menu, and any other is text, for which `suggest` may offer values. One that `needs` others is
+ * only there when any of them has a value. A blank value is not sent. Unless text is `multiline`,
+ * the browser joins the lines that are pasted into it.
  */
 export function formOf(options) {
   let values = {};
   onKeyChange(() => (values = {}));
 
-  const applies = ({ needs }) => !needs || Boolean(values[needs]);
+  const applies = ({ needs }) => !needs || needs.some((name) => values[name]);
   const valueOf = ({ name }) => values[name]?.trim();
   const given = () => options.filter(applies).filter(valueOf);
   const chosen = () => Object.fromEntries(given().map((option) => [option.name, valueOf(option)]));

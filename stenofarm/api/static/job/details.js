@@ -16,6 +16,11 @@ function speakers({ diarize, speakers: exactly, min_speakers: least, max_speaker
   return exactly ? `${exactly}, as given` : ["Asked for", ...bounds].join(", ");
 }
 
+/** Keeps right-to-left names in their order within a list, as `<bdi>` would. */
+function isolated(name) {
+  return `\u2068${name}\u2069`;
+}
+
 function facts(job) {
   const { options, started_at: start, ended_at: end } = job;
   const shares = Object.entries(job.accelerators).map(
@@ -30,6 +35,7 @@ function facts(job) {
     Model: job.models?.join(", ") || job.model,
     "Heard on": shares.join(", "),
     Channels: options.channels === "separate" && "Separate",
+    "Channel names": options.channel_names?.map(isolated).join(", "),
     Speakers: speakers(options),
     Hotwords: options.hotwords?.join(", "),
     Source: job.audio_url,

@@ -18,6 +18,7 @@ import { poll } from "../common/polling.js";
 import { jobActions } from "./actions.js";
 import { detailsPanel } from "./details.js";
 import { reader } from "./reader.js";
+import { speakersPanel } from "./speakers.js";
 import { webhooksPanel } from "./webhooks.js";
 
 const POLL_SECONDS = 2;
@@ -54,7 +55,8 @@ function jobBody(first, refresh, signal) {
   const warnings = el("div", { class: "slot stack tight", role: "status" });
   const showWarnings = redrawing(warnings, warningNotices);
   const actions = jobActions(first, refresh, signal);
-  const transcript = reader(first.id, signal);
+  const speakers = speakersPanel(first.id);
+  const transcript = reader(first.id, speakers.describe, signal);
   const panels = [detailsPanel(), ...(first.webhook_url ? [webhooksPanel(first, signal)] : [])];
   let lastStatus = first.status;
 
@@ -79,7 +81,7 @@ function jobBody(first, refresh, signal) {
       el(
         "div",
         { class: "job-columns" },
-        el("aside", { class: "stack" }, panels.map(({ element }) => element)),
+        el("aside", { class: "stack" }, panels.map(({ element }) => element), speakers.element),
         transcript.element,
       ),
     ],

@@ -41,7 +41,7 @@ function hasSound({ audio_bytes, status, duration }) {
   return audio_bytes !== null && (status !== "failed" || duration !== null);
 }
 
-export function reader(jobId, signal) {
+export function reader(jobId, onTranscript, signal) {
   let job = null;
   let transcript = null;
   let fetchedAt = null;
@@ -78,6 +78,7 @@ export function reader(jobId, signal) {
     view.show(transcript);
     search.lookIn(transcript);
     controls.describe(job.duration, transcript);
+    onTranscript(transcript);
   }
 
   /** Only a change of this can bring other words. A retry may begin and end between two polls. */

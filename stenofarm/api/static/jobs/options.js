@@ -26,7 +26,7 @@ const OPTIONS = [
     name: "diarize",
     label: "Speakers",
     choices: { "": "No labels", true: "Label them" },
-    hint: "Who spoke when, where channels are mixed",
+    hint: "Who spoke when. Known voices get their names",
   },
   {
     name: "speakers",
@@ -34,7 +34,14 @@ const OPTIONS = [
     placeholder: "Detect it",
     hint: "Only if you are sure",
     inputmode: "numeric",
-    needs: "diarize",
+    needs: ["diarize"],
+  },
+  {
+    name: "channel_names",
+    label: "Channel names",
+    placeholder: "None",
+    hint: "Who is on each channel, in order, such as Agent, Customer",
+    needs: ["channels", "diarize"],
   },
 ];
 

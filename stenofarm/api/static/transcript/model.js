@@ -9,8 +9,6 @@ const SHOWN_SILENCE_SECONDS = 3;
 const SEEK_SLACK_SECONDS = 0.005;
 // So that the light does not flicker between words.
 const LINGER_SECONDS = 0.25;
-// The farm's own labels, as in the text formats.
-const LETTERS = /^[A-Z]{1,2}$/;
 // The job tells of these, and knows when a retry has put them out of date.
 const TOLD_BY_THE_JOB = ["partial", "diarization_failed"];
 
@@ -27,9 +25,13 @@ function placed(words, text) {
   return places;
 }
 
-function partyOf({ speaker, channel }) {
-  const who = LETTERS.test(speaker ?? "") ? `Speaker ${speaker}` : speaker;
-  const names = [who, channel == null ? null : `Channel ${channel}`];
+/** As in the text formats: a letter is "Speaker A", and a name is shown as it is. */
+function speakerOf({ speaker, speaker_named: isNamed }) {
+  return speaker && !isNamed ? `Speaker ${speaker}` : speaker;
+}
+
+function partyOf(segment) {
+  const names = [speakerOf(segment), segment.channel == null ? null : `Channel ${segment.channel}`];
   return names.filter(Boolean).join(" · ");
 }
 
@@ -60,6 +62,8 @@ export class Transcript {
   text = "";
   words = [];
   parties = [];
+  /** Maps each `speaker` to how it is shown. */
+  speakers = new Map();
   // Words overlap between channels, but never within one.
   #channels = new Map();
 
@@ -94,6 +98,7 @@ export class Transcript {
     if (!this.#channels.has(channel)) this.#channels.set(channel, []);
     this.#channels.get(channel).push(...row.words);
     if (party && !this.parties.includes(party)) this.parties.push(party);
+    if (segment.speaker) this.speakers.set(segment.speaker, speakerOf(segment));
     return row;
   }
 
