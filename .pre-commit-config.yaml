@@ -1,4 +1,5 @@
-# The checks of `make lint`, without clippy. That target installs the tools that these hooks run.
+# The checks of `make lint`, without clippy and Biome.
+# That target installs the tools that these hooks run.
 repos:
   - repo: local
     hooks:

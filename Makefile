@@ -8,6 +8,7 @@ PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 # For torch and vLLM, over which pip takes minutes longer. It does not read pip's settings.
 UV := .venv/bin/uv pip install --quiet --system-certs
 CARGO := env cargo
+BIOME := .tools/biome/bin/biome
 ENGINE := --manifest-path engine/Cargo.toml
 ENGINE_SOURCES := $(shell find engine -name target -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
@@ -41,11 +42,12 @@ test-heavy: build .venv/.group-test .venv/.group-full
 test-vllm: build .venv/.group-test .venv/.group-full
 	.venv/bin/pytest -q -m vllm tests/contract
 
-lint: build .venv/.group-lint
+lint: build .venv/.group-lint $(BIOME)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	$(BIOME) lint --error-on-warnings
 	$(CARGO) fmt $(ENGINE) --all --check
 	$(CARGO) clippy --quiet $(ENGINE) --workspace --all-targets -- -D warnings
 
@@ -66,6 +68,9 @@ wheel: .venv/.ready
 	@echo "Building the engine and installing the package. The first time takes a few minutes."
 	$(PIP) -c constraints.txt --no-build-isolation --editable .
 	@touch $@
+
+$(BIOME): | .venv/.ready
+	.venv/bin/python scripts/toolchain.py .tools/biome "biome 2.4.*"
 
 INSTALL = $(PIP)
 .venv/.group-full .venv/.group-benchmark: INSTALL = $(UV)

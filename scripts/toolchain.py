@@ -1,4 +1,7 @@
-"""Installs Rust and a linker from conda-forge into a folder, if the machine lacks them."""
+"""Installs tools from conda-forge into a folder.
+
+They are the packages named after the folder, or else Rust and a linker if the machine lacks them.
+"""
 
 import asyncio
 import re
@@ -30,7 +33,10 @@ async def install(packages: list[str], prefix: Path) -> None:
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 
-def main(prefix: Path) -> None:
+def main(prefix: Path, packages: list[str]) -> None:
+    if packages:
+        asyncio.run(install(packages, prefix))
+        return
     oldest = tomllib.loads(WORKSPACE.read_text())["workspace"]["package"]["rust-version"]
     if not (has_rust(oldest) and shutil.which("cc")):
         print(f"Installing Rust and a linker into {prefix}", file=sys.stderr)
@@ -38,4 +44,4 @@ def main(prefix: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(Path(sys.argv[1]).absolute(), sys.argv[2:])
