@@ -98,6 +98,7 @@ NOT_RUN = {
     ("operations.md", "pg_dump"): "it needs rclone and PostgreSQL's client to be installed",
     ("operations.md", "pg_restore"): "it needs those, and a second, empty deployment",
     ("gpu.md", "Quadro P400"): "it is a message, which needs that GPU",
+    ("voices.md", "voices add"): "it needs the speaker networks, which the full tier has",
     ("performance.md", "benchmarks.default"): "a benchmark",
     ("performance.md", '--language en"\n'): "a benchmark",
     ("performance.md", "--accelerator nvidia"): "a benchmark on a GPU",
