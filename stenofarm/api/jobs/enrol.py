@@ -79,10 +79,13 @@ async def embed_voice(
         uploads.delete_orphan(session, job_id)
 
     async with _erasing(farm, job_id):
-        with get_notifier(http).watch(job_id, caller.key_id) as watch:
-            await run_query(farm, begin)
-            with abandon_on_disconnect(http, watch):
-                await _wait_for_end(http, job_id, watch, expiry)
+        # First, since a watch takes a job that it cannot find for a deleted one.
+        await run_query(farm, begin)
+        notifier = get_notifier(http)
+        with notifier.watch(job_id, caller.key_id) as watch, abandon_on_disconnect(http, watch):
+            # It may have ended already.
+            notifier.check_soon(job_id)
+            await _wait_for_end(http, job_id, watch, expiry)
         if watch.is_revoked:
             raise key_revoked()
         if watch.ended and watch.ended.error:
