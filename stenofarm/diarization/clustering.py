@@ -77,10 +77,13 @@ class SpeakerCount:
 
 
 def cluster_speakers(
-    batches: Iterable[Sequence[SpeakerSegment]], count: SpeakerCount
+    batches: Iterable[Sequence[SpeakerSegment]],
+    count: SpeakerCount,
+    speaking: Iterable[int | None] = (),
 ) -> dict[int | None, Clusters]:
-    """Return the speakers of each channel that has a segment. Each has one at least."""
+    """Return at least one speaker for each channel that has a segment, or is among `speaking`."""
     preclusters, size = _precluster(batches)
+    preclusters = dict.fromkeys(speaking) | preclusters
     channels = {channel: _Partition(each) for channel, each in preclusters.items() if each}
     unclustered = [channel for channel in preclusters if channel not in channels]
     found = len(unclustered) + sum(map(len, channels.values()))

@@ -51,13 +51,16 @@ class Speakers:
 
 
 def find_speakers(
-    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]], count: SpeakerCount
+    batches: Callable[[], Iterable[Sequence[SpeakerSegment]]],
+    count: SpeakerCount,
+    speaking: Iterable[int | None] = (),
 ) -> Speakers:
     """Cluster the segments into speakers, and merge each speaker's adjacent segments into turns.
 
     `batches` is read twice, in the recording's order, so that the embeddings are never all held.
+    Each of the `speaking` channels has a speaker within the count, even if it has no segment.
     """
-    if not (by_channel := cluster_speakers(batches(), count)):
+    if not (by_channel := cluster_speakers(batches(), count, speaking)):
         return Speakers([], Clusters(np.empty((0, 2))), [])
     channels = [channel for channel, found in by_channel.items() for _ in range(len(found))]
     speakers = Speakers([], Clusters.concatenate(list(by_channel.values())), channels)
@@ -83,18 +86,15 @@ def merge_turns(turns: Iterable[Turn]) -> list[Turn]:
 def fit_to_channel_activity(speakers: Speakers, activity: Sequence[Turn]) -> Speakers:
     """Replace the turns by the channels' activity, each moment of it the nearest speaker's there.
 
-    A channel shows a short reply or an overlap that segmentation of the downmix misses.
+    A channel shows a short reply or an overlap that segmentation of the downmix misses. Each
+    active channel must have a speaker.
     """
     turns: list[Turn] = []
-    clusters, channels = speakers.clusters, speakers.channels
     for channel in sorted({each.speaker for each in activity}):
         own = [turn for turn in speakers.turns if turn.channel == channel]
-        if not own:
-            own = [Turn(0, 0, len(channels), channel)]
-            clusters = Clusters(np.pad(clusters.rows, ((0, 1), (0, 0))))
-            channels = [*channels, channel]
+        own = own or [Turn(0, 0, speakers.on_channel(channel)[0], channel)]
         turns += _nearest_speakers([each for each in activity if each.speaker == channel], own)
-    return Speakers(merge_turns(turns), clusters, channels)
+    return Speakers(merge_turns(turns), speakers.clusters, speakers.channels)
 
 
 def _nearest_speakers(spans: Iterable[Turn], turns: Sequence[Turn]) -> Iterator[Turn]:

@@ -41,17 +41,26 @@ class WordTimes:
             middles[result.channel].extend(
                 span.start + (w.start + w.end) // 2 for w in result.words
             )
-        self._middles = {channel: np.sort(each) for channel, each in middles.items()}
+        self._middles = {channel: np.sort(each) for channel, each in middles.items() if each}
+
+    @property
+    def channels(self) -> list[int | None]:
+        """The channels that have a word. A downmix is None."""
+        return list(self._middles)
 
     def discount_wordless(self, segments: Iterable[SpeakerSegment]) -> list[SpeakerSegment]:
-        """Keep the segments without a word out of clustering, so that noise makes no speaker."""
-        return [s if self._has_word(s) else replace(s, clean_samples=0) for s in segments]
+        """Keep the segments without a word out of clustering, so that noise makes no speaker.
 
-    def _has_word(self, segment: SpeakerSegment) -> bool:
-        # Segments have a channel and words have none, if only diarization used the channels.
-        middles = self._middles.get(segment.channel, self._middles.get(None, ()))
-        first, last = np.searchsorted(middles, [segment.start, segment.end])
-        return bool(first < last)
+        Those of a channel without any word are dropped, or it would count as a speaker.
+        """
+        kept = []
+        for segment in segments:
+            # Segments have a channel and words have none, if only diarization used the channels.
+            middles = self._middles.get(segment.channel, self._middles.get(None))
+            if middles is not None:
+                first, last = np.searchsorted(middles, [segment.start, segment.end])
+                kept.append(segment if first < last else replace(segment, clean_samples=0))
+        return kept
 
 
 def reassign_short_sentences(

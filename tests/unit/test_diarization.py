@@ -220,6 +220,18 @@ def test_channels_share_a_count_but_no_speaker(count, channels):
     assert {(turn.speaker, turn.channel) for turn in speakers.turns} == set(enumerate(channels))
 
 
+@pytest.mark.parametrize(("has_words", "channels"), [(True, [0, 1]), (False, [0, 0])])
+def test_a_count_includes_a_channel_by_its_words_and_not_by_its_segments(has_words, channels):
+    """The second channel has either words that segmentation missed, or segments without words."""
+    segments = [replace(s, channel=0) for s in segments_of([0, 1] * 4)]
+    chunk, words = words_at(*(("word", to_seconds(s.start), to_seconds(s.end)) for s in segments))
+    second = result(words.words if has_words else [], channel=1)
+    times = WordTimes([(chunk, result(words.words, channel=0)), (chunk, second)])
+    noise = [] if has_words else [replace(segments[0], channel=1)]
+    batch = times.discount_wordless(segments + noise)
+    assert find_speakers(lambda: [batch], SpeakerCount(2, 2), times.channels).channels == channels
+
+
 class LevelNetworks:
     """Networks for which a speaker is a constant level, and is numbered anew in each window."""
 
@@ -284,7 +296,8 @@ def test_channel_activity_parts_equal_voices_and_keeps_a_channels_own_speakers()
     segments = list(
         embed_by_channel_activity(LevelNetworks(), Span(0, len(audio)), audio, activity)
     )
-    turns = fit_to_channel_activity(find_speakers(lambda: [segments], ANY_COUNT), activity).turns
+    speakers = find_speakers(lambda: [segments], ANY_COUNT, [0, 1, 2])
+    turns = fit_to_channel_activity(speakers, activity).turns
     assert is_same_grouping("ABACD", turns)
     assert [turn.channel for turn in turns] == [0, 1, 0, 0, 2]
     assert [round(to_seconds(turn.end), 1) for turn in turns] == [5, 10, 14, 20, 20.1]

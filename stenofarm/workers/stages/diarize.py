@@ -110,8 +110,10 @@ def _cluster(farm: Farm, lease: Lease, networks: SpeakerNetworks) -> None:
             results = objects.iter_results(farm.storage, [key])
             yield from zip(results, read_chunks(farm.storage, batch), strict=True)
 
-    speakers = find_speakers(segments, _speaker_count(job.options))
-    if activity := _channel_activity(farm, job):
+    activity = _channel_activity(farm, job)
+    speaking = {turn.channel for turn in activity} or word_times.channels
+    speakers = find_speakers(segments, _speaker_count(job.options), speaking)
+    if activity:
         speakers = fit_to_channel_activity(speakers, activity)
     turns = reassign_short_sentences(networks, speakers, transcribed_chunks())
     names = name_speakers(farm, lease, networks, speakers)
