@@ -97,15 +97,24 @@ def fit_to_channel_activity(speakers: Speakers, activity: Sequence[Turn]) -> Spe
     return Speakers(merge_turns(turns), speakers.clusters, speakers.channels)
 
 
-def _nearest_speakers(spans: Iterable[Turn], turns: Sequence[Turn]) -> Iterator[Turn]:
-    """Yield the `spans`, cut where the speaker of the nearest of the sorted `turns` changes."""
-    borders = [(min(turn.end, after.start) + after.start) // 2 for turn, after in pairwise(turns)]
-    borders = np.maximum.accumulate(borders).tolist()
+def _nearest_speakers(spans: Iterable[Turn], turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Yield the `spans`, cut where the speaker of the nearest of the sorted `turns` changes.
+
+    A turn that lies within another is yielded as it is, so that the other goes on after it.
+    """
+    outer: list[Turn] = []
+    for turn in turns:
+        if outer and turn.end <= outer[-1].end:
+            yield turn
+        else:
+            outer.append(turn)
+    borders = [(min(turn.end, after.start) + after.start) // 2 for turn, after in pairwise(outer)]
     for span in spans:
         first, last = bisect_right(borders, span.start), bisect_right(borders, span.end - 1)
         bounds = pairwise([span.start, *borders[first:last], span.end])
-        for turn, (start, end) in zip(turns[first : last + 1], bounds, strict=True):
-            yield replace(turn, start=start, end=end)
+        for turn, (start, end) in zip(outer[first : last + 1], bounds, strict=True):
+            if start < end:
+                yield replace(turn, start=start, end=end)
 
 
 def _assign_speakers(batch: Sequence[SpeakerSegment], speakers: Speakers) -> Iterator[Turn]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stenofarm.diarization import clustering
 from stenofarm.diarization.clustering import SpeakerCount, cluster_speakers
+from stenofarm.diarization.clusters import Clusters
 from stenofarm.diarization.embeddings import (
     EMBEDDING_SAMPLES,
     SEGMENTATION_FRAMES,
@@ -25,7 +26,7 @@ from stenofarm.diarization.embeddings import (
     unit_embeddings,
 )
 from stenofarm.diarization.networks import EMBEDDING, OnnxNetworks, locate
-from stenofarm.diarization.speakers import find_speakers, fit_to_channel_activity
+from stenofarm.diarization.speakers import Speakers, find_speakers, fit_to_channel_activity
 from stenofarm.diarization.words import WordTimes, reassign_short_sentences
 from stenofarm.errors import FarmError
 from stenofarm.timebase import Span, to_samples, to_seconds
@@ -301,6 +302,13 @@ def test_channel_activity_parts_equal_voices_and_keeps_a_channels_own_speakers()
     assert is_same_grouping("ABACD", turns)
     assert [turn.channel for turn in turns] == [0, 1, 0, 0, 2]
     assert [round(to_seconds(turn.end), 1) for turn in turns] == [5, 10, 14, 20, 20.1]
+
+
+def test_a_word_over_another_speaker_of_the_channel_does_not_take_the_rest_of_their_turn():
+    turns = [Turn(0, 100, 0, 0), Turn(10, 20, 1, 0), Turn(120, 200, 0, 0)]
+    speakers = Speakers(turns, Clusters(np.zeros((2, 2))), [0, 0])
+    fitted = fit_to_channel_activity(speakers, [Turn(0, 210, 0, 0)]).turns
+    assert fitted == [Turn(0, 210, 0, 0), Turn(10, 20, 1, 0)]
 
 
 def test_segments_are_stored_under_the_released_field_names():
