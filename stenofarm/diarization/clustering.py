@@ -181,6 +181,8 @@ class _Partition:
 
     def __init__(self, preclusters: _ConstrainedClusters) -> None:
         self._preclusters, clusters = preclusters, preclusters.clusters
+        # By the speaker's members. A split leaves the bisections of the other speakers as they are.
+        self._known_bisections: dict[bytes, list[_Split]] = {}
         self._min_weight = _MIN_SPEAKER_WEIGHT * sqrt(clusters.weights.sum())
         labels = agglomerate(clusters, mean_cosine, threshold=_COSINE_THRESHOLD)
         merged = agglomerate(clusters.merge(labels), normalised_cosine, threshold=_MERGE_THRESHOLD)
@@ -225,8 +227,13 @@ class _Partition:
         kept = _real_speakers(proposed, self._min_weight)
         return kmeans(proposed.clusters[kept], self._preclusters.clusters)
 
-    def _bisections(self, speaker: int) -> Iterator[_Split]:
+    def _bisections(self, speaker: int) -> list[_Split]:
         members = np.flatnonzero(self._labels == speaker)
+        if (key := members.tobytes()) not in self._known_bisections:
+            self._known_bisections[key] = list(self._bisect(members))
+        return self._known_bisections[key]
+
+    def _bisect(self, members: _Indices) -> Iterator[_Split]:
         own = self._preclusters[members]
         seeds = [own.clusters.merge(agglomerate(own.clusters, ward_score, down_to=2))]
         pairs = np.argwhere(np.triu(own.cannot_link, 1))
