@@ -4,12 +4,14 @@ import json
 import signal
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from stenofarm.cli.main import app
 from stenofarm.models import failures
 from tests.support import media
+from tests.support.audio_files import SPEECH, encoded, placed
 from tests.support.farm import is_gone, wait_for
 from tests.support.scripted.workers import CHUNKS
 
@@ -104,6 +106,15 @@ def test_silence_needs_no_worker(farm, echo, tmp_path):
     silence = media.write_audio(tmp_path / "silence.wav", media.silence(3))
     job = farm.client.wait(echo.submit(silence, diarize=True))
     assert (job.status, job.warnings) == ("completed", [])
+
+
+@pytest.mark.parametrize("channels", ["mix", "separate"])
+def test_channels_part_and_name_voices_that_sound_alike(farm, scripted, echo, tmp_path, channels):
+    scripted.diarizer("voices")
+    call = tmp_path / "call.wav"
+    call.write_bytes(encoded(np.array([placed(SPEECH, 35, 50), placed(SPEECH, 0, 50)])))
+    job = echo.submit(call, diarize=True, channels=channels, channel_names=["Agent", "Customer"])
+    assert speakers(farm, job) == ["Customer", "Agent"]
 
 
 def test_retry_diarizes_again_if_the_speakers_are_lost(farm, scripted, echo, recording):
