@@ -70,8 +70,9 @@ class SpeakerLabels:
         if not self._channel_names or self._heard_channels == {None}:
             message = (
                 "channel_names was not applied, as the speakers do not have a channel each: the "
-                "recording is mono, or its channels hold the same voices. Send one with a channel "
-                "for each party, or enrol their voices and use diarize=true."
+                "recording is mono, its channels hold the same voices, only one has enough speech, "
+                "or fewer speakers were asked for. Send one with a channel for each party, or "
+                "enrol their voices and use diarize=true."
             )
         elif channel_count and len(names) > channel_count:
             message = (
