@@ -90,15 +90,20 @@ def make_templates(networks: SpeakerNetworks, speech: Mono) -> bytes:
 
 
 def identify(speakers: Clusters, voices: Iterable[tuple[str, bytes]]) -> dict[int, str]:
-    """Match speakers one to one with the names of (name, templates). A doubtful one gets none."""
+    """Match speakers one to one with the names of (name, templates). A doubtful one gets none.
+
+    Names that differ only in case are one person's, and the last spelling is used.
+    """
     # A speaker without clean speech has no embedding.
     if not (numbers := np.flatnonzero(speakers.weights)).size:
         return {}
     speakers = speakers[numbers]
     by_name: dict[str, list[Floats]] = {}
+    spellings: dict[str, str] = {}
     for name, templates in voices:
+        spellings[name.casefold()] = name
         rows = np.frombuffer(templates, "<f4").reshape(-1, 1 + speakers.rows.shape[1])
-        by_name.setdefault(name, []).extend(rows.astype(np.float64))
+        by_name.setdefault(name.casefold(), []).extend(rows.astype(np.float64))
     if not by_name:
         return {}
     # Both are (name, speaker).
@@ -108,7 +113,7 @@ def identify(speakers: Clusters, voices: Iterable[tuple[str, bytes]]) -> dict[in
     runner_up = np.sort(scores, axis=0)[-2] if len(by_name) > 1 else -np.inf
     is_match &= scores >= runner_up + _MARGIN
     return {
-        int(numbers[np.where(matches, own_scores, -np.inf).argmax()]): name
+        int(numbers[np.where(matches, own_scores, -np.inf).argmax()]): spellings[name]
         for name, own_scores, matches in zip(by_name, scores, is_match, strict=True)
         if matches.any()
     }

@@ -67,6 +67,10 @@ def test_a_speaker_who_fits_two_names_gets_neither():
     assert identify(speaker(HOST), [("Host", enrolled(HOST)), ("Host", twin)]) == {0: "Host"}
 
 
+def test_a_name_in_another_case_is_the_same_person():
+    assert names([speaker(HOST)], host=enrolled(HOST), Host=enrolled(HOST)) == {0: "Host"}
+
+
 def test_any_sample_of_a_name_may_match():
     samples = [("Host", enrolled(HOST)), ("Host", enrolled(GUEST))]
     assert identify(speaker(GUEST), samples) == {0: "Host"}

@@ -63,7 +63,7 @@ def name_speakers(
     for group in (references or [], enrolled):
         usable = [(v.name, v.embedding) for v in group if v.network == networks.identity]
         for speaker, name in identify(speakers.clusters, usable).items():
-            if name not in names.values():
+            if name.casefold() not in map(str.casefold, names.values()):
                 names.setdefault(speaker, name)
     if (warning := _warning(references, enrolled, networks.identity)) != job.voices_warning:
         with farm.database.transaction() as session:
@@ -91,8 +91,8 @@ def _warning(
             "The request's reference clips were not used: they have been erased, or were embedded "
             "by another network. Send the request again."
         )
-    usable = {voice.name for voice in enrolled if voice.network == network}
-    if unusable := {voice.name for voice in enrolled} - usable:
+    usable = {voice.name.casefold() for voice in enrolled if voice.network == network}
+    if unusable := {voice.name.casefold() for voice in enrolled} - usable:
         return (
             f"{len(unusable)} known voice(s) were not compared, as they were enrolled with another "
             f"embedding network than {network}. GET /v1/voices shows which. Enrol them again."
