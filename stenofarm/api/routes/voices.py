@@ -40,8 +40,8 @@ router = APIRouter(prefix="/v1/voices")
 
 MIN_SPEECH_SECONDS = 3
 _HOW_TO_SEND = (
-    "Send a multipart form with `name` and `file` (curl -F name=Host -F file=@PATH), or a form or "
-    "JSON with `name`, `job_id` and `speaker`."
+    "Send a multipart form with `name` and `file` (curl -F name=Host -F file=@PATH), or a "
+    "multipart form or JSON with `name`, `job_id` and `speaker`."
 )
 # Room for a form's boundaries and other fields.
 _FORM_OVERHEAD_BYTES = 64 * 2**10
@@ -145,13 +145,15 @@ async def _embed_from_form(
                 await in_thread(partial(form.feed, block))
             form.finish()
             wanted = await run_in_threadpool(_parse_request, form.fields)
-        if form.has_file:
+        # A form for a job's speaker may send its file field blank.
+        is_blank = incoming.upload.size == 0 and not form.filename
+        if has_clip := form.has_file and not (is_blank and wanted.job_id):
             if wanted.job_id or wanted.speaker:
                 message = "Give a file, or a job_id with a speaker, and not both."
                 raise FarmError("invalid_option", message)
             require_file(form, incoming.upload)
             clip = await in_thread(partial(incoming.finish, form.filename))
-    if not form.has_file:
+    if not has_clip:
         return await _embed_from_job(request, farm, caller, wanted)
     enrolment = Enrolment(wanted.name, MIN_SPEECH_SECONDS)
     return await embed_voice(request, caller, enrolment, clip.job_id, clip.size)

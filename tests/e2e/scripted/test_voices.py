@@ -87,6 +87,8 @@ def test_a_speaker_of_a_job_is_enrolled_from_its_recording(farm, scripted, echo,
     assert enrol_speaker(farm.tenant())["code"] == "not_found"
     assert enrol_speaker(speaker="B")["detail"].endswith("no speaker 'B'. Choose from A.")
     assert enrol_speaker()["name"] == "Guest"
+    form = {"name": "Guest", "job_id": job_id, "speaker": "A"}
+    assert tenant.http.post("/v1/voices", data=form, files={"file": (None, "")}).status_code == 201
     assert speakers(tenant, diarized(tenant, echo)) == {"Guest"}
     farm.inside.storage.delete_under(f"jobs/{job_id}/audio/")
     assert enrol_speaker()["code"] == "recording_lost"
