@@ -205,8 +205,12 @@ class Client:
         post = functools.partial(self._request, "POST", "/v1/voices", timeout=_ENROL_SECONDS)
         if file is None:
             return Voice.model_validate_json(post(json=fields))
-        with Path(file).open("rb") as clip:
-            files = {"file": (sendable_name(Path(file).name), clip)}
+        # A pipe has no length to declare, and cannot be sent again after a rate limit.
+        if (path := Path(file)).exists() and not path.is_file():
+            message = f"{path} is not a regular file. Save the clip as one, and give that."
+            raise StenofarmError("no_recording", message)
+        with path.open("rb") as clip:
+            files = {"file": (sendable_name(path.name), clip)}
             return Voice.model_validate_json(post(data=fields, files=files))
 
     def voices(self) -> list[Voice]:

@@ -1,5 +1,6 @@
 """The client's retries, against scripted responses."""
 
+import os
 import socket
 from types import SimpleNamespace
 
@@ -59,6 +60,14 @@ def test_an_enrolment_waits_out_a_rate_limit_but_is_not_repeated_in_an_outage(mo
         client.enrol_voice("Host", SAMPLE_PATH)
     assert slept == [7]
     assert [SAMPLE_PATH.read_bytes() in request.content for request in requests] == [True, True]
+
+
+def test_a_clip_in_a_pipe_is_refused(monkeypatch):
+    client, _ = mock_client(monkeypatch, JOB)
+    reading, writing = os.pipe()
+    os.close(writing)
+    with os.fdopen(reading), pytest.raises(StenofarmError, match="not a regular file"):
+        client.enrol_voice("Host", f"/dev/fd/{reading}")
 
 
 def test_text_from_a_terminal_that_is_not_utf_8_is_refused(monkeypatch):
