@@ -7,8 +7,8 @@ local speaker a must-link (Wagstaff et al., "Constrained k-means clustering with
 knowledge", 2001). Each channel is clustered on its own.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from operator import attrgetter
@@ -31,6 +31,7 @@ from stenofarm.diarization.embeddings import (
     SpeakerSegment,
     unit_embeddings,
 )
+from stenofarm.timebase import to_samples
 
 # The closest embeddings are merged down to this many clusters. Sampling would lose rare speakers.
 MAX_CLUSTERS = 400
@@ -64,6 +65,9 @@ _SPLIT_CANNOT_LINK_SHARE = 0.2
 _CANNOT_LINK_SEEDS = 8
 # Keeps the larger of two splits ahead where neither shows a second voice.
 _MIN_CONTRAST = 0.01
+# Segmentation now and then takes one voice for two, but hardly ever two for three. So there are
+# three speakers at least if over this share of the windows have three who each talk for so long.
+_THREE_SPEAKER_SHARE, _MIN_LOCAL_TALK = 0.1, to_samples(0.3)
 
 _Indices = NDArray[np.int64]
 
@@ -82,20 +86,23 @@ def cluster_speakers(
     speaking: Iterable[int | None] = (),
 ) -> dict[int | None, Clusters]:
     """Return at least one speaker for each channel that has a segment, or is among `speaking`."""
-    preclusters, size = _precluster(batches)
-    preclusters = dict.fromkeys(speaking) | preclusters
-    channels = {channel: _Partition(each) for channel, each in preclusters.items() if each}
-    unclustered = [channel for channel in preclusters if channel not in channels]
+    summaries = defaultdict(_ChannelSummary, {channel: _ChannelSummary() for channel in speaking})
+    size = 0
+    for batch in batches:
+        size = max([size, *(segment.embedding_size for segment in batch)])
+        for channel in dict.fromkeys(segment.channel for segment in batch):
+            summaries[channel].add([segment for segment in batch if segment.channel == channel])
+    channels = {
+        channel: _Partition(each.preclusters, each.fewest_speakers)
+        for channel, each in summaries.items()
+        if each.preclusters
+    }
+    unclustered = [channel for channel in summaries if channel not in channels]
     found = len(unclustered) + sum(map(len, channels.values()))
     for _ in range(found - (count.most or found)):
         if mergeable := [each for each in channels.values() if len(each) > 1]:
             max(mergeable, key=_Partition.best_merge_score).merge_closest()
-    for _ in range((count.fewest or found) - found):
-        splits = [(split, each) for each in channels.values() for split in each.possible_splits()]
-        if not splits:
-            break
-        split, partition = max(splits, key=lambda pair: pair[0].gain)
-        partition.apply(split)
+    _add_speakers(channels.values(), (count.fewest or found) - found)
     speakers = {channel: each.speakers for channel, each in channels.items()}
     return speakers | {channel: Clusters(np.zeros((1, size + 2))) for channel in unclustered}
 
@@ -155,6 +162,33 @@ class _ConstrainedClusters:
         return self.cannot_link / total, self.must_link / total
 
 
+class _ChannelSummary:
+    """What clustering needs of one channel's segments, in bounded memory."""
+
+    def __init__(self) -> None:
+        # None until there is clean speech.
+        self.preclusters: _ConstrainedClusters | None = None
+        # How many windows have each number of local speakers.
+        self._windows: Counter[int] = Counter()
+
+    def add(self, segments: Sequence[SpeakerSegment]) -> None:
+        talk: Counter[tuple[int, int]] = Counter()
+        for segment in segments:
+            talk[segment.window, segment.local_speaker] += segment.end - segment.start
+        talkers = Counter(window for (window, _), n in talk.items() if n >= _MIN_LOCAL_TALK)
+        self._windows.update(talkers.values())
+        if clean := [segment for segment in segments if segment.clean_samples]:
+            added = _ConstrainedClusters.of(clean)
+            held = self.preclusters + added if self.preclusters else added
+            if len(held) > 2 * MAX_CLUSTERS:
+                held = held.merge(agglomerate(held.clusters, mean_cosine, down_to=MAX_CLUSTERS))
+            self.preclusters = held
+
+    @property
+    def fewest_speakers(self) -> int:
+        return 3 if self._windows[3] > _THREE_SPEAKER_SHARE * self._windows.total() else 1
+
+
 @dataclass(frozen=True)
 class _Split:
     """Some of one speaker's preclusters, which might be another speaker."""
@@ -179,7 +213,7 @@ class _Split:
 class _Partition:
     """The division of one channel's preclusters among its speakers."""
 
-    def __init__(self, preclusters: _ConstrainedClusters) -> None:
+    def __init__(self, preclusters: _ConstrainedClusters, fewest: int) -> None:
         self._preclusters, clusters = preclusters, preclusters.clusters
         # By the speaker's members. A split leaves the bisections of the other speakers as they are.
         self._known_bisections: dict[bytes, list[_Split]] = {}
@@ -195,6 +229,7 @@ class _Partition:
             else:
                 speaker += 1
         self._labels = self._keep_real_speakers(self._labels)
+        _add_speakers([self], fewest - len(self))
 
     def __len__(self) -> int:
         return int(self._labels.max()) + 1
@@ -260,6 +295,14 @@ class _Partition:
         return bool(lesser >= min_weight and split.similarity < threshold)
 
 
+def _add_speakers(partitions: Collection[_Partition], count: int) -> None:
+    """Make the `count` splits that gain the most, or as many as there are."""
+    for _ in range(count):
+        if splits := [(split, each) for each in partitions for split in each.possible_splits()]:
+            split, partition = max(splits, key=lambda pair: pair[0].gain)
+            partition.apply(split)
+
+
 def _real_speakers(proposed: _ConstrainedClusters, min_weight: float) -> _Indices:
     """Return the clusters that are neither noise, nor fillers, nor strays of a larger one."""
     clusters, weights = proposed.clusters, proposed.clusters.weights
@@ -281,30 +324,3 @@ def _real_speakers(proposed: _ConstrainedClusters, min_weight: float) -> _Indice
         if weight >= min_weight and not is_stray and (is_confirmed or not may_be_fillers):
             kept.append(each)
     return np.array(kept)
-
-
-def _precluster(
-    batches: Iterable[Sequence[SpeakerSegment]],
-) -> tuple[dict[int | None, _ConstrainedClusters | None], int]:
-    """Reduce each channel's clean embeddings to a bounded number of clusters, a batch at a time.
-
-    A channel without clean speech has None. The embeddings' size is returned too.
-    """
-    held: dict[int | None, _ConstrainedClusters | None] = {}
-    size = 0
-    for batch in batches:
-        clean = defaultdict(list)
-        for segment in batch:
-            held.setdefault(segment.channel)
-            size = max(size, segment.embedding_size)
-            if segment.clean_samples:
-                clean[segment.channel].append(segment)
-        for channel, segments in clean.items():
-            joined = _ConstrainedClusters.of(segments)
-            if earlier := held[channel]:
-                joined = earlier + joined
-            if len(joined) > 2 * MAX_CLUSTERS:
-                labels = agglomerate(joined.clusters, mean_cosine, down_to=MAX_CLUSTERS)
-                joined = joined.merge(labels)
-            held[channel] = joined
-    return held, size

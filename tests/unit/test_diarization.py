@@ -188,6 +188,14 @@ def test_short_words_are_a_terse_speakers_only_if_segmentation_says_so(local_spe
     assert count_speakers([in_shared_windows(segments_of([0] * 40), short, local_speaker)]) == found
 
 
+@pytest.mark.parametrize(("windows", "found"), [(5, 3), (40, 2)])
+def test_three_voices_in_a_window_are_three_speakers_unless_that_is_rare(windows, found):
+    first, second = segments_of([0] * windows), segments_of([1] * windows, seed=3)
+    (third,) = similar_to(segments_of([2], seed=9), first, 0.6)
+    third = replace(third, start=0, end=EMBEDDING_SAMPLES, window=0, local_speaker=2)
+    assert count_speakers([[third, *in_shared_windows(first, second, 1)]]) == found
+
+
 def words_at(*words):
     """Return a chunk of (text, start, end), in seconds."""
     timed = [

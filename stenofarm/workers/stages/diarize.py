@@ -95,10 +95,8 @@ def _cluster(farm: Farm, lease: Lease, networks: SpeakerNetworks) -> None:
             tasks.requeue(session, task, delay)
             return
         keys = pipeline.embedding_keys(session, job)
-        batches, result_keys = (
-            chunks.list_batches(session, job),
-            chunks.result_keys(session, job.id),
-        )
+        batches = chunks.list_batches(session, job)
+        result_keys = chunks.result_keys(session, job.id)
     word_times = WordTimes(objects.iter_results(farm.storage, lease.with_progress(result_keys)))
 
     def segments() -> Iterator[list[SpeakerSegment]]:
