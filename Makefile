@@ -7,6 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 # For torch and vLLM, over which pip takes minutes longer. It does not read pip's settings.
 UV := .venv/bin/uv pip install --quiet --system-certs
+# The tests mostly wait for their farms. Files go in order, so that a package's farm starts once in each process.
+IN_PARALLEL := -n 2 --dist loadfile --no-loadscope-reorder
 CARGO := env cargo
 BIOME := .tools/biome/bin/biome
 ENGINE := --manifest-path engine/Cargo.toml
@@ -29,7 +31,7 @@ demo: build
 
 test: build .venv/.group-test
 	$(CARGO) test --quiet $(ENGINE) --workspace --exclude stenofarm-python
-	.venv/bin/pytest -q
+	.venv/bin/pytest -q $(IN_PARALLEL)
 
 test-fast: build .venv/.group-test
 	.venv/bin/pytest -q tests/unit tests/released/test_public_names.py
