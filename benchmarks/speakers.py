@@ -52,12 +52,13 @@ PARTS_OF_A_LONG_RECORDING = 6
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["real", "conversations", "long", "der", "speed"])
+    measures = ["real", "real-speed", "conversations", "long", "speed", "der"]
+    parser.add_argument("measure", choices=measures)
     parser.add_argument(
         "paths",
         type=Path,
         nargs="+",
-        help="manifests of clips with a `speaker`; for real and speed, manifests of English "
+        help="manifests of clips with a `speaker`; for real and real-speed, manifests of English "
         "conversations with `turns` or `segments`; for der, folders of recordings with .rttm files",
     )
     parser.add_argument("--voices", type=int, nargs="+", default=[2, 4, 8])
@@ -85,14 +86,14 @@ def main() -> None:
             for folder in options.paths:
                 _error_rates(farm, folder)
         return
-    if options.measure in ("real", "speed"):
+    if options.measure in ("real", "real-speed"):
         try:
             sets = {path: conversations.read_conversations(path) for path in options.paths}
         except KeyError:
             parser.error("each line of a manifest needs `audio`, and `turns` or `segments`")
-        if options.measure == "speed":
+        if options.measure == "real-speed":
             for manifest, recordings in sets.items():
-                _speed(manifest.absolute().parent.name, recordings, options.model)
+                _time_stage(manifest.absolute().parent.name, recordings, options.model)
             return
         if options.save:
             options.save.mkdir(parents=True, exist_ok=True)
@@ -103,7 +104,7 @@ def main() -> None:
     voices = conversations.read_voices(options.paths)
     if max(options.voices) > len(voices):
         parser.error(f"the manifests have only {len(voices)} voices: lower --voices")
-    measure = {"conversations": _conversations, "long": _long}[options.measure]
+    measure = {"conversations": _conversations, "long": _long, "speed": _speed}[options.measure]
     with tempfile.TemporaryDirectory() as scratch:
         measure(voices, Path(scratch) / "talk.wav", Random(options.seed), options)
 
@@ -182,8 +183,14 @@ def _long(voices: Voices, path: Path, chance: Random, options: argparse.Namespac
     )
 
 
-def _speed(name: str, recordings: Iterable[Path], model: str | None) -> None:
-    """Time the stage's own work. Decoding, chunking and the words are transcription's."""
+def _speed(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
+    turns = conversations.taking_turns(voices, max(options.voices), options.clips, chance)
+    conversations.write(path, turns, chance)
+    _time_stage(f"{max(options.voices)} voices", [path], options.model)
+
+
+def _time_stage(name: str, recordings: Iterable[Path], model: str | None) -> None:
+    """Time the stage's own work, one recording at a time. The words are transcription's."""
     recogniser = load_recogniser(canonical_model(model or CPU_DEFAULT_MODEL))
     networks, seconds = load_networks(load_settings()), dict.fromkeys([1, usable_cores()], 0.0)
     length = 0
