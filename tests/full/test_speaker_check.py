@@ -137,7 +137,7 @@ def test_the_doctor_fails_a_faulty_network(tmp_path, run_doctor):
     assert "FAILED  speaker networks: The speaker embedding network" in outcome.stdout
 
 
-def test_the_doctor_skips_a_failed_download_but_not_a_folder(tmp_path, run_doctor, monkeypatch):
+def test_the_doctor_skips_absent_networks_but_not_an_empty_folder(tmp_path, run_doctor, monkeypatch):
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
     outcome = run_doctor()
@@ -145,6 +145,7 @@ def test_the_doctor_skips_a_failed_download_but_not_a_folder(tmp_path, run_docto
     assert outcome.stdout.startswith("skipped speaker networks")
     assert "offline mode is enabled" in outcome.stdout
     assert run_doctor(STENOFARM_SPEAKER_MODELS=str(tmp_path)).exit_code == 1
+    assert run_doctor(STENOFARM_SPEAKER_MODELS=str(tmp_path / "elsewhere")).exit_code == 0
 
 
 def test_a_worker_reports_a_faulty_network_and_recovers_without_a_restart(tmp_path):

@@ -134,7 +134,10 @@ class _Checks:
             return f"{model} {check(loader.load(), loader)}"
 
     def _speaker_networks(self) -> str:
-        """A failed download is no fault, since a farm that never diarizes may be offline."""
+        """Try them, unless they are not to be had here, which is no fault.
+
+        A farm that never diarizes may be offline, and a folder may be on the diarize workers alone.
+        """
         from stenofarm.diarization.networks import EMBEDDING, SEGMENTATION, OnnxNetworks, locate
         from stenofarm.diarization.selfcheck import check_networks
 
@@ -144,7 +147,7 @@ class _Checks:
             try:
                 files = locate(SEGMENTATION, folder), locate(EMBEDDING, folder)
             except FarmError as error:
-                if folder:
+                if folder and folder.expanduser().exists():
                     raise
                 raise _SkippedError(f"only diarization needs them. {error}") from error
             return check_networks(OnnxNetworks(*files))

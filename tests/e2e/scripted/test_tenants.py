@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from stenofarm.models.tables import new_id
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import to_seconds
 from tests.support import media
@@ -32,7 +33,10 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, web):
         "event_id": web.posts[0][0]["webhook-id"],
         "model": "whisper-medium",
         "upload_id": owner.http.post("/v1/uploads", json=wanted).json()["id"],
+        "voice_id": new_id("voice"),
     }
+    voice = "INSERT INTO voices VALUES (:id, :tenant, 'Host', 'scripted', 0, '')"
+    farm.sql(voice, id=ids["voice_id"], tenant=owner.name)
     before = [owner.http.get(path).json() for path in (f"/v1/jobs/{job}", log, "/v1/usage")]
 
     paths = farm.http.get("/openapi.json").json()["paths"]
@@ -65,6 +69,7 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, web):
     assert borrowed.status_code == 404
     assert before == [owner.http.get(p).json() for p in (f"/v1/jobs/{job}", log, "/v1/usage")]
     assert owner.http.get(f"/v1/uploads/{ids['upload_id']}").is_success
+    assert [each.id for each in owner.client.voices()] == [ids["voice_id"]]
 
 
 @pytest.fixture
