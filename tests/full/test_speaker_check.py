@@ -137,7 +137,9 @@ def test_the_doctor_fails_a_faulty_network(tmp_path, run_doctor):
     assert "FAILED  speaker networks: The speaker embedding network" in outcome.stdout
 
 
-def test_the_doctor_skips_absent_networks_but_not_an_empty_folder(tmp_path, run_doctor, monkeypatch):
+def test_the_doctor_skips_absent_networks_but_not_an_empty_folder(
+    tmp_path, run_doctor, monkeypatch
+):
     monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
     outcome = run_doctor()
