@@ -82,7 +82,7 @@ def main() -> None:
         if options.measure != "der" and not path.is_file():
             parser.error(f"{path} is not a file")
     if options.measure == "der":
-        with _farm(options.model) as farm:
+        with fresh_farm(options.model) as farm:
             for folder in options.paths:
                 _error_rates(farm, folder)
         return
@@ -97,7 +97,7 @@ def main() -> None:
             return
         if options.save:
             options.save.mkdir(parents=True, exist_ok=True)
-        with _farm(options.model) as farm, tempfile.TemporaryDirectory() as scratch:
+        with fresh_farm(options.model) as farm, tempfile.TemporaryDirectory() as scratch:
             for manifest, recordings in sets.items():
                 _real(farm, manifest.absolute().parent.name, recordings, Path(scratch), options)
         return
@@ -146,7 +146,7 @@ def _describe(scores: Attribution) -> str:
 
 
 def _conversations(voices: Voices, path: Path, chance: Random, options: argparse.Namespace) -> None:
-    with _farm(options.model) as farm:
+    with fresh_farm(options.model) as farm:
         for count in options.voices:
             counts, marks = [], []
             for _ in range(options.trials):
@@ -168,7 +168,7 @@ def _long(voices: Voices, path: Path, chance: Random, options: argparse.Namespac
     said = conversations.write(
         path, conversations.lasting(options.hours * 3600, turns, chance), chance
     )
-    with _farm(options.model) as farm:
+    with fresh_farm(options.model) as farm:
         words = _words(farm, _completed(farm, path))
         (usage := Usage(farm.up.pid)).sample()
         cpu_seconds = sum(farm.child("--stage diarize").cpu_times()[:2])
@@ -235,7 +235,8 @@ def _error_rates(farm: RunningFarm, folder: Path) -> None:
 
 
 @contextmanager
-def _farm(model: str | None) -> Iterator[RunningFarm]:
+def fresh_farm(model: str | None) -> Iterator[RunningFarm]:
+    """Run a temporary farm, whatever other farm the environment names."""
     for name in [name for name in os.environ if name.startswith(OTHER_FARM)]:
         del os.environ[name]
     options = [f"--model={model}"] if model else []

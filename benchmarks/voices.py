@@ -5,7 +5,6 @@ that were not enrolled, of them and of the other half.
 """
 
 import argparse
-import os
 import tempfile
 import wave
 from collections.abc import Iterator
@@ -18,12 +17,12 @@ import numpy as np
 
 from benchmarks import conversations
 from benchmarks.conversations import Said, Voices
-from benchmarks.long import OTHER_FARM, say
+from benchmarks.long import say
+from benchmarks.speakers import fresh_farm
 from stenofarm.audio.pcm import Pcm
 from stenofarm.client import Client
 from stenofarm.timebase import SAMPLE_RATE, to_samples
 from stenofarm.transcript.types import Word
-from tests.support.farm import running_farm
 
 TELEPHONE_RATE = 8000
 # Whether the enrolled clips, and the recordings, go through a telephone line.
@@ -89,13 +88,7 @@ def main() -> None:
     voices = conversations.read_voices(options.manifests)
     if len(voices) < 2:
         parser.error("the manifests need at least two speakers")
-    for name in [name for name in os.environ if name.startswith(OTHER_FARM)]:
-        del os.environ[name]
-    model = [f"--model={options.model}"] if options.model else []
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        running_farm(Path(scratch) / "farm", "--quiet", *model) as farm,
-    ):
+    with fresh_farm(options.model) as farm, tempfile.TemporaryDirectory() as scratch:
         for channel in options.channel:
             tally, chance = Tally(), Random(options.seed)
             for _ in range(options.trials):

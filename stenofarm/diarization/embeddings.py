@@ -89,9 +89,9 @@ class SpeakerNetworks(Protocol):
 
 
 def embed_chunks(
-    networks: SpeakerNetworks, chunks: Iterable[tuple[Span, Mono]]
+    networks: SpeakerNetworks, chunks: Iterable[tuple[Span, Mono]], channel: int | None = None
 ) -> Iterator[SpeakerSegment]:
-    """Segment each chunk by speaker, and yield the segments with their embeddings."""
+    """Segment one channel's chunks by speaker, and yield the segments with their embeddings."""
     for span, samples in chunks:
         for window in _sliding_windows(span, samples):
             if not window.samples.any():
@@ -103,14 +103,8 @@ def embed_chunks(
             )[:SEGMENTATION_WINDOW]
             for local_speaker, is_active in enumerate(activity.T):
                 runs = list(_active_spans(is_active, min(span.length, SEGMENTATION_WINDOW)))
-                yield from _embed_speaker(networks, window, local_speaker, runs, is_single_speaker)
-
-
-def embed_channel(
-    networks: SpeakerNetworks, span: Span, samples: Mono, channel: int | None
-) -> Iterator[SpeakerSegment]:
-    """Do as `embed_chunks` does, for one chunk of one channel."""
-    return (replace(each, channel=channel) for each in embed_chunks(networks, [(span, samples)]))
+                segments = _embed_speaker(networks, window, local_speaker, runs, is_single_speaker)
+                yield from (replace(segment, channel=channel) for segment in segments)
 
 
 def embed_by_channel_activity(
@@ -123,7 +117,7 @@ def embed_by_channel_activity(
             is_active[turn.speaker][max(turn.start - span.start, 0) : turn.end - span.start] = True
     is_alone = sum(is_active.values(), np.zeros(span.length, np.int8)) == 1
     for channel, flags in is_active.items():
-        yield from embed_channel(networks, span, downmix * (flags & is_alone), channel)
+        yield from embed_chunks(networks, [(span, downmix * (flags & is_alone))], channel)
 
 
 def unit_embeddings(segments: Sequence[SpeakerSegment]) -> Floats:

@@ -13,7 +13,7 @@ from stenofarm.diarization.embeddings import (
     SpeakerSegment,
     decode_segments,
     embed_by_channel_activity,
-    embed_channel,
+    embed_chunks,
     encode_segments,
 )
 from stenofarm.diarization.speakers import find_speakers, fit_to_channel_activity
@@ -81,7 +81,7 @@ def _embed(farm: Farm, lease: Lease, networks: SpeakerNetworks, job: Job) -> Non
         if activity:
             segments += embed_by_channel_activity(networks, span, samples, activity)
         else:
-            segments += embed_channel(networks, span, samples, channel)
+            segments += embed_chunks(networks, [(span, samples)], channel)
     key = objects.embeddings_key(claim.job_id, claim.ordinal, claim.token)
     farm.storage.put(key, encode_segments(segments))
     with farm.database.transaction() as session:

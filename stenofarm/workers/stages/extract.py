@@ -1,6 +1,5 @@
 """An enrolment's first stage: decode its clip, or one speaker's part of a completed job."""
 
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,7 +8,6 @@ from botocore.exceptions import ClientError
 
 from stenofarm.audio.chunking import Chunk
 from stenofarm.audio.pcm import Pcm
-from stenofarm.audio.recording import Recording
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, tasks, voices
@@ -17,13 +15,13 @@ from stenofarm.models.chunks import ChunkBatch
 from stenofarm.models.tables import Job
 from stenofarm.models.voices import MAX_CLIP_SECONDS, Enrolment
 from stenofarm.services import objects
-from stenofarm.services.s3 import ObjectReader, is_missing
+from stenofarm.services.s3 import is_missing
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.export.document import read_segment_fields
 from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import SAMPLE_BYTES, encode_chunks
-from stenofarm.workers.stages.prepare import reading_options
+from stenofarm.workers.stages.prepare import open_recording
 
 # Of a job's speaker, with its pauses.
 _ENOUGH_SPEECH = to_samples(60)
@@ -138,11 +136,7 @@ def _cut(chunks: Iterable[Chunk], excerpts: Sequence[_Excerpt]) -> Iterator[Pcm]
 def _chunks(
     farm: Farm, lease: Lease, job: Job, max_length: int | None = None
 ) -> Iterator[Iterator[Chunk]]:
-    stored = ObjectReader(farm.storage, job.audio_key or "", job.audio_bytes or 0)
-    options = reading_options(job.options)
-    with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
-        if len(recording.tracks) > 1:
-            stored.enlarge_cache()
+    with open_recording(farm, job, max_length) as (_, recording):
         yield recording.chunks(lambda _: lease.progress())
 
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice, repeat, zip_longest
 
@@ -46,12 +47,9 @@ def prepare(farm: Farm, lease: Lease) -> None:
         batches = chunks.list_batches(session, job)
     if job.audio_key is None:
         job = _fetch_and_store(farm, lease, job)
-    stored = ObjectReader(farm.storage, job.audio_key or "", job.audio_bytes or 0)
     max_length = to_samples(farm.settings.max_duration_seconds)
-    options = replace(reading_options(job.options), channel_activity=job.options.diarize)
-    with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
-        if len(recording.tracks) > 1:
-            stored.enlarge_cache()
+    opened = open_recording(farm, job, max_length, channel_activity=job.options.diarize)
+    with opened as (stored, recording):
         count = _chunk_recording(farm, lease, recording, batches)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
@@ -65,7 +63,20 @@ def prepare(farm: Farm, lease: Lease) -> None:
         pipeline.finish_prepare(session, job, task, recording.length, recording.damaged, media)
 
 
-def reading_options(options: JobOptions) -> ReadingOptions:
+@contextmanager
+def open_recording(
+    farm: Farm, job: Job, max_length: int | None, channel_activity: bool = False
+) -> Iterator[tuple[ObjectReader, Recording]]:
+    """Open a job's recording in the store, to be read as its options say."""
+    stored = ObjectReader(farm.storage, job.audio_key or "", job.audio_bytes or 0)
+    options = replace(_reading_options(job.options), channel_activity=channel_activity)
+    with io.BufferedReader(stored) as file, Recording(file, max_length, options) as recording:
+        if len(recording.tracks) > 1:
+            stored.enlarge_cache()
+        yield stored, recording
+
+
+def _reading_options(options: JobOptions) -> ReadingOptions:
     raw = None
     if options.encoding:
         # Only G.722 may come without a rate, as it has just the one.
