@@ -8,6 +8,7 @@ Every step streams, so memory does not grow with the recording's length.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -126,6 +127,7 @@ class Recording:
         self._downmixers: list[Downmixer] = []
         self._skipped: dict[int, SkipReason] = {}
         self._activity: ChannelActivity | None = None
+        self._channel_counts: list[int] | None = None
         # How many channels have been chunked separately so far, or None if they are downmixed.
         self.channels: int | None = None
         with ExitStack() as resources:
@@ -227,6 +229,24 @@ class Recording:
             blocks = remove_crosstalk(map(self._check_channel_count, blocks))
         yield from chunk_channels(blocks, start=self._start, numbered=is_separate, vad=vad)
 
+    def all_channels(self, on_progress: Callable[[], None]) -> Iterator[Channels]:
+        """Yield every channel of the tracks that `chunks` would read, unprocessed, from time zero.
+
+        It replaces `chunks`, and each call reads the file from its start. Blocks have
+        `CROSSTALK_BLOCK` samples. A channel that first appears midway is in later blocks only.
+        """
+        if self._channel_counts is None:
+            self._channel_counts = self._choose_tracks(on_progress) if len(self._tracks) > 1 else []
+        else:
+            self._reopen(self.tracks)
+        if len(self._tracks) > 1:
+            arrays = multitrack.stack_channels(
+                self._aligned_blocks(on_progress), self._channel_counts
+            )
+        else:
+            arrays = self._tracks[0].samples(self._max_length, on_progress)
+        yield from reblock(chain(multitrack.silence(self._start), arrays), CROSSTALK_BLOCK)
+
     @property
     def _readers(self) -> list[TrackReader]:
         return [track.reader for track in self._tracks]
@@ -288,11 +308,14 @@ class Recording:
             rows, separate=self._options.separate_channels, vad=self._options.vad
         )
         self._skipped |= {numbers[row]: reason for row, reason in skipped.items()}
+        self._reopen([numbers[row] for row in read])
+        return [channel_counts[row] for row in read]
+
+    def _reopen(self, numbers: Sequence[int]) -> None:
         self._close_tracks()
         self._tracks = []
-        for row in read:
-            self._open(None if numbers[row] == self._main else numbers[row])
-        return [channel_counts[row] for row in read]
+        for number in numbers:
+            self._open(self._options.track if number == self._main else number)
 
     def _aligned_blocks(self, report: Callable[[], None]) -> Iterator[list[Channels]]:
         arrays = [track.samples(self._max_length, report) for track in self._tracks]

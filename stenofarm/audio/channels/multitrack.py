@@ -69,7 +69,7 @@ def align_tracks(
     """Yield a block of each track at a time, from the earliest start, padded with silence."""
     steps = zip_longest(
         *(
-            reblock(chain(_silence(start - min(starts)), arrays), _STEP)
+            reblock(chain(silence(start - min(starts)), arrays), _STEP)
             for arrays, start in zip(tracks, starts, strict=True)
         ),
         fillvalue=NO_SAMPLES,
@@ -80,7 +80,7 @@ def align_tracks(
         yield [np.pad(block, ((0, 0), (0, length - block.shape[1]))) for block in blocks]
 
 
-def _silence(length: int) -> Iterator[Channels]:
+def silence(length: int) -> Iterator[Channels]:
     for start in range(0, length, _STEP):
         yield np.zeros((1, min(_STEP, length - start)), np.float32)
 
