@@ -34,6 +34,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "not_ready": ErrorKind(409, "request", retryable=True),
     "upload_incomplete": ErrorKind(409, "request"),
     "upload_used": ErrorKind(409, "request"),
+    "audio_erased": ErrorKind(410, "request"),
     "recording_lost": ErrorKind(410, "farm"),
     "transcript_lost": ErrorKind(410, "farm"),
     "too_large": ErrorKind(413, "request"),
@@ -68,6 +69,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "no_audio": ErrorKind(None, "request"),
     "no_such_track": ErrorKind(None, "request"),
     "not_media": ErrorKind(None, "request"),
+    "redaction_language": ErrorKind(None, "request"),
     "too_long": ErrorKind(None, "request"),
     "too_many_channels": ErrorKind(None, "request"),
     "upload_corrupt": ErrorKind(None, "request"),
@@ -77,6 +79,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "identify_failed": ErrorKind(None, "farm"),
     "no_worker": ErrorKind(None, "farm"),
     "prepare_failed": ErrorKind(None, "farm"),
+    "redact_failed": ErrorKind(None, "farm"),
     "reduce_failed": ErrorKind(None, "farm"),
     # Loading a model.
     "bad_checkpoint": ErrorKind(None, "worker"),

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -51,7 +51,13 @@ LiveEncoding = Literal["pcm_s16le", "pcm_f32le"]
 LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {"pcm_s16le": 2, "pcm_f32le": 4}
 # Whose characters Chinese is written in.
 ChineseLocale = Literal["zh-CN", "zh-HK", "zh-TW"]
-Panel = Literal["Options", "Words", "Speakers", "Audio"]
+Policy = Literal["card", "phone", "account", "email", "name", "address", "birth_date"]
+POLICIES: tuple[Policy, ...] = get_args(Policy)
+# The only language whose personal data the rules and the NER model can find.
+REDACTION_LANGUAGE = "en"
+MaskSound = Literal["beep", "silence"]
+MaskedFormat = Literal["flac", "mp3", "wav"]
+Panel = Literal["Options", "Words", "Speakers", "Audio", "Privacy"]
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,22 @@ def _distinct_names(names: list[str]) -> list[str]:
     if len({name.casefold() for name in names}) < len(names):
         raise ValueError("give each channel a name of its own")
     return names
+
+
+def _parse_policies(value: object) -> object:
+    terms = split_terms(value)
+    if not isinstance(terms, list):
+        return terms
+    if not terms:
+        # Blank options are dropped before this, so it was meant to name something.
+        terms = [value] if isinstance(value, str) and value.strip() != "[]" else []
+    named = [term.strip().lower() if isinstance(term, str) else term for term in terms]
+    if unknown := [name for name in named if name not in (*POLICIES, "all")]:
+        raise ValueError(
+            f"there is no policy {str(unknown[0])[:100]!r}. "
+            f"Choose from {', '.join(POLICIES)} or all"
+        )
+    return list(dict.fromkeys(named))
 
 
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -295,6 +317,33 @@ class JobOptions(BaseModel, defer_build=True):
         "internals/guards.md#whispers-singing-and-faint-voices",
     )
 
+    redact: Annotated[list[Policy | Literal["all"]], BeforeValidator(_parse_policies)] = option(
+        [],
+        f"What to mask in the text and the audio: `{'`, `'.join(POLICIES)}` or `all`. A JSON "
+        "array, or text with commas. English only. The original recording is not kept.",
+        "Privacy",
+        "guides/redaction.md",
+    )
+    redact_text: Annotated[Literal["label", "hash"], _AnyCase] = option(
+        "label",
+        "`label` makes a masked span one word, such as `[CARD]`. `hash` writes `#` for each letter "
+        "or digit.",
+        "Privacy",
+        "guides/redaction.md#the-transcript",
+    )
+    redact_audio: Annotated[MaskSound, _AnyCase] = option(
+        "beep", "What replaces the masked audio.", "Privacy", "guides/redaction.md#the-audio"
+    )
+    redact_audio_format: Annotated[MaskedFormat, _AnyCase] = option(
+        "flac", "Of the masked copy of the audio.", "Privacy", "guides/redaction.md#the-audio"
+    )
+    keep_audio: bool = option(
+        True,
+        "If off, the recording is erased as the job ends, and only the text is kept.",
+        "Privacy",
+        "guides/redaction.md#dropping-the-audio",
+    )
+
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "JobOptions":
         """Read a job's column, without validation: it passed the limits of its own release.
@@ -310,6 +359,21 @@ class JobOptions(BaseModel, defer_build=True):
         return tuple(NamedFilter(each.name, each.arguments) for each in self.logits_filters)
 
     @property
+    def policies(self) -> frozenset[Policy]:
+        """The policies that `redact` stands for."""
+        return frozenset(p for p in POLICIES if p in self.redact or "all" in self.redact)
+
+    @property
+    def erases_recording(self) -> bool:
+        return bool(self.redact) or not self.keep_audio
+
+    @property
     def possible_languages(self) -> list[str]:
         """The recording's language, or else the candidates. Empty if it may be any."""
         return [self.language] if self.language else self.languages
+
+
+def without_hints(stored: dict[str, Any]) -> dict[str, Any]:
+    """Blank a redacting job's options that say what is in it, as they may name what is masked."""
+    hints = {"prompt": "", "hotwords": [], "logits_filters": []}
+    return {**stored, **hints} if stored.get("redact") else stored

@@ -106,6 +106,7 @@ class Settings(BaseSettings):
     language_detector: str = LANGUAGE_DETECTOR
     aligner: str | None = None
     timing_model: str = TIMING_MODEL
+    ner_model: str = "dslim/distilbert-NER"
     speaker_models: Path | None = None
     self_check: bool = True
 

@@ -7,7 +7,7 @@ between its start and its end.
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 
 from sqlalchemy import (
     ARRAY,
@@ -31,6 +31,7 @@ from stenofarm.models import metrics, quotas, stages, tasks, uploads
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.stitching import diarization_warnings
 from stenofarm.models.tables import OPEN_STATES, Event, Job, Json, Task
+from stenofarm.options import without_hints
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 from stenofarm.timebase import DAY_SECONDS
 from stenofarm.transcript.types import Notice
@@ -39,6 +40,8 @@ logger = logging.getLogger(__name__)
 
 # How long decoded audio, speaker embeddings and credentials are kept for a retry or a redelivery.
 RETRY_WINDOW_SECONDS = DAY_SECONDS
+# The same for a job that is not to keep its recording.
+SHORT_RETRY_WINDOW_SECONDS = 3600
 # Long enough for a worker that was writing when its job was deleted to have stopped.
 WRITERS_STOP_SECONDS = 60
 _OPTIONS_PER_QUERY = 25
@@ -153,13 +156,12 @@ def complete(
 ) -> None:
     """Complete the job. `warnings` replace those of an earlier transcript, before the webhook."""
     job.progress = 1.0
-    job.warnings = [
-        {"code": each.code, "message": each.message.replace("\0", "")}
-        for each in warnings
-        if each not in diarization_warnings(job)
-    ]
-    _end(session, job, "completed")
-    job.transcript_key = transcript_key
+    job.warnings = storable_warnings(w for w in warnings if w not in diarization_warnings(job))
+    _end(session, job, "completed", transcript_key)
+
+
+def storable_warnings(warnings: Iterable[Notice]) -> list[Json]:
+    return [{"code": each.code, "message": each.message.replace("\0", "")} for each in warnings]
 
 
 def fail(session: Session, job: Job, error: FarmError) -> None:
@@ -169,25 +171,27 @@ def fail(session: Session, job: Job, error: FarmError) -> None:
 
 
 def cancel(session: Session, job: Job) -> None:
-    if job.status in ACTIVE:
+    """Cancel an active job, unless its original is being erased: no retry could resume that."""
+    if job.status in ACTIVE and not tasks.any_open(session, job, ["erase"]):
         job.error_message = None
         _end(session, job, "cancelled")
 
 
-def _end(session: Session, job: Job, status: JobStatus) -> None:
+def _end(session: Session, job: Job, status: JobStatus, transcript_key: str | None = None) -> None:
     """End the job and enqueue the stages that follow, in one transaction.
 
     That is the transactional outbox: neither the end nor its webhook can be lost without the other.
     """
     job.status, job.ended_at = status, session.scalar(select(func.now()))
+    # A job that has a transcript has completed before, and was counted then.
+    if job.transcript_key is None:
+        quotas.count_usage(session, job)
+    job.transcript_key = transcript_key or job.transcript_key
     # Not its deliver tasks: the event of an end before a retry is still pending.
     tasks.cancel_open(session, job, *stages.BEFORE_END_KINDS)
     for stage in stages.after_end(job):
         tasks.enqueue_stage(session, job, stage)
     notify(session, JOBS_CHANNEL, job.id)
-    # A job that has a transcript has completed before, and was counted then.
-    if job.transcript_key is None:
-        quotas.count_usage(session, job)
     metrics.increment(session, "jobs_ended", status)
     logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})
 
@@ -200,12 +204,42 @@ def end_enrolment(session: Session, job: Job, status: JobStatus) -> None:
 
 def enqueue_cleanup(session: Session, job: Job) -> None:
     """Have an ended job's decoded audio deleted: now, or later if a retry could use it."""
-    delay = RETRY_WINDOW_SECONDS if _may_be_retried(job) else 0
+    if job.options.erases_recording:
+        # The erase stage has left a completed one nothing, but what a late worker may write.
+        delay = WRITERS_STOP_SECONDS if job.status == "completed" else SHORT_RETRY_WINDOW_SECONDS
+        # Once more, for a worker that was frozen.
+        tasks.enqueue(session, job, "cleanup", {"erase": False}, RETRY_WINDOW_SECONDS)
+    else:
+        delay = RETRY_WINDOW_SECONDS if _may_be_retried(job) else 0
     tasks.enqueue(session, job, "cleanup", {"erase": False}, delay)
 
 
 def _may_be_retried(job: Job) -> bool:
-    return job.status != "completed" or stages.any_skipped(job)
+    return job.status != "completed" or (stages.any_skipped(job) and job.audio_state == "original")
+
+
+# Erasing the audio: the row forgets it, and then a task erases the objects
+
+
+def erase_audio(session: Session, job: Job) -> None:
+    """Erase an ended job's recording and decoded audio, and keep its transcript."""
+    if job.audio_erased_at is None:
+        forget_audio(job)
+        tasks.enqueue(session, job, "cleanup", {"erase": False})
+
+
+def forget_audio(job: Job) -> None:
+    job.audio_key = job.audio_bytes = None
+    job.audio_erased_at = job.audio_erased_at or datetime.now(UTC)
+    job.stored_options = without_hints(job.stored_options)
+
+
+def audio_erased_error(job: Job, advice: str) -> FarmError:
+    if job.audio_state == "masked":
+        cause = "The job was redacted, so its original recording has been erased."
+    else:
+        cause = "The job's recording has been erased: on request, or when its time was up."
+    return FarmError("audio_erased", f"{cause} {advice}")
 
 
 # Deletion: a job is hidden, then cleanup erases its objects, and then its rows

@@ -6,7 +6,7 @@ as by `tasks.lock_if_leased`. So two tasks that finish at once cannot both enque
 
 from collections.abc import Iterable, Sequence, Set
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session
 
 from stenofarm.catalog.auto import (
@@ -23,6 +23,7 @@ from stenofarm.models.chunks import ChunkBatch
 from stenofarm.models.database import TASKS_CHANNEL, notify
 from stenofarm.models.stages import SKIPPABLE, TaskKind
 from stenofarm.models.tables import Job, Json, Task, Tenant
+from stenofarm.options import without_hints
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.types import Media, Notice
 
@@ -271,9 +272,25 @@ def finish_transcript(
     """Pass the transcript on to the next stage, or complete the job with it if none is wanted."""
     tasks.finish(session, task)
     if following := stages.successors(task.kind, job):
-        tasks.enqueue(session, job, following[0].name, {"transcript": transcript_key})
+        payload = {"transcript": transcript_key, "warnings": jobs.storable_warnings(warnings)}
+        tasks.enqueue(session, job, following[0].name, payload)
     else:
         jobs.complete(session, job, transcript_key, warnings)
+
+
+def finish_redaction(
+    session: Session,
+    job: Job,
+    task: Task,
+    transcript_key: str,
+    warnings: Iterable[Notice],
+    masked_copy: tuple[str, int] | None,
+) -> None:
+    """Replace the recording by its masked copy, given as a key and a size, or by nothing."""
+    job.redacted_at = func.now()
+    job.audio_key, job.audio_bytes = masked_copy or (None, None)
+    job.stored_options = without_hints(job.stored_options)
+    finish_transcript(session, job, task, transcript_key, warnings)
 
 
 # Retrying an ended job
@@ -286,7 +303,14 @@ def has_work_left(job: Job, stored: Set[str]) -> bool:
 
 def retry_job(session: Session, job: Job, stored: Set[str]) -> None:
     """Resume an ended job, redoing only what is unfinished or missing from the `stored` keys."""
+    if job.redacted_at or (job.audio_erased_at and job.options.redact):
+        raise jobs.audio_erased_error(job, "Submit it again.")
     must_decode = _reset_lost_work(session, job, stored)
+    # Its chunks are being erased, even if they are still listed.
+    if job.audio_erased_at and (
+        must_decode or job.transcript_key is None or stages.any_skipped(job)
+    ):
+        raise jobs.audio_erased_error(job, "Submit it again.")
     if job.audio_key and job.audio_key not in stored and (must_decode or job.length is None):
         message = "The recording is missing from the store. Submit it again."
         raise FarmError("recording_lost", message)

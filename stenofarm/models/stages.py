@@ -1,8 +1,11 @@
 """The stage graph: every stage of a job, declared once.
 
                  ┌─> identify (model=auto) ┐
-    prepare ─────┼─────────────────────────┴> transcribe ─┬─> reduce ─> the job ends ─┬─> deliver
-                 └─> diarize (if asked) ──────────────────┘                           └─> cleanup
+    prepare ─────┼─────────────────────────┴> transcribe ─┬─> reduce ─┐
+                 └─> diarize (if asked) ──────────────────┘           │
+         ┌────────────────────────────────────────────────────────────┘
+         └─> redact (if asked) ─> erase (if the original must go) ─> the job ends ─┬─> deliver
+                                                                                   └─> cleanup
 
 `pipeline.advance_job` follows these edges as tasks finish, and `jobs` enqueues the stages that run
 when a job ends. The queues, the worker processes, `stenofarm worker --stage` and the retry policy
@@ -13,8 +16,8 @@ handler in `workers/stages`. A handler's last transaction calls:
 
 - `pipeline.finish_task`, in a stage that `reduce` follows;
 - `pipeline.finish_transcript`, in a stage that follows `reduce`. Those run one after another, each
-  with the key of the transcript so far in its payload, and the last completes the job with
-  the warnings that it passes, so it reads the earlier ones from that transcript;
+  with the key and the warnings of the transcript so far in its payload, and the last completes the
+  job;
 - `tasks.finish`, in a stage that runs `after_end`.
 
 Every command imports this module, so it names functions by their paths and imports none of them.
@@ -31,8 +34,8 @@ if TYPE_CHECKING:
 
 # A stage's name. It is stored in `tasks.kind`, and is part of queue names and metric labels.
 TaskKind = Literal[
-    "prepare", "identify", "transcribe", "diarize", "reduce", "deliver", "cleanup",
-    "extract", "enrol",
+    "prepare", "identify", "transcribe", "diarize", "reduce", "redact", "erase", "deliver",
+    "cleanup", "extract", "enrol",
 ]  # fmt: skip
 
 
@@ -134,6 +137,23 @@ _DECLARED = (
         name="reduce",
         handler="stenofarm.workers.stages.reduce:reduce",
         follows=("prepare", "transcribe", "diarize"),
+    ),
+    # Write the transcript again with personal data masked, and a masked copy of the audio.
+    Stage(
+        name="redact",
+        handler="stenofarm.workers.stages.redact:redact",
+        follows=("reduce",),
+        is_wanted=lambda job: bool(job.options.redact),
+        runs_in="prepare",
+    ),
+    # Erase the original, so that it is gone once the job is seen to be completed.
+    Stage(
+        name="erase",
+        handler="stenofarm.workers.stages.erase:erase",
+        follows=("redact",),
+        is_wanted=lambda job: job.options.erases_recording,
+        runs_in="reduce",
+        retried_forever=True,
     ),
     # Post the webhook. A receiver's failure is no crash: see `webhooks.record_attempt_and_retry`.
     Stage(

@@ -1,12 +1,14 @@
 """Builds a job's stitcher: the one way from its stored results to its transcript."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from stenofarm.models.tables import Job
+from stenofarm.options import JobOptions
 from stenofarm.services import objects
 from stenofarm.services.s3 import Storage
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.chunks import SpanResult
+from stenofarm.transcript.masking import Mask
 from stenofarm.transcript.stitching.stitcher import Stitcher
 from stenofarm.transcript.types import Media, Notice
 
@@ -18,6 +20,8 @@ def build_stitcher(
     results: Iterable[SpanResult],
     *,
     partial_length: int | None = None,
+    options: JobOptions | None = None,
+    masks: Sequence[Mask] | None = None,
 ) -> Stitcher:
     """Return a stitcher for all of a job, or for its first `partial_length` samples.
 
@@ -39,12 +43,13 @@ def build_stitcher(
         length=length,
         damaged=damaged,
         model=job.model,
-        options=job.options,
+        options=options or job.options,
         script=script,
         media=job_media(job),
         turns=objects.read_turns(storage, job.speakers_key),
         notices=notices,
         is_partial=partial_length is not None,
+        masks=masks,
     )
 
 
@@ -52,10 +57,11 @@ def diarization_warnings(job: Job) -> list[Notice]:
     if job.speakers_error is None:
         unused = job.voices_warning
         return [Notice(code="voices_unused", message=unused)] if unused else []
-    message = (
-        f"The speakers could not be told apart. {job.speakers_error} "
-        "A retry of the job redoes only that."
-    )
+    if job.options.erases_recording or job.audio_erased_at:
+        advice = "The recording is not kept, so submit it again for them."
+    else:
+        advice = "A retry of the job redoes only that."
+    message = f"The speakers could not be told apart. {job.speakers_error} {advice}"
     return [Notice(code="diarization_failed", message=message)]
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 
 from sqlalchemy import (
     BigInteger,
+    CheckConstraint,
     DateTime,
     ForeignKey,
     Identity,
@@ -27,7 +28,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from stenofarm.hardware.devices import UNPINNED, Accelerator
 from stenofarm.models.stages import TaskKind
 from stenofarm.options import JobOptions
-from stenofarm.schemas.responses import JobStatus, WorkerState
+from stenofarm.schemas.responses import AudioState, JobStatus, WorkerState
 
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[TaskState, ...] = ("ready", "sent", "running")
@@ -148,6 +149,12 @@ class Job(Base):
         Index(None, "tenant", "status", "id"),
         Index(None, "tenant", "audio_bytes", postgresql_where=text("deleted_at IS NULL")),
         Index(None, "ended_at", postgresql_where=text("deleted_at IS NULL")),
+        # During an upgrade, an older worker would ignore `redact`, and complete the job.
+        CheckConstraint(
+            "transcript_key IS NULL OR redacted_at IS NOT NULL "
+            "OR (options -> 'redact' -> 0) IS NULL",
+            name="jobs_redacted_check",
+        ),
     )
 
     # Ids sort by the time of submission.
@@ -181,8 +188,10 @@ class Job(Base):
 
     audio_url: Mapped[str | None]
     filename: Mapped[str | None]
+    # Null until it is fetched, and from `audio_erased_at`. From `redacted_at`, the masked copy.
     audio_key: Mapped[str | None]
     audio_bytes: Mapped[int | None]
+    # Always of the recording as it was sent.
     audio_sha256: Mapped[str | None]
 
     # The objects with the credentials for `audio_url` and `webhook_url`, which are masked here.
@@ -223,6 +232,8 @@ class Job(Base):
     created_at: Mapped[datetime] = mapped_column(server_default=func.now())
     started_at: Mapped[datetime | None]
     ended_at: Mapped[datetime | None]
+    redacted_at: Mapped[datetime | None]
+    audio_erased_at: Mapped[datetime | None]
     deleted_at: Mapped[datetime | None]
 
     @property
@@ -233,6 +244,14 @@ class Job(Base):
     def main_model(self) -> str:
         """The model that wrote most of the transcript or, until there is one, the job's own."""
         return self.models[0] if self.models else self.model
+
+    @property
+    def audio_state(self) -> AudioState:
+        if self.audio_erased_at:
+            return "erased"
+        if self.stored_options.get("redact"):
+            return "masked" if self.transcript_key else "pending"
+        return "original" if self.audio_key else "pending"
 
     @property
     def pin(self) -> str:

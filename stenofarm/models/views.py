@@ -11,6 +11,7 @@ from stenofarm.models.stages import SKIPPABLE, STAGES, Skippable
 from stenofarm.models.stitching import diarization_warnings
 from stenofarm.models.tables import Job, Worker
 from stenofarm.models.task_queue import Requirement
+from stenofarm.options import without_hints
 from stenofarm.schemas import responses
 from stenofarm.services.urls import masked
 from stenofarm.settings import DEFAULT_TENANT
@@ -65,11 +66,14 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
         model=job.main_model,
         models=job.models or ([job.model] if job.transcript_key else []),
         accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
-        options={k: v for k, v in job.stored_options.items() if k != "allow_fallback"},
+        options={
+            k: v for k, v in without_hints(job.stored_options).items() if k != "allow_fallback"
+        },
         metadata=job.user_metadata,
         webhook_url=masked(job.webhook_url),
         audio_url=masked(job.audio_url),
         filename=job.filename,
+        audio_state=job.audio_state,
         audio_bytes=job.audio_bytes,
         audio_sha256=job.audio_sha256,
         duration=None if job.length is None else to_seconds(job.length),
@@ -85,10 +89,13 @@ def _status_message(job: Job, workers: Sequence[Worker]) -> str | None:
     """Return what an active job is waiting for, if that needs saying."""
     if job.status in responses.ACTIVE and job.error_message and not job.error_code:
         return job.error_message
-    if job.status == "processing" and job.audio_key is None:
+    if job.status == "processing" and job.audio_key is None and job.length is None:
         return "Downloading the recording."
     if job.status == "processing" and (awaited := _awaited_after_transcription(job)):
         return awaited.status_message
+    is_redacting = job.status == "processing" and job.models is not None and job.options.redact
+    if is_redacting:
+        return "Masking personal data, and erasing the original."
     serving = fleet.serving(workers, job.model, job.pin)
     if job.status not in responses.ACTIVE:
         return None

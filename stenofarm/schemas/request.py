@@ -189,9 +189,19 @@ def refuse_omissions(request: JobRequest) -> None:
         message = "diarize: set it to true along with a number of speakers, or leave that out."
     elif request.channel_names and not (request.diarize or request.channels == "separate"):
         message = "channel_names: give diarize=true or channels=separate too, or leave them out."
+    elif not request.redact and (given := _given_mask_options(request)):
+        message = (
+            f"{given[0]}: it needs redact, such as redact=card,phone. Nothing is masked without."
+        )
     else:
         return
     raise FarmError("invalid_option", message)
+
+
+def _given_mask_options(request: JobRequest) -> list[str]:
+    """Name the options of redaction that were given. A job's own view lists them as defaults."""
+    names = ("redact_text", "redact_audio", "redact_audio_format")
+    return [name for name in names if getattr(request, name) != REQUEST_OPTIONS[name][0].default]
 
 
 def speaker_faults(options: JobOptions) -> list[str]:
@@ -216,11 +226,14 @@ def _conflicts(request: JobRequest) -> Iterator[str]:
     if request.encoding == "g722" and request.channel_count not in (None, 1):
         yield "channel_count: raw G.722 has one channel, so send each party's file on its own."
     yield from filter(None, map(_SPEAKER_CONFLICTS.get, speaker_faults(request)))
+    if request.redact and request.task == "translate":
+        yield "redact: it covers only English speech, so leave out task=translate."
     if request.script is not None:
         rewriting = {
             "task=translate": request.task == "translate",
             "channels=separate": request.channels == "separate",
             "itn=true": request.itn,
+            "redact": bool(request.redact),
             "punctuate=false": not request.punctuate,
             "top_logprobs": request.top_logprobs is not None,
         }

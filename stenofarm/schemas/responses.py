@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from stenofarm.transcript.types import Notice
 
 JobStatus = Literal["queued", "processing", "completed", "failed", "cancelled"]
+AudioState = Literal["pending", "original", "masked", "erased"]
 WorkerState = Literal["loading", "ready", "refused"]
 
 ACTIVE: tuple[JobStatus, ...] = ("queued", "processing")
@@ -32,8 +33,12 @@ class Job(BaseModel):
     webhook_url: str | None
     audio_url: str | None
     filename: str | None
-    audio_bytes: int | None
-    audio_sha256: str | None
+    audio_state: AudioState = Field(
+        "original",
+        description="What the audio route gives. `pending` until it is fetched, or masked.",
+    )
+    audio_bytes: int | None = Field(description="Of the audio that is stored.")
+    audio_sha256: str | None = Field(description="Of the recording as it was sent.")
     duration: float | None = Field(description="Seconds, once the whole recording is decoded.")
     language: str | None
     language_probability: float | None

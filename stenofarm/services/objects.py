@@ -35,8 +35,13 @@ def job_prefix(job_id: str) -> str:
     return f"jobs/{job_id}/"
 
 
+def audio_prefix(job_id: str) -> str:
+    return f"{job_prefix(job_id)}audio/"
+
+
 def audio_key(job_id: str, token: str = "upload") -> str:
-    return f"{job_prefix(job_id)}audio/{token}"
+    """The recording as it was sent or fetched, or its masked copy."""
+    return audio_prefix(job_id) + token
 
 
 def chunks_prefix(job_id: str) -> str:

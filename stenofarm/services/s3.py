@@ -6,7 +6,7 @@ import io
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -272,8 +272,8 @@ class Storage:
                 raise
             return None
 
-    def erase_under(self, prefix: str) -> None:
-        """Delete a prefix's objects, and also its unfinished multipart uploads."""
+    def erase_under(self, prefix: str, keep: Container[str | None] = ()) -> None:
+        """Delete a prefix's objects but those to `keep`, and its unfinished multipart uploads."""
         try:
             self._abort_uploads(prefix)
             # MinIO lists them only by their whole key: https://github.com/minio/minio/issues/20989
@@ -282,7 +282,7 @@ class Storage:
             if not (_is_denied(error) or _is_unsupported(error)):
                 raise
             logger.warning("The store's key may not list or abort unfinished uploads, so they stay")
-        self.delete_under(prefix)
+        self._delete(prefix, lambda key: key not in keep)
 
     def delete_under(self, prefix: str) -> None:
         """Delete each object with this prefix, with all of its versions and delete markers."""

@@ -11,7 +11,7 @@ import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
 from stenofarm.timebase import Span
-from stenofarm.transcript.types import Token, is_none
+from stenofarm.transcript.types import Entity, Token, is_none
 
 # The ISO 639-2 code for an undetermined language.
 UNDETERMINED = "und"
@@ -133,6 +133,7 @@ class TimelineWord(msgspec.Struct, gc=False):
     # Each is a `Token`, or its fields.
     tokens: list[Any] | None = None
     estimated: bool = False
+    redacted: Entity | None = None
 
 
 def with_language(result: AnyResult, language: str, probability: float) -> AnyResult:

@@ -6,6 +6,11 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 GapReason = Literal["no_speech", "undecodable", "unreliable"]
+# What a masked word was. `unchecked` is speech in a language that redaction does not cover.
+Entity = Literal[
+    "card_number", "card_expiry", "card_code", "phone", "account", "email", "name", "address",
+    "birth_date", "unchecked",
+]  # fmt: skip
 TranscriptFormat = Literal["json", "txt", "srt", "vtt"]
 
 
@@ -34,6 +39,7 @@ class Word(BaseModel):
     # Its time is inferred from the words around it.
     estimated: bool = Field(default=False, exclude_if=operator.not_)
     tokens: list[Token] | None = Field(default=None, exclude_if=is_none)
+    redacted: Entity | None = Field(default=None, exclude_if=is_none)
 
 
 class Segment(BaseModel):

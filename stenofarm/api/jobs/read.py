@@ -151,6 +151,8 @@ class PartialTranscript(TranscriptReader):
     """What has been transcribed of a job that has not completed, stitched as it is read."""
 
     def __init__(self, farm: Farm, job: Job) -> None:
+        if job.options.redact:
+            raise no_transcript_error(job)
         with farm.database.transaction() as session:
             self._keys = chunks.result_keys(session, job.id)
             self._length = chunks.end_of_batches(session, job, len(self._keys))
@@ -257,7 +259,9 @@ async def streaming_response(
     return _AbortingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 
 
-def no_transcript_error(job: Job, advice: str) -> FarmError:
+def no_transcript_error(job: Job, advice: str = "") -> FarmError:
+    if job.options.redact:
+        advice = "With redact, no text is served until all of it is redacted."
     if job.status in ACTIVE:
         message = f"The job is {job.status}. Wait with GET /v1/jobs/{job.id}?wait=60. {advice}"
         return FarmError("not_ready", message)

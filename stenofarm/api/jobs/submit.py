@@ -30,7 +30,7 @@ from stenofarm.models.database import Session
 from stenofarm.models.dialects import NATIVE, Dialect
 from stenofarm.models.tables import Json, new_id
 from stenofarm.models.views import job_view
-from stenofarm.options import JobOptions
+from stenofarm.options import REDACTION_LANGUAGE, JobOptions
 from stenofarm.schemas import responses
 from stenofarm.schemas.request import JobRequest, is_bucket_url, refuse_conflicts, refuse_omissions
 from stenofarm.services import credentials, objects
@@ -321,6 +321,19 @@ def erase_job(farm: Farm, tenant: str, job_id: str) -> None:
         farm.storage.erase_under(objects.job_prefix(job_id))
 
 
+def erase_audio(farm: Farm, tenant: str, job_id: str) -> None:
+    with farm.database.transaction() as session:
+        job = require_job(session, tenant, job_id, lock=True)
+        if job.status in responses.ACTIVE:
+            message = f"The job is {job.status}, and needs its audio. Cancel it, or wait for it."
+            raise FarmError("not_ready", message)
+        jobs.erase_audio(session, job)
+    # As in `erase_job`, a cleanup task repeats this.
+    with suppress(Exception):
+        farm.storage.erase_under(objects.audio_prefix(job_id))
+        farm.storage.delete_under(objects.chunks_prefix(job_id))
+
+
 def model_refused(model: str) -> FarmError:
     return FarmError(
         "model_refused",
@@ -350,6 +363,12 @@ def _canonical_options(request: JobRequest, model: str) -> JobOptions:
     """Return the options as they are stored, with each language as its code."""
     options = request.options()
     options.language, options.languages = _languages(request, model)
+    if request.redact and (others := set(options.possible_languages) - {REDACTION_LANGUAGE}):
+        raise FarmError(
+            "unsupported_option",
+            f"redact: it covers only English, and not {LANGUAGES[min(others)].title()}. Leave out "
+            "one or the other.",
+        )
     locales = map(chinese_locale, [request.language or "", *request.languages])
     options.chinese_locale = next(filter(None, locales), None)
     if request.encoding:

@@ -41,7 +41,7 @@ from stenofarm.api.jobs.receive import (
     request_media_type,
     submit_form,
 )
-from stenofarm.api.jobs.submit import JobSubmitter, erase_job, model_refused
+from stenofarm.api.jobs.submit import JobSubmitter, erase_audio, erase_job, model_refused
 from stenofarm.api.jobs.uploads import submit_upload
 from stenofarm.api.jobs.wait import long_poll
 from stenofarm.errors import FarmError
@@ -64,6 +64,7 @@ MAX_WAIT_SECONDS = 3600
 MAX_PAGE = 1000
 # A page ends early once its jobs' options come to this.
 PAGE_OPTIONS_BYTES = 2 * 2**20
+_MASKED_MEDIA_TYPES = {"flac": "audio/flac", "mp3": "audio/mpeg", "wav": "audio/wav"}
 _ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 
 
@@ -147,7 +148,10 @@ def cancel_job(farm: FarmDep, tenant: TenantName, job_id: str) -> responses.Job:
         job = require_job(session, tenant, job_id, lock=True)
         jobs.cancel(session, job)
     if job.status != "cancelled":
-        message = f"The job has already {job.status}. To erase it, send DELETE /v1/jobs/{job.id}."
+        state = (
+            "is about to complete" if job.status == "processing" else f"has already {job.status}"
+        )
+        message = f"The job {state}. To erase it, send DELETE /v1/jobs/{job.id}."
         raise FarmError("job_ended", message)
     return job_view(job)
 
@@ -167,7 +171,8 @@ def retry_job(farm: FarmDep, caller: Caller, may_use: MayUseModel, job_id: str) 
                 raise FarmError("job_ended", message)
             if job.status != "completed" and not may_use(job.model):
                 raise model_refused(job.model)
-            if job.audio_key is None and job.source_credentials_key not in (None, *stored):
+            must_fetch = job.audio_key is None and job.audio_erased_at is None
+            if must_fetch and job.source_credentials_key not in (None, *stored):
                 raise credentials.erased_error("audio_url")
             quotas.check_queued_jobs(session, caller.tenant, caller.limits.queued_jobs)
             pipeline.retry_job(session, job, stored)
@@ -234,6 +239,11 @@ def get_audio(
         caller = authenticate(farm, bearer_key(bearer))
     with farm.database.transaction() as session:
         job = require_job(session, caller.tenant, job_id)
+    if job.audio_state == "erased":
+        raise jobs.audio_erased_error(job, "Only the text is kept.")
+    if job.audio_state == "pending" and job.options.redact:
+        message = f"The job is {job.status}. With redact, only a completed job's audio is served."
+        raise FarmError("not_ready", message)
     if job.audio_key is None or job.audio_bytes is None:
         raise FarmError("not_ready", f"The job is {job.status}, with no recording fetched.")
     size, part = job.audio_bytes, _parse_range(range, job.audio_bytes)
@@ -249,6 +259,12 @@ def get_audio(
     return StreamingResponse(blocks, 206 if part else 200, headers, _media_type(job))
 
 
+@router.delete("/{job_id}/audio", status_code=204)
+def delete_audio(farm: FarmDep, tenant: TenantName, job_id: str) -> None:
+    """Erase an ended job's recording, and keep its transcript."""
+    erase_audio(farm, tenant, job_id)
+
+
 def _parse_range(header: str, size: int) -> range | None:
     """Parse a single byte range. HTTP lets a server ignore any other, and send everything."""
     match = _ONE_RANGE.fullmatch(header)
@@ -262,6 +278,8 @@ def _parse_range(header: str, size: int) -> range | None:
 
 def _media_type(job: Job) -> str:
     """Guess an audio or video type from the name, and never one that a browser would run."""
+    if job.audio_state == "masked":
+        return _MASKED_MEDIA_TYPES[job.options.redact_audio_format]
     name = job.filename or urlsplit(job.audio_url or "").path
     guess = mimetypes.guess_type(f"recording{PurePosixPath(name).suffix}")[0] or ""
     return guess if guess.startswith(("audio/", "video/")) else "application/octet-stream"

@@ -47,6 +47,8 @@ def _word_fields(word: TimelineWord, speaker: str | None) -> Fields:
         fields["estimated"] = True
     if word.tokens is not None:
         fields["tokens"] = word.tokens
+    if word.redacted:
+        fields["redacted"] = word.redacted
     return fields
 
 

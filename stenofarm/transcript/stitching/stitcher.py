@@ -5,7 +5,7 @@ Words stream through these steps, in this order:
 1. `merge_chunks` and `make_times_monotonic` put each channel's words on one timeline.
 2. `split_sentences` groups them, or a `ScriptAligner` times the user's script in their place.
 3. `SpeakerAttribution` splits sentences where the speaker changes, and `SpeakerLabels` names them.
-4. `postprocess` runs the text passes on each sentence.
+4. `postprocess` runs the text passes on each sentence, and a `TextMasker` masks personal data.
 5. `segment_fields` makes it a segment.
 """
 
@@ -19,6 +19,7 @@ from stenofarm.options import JobOptions
 from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.chunks import SpanResult, TimelineWord, is_spoken_form, written_by
+from stenofarm.transcript.masking import Mask, TextMasker
 from stenofarm.transcript.postprocess.passes import postprocess
 from stenofarm.transcript.stitching.gaps import Coverage
 from stenofarm.transcript.stitching.language_vote import LanguageVote, untranscribed_warning
@@ -31,7 +32,7 @@ from stenofarm.transcript.stitching.timeline import (
     merge_chunks,
     split_by_channel,
 )
-from stenofarm.transcript.types import Media, Notice, Transcript
+from stenofarm.transcript.types import Gap, Media, Notice, Transcript
 
 _Attributed = tuple[Label | None, list[TimelineWord]]
 
@@ -60,6 +61,7 @@ class Stitcher:
         turns: Sequence[Turn] | None = None,
         notices: Sequence[Notice] = (),
         is_partial: bool = False,
+        masks: Sequence[Mask] | None = None,
     ) -> None:
         self.duration = to_seconds(length)
         self._model, self._options, self._media = model, options, media
@@ -78,6 +80,7 @@ class Stitcher:
 
             self._aligner = ScriptAligner(script, options, length, is_partial=is_partial)
         self._is_partial = is_partial
+        self._masker = TextMasker(masks, options.redact_text == "hash") if masks else None
         self._labels = SpeakerLabels(turns or (), options.channel_names, media.channels)
         self.segments = self._segments(self._with_speakers(self._sentences(chunks, length), turns))
 
@@ -98,8 +101,11 @@ class Stitcher:
         if self._aligner:
             yield "unspoken", iter(self._aligner.unspoken)
             yield "unscripted", iter(self._aligner.unscripted)
-        yield "gaps", self._coverage.gaps()
+        yield "gaps", self.gaps()
         yield "warnings", self.warnings()
+
+    def gaps(self) -> Iterator[Gap]:
+        return self._coverage.gaps()
 
     def language(self) -> tuple[str | None, float | None]:
         """Return the language and its probability."""
@@ -114,6 +120,7 @@ class Stitcher:
         of_model = [*self._vote.warnings(), *self._timing_warnings(), *self._verbatim_warnings()]
         if self._untranscribed:
             of_model.insert(0, untranscribed_warning(sorted(self._untranscribed)))
+        of_model += self._masker.warnings() if self._masker else ()
         # A channel may still speak later.
         of_names = () if self._is_partial else self._labels.warnings()
         return [*self._coverage.warnings(), *of_model, *of_script, *of_names, *self._notices]
@@ -164,6 +171,8 @@ class Stitcher:
             self._coverage.add_sentence(words)
             # A script stays as its author wrote it.
             if not self._aligner and not (words := postprocess(words, self._options)):
+                continue
+            if self._masker and not (words := self._masker.apply(words)):
                 continue
             text = "".join([word.text for word in words])
             if self._texts and (source.channel is not None or self._follows_wide_stop()):

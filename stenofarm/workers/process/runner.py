@@ -11,9 +11,11 @@ from stenofarm.errors import DiskFullError, EngineLostError, FarmError, Transien
 from stenofarm.farm import Farm
 from stenofarm.models import failures, jobs, tasks
 from stenofarm.models.tasks import Claim, LeaseLostError
+from stenofarm.schemas.responses import ACTIVE
 from stenofarm.services import objects
 from stenofarm.services.outages import unavailable_service
 from stenofarm.workers.process.leases import Lease, LeaseKeeper
+from stenofarm.workers.stages.erase import erase_unkept
 
 logger = logging.getLogger(__name__)
 
@@ -111,11 +113,13 @@ class TaskRunner:
                 failures.record_crash(session, job, task, f"It raised {type(error).__name__}.")
 
     def _erase_if_deleted(self, claim: Claim) -> None:
-        """Erase a deleted job's prefix again, as this task may have written to it since."""
+        """Erase again what a job has had erased, as this task may have written to it since."""
         with self._farm.database.transaction() as session:
-            deleted = jobs.find(session, claim.job_id) is None
-        if deleted:
+            job = jobs.find(session, claim.job_id)
+        if job is None:
             self._farm.storage.erase_under(objects.job_prefix(claim.job_id))
+        elif job.status not in ACTIVE:
+            erase_unkept(self._farm.storage, job, job.transcript_key)
 
 
 class ExclusiveLock:

@@ -9,6 +9,7 @@ from stenofarm.services import credentials, objects
 from stenofarm.services.urls import masked
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.deliver import webhook_in_row
+from stenofarm.workers.stages.erase import erase_unkept
 
 
 def cleanup(farm: Farm, lease: Lease) -> None:
@@ -19,7 +20,7 @@ def cleanup(farm: Farm, lease: Lease) -> None:
     elif claim.payload.get("webhook"):
         _erase_webhook_credentials(farm, lease)
     else:
-        farm.storage.delete_under(objects.chunks_prefix(claim.job_id))
+        _erase_what_a_retry_needs(farm, lease)
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, claim)
         tasks.finish(session, task)
@@ -27,6 +28,15 @@ def cleanup(farm: Farm, lease: Lease) -> None:
             jobs.delete_rows(session, job, farm.settings.upload_expiry_seconds)
         else:
             _move_credentials_out_of_rows(farm, session, job, claim.token)
+
+
+def _erase_what_a_retry_needs(farm: Farm, lease: Lease) -> None:
+    with farm.database.transaction() as session:
+        job, _ = tasks.lock_if_leased(session, lease.claim)
+        if job.options.erases_recording and job.transcript_key is None:
+            jobs.forget_audio(job)
+    erase_unkept(farm.storage, job, job.transcript_key)
+    farm.storage.delete_under(objects.chunks_prefix(job.id))
 
 
 def _move_credentials_out_of_rows(farm: Farm, session: Session, job: Job, token: str) -> None:

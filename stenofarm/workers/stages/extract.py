@@ -51,6 +51,8 @@ def extract(farm: Farm, lease: Lease) -> None:
         pcm = _decode_clip(farm, lease, job)
     elif source is None:
         raise FarmError("not_found", "The job has just been deleted. Enrol from a clip instead.")
+    elif source.audio_state != "original":
+        raise jobs.audio_erased_error(source, "Enrol from a clip instead.")
     else:
         pcm = _decode_speaker(farm, lease, source, enrolment.speaker)
     batch = ChunkBatch(

@@ -30,7 +30,7 @@ LONG_RECORDING = to_samples(20 * 60)
 
 # Accepted jobs may decode into the disk's reserve, down to this share of it. A rerun decodes from
 # the start, and so waits for more free space than stopped it.
-_MIN_RESERVE, _MIN_RESERVE_TO_START = 0.5, 0.6
+MIN_RESERVE, _MIN_RESERVE_TO_START = 0.5, 0.6
 
 # A chunk's samples, and its channel unless they are downmixed.
 _ChunkBounds = tuple[Span, int | None]
@@ -192,7 +192,7 @@ def _chunk_recording(
 
 def _store_batch(farm: Farm, key: str, group: Sequence[Chunk]) -> None:
     pcm = encode_chunks(chunk.samples for chunk in group)
-    require_free_space(farm.settings, len(pcm), _MIN_RESERVE)
+    require_free_space(farm.settings, len(pcm), MIN_RESERVE)
     farm.storage.put(key, pcm)
 
 

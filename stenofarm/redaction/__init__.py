@@ -1,0 +1,1 @@
+"""Finds personal data in a transcript, and masks it in the audio."""

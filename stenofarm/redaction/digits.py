@@ -1,0 +1,172 @@
+"""Reads the digits that a passage's words say, and tells dictation from quantities.
+
+A recogniser writes the same dictated digits as "4111", "4-1-1-1", "forty-one eleven",
+"for triple one" or even "4,111" and "4:11", so no pattern of groups can be relied on.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from stenofarm.redaction.passage import Passage, word_set
+
+
+def _numbered(names: str, start: int = 0, step: int = 1) -> dict[str, str]:
+    return {name: str(start + step * at) for at, name in enumerate(names.split())}
+
+
+_UNITS = _numbered("zero one two three four five six seven eight nine")
+_TENS = _numbered("twenty thirty forty fifty sixty seventy eighty ninety", 20, 10)
+_NUMBER_WORDS = {
+    **_UNITS,
+    **_TENS,
+    **_numbered("ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen", 10),
+    **{"nineteen": "19", "hundred": "00", "thousand": "000"},
+    **dict.fromkeys(["nought", "naught", "zeros", "zeroes"], "0"),
+}
+# What a recogniser writes for a digit. Such a word counts only beside a certain one.
+_HOMOPHONES = {
+    word: digit
+    for digit, words in {
+        "0": "oh o ohs nil null hero",
+        "1": "won wan ones",
+        "2": "to too tu twos",
+        "3": "tree free threes",
+        "4": "for fore fours",
+        "5": "fife fives",
+        "6": "sex sicks sick sixes",
+        "7": "sevens",
+        "8": "ate eights",
+        "9": "niner nein nines",
+    }.items()
+    for word in words.split()
+}
+_REPEATS = {"double": 2, "triple": 3, "treble": 3, "quadruple": 4}
+MONTHS = word_set(
+    "january february march april may june july august september october november december "
+    "jan feb mar apr jun jul aug sep sept oct nov dec"
+)
+# After one of these, a number measures something.
+_MEASURES = re.compile(
+    r"(?:per ?cent|percentage|basis|bps|[mb]illion|trillion|dollar|buck|cent|pound|pence|euro|quid"
+    r"|second|sec|minute|min|hour|day|week|month|quarter|year|time|moment|more|thing|o'clock"
+    r"|a\.?m|p\.?m|degree|mg|milligram|gram|kg|kilogram|ml|mile|kilomet(?:er|re)|met(?:er|re)|feet"
+    r"|foot|inche|ton(?:ne)?|share|unit|people|customer|employee|store|digit|number)s?"
+)
+_BEFORE_PRONOUN_ONE = word_set("the this which new old another any each every only last")
+_PART = re.compile(r"\d+|[^\W\d_]+")
+_MONEY_OR_SHARE = re.compile(r"[$£€¥₹%]")
+_FORMATTED = re.compile(r"\d+[.:]\d+|\d{1,3}(?:,\d{3}){1,2}(?:\.\d+)?|\d\d?[/.-]\d\d?[/.-]\d{2,4}")
+_YEARS = re.compile(r"(?:(?:19|20)\d\d)+")
+# No code, size or price has so many digits in one word.
+_LONG_WORD_DIGITS = 7
+_MAX_PAUSE_SECONDS = 4
+
+
+class Kind(IntEnum):
+    """How likely a word is to be part of a dictated number."""
+
+    OTHER = 0
+    # It has a currency sign or a measure.
+    QUANTITY = 1
+    # A homophone, or "double".
+    DOUBTFUL = 2
+    # Written as a decimal, a time, a date or a code.
+    FORMATTED = 3
+    PLAIN = 4
+
+
+@dataclass(frozen=True)
+class Group:
+    """Number words that one party says in a row."""
+
+    words: range
+    digits: str
+    # How many of the digits come from plain words.
+    certain: int
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it reads as years or a round amount, which people say all the time."""
+        return bool(_YEARS.fullmatch(self.digits)) or (
+            self.digits.endswith("00") and len(self.digits.rstrip("0")) <= 3
+        )
+
+
+def groups(passage: Passage) -> list[Group]:
+    kinds = [_kind(passage, at) for at in range(len(passage.words))]
+    found = []
+    for run in _runs(passage, kinds):
+        if any(kinds[at] > Kind.DOUBTFUL for at in run):
+            plain = [
+                passage.bare[at] for at in run if kinds[at] == Kind.PLAIN or _repeats(passage, at)
+            ]
+            found.append(
+                Group(run, read_digits(passage.bare[run.start : run.stop]), len(read_digits(plain)))
+            )
+    return found
+
+
+def _repeats(passage: Passage, at: int) -> bool:
+    return passage.bare[at] in _REPEATS
+
+
+def read_digits(words: Sequence[str]) -> str:
+    """Return the digits that bare words say: "4110055" for "forty-one 1 double oh double five"."""
+    digits, times, after_tens = "", 1, False
+    for part in (part for word in words for part in _PART.findall(word)):
+        value = part if part.isdecimal() else _NUMBER_WORDS.get(part) or _HOMOPHONES.get(part, "")
+        if after_tens and part in _UNITS and value != "0":
+            digits = digits[:-1]
+        digits += value[:1] * times + value[1:]
+        times, after_tens = _REPEATS.get(part, 1), part in _TENS
+    return digits
+
+
+def _runs(passage: Passage, kinds: Sequence[Kind]) -> Iterator[range]:
+    words, start = passage.words, 0
+    for at in range(1, len(words) + 1):
+        is_joined = (
+            at < len(words)
+            and min(kinds[at - 1], kinds[at]) >= Kind.DOUBTFUL
+            and words[at].party == words[at - 1].party
+            and words[at].start - words[at - 1].end <= _MAX_PAUSE_SECONDS
+        )
+        if not is_joined:
+            yield range(start, at)
+            start = at
+
+
+def _kind(passage: Passage, at: int) -> Kind:
+    word = passage.bare[at]
+    parts = _PART.findall(word)
+    is_number = [part.isdecimal() or part in _NUMBER_WORDS for part in parts]
+    is_doubtful = [part in _HOMOPHONES or part in _REPEATS for part in parts]
+    if not any(is_number):
+        return Kind.DOUBTFUL if parts and all(is_doubtful) else Kind.OTHER
+    digits = read_digits([word])
+    if len(digits.rstrip("0")) < _LONG_WORD_DIGITS and _is_quantity(passage, at, parts[-1]):
+        return Kind.QUANTITY
+    has_letters = not all(map(max, is_number, is_doubtful))
+    if has_letters and not any(part.isdecimal() for part in parts):
+        return Kind.OTHER
+    is_dated = (
+        any(each in MONTHS for each in passage.bare[max(at - 2, 0) : at]) and len(digits) <= 4
+    )
+    is_code = has_letters and len(digits) < _LONG_WORD_DIGITS - 1
+    is_money = _MONEY_OR_SHARE.search(passage.words[at].text)
+    is_formatted = _FORMATTED.fullmatch(word) and len(digits) < 10
+    return Kind.FORMATTED if is_dated or is_code or is_money or is_formatted else Kind.PLAIN
+
+
+def _is_quantity(passage: Passage, at: int, last_part: str) -> bool:
+    word, bare = passage.words[at], passage.bare
+    if _MONEY_OR_SHARE.search(word.text) or _MEASURES.fullmatch(last_part):
+        return True
+    if bare[at] == "one" and at and bare[at - 1] in _BEFORE_PRONOUN_ONE:
+        return not any(map(read_digits, ([each] for each in bare[at + 1 : at + 2])))
+    # After a stop or a comma, the next word is no measure of this one.
+    is_open = at + 1 < len(bare) and word.text[-1:].isalnum()
+    is_measured = is_open and passage.words[at + 1].sentence == word.sentence
+    return is_measured and bool(_MEASURES.fullmatch(bare[at + 1]))

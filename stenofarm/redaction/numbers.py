@@ -1,0 +1,364 @@
+"""Finds card, phone and account numbers, by their length and by what is said around them.
+
+There is no checksum. Luhn's catches every single wrong digit, and a recogniser makes those, so it
+would clear just the numbers that were misheard and are still easy to guess.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from stenofarm.options import Policy
+from stenofarm.redaction.digits import MONTHS, Group, groups
+from stenofarm.redaction.passage import Finder, Finding, Passage, word_set
+from stenofarm.transcript.masking import POLICY_OF
+from stenofarm.transcript.types import Entity
+
+_CARD: tuple[Entity, ...] = ("card_number", "card_expiry", "card_code")
+_ANY: tuple[Entity, ...] = ("card_number", "account", "phone")
+
+
+class _Cue(NamedTuple):
+    """Words that announce a number, or ask for one."""
+
+    pattern: re.Pattern[str]
+    # What the number is. With none, the talk has moved on to some other kind of number.
+    entities: tuple[Entity, ...]
+    # The fewest digits that are then masked. A word that is also used in passing needs more.
+    min_digits: int
+    # It counts only if a card has been mentioned.
+    needs_card: bool = False
+
+
+def _cue(pattern: str, *entities: Entity, min_digits: int = 3, needs_card: bool = False) -> _Cue:
+    return _Cue(re.compile(rf"\b(?:{pattern})\b"), entities, min_digits, needs_card)
+
+
+_NUMBER = r"(?:numbers?|no|digits|details)"
+_WHOSE = r"(?:the|your|my|that|this|his|her)"
+_CARD_WORD = _cue(r"cards?|visa|master ?card|amex|american express", "card_number", min_digits=4)
+# Of two that end at the same word, the later one counts.
+_CUES = (
+    _cue(r"number(?! of)|digits", *_ANY, min_digits=5),
+    _CARD_WORD,
+    _cue(r"(?:tele|cell ?)?phone|mobile|cell|landline|dial|whatsapp", "phone", min_digits=5),
+    _cue(r"account|reference|policy|membership|passport|licen[cs]e", "account", min_digits=5),
+    _cue(r"end(?:s|ing)(?: in| with)?|last (?:four|4|three|3)(?: digits)?", *_ANY, min_digits=4),
+    _cue(
+        r"expir\w*|exp|valid|good (?:thru|through|until|till)|runs? out|(?:end|start) date",
+        "card_expiry",
+        min_digits=2,
+        needs_card=True,
+    ),
+    _cue(r"code|the back|reverse", "card_code", needs_card=True),
+    _cue(
+        r"zip(?: code)?|post(?:al)? ?code|address|birth(?:day| ?date)?|born|amount|balance|price"
+        r"|how (?:much|many)|total|(?:order|invoice|tracking|flight|room|house) number"
+    ),
+    _cue(
+        rf"(?:card|visa|mastercard|amex|long|payment) {_NUMBER}"
+        r"|(?:1[56]|fifteen|sixteen)[ -]digits?"
+        rf"|{_NUMBER} (?:on|from|across|of) {_WHOSE} (?:front|card)",
+        "card_number",
+    ),
+    _cue(r"expiry|expiration date", "card_expiry", min_digits=2),
+    _cue(
+        r"(?:security|verification) (?:code|number|digits|value)|c\.? ?[vs]\.? ?[vc2]2?|ccv|cid"
+        rf"|back of {_WHOSE} card|signature (?:strip|panel)|(?:three|3)[ -]digits?(?: code)?",
+        "card_code",
+        min_digits=2,
+    ),
+    _cue(
+        r"(?:(?:tele|cell)?phone|mobile|cell|landline|contact|call[ -]?back|fax|home|work|daytime"
+        r"|best|good|direct) number|area code|number (?:\w+ ){1,4}(?:call|reach|ring|text|contact)"
+        r"|(?:call|reach|ring|text|contact|phone) (?:me|you|us|him|her|them)(?: back)? (?:at|on)",
+        "phone",
+    ),
+    _cue(
+        r"(?:account|routing|transit|member(?:ship)?|customer|client|policy|reference|passport"
+        rf"|licen[cs]e|insurance|patient|nhs|medicare|health|tax|id) (?:{_NUMBER}|id)|sort code"
+        r"|iban|bsb|ssn|social security|(?:your|my) social|pin(?: number| code)?|pass ?code"
+        r"|national insurance|identification number",
+        "account",
+    ),
+)
+
+# How far a cue reaches: over "one moment, let me find it". And back: "737 is the security code".
+_CUE_WORDS, _CUE_SECONDS, _LATE_CUE_WORDS = 45, 90, 6
+# Cues this close together may ask for several things at once.
+_SAME_QUESTION_WORDS = 8
+_CARD_MENTION_WORDS = 150
+# This close to a number, even a single digit belongs to it: a correction, or a stray group.
+_CORRECTION_WORDS, _MAX_PAUSE_SECONDS = 8, 20
+# Without a cue. Groups with other words between them need one more.
+_MIN_DIGITS = 6
+_CARD_DIGITS, _MAX_PHONE_DIGITS = range(13, 20), 12
+# A read-back is matched by runs of so many digits, as the last four are what people repeat.
+_REPEATED_DIGITS = 4
+
+_BACKCHANNELS = word_set(
+    "ok okay yes yeah yep yup right alright sure mm mhm mmhmm mm-hmm mm-hm uh-huh hmm got it "
+    "thanks thank you go on ahead continue great good correct perfect please"
+)
+_BETWEEN_GROUPS = _BACKCHANNELS | word_set(
+    "uh um er erm ah and then dash hyphen space slash stroke dot sorry no not i mean wait so "
+    "that's it's is that was next followed by all"
+)
+# Up to so many words inside a number are taken for misheard digits.
+_MAX_MISHEARD_WORDS = 2
+_LETTER = re.compile(
+    r"[b-hj-z](?:[.-]+[a-z])*|al(?:ph|f)a|bravo|charlie|delta|echo|foxtrot|golf|hotel|india|juliett?"
+    r"|kilo|lima|mike|november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray"
+    r"|yankee|zulu"
+)
+
+
+@dataclass(frozen=True)
+class _Number:
+    """Groups of digits with little between them but the other party's "okay"."""
+
+    groups: Sequence[Group]
+
+    @property
+    def words(self) -> range:
+        return range(self.groups[0].words.start, self.groups[-1].words.stop)
+
+    @property
+    def digits(self) -> str:
+        return "".join(group.digits for group in self.groups)
+
+    @property
+    def is_ordinary(self) -> bool:
+        return all(group.is_ordinary for group in self.groups)
+
+    def by_length(self) -> tuple[Entity, ...]:
+        """Return what it may be, likeliest first, if nothing is said about it."""
+        certain = sum(group.certain for group in self.groups)
+        if self.is_ordinary or certain < _MIN_DIGITS + (len(self.groups) > 1):
+            return ()
+        count = len(self.digits)
+        if count in _CARD_DIGITS and self.digits[0] not in "01" and not self._has_read_back():
+            return "card_number", "account"
+        if count >= _MAX_PHONE_DIGITS:
+            return "card_number", "phone", "account"
+        return ("phone", "account") if count > _MIN_DIGITS else ("account",)
+
+    def _has_read_back(self) -> bool:
+        """Return whether a group is said twice in a row, which makes a phone number look longer."""
+        return any(a.digits == b.digits for a, b in pairwise(self.groups))
+
+
+class NumberFinder:
+    def __init__(self, policies: Set[Policy]) -> None:
+        self._policies = policies
+        # Runs of digits from the numbers found so far, and whole security codes.
+        self._known: dict[str, Entity] = {}
+
+    def find(self, passage: Passage) -> Iterator[Finding]:
+        cues = _Cues(passage)
+        numbers = _join(passage, groups(passage), cues)
+        kinds = _classify(passage, numbers, cues)
+        for number, possible in zip(numbers, kinds, strict=True):
+            wanted = (each for each in possible if POLICY_OF[each] in self._policies)
+            if entity := next(wanted, None):
+                self._remember(number, entity)
+                yield Finding(entity, _words_to_mask(passage, number, entity))
+        if "card" in self._policies:
+            yield from _lone_months(passage, cues)
+
+    def find_repeats(self, passage: Passage) -> Iterator[Finding]:
+        if self._known:
+            for number in _join(passage, groups(passage), _Cues(passage)):
+                known = filter(None, map(self._known.get, _runs_of(number.digits)))
+                if not number.is_ordinary and (entity := next(known, None)):
+                    yield Finding(entity, _words_to_mask(passage, number, entity))
+
+    def _remember(self, number: _Number, entity: Entity) -> None:
+        if len(number.digits) >= _REPEATED_DIGITS - 1:
+            self._known = dict.fromkeys(_runs_of(number.digits), entity) | self._known
+
+
+def finders(policies: Set[Policy]) -> list[Finder]:
+    return [NumberFinder(policies)] if policies & {"card", "phone", "account"} else []
+
+
+def _runs_of(digits: str) -> list[str]:
+    starts = range(max(len(digits) - _REPEATED_DIGITS, 0) + 1)
+    return [digits[at : at + _REPEATED_DIGITS] for at in starts]
+
+
+class _Cues:
+    """A passage's cues, by the index of the word after each."""
+
+    def __init__(self, passage: Passage) -> None:
+        self._passage = passage
+        self._card_mentions = [match.stop for match in passage.search(_CARD_WORD.pattern)]
+        found = [(match, cue) for cue in _CUES for match in passage.search(cue.pattern)]
+        # A cue inside a longer one, as "card" in "back of the card", says nothing more.
+        inner = {at for match, _ in found for at in range(match.start + 1, match.stop)}
+        self._by_stop = {match.stop: cue for match, cue in found if match.stop not in inner}
+        self._stops = sorted(self._by_stop)
+
+    def mention_card(self, at: int) -> None:
+        self._card_mentions.append(at)
+
+    def ending_in(self, words: range) -> list[_Cue]:
+        """Return the cues whose last word is among these, the latest first."""
+        first, last = (bisect_right(self._stops, at) for at in (words.start, words.stop))
+        return [self._by_stop[stop] for stop in self._stops[first:last][::-1] if self._counts(stop)]
+
+    def before(self, at: int) -> list[_Cue]:
+        """Return the last cue that reaches a word, and then the others of the same question."""
+        words = self._passage.words
+        first, last = (bisect_right(self._stops, each) for each in (at - _CUE_WORDS, at))
+        stops = [
+            stop
+            for stop in self._stops[first:last]
+            if self._counts(stop) and words[at].start - words[stop - 1].end <= _CUE_SECONDS
+        ]
+        # One that names no kind, as "the number is", leaves the question before it standing.
+        named = [stop for stop in stops if self._by_stop[stop].entities != _ANY]
+        since = named[-1] - _SAME_QUESTION_WORDS if named else 0
+        cues = [self._by_stop[stop] for stop in reversed(stops) if stop > since]
+        return sorted(cues, key=lambda cue: cue.entities == _ANY)
+
+    def _counts(self, stop: int) -> bool:
+        mentions = self._card_mentions
+        is_card_near = any(abs(stop - at) <= _CARD_MENTION_WORDS for at in mentions)
+        return is_card_near or not self._by_stop[stop].needs_card
+
+
+def _join(passage: Passage, found: Sequence[Group], cues: _Cues) -> list[_Number]:
+    joined: list[list[Group]] = []
+    for group in found:
+        if joined and _continues(passage, joined[-1][-1], group, cues):
+            joined[-1].append(group)
+        else:
+            joined.append([group])
+    return list(map(_Number, joined))
+
+
+def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool:
+    between = range(last.words.stop, group.words.start)
+    before, after = passage.words[between.start - 1], passage.words[between.stop]
+    if after.start - before.end > _MAX_PAUSE_SECONDS or len(between) > 2 * _CORRECTION_WORDS:
+        return False
+    if any(cue.entities != _ANY for cue in cues.ending_in(between)):
+        return False
+    unexplained = sum(
+        bool(passage.bare[at])
+        and passage.bare[at] not in _BETWEEN_GROUPS
+        and passage.words[at].party in (before.party, after.party)
+        for at in between
+    )
+    are_dictated = all(each.certain >= 3 and not each.is_ordinary for each in (last, group))
+    return unexplained <= _MAX_MISHEARD_WORDS * are_dictated
+
+
+def _classify(
+    passage: Passage, numbers: Sequence[_Number], cues: _Cues
+) -> list[tuple[Entity, ...]]:
+    """Return what each number may be, likeliest first. Most are nothing."""
+    kinds: list[tuple[Entity, ...]] = []
+    # The last number that was something, with what it was.
+    last: tuple[_Number, tuple[Entity, ...]] | None = None
+    for number in numbers:
+        possible = _by_cues(passage, number, cues)
+        if last and (following := _following(passage, *last, number, cues)):
+            possible = (*possible, *following) if number.by_length() else (*following, *possible)
+        if possible:
+            last = number, possible
+        if "card_number" in possible[:1]:
+            cues.mention_card(number.words.stop)
+        kinds.append(possible)
+    # A first group may be followed by a remark, and only then by the rest.
+    for at in reversed(range(len(numbers) - 1)):
+        between = range(numbers[at].words.stop, numbers[at + 1].words.start)
+        is_close = (
+            len(between) <= _CORRECTION_WORDS and _pause(passage, between) <= _MAX_PAUSE_SECONDS
+        )
+        if (
+            not kinds[at]
+            and is_close
+            and not cues.ending_in(between)
+            and not numbers[at].is_ordinary
+        ):
+            kinds[at] = kinds[at + 1]
+    return kinds
+
+
+def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ...]:
+    words, count, by_length = number.words, len(number.digits), number.by_length()
+    late = cues.ending_in(range(words.stop, words.stop + _LATE_CUE_WORDS))
+    # Only in "737 is the code". Otherwise that is the next question.
+    is_apposed = passage.bare[words.stop : words.stop + 1] in (["is"], ["that's"], ["was"])
+    said = [*(late if is_apposed else ()), *cues.before(words.start)]
+    named = [
+        cue.entities
+        for cue in said
+        if count >= cue.min_digits and (cue.min_digits <= 3 or not number.is_ordinary)
+    ]
+    entities = [entity for each in named if each != _ANY for entity in each]
+    if not entities and _ANY in named:
+        # "Ending in 0366" goes with whatever was last spoken of, however lightly.
+        spoken_of = [entity for cue in said if cue.entities != _ANY for entity in cue.entities]
+        entities = spoken_of or [*(by_length or _ANY)]
+    if by_length[:1] == ("card_number",) and ("phone" not in by_length or "phone" not in entities):
+        entities.insert(0, "card_number")
+    elif count >= _MAX_PHONE_DIGITS and by_length:
+        entities.append("card_number")
+    elif count > _MIN_DIGITS and entities[:1] in (["card_expiry"], ["card_code"]):
+        # Too long for what was asked, so the question may have been misheard.
+        entities = [*by_length, *entities]
+    return (*entities, *(by_length[-1:] if entities else by_length))
+
+
+def _following(
+    passage: Passage, last: _Number, kinds: tuple[Entity, ...], number: _Number, cues: _Cues
+) -> tuple[Entity, ...]:
+    """Return what a number is, if it goes on from the last: more of it, or a card's other parts."""
+    between = range(last.words.stop, number.words.start)
+    has_new_subject = any(cue.entities != _ANY for cue in cues.ending_in(between))
+    if has_new_subject or _pause(passage, between) > _CUE_SECONDS:
+        return ()
+    is_group = len(number.digits) >= 3 and (kinds[0] in _CARD or not number.is_ordinary)
+    return kinds if len(between) <= (_CUE_WORDS if is_group else _CORRECTION_WORDS) else ()
+
+
+def _pause(passage: Passage, between: range) -> float:
+    return passage.words[between.stop].start - passage.words[between.start - 1].end
+
+
+def _words_to_mask(passage: Passage, number: _Number, entity: Entity) -> list[int]:
+    """Return a number's words, with what its speakers say inside it, and its letters or month."""
+    own = {at for group in number.groups for at in group.words}
+    parties = {passage.words[at].party for at in own}
+
+    def is_part(at: int) -> bool:
+        word = passage.bare[at]
+        if entity in _CARD:
+            return word in MONTHS or (word == "of" and passage.bare[at - 1] in MONTHS)
+        return bool(_LETTER.fullmatch(word)) if entity == "account" else word == "plus"
+
+    start, stop = number.words.start, number.words.stop
+    while start and is_part(start - 1):
+        start -= 1
+    while entity == "account" and stop < len(passage.words) and is_part(stop):
+        stop += 1
+    return [
+        at
+        for at in range(start, stop)
+        if at in own
+        or (passage.words[at].party in parties and passage.bare[at] not in _BACKCHANNELS)
+    ]
+
+
+def _lone_months(passage: Passage, cues: _Cues) -> Iterator[Finding]:
+    """Find an expiry's month that is said apart from its year."""
+    for at, word in enumerate(passage.bare):
+        is_month = word in MONTHS and (word != "may" or passage.words[at].text.endswith((".", ",")))
+        if is_month and any("card_expiry" in cue.entities for cue in cues.before(at)):
+            yield Finding("card_expiry", [at])
