@@ -16,7 +16,8 @@ from stenofarm.catalog.auto import AUTO
 from stenofarm.catalog.models import FAMILIES, MODELS
 from stenofarm.errors import FarmError
 from stenofarm.hardware.devices import Accelerator
-from stenofarm.options import JobOptions, Panel, options_of
+from stenofarm.options import POLICIES, JobOptions, Panel, options_of
+from stenofarm.schemas.request import parse_request, refuse_conflicts
 from stenofarm.text.user_input import parse_terms, require_term_list
 from stenofarm.transcript.export.subtitles.limits import (
     DEFAULT_LIMITS,
@@ -38,6 +39,7 @@ PortFlag = Annotated[
 
 # Left out of the ledger's digests, so changing one of these does not redo a run.
 _NO_EFFECT_ON_TRANSCRIPT = ("priority", "webhook_url", "audio_headers")
+_REDACTION_STYLES = ("redact_text", "redact_audio", "redact_audio_format")
 
 
 class OutputFormat(StrEnum):
@@ -135,6 +137,10 @@ class GivenOptions(dict[str, Any]):
     def affecting_transcript(self) -> dict[str, Any]:
         return {name: value for name, value in self.items() if name not in _NO_EFFECT_ON_TRANSCRIPT}
 
+    @property
+    def erases_recording(self) -> bool:
+        return JobOptions.model_construct(**self).erases_recording
+
 
 def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
     """Replace a command's `options` parameter with the job flags, and pass their values in it."""
@@ -189,6 +195,10 @@ def _generated_flag(name: str, field: FieldInfo, panel: Panel) -> inspect.Parame
         kind = get_args(kind)[0]
     if get_origin(kind) is Annotated:
         kind = get_args(kind)[0]
+    if name == "redact":
+        # If only the last of several counted, the others' data would stay in the clear.
+        help = f"{help} May be repeated."
+        return _flag_parameter(name, list[str] | None, panel, help, metavar="POLICIES")
     # Lists are passed as text, which the API splits.
     kind = str if get_origin(kind) in (list, dict) else kind
     limits = {
@@ -213,7 +223,7 @@ def _parameter(name: str, annotation: Any) -> inspect.Parameter:
 
 
 def _resolve_flag_values(options: GivenOptions) -> GivenOptions:
-    """Read the files that flags name, and parse the headers."""
+    """Read the files that flags name, and parse the headers and the redaction policies."""
     if path := options.pop("hotwords_file", None):
         options["hotwords"] = [*parse_terms(options.get("hotwords", "")), *read_terms(path)]
     if path := options.get("script"):
@@ -221,7 +231,31 @@ def _resolve_flag_values(options: GivenOptions) -> GivenOptions:
         options["script"] = read_text(path) or "\n"
     if lines := options.pop("audio_header", None):
         options["audio_headers"] = dict(map(_parse_header, lines))
+    _resolve_redaction(options)
     return options
+
+
+def _resolve_redaction(options: GivenOptions) -> None:
+    """Validate the redaction flags before any work is done, and put them in a canonical form.
+
+    Flags that mean the same then have the same digest in the ledger.
+    """
+    if "redact" not in options:
+        if styles := [name for name in _REDACTION_STYLES if name in options]:
+            message = f"{_flag_name(styles[0])} masks nothing by itself. Add --redact, such as all."
+            raise FarmError("invalid_option", message)
+        return
+    given = [parse_request({"redact": text}).redact for text in options["redact"]]
+    # An empty variable in a script must not turn redaction off.
+    if not all(given):
+        message = f"--redact is empty. Choose from {', '.join(POLICIES)} or all."
+        raise FarmError("invalid_option", message)
+    request = parse_request({**options, "redact": [name for names in given for name in names]})
+    refuse_conflicts(request)
+    options["redact"] = sorted(request.policies)
+    for name in _REDACTION_STYLES:
+        if options.get(name) == JobOptions.model_fields[name].default:
+            del options[name]
 
 
 def _parse_header(line: str) -> tuple[str, str]:

@@ -6,9 +6,10 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime
 from pathlib import Path
 from types import TracebackType
-from typing import IO, Any, Self, Unpack
+from typing import IO, Any, Self, TypedDict, Unpack
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -21,6 +22,7 @@ from stenofarm.client.connection import (
     require_completed,
 )
 from stenofarm.client.uploads import Submission, send_file, sendable_name
+from stenofarm.schemas.controls import AuditAction, AuditEvent, AuditPage, Key, Retention
 from stenofarm.schemas.request import REQUEST_OPTIONS
 from stenofarm.schemas.responses import (
     Fleet,
@@ -46,6 +48,22 @@ _ENROL_SECONDS = 900
 # `source` takes the place of these two.
 _OPTIONS = [name for name in REQUEST_OPTIONS if name not in ("audio_url", "upload_id")]
 _URL_SCHEMES = ("http://", "https://", "s3://")
+_AUDIT_PAGE_SIZE = 1000
+
+
+class AuditFilters(TypedDict, total=False):
+    """`start` and `end` are dates or times, in UTC unless they have a zone. Both are included."""
+
+    job_id: str | None
+    key_id: str | None
+    action: AuditAction | None
+    start: datetime | date | str | None
+    end: datetime | date | str | None
+
+
+class RetentionPeriods(TypedDict, total=False):
+    audio_days: float | None
+    transcript_days: float | None
 
 
 class Client:
@@ -151,6 +169,10 @@ class Client:
         params = _export_params(format, partial, limits)
         self._connection.download(f"{_job_path(job_id)}/transcript", file, params=params)
 
+    def download_audio(self, job_id: str, file: IO[bytes]) -> None:
+        """Stream the recording into a binary file. A redacted job gives its masked copy."""
+        self._connection.download(f"{_job_path(job_id)}/audio", file)
+
     def jobs(self, *, status: JobStatus | None = None) -> Iterator[Job]:
         """Yield jobs, newest first. Pages are fetched as they are needed."""
         params: dict[str, str] = {"status": status} if status else {}
@@ -171,6 +193,10 @@ class Client:
 
     def delete(self, job_id: str) -> None:
         self._request("DELETE", _job_path(job_id))
+
+    def delete_audio(self, job_id: str) -> None:
+        """Erase an ended job's audio, and keep its transcript."""
+        self._request("DELETE", f"{_job_path(job_id)}/audio", idempotent=True)
 
     def webhooks(self, job_id: str) -> list[WebhookEvent]:
         """Return the job's webhook events, oldest first, each with its delivery attempts."""
@@ -220,8 +246,46 @@ class Client:
         """Erase a voice's embedding. Finished transcripts keep its name."""
         self._request("DELETE", f"/v1/voices/{_path_segment(voice_id, 'voice')}")
 
-    def usage(self) -> Usage:
-        return Usage.model_validate_json(self._request("GET", "/v1/usage"))
+    def usage(self, *, start: date | str | None = None, end: date | str | None = None) -> Usage:
+        """Return the tenant's usage and limits. `start` and `end` are UTC days, both included."""
+        reply = self._request("GET", "/v1/usage", params=_filter_params(start=start, end=end))
+        return Usage.model_validate_json(reply)
+
+    def download_usage(
+        self, file: IO[bytes], *, start: date | str | None = None, end: date | str | None = None
+    ) -> None:
+        """Write the usage by day into a binary file, as CSV."""
+        params = _filter_params(start=start, end=end, format="csv")
+        self._connection.download("/v1/usage", file, params=params)
+
+    def audit(self, **filters: Unpack[AuditFilters]) -> Iterator[AuditEvent]:
+        """Yield the tenant's audit log, newest first. Pages are fetched as they are needed."""
+        params = _filter_params(**filters, limit=_AUDIT_PAGE_SIZE)
+        while True:
+            reply = self._request("GET", "/v1/audit", idempotent=True, params=params)
+            page = AuditPage.model_validate_json(reply)
+            yield from page.events
+            if page.next_cursor is None:
+                return
+            params["cursor"] = page.next_cursor
+
+    def download_audit(self, file: IO[bytes], **filters: Unpack[AuditFilters]) -> None:
+        """Stream the audit log into a binary file as CSV, oldest first."""
+        self._connection.download("/v1/audit", file, params=_filter_params(**filters, format="csv"))
+
+    def key(self) -> Key:
+        """Return the id, tenant, label, scope and expiry of this client's key."""
+        return Key.model_validate_json(self._request("GET", "/v1/key"))
+
+    def retention(self) -> Retention:
+        return Retention.model_validate_json(self._request("GET", "/v1/retention"))
+
+    def set_retention(self, **periods: Unpack[RetentionPeriods]) -> Retention:
+        """Change how long ended jobs are kept. What is already older is erased.
+
+        None goes back to the operator's limit, and a period that is left out stays as it is.
+        """
+        return Retention.model_validate_json(self._request("PUT", "/v1/retention", json=periods))
 
     def live(
         self, frames: Iterable[bytes], *, sample_rate: int, **options: Sequence[str] | float | None
@@ -281,6 +345,16 @@ def _export_params(
 ) -> dict[str, object]:
     given = {name: value for name, value in limits.items() if value is not None}
     return {"format": format, "partial": partial, **given}
+
+
+def _filter_params(**given: object) -> dict[str, str]:
+    """Encode a query. `start` and `end` stand for `from`, which is a keyword, and `to`."""
+    names = {"start": "from", "end": "to"}
+    return {
+        names.get(name, name): value.isoformat() if isinstance(value, date) else str(value)
+        for name, value in given.items()
+        if value is not None
+    }
 
 
 def _require_setting(given: str | None, variable: str) -> str:

@@ -67,7 +67,10 @@ class Connection:
         return self._with_retries(lambda: self._send(method, path, None, options), idempotent)
 
     def download(self, path: str, file: IO[bytes], **options: Any) -> None:
-        """Stream a response's body into `file`, starting over after an outage."""
+        """Stream a response's body into `file`, starting over after an outage if it can seek."""
+        if not file.seekable():
+            self._with_retries(lambda: self._send("GET", path, file, options), idempotent=False)
+            return
         start = file.tell()
 
         def restart_download() -> bytes:

@@ -1,4 +1,4 @@
-"""Downloads transcripts, and writes them to stdout or to files."""
+"""Downloads transcripts and audio, and writes them to stdout or to files."""
 
 import codecs
 import hashlib
@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, cast
 
+from stenofarm.cli.batch.sources import check_destination
 from stenofarm.cli.flags import OutputFormat, local_path
 from stenofarm.cli.terminal import escape_controls, print_stderr, printable
 from stenofarm.client import Client, Job
@@ -27,6 +28,15 @@ def suffix(format: OutputFormat) -> str:
     return ".tsv" if format is OutputFormat.words else f".{format}"
 
 
+def file_destination(option: str | None) -> Path | None:
+    """As `destination`, for a command that writes one file."""
+    if is_folder(option):
+        raise FarmError("bad_output", f"-o: {option} is a folder. Give a file.")
+    if path := destination(option):
+        check_destination(path)
+    return path
+
+
 def destination(option: str | None) -> Path | None:
     """Return the path that `-o` names, or None for stdout."""
     return None if option is None or option == "-" else local_path("-o", option)
@@ -35,6 +45,11 @@ def destination(option: str | None) -> Path | None:
 def is_folder(option: str | None) -> bool:
     path = destination(option)
     return path is not None and (path.is_dir() or str(option).endswith("/"))
+
+
+def is_file_or_absent(path: Path) -> bool:
+    """Return False for a link, a pipe or a device such as /dev/stdout."""
+    return not path.is_symlink() and (path.is_file() or not path.exists())
 
 
 def infer_format(option: str | None, several: bool = False) -> OutputFormat:
@@ -102,13 +117,20 @@ def write(transcript: IO[bytes], path: Path | None) -> None:
             sys.stdout.buffer.write(escape_controls(block).encode())
         sys.stdout.buffer.flush()
         return
+    with open_output(path) as file:
+        shutil.copyfileobj(transcript, file)
+
+
+@contextmanager
+def open_output(path: Path | None) -> Iterator[IO[bytes]]:
+    """Yield a file for writing `path`, atomically where possible, or stdout if that is None."""
     if path is None:
-        shutil.copyfileobj(transcript, sys.stdout.buffer)
+        yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with _atomic_write(path) if _can_replace(path) else path.open("wb") as file:
-        shutil.copyfileobj(transcript, file)
+        yield file
 
 
 def _json_items(file: IO[bytes], prefix: str) -> Iterator[Any]:
@@ -124,9 +146,8 @@ def _spool() -> IO[bytes]:
 
 
 def _can_replace(path: Path) -> bool:
-    """Return False for a link, a pipe or a device such as /dev/stdout, which must stay one."""
-    is_special = path.is_symlink() or (path.exists() and not path.is_file())
-    return not is_special and os.access(path.parent, os.W_OK)
+    """Return False for a link, a pipe or a device, which must stay one."""
+    return is_file_or_absent(path) and os.access(path.parent, os.W_OK)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stenofarm.cli.batch import output
 from stenofarm.cli.batch.sources import InputSource
-from stenofarm.cli.batch.state import Ledger
+from stenofarm.cli.batch.state import Ledger, open_ledger, state_folder
 from stenofarm.cli.flags import GivenOptions, OutputFormat
 from stenofarm.cli.terminal import ProgressBar, print_stderr, printable, routes_to_commands
 from stenofarm.client import Client, Job, StenofarmError
@@ -24,11 +24,14 @@ _FATAL_CODES = (
     *OUTAGE_CODES,
     "rate_limited",
     "unauthorized",
+    "forbidden",
     "unexpected_reply",
     "unknown_model",
     "unknown_language",
     "unknown_filter",
 )
+# The format under which the ledger records masked audio.
+_AUDIO_FORMAT = "audio"
 _FULL_REASONS = {
     "queue_full": "your queue on the farm is full",
     "too_many_uploads": "you have too many uploads under way",
@@ -42,6 +45,16 @@ class BatchItem:
     destination: Path | None
     # Identifies the recording and its options in the ledger.
     fingerprint: str = ""
+    # Where the masked audio is saved, if anywhere.
+    audio_destination: Path | None = None
+
+    def has_transcript(self, ledger: Ledger, format: OutputFormat, limits: CueLimits) -> bool:
+        path = self.destination
+        return path is not None and ledger.is_written(path, self.fingerprint, format, limits)
+
+    def lacks_audio(self, ledger: Ledger) -> bool:
+        path = self.audio_destination
+        return path is not None and not ledger.is_written(path, self.fingerprint, _AUDIO_FORMAT)
 
 
 @dataclass
@@ -59,6 +72,7 @@ class BatchRunner:
     in_flight: deque[tuple[BatchItem, Job]] = field(default_factory=deque)
     limits: CueLimits = DEFAULT_LIMITS
     _max_in_flight: int = MAX_JOBS_IN_FLIGHT
+    _written: set[Path | None] = field(default_factory=set)
 
     @property
     def exit_status(self) -> int:
@@ -85,15 +99,19 @@ class BatchRunner:
         job = self.client.find(key)
         if job is None:
             return send(key)
-        if job.status not in ("failed", "cancelled") and not output.lacks_speakers(job):
-            return job
-        if retried := self._retry(job):
-            return retried
+        if not (job.audio_state == "erased" and item.lacks_audio(self.ledger)):
+            if job.status not in ("failed", "cancelled") and not output.lacks_speakers(job):
+                return job
+            if retried := self._retry(job):
+                return retried
         self.ledger.rotate_keys([item.fingerprint])
         return send(self.ledger.idempotency_key(item.fingerprint))
 
     def _retry(self, job: Job) -> Job | None:
         """Retry a job on the farm. Return None if the recording has to be submitted again."""
+        # Nothing is left to redo it from.
+        if job.audio_state in ("masked", "erased"):
+            return None
         # A new job fetches with this run's headers, which may hold a fresh token.
         if job.error and job.error.code in ("upload_corrupt", "fetch_failed"):
             return None
@@ -128,19 +146,22 @@ class BatchRunner:
             require_completed(job)
             self.unwritten += 1
             self._write(item, job)
+            self._written.add(item.destination)
+            if item.audio_destination:
+                self._save_audio(item.audio_destination, _output_fingerprint(item, job), job)
             self.unwritten -= 1
             self.without_speakers += output.lacks_speakers(job)
         self.in_flight.popleft()
         return True
 
     def _write(self, item: BatchItem, job: Job) -> None:
+        # Only the audio may be missing, and the transcript may have been edited since.
+        if self.ledger and item.has_transcript(self.ledger, self.format, self.limits):
+            return
         name = str(item.source.name)
         with ExitStack() as stack:
             if self.ledger and item.destination:
-                # Record a transcript without its speakers under another fingerprint, so that the
-                # next run retries it.
-                fingerprint = item.fingerprint + (" in part" if output.lacks_speakers(job) else "")
-                written = item.destination, fingerprint, self.format, self.limits
+                written = item.destination, _output_fingerprint(item, job), self.format, self.limits
                 stack.enter_context(self.ledger.recording_output(*written))
             elif self.ledger:
                 print_stderr(f"== {printable(name)}")
@@ -148,6 +169,19 @@ class BatchRunner:
                 self.client, job.id, self.format, name, limits=self.limits
             )
             output.write(stack.enter_context(transcript), item.destination)
+
+    def _save_audio(self, path: Path, fingerprint: str, job: Job) -> None:
+        with ExitStack() as stack:
+            ledger = self.ledger or stack.enter_context(
+                open_ledger(stack.enter_context(state_folder()))
+            )
+            stack.enter_context(ledger.recording_output(path, fingerprint, _AUDIO_FORMAT))
+            file = stack.enter_context(output.open_output(path))
+            self.client.download_audio(job.id, file)
+            file.flush()
+            # Before the file gets its name, so that a kill cannot leave it unknown.
+            with Path(file.name).open("rb") as saved:
+                ledger.add_masked_copy(saved)
 
     @contextmanager
     def _isolate_failure(self, item: BatchItem) -> Iterator[None]:
@@ -162,6 +196,20 @@ class BatchRunner:
             print_stderr(
                 printable(f"stenofarm: {item.source.name}: {routes_to_commands(str(error))}")
             )
+            self._warn_of_stale_output(item)
+
+    def _warn_of_stale_output(self, item: BatchItem) -> None:
+        """Among redacted transcripts, one that an earlier run wrote would pass for redacted too."""
+        path = item.destination
+        if "redact" not in self.options or not (path and path.is_file()) or path in self._written:
+            return
+        if not (self.ledger and item.has_transcript(self.ledger, self.format, self.limits)):
+            print_stderr(printable(f"warning: {path} was there before, and may not be redacted."))
+
+
+def _output_fingerprint(item: BatchItem, job: Job) -> str:
+    """Outputs that lack their speakers get another, so that the next run retries them."""
+    return item.fingerprint + (" in part" if output.lacks_speakers(job) else "")
 
 
 def submit_with_progress(

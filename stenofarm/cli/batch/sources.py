@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from stat import S_ISREG
 from urllib.parse import unquote
 
+from stenofarm.cli.batch.state import open_ledger, state_folder
 from stenofarm.cli.terminal import print_stderr, printable
 from stenofarm.client.client import is_url
 from stenofarm.errors import FarmError
@@ -22,6 +23,8 @@ from stenofarm.services.urls import masked
 _SYSTEM_FOLDERS = frozenset({"$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir"})
 _SNIFFED_BYTES = 4096
 _MAX_LISTED_PATHS = 10
+# Before the suffix of the masked audio that is saved beside a transcript.
+_MASKED_INFIX = ".redacted"
 _NO_AUDIO_MESSAGE = (
     "No audio was recognised. Name it to try it anyway, or give --encoding if it is raw."
 )
@@ -74,6 +77,18 @@ def destinations(sources: Sequence[InputSource], folder: Path, suffix: str) -> l
     return list(paths)
 
 
+def masked_audio_path(transcript: Path, format: str) -> Path:
+    return transcript.with_name(f"{transcript.stem}{_MASKED_INFIX}.{format}")
+
+
+def is_masked_copy(path: Path) -> bool:
+    """Return whether `--save-audio` wrote this file. A user's own may have the same name."""
+    if not path.stem.endswith(_MASKED_INFIX):
+        return False
+    with path.open("rb") as file, state_folder() as state, open_ledger(state) as ledger:
+        return ledger.is_masked_copy(file)
+
+
 def check_destination(path: Path, recording: str | Path | None = None) -> None:
     """Refuse an output that is unwritable or is the recording, before any work is done."""
     existing = next(
@@ -116,6 +131,7 @@ def _scan_folder(folder: Path, is_raw: bool) -> list[Path]:
     `is_raw` means that the audio has no header, so its content cannot be sniffed.
     """
     found: list[Path] = []
+    masked_copies = 0
     # Grouped by reason and suffix, so that many files of one kind do not hide another.
     skipped: defaultdict[tuple[str, str], list[Path]] = defaultdict(list)
 
@@ -131,14 +147,20 @@ def _scan_folder(folder: Path, is_raw: bool) -> list[Path]:
             try:
                 if suffix in _SIDECAR_SUFFIXES or not S_ISREG(path.stat().st_mode):
                     continue
-                if suffix in _MEDIA_SUFFIXES or _holds_audio(path, is_raw):
+                if is_masked_copy(path):
+                    masked_copies += 1
+                elif suffix in _MEDIA_SUFFIXES or _holds_audio(path, is_raw):
                     found.append(path)
             except FarmError as error:
+                if error.code == "bad_state":
+                    raise
                 skipped[error.message, suffix].append(path)
             except OSError as error:
                 skip_unreadable(error, path)
     for (reason, _), paths in sorted(skipped.items()):
         print_stderr(printable(f"warning: skipped {_format_paths(paths)}: {reason}"))
+    if masked_copies:
+        print_stderr(f"Skipped the masked audio that earlier runs saved: {masked_copies}.")
     return sorted(found)
 
 

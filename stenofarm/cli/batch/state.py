@@ -1,8 +1,9 @@
 """What a run of several recordings stores, so that a later run can resume it.
 
 `ledger.sqlite` holds the recordings' idempotency keys and which outputs are written. `runs/` has a
-folder for each unfinished run, with its local farm's data. Digests are stored, so a change to their
-inputs makes every user's next run transcribe everything again.
+folder for each unfinished run, with its local farm's data, unless the recordings must not be kept.
+Digests are stored, so a change to their inputs makes every user's next run transcribe everything
+again.
 """
 
 import fcntl
@@ -17,8 +18,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from stenofarm.cli.flags import OutputFormat
 from stenofarm.cli.terminal import print_stderr, printable
 from stenofarm.errors import FarmError
 from stenofarm.timebase import DAY_SECONDS
@@ -32,6 +33,7 @@ BUSY_TIMEOUT_SECONDS = 60
 # An abandoned run's folder holds copies of its recordings, so it expires.
 KEEP_DAYS = 30
 _DISCARDED = ".discarded"
+_EPHEMERAL_FARM = "ephemeral-farm"
 
 
 @contextmanager
@@ -61,12 +63,14 @@ def file_fingerprint(path: Path) -> str:
     """Return a digest that changes with the file, at a cost independent of its size."""
     with path.open("rb") as file:
         status = os.fstat(file.fileno())
-        last = max(status.st_size - SAMPLE_BYTES, 0)
-        samples = b"".join(
-            os.pread(file.fileno(), SAMPLE_BYTES, offset) for offset in (0, last // 2, last)
-        )
-    content = hashlib.sha256(samples).hexdigest()
+        content = _hash_samples(file, status.st_size)
     return digest(os.path.realpath(path), status.st_size, status.st_mtime_ns, content)
+
+
+def _hash_samples(file: IO[bytes], size: int) -> str:
+    last = max(size - SAMPLE_BYTES, 0)
+    samples = (os.pread(file.fileno(), SAMPLE_BYTES, offset) for offset in (0, last // 2, last))
+    return hashlib.sha256(b"".join(samples)).hexdigest()
 
 
 class Ledger:
@@ -87,7 +91,7 @@ class Ledger:
         self._set((fingerprint, os.urandom(16).hex()) for fingerprint in fingerprints)
 
     def is_written(
-        self, path: Path, fingerprint: str, format: OutputFormat, limits: CueLimits = DEFAULT_LIMITS
+        self, path: Path, fingerprint: str, format: str, limits: CueLimits = DEFAULT_LIMITS
     ) -> bool:
         return path.is_file() and self._get(_output_name(path)) == self._output_digest(
             fingerprint, format, limits
@@ -95,7 +99,7 @@ class Ledger:
 
     @contextmanager
     def recording_output(
-        self, path: Path, fingerprint: str, format: OutputFormat, limits: CueLimits = DEFAULT_LIMITS
+        self, path: Path, fingerprint: str, format: str, limits: CueLimits = DEFAULT_LIMITS
     ) -> Iterator[None]:
         """Mark `path` as written, if the block succeeds."""
         # Clear the entry first: after a kill, the file may be neither the old transcript nor the
@@ -104,7 +108,14 @@ class Ledger:
         yield
         self._set([(_output_name(path), self._output_digest(fingerprint, format, limits))])
 
-    def _output_digest(self, fingerprint: str, format: OutputFormat, limits: CueLimits) -> str:
+    def add_masked_copy(self, file: IO[bytes]) -> None:
+        """Remember masked audio by its content, so that no later run takes it for a recording."""
+        self._set([(_masked_copy_name(file), "saved")])
+
+    def is_masked_copy(self, file: IO[bytes]) -> bool:
+        return self._get(_masked_copy_name(file)) is not None
+
+    def _output_digest(self, fingerprint: str, format: str, limits: CueLimits) -> str:
         return digest(self.idempotency_key(fingerprint), format, *limits.given().items())
 
     def _get(self, name: str) -> str | None:
@@ -131,6 +142,11 @@ def _output_name(output: Path) -> str:
     return digest("output", os.path.realpath(output))
 
 
+def _masked_copy_name(file: IO[bytes]) -> str:
+    size = os.fstat(file.fileno()).st_size
+    return digest("masked copy", size, _hash_samples(file, size))
+
+
 @dataclass
 class RunFolder:
     path: Path
@@ -142,6 +158,14 @@ class RunFolder:
     @property
     def farm(self) -> Path:
         return self.path / "farm"
+
+    @property
+    def ephemeral_farm(self) -> Path:
+        """For a farm whose recordings must not outlast the run, even if `keep` is set.
+
+        After a kill, the next run that opens any run's folder deletes it.
+        """
+        return self.path / _EPHEMERAL_FARM
 
     def token(self) -> str:
         """Return a random id that is the same for every attempt at this run."""
@@ -163,9 +187,11 @@ def open_run_folder(state: Path, name: str, fresh: bool) -> Iterator[RunFolder]:
     run = RunFolder(path, lock, keep=any(path.iterdir()))
     try:
         os.utime(path)
-        _remove_expired(path.parent)
+        _discard_ephemeral_farm(path)
+        _remove_abandoned(path.parent)
         yield run
     finally:
+        _discard_ephemeral_farm(path)
         if not run.keep:
             _discard(path)
         os.close(lock)
@@ -203,14 +229,20 @@ def _discard(path: Path) -> None:
     shutil.rmtree(path.rename(path.with_name(os.urandom(8).hex() + _DISCARDED)), ignore_errors=True)
 
 
-def _remove_expired(runs: Path) -> None:
+def _discard_ephemeral_farm(run: Path) -> None:
+    shutil.rmtree(run / _EPHEMERAL_FARM, ignore_errors=True)
+
+
+def _remove_abandoned(runs: Path) -> None:
+    """Delete the expired folders, and the ephemeral farms, that no run holds."""
     cutoff = time.time() - KEEP_DAYS * DAY_SECONDS
     for path in runs.iterdir():
         with suppress(OSError):
-            if path.suffix == _DISCARDED or path.stat().st_mtime < cutoff:
+            is_expired = path.suffix == _DISCARDED or path.stat().st_mtime < cutoff
+            if is_expired or (path / _EPHEMERAL_FARM).exists():
                 lock = os.open(path, os.O_RDONLY)
                 try:
                     if _try_lock(lock):
-                        _discard(path)
+                        (_discard if is_expired else _discard_ephemeral_farm)(path)
                 finally:
                     os.close(lock)

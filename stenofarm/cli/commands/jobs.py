@@ -1,15 +1,17 @@
-"""`stenofarm jobs`: submit, inspect and manage a farm's jobs."""
+"""`stenofarm jobs`: submit, inspect and manage a tenant's jobs, and their usage and audit log."""
 
 import functools
+import sys
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from stenofarm.cli.batch import output
 from stenofarm.cli.batch.runner import retry_while_full, submit_with_progress
-from stenofarm.cli.batch.sources import check_destination, find_sources
+from stenofarm.cli.batch.sources import find_sources
 from stenofarm.cli.flags import (
     CharsPerSecondFlag,
     CueSecondsFlag,
@@ -21,12 +23,23 @@ from stenofarm.cli.flags import (
     with_job_options,
 )
 from stenofarm.cli.terminal import escape_controls, print_stderr, printable, progress_bar
-from stenofarm.client import Client
+from stenofarm.client import AuditEvent, Client, Job
+from stenofarm.client.client import AuditFilters, RetentionPeriods
 from stenofarm.client.connection import require_completed
 from stenofarm.errors import FarmError
+from stenofarm.schemas.controls import MAX_RETENTION_DAYS, AuditAction
 from stenofarm.schemas.responses import JobStatus
 
 app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at STENOFARM_URL.")
+
+_OutputFlag = Annotated[
+    str | None, typer.Option("--output", "-o", help="A file, instead of stdout.")
+]
+_DaysFlag = Annotated[
+    str | None,
+    typer.Option(metavar="DAYS", help="After a job's end. max is the operator's limit, if any."),
+]
+_AUDIT_LINES = 50
 
 
 @app.command()
@@ -73,9 +86,7 @@ def show(job_id: str) -> None:
 def transcript(
     job_id: str,
     format: FormatFlag = None,
-    output_path: Annotated[
-        str | None, typer.Option("--output", "-o", help="A file, instead of stdout.")
-    ] = None,
+    output_path: _OutputFlag = None,
     partial: Annotated[bool, typer.Option(help="Take what is done so far.")] = False,
     max_line_width: LineWidthFlag = None,
     max_lines: LinesFlag = None,
@@ -83,27 +94,38 @@ def transcript(
     max_chars_per_second: CharsPerSecondFlag = None,
 ) -> None:
     """Wait for a job, and print its transcript."""
-    path = output.destination(output_path)
-    if output.is_folder(output_path):
-        raise FarmError("bad_output", f"-o: {output_path} is a folder. Give a file.")
-    if path:
-        check_destination(path)
+    path = output.file_destination(output_path)
     format = format or output.infer_format(output_path)
     limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
     with Client() as client:
         if not partial:
-            with progress_bar() as progress:
-                job = client.wait(
-                    job_id,
-                    on_progress=lambda job: progress.show(
-                        "Transcribing", job.message or "", job.progress
-                    ),
-                )
-            require_completed(job)
+            job = _wait_until_completed(client, job_id)
         with output.download_transcript(client, job_id, format, job_id, partial, limits) as text:
             output.write(text, path)
     if not partial and output.lacks_speakers(job):
         raise typer.Exit(output.EXIT_LACKS_SPEAKERS)
+
+
+@app.command()
+def audio(job_id: str, output_path: _OutputFlag = None) -> None:
+    """Download a job's recording. For a redacted job, wait for its masked copy."""
+    path = output.file_destination(output_path)
+    if path is None and sys.stdout.isatty():
+        raise FarmError("bad_output", "Audio is not for a terminal. Give -o a file.")
+    # It may be the recording that was sent, of which the farm may have no other copy.
+    if path and path.is_file():
+        raise FarmError("bad_output", f"{path} exists. Remove it, or give another -o.")
+    with Client() as client:
+        job = client.job(job_id)
+        if job.options.get("redact") and job.audio_state != "erased":
+            suffix = f".{job.options['redact_audio_format']}"
+            if path and path.suffix.lower() not in ("", suffix):
+                raise FarmError(
+                    "bad_output", f"-o: the masked audio is a {suffix} file. Name it so."
+                )
+            _wait_until_completed(client, job_id)
+        with output.open_output(path) as file:
+            client.download_audio(job_id, file)
 
 
 @app.command()
@@ -125,6 +147,13 @@ def delete(job_id: str) -> None:
     """Erase a job with its recording and transcript."""
     with Client() as client:
         client.delete(job_id)
+
+
+@app.command()
+def delete_audio(job_id: str) -> None:
+    """Erase an ended job's audio, and keep its transcript."""
+    with Client() as client:
+        client.delete_audio(job_id)
 
 
 @app.command()
@@ -164,10 +193,100 @@ def redeliver(
 
 
 @app.command()
-def usage() -> None:
-    """Print your jobs and seconds of audio by day, and your limits, as JSON."""
+def usage(
+    start: Annotated[str | None, typer.Option("--from", help="The first day, in UTC.")] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The last day, in UTC.")] = None,
+    format: Annotated[Literal["json", "csv"], typer.Option(help="csv has only the days.")] = "json",
+) -> None:
+    """Print your jobs and seconds of audio by day, and your limits."""
+    with Client() as client, output.open_output(None) as stdout:
+        if format == "csv":
+            client.download_usage(stdout, start=start, end=end)
+        else:
+            print(client.usage(start=start, end=end).model_dump_json(indent=2))
+
+
+@app.command()
+def audit(
+    job_id: Annotated[str | None, typer.Argument(help="Only this job's, even if deleted.")] = None,
+    key_id: Annotated[str | None, typer.Option("--key", help="Only this key's, by id.")] = None,
+    action: Annotated[
+        AuditAction | None, typer.Option(metavar="NAME", help="Such as job.deleted.")
+    ] = None,
+    start: Annotated[str | None, typer.Option("--from", help="A day in UTC, or a time.")] = None,
+    end: Annotated[str | None, typer.Option("--to", help="Likewise. It is included.")] = None,
+    format: Annotated[
+        Literal["txt", "json", "csv"],
+        typer.Option(help="json has an event on each line. csv has them all, oldest first."),
+    ] = "txt",
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help=f"By default {_AUDIT_LINES} for txt, and all for json."),
+    ] = None,
+) -> None:
+    """List which of your keys did what, newest first."""
+    filters = AuditFilters(job_id=job_id, key_id=key_id, action=action, start=start, end=end)
+    if format == "csv":
+        if limit:
+            raise FarmError("invalid_parameter", "--limit: csv has every event. Use --from.")
+        with Client() as client, output.open_output(None) as stdout:
+            client.download_audit(stdout, **filters)
+        return
+    limit = limit or (_AUDIT_LINES if format == "txt" else None)
     with Client() as client:
-        print(client.usage().model_dump_json(indent=2))
+        events = client.audit(**filters)
+        for event in islice(events, limit):
+            is_json = format == "json"
+            print(escape_controls(event.model_dump_json()) if is_json else _format_event(event))
+        if next(events, None):
+            print_stderr(f"These are the newest {limit}. For more, raise --limit.")
+
+
+@app.command()
+def retention(audio_days: _DaysFlag = None, transcript_days: _DaysFlag = None) -> None:
+    """Print how long your ended jobs are kept, or change it. What is already older is erased."""
+    periods = RetentionPeriods()
+    if audio_days is not None:
+        periods["audio_days"] = _parse_days("--audio-days", audio_days)
+    if transcript_days is not None:
+        periods["transcript_days"] = _parse_days("--transcript-days", transcript_days)
+    with Client() as client:
+        kept = client.set_retention(**periods) if periods else client.retention()
+    print(kept.model_dump_json(indent=2))
+
+
+@app.command()
+def key() -> None:
+    """Print the id, tenant, label, scope and expiry of STENOFARM_API_KEY, as JSON."""
+    with Client() as client:
+        print(escape_controls(client.key().model_dump_json(indent=2)))
+
+
+def _wait_until_completed(client: Client, job_id: str) -> Job:
+    with progress_bar() as progress:
+        job = client.wait(
+            job_id,
+            on_progress=lambda job: progress.show("Transcribing", job.message or "", job.progress),
+        )
+    require_completed(job)
+    return job
+
+
+def _parse_days(flag: str, text: str) -> float | None:
+    if text == "max":
+        return None
+    with suppress(ValueError):
+        if 0 < float(text) <= MAX_RETENTION_DAYS:
+            return float(text)
+    message = f"{flag}: give a number over 0 and up to {MAX_RETENTION_DAYS}, or max."
+    raise FarmError("invalid_parameter", message)
+
+
+def _format_event(event: AuditEvent) -> str:
+    actor = event.key_id or event.actor
+    who = f"{actor} ({event.key_label})" if event.key_label else actor
+    facts = filter(None, (event.job_id, event.target_id, who, event.detail))
+    return printable(f"{_format_time(event.at)}  {event.action:<19}  {'  '.join(facts)}")
 
 
 def _format_time(moment: datetime) -> str:

@@ -44,7 +44,10 @@ def live(
     ] = "txt",
     fast: Annotated[bool, typer.Option(help="Do not hold a file to its own pace.")] = False,
 ) -> None:
-    """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words."""
+    """Transcribe a file or standard input as it is spoken. Ctrl-C ends it with its last words.
+
+    Nothing is redacted. For that, use `stenofarm transcribe --redact`.
+    """
     file = _open_source(source)
     if sample_rate:
         frames = raw_frames(file, LIVE_SAMPLE_BYTES[encoding])

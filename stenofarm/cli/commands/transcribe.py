@@ -19,7 +19,14 @@ from stenofarm.catalog.models import (
 )
 from stenofarm.cli.batch import output
 from stenofarm.cli.batch.runner import BatchItem, BatchRunner
-from stenofarm.cli.batch.sources import InputSource, check_destination, destinations, find_sources
+from stenofarm.cli.batch.sources import (
+    InputSource,
+    check_destination,
+    destinations,
+    find_sources,
+    is_masked_copy,
+    masked_audio_path,
+)
 from stenofarm.cli.batch.state import (
     Ledger,
     RunFolder,
@@ -46,6 +53,7 @@ from stenofarm.cli.terminal import print_stderr, printable, progress_bar
 from stenofarm.client import Client
 from stenofarm.client.client import is_url
 from stenofarm.errors import FarmError
+from stenofarm.options import REDACTION_LANGUAGE, JobOptions
 from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.transcript.export.subtitles.limits import CueLimits
 
@@ -67,6 +75,15 @@ def transcribe(
     redo: Annotated[
         bool, typer.Option("--redo", help="Also transcribe what an earlier run has done.")
     ] = False,
+    save_audio: Annotated[
+        bool,
+        typer.Option(
+            "--save-audio",
+            help="With --redact, save the masked audio beside each transcript, as "
+            "NAME.redacted.flac.",
+            rich_help_panel="Privacy",
+        ),
+    ] = False,
     max_line_width: LineWidthFlag = None,
     max_lines: LinesFlag = None,
     max_cue_seconds: CueSecondsFlag = None,
@@ -81,8 +98,11 @@ def transcribe(
     several = len(found) > 1 or Path(sources[0]).is_dir()
     format = format or output.infer_format(output_path, several)
     limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
-    paths = _plan_destinations(found, output_path, format, several)
-    items = list(map(BatchItem, found, paths))
+    items = list(map(BatchItem, found, _plan_destinations(found, output_path, format, several)))
+    if save_audio:
+        items = _plan_masked_audio(items, options)
+    elif "redact" in options and options.get("keep_audio", True) and not _farm_url():
+        print_stderr("The masked audio goes with this run's farm. To keep it, add --save-audio.")
     try:
         with stop_on_signal():
             if several:
@@ -111,10 +131,50 @@ def _plan_destinations(
     return paths
 
 
+def _plan_masked_audio(items: Sequence[BatchItem], options: GivenOptions) -> list[BatchItem]:
+    """Give each item a file for its masked audio, and refuse one that is a recording of the run."""
+    if "redact" not in options or not options.get("keep_audio", True):
+        message = "--save-audio saves the masked audio. Give --redact, and not --no-keep-audio."
+        raise FarmError("invalid_option", message)
+    format = JobOptions.model_construct(**options).redact_audio_format
+    paths = []
+    for item in items:
+        if item.destination is None or not output.is_file_or_absent(item.destination):
+            message = "--save-audio saves beside the transcript. Give -o a file or a folder."
+            raise FarmError("bad_output", message)
+        paths.append(masked_audio_path(item.destination, format))
+        check_destination(paths[-1])
+        if not output.is_file_or_absent(paths[-1]):
+            raise FarmError("bad_output", f"{paths[-1]} is not a regular file. Give another -o.")
+    overwritten = {_inode(path) for path in paths if path.exists()}
+    planned = []
+    for item, path in zip(items, paths, strict=True):
+        recording = item.source.location
+        if not (isinstance(recording, Path) and _inode(recording) in overwritten):
+            planned.append(replace(item, audio_destination=path))
+        # A shell's pattern also matches what the last run saved.
+        elif len(items) == 1 or not is_masked_copy(recording):
+            message = f"--save-audio would overwrite the recording {recording}. Give another -o."
+            raise FarmError("bad_output", message)
+    return planned
+
+
+def _inode(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
 def _transcribe_one(
     item: BatchItem, options: GivenOptions, format: OutputFormat, limits: CueLimits
 ) -> int:
-    with connect(options) as client, progress_bar() as progress:
+    with ExitStack() as stack:
+        run = None
+        if options.erases_recording and not _farm_url():
+            # A kill would leave a temporary folder behind for good, but not this one.
+            state = stack.enter_context(state_folder())
+            run = stack.enter_context(open_run_folder(state, os.urandom(16).hex(), fresh=False))
+        client = stack.enter_context(connect(options, run))
+        progress = stack.enter_context(progress_bar())
         runner = BatchRunner(client, progress, options, format, limits=limits)
         try:
             runner.transcribe([item])
@@ -228,10 +288,7 @@ def _pending_items(
     pending = [
         item
         for item in items
-        if not (
-            item.destination
-            and ledger.is_written(item.destination, item.fingerprint, format, limits)
-        )
+        if not item.has_transcript(ledger, format, limits) or item.lacks_audio(ledger)
     ]
     if done := len(items) - len(pending):
         print_stderr(
@@ -261,8 +318,15 @@ def connect(options: GivenOptions, run: RunFolder | None = None) -> Iterator[Cli
     # Validate first, so that a typo does not cost the start of a farm.
     canonical = canonical_model(model) if model else "The model"
     if not is_auto(language := options.get("language", AUTO)):
-        canonical_language(canonical, language)
-    farm = farm_in_folder(run.farm, model, pin, [run.lock]) if run else temporary_farm(model, pin)
+        code = canonical_language(canonical, language)
+        if "redact" in options and code not in (None, REDACTION_LANGUAGE):
+            message = "Redaction covers only English. Leave out one of --redact and --language."
+            raise FarmError("unsupported_option", message)
+    if run is None:
+        farm = temporary_farm(model, pin)
+    else:
+        data = run.ephemeral_farm if options.erases_recording else run.farm
+        farm = farm_in_folder(data, model, pin, [run.lock])
     with farm as (url, key), Client(url, key) as client:
         yield client
 
