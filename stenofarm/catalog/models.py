@@ -132,9 +132,12 @@ LANGUAGE_DETECTOR = "whisper-tiny"
 FALLBACK_MODEL = "whisper-large-v3-turbo"
 # What to suggest in place of a model that fails its self-check, best first.
 SUGGESTED_MODELS = ("whisper-large-v3-turbo", "whisper-small")
+# What finds names and places for redaction. Under Apache 2.0.
+NER_MODEL = "dslim/distilbert-NER"
 # By repository on the hub.
 REVISIONS = {model.repository: model.revision for model in MODELS.values()} | {
-    QWEN3_ALIGNER: "c7cbfc2048c462b0d63a45797104fc9db3ad62b7"
+    QWEN3_ALIGNER: "c7cbfc2048c462b0d63a45797104fc9db3ad62b7",
+    NER_MODEL: "dfa2838a127384aabb82ed7719e16dab84c42a2a",
 }
 
 _SHORT_NAMES = {

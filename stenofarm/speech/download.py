@@ -22,8 +22,15 @@ logger = logging.getLogger(__name__)
 _MAIN = "main"
 _HUB_TIMEOUT_SECONDS = 10
 
+# Returns the class for a config.json, or raises `FarmError`. The second argument is for messages.
+IdentifyCheckpoint = Callable[[Path, object], type[registry.Checkpoint]]
 
-def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None) -> Path:
+
+def fetch_checkpoint(
+    model: str,
+    on_download: Callable[[int, int], None] | None,
+    identify: IdentifyCheckpoint = registry.checkpoint_type_for,
+) -> Path:
     """Return the folder of a canonical name, without touching the network if the cache has it all.
 
     Other programs fill the same cache with the files that they need, so a snapshot that lacks a
@@ -33,11 +40,11 @@ def fetch_checkpoint(model: str, on_download: Callable[[int, int], None] | None)
     repository = repository_of(name)
     revision = named_revision or REVISIONS.get(repository, _MAIN)
     cached = _complete_snapshot(repository, revision)
-    if cached and _has_usual_files(cached):
+    if cached and _has_usual_files(cached, identify):
         return cached
     try:
         # A snapshot's folder is named after its commit, which the branch may since have left.
-        return _download(repository, cached.name if cached else revision, on_download)
+        return _download(repository, cached.name if cached else revision, on_download, identify)
     except FarmError:
         raise
     except Exception as error:  # Xet transfers and proxies fail with nothing narrower.
@@ -58,8 +65,8 @@ def _complete_snapshot(repository: str, revision: str) -> Path | None:
     return None
 
 
-def _has_usual_files(folder: Path) -> bool:
-    usual = registry.checkpoint_type_for(folder / checkpoints.CONFIG, folder).usual_files
+def _has_usual_files(folder: Path, identify: IdentifyCheckpoint) -> bool:
+    usual = identify(folder / checkpoints.CONFIG, folder).usual_files
     return all(any((folder / name).is_file() for name in names) for names in usual)
 
 
@@ -84,7 +91,10 @@ def _unavailable(repository: str, revision: str, error: Exception) -> FarmError:
 
 
 def _download(
-    repository: str, revision: str, on_download: Callable[[int, int], None] | None
+    repository: str,
+    revision: str,
+    on_download: Callable[[int, int], None] | None,
+    identify: IdentifyCheckpoint,
 ) -> Path:
     api = hub.HfApi()
     # The listing takes no time limit, and a firewall that drops packets would hold it for minutes.
@@ -113,7 +123,7 @@ def _download(
         raise checkpoints.bad_checkpoint(repository, f"it has no {', '.join(missing)}")
     # Gigabytes of some other kind of model would be fetched for nothing.
     config = fetch(checkpoints.CONFIG)
-    registry.checkpoint_type_for(config, repository)
+    identify(config, repository)
 
     done, total = 0, sum(sizes[name] for name in names)
 

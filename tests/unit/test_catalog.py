@@ -6,6 +6,7 @@ from langcodes import Language
 from stenofarm.catalog.languages import LANGUAGES, chinese_locale
 from stenofarm.catalog.models import (
     MODELS,
+    NER_MODEL,
     QWEN3_ALIGNER,
     REVISIONS,
     canonical_language,
@@ -47,7 +48,11 @@ def test_an_unknown_model_is_refused_with_the_choices(name):
 
 
 def test_every_model_in_the_catalogue_is_pinned():
-    assert set(REVISIONS) == {*(each.repository for each in MODELS.values()), QWEN3_ALIGNER}
+    assert set(REVISIONS) == {
+        *(each.repository for each in MODELS.values()),
+        QWEN3_ALIGNER,
+        NER_MODEL,
+    }
 
 
 def test_qwen_is_refused_a_language_that_it_lacks():

@@ -6,6 +6,7 @@
 //! - [`qwen3`]: Qwen3-ASR and its forced aligner.
 //! - [`parakeet`]: Parakeet TDT's FastConformer encoder and transducer.
 //! - [`silero`]: Silero's voice activity detector (VAD).
+//! - [`distilbert`]: DistilBERT, which finds names and places in a transcript.
 //!
 //! What they are built from:
 //!
@@ -21,6 +22,7 @@
 //! decoding.
 
 mod checkpoint;
+pub mod distilbert;
 mod error;
 mod generate;
 mod layers;

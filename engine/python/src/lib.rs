@@ -1,6 +1,6 @@
 //! `stenofarm._engine`, the Python binding of the networks. Its types are in `_engine.pyi`.
 //!
-//! - `whisper`, `qwen3`, `parakeet` and `silero`: each family's classes and own requests.
+//! - `whisper`, `qwen3`, `parakeet`, `silero` and `distilbert`: each one's classes and requests.
 //! - `calls`: the calls that families share, which release the GIL, and the exceptions.
 //! - `requests`: extracts shared requests from Python's dataclasses.
 //!
@@ -8,6 +8,7 @@
 //! below.
 
 mod calls;
+mod distilbert;
 mod parakeet;
 mod qwen3;
 mod requests;
@@ -29,6 +30,7 @@ mod _engine {
     use super::{
         available_kernels,
         calls::{CheckpointError, KernelsError},
+        distilbert::PyDistilBert,
         parakeet::{PyParakeet, PyParakeetAudio},
         qwen3::{PyQwen3, PyQwen3Aligner, PyQwen3Audio},
         silero::PySilero,

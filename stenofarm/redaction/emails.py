@@ -1,0 +1,151 @@
+"""The `email` policy: addresses that are written, said with "at" and "dot", or spelled."""
+
+import re
+from collections.abc import Iterator
+
+from stenofarm.redaction import lexicon
+from stenofarm.redaction.answers import Reply, find_answers, is_ordinary_talk
+from stenofarm.redaction.dialogue import Dialogue, RememberedValues, Token, Tokens, runs, trimmed
+from stenofarm.redaction.spelling import dictated_runs, is_spelling, may_be_spelled
+from stenofarm.transcript.types import Entity
+
+_SEPARATORS = lexicon.word_set("dot period point underscore hyphen dash plus")
+_PROVIDERS = lexicon.word_set("""
+    gmail googlemail hotmail outlook yahoo ymail icloud aol msn protonmail btinternet comcast gmx
+""")
+_TOP_LEVEL = lexicon.word_set(
+    "com org net edu gov co uk io ca au nz ie de fr eu us in info biz me ac ai calm"
+)
+_WRITTEN_DOMAIN = re.compile(r"(?:[\w-]+\.)+[a-z]{2,}")
+_MENTION = re.compile(r"\be[ -]?mail")
+_MAX_DOMAIN_WORDS = 24
+_MAX_MAILBOX_WORDS = 60
+
+
+class Emails:
+    entity: Entity = "email"
+
+    def __init__(self) -> None:
+        self._values = RememberedValues()
+
+    def find(self, dialogue: Dialogue) -> Iterator[Tokens]:
+        tokens = dialogue.content
+        for at, token in enumerate(tokens):
+            if "@" in token.word.text or token.bare == "at":
+                yield _address_around(dialogue, at)
+        yield from find_answers(dialogue, "email", _pick)
+
+    def remember(self, value: Tokens) -> None:
+        self._values.add(value)
+        at_signs = [at for at, token in enumerate(value) if token.bare == "at"]
+        mailbox = value[: at_signs[-1]] if at_signs else ()
+        # A mailbox of one plain word, such as "sales", is too likely to be that word.
+        if len(mailbox) > 1:
+            self._values.add(mailbox)
+
+    def find_repeats(self, dialogue: Dialogue) -> Iterator[Token]:
+        return self._values.find(dialogue.content)
+
+
+def _pick(reply: Reply) -> Tokens:
+    tokens = reply.tokens
+    spelled = [t for run in dictated_runs(tokens, True) if is_spelling(run, True) for t in run]
+    sure = [t for t in tokens if t in spelled or t.bare in _SEPARATORS - {"point"} or _is_domain(t)]
+    if reply.is_due and len(tokens) <= 3 and all(not t.is_common for t in tokens):
+        return tokens
+    if not sure:
+        return ()
+    is_mostly_value = not is_ordinary_talk(tokens, lambda t: t in sure or not t.is_common)
+    if reply.is_due and is_mostly_value and sum(t.is_common and t not in sure for t in tokens) <= 3:
+        return tokens
+    parts = runs(tokens, lambda t: t in sure or not t.is_common or t.bare == "at")
+    values = (trimmed(run, lambda t: t.bare != "at") for run in parts if set(run) & set(sure))
+    return [token for value in values for token in value]
+
+
+def _is_domain(token: Token) -> bool:
+    is_written = _WRITTEN_DOMAIN.fullmatch(token.bare.rpartition("@")[2]) and not token.letters
+    return token.bare in _PROVIDERS or bool(is_written) or "@" in token.word.text
+
+
+def _address_around(dialogue: Dialogue, at: int) -> Tokens:
+    """Return the address whose "at" or "@" is this token of the content, if there is one."""
+    tokens = dialogue.content
+    sign = tokens[at]
+    mailbox, is_written, domain = sign.word.text.partition("@")
+    end = _domain_end(tokens, at + 1)
+    if is_written and _WRITTEN_DOMAIN.match(domain.lower()):
+        end = _suffix_end(tokens, at + 1)
+    elif end is None and not is_written:
+        return ()
+    start = _mailbox_start(tokens, at, is_begun=bool(is_written and mailbox))
+    address = tokens[start : end or at + 1]
+    if is_written:
+        return address
+    # "The slides are available at example.com" names a website.
+    is_dictated = any(
+        t.bare in _SEPARATORS or t.digits or t.letters or t.is_code or "." in t.bare
+        for t in tokens[start:at]
+    )
+    has_provider = any(token.bare.partition(".")[0] in _PROVIDERS for token in address)
+    is_announced = _MENTION.search(dialogue.before(sign, 40))
+    is_whole_sentence = tokens[start].starts_sentence and address[-1].ends_sentence
+    is_named = start < at and (tokens[at - 1].is_capitalised or is_whole_sentence)
+    return (
+        address if start < at and (is_dictated or has_provider or is_announced or is_named) else ()
+    )
+
+
+def _domain_end(tokens: Tokens, start: int) -> int | None:
+    for at in range(start, min(start + _MAX_DOMAIN_WORDS, len(tokens))):
+        token = tokens[at]
+        ends_name = token.bare == "dot" and at > start and at + 1 < len(tokens)
+        if _is_domain(token) or (ends_name and tokens[at + 1].bare in _TOP_LEVEL):
+            return _suffix_end(tokens, at + (token.bare != "dot"))
+        is_far = sum(not may_be_spelled(each) for each in tokens[start:at]) > 4
+        is_word = token.is_common and token.bare not in ("the", "my", "mail", "me", "live", "work")
+        if is_far or (
+            is_word
+            and not may_be_spelled(token)
+            and tokens[at + 1 :][:1]
+            and tokens[at + 1].bare != "dot"
+        ):
+            break
+    return None
+
+
+def _suffix_end(tokens: Tokens, end: int) -> int:
+    """Move the end of a domain over "dot co dot uk"."""
+    while end < len(tokens):
+        token = tokens[end]
+        if token.bare == "dot" and end + 1 < len(tokens):
+            end += 2
+        elif token.letters or (token.bare in _TOP_LEVEL and not token.is_common):
+            end += 1
+        else:
+            break
+    return end
+
+
+def _mailbox_start(tokens: Tokens, start: int, is_begun: bool) -> int:
+    """Move the start of an address back over its mailbox. `is_begun` if part is at `start`."""
+    first, plain_words = start, 2 if is_begun else 0
+    for at in range(start - 1, max(start - _MAX_MAILBOX_WORDS, 0) - 1, -1):
+        token, following = tokens[at], tokens[at + 1]
+        is_symbol = token.letters or token.illustrates or token.digits or token.is_code
+        if following.word.start - token.word.end > 8:
+            break
+        if token.bare in _SEPARATORS or following.bare in _SEPARATORS:
+            first = at
+        elif is_symbol and not (is_begun and token.ends_sentence):
+            first = at
+        elif may_be_spelled(token) and token.is_common:
+            if len(token.bare) == 1 and first == at + 1 and following.letters:
+                first = at
+        elif token.is_common or plain_words >= 2 or first > at + 1:
+            break
+        elif token.ends_sentence and first < start:
+            break
+        else:
+            first, plain_words = at, plain_words + 1
+    return first
