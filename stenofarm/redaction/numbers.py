@@ -8,7 +8,6 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from stenofarm.options import Policy
@@ -95,7 +94,8 @@ _CARD_MENTION_WORDS = 150
 _CORRECTION_WORDS, _MAX_PAUSE_SECONDS = 8, 20
 # Without a cue. Groups with other words between them need one more.
 _MIN_DIGITS = 6
-_CARD_DIGITS, _MAX_PHONE_DIGITS = range(13, 20), 12
+_CARD_DIGITS = range(13, 20)
+_READ_BACK = re.compile(r"(\d{3,20}?)\1+")
 # A read-back is matched by runs of so many digits, as the last four are what people repeat.
 _REPEATED_DIGITS = 4
 
@@ -121,6 +121,7 @@ class _Number:
     """Groups of digits with little between them but the other party's "okay"."""
 
     groups: Sequence[Group]
+    has_country_code: bool
 
     @property
     def words(self) -> range:
@@ -140,15 +141,17 @@ class _Number:
         if self.is_ordinary or certain < _MIN_DIGITS + (len(self.groups) > 1):
             return ()
         count = len(self.digits)
-        if count in _CARD_DIGITS and self.digits[0] not in "01" and not self._has_read_back():
-            return "card_number", "account"
-        if count >= _MAX_PHONE_DIGITS:
+        if self.has_country_code:
+            return "phone", "account"
+        if count < _CARD_DIGITS.start - 1:
+            return ("phone", "account") if count > _MIN_DIGITS else ("account",)
+        if count < _CARD_DIGITS.start or self.digits[0] in "01":
+            return "phone", "card_number", "account"
+        # Groups that are read back make a phone number look longer.
+        may_be_phone = _MIN_DIGITS < len(_READ_BACK.sub(r"\1", self.digits)) < _CARD_DIGITS.start
+        if may_be_phone or count not in _CARD_DIGITS:
             return "card_number", "phone", "account"
-        return ("phone", "account") if count > _MIN_DIGITS else ("account",)
-
-    def _has_read_back(self) -> bool:
-        """Return whether a group is said twice in a row, which makes a phone number look longer."""
-        return any(a.digits == b.digits for a, b in pairwise(self.groups))
+        return "card_number", "account"
 
 
 class NumberFinder:
@@ -158,8 +161,7 @@ class NumberFinder:
         self._known: dict[str, Entity] = {}
 
     def find(self, passage: Passage) -> Iterator[Finding]:
-        cues = _Cues(passage)
-        numbers = _join(passage, groups(passage), cues)
+        numbers, cues = _read(passage)
         kinds = _classify(passage, numbers, cues)
         for number, possible in zip(numbers, kinds, strict=True):
             wanted = (each for each in possible if POLICY_OF[each] in self._policies)
@@ -171,7 +173,7 @@ class NumberFinder:
 
     def find_repeats(self, passage: Passage) -> Iterator[Finding]:
         if self._known:
-            for number in _join(passage, groups(passage), _Cues(passage)):
+            for number in _read(passage)[0]:
                 known = filter(None, map(self._known.get, _runs_of(number.digits)))
                 if not number.is_ordinary and (entity := next(known, None)):
                     yield Finding(entity, _words_to_mask(passage, number, entity))
@@ -193,8 +195,9 @@ def _runs_of(digits: str) -> list[str]:
 class _Cues:
     """A passage's cues, by the index of the word after each."""
 
-    def __init__(self, passage: Passage) -> None:
+    def __init__(self, passage: Passage, found: Sequence[Group]) -> None:
         self._passage = passage
+        self._group_starts = [-1, *(group.words.start for group in found)]
         self._card_mentions = [match.stop for match in passage.search(_CARD_WORD.pattern)]
         found = [(match, cue) for cue in _CUES for match in passage.search(cue.pattern)]
         # A cue inside a longer one, as "card" in "back of the card", says nothing more.
@@ -221,7 +224,10 @@ class _Cues:
         ]
         # One that names no kind, as "the number is", leaves the question before it standing.
         named = [stop for stop in stops if self._by_stop[stop].entities != _ANY]
-        since = named[-1] - _SAME_QUESTION_WORDS if named else 0
+        since = 0
+        if named:
+            answer = self._group_starts[bisect_right(self._group_starts, named[-1] - 1) - 1]
+            since = max(named[-1] - _SAME_QUESTION_WORDS, answer)
         cues = [self._by_stop[stop] for stop in reversed(stops) if stop > since]
         return sorted(cues, key=lambda cue: cue.entities == _ANY)
 
@@ -231,14 +237,20 @@ class _Cues:
         return is_card_near or not self._by_stop[stop].needs_card
 
 
-def _join(passage: Passage, found: Sequence[Group], cues: _Cues) -> list[_Number]:
+def _read(passage: Passage) -> tuple[list[_Number], _Cues]:
+    found = groups(passage)
+    cues = _Cues(passage, found)
     joined: list[list[Group]] = []
     for group in found:
         if joined and _continues(passage, joined[-1][-1], group, cues):
             joined[-1].append(group)
         else:
             joined.append([group])
-    return list(map(_Number, joined))
+    return [_Number(each, _follows_plus(passage, each[0].words.start)) for each in joined], cues
+
+
+def _follows_plus(passage: Passage, at: int) -> bool:
+    return "+" in passage.words[at].text or passage.bare[max(at - 1, 0)] == "plus"
 
 
 def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool:
@@ -255,7 +267,8 @@ def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool
         for at in between
     )
     are_dictated = all(each.certain >= 3 and not each.is_ordinary for each in (last, group))
-    return unexplained <= _MAX_MISHEARD_WORDS * are_dictated
+    has_question = any("?" in passage.words[at].text for at in between)
+    return unexplained <= (_MAX_MISHEARD_WORDS if are_dictated and not has_question else 0)
 
 
 def _classify(
@@ -302,18 +315,21 @@ def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ..
         if count >= cue.min_digits and (cue.min_digits <= 3 or not number.is_ordinary)
     ]
     entities = [entity for each in named if each != _ANY for entity in each]
-    if not entities and _ANY in named:
+    if not entities and _ANY not in named:
+        return by_length
+    if not entities:
         # "Ending in 0366" goes with whatever was last spoken of, however lightly.
         spoken_of = [entity for cue in said if cue.entities != _ANY for entity in cue.entities]
         entities = spoken_of or [*(by_length or _ANY)]
     if by_length[:1] == ("card_number",) and ("phone" not in by_length or "phone" not in entities):
         entities.insert(0, "card_number")
-    elif count >= _MAX_PHONE_DIGITS and by_length:
+    elif "card_number" in by_length:
         entities.append("card_number")
     elif count > _MIN_DIGITS and entities[:1] in (["card_expiry"], ["card_code"]):
         # Too long for what was asked, so the question may have been misheard.
         entities = [*by_length, *entities]
-    return (*entities, *(by_length[-1:] if entities else by_length))
+    # Any long number may be an account's.
+    return (*entities, *by_length[-1:])
 
 
 def _following(
