@@ -1,15 +1,20 @@
 """The commands that use a farm."""
 
+import csv
 import json
 import shutil
 from itertools import islice
+from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from stenofarm.cli.main import app
 from stenofarm.cli.terminal import routes_to_commands
 from stenofarm.client import Client, StenofarmError
+from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests.support import media
+from tests.support import media, planted
 from tests.support.farm import environment, run
 
 
@@ -37,6 +42,74 @@ def test_a_folder_gives_a_file_for_each_recording_despite_a_bad_one(farm, tmp_pa
     }
     assert all("-->" in path.read_text() for path in written)
     assert "2025/REC0001" in [job.filename for job in islice(farm.client.jobs(), 3)]
+
+
+def run_as(farm, key, *arguments):
+    """Run a command in this process, which saves its start."""
+    env = {**farm.env, "STENOFARM_API_KEY": key}
+    return CliRunner().invoke(app, arguments, env=env, catch_exceptions=False)
+
+
+def test_a_folder_is_redacted_in_place_by_a_key_that_cannot_delete(farm, tmp_path, monkeypatch):
+    def transcribe(*arguments):
+        outcome = run_as(farm, key, "transcribe", "-o", ".", "--language=en", *arguments)
+        assert outcome.exit_code == 0, outcome.output
+        return list(tenant.client.jobs())
+
+    tenant, key = farm.tenant(), tenants.new_key()
+    with farm.inside.database.transaction() as session:
+        tenants.add_key(session, tenant.name, key, "submit")
+    monkeypatch.chdir(tmp_path)
+    original = media.write_audio(tmp_path / "call.wav", planted.call()).read_bytes()
+    text, audio, redact = Path("call.txt"), Path("call.redacted.flac"), "--redact=card,phone"
+    transcribe(".")
+    assert planted.reveals(text.read_bytes())
+    assert len(transcribe(".", redact)) == 2
+    assert not planted.reveals(text.read_bytes())
+
+    text.write_text("corrected")
+    job, _ = transcribe(".", redact, "--save-audio")
+    assert (text.read_text(), Path("call.wav").read_bytes()) == ("corrected", original)
+    assert audio.stat().st_size == job.audio_bytes
+    assert not planted.reveals(audio.read_bytes())
+    assert run_as(farm, key, "jobs", "audio", job.id).stdout_bytes == audio.read_bytes()
+    # Neither the folder nor a shell's pattern makes a recording of the masked audio.
+    assert len(transcribe(".", redact, "--save-audio")) == 2
+    assert len(transcribe("call.wav", str(audio), redact, "--save-audio")) == 2
+
+    with pytest.raises(StenofarmError, match="scope"):
+        run_as(farm, key, "jobs", "delete-audio", job.id)
+    run_as(farm, tenant.key, "jobs", "delete-audio", job.id)
+    audio.unlink()
+    assert len(transcribe(".", redact, "--save-audio")) == 3
+    assert audio.exists()
+
+
+def test_a_tenant_reads_its_key_usage_and_audit_log_and_sets_retention(farm, monkeypatch):
+    def jobs(*arguments):
+        return run_as(farm, tenant.key, "jobs", *arguments).stdout
+
+    def retention(*flags):
+        kept = json.loads(jobs("retention", *flags))
+        return kept["audio_days"], kept["transcript_days"]
+
+    tenant = farm.tenant()
+    job = tenant.client.wait(tenant.client.submit(SAMPLE_PATH).id)
+    day = str(job.ended_at.date())
+    [used] = csv.DictReader(jobs("usage", "--format=csv", "--from", day).splitlines())
+    assert (used["day"], used["jobs"]) == (day, "1")
+    assert json.loads(jobs("usage", "--to=2020-01-01"))["days"] == []
+    assert retention("--audio-days=7", "--transcript-days=30") == (7, 30)
+    assert retention("--transcript-days=max") == retention() == (7, None)
+
+    jobs("delete", job.id)
+    monkeypatch.setattr("stenofarm.client.client._AUDIT_PAGE_SIZE", 1)
+    events = list(map(json.loads, jobs("audit", job.id, "--format=json").splitlines()))
+    assert (events[0]["action"], events[-1]["action"]) == ("job.deleted", "job.submitted")
+    rows = csv.DictReader(jobs("audit", job.id, "--format=csv").splitlines())
+    assert [row["id"] for row in rows] == [event["id"] for event in reversed(events)]
+    [line] = jobs("audit", "--action=job.deleted", "--from", day).splitlines()
+    assert line.split()[2:] == ["job.deleted", job.id, json.loads(jobs("key"))["id"]]
 
 
 def test_mistakes_are_named_before_any_work(tmp_path):
