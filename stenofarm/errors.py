@@ -21,6 +21,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     # Refusals of a request.
     "malformed_request": ErrorKind(400, "request"),
     "unauthorized": ErrorKind(401, "request"),
+    "forbidden": ErrorKind(403, "request"),
     "model_refused": ErrorKind(403, "request"),
     "storage_limit": ErrorKind(403, "request"),
     "voice_limit": ErrorKind(403, "request"),

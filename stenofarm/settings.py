@@ -90,6 +90,7 @@ StoreUrl = Annotated[str, AfterValidator(_store_url)]
 Addressing = Annotated[Literal["auto", "path", "virtual"], BeforeValidator(str.lower)]
 StringList = Annotated[list[str], NoDecode, BeforeValidator(_split_list)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Days = Annotated[float, Field(gt=0, le=_CENTURY_DAYS)]
 Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split_list)]
 
 
@@ -144,7 +145,9 @@ class Settings(BaseSettings):
     upload_expiry_seconds: Annotated[float, Field(gt=0, le=_CENTURY_DAYS * DAY_SECONDS)] = (
         DAY_SECONDS
     )
-    retention_days: Annotated[float, Field(gt=0, le=_CENTURY_DAYS)] | None = None
+    retention_days: Days | None = None
+    audio_retention_days: Days | None = None
+    audit_retention_days: Days | None = None
     tenant_requests_per_minute: NonNegativeInt | None = None
     tenant_queued_jobs: NonNegativeInt | None = None
     tenant_stored_bytes: NonNegativeInt | None = None

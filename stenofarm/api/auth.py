@@ -1,24 +1,33 @@
-"""Authentication, and what a route is given: its farm, its account and that tenant's jobs."""
+"""Authentication and scopes, and what a route is given: its farm, account and that tenant's jobs.
+
+Authenticating also checks the key's scope, so no route can have one without the other. A GET or
+HEAD route needs `read` and any other needs `all`, unless `requires_scope` says otherwise.
+"""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
+from starlette.requests import HTTPConnection
 
 from stenofarm.api.aio import run_query
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import fleet, jobs, quotas, tables, tenants
+from stenofarm.models import audit, fleet, jobs, quotas, tables, tenants
 from stenofarm.models.dialects import Dialect
+from stenofarm.schemas.controls import AuditAction, Scope, scope_includes
 from stenofarm.schemas.responses import Limits
 from stenofarm.settings import DEFAULT_TENANT
 
 # The subject of a ticket that opens /v1/live. Any other ticket's subject is a job id.
 LIVE_TICKET_SUBJECT = "live"
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
+_ROUTE_SCOPES: dict[Callable[..., object], Scope] = {}
 
 
 async def _farm(request: Request) -> Farm:
@@ -35,35 +44,90 @@ class Account:
     tenant: str
     limits: Limits
     key_id: str
+    scope: Scope
+    actor: audit.Actor
+
+    def require_scope(self, needed: Scope) -> None:
+        if not scope_includes(self.scope, needed):
+            raise FarmError(
+                "forbidden",
+                f"This key's scope is {self.scope}, and the request needs {needed}. The operator "
+                f"makes such a key: stenofarm keys create --scope {needed}",
+            )
+
+    def audit(
+        self,
+        session: Session,
+        action: AuditAction,
+        job_id: str | None = None,
+        target_id: str | None = None,
+        detail: str | None = None,
+    ) -> None:
+        """Record what the caller does, in the transaction that does it."""
+        audit.record(session, self.tenant, self.actor, action, job_id, target_id, detail)
+
+    def audit_poll(
+        self, session: Session, action: AuditAction, job_id: str, detail: str | None = None
+    ) -> None:
+        """Record a read that clients repeat, unless it was recorded recently."""
+        audit.record_unless_recent(session, self.tenant, self.actor, action, job_id, detail)
 
 
-def authenticate(farm: Farm, key: str) -> Account:
-    """Return the account of an API key, and count the request against its rate limit."""
+def requires_scope(scope: Scope) -> Callable[[Endpoint], Endpoint]:
+    """Decorate a route's function with the least scope that may call it."""
+
+    def register(endpoint: Endpoint) -> Endpoint:
+        _ROUTE_SCOPES[endpoint] = scope
+        return endpoint
+
+    return register
+
+
+def authenticate(request: HTTPConnection, key: str) -> Account:
+    """Return the account of a key that may use the route, and count against its rate limit."""
     message = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
-    return _authenticate(farm, lambda session: tenants.authenticate_key(session, key), message)
+    return _authenticate(request, lambda session: tenants.find_by_key(session, key), message)
 
 
-def authenticate_ticket(farm: Farm, ticket: str, subject: str) -> Account:
+def authenticate_ticket(request: HTTPConnection, ticket: str, subject: str) -> Account:
+    def find(session: Session) -> tenants.Principal | None:
+        return tenants.find_by_ticket(session, ticket, subject)
+
     message = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
-    return _authenticate(
-        farm, lambda session: tenants.authenticate_ticket(session, ticket, subject), message
-    )
+    return _authenticate(request, find, message, is_ticket=True)
 
 
 def _authenticate(
-    farm: Farm, find: Callable[[Session], tenants.Principal | None], message: str
+    request: HTTPConnection,
+    find: Callable[[Session], tenants.Principal | None],
+    message: str,
+    is_ticket: bool = False,
 ) -> Account:
+    farm: Farm = request.app.state.farm
     with farm.database.transaction() as session:
-        if (principal := find(session)) is None:
+        if (principal := find(session)) is None or principal.state == "revoked":
             raise FarmError("unauthorized", message)
-        tenant = principal.tenant
+        tenant, key, state = principal
+        if state != "active":
+            raise inactive_key_error(state)
         # It is written only when it has changed.
         tenant.shared_models = farm.settings.allowed_models
-        account = Account(
-            tenant.name, quotas.effective_limits(tenant, farm.settings), principal.key_id
-        )
-        quotas.check_rate_limit(session, tenant.name, account.limits.requests_per_minute)
+        limits = quotas.effective_limits(tenant, farm.settings)
+        actor = audit.Actor("ticket" if is_ticket else "key", key.id)
+        account = Account(tenant.name, limits, key.id, key.scope, actor)
+        quotas.check_rate_limit(session, tenant.name, limits.requests_per_minute)
+    # A WebSocket has no method.
+    by_method: Scope = "read" if request.scope.get("method") in ("GET", "HEAD") else "all"
+    account.require_scope(_ROUTE_SCOPES.get(request.scope["endpoint"], by_method))
+    request.state.caller = account
+    request.state.key_id = account.key_id
     return account
+
+
+def get_caller(request: HTTPConnection) -> Account:
+    """Return the account that the request has been authenticated as."""
+    caller: Account = request.state.caller
+    return caller
 
 
 def bearer_key(bearer: Bearer) -> str:
@@ -72,19 +136,17 @@ def bearer_key(bearer: Bearer) -> str:
     return bearer.credentials
 
 
+def inactive_key_error(state: tenants.KeyState) -> FarmError:
+    cause = "has expired" if state == "expired" else "was revoked"
+    return FarmError("unauthorized", f"This key {cause}. Ask the operator for another.")
+
+
 def key_revoked() -> FarmError:
-    return FarmError("unauthorized", "This key was revoked. Ask the operator for another.")
+    return inactive_key_error("revoked")
 
 
-def _authenticate_request(request: Request, farm: Farm, key: str) -> Account:
-    account = authenticate(farm, key)
-    # A long poll checks that the key is still valid while it waits.
-    request.state.key_id = account.key_id
-    return account
-
-
-def _bearer_account(request: Request, farm: FarmDep, bearer: Bearer) -> Account:
-    return _authenticate_request(request, farm, bearer_key(bearer))
+def _bearer_account(request: Request, bearer: Bearer) -> Account:
+    return authenticate(request, bearer_key(bearer))
 
 
 def authenticator(dialect: Dialect) -> Callable[..., Account]:
@@ -93,13 +155,11 @@ def authenticator(dialect: Dialect) -> Callable[..., Account]:
         return _bearer_account
     scheme = APIKeyHeader(name=header.name, scheme_name=header.openapi_scheme, auto_error=False)
 
-    def account(
-        request: Request, farm: FarmDep, value: Annotated[str | None, Depends(scheme)]
-    ) -> Account:
+    def account(request: Request, value: Annotated[str | None, Depends(scheme)]) -> Account:
         if not (words := (value or "").split()):
             message = f"Send a key in the header {header.name}: {header.template}."
             raise FarmError("unauthorized", message)
-        return _authenticate_request(request, farm, words[-1])
+        return authenticate(request, words[-1])
 
     return account
 
@@ -143,3 +203,14 @@ def require_job(session: Session, tenant: str, job_id: str, lock: bool = False) 
 
 async def load_job(farm: Farm, tenant: str, job_id: str) -> tables.Job:
     return await run_query(farm, require_job, tenant, job_id)
+
+
+async def audit_transcript_read(
+    request: Request, job: tables.Job, is_partial: bool = False
+) -> None:
+    """Record that the caller reads a transcript. Await it before any of that is sent."""
+    farm, caller = request.app.state.farm, get_caller(request)
+    if is_partial:
+        await run_query(farm, caller.audit_poll, "transcript.read", job.id, "partial")
+    else:
+        await run_query(farm, caller.audit, "transcript.read", job.id)

@@ -20,6 +20,7 @@ app.add_typer(jobs.app, name="jobs")
 app.add_typer(voices.app, name="voices")
 app.add_typer(tenants.keys_app, name="keys")
 app.add_typer(tenants.tenants_app, name="tenants")
+app.command("audit")(tenants.export_audit_log)
 for command in (serve.migrate, serve.api, serve.dispatcher, serve.worker):
     app.command(rich_help_panel="The parts of a deployment")(command)
 

@@ -278,11 +278,11 @@ def expire_webhook_credentials(session: Session, job: Job) -> None:
 
 def is_done_with_webhook(session: Session, job: Job) -> bool:
     """Return whether no event is pending, and no retry can make another."""
-    is_pending = session.scalar(select(_has_pending_event(job.id)))
+    is_pending = session.scalar(select(has_pending_event(job.id)))
     return not _may_be_retried(job) and not is_pending
 
 
-def _has_pending_event(job_id: str | Mapped[str]) -> Exists:
+def has_pending_event(job_id: str | Mapped[str]) -> Exists:
     return exists().where(
         Task.job_id == job_id, Task.kind == "deliver", Task.state.in_(OPEN_STATES)
     )
@@ -295,17 +295,6 @@ def delete_rows(session: Session, job: Job, erase_again_seconds: float) -> None:
     """
     uploads.register_orphan(session, job.id, erase_again_seconds)
     session.execute(delete(Job).where(Job.id == job.id))
-
-
-def lock_past_retention(session: Session, retention_seconds: float, limit: int) -> list[Job]:
-    """Lock the jobs that ended too long ago, except those whose webhook is still pending."""
-    query = select(Job).where(
-        Job.deleted_at.is_(None),
-        Job.ended_at < from_now(-retention_seconds),
-        ~_has_pending_event(Job.id),
-    )
-    oldest = query.order_by(Job.ended_at).limit(limit)
-    return list(session.scalars(oldest.with_for_update(skip_locked=True, key_share=True)))
 
 
 # Queries for long polls, most of them for many jobs at once

@@ -1,6 +1,6 @@
 """Each tenant's limits and usage. The counts are in Postgres, so all APIs share them."""
 
-from datetime import timedelta
+from datetime import date, timedelta
 from math import ceil, inf
 
 from sqlalchemy import func, select, text, update
@@ -140,9 +140,12 @@ def add_usage(session: Session, tenant: str, samples: int, jobs: int) -> None:
     session.connection().execute(_ADD_USAGE, {"tenant": tenant, "samples": samples, "jobs": jobs})
 
 
-def daily_usage(session: Session, tenant: str) -> list[DailyUsage]:
-    query = select(DailyUsage).where(DailyUsage.tenant == tenant).order_by(DailyUsage.day)
-    return list(session.scalars(query))
+def daily_usage(
+    session: Session, tenant: str, first: date | None = None, last: date | None = None
+) -> list[DailyUsage]:
+    in_range = DailyUsage.day.between(first or date.min, last or date.max)
+    query = select(DailyUsage).where(DailyUsage.tenant == tenant, in_range)
+    return list(session.scalars(query.order_by(DailyUsage.day)))
 
 
 def total_samples(session: Session) -> int:

@@ -28,6 +28,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from stenofarm.hardware.devices import UNPINNED, Accelerator
 from stenofarm.models.stages import TaskKind
 from stenofarm.options import JobOptions
+from stenofarm.schemas.controls import Scope
 from stenofarm.schemas.responses import AudioState, JobStatus, WorkerState
 
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
@@ -58,6 +59,7 @@ class Base(DeclarativeBase):
         Json: JSONB(none_as_null=True),
         Accelerator: Text,
         JobStatus: Text,
+        Scope: Text,
         StreamState: Text,
         TaskKind: Text,
         TaskState: Text,
@@ -97,6 +99,13 @@ class Tenant(Base):
     # them for `auto`, and may lack the API's settings.
     shared_models: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
 
+    # The retention that the tenant chose. Null means the operator's limit.
+    audio_days: Mapped[float | None]
+    transcript_days: Mapped[float | None]
+    # That limit. Null means the farm's setting, and infinity none.
+    max_audio_days: Mapped[float | None]
+    max_transcript_days: Mapped[float | None]
+
 
 class DailyUsage(Base):
     """What a tenant had transcribed in one day of UTC. It outlives the jobs."""
@@ -125,8 +134,14 @@ class ApiKey(Base):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     tenant: Mapped[str] = mapped_column(ForeignKey("tenants.name"))
-    sha256: Mapped[str] = mapped_column(unique=True)
+    # A key has one of these: the second if it has a lesser scope or an expiry. An API from before
+    # migration 0013 would enforce neither, so it must not find such a key during an upgrade.
+    sha256: Mapped[str | None] = mapped_column(unique=True)
+    restricted_sha256: Mapped[str | None] = mapped_column(unique=True)
+    scope: Mapped[Scope] = mapped_column(server_default="all")
+    label: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(server_default=func.now())
+    expires_at: Mapped[datetime | None]
     revoked_at: Mapped[datetime | None]
 
 
@@ -141,6 +156,28 @@ class Ticket(Base):
     expires_at: Mapped[datetime] = mapped_column(index=True)
 
 
+class AuditEntry(Base):
+    """An `AuditEvent`. It has no foreign keys, since it outlives what it names."""
+
+    __tablename__ = "audit_log"
+    __table_args__ = (
+        Index(None, "tenant", "at"),
+        Index(None, "job_id", "at"),
+        Index(None, "key_id", "at"),
+    )
+
+    id: Mapped[str] = mapped_column(Text(collation="C"), primary_key=True)
+    # Not the transaction's start, which may come before that of a change whose lock it awaited.
+    at: Mapped[datetime] = mapped_column(server_default=func.clock_timestamp(), index=True)
+    tenant: Mapped[str]
+    action: Mapped[str]
+    actor: Mapped[str]
+    key_id: Mapped[str | None]
+    job_id: Mapped[str | None]
+    target_id: Mapped[str | None]
+    detail: Mapped[str | None]
+
+
 class Job(Base):
     __tablename__ = "jobs"
     __table_args__ = (
@@ -149,6 +186,18 @@ class Job(Base):
         Index(None, "tenant", "status", "id"),
         Index(None, "tenant", "audio_bytes", postgresql_where=text("deleted_at IS NULL")),
         Index(None, "ended_at", postgresql_where=text("deleted_at IS NULL")),
+        Index(
+            "jobs_transcript_retention_idx",
+            "tenant",
+            "ended_at",
+            postgresql_where=text("deleted_at IS NULL"),
+        ),
+        Index(
+            "jobs_audio_retention_idx",
+            "tenant",
+            "ended_at",
+            postgresql_where=text("deleted_at IS NULL AND audio_erased_at IS NULL"),
+        ),
         # During an upgrade, an older worker would ignore `redact`, and complete the job.
         CheckConstraint(
             "transcript_key IS NULL OR redacted_at IS NOT NULL "

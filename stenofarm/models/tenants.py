@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import ColumnElement, case, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -16,17 +16,26 @@ from stenofarm.catalog.auto import AUTO
 from stenofarm.catalog.models import MODELS
 from stenofarm.models.database import from_now
 from stenofarm.models.tables import ApiKey, Tenant, Ticket, new_id
+from stenofarm.schemas.controls import Scope
 from stenofarm.settings import DEFAULT_TENANT
+
+KeyState = Literal["active", "expired", "revoked"]
 
 
 class Principal(NamedTuple):
-    """The tenant and the key that a request is authenticated as."""
+    """The tenant and the key that a request names. Only an active key authenticates it."""
 
     tenant: Tenant
-    key_id: str
+    key: ApiKey
+    state: KeyState
 
 
-_BY_VALID_KEY = select(Tenant, ApiKey.id).join(ApiKey).where(ApiKey.revoked_at.is_(None))
+_KEY_STATE: ColumnElement[KeyState] = case(
+    (ApiKey.revoked_at.is_not(None), "revoked"),
+    (ApiKey.expires_at <= func.now(), "expired"),
+    else_="active",
+)
+_PRINCIPALS = select(Tenant, ApiKey, _KEY_STATE).join_from(Tenant, ApiKey)
 
 
 def new_key() -> str:
@@ -92,38 +101,53 @@ def signing_secrets(session: Session, name: str) -> list[str]:
     return [tenant.webhook_secret, *previous]
 
 
-def add_key(session: Session, tenant: str, key: str) -> ApiKey:
+def add_key(
+    session: Session,
+    tenant: str,
+    key: str,
+    scope: Scope = "all",
+    label: str | None = None,
+    expires_at: datetime | None = None,
+) -> ApiKey:
     """Store a key's digest. A key that is known already stays as it is, revoked or not."""
-    fresh = insert(ApiKey).values(id=new_id("key"), tenant=tenant, sha256=digest(key))
+    if known := find_by_key(session, key):
+        return known.key
+    column = "sha256" if scope == "all" and expires_at is None else "restricted_sha256"
+    row = {"tenant": tenant, "scope": scope, "label": label, "expires_at": expires_at}
+    fresh = insert(ApiKey).values(**row, id=new_id("key"), **{column: digest(key)})
     session.execute(fresh.on_conflict_do_nothing())
     return get_key(session, key)
 
 
 def get_key(session: Session, key: str) -> ApiKey:
-    return session.scalars(select(ApiKey).where(ApiKey.sha256 == digest(key))).one()
+    return session.scalars(select(ApiKey).where(_is_key(key))).one()
 
 
-def list_keys(session: Session) -> list[ApiKey]:
-    return list(session.scalars(select(ApiKey).order_by(ApiKey.tenant, ApiKey.id)))
+def list_keys(session: Session) -> list[Principal]:
+    return [
+        Principal(*row) for row in session.execute(_PRINCIPALS.order_by(Tenant.name, ApiKey.id))
+    ]
 
 
 def revoke_key(session: Session, key_id: str) -> bool:
-    revoke = (
-        update(ApiKey)
-        .where(ApiKey.id == key_id)
-        .values(revoked_at=func.coalesce(ApiKey.revoked_at, func.now()))
-    )
-    return session.scalar(revoke.returning(ApiKey.id)) is not None
+    """Revoke a key. Return False if there is none, or it was revoked before."""
+    valid = update(ApiKey).where(ApiKey.id == key_id, ApiKey.revoked_at.is_(None))
+    return session.scalar(valid.values(revoked_at=func.now()).returning(ApiKey.id)) is not None
 
 
-def revoked_among(session: Session, key_ids: Collection[str]) -> set[str]:
-    revoked = select(ApiKey.id).where(ApiKey.id.in_(key_ids), ApiKey.revoked_at.is_not(None))
-    return set(session.scalars(revoked))
+def inactive_among(session: Session, key_ids: Collection[str]) -> dict[str, KeyState]:
+    """Return the state of each of these keys that is revoked or has expired."""
+    query = select(ApiKey.id, _KEY_STATE).where(ApiKey.id.in_(key_ids), _KEY_STATE != "active")
+    return dict(session.execute(query).all())
 
 
-def authenticate_key(session: Session, key: str) -> Principal | None:
-    row = session.execute(_BY_VALID_KEY.where(ApiKey.sha256 == digest(key))).first()
+def find_by_key(session: Session, key: str) -> Principal | None:
+    row = session.execute(_PRINCIPALS.where(_is_key(key))).first()
     return Principal(*row) if row else None
+
+
+def _is_key(key: str) -> ColumnElement[bool]:
+    return (ApiKey.sha256 == digest(key)) | (ApiKey.restricted_sha256 == digest(key))
 
 
 def issue_ticket(
@@ -140,15 +164,20 @@ def issue_ticket(
         execution_options={"synchronize_session": False},
     )
     ticket = secrets.token_hex(24)
+    key_expiry = select(ApiKey.expires_at).where(ApiKey.id == key_id).scalar_subquery()
+    expiry = func.least(from_now(seconds), key_expiry)
     fresh = insert(Ticket).values(
-        sha256=digest(ticket), key_id=key_id, subject=subject, expires_at=from_now(seconds)
+        sha256=digest(ticket), key_id=key_id, subject=subject, expires_at=expiry
     )
     return ticket, session.execute(fresh.returning(Ticket.expires_at)).scalar_one()
 
 
-def authenticate_ticket(session: Session, ticket: str, subject: str) -> Principal | None:
-    query = _BY_VALID_KEY.join(Ticket).where(
-        Ticket.sha256 == digest(ticket), Ticket.subject == subject, Ticket.expires_at > func.now()
+def find_by_ticket(session: Session, ticket: str, subject: str) -> Principal | None:
+    """Return whose ticket this is, unless it has expired before its key."""
+    query = _PRINCIPALS.join(Ticket).where(
+        Ticket.sha256 == digest(ticket),
+        Ticket.subject == subject,
+        (Ticket.expires_at > func.now()) | (_KEY_STATE == "expired"),
     )
     row = session.execute(query).first()
     return Principal(*row) if row else None

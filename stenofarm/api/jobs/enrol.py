@@ -10,7 +10,7 @@ from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm.api.aio import run_query
-from stenofarm.api.auth import Account, key_revoked
+from stenofarm.api.auth import Account
 from stenofarm.api.jobs.wait import JobWatch, abandon_on_disconnect, get_notifier, wait_for_change
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
@@ -86,8 +86,8 @@ async def embed_voice(
             # It may have ended already.
             notifier.check_soon(job_id)
             await _wait_for_end(http, job_id, watch, expiry)
-        if watch.is_revoked:
-            raise key_revoked()
+        if watch.key_error:
+            raise watch.key_error
         if watch.ended and watch.ended.error:
             raise FarmError(watch.ended.error.code, watch.ended.error.message)
         job = None if watch.is_abandoned else await run_query(farm, jobs.find, job_id)

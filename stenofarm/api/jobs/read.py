@@ -19,6 +19,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.types import Send
 
 from stenofarm.api.aio import run_query
+from stenofarm.api.auth import audit_transcript_read
 from stenofarm.api.errors import data_gone
 from stenofarm.api.fair_queue import get_permit
 from stenofarm.api.process_pool import get_pool
@@ -185,6 +186,7 @@ async def export(
     content = await run_in_threadpool(
         StoredTranscript(request.app.state.farm, job).download_if_small
     )
+    await audit_transcript_read(request, job)
     get_permit(request).release()
     work = partial(_write_stored, write, job, content)
     async with aclosing(get_pool(request).stream(job.tenant, work, content is not None)) as blocks:
@@ -196,6 +198,9 @@ async def export_partial(
     request: Request, job: Job, write: Callable[[TranscriptReader], Iterator[T]]
 ) -> AsyncGenerator[T, None]:
     """Yield what `write` makes of a job that has not completed, as `export` does."""
+    # `PartialTranscript` refuses a job that is to be redacted.
+    if not job.options.redact:
+        await audit_transcript_read(request, job, is_partial=True)
     script_bytes = await run_query(request.app.state.farm, jobs.script_bytes, job.id)
     is_short = job.samples_transcribed <= SMALL_PARTIAL_SAMPLES
     is_small = is_short and script_bytes <= SMALL_SCRIPT_BYTES

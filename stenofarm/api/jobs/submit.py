@@ -286,6 +286,7 @@ class JobSubmitter:
                 raise upload_expired()
             limit = self.caller.limits.stored_bytes
             quotas.check_storage(session, self.tenant, limit, adding=0 if audio else 1)
+            self.caller.audit(session, "job.submitted", job.id)
             return job_view(job, fleet.model_workers(session))
 
 
@@ -313,21 +314,27 @@ class DedupedSubmitter(JobSubmitter):
         return super().create_job(request, resolved, audio)
 
 
-def erase_job(farm: Farm, tenant: str, job_id: str) -> None:
+def erase_job(farm: Farm, caller: Account, job_id: str) -> None:
     with farm.database.transaction() as session:
-        jobs.mark_deleted(session, require_job(session, tenant, job_id, lock=True))
+        if isinstance(caller, str):  # TRANSITION
+            jobs.mark_deleted(session, require_job(session, caller, job_id, lock=True))
+        else:
+            jobs.mark_deleted(session, require_job(session, caller.tenant, job_id, lock=True))
+            caller.audit(session, "job.deleted", job_id)
     # A cleanup task repeats this, so the job is erased even if the store is down now.
     with suppress(Exception):
         farm.storage.erase_under(objects.job_prefix(job_id))
 
 
-def erase_audio(farm: Farm, tenant: str, job_id: str) -> None:
+def erase_audio(farm: Farm, caller: Account, job_id: str) -> None:
     with farm.database.transaction() as session:
-        job = require_job(session, tenant, job_id, lock=True)
+        job = require_job(session, caller.tenant, job_id, lock=True)
         if job.status in responses.ACTIVE:
             message = f"The job is {job.status}, and needs its audio. Cancel it, or wait for it."
             raise FarmError("not_ready", message)
-        jobs.erase_audio(session, job)
+        if job.audio_state != "erased":
+            jobs.erase_audio(session, job)
+            caller.audit(session, "audio.deleted", job.id)
     # As in `erase_job`, a cleanup task repeats this.
     with suppress(Exception):
         farm.storage.erase_under(objects.audio_prefix(job_id))

@@ -11,9 +11,10 @@ from itertools import chain
 from fastapi import Request
 
 from stenofarm.api.aio import run_query, wait_for_event
-from stenofarm.api.auth import key_revoked, require_job
+from stenofarm.api.auth import get_caller, inactive_key_error, require_job
 from stenofarm.api.fair_queue import get_permit
 from stenofarm.api.request_limits import BodyError
+from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, tenants
 from stenofarm.models.database import Session
@@ -38,9 +39,13 @@ class JobWatch:
     samples_transcribed: int = 0
     ended: responses.Job | None = None
     is_deleted: bool = False
-    # The server is stopping, the client has gone, or its key is revoked.
+    # The server is stopping, the client has gone, or its key is revoked or has expired.
     is_abandoned: bool = False
-    is_revoked: bool = False
+    key_error: FarmError | None = None
+
+    @property
+    def is_revoked(self) -> bool:
+        return self.key_error is not None
 
     @property
     def is_over(self) -> bool:
@@ -110,11 +115,11 @@ class JobEndNotifier:
                 with _logging_errors():
                     key_ids = {watch.key_id for watch in self._all_watches()}
                     progress = await run_query(self._farm, jobs.samples_transcribed, job_ids)
-                    revoked = await run_query(self._farm, tenants.revoked_among, key_ids)
+                    inactive = await run_query(self._farm, tenants.inactive_among, key_ids)
                     self._publish_progress(job_ids, progress)
                     for watch in self._all_watches():
-                        if watch.key_id in revoked:
-                            watch.is_revoked = True
+                        if state := inactive.get(watch.key_id):
+                            watch.key_error = inactive_key_error(state)
                             watch.abandon()
 
     def _publish_progress(self, job_ids: Sequence[str], progress: Mapping[str, int]) -> None:
@@ -165,21 +170,24 @@ def _logging_errors() -> Iterator[None]:
         logger.warning("Could not look at the awaited jobs (%s)", type(error).__name__)
 
 
-async def long_poll(request: Request, tenant: str, job_id: str, seconds: float) -> responses.Job:
+async def long_poll(request: Request, job_id: str, seconds: float) -> responses.Job:
     """Return the job when it ends, after `seconds`, or when the client or the server leaves."""
     farm: Farm = request.app.state.farm
+    caller = get_caller(request)
 
     def load(session: Session) -> responses.Job:
-        return job_view(require_job(session, tenant, job_id), fleet.model_workers(session))
+        job = require_job(session, caller.tenant, job_id)
+        caller.audit_poll(session, "job.read", job.id)
+        return job_view(job, fleet.model_workers(session))
 
-    with get_notifier(request).watch(job_id, request.state.key_id) as watch:
+    with get_notifier(request).watch(job_id, caller.key_id) as watch:
         job = await run_query(farm, load)
         if job.ended or seconds <= 0:
             return job
         with abandon_on_disconnect(request, watch):
             await wait_for_change(request, watch, seconds)
-    if watch.is_revoked:
-        raise key_revoked()
+    if watch.key_error:
+        raise watch.key_error
     if watch.ended:
         return watch.ended
     has_left = watch.is_abandoned and not get_notifier(request).is_closing

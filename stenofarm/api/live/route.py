@@ -10,7 +10,13 @@ from redis.asyncio import Redis
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 
-from stenofarm.api.auth import LIVE_TICKET_SUBJECT, Account, authenticate, authenticate_ticket
+from stenofarm.api.auth import (
+    LIVE_TICKET_SUBJECT,
+    Account,
+    authenticate,
+    authenticate_ticket,
+    requires_scope,
+)
 from stenofarm.api.errors import to_farm_error
 from stenofarm.api.jobs.submit import JobSubmitter
 from stenofarm.api.live.relay import Relay, ReplayBuffer, no_capacity
@@ -41,9 +47,10 @@ _RESOLVED_JOB_OPTIONS = _JOB_OPTIONS[1:]
 
 
 @router.websocket("/v1/live")
+@requires_scope("submit")
 async def live(socket: WebSocket) -> None:
     farm: Farm = socket.app.state.farm
-    caller = await run_in_threadpool(_authenticate, farm, socket)
+    caller = await run_in_threadpool(_authenticate, socket)
     # A browser cannot read why a handshake was refused, so all else is said in a message.
     await socket.accept()
     with suppress(WebSocketDisconnect):
@@ -59,14 +66,14 @@ async def live(socket: WebSocket) -> None:
             await _fail(socket, error.code, message)
 
 
-def _authenticate(farm: Farm, socket: WebSocket) -> Account:
+def _authenticate(socket: WebSocket) -> Account:
     if ticket := socket.query_params.get("ticket"):
-        return authenticate_ticket(farm, ticket, LIVE_TICKET_SUBJECT)
+        return authenticate_ticket(socket, ticket, LIVE_TICKET_SUBJECT)
     scheme, key = get_authorization_scheme_param(socket.headers.get("authorization"))
     if scheme.lower() != "bearer":
         message = "Send a key in the header Authorization: Bearer KEY, or a ticket in the URL."
         raise FarmError("unauthorized", message)
-    return authenticate(farm, key)
+    return authenticate(socket, key)
 
 
 def _options(farm: Farm, caller: Account, socket: WebSocket) -> LiveOptions:

@@ -7,7 +7,7 @@ from functools import partial
 from sqlalchemy.orm import Session
 
 from stenofarm.api.aio import run_query, wait_for_event
-from stenofarm.api.auth import Account, key_revoked
+from stenofarm.api.auth import Account, inactive_key_error
 from stenofarm.api.live.relay import RESUME_SECONDS, Relay, ReplayBuffer, WorkerSession, no_capacity
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
@@ -44,8 +44,7 @@ class LiveSlotClaim:
 
     async def take_slot(self, relay: Relay) -> WorkerSession:
         """Return a session with a worker. Raise if none is free and the tenant has its share."""
-        tenant = self._caller.tenant
-        is_open = await run_query(self._farm, live_streams.register, self._id, tenant, self._host)
+        is_open = await run_query(self._farm, self._register)
         worker = await relay.first_offer() if is_open else None
         if worker is None:
             async with self._changing:
@@ -57,6 +56,10 @@ class LiveSlotClaim:
         self._state = "running"
         self._state_changed.set()
         return worker
+
+    def _register(self, session: Session) -> bool:
+        self._caller.audit(session, "stream.opened", target_id=self._id)
+        return live_streams.register(session, self._id, self._caller.tenant, self._host)
 
     async def _wait_for_slot(self, relay: Relay) -> WorkerSession:
         # A stream that has gone idle must not cost another its slot.
@@ -80,7 +83,7 @@ class LiveSlotClaim:
         raise no_capacity(self._model)
 
     async def keep_renewed(self) -> None:
-        """Renew the claim until its key is revoked, and then raise. It outlasts an outage."""
+        """Renew the claim until its key is inactive, and then raise. It outlasts an outage."""
         while True:
             await wait_for_event(self._state_changed, live_protocol.HEARTBEAT_SECONDS)
             self._state_changed.clear()
@@ -93,8 +96,9 @@ class LiveSlotClaim:
                     raise
 
     def _renew(self, session: Session) -> bool:
-        if tenants.revoked_among(session, [self._caller.key_id]):
-            raise key_revoked()
+        key_id = self._caller.key_id
+        if state := tenants.inactive_among(session, [key_id]).get(key_id):
+            raise inactive_key_error(state)
         return live_streams.renew(session, self._id, self._state)
 
     def release(self, session: Session) -> None:

@@ -1,8 +1,10 @@
-"""What a tenant sees besides its jobs: usage, tickets, and the workers and load of its models."""
+"""What a tenant sees besides its jobs: its key, usage and tickets, and its models' workers."""
 
 from collections import Counter
+from datetime import date
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from stenofarm.api.auth import (
@@ -12,29 +14,53 @@ from stenofarm.api.auth import (
     MayUseModel,
     TenantName,
     require_job,
+    requires_scope,
 )
-from stenofarm.models import fleet, metrics, quotas, task_queue, tenants
+from stenofarm.api.routes.controls import ALSO_CSV, csv_headers, require_in_order
+from stenofarm.models import fleet, metrics, quotas, tables, task_queue, tenants
 from stenofarm.models.views import worker_view
 from stenofarm.schemas import responses
+from stenofarm.schemas.controls import Key
+from stenofarm.text.spreadsheets import csv_text
 from stenofarm.timebase import to_seconds
 
 router = APIRouter(prefix="/v1")
 
 TICKET_SECONDS = 15 * 60
+_DAY = "A day in UTC, which is included."
 
 
-@router.get("/usage")
-def get_usage(farm: FarmDep, caller: Caller) -> responses.Usage:
+@router.get("/key")
+def get_key(farm: FarmDep, caller: Caller) -> Key:
+    """The key that this request was sent with."""
     with farm.database.transaction() as session:
-        days = quotas.daily_usage(session, caller.tenant)
+        key = session.get_one(tables.ApiKey, caller.key_id)
+    return Key.model_validate(key, from_attributes=True)
+
+
+@router.get("/usage", response_model=responses.Usage, responses=ALSO_CSV)
+def get_usage(
+    farm: FarmDep,
+    caller: Caller,
+    first: Annotated[date | None, Query(alias="from", description=_DAY)] = None,
+    last: Annotated[date | None, Query(alias="to", description=_DAY)] = None,
+    format: Literal["json", "csv"] = "json",
+) -> responses.Usage | Response:
+    require_in_order(first, last)
+    with farm.database.transaction() as session:
+        rows = quotas.daily_usage(session, caller.tenant, first, last)
+    days = [
+        responses.UsageDay(day=row.day, audio_seconds=to_seconds(row.samples), jobs=row.jobs)
+        for row in rows
+    ]
+    if format == "csv":
+        table = [responses.UsageDay.model_fields, *(day.model_dump().values() for day in days)]
+        return Response(csv_text(table), headers=csv_headers("usage"))
     return responses.Usage(
         tenant=caller.tenant,
-        audio_seconds=to_seconds(sum(day.samples for day in days)),
-        jobs=sum(day.jobs for day in days),
-        days=[
-            responses.UsageDay(day=day.day, audio_seconds=to_seconds(day.samples), jobs=day.jobs)
-            for day in days
-        ],
+        audio_seconds=to_seconds(sum(row.samples for row in rows)),
+        jobs=sum(row.jobs for row in rows),
+        days=days,
         limits=caller.limits,
     )
 
@@ -46,7 +72,10 @@ class TicketRequest(BaseModel, extra="forbid", json_schema_extra={"examples": [{
 
 
 @router.post("/tickets", status_code=201)
+@requires_scope("read")
 def issue_ticket(farm: FarmDep, caller: Caller, wanted: TicketRequest) -> responses.Ticket:
+    if wanted.job_id is None:
+        caller.require_scope("submit")
     with farm.database.transaction() as session:
         subject = (
             LIVE_TICKET_SUBJECT

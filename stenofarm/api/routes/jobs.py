@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Annotated, Any
@@ -18,14 +18,16 @@ from stenofarm.api.auth import (
     FarmDep,
     MayUseModel,
     TenantName,
+    audit_transcript_read,
     authenticate,
     authenticate_ticket,
     bearer_key,
     load_job,
     require_job,
+    requires_scope,
 )
 from stenofarm.api.errors import error_response
-from stenofarm.api.fair_queue import RequestPermit, get_permit
+from stenofarm.api.fair_queue import get_permit
 from stenofarm.api.jobs.read import (
     StoredTranscript,
     TranscriptReader,
@@ -75,6 +77,7 @@ def _documented_bodies() -> dict[str, Any]:
 
 
 @router.post("", status_code=202, openapi_extra=_documented_bodies())
+@requires_scope("submit")
 async def submit(
     request: Request,
     response: Response,
@@ -135,18 +138,22 @@ def _as_header(text: str | None) -> str | None:
 @router.get("/{job_id}")
 async def get_job(
     request: Request,
-    tenant: TenantName,
+    _: Caller,
     job_id: str,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job to end.")] = 0,
 ) -> responses.Job:
-    return await long_poll(request, tenant, job_id, min(wait, MAX_WAIT_SECONDS))
+    return await long_poll(request, job_id, min(wait, MAX_WAIT_SECONDS))
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(farm: FarmDep, tenant: TenantName, job_id: str) -> responses.Job:
+@requires_scope("submit")
+def cancel_job(farm: FarmDep, caller: Caller, job_id: str) -> responses.Job:
     with farm.database.transaction() as session:
-        job = require_job(session, tenant, job_id, lock=True)
+        job = require_job(session, caller.tenant, job_id, lock=True)
+        before = job.status
         jobs.cancel(session, job)
+        if job.status != before:
+            caller.audit(session, "job.cancelled", job.id)
     if job.status != "cancelled":
         state = (
             "is about to complete" if job.status == "processing" else f"has already {job.status}"
@@ -157,6 +164,7 @@ def cancel_job(farm: FarmDep, tenant: TenantName, job_id: str) -> responses.Job:
 
 
 @router.post("/{job_id}/retry", status_code=202)
+@requires_scope("submit")
 def retry_job(farm: FarmDep, caller: Caller, may_use: MayUseModel, job_id: str) -> responses.Job:
     """Take up a job that failed, was cancelled, or lacks its speakers or its transcript."""
     with farm.database.transaction() as session:
@@ -176,12 +184,13 @@ def retry_job(farm: FarmDep, caller: Caller, may_use: MayUseModel, job_id: str) 
                 raise credentials.erased_error("audio_url")
             quotas.check_queued_jobs(session, caller.tenant, caller.limits.queued_jobs)
             pipeline.retry_job(session, job, stored)
+            caller.audit(session, "job.retried", job.id)
         return job_view(job, fleet.model_workers(session))
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(farm: FarmDep, tenant: TenantName, job_id: str) -> None:
-    erase_job(farm, tenant, job_id)
+def delete_job(farm: FarmDep, caller: Caller, job_id: str) -> None:
+    erase_job(farm, caller, job_id)
 
 
 class TranscriptQuery(CueLimits, frozen=True):
@@ -208,19 +217,19 @@ async def get_transcript(
     if view.partial and not job.transcript_key:
         blocks = export_partial(request, job, write)
     elif view.format == "json":
-        blocks = _stream_stored(StoredTranscript(farm, job), get_permit(request))
+        blocks = _stream_stored(request, StoredTranscript(farm, job))
     else:
         blocks = export(request, job, write)
     return await streaming_response(blocks, view.format)
 
 
-async def _stream_stored(
-    stored: StoredTranscript, permit: RequestPermit
-) -> AsyncGenerator[bytes, None]:
+async def _stream_stored(request: Request, stored: StoredTranscript) -> AsyncGenerator[bytes, None]:
     """Stream the stored JSON, with a permit for each block so that downloads queue fairly."""
-    async for block in iterate_in_threadpool(await run_in_threadpool(stored.blocks)):
+    blocks = await run_in_threadpool(stored.blocks)
+    await audit_transcript_read(request, stored.job)
+    async for block in iterate_in_threadpool(blocks):
         yield block
-        await permit.acquire()
+        await get_permit(request).acquire()
 
 
 @router.head("/{job_id}/audio", include_in_schema=False)
@@ -234,9 +243,9 @@ def get_audio(
     range: Annotated[str, Header()] = "",
 ) -> Response:
     if ticket:
-        caller = authenticate_ticket(farm, ticket, job_id)
+        caller = authenticate_ticket(request, ticket, job_id)
     else:
-        caller = authenticate(farm, bearer_key(bearer))
+        caller = authenticate(request, bearer_key(bearer))
     with farm.database.transaction() as session:
         job = require_job(session, caller.tenant, job_id)
     if job.audio_state == "erased":
@@ -255,14 +264,21 @@ def get_audio(
             return error_response(request, error, {"Content-Range": f"bytes */{size}"})
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
     headers["Content-Length"] = str(len(part) if part else size)
-    blocks = () if request.method == "HEAD" else farm.storage.read(job.audio_key, part)
+    blocks: Iterable[bytes] = ()
+    if request.method != "HEAD":
+        blocks = farm.storage.read(job.audio_key, part)
+        with farm.database.transaction() as session:
+            if part:
+                caller.audit_poll(session, "audio.downloaded", job.id, "range")
+            else:
+                caller.audit(session, "audio.downloaded", job.id)
     return StreamingResponse(blocks, 206 if part else 200, headers, _media_type(job))
 
 
 @router.delete("/{job_id}/audio", status_code=204)
-def delete_audio(farm: FarmDep, tenant: TenantName, job_id: str) -> None:
+def delete_audio(farm: FarmDep, caller: Caller, job_id: str) -> None:
     """Erase an ended job's recording, and keep its transcript."""
-    erase_audio(farm, tenant, job_id)
+    erase_audio(farm, caller, job_id)
 
 
 def _parse_range(header: str, size: int) -> range | None:

@@ -84,8 +84,9 @@ class _StaticCollector:
 def get_metrics(farm: FarmDep, bearer: Bearer) -> Response:
     with farm.database.transaction() as session:
         # A scraper may send a token that is meant for a proxy, so no key is refused.
-        principal = tenants.authenticate_key(session, bearer.credentials) if bearer else None
-        is_operator = principal is not None and principal.tenant.name == DEFAULT_TENANT
+        principal = tenants.find_by_key(session, bearer.credentials) if bearer else None
+        tenant = principal.tenant.name if principal and principal.state == "active" else None
+        is_operator = tenant == DEFAULT_TENANT
 
         def label(model: str) -> str:
             is_shown = is_operator or model in (AUTO, *MODELS)

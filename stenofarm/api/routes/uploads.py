@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
-from stenofarm.api.auth import FarmDep, TenantName
+from stenofarm.api.auth import FarmDep, TenantName, requires_scope
 from stenofarm.api.jobs.form import sanitise_filename
 from stenofarm.api.jobs.uploads import (
     discard_upload,
@@ -28,6 +28,7 @@ class UploadRequest(BaseModel, extra="forbid"):
 
 
 @router.post("", status_code=201)
+@requires_scope("submit")
 def begin_upload(
     farm: FarmDep, tenant: TenantName, request: UploadRequest, response: Response
 ) -> responses.Upload:
@@ -37,11 +38,14 @@ def begin_upload(
     return refresh_upload(farm, upload)
 
 
+# It extends the upload, and its URLs write to the store.
 @router.get("/{upload_id}")
+@requires_scope("submit")
 def get_upload(farm: FarmDep, tenant: TenantName, upload_id: str) -> responses.Upload:
     return refresh_upload(farm, require_upload(farm, tenant, upload_id))
 
 
 @router.delete("/{upload_id}", status_code=204)
+@requires_scope("submit")
 def abandon_upload(farm: FarmDep, tenant: TenantName, upload_id: str) -> None:
     discard_upload(farm, require_upload(farm, tenant, upload_id))

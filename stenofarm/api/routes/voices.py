@@ -27,7 +27,7 @@ from stenofarm.api.jobs.receive import (
 )
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import tables, voices
+from stenofarm.models import jobs, tables, voices
 from stenofarm.models.database import Session
 from stenofarm.models.voices import MAX_CLIP_BYTES, Enrolment
 from stenofarm.options import Name, SpeakerName
@@ -65,14 +65,22 @@ async def enrol_voice(request: Request, farm: FarmDep, caller: Caller) -> respon
     media_type = request_media_type(request)
     if media_type == b"multipart/form-data":
         async with upload_slot(request, caller) as in_thread:
-            embedded = await _embed_from_form(request, farm, caller, in_thread)
+            embedded, job_id = await _embed_from_form(request, farm, caller, in_thread)
     elif media_type == b"application/json":
         wanted = await read_json(request, caller, _parse_request, _HOW_TO_SEND)
         async with upload_slot(request, caller):
-            embedded = await _embed_from_job(request, farm, caller, wanted)
+            embedded, job_id = await _embed_from_job(request, farm, caller, wanted), wanted.job_id
     else:
         raise FarmError("unsupported_media_type", _HOW_TO_SEND)
-    return _view(await run_query(farm, voices.add, caller.tenant, embedded))
+    return _view(await run_query(farm, _add, caller, embedded, job_id))
+
+
+def _add(
+    session: Session, caller: Account, embedded: VoiceEmbedding, job_id: str | None
+) -> tables.Voice:
+    voice = voices.add(session, caller.tenant, embedded)
+    caller.audit(session, "voice.enrolled", job_id, voice.id)
+    return voice
 
 
 @router.get("")
@@ -82,12 +90,13 @@ def list_voices(farm: FarmDep, tenant: TenantName) -> responses.VoiceList:
 
 
 @router.delete("/{voice_id}", status_code=204)
-def delete_voice(farm: FarmDep, tenant: TenantName, voice_id: str) -> None:
+def delete_voice(farm: FarmDep, caller: Caller, voice_id: str) -> None:
     with farm.database.transaction() as session:
         is_id = re.fullmatch(tables.ID_PATTERN, voice_id)
-        if not (is_id and voices.erase(session, tenant, voice_id)):
+        if not (is_id and voices.erase(session, caller.tenant, voice_id)):
             message = f"There is no voice {voice_id[:100]!r}. GET /v1/voices lists yours."
             raise FarmError("not_found", message)
+        caller.audit(session, "voice.deleted", target_id=voice_id)
 
 
 def _view(voice: tables.Voice) -> responses.Voice:
@@ -122,11 +131,14 @@ def _require_transcript(session: Session, tenant: str, job_id: str) -> None:
     job = require_job(session, tenant, job_id)
     if job.status != "completed":
         raise no_transcript_error(job, "Enrol its speaker once it has completed.")
+    if job.audio_state != "original":
+        raise jobs.audio_erased_error(job, "Enrol from a clip instead.")
 
 
 async def _embed_from_form(
     request: Request, farm: Farm, caller: Account, in_thread: ThreadRunner
-) -> VoiceEmbedding:
+) -> tuple[VoiceEmbedding, str | None]:
+    """Return the embedding, and the job that it is from, if any."""
     min_size = max(int(request.headers.get("content-length", 0)) - _FORM_OVERHEAD_BYTES, 0)
     _check_clip_size(min_size)
     incoming = IncomingUpload(farm, caller)
@@ -154,9 +166,9 @@ async def _embed_from_form(
             require_file(form, incoming.upload)
             clip = await in_thread(partial(incoming.finish, form.filename))
     if not has_clip:
-        return await _embed_from_job(request, farm, caller, wanted)
+        return await _embed_from_job(request, farm, caller, wanted), wanted.job_id
     enrolment = Enrolment(wanted.name, MIN_SPEECH_SECONDS)
-    return await embed_voice(request, caller, enrolment, clip.job_id, clip.size)
+    return await embed_voice(request, caller, enrolment, clip.job_id, clip.size), None
 
 
 def _check_clip_size(size: int) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from stenofarm.api.auth import FarmDep, TenantName, require_job
+from stenofarm.api.auth import Caller, FarmDep, TenantName, require_job, requires_scope
 from stenofarm.errors import FarmError
 from stenofarm.models import tenants, webhooks
 from stenofarm.schemas import responses
@@ -31,18 +31,18 @@ def get_webhook_log(farm: FarmDep, tenant: TenantName, job_id: str) -> responses
 
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
-def redeliver(
-    farm: FarmDep, tenant: TenantName, job_id: str, event_id: str
-) -> responses.WebhookEvent:
+@requires_scope("submit")
+def redeliver(farm: FarmDep, caller: Caller, job_id: str, event_id: str) -> responses.WebhookEvent:
     with farm.database.transaction() as session:
-        key = require_job(session, tenant, job_id).webhook_credentials_key
+        key = require_job(session, caller.tenant, job_id).webhook_credentials_key
     if key and farm.storage.size(key) is None:
         raise credentials.erased_error("webhook_url")
     with farm.database.transaction() as session:
-        job = require_job(session, tenant, job_id, lock=True)
+        job = require_job(session, caller.tenant, job_id, lock=True)
         for event in webhooks.list_events(session, job):
             if event.id == event_id:
                 webhooks.redeliver(session, job, event)
+                caller.audit(session, "webhook.redelivered", job.id, event.id)
                 return webhooks.event_view(session, job, event)
     message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
     raise FarmError("not_found", message)
@@ -50,9 +50,10 @@ def redeliver(
 
 @router.post("/webhook-secret/rotate")
 def rotate_secret(
-    farm: FarmDep, tenant: TenantName, rotation: Annotated[Rotation | None, Body()] = None
+    farm: FarmDep, caller: Caller, rotation: Annotated[Rotation | None, Body()] = None
 ) -> responses.WebhookSecret:
     overlap = (rotation or Rotation()).overlap_seconds
     with farm.database.transaction() as session:
-        secret, until = tenants.rotate_secret(session, tenant, overlap)
+        secret, until = tenants.rotate_secret(session, caller.tenant, overlap)
+        caller.audit(session, "secret.rotated")
     return responses.WebhookSecret(secret=secret, previous_expires_at=until)

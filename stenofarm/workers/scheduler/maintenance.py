@@ -1,7 +1,7 @@
 """The dispatcher's background duties.
 
 `Recovery` finds work that has stalled: lost messages, expired leases, and tasks that no worker
-serves. `run_retention` erases jobs that are past their retention, and objects that no job owns.
+serves. `run_retention` erases what is past its retention, and objects that no job owns.
 """
 
 import logging
@@ -14,7 +14,18 @@ from contextlib import suppress
 from stenofarm.catalog.auto import AUTO
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import failures, fleet, jobs, metrics, pipeline, task_queue, tasks, uploads
+from stenofarm.models import (
+    audit,
+    failures,
+    fleet,
+    jobs,
+    metrics,
+    pipeline,
+    retention,
+    task_queue,
+    tasks,
+    uploads,
+)
 from stenofarm.models.database import Session
 from stenofarm.models.stages import SKIPPABLE, TaskKind
 from stenofarm.models.task_queue import Requirement
@@ -33,7 +44,9 @@ LOST_AFTER_SECONDS = 3
 STALL_SECONDS = 2
 # For the rows of workers that died long ago.
 PURGE_INTERVAL_SECONDS = 60
+# For each tenant and period.
 RETENTION_BATCH = 50
+AUDIT_RETENTION_BATCH = 2000
 RETENTION_INTERVAL_SECONDS = 2
 
 
@@ -152,7 +165,7 @@ def _no_worker_error(requirement: Requirement, wait: float) -> FarmError:
 def run_retention(farm: Farm, stop: threading.Event) -> None:
     """Erase what is due, until `stop` is set. It waits for the store, so give it a thread."""
     while not stop.wait(RETENTION_INTERVAL_SECONDS):
-        for step in (_expire_jobs, _erase_orphans):
+        for step in (_expire_jobs, _expire_audit_events, _erase_orphans):
             try:
                 step(farm)
             except Exception as error:
@@ -161,12 +174,18 @@ def run_retention(farm: Farm, stop: threading.Event) -> None:
 
 
 def _expire_jobs(farm: Farm) -> None:
-    if (days := farm.settings.retention_days) is None:
-        return
-    with farm.database.transaction() as session:
-        for job in jobs.lock_past_retention(session, days * DAY_SECONDS, RETENTION_BATCH):
-            logger.info("The job is past its retention", extra={"job_id": job.id})
-            jobs.mark_deleted(session, job)
+    for period in retention.PERIODS:
+        with farm.database.transaction() as session:
+            due = retention.tenants_with_expired(session, period, farm.settings)
+        for tenant in due:
+            with farm.database.transaction() as session:
+                retention.erase_expired(session, tenant, period, farm.settings, RETENTION_BATCH)
+
+
+def _expire_audit_events(farm: Farm) -> None:
+    if days := farm.settings.audit_retention_days:
+        with farm.database.transaction() as session:
+            audit.delete_older_than(session, days * DAY_SECONDS, AUDIT_RETENTION_BATCH)
 
 
 def _erase_orphans(farm: Farm) -> None:
