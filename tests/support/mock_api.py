@@ -13,6 +13,7 @@ JOB = dict.fromkeys(Job.model_fields) | {
     "accelerators": {},
     "warnings": [],
     "options": {},
+    "audio_state": "original",
     "created_at": "2026-01-01T00:00:00Z",
 }
 
