@@ -58,7 +58,10 @@ def _sentences(
     count = 0
     for number, segment in enumerate(segments):
         party = segment.get("channel"), segment.get("speaker")
-        words = [Word(w["word"], w["start"], w["end"], number, *party) for w in segment["words"]]
+        words = [
+            Word(w["word"], w["start"], w["end"], number, *party, w.get("confidence", 1))
+            for w in segment["words"]
+        ]
         if segment["language"] != REDACTION_LANGUAGE:
             found.update({at: (word, "unchecked") for at, word in enumerate(words, count)})
         count += len(words)

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from rapidfuzz import fuzz, process
+
 from stenofarm.redaction.passage import Passage, word_set
 
 
@@ -62,6 +64,7 @@ _YEARS = re.compile(r"(?:(?:19|20)\d\d)+")
 # No code, size or price has so many digits in one word.
 _LONG_WORD_DIGITS = 7
 _MAX_PAUSE_SECONDS = 4
+_DOUBTFUL_CONFIDENCE = 0.8
 
 
 class Kind(IntEnum):
@@ -99,17 +102,16 @@ def groups(passage: Passage) -> list[Group]:
     found = []
     for run in _runs(passage, kinds):
         if any(kinds[at] > Kind.DOUBTFUL for at in run):
+            said = passage.bare[run.start : run.stop]
             plain = [
-                passage.bare[at] for at in run if kinds[at] == Kind.PLAIN or _repeats(passage, at)
+                w
+                for at, w in zip(run, said, strict=True)
+                if kinds[at] == Kind.PLAIN or w in _REPEATS
             ]
-            found.append(
-                Group(run, read_digits(passage.bare[run.start : run.stop]), len(read_digits(plain)))
-            )
+            is_measured = kinds[run.stop : run.stop + 1] == [Kind.QUANTITY]
+            is_amount = "thousand" in said or ("hundred" in said and is_measured)
+            found.append(Group(run, read_digits(said), 0 if is_amount else len(read_digits(plain))))
     return found
-
-
-def _repeats(passage: Passage, at: int) -> bool:
-    return passage.bare[at] in _REPEATS
 
 
 def read_digits(words: Sequence[str]) -> str:
@@ -124,12 +126,23 @@ def read_digits(words: Sequence[str]) -> str:
     return digits
 
 
+def may_be_misheard(passage: Passage, at: int) -> bool:
+    """Return whether a word beside a number may be more of it, as "firty" or "fourne"."""
+    word = passage.bare[at]
+    # "I" is what a telephone leaves of "five" or "nine".
+    if passage.words[at].confidence < _DOUBTFUL_CONFIDENCE or word == "i":
+        return True
+    is_like = process.extractOne(word, _NUMBER_WORDS.keys(), scorer=fuzz.ratio, score_cutoff=80)
+    return is_like is not None and word not in _NUMBER_WORDS
+
+
 def _runs(passage: Passage, kinds: Sequence[Kind]) -> Iterator[range]:
     words, start = passage.words, 0
     for at in range(1, len(words) + 1):
         is_joined = (
             at < len(words)
             and min(kinds[at - 1], kinds[at]) >= Kind.DOUBTFUL
+            and not (kinds[at - 1] == Kind.DOUBTFUL and words[at - 1].text.endswith("?"))
             and words[at].party == words[at - 1].party
             and words[at].start - words[at - 1].end <= _MAX_PAUSE_SECONDS
         )
@@ -166,6 +179,17 @@ def _is_quantity(passage: Passage, at: int, last_part: str) -> bool:
         return True
     if bare[at] == "one" and at and bare[at - 1] in _BEFORE_PRONOUN_ONE:
         return not any(map(read_digits, ([each] for each in bare[at + 1 : at + 2])))
+    # The last of several groups, whatever follows it.
+    if at >= 2 and all(each.isdecimal() for each in bare[at - 2 : at + 1]):
+        return False
+    # The start of a range: "3 to 5 days".
+    is_range = bare[at + 1 : at + 2] in (["to"], ["or"]) and at + 2 < len(bare)
+    if (
+        is_range
+        and len(bare[at]) <= len(bare[at + 2]) + 2
+        and _kind(passage, at + 2) == Kind.QUANTITY
+    ):
+        return not (at and read_digits([bare[at - 1]]))
     # After a stop or a comma, the next word is no measure of this one.
     is_open = at + 1 < len(bare) and word.text[-1:].isalnum()
     is_measured = is_open and passage.words[at + 1].sentence == word.sentence

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stenofarm.options import Policy
-from stenofarm.redaction.digits import MONTHS, Group, groups
+from stenofarm.redaction.digits import MONTHS, Group, groups, may_be_misheard
 from stenofarm.redaction.passage import Finder, Finding, Passage, word_set
 from stenofarm.transcript.masking import POLICY_OF
 from stenofarm.transcript.types import Entity
@@ -99,13 +99,14 @@ _READ_BACK = re.compile(r"(\d{3,20}?)\1+")
 # A read-back is matched by runs of so many digits, as the last four are what people repeat.
 _REPEATED_DIGITS = 4
 
-_BACKCHANNELS = word_set(
+# What is said between a number's groups. Only the second kind is masked with them.
+_REMARKS = word_set(
     "ok okay yes yeah yep yup right alright sure mm mhm mmhmm mm-hmm mm-hm uh-huh hmm got it "
-    "thanks thank you go on ahead continue great good correct perfect please"
+    "thanks thank you go on ahead continue great good correct perfect please sorry no not mean "
+    "wait so that's it's is that was next followed by all have ends ending in with"
 )
-_BETWEEN_GROUPS = _BACKCHANNELS | word_set(
-    "uh um er erm ah and then dash hyphen space slash stroke dot sorry no not i mean wait so "
-    "that's it's is that was next followed by all"
+_BETWEEN_GROUPS = _REMARKS | word_set(
+    "uh um er erm ah i and then dash hyphen space slash stroke dot"
 )
 # Up to so many words inside a number are taken for misheard digits.
 _MAX_MISHEARD_WORDS = 2
@@ -287,20 +288,18 @@ def _classify(
         if "card_number" in possible[:1]:
             cues.mention_card(number.words.stop)
         kinds.append(possible)
-    # A first group may be followed by a remark, and only then by the rest.
     for at in reversed(range(len(numbers) - 1)):
-        between = range(numbers[at].words.stop, numbers[at + 1].words.start)
-        is_close = (
-            len(between) <= _CORRECTION_WORDS and _pause(passage, between) <= _MAX_PAUSE_SECONDS
-        )
-        if (
-            not kinds[at]
-            and is_close
-            and not cues.ending_in(between)
-            and not numbers[at].is_ordinary
-        ):
+        if not kinds[at] and _is_first_group(passage, numbers[at], numbers[at + 1], cues):
             kinds[at] = kinds[at + 1]
     return kinds
+
+
+def _is_first_group(passage: Passage, number: _Number, following: _Number, cues: _Cues) -> bool:
+    """Return whether a number may be the start of the next, with a remark between them."""
+    between = range(number.words.stop, following.words.start)
+    reach = _CORRECTION_WORDS if len(number.digits) >= 3 else _MAX_MISHEARD_WORDS
+    is_close = len(between) <= reach and _pause(passage, between) <= _MAX_PAUSE_SECONDS
+    return is_close and not cues.ending_in(between) and not number.is_ordinary
 
 
 def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ...]:
@@ -349,27 +348,27 @@ def _pause(passage: Passage, between: range) -> float:
 
 
 def _words_to_mask(passage: Passage, number: _Number, entity: Entity) -> list[int]:
-    """Return a number's words, with what its speakers say inside it, and its letters or month."""
-    own = {at for group in number.groups for at in group.words}
-    parties = {passage.words[at].party for at in own}
+    """Return a number's words, with those in and beside it that may be part of it."""
+    words, bare = passage.words, passage.bare
+    masked = {at for group in number.groups for at in group.words}
+    parties = {words[at].party for at in masked}
 
     def is_part(at: int) -> bool:
-        word = passage.bare[at]
         if entity in _CARD:
-            return word in MONTHS or (word == "of" and passage.bare[at - 1] in MONTHS)
-        return bool(_LETTER.fullmatch(word)) if entity == "account" else word == "plus"
+            return bare[at] in MONTHS or (bare[at] == "of" and bare[at - 1] in MONTHS)
+        return bool(_LETTER.fullmatch(bare[at])) if entity == "account" else bare[at] == "plus"
 
-    start, stop = number.words.start, number.words.stop
-    while start and is_part(start - 1):
-        start -= 1
-    while entity == "account" and stop < len(passage.words) and is_part(stop):
-        stop += 1
-    return [
-        at
-        for at in range(start, stop)
-        if at in own
-        or (passage.words[at].party in parties and passage.bare[at] not in _BACKCHANNELS)
-    ]
+    for edge, step in ((number.words.start, -1), (number.words[-1], 1)):
+        at = edge + step
+        while 0 <= at < len(words) and words[at].party == words[edge].party:
+            is_beside = abs(at - edge) <= _MAX_MISHEARD_WORDS
+            is_beside &= words[at].sentence == words[edge].sentence and bare[at] not in _REMARKS
+            if not (is_part(at) or (is_beside and may_be_misheard(passage, at))):
+                break
+            masked.add(at)
+            at += step
+    inside = (at for at in number.words if words[at].party in parties and bare[at] not in _REMARKS)
+    return sorted(masked.union(inside))
 
 
 def _lone_months(passage: Passage, cues: _Cues) -> Iterator[Finding]:

@@ -28,6 +28,7 @@ class Word:
     # None if the channels were downmixed, and if the speakers were not told apart.
     channel: int | None = None
     speaker: str | None = None
+    confidence: float = 1
 
     @property
     def party(self) -> tuple[int | None, str | None]:

@@ -77,6 +77,10 @@ MASKED = [
     ("Try +4930123456789 later.", "Try [PHONE] later."),
     ("Try for 1 5 5 5 5 to 6 7 ate later.", "Try [PHONE] later."),
     ("Try 415 555 Tuesday 671 later.", "Try [PHONE] later."),
+    ("Firty seven two five, six two four one, fourne.", "[PHONE]"),
+    ("So 4233 6480 4848 4726 one moment.", "So [CARD] one moment."),
+    ("It is 4233 6480 4848 4726 more or less.", "It is [CARD] more or less."),
+    ("After 6.| And where to?| 415 555 2671.", "After 6. And where to? [PHONE]"),
     ("Mine is 482913.", "Mine is [ACCOUNT]"),
     # Over several turns.
     ("4233.| Okay.| 6480.| Mm-hmm.| 4848.| Yes.| 4726.",
@@ -148,10 +152,11 @@ def test_a_phone_number_that_is_read_back_is_not_taken_for_a_card_and_left():
 
 def test_a_part_of_a_number_is_masked_wherever_it_is_repeated():
     talk = "Well, I see. " * 900
-    said = f"Is it 4726?| {talk}| 4233 6480 4848 4726.| {talk}| So, forty-seven twenty-six, in our room 5150."
+    later = "So, forty-seven twenty-six, about the big room 5150."
+    said = f"Is it 4726?| {talk}| 4233 6480 4848 4726.| {talk}| {later}"
     text = redact(call(said)).text
     assert text.startswith("Is it [CARD] Well")
-    assert text.endswith("So, [CARD] in our room 5150.")
+    assert text.endswith("So, [CARD] about the big room 5150.")
 
 
 def test_where_passages_end_changes_nothing(monkeypatch):
