@@ -80,7 +80,7 @@ MASKED = [
     ("Firty seven two five, six two four one, fourne.", "[PHONE]"),
     ("So 4233 6480 4848 4726 one moment.", "So [CARD] one moment."),
     ("It is 4233 6480 4848 4726 more or less.", "It is [CARD] more or less."),
-    ("After 6.| And where to?| 415 555 2671.", "After 6. And where to? [PHONE]"),
+    ("At 6 today.| And where to?| 415 555 2671.", "At 6 today. And where to? [PHONE]"),
     ("Mine is 482913.", "Mine is [ACCOUNT]"),
     # Over several turns.
     ("4233.| Okay.| 6480.| Mm-hmm.| 4848.| Yes.| 4726.",
@@ -125,6 +125,8 @@ def test_numbers_are_masked(said, shown, is_separate):
         "For the quarter ending in March 2021, the number of stores was 12500.",
         "My lease expires in 2027.| On a scale of one to ten?| Seven or eight.",
         "I lost my card.| Which one?| The one I got 2 weeks ago, in 2026.",
+        "That is three hundred forty five thousand two hundred ten.",
+        "It takes 3 to 5 days.",
         "Take 500 mg at 8:30, and call 911 if it is over 39.5.",
         "My account balance is 134.| Oh, that is too low to pay for it.",
     ],
