@@ -10,6 +10,8 @@ from http import HTTPStatus
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from sqlalchemy.orm import Session
+
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_view
 
@@ -57,10 +59,14 @@ class Dialect:
         body = {**problem, "code": code, "detail": message}
         return ErrorResponse(status, body, media_type="application/problem+json")
 
-    def webhook_body(self, job: Job) -> Json:
-        """Return the event of a job that is ending. It is stored, and sent as it is each time."""
+    def webhook_bodies(self, job: Job) -> list[Json]:
+        """Return the events of a job that is ending. Each is stored, and delivered on its own."""
         data = job_view(job).model_dump(mode="json")
-        return {"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}
+        return [{"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}]
+
+    def body_to_send(self, session: Session, job: Job, stored: str) -> str:
+        """Return an event's body for one attempt. A dialect adds here what no row may hold."""
+        return stored
 
     def event_type(self, webhook_body: Json) -> str:
         """Return an event's type for the delivery log."""

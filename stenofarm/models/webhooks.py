@@ -25,11 +25,11 @@ _BUCKETS = 256
 
 
 def enqueue_event(session: Session, job: Job) -> None:
-    """Write the event of a job that is ending, and its deliver task."""
-    body = dialect_for_job(job).webhook_body(job)
-    event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
-    session.add(event)
-    _enqueue_delivery(session, job, event)
+    """Write the event of a job that is ending, or its dialect's events, and the deliver tasks."""
+    for body in dialect_for_job(job).webhook_bodies(job):
+        event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
+        session.add(event)
+        _enqueue_delivery(session, job, event)
 
 
 def redeliver(session: Session, job: Job, event: Event) -> None:

@@ -143,6 +143,7 @@ def submit_reusable_upload(submitter: JobSubmitter, request: JobRequest) -> resp
     resolved = submitter.resolve(request)
     uploaded = require_upload(submitter.farm, submitter.tenant, request.upload_id or "")
     if submitter.farm.storage.size(objects.audio_key(uploaded.job_id)) is None:
+        _require_copyable(submitter.farm, uploaded.job_id)
         raise upload_expired()
     audio = StoredAudio(uploaded.job_id, uploaded.filename, uploaded.size, uploaded.id)
     try:
@@ -157,6 +158,7 @@ def _submit_copy(
     submitter: JobSubmitter, request: JobRequest, resolved: ResolvedOptions, audio: StoredAudio
 ) -> responses.Job:
     """Copy the recording, since each job owns its own."""
+    _require_copyable(submitter.farm, audio.job_id)
     submitter.check_queue_limit()
     incoming = IncomingUpload(submitter.farm, submitter.caller)
     incoming.begin(audio.size)
@@ -168,6 +170,20 @@ def _submit_copy(
             raise upload_expired() from None
         raise
     return submitter.create_job(request, resolved, replace(audio, job_id=incoming.job_id))
+
+
+def _require_copyable(farm: Farm, job_id: str) -> None:
+    """Refuse the upload of a job that is not to keep it, even while it is still in the store."""
+    with farm.database.transaction() as session:
+        owner = jobs.find(session, job_id)
+    if owner is None:
+        raise upload_expired()
+    if owner.options.erases_recording or owner.audio_erased_at:
+        raise FarmError(
+            "audio_erased",
+            f"This upload has become {job_id}, whose original recording is not kept. Upload the "
+            "recording again.",
+        )
 
 
 def _check_unfinished(session: Session, tenant: str) -> None:

@@ -15,7 +15,7 @@ from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, tasks, tenants, webhooks
 from stenofarm.models.dialects import dialect_for_job
-from stenofarm.models.tables import Event, Job
+from stenofarm.models.tables import Job
 from stenofarm.services import credentials
 from stenofarm.workers.process.leases import Lease
 
@@ -28,9 +28,10 @@ def deliver(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, lease.claim)
         event = webhooks.event_for_task(session, task)
+        body = dialect_for_job(job).body_to_send(session, job, event.body)
         secrets = tenants.signing_secrets(session, job.tenant)
     start = time.monotonic()
-    status, failure = _post(farm, job, event, secrets)
+    status, failure = _post(farm, job, event.id, body, secrets)
     seconds = round(time.monotonic() - start, 3)
     if failure:
         logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
@@ -43,14 +44,14 @@ def deliver(farm: Farm, lease: Lease) -> None:
 
 
 def _post(
-    farm: Farm, job: Job, event: Event, secrets: Sequence[str]
+    farm: Farm, job: Job, event_id: str, body: str, secrets: Sequence[str]
 ) -> tuple[int | None, str | None]:
     """Return the receiver's status code, and the reason if it did not accept the event."""
     now = datetime.now(UTC)
-    signatures = (Webhook(secret).sign(event.id, now, event.body) for secret in secrets)
+    signatures = (Webhook(secret).sign(event_id, now, body) for secret in secrets)
     headers = {
         "Content-Type": "application/json",
-        "webhook-id": event.id,
+        "webhook-id": event_id,
         "webhook-timestamp": str(int(now.timestamp())),
         "webhook-signature": " ".join(signatures),
     }
@@ -59,7 +60,7 @@ def _post(
         headers = receiver.headers | headers
         with (
             farm.guard.client(TIMEOUT_SECONDS, TIMEOUT_SECONDS) as client,
-            client.stream("POST", receiver.url, content=event.body, headers=headers) as response,
+            client.stream("POST", receiver.url, content=body, headers=headers) as response,
         ):
             status = response.status_code
             return status, None if response.is_success else f"The receiver answered {status}."

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from stenofarm.api.dialects.assemblyai.redaction import MAX_POLICIES, our_policies
 from stenofarm.errors import MAX_DESCRIBED_ERRORS, FarmError
 from stenofarm.options import JobOptions, SpeakerCount, require_storable
 from stenofarm.schemas.request import (
@@ -21,10 +22,11 @@ _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
 _UPLOAD_URL = re.compile(r"https?://.*/v2/upload/(upl_[0-9a-f]+)")
 _WEBHOOKS_OWN_HEADERS = re.compile(r"content-type|webhook-(id|timestamp|signature)", re.IGNORECASE)
 # Settings with these prefixes are ignored when their feature is switched off.
-_SETTING_PREFIXES = {
-    "redact_pii": "redact_pii_",
-    "summarization": "summary_",
-    "content_safety": "content_safety_",
+_SETTING_PREFIXES = {"summarization": "summary_", "content_safety": "content_safety_"}
+_NESTED_OPTIONS = {
+    "language_detection_options": "DetectionOptions",
+    "speaker_options": "SpeakerOptions",
+    "redact_pii_audio_options": "RedactedAudioOptions",
 }
 _SPEAKER_FIELDS = ("speaker_labels", "speakers_expected", "speaker_options")
 # Our own messages would name options that their clients do not have.
@@ -44,7 +46,7 @@ class _Options(BaseModel, extra="allow"):
         ignored = tuple(
             start for name, start in _SETTING_PREFIXES.items() if extra.get(name) is False
         )
-        # True is a switch of its own, such as redact_pii_audio.
+        # True is a switch of its own.
         on = (
             n
             for n, value in extra.items()
@@ -66,6 +68,12 @@ class DetectionOptions(_Options, title="Detection"):
 class SpeakerOptions(_Options):
     min_speakers_expected: SpeakerCount | None = None
     max_speakers_expected: SpeakerCount | None = None
+
+
+class RedactedAudioOptions(_Options):
+    override_audio_redaction_method: Literal["silence"] | None = None
+    # There is always a copy.
+    return_redacted_no_speech_audio: bool | None = None
 
 
 class TranscriptRequest(_Options):
@@ -90,6 +98,12 @@ class TranscriptRequest(_Options):
     word_boost: _Texts | None = None
     boost_param: Literal["low", "default", "high"] | None = None
     temperature: Annotated[float, Field(ge=0, le=1)] | None = None
+    redact_pii: bool | None = None
+    redact_pii_policies: Annotated[_Texts, Field(max_length=MAX_POLICIES)] | None = None
+    redact_pii_sub: Literal["hash", "entity_name"] | None = None
+    redact_pii_audio: bool | None = None
+    redact_pii_audio_quality: Literal["mp3", "wav"] | None = None
+    redact_pii_audio_options: RedactedAudioOptions | None = None
     webhook_url: str | None = None
     webhook_auth_header_name: str | None = None
     webhook_auth_header_value: Annotated[str, AfterValidator(str.strip)] | None = None
@@ -99,15 +113,14 @@ def request_schema() -> dict[str, Any]:
     """Return the schema with its parts inlined, as OpenAPI resolves a `$ref` from its own root."""
     schema = TranscriptRequest.model_json_schema()
     parts = schema.pop("$defs")
-    schema["properties"]["language_detection_options"] = parts["DetectionOptions"]
-    schema["properties"]["speaker_options"] = parts["SpeakerOptions"]
+    schema["properties"] |= {name: parts[part] for name, part in _NESTED_OPTIONS.items()}
     return schema
 
 
 def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
     """Return our request, and the dialect data: their options, to echo and for the webhook."""
     given = _without_unset_speaker_fields(_without_nulls(fields))
-    theirs = validate_options(TranscriptRequest, given)
+    theirs = validate_options(TranscriptRequest, _without_unused_redaction_fields(given))
     theirs.reject_unsupported()
     _check_webhook_header(theirs)
     try:
@@ -121,6 +134,7 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
         **({"upload_id": upload[1]} if upload else {"audio_url": theirs.audio_url}),
         **_languages(theirs),
         **_speakers(theirs),
+        **_redaction(theirs),
         "model": _model(theirs),
         "punctuate": theirs.punctuate,
         "itn": theirs.format_text,
@@ -134,7 +148,7 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
 
 def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in fields.items() if value is not None}
-    for name in ("language_detection_options", "speaker_options"):
+    for name in _NESTED_OPTIONS:
         if isinstance(inner := given.get(name), dict):
             given[name] = {k: v for k, v in inner.items() if v is not None}
     return given
@@ -148,6 +162,13 @@ def _without_unset_speaker_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in fields.items()
         if name not in _SPEAKER_FIELDS or (value and not is_off)
     }
+
+
+def _without_unused_redaction_fields(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Drop the settings of a redaction that is switched off. A switch of its own stays."""
+    if fields.get("redact_pii") is not False:
+        return fields
+    return {n: v for n, v in fields.items() if v is True or not n.startswith("redact_pii_")}
 
 
 def _model(theirs: TranscriptRequest) -> str | None:
@@ -189,6 +210,25 @@ def _speakers(theirs: TranscriptRequest) -> dict[str, Any]:
         message = f"{name}: this farm cannot count speakers for each channel. Leave it out."
         raise FarmError("unsupported_option", message)
     return ours
+
+
+def _redaction(theirs: TranscriptRequest) -> dict[str, object]:
+    if not theirs.redact_pii:
+        # Any sign that redaction is wanted must not end in a plain transcript.
+        for name, value in theirs:
+            if value and name.startswith("redact_pii_"):
+                raise FarmError("invalid_option", f"redact_pii: set it to true along with {name}.")
+        return {}
+    audio = theirs.redact_pii_audio_options or RedactedAudioOptions()
+    audio.reject_unsupported()
+    return {
+        "redact": our_policies(theirs.redact_pii_policies or ()),
+        "redact_text": "label" if theirs.redact_pii_sub == "entity_name" else "hash",
+        "redact_audio": audio.override_audio_redaction_method,
+        "redact_audio_format": (theirs.redact_pii_audio_quality or "mp3")
+        if theirs.redact_pii_audio
+        else None,
+    }
 
 
 def _check_webhook_header(theirs: TranscriptRequest) -> None:

@@ -8,6 +8,8 @@ from fastapi import Request
 
 from stenofarm.api.dialects.assemblyai import (
     DIALECT,
+    LINK_FIELD,
+    has_redacted_audio,
     request_data,
     transcript_error,
     transcript_status,
@@ -19,6 +21,7 @@ from stenofarm.api.dialects.assemblyai.passages import (
     search,
     words,
 )
+from stenofarm.api.dialects.assemblyai.redaction import LabelRenamer, entity_labels
 from stenofarm.api.jobs.read import TranscriptReader, write_text_blocks
 from stenofarm.errors import FarmError
 from stenofarm.models.stitching import job_media
@@ -36,7 +39,6 @@ _CONSTANT_FIELDS: Fields = {
     "language_model": "assemblyai_default",
     "acoustic_model": "assemblyai_default",
     "auto_highlights": False,
-    "redact_pii": False,
     "summarization": False,
     # Their SDK takes only their own names here.
     "speech_model": None,
@@ -50,7 +52,7 @@ def job_fields(job: Job) -> Fields:
     data = DIALECT.without_secrets(request_data(job))
     return {
         "language_confidence_threshold": None,
-        **data,
+        **{name: value for name, value in data.items() if name != LINK_FIELD},
         **_CONSTANT_FIELDS,
         "id": job.id,
         "status": transcript_status(job),
@@ -61,6 +63,8 @@ def job_fields(job: Job) -> Fields:
         "language_code": _language_code(job),
         "language_confidence": job.language_probability,
         "speech_model_used": job.main_model,
+        "redact_pii": bool(job.options.redact),
+        "redact_pii_audio": has_redacted_audio(job),
         "webhook_url": masked(job.webhook_url),
         "webhook_auth": bool(data.get("webhook_auth_header_name")),
     }
@@ -80,14 +84,14 @@ def list_item(request: Request, job: Job) -> Fields:
 
 def write_transcript(fields: Fields, reader: TranscriptReader) -> Iterator[bytes]:
     """Stream a completed transcript. The words come first: the other fields need that pass."""
-    parsed, confidence = reader.parse(), MeanConfidence()
-    segments = confidence.track(relabelled(parsed.segments))
+    parsed, confidence, renamer = reader.parse(), MeanConfidence(), _renamer(reader.job)
+    segments = confidence.track(relabelled(renamer.segments(parsed.segments)))
     utterances = Utterances() if _has_speakers(reader.job) else None
     result = {
         "words": utterances.words(segments) if utterances else words(segments),
         "utterances": utterances,
         "confidence": confidence,
-        "text": parsed.text,
+        "text": lambda: renamer.text(parsed.text()),
         "metadata": lambda: _metadata(parsed.warning_messages()),
     }
     return _json(fields | result)
@@ -102,7 +106,7 @@ def write_passages(
         "audio_duration": _whole_seconds(job),
         "speech_model_used": job.main_model,
     }
-    parts = divide(confidence.track(relabelled(reader.segments())))
+    parts = divide(confidence.track(_segments(reader)))
     return _json({**fields, name: parts, "confidence": confidence})
 
 
@@ -110,7 +114,7 @@ def write_matches(phrases: list[str], reader: TranscriptReader) -> Iterator[byte
     if not phrases or max(map(len, phrases)) > _MAX_PHRASE_LENGTH:
         message = f"words: give one or more, each of up to {_MAX_PHRASE_LENGTH} characters."
         raise FarmError("invalid_parameter", message)
-    matches = search(words(relabelled(reader.segments())), phrases)
+    matches = search(words(_segments(reader)), phrases)
     total = sum(match["count"] for match in matches)
     return _json({"id": reader.job.id, "total_count": total, "matches": iter(matches)})
 
@@ -118,13 +122,21 @@ def write_matches(phrases: list[str], reader: TranscriptReader) -> Iterator[byte
 def write_subtitles(
     format: TextFormat, limits: CueLimits, reader: TranscriptReader
 ) -> Iterator[bytes]:
-    return write_text_blocks(relabelled(reader.segments()), reader.duration, format, limits)
+    return write_text_blocks(_segments(reader), reader.duration, format, limits)
 
 
 def cue_limits(chars_per_caption: int | None) -> CueLimits:
     if chars_per_caption is None:
         return DEFAULT_LIMITS
     return CueLimits(max_line_width=min(chars_per_caption, MAX_LINE_WIDTH), max_lines=1)
+
+
+def _segments(reader: TranscriptReader) -> Iterator[Segment]:
+    return relabelled(_renamer(reader.job).segments(reader.segments()))
+
+
+def _renamer(job: Job) -> LabelRenamer:
+    return LabelRenamer(entity_labels(request_data(job)))
 
 
 def _audio_url(job: Job) -> str:

@@ -1,10 +1,11 @@
-"""AssemblyAI's routes: upload, submit, list, poll, export, search and delete."""
+"""AssemblyAI's routes: upload, submit, list, poll, export, search, redacted audio and delete."""
 
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from datetime import date
 from functools import partial
+from http import HTTPStatus
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -12,10 +13,20 @@ from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
 from stenofarm.api.aio import run_query
-from stenofarm.api.auth import Account, FarmDep, authenticator, load_job
+from stenofarm.api.auth import (
+    Account,
+    FarmDep,
+    authenticator,
+    load_job,
+    require_job,
+    requires_scope,
+)
 from stenofarm.api.dialects.assemblyai import (
     DIALECT,
+    LINK_FIELD,
     Status,
+    has_redacted_audio,
+    issue_audio_link,
     status_condition,
     transcript_error,
     transcript_status,
@@ -39,8 +50,11 @@ from stenofarm.api.jobs.submit import JobSubmitter, erase_job
 from stenofarm.api.jobs.uploads import receive_upload, submit_reusable_upload
 from stenofarm.api.jobs.wait import should_stop_waiting
 from stenofarm.errors import FarmError, is_farm_fault
+from stenofarm.farm import Farm
 from stenofarm.models import jobs, tables, webhooks
+from stenofarm.models.database import Session
 from stenofarm.models.tables import Job
+from stenofarm.schemas.responses import ACTIVE
 from stenofarm.services.outages import unavailable_service
 from stenofarm.transcript.export.document import write_object
 from stenofarm.transcript.export.subtitles.limits import MIN_LINE_WIDTH
@@ -92,13 +106,17 @@ _JSON_BODY = {
 
 
 @router.post("/upload", openapi_extra=openapi_body(_RAW_BODY))
+@requires_scope("submit")
 async def upload(http: Request, farm: FarmDep, caller: Caller) -> dict[str, str]:
     return {"upload_url": f"{http.base_url}v2/upload/{await receive_upload(http, farm, caller)}"}
 
 
 @router.post("/transcript", openapi_extra=openapi_body({"application/json": _JSON_BODY}))
+@requires_scope("submit")
 async def submit(http: Request, farm: FarmDep, caller: Caller) -> Response:
     request, data = await read_json(http, caller, translate, _HOW_TO_SEND)
+    if data.get("redact_pii_audio") and request.webhook_url:
+        data[LINK_FIELD] = {"base_url": str(http.base_url), "key_id": caller.key_id}
     submitter = JobSubmitter(farm, caller, dialect=DIALECT, dialect_data=data)
     if request.upload_id:
         job = await run_in_threadpool(submit_reusable_upload, submitter, request)
@@ -106,7 +124,7 @@ async def submit(http: Request, farm: FarmDep, caller: Caller) -> Response:
         job = await run_in_threadpool(submitter.submit_url, request)
     else:
         raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
-    return await get_transcript(http, farm, caller, job.id)
+    return await _transcript_response(http, farm, await load_job(farm, caller.tenant, job.id))
 
 
 @router.get("/transcript")
@@ -141,7 +159,17 @@ def list_transcripts(
 
 @router.get("/transcript/{job_id}")
 async def get_transcript(request: Request, farm: FarmDep, caller: Caller, job_id: str) -> Response:
-    job = await load_job(farm, caller.tenant, job_id)
+    def load(session: Session) -> Job:
+        job = require_job(session, caller.tenant, job_id)
+        # Otherwise `export` records that the transcript was read.
+        if transcript_status(job) != "completed":
+            caller.audit_poll(session, "job.read", job.id)
+        return job
+
+    return await _transcript_response(request, farm, await run_query(farm, load))
+
+
+async def _transcript_response(request: Request, farm: Farm, job: Job) -> Response:
     code = await run_query(farm, webhooks.last_status_code, job) if job.webhook_url else None
     fields = {**job_fields(job), "webhook_status_code": code}
     if transcript_status(job) != "completed":
@@ -151,7 +179,7 @@ async def get_transcript(request: Request, farm: FarmDep, caller: Caller, job_id
 
 @router.delete("/transcript/{job_id}")
 def delete_transcript(farm: FarmDep, caller: Caller, job_id: str) -> Fields:
-    erase_job(farm, caller.tenant, job_id)
+    erase_job(farm, caller, job_id)
     gone = {
         "status": "completed",
         "text": "Deleted by user.",
@@ -201,9 +229,22 @@ async def search_words(
     return await _export_completed(request, caller, job_id, partial(write_matches, phrases))
 
 
-@router.get("/transcript/{job_id}/redacted-audio", include_in_schema=False)
-def refuse_redacted_audio(_: Caller, job_id: str) -> None:
-    raise FarmError("unsupported_option", "This farm does not implement redaction.")
+@router.get("/transcript/{job_id}/redacted-audio", responses={202: {"description": "Not yet."}})
+def get_redacted_audio(
+    request: Request, response: Response, farm: FarmDep, caller: Caller, job_id: str
+) -> Fields:
+    with farm.database.transaction() as session:
+        job = require_job(session, caller.tenant, job_id)
+        if not has_redacted_audio(job):
+            message = "Redacted audio was not asked for. Set redact_pii and redact_pii_audio."
+            raise FarmError("invalid_option", message)
+        if job.status in ACTIVE:
+            response.status_code = HTTPStatus.ACCEPTED
+            return {"status": job.status}
+        _require_completed(job)
+        if job.audio_erased_at:
+            raise FarmError("audio_erased", "The redacted audio has been erased.")
+        return issue_audio_link(session, job.id, str(request.base_url), caller.key_id)
 
 
 async def _export_completed(
@@ -214,9 +255,13 @@ async def _export_completed(
     format: TranscriptFormat = "json",
 ) -> Response:
     job = await load_job(request.app.state.farm, caller.tenant, job_id)
+    _require_completed(job)
+    return await streaming_response(export(request, job, write), format)
+
+
+def _require_completed(job: Job) -> None:
     if (status := transcript_status(job)) != "completed":
         advice = transcript_error(job) or f"Poll GET /v2/transcript/{job.id} until it is completed."
         is_ours = job.status == "failed" and is_farm_fault(job.error_code or "")
         code = "internal_error" if is_ours else "not_completed"
         raise FarmError(code, f"The transcript's status is {status}. {advice}")
-    return await streaming_response(export(request, job, write), format)

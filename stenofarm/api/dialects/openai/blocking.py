@@ -9,7 +9,7 @@ from http import HTTPStatus
 
 from fastapi import Request, Response
 
-from stenofarm.api.auth import key_revoked, load_job
+from stenofarm.api.auth import get_caller, load_job
 from stenofarm.api.dialects.openai import DIALECT
 from stenofarm.api.dialects.openai.options import ResponseOptions
 from stenofarm.api.dialects.openai.responses import (
@@ -108,7 +108,8 @@ class BlockingResponse:
                     ping_at = start + KEEP_ALIVE_SECONDS
                 if (samples := watch.samples_transcribed) == stitched or start < stitch_at:
                     continue
-                # The text comes later. The job may also have just ended, and lost its chunks.
+                # The text comes later. The job may have just ended and lost its chunks, or be
+                # withholding them until they are redacted.
                 with suppress(FarmError, *OUTAGE_TYPES):
                     job = await load_job(self.farm, self.tenant, self.job_id)
                     async with aclosing(export_partial(self.request, job, deltas.settled)) as steps:
@@ -129,9 +130,9 @@ class BlockingResponse:
     @contextmanager
     def _watch_job(self) -> Iterator[JobWatch]:
         """Watch the job through any outage: the job outlives one, and an SDK retries twice."""
-        notifier = get_notifier(self.request)
+        notifier, key_id = get_notifier(self.request), get_caller(self.request).key_id
         with (
-            notifier.watch(self.job_id, self.request.state.key_id, self.options.stream) as watch,
+            notifier.watch(self.job_id, key_id, self.options.stream) as watch,
             abandon_on_disconnect(self.request, watch),
         ):
             # It may have ended already.
@@ -142,8 +143,8 @@ class BlockingResponse:
         """Wait for a change, and return whether the job completed. Raise if it never will."""
         await wait_for_change(self.request, watch, seconds)
         job = watch.ended
-        if watch.is_revoked:
-            raise _NoTranscriptError("unauthorized", key_revoked().message)
+        if watch.key_error:
+            raise _NoTranscriptError(watch.key_error.code, watch.key_error.message)
         if watch.is_deleted:
             raise _NoTranscriptError("not_found", "The job was deleted.")
         if job and job.error:

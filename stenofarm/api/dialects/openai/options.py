@@ -22,7 +22,7 @@ NAMES_FIELD, REFERENCES_FIELD = "known_speaker_names", "known_speaker_references
 _MAX_KNOWN_SPEAKERS = 4
 _DATA_URL = re.compile(rb"\s*data:[^,]{0,200};base64,", re.IGNORECASE)
 # The fields that come once for each value, with or without brackets after their names.
-LIST_FIELDS = ("timestamp_granularities", "include", "keywords", "languages", NAMES_FIELD)
+LIST_FIELDS = ("timestamp_granularities", "include", "keywords", "languages", "redact", NAMES_FIELD)
 _MAX_LIST_LENGTH = 2000
 
 
@@ -78,6 +78,8 @@ def translate(task: SpeechTask, fields: Mapping[str, Any]) -> JobRequest:
         ours["languages"] = _split_lists(ours.get("languages", []))
     except ValueError as error:
         raise FarmError("invalid_option", f"languages: {error}.") from None
+    # Not through `_split_lists`: our own parser refuses a value that names no policy.
+    ours["redact"] = ",".join(ours.get("redact", []))
     if options.keywords:
         ours["hotwords"] = [
             *parse_request({"hotwords": ours.get("hotwords")}).hotwords,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import BaseModel
 
-from stenofarm.api.auth import Account, FarmDep, MayUseModel, authenticator
+from stenofarm.api.auth import Account, FarmDep, MayUseModel, authenticator, requires_scope
 from stenofarm.api.dialects.openai import DIALECT
 from stenofarm.api.dialects.openai.blocking import BlockingResponse
 from stenofarm.api.dialects.openai.options import (
@@ -49,6 +49,7 @@ def _documented_body() -> dict[str, Any]:
 
 
 @router.post("/audio/transcriptions", openapi_extra=_documented_body())
+@requires_scope("submit")
 async def create_transcription(
     request: Request, farm: FarmDep, caller: Caller, idempotency_key: _IdempotencyKey = None
 ) -> Response:
@@ -56,6 +57,7 @@ async def create_transcription(
 
 
 @router.post("/audio/translations", openapi_extra=_documented_body())
+@requires_scope("submit")
 async def create_translation(
     request: Request, farm: FarmDep, caller: Caller, idempotency_key: _IdempotencyKey = None
 ) -> Response:
