@@ -1,9 +1,11 @@
 """The dashboard in headless Chromium, against a real farm."""
 
+import csv
 import json
 import re
 import shutil
 from contextlib import ExitStack, closing
+from datetime import UTC, datetime
 from itertools import cycle, islice
 from urllib.parse import quote
 
@@ -15,7 +17,7 @@ from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from stenofarm.transcript.types import Transcript
 from tests import voices
-from tests.support import media
+from tests.support import media, planted
 from tests.support.audio_files import SPEECH, encoded, placed
 from tests.support.conversation import TURNS, supply_weights, write_conversation
 from tests.support.farm import MockWebServer, running_farm, wait_for
@@ -498,6 +500,118 @@ def test_a_running_job_shows_its_words_and_loads_the_fleet(page, farm, tenant, v
         expect(page.locator(".job-summary")).to_contain_text("Completed")
 
 
+def test_a_call_is_redacted_and_its_audio_deleted(page, tenant, visit, tmp_path):
+    visit()
+    page.get_by_text("Options").click()
+    expect(page.get_by_label("Masked audio")).to_be_hidden()
+    page.get_by_label("All", exact=True).check()
+    for policy in ("Names", "Postal addresses", "E-mail addresses", "Birth dates"):
+        page.get_by_label(policy, exact=True).uncheck()
+    page.get_by_label("Masked audio").select_option("Silence")
+    call = media.write_audio(tmp_path / "call.wav", planted.call())
+    page.locator("input[type=file]").set_input_files(call)
+    page.get_by_role("link", name="call.wav").click()
+    expect(page.locator(".word.masked").first).to_have_attribute("title", re.compile("^Masked: a"))
+    [job] = tenant.client.jobs()
+    assert job.options["redact"] == ["card", "phone", "account"]
+    assert job.options["redact_audio"] == "silence"
+    word(page, "river").click()
+    wait_for_player_at(page, start_of(tenant, job.id, "river"))
+    masked = download(page, "The masked audio")
+    assert masked.suggested_filename == "call.redacted.flac"
+    assert not planted.reveals(masked.path().read_bytes())
+
+    button(page, "Play").click()
+    button(page, "Delete audio").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.get_by_text("The audio has been erased")).to_be_visible()
+    expect(page.get_by_role("list", name="History")).to_contain_text("Audio deleted")
+    assert (audio(page, "paused"), tenant.client.job(job.id).audio_state) == (True, "erased")
+    page.reload()
+    page.get_by_role("searchbox").fill("river")
+    expect(page.locator(".tally")).to_have_text("1 of 1")
+    expect(button(page, "Play")).to_be_hidden()
+
+
+def test_an_unfinished_redacting_job_asks_for_no_text_or_audio(page, tenant, visit):
+    visit(f"jobs/{tenant.client.submit(SAMPLE_PATH, redact='card', **STUCK).id}")
+    expect(page.get_by_text("Withheld until it is redacted")).to_be_visible()
+    button(page, "Cancel").click()
+    expect(page.get_by_text("Nothing was redacted")).to_be_visible()
+    expect(button(page, "Download")).to_be_disabled()
+    button(page, "Delete audio").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.get_by_text("submit it again")).to_be_visible()
+    expect(button(page, "Retry")).to_be_hidden()
+
+
+@pytest.mark.parametrize(("scope", "offered"), [("read", []), ("submit", ["Cancel"])])
+def test_a_key_sees_only_what_it_may_do_until_it_expires(
+    page, farm, tenant, visit, refusals, scope, offered
+):
+    refusals.append(401)
+    job = tenant.client.submit(SAMPLE_PATH, **STUCK).id
+    tenant.key, expiry = tenants.new_key(), datetime(2100, 6, 15, tzinfo=UTC)
+    with farm.inside.database.transaction() as session:
+        key_id = tenants.add_key(session, tenant.name, tenant.key, scope, MARKUP, expiry).id
+    visit("account")
+    facts = page.get_by_role("region", name="This key")
+    expect(facts).to_contain_text(re.compile(f"{re.escape(MARKUP)}.*{scope}: .*2100"))
+    expect(page.get_by_text("This key cannot change retention")).to_be_visible()
+    expect(button(page, "Save")).to_be_hidden()
+    page.goto("/#/jobs")
+    expect(button(page, "Choose files")).to_be_visible(visible=scope == "submit")
+    page.goto(f"/#/jobs/{job}")
+    expect(page.locator(".job-header").get_by_role("button")).to_have_text(["Download", *offered])
+    farm.sql("UPDATE api_keys SET expires_at = now() WHERE id = :id", id=key_id)
+    expect(page.get_by_text("This key has expired")).to_be_visible()
+
+
+def download_csv(page):
+    with page.expect_download() as event:
+        button(page, "Download CSV").click()
+    return list(csv.DictReader(event.value.path().read_text().splitlines()))
+
+
+def test_retention_is_changed_and_usage_has_a_range(page, tenant, visit):
+    finished(tenant)
+    visit("account")
+    expect(page.get_by_role("region", name="Usage")).to_contain_text("1 job done")
+    assert [row["jobs"] for row in download_csv(page)] == ["1"]
+    page.get_by_label("From").fill("2100-01-01")
+    expect(page.get_by_role("region", name="Usage")).to_contain_text("0 jobs done")
+    assert download_csv(page) == []
+
+    page.get_by_label("Days to keep audio").fill("7")
+    button(page, "Save").click()
+    button(page, "Keep it").click()
+    assert tenant.client.retention().audio_days is None
+    button(page, "Save").click()
+    button(page, "Shorten").click()
+    expect(page.get_by_text("Erased after 7 days")).to_be_visible()
+    page.get_by_label("Days to keep audio").clear()
+    button(page, "Save").click()
+    expect(page.get_by_text("Kept for ever")).to_have_count(2)
+
+
+def test_the_audit_log_is_paged_filtered_and_downloaded(page, tenant, visit):
+    job = tenant.client.submit(SAMPLE_PATH, **STUCK).id
+    for days in range(1, 51):
+        tenant.client.set_retention(audio_days=days)
+    visit("audit")
+    events = page.get_by_role("list", name="Events").locator(".name")
+    expect(events).to_have_text(["Retention changed"] * 50)
+    button(page, "Older").click()
+    page.get_by_role("link", name=job).click()
+    page.get_by_role("link", name="All of this job’s events").click()
+    expect(page.get_by_label("Job ID")).to_have_value(job)
+    page.get_by_label("Action").select_option("Job submitted")
+    expect(events).to_have_text(["Job submitted"])
+    assert [row["job_id"] for row in download_csv(page)] == [job]
+    page.get_by_label("To", exact=True).fill("2020-01-01")
+    expect(page.get_by_text("No events")).to_be_visible()
+
+
 def test_webhook_attempts_are_listed_and_repeated(page, tenant, visit):
     with closing(MockWebServer()) as web:
         web.refusals = 1
@@ -559,6 +673,10 @@ def test_no_page_scrolls_sideways_on_a_phone(page, show):
     assert_fits(page.get_by_role("region", name="CPU"))
     page.get_by_role("link", name="Voices").click()
     assert_fits(page.get_by_text("No voices yet"))
+    page.get_by_role("link", name="Audit").click()
+    assert_fits(page.locator(".audit-event").first)
+    page.get_by_role("link", name="Account").click()
+    assert_fits(page.get_by_role("table"))
 
 
 def test_ten_hours_need_few_nodes(page, show):

@@ -1,8 +1,11 @@
 // Shows the page that the address names, or sign-in.
 
+import { accountPage } from "./account/page.js";
+import { auditPage } from "./audit/page.js";
 import { request } from "./common/api.js";
 import { el } from "./common/dom.js";
 import { emptyState, setTitle } from "./common/notices.js";
+import { setScope } from "./common/scope.js";
 import { currentKey, onKeyChange, signIn, signOut } from "./common/session.js";
 import { fleetPage } from "./fleet/page.js";
 import { jobPage } from "./job/page.js";
@@ -18,6 +21,8 @@ const ROUTES = [
   { pattern: /^#\/live$/, page: livePage, tab: "#/live" },
   { pattern: /^#\/voices$/, page: voicesPage, tab: "#/voices" },
   { pattern: /^#\/fleet$/, page: fleetPage, tab: "#/fleet" },
+  { pattern: /^#\/audit(?:\/([\w-]+))?$/, page: auditPage, tab: "#/audit" },
+  { pattern: /^#\/account$/, page: accountPage, tab: "#/account" },
 ];
 const UNKNOWN_ROUTE = { pattern: /^/, page: unknownPage };
 const KEY_PREFIX = "#key=";
@@ -55,9 +60,12 @@ async function showTenant() {
   const label = document.getElementById("tenant");
   const key = currentKey();
   label.textContent = "";
+  setScope(null);
   // The page itself reports a farm that does not answer.
-  const usage = key && (await request("v1/usage").catch(() => null));
-  if (usage && key === currentKey()) label.textContent = usage.tenant;
+  const facts = key && (await request("v1/key").catch(() => null));
+  if (!facts || key !== currentKey()) return;
+  label.textContent = facts.tenant;
+  setScope(facts.scope);
 }
 
 /** Tells whether the address held a key. */

@@ -22,7 +22,7 @@ export function signInPage(reason) {
     const key = input.value.trim();
     trouble.clear();
     try {
-      await request("v1/usage", { key });
+      await request("v1/key", { key });
       signIn(key);
     } catch (error) {
       trouble.show("Could not sign in", error.message);

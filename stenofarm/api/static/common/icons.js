@@ -13,6 +13,7 @@ const PATHS = {
   download: "M12 4v11M7.5 11l4.5 4.5 4.5-4.5M5 20h14",
   error: `${RING}M12 7.5v5M12 16.2v.1`,
   info: `${RING}M12 11.5v5M12 7.8v.1`,
+  lock: "M5.5 10.5h13V20h-13zM8.5 10.5v-3a3.5 3.5 0 0 1 7 0v3",
   microphone: "M9 6.5a3 3 0 0 1 6 0v5a3 3 0 0 1-6 0zM5.5 11.5a6.5 6.5 0 0 0 13 0M12 18v3",
   pause: "M7 5.5h2.5v13H7zM14.5 5.5H17v13h-2.5z",
   play: "M8.5 5.5v13l10-6.5z",

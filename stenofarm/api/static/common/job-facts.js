@@ -2,6 +2,7 @@
 
 import { dotted, duration, languageName } from "./format.js";
 import { badge } from "./notices.js";
+import { isRedacted } from "./redaction.js";
 
 export const STATUSES = {
   queued: { label: "Queued", tone: "plain", icon: "clock" },
@@ -31,5 +32,6 @@ export function jobName(job) {
 
 export function jobSummary(job) {
   const language = job.language && languageName(job.language);
-  return dotted(job.duration && duration(job.duration), language, job.model);
+  const redacted = job.status === "completed" && isRedacted(job) && "Redacted";
+  return dotted(job.duration && duration(job.duration), language, job.model, redacted);
 }

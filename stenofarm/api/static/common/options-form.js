@@ -1,6 +1,7 @@
 // A folding form of options, whose values outlast a visit to another page.
 
 import { request } from "./api.js";
+import { checkboxes } from "./checkboxes.js";
 import { el, fill } from "./dom.js";
 import { dotted } from "./format.js";
 import { icon } from "./icons.js";
@@ -35,6 +36,7 @@ export async function servedModels(signal) {
 }
 
 function field(option, value, signal) {
+  if (option.multiple) return checkboxes(option, value);
   const { name, label, hint, placeholder, inputmode, choices, suggest, multiline } = option;
   const id = `option-${name}`;
   const shared = { id, name, "aria-describedby": `${id}-hint` };
@@ -61,7 +63,7 @@ function field(option, value, signal) {
  * Gives a function that builds the form. An option's `name` is the API's. One with `choices` is a
  * menu, and any other is text, for which `suggest` may offer values. One that `needs` others is
  * only there when any of them has a value. A blank value is not sent. Unless text is `multiline`,
- * the browser joins the lines that are pasted into it.
+ * the browser joins the lines that are pasted into it. `multiple` choices are checkboxes.
  */
 export function formOf(options) {
   let values = {};
@@ -73,7 +75,8 @@ export function formOf(options) {
   const chosen = () => Object.fromEntries(given().map((option) => [option.name, valueOf(option)]));
 
   function phrase(option) {
-    return `${option.label}: ${option.choices?.[valueOf(option)] ?? valueOf(option)}`;
+    const parts = option.multiple ? valueOf(option).split(",") : [valueOf(option)];
+    return `${option.label}: ${parts.map((part) => option.choices?.[part] ?? part).join(", ")}`;
   }
 
   return (signal) => {
@@ -86,7 +89,8 @@ export function formOf(options) {
     }
 
     function oninput({ target }) {
-      values[target.name] = target.value;
+      const { name, value } = target.closest("[name]");
+      values[name] = value;
       draw();
     }
 

@@ -6,6 +6,8 @@ import { el, whileBusy } from "../common/dom.js";
 import { icon } from "../common/icons.js";
 import { isActive, jobName, lacksSpeakers } from "../common/job-facts.js";
 import { Trouble, announce } from "../common/notices.js";
+import { isOriginalErased } from "../common/redaction.js";
+import { requiring } from "../common/scope.js";
 import { downloadMenu } from "./downloads.js";
 
 export function jobActions(first, refresh, signal) {
@@ -39,22 +41,34 @@ export function jobActions(first, refresh, signal) {
     await new Promise((resolve) => signal.addEventListener("abort", resolve));
   }
 
+  async function eraseAudio() {
+    const name = el("bdi", {}, jobName(first));
+    const text = ["The audio of ", name, " will be erased for good. Any transcript is kept."];
+    if (!(await confirmed({ title: "Delete the audio?", text, action: "Delete", signal }))) return;
+    await request(`${path}/audio`, { method: "DELETE" });
+    announce(`The audio of ${jobName(first)} is deleted.`);
+  }
+
   const downloads = downloadMenu(trouble, signal);
   const cancel = action("stop", "Cancel", () => request(`${path}/cancel`, { method: "POST" }));
   const takeUp = () => request(`${path}/retry`, { method: "POST" });
   const retry = action("retry", "Retry", takeUp);
   const relabel = action("retry", "Retry speakers", takeUp, "retry the speakers");
-  const changing = [cancel, retry, relabel];
-  const remove = action("trash", "Delete", erase);
+  for (const button of [cancel, retry, relabel]) requiring("submit", button);
+  const dropAudio = action("trash", "Delete audio", eraseAudio, "delete the audio");
+  const changing = [cancel, retry, relabel, requiring("all", dropAudio)];
+  const remove = requiring("all", action("trash", "Delete", erase));
   const element = el("div", { class: "actions" }, downloads.element, changing, remove);
 
   function update(job) {
     const focused = changing.find((button) => button === document.activeElement);
     cancel.hidden = !isActive(job);
-    retry.hidden = isActive(job) || job.status === "completed";
-    relabel.hidden = job.status !== "completed" || !lacksSpeakers(job);
+    retry.hidden = isActive(job) || job.status === "completed" || isOriginalErased(job);
+    relabel.hidden = job.status !== "completed" || !lacksSpeakers(job) || isOriginalErased(job);
+    dropAudio.hidden = isActive(job) || job.audio_bytes === null;
     downloads.update(job);
-    if (focused?.hidden) [...changing, downloads.opener].find(({ hidden }) => !hidden).focus();
+    const successors = [cancel, retry, relabel, downloads.opener];
+    if (focused?.hidden) successors.find(({ hidden }) => !hidden).focus();
   }
 
   return { element, trouble, update };

@@ -2,6 +2,7 @@
 
 import { el, redrawing } from "../common/dom.js";
 import { bytes, dateTime, duration, languageName, percent, vendorName } from "../common/format.js";
+import { POLICIES, isRedacted } from "../common/redaction.js";
 import { panel } from "./panel.js";
 
 function language({ language: code, language_probability: probability, options }) {
@@ -21,6 +22,15 @@ function isolated(name) {
   return `\u2068${name}\u2069`;
 }
 
+function audio({ audio_state: state, options }) {
+  if (state === "erased") return "Erased";
+  if (state === "masked") {
+    const sound = options.redact_audio === "beep" ? "beeps" : "silence";
+    return `Masked with ${sound}. The original is erased`;
+  }
+  return options.keep_audio === false && "To be erased when the job ends";
+}
+
 function facts(job) {
   const { options, started_at: start, ended_at: end } = job;
   const shares = Object.entries(job.accelerators).map(
@@ -38,6 +48,8 @@ function facts(job) {
     "Channel names": options.channel_names?.map(isolated).join(", "),
     Speakers: speakers(options),
     Hotwords: options.hotwords?.join(", "),
+    Redaction: isRedacted(job) && options.redact.map((name) => POLICIES[name] ?? "All").join(", "),
+    Audio: audio(job),
     Source: job.audio_url,
     Metadata: job.metadata && JSON.stringify(job.metadata),
     ID: job.id,

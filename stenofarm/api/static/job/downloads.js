@@ -4,6 +4,7 @@ import { recordingAddress, request } from "../common/api.js";
 import { el, whileBusy } from "../common/dom.js";
 import { icon } from "../common/icons.js";
 import { jobName } from "../common/job-facts.js";
+import { hasAudio, isWithheld } from "../common/redaction.js";
 import { saveBlob, saveUrl } from "../common/save.js";
 
 const FORMATS = {
@@ -13,16 +14,21 @@ const FORMATS = {
   json: "Words and times",
 };
 
+function stemOf(job) {
+  return jobName(job).replace(/(.)\.\w+$/, "$1");
+}
+
 async function saveTranscript(job, format) {
   const partial = job.status !== "completed";
   const query = new URLSearchParams({ format, partial });
   const file = await request(`v1/jobs/${job.id}/transcript?${query}`, { as: "blob" });
-  const stem = jobName(job).replace(/(.)\.\w+$/, "$1");
-  saveBlob(file, `${stem}${partial ? ".partial" : ""}.${format}`);
+  saveBlob(file, `${stemOf(job)}${partial ? ".partial" : ""}.${format}`);
 }
 
 async function saveRecording(job) {
-  saveUrl((await recordingAddress(job.id)).url, jobName(job));
+  const masked = `${stemOf(job)}.redacted.${job.options.redact_audio_format}`;
+  const name = job.audio_state === "masked" ? masked : jobName(job);
+  saveUrl((await recordingAddress(job.id)).url, name);
 }
 
 export function downloadMenu(trouble, signal) {
@@ -56,7 +62,9 @@ export function downloadMenu(trouble, signal) {
     item(label, format, () => saveTranscript(job, format)),
   );
   const recording = item("The recording", null, () => saveRecording(job));
-  const list = el("div", { class: "card menu", hidden: true }, caveat, transcripts, recording);
+  const masked = item("The masked audio", null, () => saveRecording(job));
+  const items = [caveat, transcripts, recording, masked];
+  const list = el("div", { class: "card menu", hidden: true }, items);
   const onkeydown = ({ key }) => key === "Escape" && setOpen(false);
   const element = el("div", { class: "menu-holder", onkeydown }, opener, list);
   for (const type of ["pointerdown", "focusin"]) {
@@ -66,11 +74,12 @@ export function downloadMenu(trouble, signal) {
   function update(newJob) {
     job = newJob;
     const isWhole = job.status === "completed";
-    const isHeard = isWhole || Object.keys(job.accelerators).length > 0;
+    const isHeard = isWhole || (!isWithheld(job) && Object.keys(job.accelerators).length > 0);
     caveat.hidden = isWhole || !isHeard;
     for (const button of transcripts) button.hidden = !isHeard;
-    recording.hidden = job.audio_bytes === null;
-    opener.disabled = !isHeard && recording.hidden;
+    recording.hidden = job.audio_state !== "original";
+    masked.hidden = job.audio_state !== "masked";
+    opener.disabled = !isHeard && !hasAudio(job);
     opener.classList.toggle("primary", isWhole);
   }
 

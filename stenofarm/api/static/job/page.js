@@ -17,6 +17,7 @@ import {
 import { poll } from "../common/polling.js";
 import { jobActions } from "./actions.js";
 import { detailsPanel } from "./details.js";
+import { historyPanel } from "./history.js";
 import { reader } from "./reader.js";
 import { speakersPanel } from "./speakers.js";
 import { webhooksPanel } from "./webhooks.js";
@@ -30,11 +31,12 @@ function missingJob() {
   return emptyState("search", "There is no such job", causes, home);
 }
 
-function standing({ status, error, message, progress }) {
+function standing({ status, error, message, progress, audio_state }) {
   if (status === "completed") return null;
   if (status === "failed") return notice("error", "The job failed", error?.message);
   if (status === "cancelled") {
-    return notice("info", "The job was cancelled", "Retry takes it up where it stopped.");
+    const advice = audio_state !== "erased" && "Retry takes it up where it stopped.";
+    return notice("info", "The job was cancelled", advice);
   }
   const doing = message ?? (status === "queued" ? "Waiting for its turn." : "Transcribing…");
   return el(
@@ -58,13 +60,14 @@ function jobBody(first, refresh, signal) {
   const speakers = speakersPanel(first.id);
   const transcript = reader(first.id, speakers.describe, signal);
   const panels = [detailsPanel(), ...(first.webhook_url ? [webhooksPanel(first, signal)] : [])];
+  panels.push(historyPanel(first, signal));
   let lastStatus = first.status;
 
   function update(job) {
-    const { status, error, message, progress } = job;
+    const { status, error, message, progress, audio_state } = job;
     showStatus(status);
     setText(summary, jobSummary(job));
-    showStanding({ status, error, message, progress });
+    showStanding({ status, error, message, progress, audio_state });
     showWarnings(job.warnings);
     for (const part of [actions, transcript, ...panels]) part.update(job);
     if (status !== lastStatus) announce(`${jobName(job)}: ${status}.`);

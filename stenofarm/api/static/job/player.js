@@ -17,6 +17,9 @@ const KEY_SECONDS = {
 };
 
 function faultNotice(fault, recording) {
+  if (fault === "erased") {
+    return notice("info", "The audio has been erased", "The farm keeps no copy of it.");
+  }
   if (fault === "format") {
     const advice =
       "Its format is unknown here, or it is damaged. Download it to hear it in another player. " +

@@ -5,6 +5,7 @@ import { el, redrawing } from "../common/dom.js";
 import { isActive } from "../common/job-facts.js";
 import { Trouble, emptyState, loading, warningNotices } from "../common/notices.js";
 import { poll } from "../common/polling.js";
+import { hasAudio, isWithheld } from "../common/redaction.js";
 import { finder } from "../transcript/finder.js";
 import { legend } from "../transcript/legend.js";
 import { Transcript } from "../transcript/model.js";
@@ -20,6 +21,20 @@ const PLACEHOLDERS = {
   loading: () => loading("Loading the transcript…"),
   early: () => emptyState("clock", "No words yet", "They appear here as they are transcribed."),
   stopped: () => emptyState("sound", "No transcript", "The job stopped before its first words."),
+  withheld: () =>
+    emptyState(
+      "lock",
+      "Withheld until it is redacted",
+      "The text and the audio appear when the job completes, with the personal data masked.",
+    ),
+  unredacted: () =>
+    emptyState(
+      "lock",
+      "Nothing was redacted, so nothing is shown",
+      "The recording is erased an hour after the job stopped. Until then, it can be retried.",
+    ),
+  erased: () =>
+    emptyState("sound", "No transcript", "To transcribe the recording, submit it again."),
   silent: () =>
     emptyState(
       "sound",
@@ -29,6 +44,8 @@ const PLACEHOLDERS = {
 };
 
 function placeholderFor(job, transcript) {
+  if (isWithheld(job) && job.audio_state === "erased") return "erased";
+  if (isWithheld(job)) return isActive(job) ? "withheld" : "unredacted";
   if (transcript?.words.length) return null;
   if (isActive(job)) return "early";
   if (!transcript) return "loading";
@@ -37,8 +54,8 @@ function placeholderFor(job, transcript) {
 }
 
 /** A job that failed before its recording was measured may not have been given one at all. */
-function hasSound({ audio_bytes, status, duration }) {
-  return audio_bytes !== null && (status !== "failed" || duration !== null);
+function hasSound(job) {
+  return hasAudio(job) && (job.status !== "failed" || job.duration !== null);
 }
 
 export function reader(jobId, onTranscript, signal) {
@@ -68,6 +85,8 @@ export function reader(jobId, onTranscript, signal) {
     const isNew = ({ message }) => !job.warnings.some((shown) => shown.message === message);
     showWarnings(transcript?.warnings.filter(isNew) ?? []);
     search.element.hidden = key.element.hidden = !hasWords;
+    controls.element.hidden = !hasSound(job);
+    toolbar.hidden = controls.element.hidden && !hasWords;
     toCome.hidden = !(hasWords && isActive(job) && transcript.isPartial);
   }
 
@@ -86,7 +105,7 @@ export function reader(jobId, onTranscript, signal) {
 
   async function refresh() {
     const [wanted, began] = [stage(), performance.now()];
-    if (wanted !== fetchedAt && job.status !== "queued") {
+    if (wanted !== fetchedAt && job.status !== "queued" && !isWithheld(job)) {
       const query = job.status === "completed" ? "" : "?partial=true";
       show(new Transcript(await request(`v1/jobs/${jobId}/transcript${query}`, { signal })));
       fetchedAt = wanted;
@@ -103,7 +122,7 @@ export function reader(jobId, onTranscript, signal) {
     if (before && (job.status !== before.status || job.ended_at !== before.ended_at)) poller.wake();
     if (hasSound(job) && !isLoaded) recording.load();
     isLoaded ||= hasSound(job);
-    toolbar.hidden = !isLoaded;
+    if (job.audio_state === "erased" && recording.fault !== "erased") recording.unload();
   }
 
   const poller = poll(refresh, { signal, trouble, title: "Could not read the transcript" });

@@ -10,7 +10,7 @@ const MOST_FRUITLESS_TICKETS = 2;
 /** Sends "change" when its time, its state or its `fault` changes. */
 export class Recording extends EventTarget {
   element = el("audio", { preload: "metadata" });
-  /** Null, "format" if the browser cannot play it, or "fetch" if it could not be had. */
+  /** Null, "format" if the browser cannot play it, "fetch" if it could not be had, or "erased". */
   fault = null;
   isPlaying = false;
   #jobId;
@@ -63,6 +63,14 @@ export class Recording extends EventTarget {
     }
   }
 
+  /** Stops for good, and drops what the browser has buffered. */
+  unload() {
+    [this.#isLoaded, this.#address, this.fault, this.isPlaying] = [false, null, "erased", false];
+    this.element.removeAttribute("src");
+    this.element.load();
+    this.#changed();
+  }
+
   /** Works without sound too, so that a word that is clicked is lit all the same. */
   seek(seconds) {
     this.#position = seconds;
@@ -72,7 +80,7 @@ export class Recording extends EventTarget {
   }
 
   toggle() {
-    if (this.fault === "format") return;
+    if (this.fault === "format" || this.fault === "erased") return;
     this.isPlaying = !this.isPlaying;
     if (!this.isPlaying) this.element.pause();
     else if (this.fault) this.load();

@@ -2,7 +2,9 @@
 
 import { request } from "../common/api.js";
 import { el, redrawing } from "../common/dom.js";
-import { enrolmentForm, labelledField } from "../voices/enrolment.js";
+import { labelledField } from "../common/fields.js";
+import { requiring } from "../common/scope.js";
+import { enrolmentForm } from "../voices/enrolment.js";
 import { panel } from "./panel.js";
 
 export function speakersPanel(jobId) {
@@ -25,7 +27,7 @@ export function speakersPanel(jobId) {
     ". This transcript does not change.",
   );
   const form = enrolmentForm(labelledField("Speaker", menu), enrol);
-  const element = panel("Enrol a speaker", purpose, form);
+  const element = requiring("all", panel("Enrol a speaker", purpose, form));
   element.hidden = true;
 
   function describe({ speakers, isPartial }) {

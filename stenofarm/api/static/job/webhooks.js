@@ -6,6 +6,7 @@ import { dateTime, timeOfDay } from "../common/format.js";
 import { isActive } from "../common/job-facts.js";
 import { Trouble, badge } from "../common/notices.js";
 import { poll } from "../common/polling.js";
+import { requiring } from "../common/scope.js";
 import { panel } from "./panel.js";
 
 const SHORTEST_POLL_SECONDS = 2;
@@ -59,7 +60,7 @@ export function webhooksPanel(first, signal) {
   function eventRow({ id }) {
     const log = el("div", { class: "stack tight" });
     const onclick = () => whileBusy(again, () => redeliver(id));
-    const again = el("button", { class: "button", onclick }, "Send again");
+    const again = requiring("submit", el("button", { class: "button", onclick }, "Send again"));
     return { element: el("li", { class: "event" }, log, again), update: redrawing(log, eventLog) };
   }
 

@@ -1,6 +1,7 @@
 // The options of new jobs.
 
 import { HOTWORDS, LANGUAGE, MODEL, formOf, servedModels } from "../common/options-form.js";
+import { POLICIES } from "../common/redaction.js";
 
 const OPTIONS = [
   LANGUAGE,
@@ -42,6 +43,33 @@ const OPTIONS = [
     placeholder: "None",
     hint: "Who is on each channel, in order, such as Agent, Customer",
     needs: ["channels", "diarize"],
+  },
+  {
+    name: "keep_audio",
+    label: "Audio",
+    choices: { "": "Keep it", false: "Erase it when the job ends" },
+    hint: "The transcript is kept either way",
+  },
+  {
+    name: "redact",
+    label: "Redact",
+    choices: POLICIES,
+    multiple: true,
+    hint: "Masks these in the text and the audio. English only. The original is not kept",
+  },
+  {
+    name: "redact_audio",
+    label: "Masked audio",
+    choices: { "": "Beep", silence: "Silence" },
+    hint: "What is heard in their place",
+    needs: ["redact"],
+  },
+  {
+    name: "redact_text",
+    label: "Masked text",
+    choices: { "": "A label, such as [CARD]", hash: "A # for each letter or digit" },
+    hint: "What is written in their place",
+    needs: ["redact"],
   },
 ];
 

@@ -2,6 +2,7 @@
 
 import { el, heading } from "../common/dom.js";
 import { setTitle } from "../common/notices.js";
+import { hasScope, requiring, scopeNotice } from "../common/scope.js";
 import { dropZone } from "./drop-zone.js";
 import { jobList } from "./list.js";
 import { optionsForm } from "./options.js";
@@ -11,17 +12,19 @@ import { addUploads } from "./uploads.js";
 export function jobsPage(signal) {
   setTitle("Jobs");
   const options = optionsForm(signal);
+  const newJobs = el(
+    "section",
+    { class: "card", "aria-label": "New jobs" },
+    dropZone((files) => hasScope("submit") && addUploads(files, options.chosen()), signal),
+    options.element,
+    uploadList(options.chosen, signal),
+  );
   return el(
     "div",
     { class: "stack loose" },
     el("header", {}, heading("Jobs")),
-    el(
-      "section",
-      { class: "card", "aria-label": "New jobs" },
-      dropZone((files) => addUploads(files, options.chosen()), signal),
-      options.element,
-      uploadList(options.chosen, signal),
-    ),
+    requiring("submit", newJobs),
+    scopeNotice("submit", "submit jobs"),
     jobList(signal),
   );
 }

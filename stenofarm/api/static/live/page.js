@@ -6,6 +6,7 @@ import { icon } from "../common/icons.js";
 import { Trouble, emptyState, notice, setTitle } from "../common/notices.js";
 import { HOTWORDS, LANGUAGE, MODEL, formOf } from "../common/options-form.js";
 import { saveBlob } from "../common/save.js";
+import { requiring, scopeNotice } from "../common/scope.js";
 import { onKeyChange } from "../common/session.js";
 import { Captions } from "./captions.js";
 import { liveControls } from "./controls.js";
@@ -104,7 +105,9 @@ export function livePage(signal) {
     el("p", {}, el("span", { class: "settled" }, "Settled"), el("i", {}, "May still change")),
     el("div", { class: "actions" }, button("download", "Download", download), clear),
   );
-  const advice = "Start the microphone, and speak. The farm stores neither the sound nor the text.";
+  const advice =
+    "Start the microphone, and speak. The farm stores neither the sound nor the text, and " +
+    "redacts nothing here.";
   const placeholder = emptyState("microphone", "Your words appear here", advice);
   const holder = el("div");
 
@@ -129,12 +132,13 @@ export function livePage(signal) {
     { class: "stack loose" },
     el("header", {}, heading("Live")),
     !isSecureContext && insecureNotice(),
+    scopeNotice("submit", "start a live stream"),
     trouble.element,
     el(
       "section",
       { class: "card live", "aria-label": "Live transcription" },
-      controls.element,
-      options.element,
+      requiring("submit", controls.element),
+      requiring("submit", options.element),
       placeholder,
       holder,
       footer,

@@ -8,6 +8,7 @@ export const KEYS_HELP_ID = "transcript-keys";
 export function legend() {
   const total = el("span");
   const doubts = el("span", { class: "doubtful" });
+  const masks = el("span", { class: "masked" });
   const key = (name, meaning) => el("span", {}, el("kbd", {}, name), ` ${meaning} `);
   const keys = el(
     "p",
@@ -24,7 +25,11 @@ export function legend() {
     setText(total, count(words.length, isTimed ? "word" : "sentence"));
     setText(doubts, `${number(doubtful)} doubtful`);
     doubts.hidden = !doubtful;
+    const masked = words.filter((word) => word.redacted).length;
+    setText(masks, `${number(masked)} masked`);
+    masks.hidden = !masked;
   }
 
-  return { element: el("footer", { class: "legend" }, el("p", {}, total, doubts), keys), describe };
+  const counts = el("p", {}, total, doubts, masks);
+  return { element: el("footer", { class: "legend" }, counts, keys), describe };
 }

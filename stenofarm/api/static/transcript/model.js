@@ -91,7 +91,8 @@ export class Transcript {
       start: timed[offset].start,
       end: timed[offset].end,
       confidence: timed[offset].confidence,
-      isDoubtful: timed[offset].confidence < DOUBTFUL_CONFIDENCE,
+      redacted: timed[offset].redacted,
+      isDoubtful: !timed[offset].redacted && timed[offset].confidence < DOUBTFUL_CONFIDENCE,
     }));
     this.text += `${text}\n`;
     this.words.push(...row.words);

@@ -3,6 +3,7 @@
 import { el } from "../common/dom.js";
 import { clock, duration, percent } from "../common/format.js";
 import { icon } from "../common/icons.js";
+import { describeMask } from "../common/redaction.js";
 import { firstWhere } from "./bisect.js";
 
 // As many as transcript.css has.
@@ -39,7 +40,8 @@ function wordSpan(word, content) {
     title: word.isDoubtful && `Doubtful: the model’s confidence is ${percent(word.confidence)}`,
     "data-word": word.index,
   };
-  return el("span", attributes, content);
+  const mask = word.redacted && { class: "word masked", title: describeMask(word.redacted) };
+  return el("span", { ...attributes, ...mask }, content);
 }
 
 function speech(row, { text, parties }, search) {

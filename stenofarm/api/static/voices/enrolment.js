@@ -1,21 +1,9 @@
 // The form that enrols a known voice, from a clip or from a speaker of a job.
 
 import { el, fill, whileBusy } from "../common/dom.js";
+import { labelledField } from "../common/fields.js";
 import { duration } from "../common/format.js";
 import { Trouble, notice } from "../common/notices.js";
-
-/** `control` must have an `id`. */
-export function labelledField(label, control, hint) {
-  const hintId = `${control.id}-hint`;
-  if (hint) control.setAttribute("aria-describedby", hintId);
-  return el(
-    "div",
-    { class: "field" },
-    el("label", { for: control.id }, label),
-    control,
-    hint && el("p", { id: hintId, class: "muted small" }, hint),
-  );
-}
 
 /**
  * Builds the form. `sourceField` chooses the speech, and `enrol(name)` sends the request and

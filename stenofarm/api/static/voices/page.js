@@ -3,11 +3,13 @@
 import { request } from "../common/api.js";
 import { confirmed } from "../common/confirm.js";
 import { el, fill, heading, keyedList, whileBusy } from "../common/dom.js";
+import { labelledField } from "../common/fields.js";
 import { dateTime, dotted, duration } from "../common/format.js";
 import { iconButton } from "../common/icons.js";
 import { Trouble, announce, emptyState, loading, setTitle } from "../common/notices.js";
 import { poll } from "../common/polling.js";
-import { enrolmentForm, labelledField } from "./enrolment.js";
+import { requiring, scopeNotice } from "../common/scope.js";
+import { enrolmentForm } from "./enrolment.js";
 
 const POLL_SECONDS = 15;
 // An embedding network is identified by its file's hash.
@@ -51,7 +53,7 @@ function voiceRow(voice, erase) {
     el("p", { class: "note" }, dotted(...facts)),
   );
   // A voice never changes.
-  return { element: el("li", { class: "entry" }, text, button), update() {} };
+  return { element: el("li", { class: "entry" }, text, requiring("all", button)), update() {} };
 }
 
 function noVoices() {
@@ -100,7 +102,8 @@ export function voicesPage(signal) {
     "div",
     { class: "stack loose" },
     el("header", { class: "stack tight" }, heading("Voices"), el("p", { class: "muted" }, purpose)),
-    clipForm(poller.wake, signal),
+    requiring("all", clipForm(poller.wake, signal)),
+    scopeNotice("all", "enrol or erase voices"),
     trouble.element,
     refusal.element,
     el("section", { class: "card" }, header, list, placeholder),
