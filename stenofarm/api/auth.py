@@ -120,7 +120,6 @@ def _authenticate(
     by_method: Scope = "read" if request.scope.get("method") in ("GET", "HEAD") else "all"
     account.require_scope(_ROUTE_SCOPES.get(request.scope["endpoint"], by_method))
     request.state.caller = account
-    request.state.key_id = account.key_id
     return account
 
 
@@ -139,10 +138,6 @@ def bearer_key(bearer: Bearer) -> str:
 def inactive_key_error(state: tenants.KeyState) -> FarmError:
     cause = "has expired" if state == "expired" else "was revoked"
     return FarmError("unauthorized", f"This key {cause}. Ask the operator for another.")
-
-
-def key_revoked() -> FarmError:
-    return inactive_key_error("revoked")
 
 
 def _bearer_account(request: Request, bearer: Bearer) -> Account:

@@ -27,13 +27,14 @@ from stenofarm.api.live.relay import (
 from stenofarm.cli.commands.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.supervisor import stenofarm_command
-from stenofarm.models import live_streams, tenants
+from stenofarm.models import live_streams
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests.support import media
 from tests.support.farm import PATIENCE_SECONDS, run, wait_for
 from tests.support.live_client import STOP, finals, frames, open_stream, read_until, said, send
+from tests.support.operator import add_key
 
 WORDS = media.stems(SAMPLE_TEXT)
 # Three seconds that end in the middle of a sentence.
@@ -130,19 +131,24 @@ def test_a_client_that_sends_next_to_no_audio_is_idle(farm):
     assert_the_slot_is_free(farm)
 
 
-@pytest.mark.parametrize("by_ticket", [False, True])
-def test_revoking_a_key_ends_its_stream(farm, by_ticket):
+@pytest.mark.parametrize(
+    ("actor", "column", "cause"),
+    [("key", "expires_at", "has expired"), ("ticket", "revoked_at", "was revoked")],
+)
+def test_a_stream_is_audited_and_ends_with_its_key(farm, actor, column, cause):
     tenant = farm.tenant()
-    ticket = tenant.http.post("/v1/tickets", json={}).json()["ticket"]
-    access = {"key": "", "ticket": ticket} if by_ticket else {"key": tenant.key}
+    key = add_key(farm, tenant, "submit")
+    ticket = key.http.post("/v1/tickets", json={}).json()["ticket"]
+    access = {"key": "", "ticket": ticket} if actor == "ticket" else {"key": key.key}
     with open_stream(farm, language="en", **access) as socket, repeating(socket, SILENCE):
         send(socket, OPENING)
         read_until(socket, "partial", "final")
-        with farm.inside.database.transaction() as session:
-            tenants.revoke_key(session, tenants.get_key(session, tenant.key).id)
+        farm.sql(f"UPDATE api_keys SET {column} = now() WHERE id = :id", id=key.id)
         error = read_until(socket)[-1]
     assert error["code"] == "unauthorized"
-    assert "revoked" in error["message"]
+    assert cause in error["message"]
+    (event,) = tenant.http.get("/v1/audit").json()["events"]
+    assert (event["action"], event["actor"], event["key_id"]) == ("stream.opened", actor, key.id)
     wait_for(lambda: takes_a_stream(farm))
 
 

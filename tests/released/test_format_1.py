@@ -234,6 +234,14 @@ def test_keys_still_open_only_their_own_tenants_jobs(farm):
         assert list(operator.jobs()) == []
 
 
+def test_keys_keep_every_right_and_jobs_are_kept_for_ever(farm):
+    key = farm.http.get("/v1/key").json()
+    assert (key["scope"], key["expires_at"]) == ("all", None)
+    assert set(farm.http.put("/v1/retention", json={}).json().values()) == {None}
+    reads = farm.http.get("/v1/audit", params={"job_id": JOBS["scripted"]}).json()["events"]
+    assert ("transcript.read", key["id"]) in {(each["action"], each["key_id"]) for each in reads}
+
+
 def test_repeating_a_request_from_before_the_upgrade_gives_its_job(farm):
     recording = farm.http.get(f"/v1/jobs/{JOBS['queued_auto']}/audio").content
     response = farm.http.post(

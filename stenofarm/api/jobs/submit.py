@@ -316,11 +316,8 @@ class DedupedSubmitter(JobSubmitter):
 
 def erase_job(farm: Farm, caller: Account, job_id: str) -> None:
     with farm.database.transaction() as session:
-        if isinstance(caller, str):  # TRANSITION
-            jobs.mark_deleted(session, require_job(session, caller, job_id, lock=True))
-        else:
-            jobs.mark_deleted(session, require_job(session, caller.tenant, job_id, lock=True))
-            caller.audit(session, "job.deleted", job_id)
+        jobs.mark_deleted(session, require_job(session, caller.tenant, job_id, lock=True))
+        caller.audit(session, "job.deleted", job_id)
     # A cleanup task repeats this, so the job is erased even if the store is down now.
     with suppress(Exception):
         farm.storage.erase_under(objects.job_prefix(job_id))

@@ -44,10 +44,6 @@ class JobWatch:
     key_error: FarmError | None = None
 
     @property
-    def is_revoked(self) -> bool:
-        return self.key_error is not None
-
-    @property
     def is_over(self) -> bool:
         return self.ended is not None or self.is_deleted or self.is_abandoned
 

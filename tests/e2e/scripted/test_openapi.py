@@ -25,8 +25,8 @@ def test_no_request_gets_a_server_error(farm, echo, web):
     schema = schemathesis.openapi.from_dict(farm.http.get("/openapi.json").json())
     operations = [result.ok() for result in schema.get_all_operations()]
     assert len(operations) > 15
-    # Deleting comes last, so that the others meet things that exist.
-    operations.sort(key=lambda operation: operation.method == "delete")
+    # Deleting and retention come last, so that the others meet things that exist.
+    operations.sort(key=lambda operation: operation.method in ("delete", "put"))
     job = tenant.client.submit(SAMPLE_PATH, model=echo.model, webhook_url=web.url).id
     tenant.client.wait(job)
     real = {

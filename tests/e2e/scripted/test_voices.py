@@ -92,6 +92,11 @@ def test_a_speaker_of_a_job_is_enrolled_from_its_recording(farm, scripted, echo,
     assert speakers(tenant, diarized(tenant, echo)) == {"Guest"}
     farm.inside.storage.delete_under(f"jobs/{job_id}/audio/")
     assert enrol_speaker()["code"] == "recording_lost"
+    tenant.http.delete(f"/v1/jobs/{job_id}/audio")
+    assert enrol_speaker()["code"] == "audio_erased"
+    log = tenant.http.get("/v1/audit", params={"job_id": job_id, "action": "voice.enrolled"})
+    enrolled = [each["target_id"] for each in log.json()["events"]]
+    assert enrolled[::-1] == [voice.id for voice in tenant.client.voices()]
 
 
 def test_a_voice_of_another_network_is_not_compared_and_the_job_says_so(
