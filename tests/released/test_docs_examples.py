@@ -158,7 +158,11 @@ EXPECTED = {
     ("monitoring.md", "/metrics"): Expect("stenofarm_jobs_ended_total"),
     ("monitoring.md", "farm/logs"): Expect('"transcribe"'),
     ("services.md", "doctor"): Expect("ok +object store"),
-    ("tenants.md", "keys create"): Expect(r"newsroom\t.*\t600\t5000\t500000000000"),
+    ("tenants.md", "keys create"): Expect(
+        r"(?s)Quality review.*newsroom\t.*\t600\t5000\t500000000000\t30\t365\n.*key\.created"
+    ),
+    ("tenants.md", "/v1/audit"): Expect(r"^id,at,.*\n.*,job\.submitted,key,key_"),
+    ("api.md", "/v1/retention"): Expect('"audio_days":90'),
     ("api.md", "format=srt"): Expect(CUES),
     ("api.md", "audio_url"): Expect("^completed$"),
     ("api.md", "/v1/uploads"): Expect('"status":"(queued|processing)"'),
