@@ -8,23 +8,31 @@ from collections.abc import Iterator
 
 from stenofarm.redaction import lexicon
 from stenofarm.redaction.answers import Reply, find_answers, is_ordinary_talk
-from stenofarm.redaction.dialogue import Dialogue, RememberedValues, Token, Tokens, runs, trimmed
+from stenofarm.redaction.dialogue import (
+    MAX_PAUSE_SECONDS,
+    Dialogue,
+    RememberedValues,
+    Token,
+    Tokens,
+    runs,
+    text_of,
+    trimmed,
+)
+from stenofarm.redaction.passage import word_set
 from stenofarm.redaction.spelling import dictated_runs, may_be_spelled
 from stenofarm.transcript.types import Entity
 
-_STREETS = lexicon.word_set("""
+_STREETS = word_set("""
     street st road rd avenue ave lane ln boulevard blvd crescent terrace parkway mews cul-de-sac
 """)
 # These are more often something else: "a 20 minute drive".
-_POSSIBLE_STREETS = lexicon.word_set("""
+_POSSIBLE_STREETS = word_set("""
     drive dr close way court place square gardens grove park row hill green walk view rise circle
     trail highway plaza parade alley loop heights meadow meadows wharf quay gate end broadway
     ridge crossing pike vale croft
 """)
-_UNITS = lexicon.word_set("flat apartment apt unit suite floor building block")
-_DIRECTIONS = lexicon.word_set(
-    "north south east west northeast northwest southeast southwest ne nw se sw"
-)
+_UNITS = word_set("flat apartment apt unit suite floor building block")
+_DIRECTIONS = word_set("north south east west northeast northwest southeast southwest ne nw se sw")
 _BOX = re.compile(r"\b(?:p[ .]?o|post office) box\b")
 _RESIDENCE = re.compile(
     r"\b(?:li(?:ve[sd]?|ving)|moved|house|home|staying|deliver\w*) (?:at|on|in|to)$"
@@ -32,9 +40,10 @@ _RESIDENCE = re.compile(
 # In the United Kingdom and in Canada.
 _POSTCODE = re.compile(r"[a-z]{1,2}\d[a-z\d]?\d[a-z]{2}|[a-z]\d[a-z]\d[a-z]\d")
 # The same with a symbol or two misheard.
-_GARBLED_POSTCODE = re.compile(r"[a-z]{1,4}\d[a-z\d]{0,4}\d[a-z]{1,4}|[a-z]{1,3}\d[a-z]{3,5}")
+_GARBLED_POSTCODE = re.compile(r"[a-z]{1,4}\d[a-z\d]{1,5}[a-z]{1,3}")
 _MAX_POSTCODE_WORDS = 24
 _MAX_STREET_WORDS = 4
+_MAX_TAIL_WORDS = 24
 
 
 class Addresses:
@@ -75,7 +84,7 @@ def _pick(reply: Reply) -> Tokens:
             return tokens
     elif sure and 2 * sum(t in sure or _is_filling(t) for t in tokens) > len(tokens) + 1:
         return trimmed(tokens, lambda token: not token.is_common or token in sure)
-    elif sure and len(sure) == len(tokens):
+    elif sure and all(token in sure or token.bare in ("oh", "one", "a") for token in tokens):
         return tokens
     found: list[Token] = []
     for run in runs(tokens, lambda t: t in sure or not t.is_common or may_be_spelled(t)):
@@ -112,13 +121,13 @@ def _with_last_letters(value: Tokens, run: Tokens) -> Tokens:
 def _streets(dialogue: Dialogue) -> Iterator[Tokens]:
     tokens = dialogue.content
     for at, token in enumerate(tokens):
-        if token.bare in _STREETS or token.bare in _POSSIBLE_STREETS:
-            if (start := _street_start(dialogue, at)) is not None:
-                yield tokens[_unit_start(tokens, start) : _address_end(tokens, at + 1)]
+        is_street = token.bare in _STREETS or token.bare in _POSSIBLE_STREETS
+        if is_street and (start := _street_start(dialogue, at)) is not None:
+            yield tokens[_unit_start(tokens, start) : _address_end(tokens, at + 1)]
     for cue in dialogue.search(_BOX):
         after = tokens.index(cue[-1]) + 1
         if after < len(tokens) and tokens[after].digits:
-            yield [*cue, *tokens[after : _address_end(tokens, after, has_number=True)]]
+            yield [*cue, *tokens[after : _address_end(tokens, after)]]
 
 
 def _street_start(dialogue: Dialogue, at: int) -> int | None:
@@ -132,7 +141,7 @@ def _street_start(dialogue: Dialogue, at: int) -> int | None:
     is_marked = all(t.is_capitalised or not t.is_in_dictionary for t in name[-1:])
     if tokens[at].bare not in _STREETS and not (tokens[at].is_capitalised or is_marked):
         is_lower_case = not any(
-            map(str.isupper, "".join(t.word.text for t in tokens[start - 3 : at]))
+            map(str.isupper, "".join(t.word.text for t in tokens[max(start - 3, 0) : at]))
         )
         if not (is_lower_case and tokens[at].ends_clause):
             return None
@@ -170,26 +179,20 @@ def _unit_start(tokens: Tokens, start: int) -> int:
     return start
 
 
-def _address_end(tokens: Tokens, end: int, has_number: bool = False) -> int:
+def _address_end(tokens: Tokens, end: int) -> int:
     """Move the end of an address over its flat, town, state and postcode."""
-    for at in range(end, min(end + 20, len(tokens))):
+    for at in range(end, min(end + _MAX_TAIL_WORDS, len(tokens))):
         token, previous = tokens[at], tokens[at - 1]
-        if at > end + 1 or token.word.start - previous.word.end > 5:
+        if at > end + 1 or token.word.start - previous.word.end > MAX_PAUSE_SECONDS:
             break
-        is_town = token.is_place or (token.is_capitalised and not token.is_common)
-        is_unknown = not (token.is_common or token.is_in_dictionary or token.starts_sentence)
-        is_number = token.digits or token.is_code or token.letters
-        is_quantity = at + 1 < len(tokens) and tokens[at + 1].bare in lexicon.UNITS
-        is_part = token.bare in _UNITS | _DIRECTIONS | _STREETS or is_town or is_unknown
-        if token.bare in lexicon.WEEKDAYS or token.is_person and not token.is_place and at > end:
+        if token.bare in lexicon.WEEKDAYS or token.bare in lexicon.MONTH_NUMBERS:
             break
-        if at > end and not (
-            is_town or is_unknown or token.bare in _UNITS or previous.bare != "in"
-        ):
-            break
-        if is_part or (is_number and not is_quantity and (has_number or not token.is_common)):
-            end = at + 1
-        elif token.bare in ("a", "oh") and previous.digits and at == end:
+        is_named = token.is_capitalised or not (token.is_in_dictionary or token.starts_sentence)
+        is_town = token.is_place or (is_named and token.bare.isalpha() and not token.is_common)
+        is_quantity = text_of(tokens[at + 1 : at + 2]) in lexicon.UNITS or previous.bare == "in"
+        is_suffix = token.bare in ("a", "oh") and previous.digits
+        is_symbol = token.digits or token.is_code or token.letters or is_suffix
+        if is_town or token.bare in _UNITS | _DIRECTIONS or (is_symbol and not is_quantity):
             end = at + 1
         elif token.bare not in ("in", "number", "new", *lexicon.HESITATIONS):
             break
@@ -247,9 +250,16 @@ def _has_sure_letter(tokens: Tokens) -> bool:
 
 
 def _is_garbled_postcode(sentence: Tokens) -> bool:
-    """Return whether a sentence is nothing but letters and digits, roughly in a postcode's order."""
-    is_dictated = all(t.digits or t.is_code or may_be_spelled(t) for t in sentence)
-    if not is_dictated or not _has_sure_letter(sentence) or sentence[-1].bare in lexicon.UNITS:
+    """Return whether a sentence is letters and digits, roughly in a postcode's order."""
+    misheard = sum(not (t.digits or t.is_code or may_be_spelled(t)) for t in sentence)
+    if (
+        misheard > (len(sentence) >= 5)
+        or not _has_sure_letter(sentence)
+        or sentence[-1].bare in lexicon.UNITS
+    ):
         return False
-    symbols = "".join(map(_postcode_symbols, sentence))
+    symbols = "".join(
+        _postcode_symbols(t) if t.digits or t.is_code or may_be_spelled(t) else t.bare[:1]
+        for t in sentence
+    )
     return len(symbols) >= 5 and bool(_GARBLED_POSTCODE.fullmatch(symbols))

@@ -11,6 +11,7 @@ from typing import Literal
 
 from stenofarm.redaction import lexicon
 from stenofarm.redaction.dialogue import Dialogue, Token, Tokens, is_backchannel, text_of
+from stenofarm.redaction.passage import word_set
 
 Topic = Literal["name", "address", "birth_date", "email"]
 
@@ -19,9 +20,12 @@ _PERSON = (
     r"|policyholder|passenger|guest|child|son|daughter|wife|husband|partner|mother|father|doctor"
     r"|contact|recipient|payee|applicant|tenant|owner|employee|member|next of kin)"
 )
-_THINGS = """brand company business company's product file user street road drug medication domain its
-    good big household to you generic trade town city bank school hotel pet's project"""
-_NOT_POSTAL = "email e-mail mail ip web mac website to will we i you they can not"
+_THINGS = """brand company business company's product file user street road drug medication domain
+    its good big household to you generic trade town city bank school hotel pet's project"""
+_BEFORE_ADDRESS = (
+    r"your|my|his|her|their|the|an|that|this|what|which|new|old|home|billing|shipping|delivery"
+    r"|mailing|postal|street|current|full|previous|name and|\w+'s"
+)
 _TOPICS: dict[Topic, re.Pattern[str]] = {
     "name": re.compile(
         "".join(rf"(?<!\b{word} )" for word in _THINGS.split())
@@ -34,27 +38,37 @@ _TOPICS: dict[Topic, re.Pattern[str]] = {
         r"|\b(?:identify|introduce) yourself\b|\byou go by\b"
     ),
     "address": re.compile(
-        "".join(rf"(?<!\b{word} )" for word in _NOT_POSTAL.split())
-        + r"\baddress\b(?! (?:the|this|that|these|those|it|any|some|our)\b)"
+        rf"(?:^|\b(?:{_BEFORE_ADDRESS}) )address(?:'s)?\b"
+        r"|(?<!mail )(?<!ip )(?<!web )(?<!to )\baddress(?=$| (?:is|please|on|for)\b)"
         r"|\b(?:post(?:al)?[ -]?code|zip(?:[ -]?code)?|eircode)s?\b"
         r"|\b(?:house|flat|apartment|door|building) (?:number|name)\b|\bstreet name\b"
-        r"|\b(?:what|which|your) (?:street|road)\b|\bwhere(?:abouts)? (?:\w+ ){1,3}(?:live|reside)\b"
+        r"|\b(?:what|which|your) (?:street|road)\b"
+        r"|\bwhere(?:abouts)? (?:\w+ ){1,3}(?:live|reside)\b"
         r"|\bwhere (?:\w+ ){1,5}(?:deliver|ship|post|mail|sen[dt])(?:ed|ped)?\b"
     ),
     "birth_date": re.compile(
         r"\b(?:(?:date|day|year|month)s? of (?:\w+ )?birth|birth[ -]?(?:date|day|year|month)"
-        r"|d[ .-]?o[ .-]?b|(?<!where were you )(?<!where was he )(?<!where was she )born)(?:'s)?\b"
+        r"|d[ .-]?o[ .-]?b"
+        r"|(?<!where were you )(?<!where was he )(?<!where was she )born)(?:'s)?\b"
     ),
-    "email": re.compile(r"\be[ -]?mail(?: address)?(?:'s)?\b"),
+    "email": re.compile(
+        r"\be[ -]?mail address\b"
+        r"|(?<!\ban )(?<!\bby )\be[ -]?mail(?:'s)?\b(?! (?:you|me|it|us|them)\b)"
+    ),
 }
 # Asks for the last topic once more, or for more of it.
 _FOLLOW_UP = re.compile(
     r"\b(?:spel[lt]\w*|letters?|phonetic\w*|repeat|again|(?:once|one) more|pardon|slow(?:ly|er)"
     r"|didn't (?:\w+ )?(?:catch|get|hear|understand)|missed that|broke up|breaking up|cut out"
-    r"|(?:what|how) (?:was|is) that (?:sorry|written)|what was that$|the rest|(?:last|second) (?:part|bit|half)"
-    r"|(?:and|what|which) (?:the )?(?:year|month|day|town|city|state|county)"
+    r"|(?:what|how) (?:was|is) that (?:sorry|written)|what was that$"
+    r"|the rest|(?:last|second) (?:part|bit|half)"
     r"|(?:not|isn't|doesn't) (?:\w+ )?(?:match|matching|coming up|finding)|^sorry$)\b"
 )
+_SPELL = re.compile(r"\b(?:spell(?:ing)?|spelt|spelled)\b(?! of)")
+_PARTS: dict[Topic, re.Pattern[str]] = {
+    "address": re.compile(r"\b(?:and|what|which) (?:is )?(?:the )?(?:town|city|state|county)\b"),
+    "birth_date": re.compile(r"\b(?:(?:and|what|which) (?:the )?year|and the (?:month|day))\b"),
+}
 _HOLD = re.compile(
     r"\b(?:(?:one|a|just a|two) (?:moment|sec|second|minute|secs|seconds)|(?:hold|hang) on"
     r"|bear with|let me|let's see|take your time|when(?:ever)? you're ready|no (?:problem|rush)"
@@ -70,10 +84,13 @@ _QUESTION = re.compile(
     r"(?:what|what's|which|when|where|how|who|why do|is (?:there|that|it|this)"
     r"|(?:can|could|may|would|will|do|did|have|are|were) (?:i|you|we)) \w\w"
 )
-_OTHER_TOPIC = re.compile(r"\b(?:number|card|phone|digits|amount|reference|password|pin)\b")
+_OTHER_TOPIC = re.compile(
+    r"\b(?:what|what's|which|when|where|how|why|number|card|phone|digits|amount|reference|date)\b"
+)
+_MISHEARD_STARTS = word_set("and okay ok oh hello hi well so i am i'm is as just er uh")
 _LEAD_IN = re.compile(
-    r"(?:(?:yes|yeah|yep|no|sure|okay|ok|oh|so|well|right|alright|of course|certainly|sorry|hi|hello"
-    r"|and|um|uh|er|erm|please|thanks|thank you|it's|its|it is|is|was|that's|that is|this is|i'm"
+    r"(?:(?:yes|yeah|yep|no|sure|okay|ok|oh|so|well|right|alright|of course|certainly|sorry"
+    r"|hi|hello|and|um|uh|er|erm|please|thanks|thank you|it's|its|it is|is|was|that's|that is|this is|i'm"
     r"|i am|i said|(?:that|it)(?: would| will|'d|'ll) be|(?:would|should|will) be|just|as|under"
     r"|spel(?:t|led)|i live (?:at|in|on)|i was born(?: on| in)?"
     r"|(?:my|the|his|her) (?:\S+ ){0,3}?(?:(?:sur)?name|address|\w*code|birth\w*|e-?mail)(?:'s| is)"
@@ -97,58 +114,112 @@ class Reply:
     is_due: bool = False
     # They follow the topic's words in the same sentence, as in "my postcode is ...".
     is_inline: bool = False
+    # The bare words before them in that sentence.
+    lead_in: str = ""
 
 
 def find_answers(
     dialogue: Dialogue, topic: Topic, pick: Callable[[Reply], Tokens]
 ) -> Iterator[Tokens]:
     """Yield the values that `pick` finds in the replies to each mention of the topic."""
-    deadline, patience, is_due, is_alone = -1.0, 0, False, True
-    asker = None
+    question: _Question | None = None
     for sentence in dialogue.sentences:
-        text, party = text_of(sentence), sentence[0].word.party
+        text = text_of(sentence)
+        if question and (sentence[0].word.start > question.deadline or question.patience <= 0):
+            question = None
         mentions = {name: m for name, pattern in _TOPICS.items() if (m := pattern.search(text))}
-        is_recent = sentence[0].word.start <= deadline
-        follow_up = _FOLLOW_UP.search(text) if is_recent and not mentions else None
-        if topic == "name" and not (mentions or _is_other_topic_open(dialogue, sentence[0])):
-            follow_up = follow_up or re.search(r"\bspel[lt]\w*", text)
+        follow_up = None if mentions else _follow_up(dialogue, sentence, topic, bool(question))
         if cue := mentions.get(topic) or follow_up:
-            rest = sentence[text.count(" ", 0, cue.end()) + 1 :]
-            if topic in mentions:
-                is_alone = len(mentions) == 1
-            value = pick(Reply(_core(rest), is_inline=True))
-            # "It's Smith again" holds the value before its cue.
-            value = [*value, *pick(Reply(_core(sentence[: len(sentence) - len(rest)])))]
+            cues = [cue] if follow_up else list(_TOPICS[topic].finditer(text))
+            value = [token for reply in _around(sentence, text, cues) for token in pick(reply)]
+            split = text.count(" ", 0, cues[-1].end()) + 1
+            # "My postcode is" leaves the value for the next sentence.
+            is_cut_off = split < len(sentence) and not _core(sentence[split:])
+            asks = follow_up or _is_request(sentence, text) or len(sentence) <= 4 or is_cut_off
+            if value or asks:
+                is_alone = len(mentions) == 1 or (
+                    not mentions and (not question or question.is_alone)
+                )
+                question = _Question(sentence[0].word.party, is_alone, is_due=not value)
+                question.renew(sentence)
             yield value
-            is_request = bool(follow_up) or _is_request(sentence, text)
-            is_due = not value and (is_request or len(sentence) <= 4 or _is_cut_off(rest))
-            if is_due or value:
-                deadline, patience = sentence[-1].word.end + _OPEN_SECONDS, _OPEN_SENTENCES
-                asker = party
         elif mentions and _is_request(sentence, text):
-            deadline = -1
-        elif not is_recent or patience <= 0 or is_backchannel(sentence):
-            continue
-        elif _HOLD.search(text) or _is_question(sentence, text):
-            if value := pick(Reply(_core(sentence))):
-                yield value
-            elif _OTHER_TOPIC.search(text) and not _HOLD.search(text):
-                deadline = -1
+            question = None
+        elif question and not is_backchannel(sentence):
+            yield question.hear(sentence, text, pick)
+
+
+@dataclass
+class _Question:
+    asker: object
+    # It asks for nothing else, unlike "Your name and postcode?".
+    is_alone: bool
+    # It has had no answer yet.
+    is_due: bool
+    deadline: float = 0
+    patience: int = 0
+
+    def renew(self, sentence: Tokens) -> None:
+        self.deadline, self.patience = sentence[-1].word.end + _OPEN_SECONDS, _OPEN_SENTENCES
+
+    def hear(self, sentence: Tokens, text: str, pick: Callable[[Reply], Tokens]) -> Tokens:
+        """Return the value in a sentence that follows the question, and move on."""
+        core, is_hold = _core(sentence), _HOLD.search(text)
+        is_question = not is_hold and _is_question(sentence, text)
+        is_due = self.is_due and not (is_hold or is_question)
+        if value := pick(Reply(core, is_due and self.is_alone, is_due and not self.is_alone)):
+            self.renew(sentence)
+            self.is_due = False
+            return (
+                _with_misheard_start(sentence, value) if is_due and value[0] is core[0] else value
+            )
+        if is_question:
             # The caller may ask "Which one?" before answering.
-            elif not _HOLD.search(text) and party == asker and not (is_due and len(sentence) <= 3):
-                patience = patience - 1 if is_due else 0
-                is_due = False
-        elif value := pick(Reply(_core(sentence), is_due and is_alone, is_due and not is_alone)):
-            yield value
-            deadline, patience = sentence[-1].word.end + _OPEN_SECONDS, _OPEN_SENTENCES
-            is_due = False
-        else:
-            patience -= 1
+            is_clarifying = self.is_due and len(sentence) <= 3
+            if sentence[0].word.party == self.asker and not is_clarifying:
+                self.is_due = False
+                self.patience = 0 if _OTHER_TOPIC.search(text) else self.patience - 1
+        elif not is_hold:
+            self.patience -= 1
+        return ()
+
+
+def _around(sentence: Tokens, text: str, cues: list[re.Match[str]]) -> Iterator[Reply]:
+    """Yield the parts of a sentence before and after its cues, as in "Lee is my name"."""
+    yield Reply(_core(sentence[: text.count(" ", 0, cues[0].start() + 1)]))
+    for cue in cues:
+        if rest := _core(sentence[text.count(" ", 0, cue.end()) + 1 :]):
+            lead_in = text_of(sentence[: rest[0].index - sentence[0].index])
+            yield Reply(rest, is_inline=True, lead_in=lead_in)
+
+
+def _follow_up(
+    dialogue: Dialogue, sentence: Tokens, topic: Topic, is_open: bool
+) -> re.Match[str] | None:
+    text = text_of(sentence)
+    if is_open:
+        part = _PARTS.get(topic)
+        return _FOLLOW_UP.search(text) or (part.search(text) if part else None)
+    # What is spelled without a question before it is most often a name.
+    asks_to_spell = _SPELL.search(text) if topic == "name" else None
+    return (
+        None if not asks_to_spell or _is_other_topic_open(dialogue, sentence[0]) else asks_to_spell
+    )
+
+
+def _with_misheard_start(sentence: Tokens, value: Tokens) -> Tokens:
+    """Add the words that open the answer's clause, if they may be its start: "and" for "Ann"."""
+    start = end = sentence.index(value[0])
+    while start and not sentence[start - 1].ends_clause:
+        start -= 1
+    opening = sentence[start:end]
+    return [*opening, *value] if all(t.bare in _MISHEARD_STARTS for t in opening) else value
 
 
 def is_ordinary_talk(tokens: Tokens, is_evidence: Callable[[Token], object]) -> bool:
     """Return whether too few of a reply's words look like a value for it all to be one."""
-    return 3 * sum(bool(is_evidence(token)) for token in tokens) < len(tokens)
+    words_for_each = 3 if len(tokens) <= 8 else 2
+    return words_for_each * sum(bool(is_evidence(token)) for token in tokens) < len(tokens)
 
 
 def _is_other_topic_open(dialogue: Dialogue, token: Token) -> bool:

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
 from stenofarm.redaction import lexicon
 from stenofarm.redaction.answers import Reply, find_answers, is_ordinary_talk
 from stenofarm.redaction.dialogue import Dialogue, Token, Tokens, runs, trimmed
+from stenofarm.redaction.passage import word_set
 from stenofarm.transcript.types import Entity
 
 # What stands between the parts of a date, with the digits that are misheard as words.
-_JOINING = lexicon.HESITATIONS | lexicon.word_set(
+_JOINING = lexicon.HESITATIONS | word_set(
     "of the and in oh o slash dash stroke dot double to too for ate won year sorry"
 )
 _IDENTIFICATION = re.compile(r"\b(?:name|name's|security|verif\w+|identi\w+|data protection)\b")
@@ -48,8 +48,8 @@ class BirthDates:
 def _pick(reply: Reply) -> Tokens:
     tokens = reply.tokens
     if reply.is_due and any(map(_is_date_part, tokens)):
-        is_evidence = lambda token: _is_date_part(token) or token.bare in ("of", "the")
-        if not is_ordinary_talk(tokens, is_evidence) and len(tokens) - _count_parts(tokens) <= 4:
+        is_talk = is_ordinary_talk(tokens, lambda t: _is_date_part(t) or t.bare in ("of", "the"))
+        if not is_talk and len(tokens) - _count_parts(tokens) <= 4:
             return tokens
     found: list[Token] = []
     for date in _dates(tokens):
@@ -59,7 +59,7 @@ def _pick(reply: Reply) -> Tokens:
         has_month = any(_is_month(token) and token.bare != "may" for token in date)
         has_year = any(re.fullmatch(r"(?:19|20)\d\d", token.digits) for token in date)
         is_long = len("".join(token.digits for token in date)) >= 4 or _count_parts(date) >= 2
-        is_whole = len(date) + 1 >= len(tokens)
+        is_whole = len(date) + 1 >= len(tokens) and (has_month or is_long or len(tokens) == 1)
         is_near = reply.is_due or (reply.is_inline and tokens.index(date[0]) <= 8)
         if (is_near and (has_month or has_year or is_long)) or is_whole or _is_full_date(date):
             found += date
@@ -67,10 +67,17 @@ def _pick(reply: Reply) -> Tokens:
 
 
 def _dates(tokens: Tokens) -> Iterator[Tokens]:
-    for run in runs(tokens, lambda token: _is_date_part(token) or token.bare in _JOINING):
+    for run in runs(tokens, lambda token: _is_date_part(token) or _is_joining(token)):
         date = trimmed(run, lambda token: _is_date_part(token) or token.bare in ("oh", "o"))
+        # "One more time" is no part of the date before it.
+        if len(date) > 1 and date[-1].starts_sentence and not date[-1].ends_clause:
+            date = trimmed(date[:-1], _is_date_part)
         if _count_parts(date) and [token.bare for token in date] not in (["may"], ["one"]):
             yield date
+
+
+def _is_joining(token: Token) -> bool:
+    return token.bare in _JOINING and not token.word.text.endswith("?")
 
 
 def _is_month(token: Token) -> bool:
@@ -101,8 +108,8 @@ def _is_full_date(date: Tokens) -> bool:
 def _parts(date: Tokens) -> tuple[int, ...]:
     """Return a date's numbers in the order said, with two digits for the year."""
     numbers: list[str] = []
-    for previous, token in pairwise([None, *date]):
-        is_after_tens = previous and previous.bare.endswith("ty") and len(token.digits) == 1
+    for at, token in enumerate(date):
+        is_after_tens = at and date[at - 1].bare.endswith("ty") and len(token.digits) == 1
         if _is_month(token):
             numbers.append(lexicon.MONTH_NUMBERS[token.bare])
         elif is_after_tens and numbers:

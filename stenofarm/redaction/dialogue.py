@@ -14,8 +14,8 @@ _FIGURES = re.compile(r"\d[\d/.,:-]*(?:st|nd|rd|th)?")
 _JOINED_LETTERS = re.compile(r"[^\W_](?:[-.]+[^\W_])+")
 _QUANTITY = re.compile(r"[\d.,]+-?(?:s|k|x|[ap]\.?m|m[glm]|k[gm]|cm|[a-z-]{4,})")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
-# A value that is dictated in parts may pause for this many seconds.
-_MAX_PAUSE = 8
+# A value that is dictated in parts may pause for this long.
+MAX_PAUSE_SECONDS = 8
 # The most words in which a remembered value is sought.
 _MAX_VALUE_WORDS = 40
 
@@ -122,10 +122,10 @@ class RememberedValues:
     def add(self, value: Tokens) -> None:
         symbols = "".join(token.symbols for token in value)
         # Anything shorter would match by chance.
-        if len(symbols) >= 5 and len(value) <= _MAX_VALUE_WORDS:
-            if not all(token.is_common for token in value):
-                self._values.add(symbols)
-                self._prefixes.update(symbols[:length] for length in range(1, len(symbols) + 1))
+        is_specific = len(symbols) >= 5 and not all(token.is_common for token in value)
+        if is_specific and len(value) <= _MAX_VALUE_WORDS:
+            self._values.add(symbols)
+            self._prefixes.update(symbols[:length] for length in range(1, len(symbols) + 1))
 
     def find(self, tokens: Tokens) -> Iterator[Token]:
         for start, first in enumerate(tokens if self._values else ()):
@@ -152,7 +152,7 @@ def runs(tokens: Tokens, belongs: Callable[[Token], object]) -> Iterator[list[To
     run: list[Token] = []
     for token in tokens:
         is_member = belongs(token)
-        if run and (not is_member or token.word.start - run[-1].word.end > _MAX_PAUSE):
+        if run and (not is_member or token.word.start - run[-1].word.end > MAX_PAUSE_SECONDS):
             yield run
             run = []
         if is_member:

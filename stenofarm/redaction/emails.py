@@ -3,19 +3,29 @@
 import re
 from collections.abc import Iterator
 
-from stenofarm.redaction import lexicon
 from stenofarm.redaction.answers import Reply, find_answers, is_ordinary_talk
-from stenofarm.redaction.dialogue import Dialogue, RememberedValues, Token, Tokens, runs, trimmed
+from stenofarm.redaction.dialogue import (
+    MAX_PAUSE_SECONDS,
+    Dialogue,
+    RememberedValues,
+    Token,
+    Tokens,
+    runs,
+    text_of,
+    trimmed,
+)
+from stenofarm.redaction.passage import word_set
 from stenofarm.redaction.spelling import dictated_runs, is_spelling, may_be_spelled
 from stenofarm.transcript.types import Entity
 
-_SEPARATORS = lexicon.word_set("dot period point underscore hyphen dash plus")
-_PROVIDERS = lexicon.word_set("""
+_SEPARATORS = word_set("dot period point underscore hyphen dash plus")
+_PROVIDERS = word_set("""
     gmail googlemail hotmail outlook yahoo ymail icloud aol msn protonmail btinternet comcast gmx
 """)
-_TOP_LEVEL = lexicon.word_set(
+_TOP_LEVEL = word_set(
     "com org net edu gov co uk io ca au nz ie de fr eu us in info biz me ac ai calm"
 )
+_IN_DOMAINS = word_set("the my mail me live work")
 _WRITTEN_DOMAIN = re.compile(r"(?:[\w-]+\.)+[a-z]{2,}")
 _MENTION = re.compile(r"\be[ -]?mail")
 _MAX_DOMAIN_WORDS = 24
@@ -97,20 +107,18 @@ def _address_around(dialogue: Dialogue, at: int) -> Tokens:
 
 
 def _domain_end(tokens: Tokens, start: int) -> int | None:
+    """Return where a domain that begins at `start` ends, or None if none does."""
+    words = 0
     for at in range(start, min(start + _MAX_DOMAIN_WORDS, len(tokens))):
-        token = tokens[at]
-        ends_name = token.bare == "dot" and at > start and at + 1 < len(tokens)
-        if _is_domain(token) or (ends_name and tokens[at + 1].bare in _TOP_LEVEL):
-            return _suffix_end(tokens, at + (token.bare != "dot"))
-        is_far = sum(not may_be_spelled(each) for each in tokens[start:at]) > 4
-        is_word = token.is_common and token.bare not in ("the", "my", "mail", "me", "live", "work")
-        if is_far or (
-            is_word
-            and not may_be_spelled(token)
-            and tokens[at + 1 :][:1]
-            and tokens[at + 1].bare != "dot"
-        ):
-            break
+        token, after = tokens[at], text_of(tokens[at + 1 : at + 2])
+        if _is_domain(token):
+            return _suffix_end(tokens, at + 1)
+        if token.bare == "dot" and at > start and after in _TOP_LEVEL:
+            return _suffix_end(tokens, at)
+        if not may_be_spelled(token):
+            words += 1
+            if words > 4 or (token.is_common and token.bare not in _IN_DOMAINS and after != "dot"):
+                break
     return None
 
 
@@ -129,23 +137,24 @@ def _suffix_end(tokens: Tokens, end: int) -> int:
 
 def _mailbox_start(tokens: Tokens, start: int, is_begun: bool) -> int:
     """Move the start of an address back over its mailbox. `is_begun` if part is at `start`."""
-    first, plain_words = start, 2 if is_begun else 0
+    # Up to two words, such as "john smith", may have no separator.
+    first, spare_words = start, 0 if is_begun else 2
     for at in range(start - 1, max(start - _MAX_MAILBOX_WORDS, 0) - 1, -1):
         token, following = tokens[at], tokens[at + 1]
+        if following.word.start - token.word.end > MAX_PAUSE_SECONDS:
+            break
+        is_separated = token.bare in _SEPARATORS or following.bare in _SEPARATORS
+        is_dotted = token.word.text.endswith(".") and not token.ends_sentence
         is_symbol = token.letters or token.illustrates or token.digits or token.is_code
-        if following.word.start - token.word.end > 8:
-            break
-        if token.bare in _SEPARATORS or following.bare in _SEPARATORS:
+        is_misheard_letter = token.is_common and may_be_spelled(token)
+        is_beyond = first > at + 1 or (token.ends_sentence and (is_begun or first < start))
+        if is_separated or is_dotted or (is_symbol and not (is_begun and is_beyond)):
             first = at
-        elif is_symbol and not (is_begun and token.ends_sentence):
-            first = at
-        elif may_be_spelled(token) and token.is_common:
-            if len(token.bare) == 1 and first == at + 1 and following.letters:
-                first = at
-        elif token.is_common or plain_words >= 2 or first > at + 1:
-            break
-        elif token.ends_sentence and first < start:
+        elif is_misheard_letter:
+            # It counts if more of the mailbox comes before it, or if it is "a" or "I".
+            first -= len(token.bare) == 1 and first == at + 1 and bool(following.letters)
+        elif token.is_common or is_beyond or not spare_words:
             break
         else:
-            first, plain_words = at, plain_words + 1
+            first, spare_words = at, spare_words - 1
     return first

@@ -1,10 +1,7 @@
 """The English word lists of the rules for names, addresses, birth dates and e-mail addresses."""
 
+from stenofarm.redaction.passage import word_set
 from stenofarm.transcript.postprocess.numbers import english_words
-
-
-def word_set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
 
 
 def _by_word(groups: str) -> dict[str, str]:
@@ -38,7 +35,7 @@ BACKCHANNELS = HESITATIONS | word_set("""
     thanks thank you great good fine perfect lovely brilliant excellent wonderful awesome cool
     super fantastic got it gotcha correct exactly absolutely certainly of course sorry please and
     so well hello hi hey bye goodbye cheers sir madam ma'am very much go ahead on that's understood
-    noted
+    noted gosh wow oops
 """)
 # Frequent words of conversation. Those that are also usual names, such as "mark", are left out.
 COMMON = BACKCHANNELS | word_set("""

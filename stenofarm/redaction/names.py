@@ -7,20 +7,24 @@ from itertools import takewhile
 from stenofarm.redaction import lexicon
 from stenofarm.redaction.answers import Reply, find_answers, is_ordinary_talk
 from stenofarm.redaction.dialogue import Dialogue, Token, Tokens
+from stenofarm.redaction.passage import word_set
 from stenofarm.redaction.spelling import dictated_runs, is_spelling, may_be_spelled, spelled_word
 from stenofarm.transcript.types import Entity
 
-_TITLES = lexicon.word_set("mr mrs ms miss mx mister missus dr doctor professor prof sir dame")
-_PARTICLES = lexicon.word_set("van von de del della der den di da du la le al el bin ibn st mac mc")
+_TITLES = word_set("mr mrs ms miss mx mister missus dr doctor professor prof sir dame")
+_PARTICLES = word_set("van von de del della der den di da du la le al el bin ibn st mac mc")
 # A name is sure to follow these,
-_INTRODUCTION = re.compile(r"\b(?:mr|mrs|ms|mx|mister|missus|dr|(?:my|his|her) name(?: is|'s))\b")
+_INTRODUCTION = re.compile(r"\b(?:mr|mrs|ms|mx|mister|missus|dr)\b")
 # and may follow these.
 _POSSIBLE_INTRODUCTION = re.compile(
     r"\b(?:miss|doctor|professor|this is|i'm|i am|it's|call me|(?:speaking|talking|through|speak)"
     r" (?:to|with)|hello|hi|dear|thanks|thank you|good (?:morning|afternoon|evening))\b"
 )
+_STATEMENT = re.compile(
+    r"\b(?:(?:my|his|her|first|last|full|middle|family|maiden) name|surname)(?:'s| is| was)\b"
+)
 # A person's name before one of these is an eponym, such as "Crohn's disease".
-_EPONYM_OF = lexicon.word_set("disease syndrome palsy lymphoma sign test law act prize award")
+_EPONYM_OF = word_set("disease syndrome palsy lymphoma sign test law act prize award")
 _MAX_NAME_WORDS = 5
 
 
@@ -78,10 +82,13 @@ def _pick(reply: Reply) -> Tokens:
     elif 2 * len(letters) > len(tokens):
         return tokens
     if reply.is_due or reply.is_inline:
-        return [*_leading_name(tokens), *letters]
+        name = _leading_name(tokens)
+        # "The name appears on the card" names nobody.
+        is_stated = _STATEMENT.search(reply.lead_in) or any(map(_looks_like_name, name[:1]))
+        return [*name, *letters] if is_stated else letters
     # The surname may come as a sentence of its own.
     is_bare_name = len(tokens) <= 3 and all(_looks_like_name(token) for token in tokens)
-    return tokens if is_bare_name else letters
+    return tokens if is_bare_name else [t for run in spelled if is_spelling(run) for t in run]
 
 
 def _may_be_answer(token: Token) -> bool:
@@ -154,9 +161,8 @@ def _introduced(dialogue: Dialogue) -> Iterator[Tokens]:
         after = dialogue.following(name[-1], 1)
         is_announced = bool(after) and after[0].bare in ("speaking", "calling", "here", "from")
         is_addressed = cue[-1].bare not in ("is", "i'm", "am", "it's")
-        if _looks_like_name(name[0]) and (
-            is_announced or (is_addressed and name[0].is_capitalised)
-        ):
+        is_proper = name[0].is_capitalised and not name[0].is_common
+        if _looks_like_name(name[0]) and (is_announced or (is_addressed and is_proper)):
             yield list(takewhile(_may_be_name, name))
 
 
@@ -171,5 +177,5 @@ def _spelled(dialogue: Dialogue) -> Iterator[Tokens]:
 
 def _is_garbled_spelling(sentence: Tokens, letters: Tokens) -> bool:
     others = [token for token in sentence if token not in letters]
-    has_words = any(token.is_common and len(token.bare) > 3 or token.digits for token in others)
+    has_words = any((token.is_common and len(token.bare) > 3) or token.digits for token in others)
     return 2 * len(letters) > len(sentence) and not has_words

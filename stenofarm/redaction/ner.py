@@ -1,8 +1,8 @@
 """Named-entity recognition (NER): a DistilBERT token classifier marks persons and places."""
 
+import os
 import threading
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,10 @@ from stenofarm.speech.runtimes.rust import load_network
 # The model was trained on sentences, so a longer text is read in overlapping windows.
 _WINDOW_TOKENS, _OVERLAP_TOKENS = 128, 16
 _LOADING = threading.Lock()
+_MODELS: dict[str, "NerModel"] = {}
+
+# It gets the bytes done and in all.
+OnDownload = Callable[[int, int], None]
 
 
 class EntityScores(NamedTuple):
@@ -29,20 +33,32 @@ class EntityScores(NamedTuple):
     place: float = 0
 
 
-def load_ner_model(name: str) -> "NerModel":
+def load_ner_model(name: str, on_download: OnDownload | None = None) -> "NerModel":
     """Return the process's one copy of a model, given its hub name or folder.
 
     It is downloaded if need be. Raises `FarmError`: `model_unavailable`, `bad_checkpoint`.
     """
     with _LOADING:
         try:
-            return _load(name)
+            if name not in _MODELS:
+                _MODELS[name] = NerModel(locate_ner_model(name, on_download))
+            return _MODELS[name]
         except FarmError as error:
             message = (
                 f"The name and address policies need the NER model {name}. {error.message} On the "
                 "prepare workers, STENOFARM_NER_MODEL may be a hub name or a folder."
             )
             raise FarmError(error.code, message) from error
+
+
+def locate_ner_model(name: str, on_download: OnDownload | None = None) -> Path:
+    folder = Path(name)
+    if not (folder.is_absolute() or folder.is_dir()):
+        return fetch_checkpoint(name, on_download, _identify)
+    if not os.access(folder / checkpoints.CONFIG, os.R_OK):
+        message = f"This worker cannot read {folder / checkpoints.CONFIG}."
+        raise FarmError("model_unavailable", message)
+    return folder
 
 
 class NerModel:
@@ -98,18 +114,6 @@ class _NerCheckpoint(Checkpoint):
     usual_files = ()
 
 
-@cache
-def _load(name: str) -> NerModel:
-    folder = Path(name)
-    if not (folder.is_absolute() or folder.is_dir()):
-        folder = fetch_checkpoint(name, None, _identify)
-    try:
-        return NerModel(folder)
-    except OSError as error:
-        message = f"{error.filename} cannot be read: {error.strerror}."
-        raise FarmError("model_unavailable", message) from error
-
-
 def _identify(config_file: Path, where: object) -> type[Checkpoint]:
     _read_config(config_file, where)
     return _NerCheckpoint
@@ -127,8 +131,10 @@ def _read_config(config_file: Path, where: object) -> dict[str, object]:
 
 def _label_columns(config: dict[str, object], kind: str) -> list[int]:
     labels = config.get("id2label")
-    named = labels.items() if isinstance(labels, dict) else ()
-    return [int(column) for column, label in named if str(label).split("-")[-1] == kind]
+    if not isinstance(labels, dict):
+        return []
+    named = ((column, labels.get(str(column))) for column in range(len(labels)))
+    return [column for column, label in named if str(label).split("-")[-1] == kind]
 
 
 def _windows(count: int) -> Iterator[slice]:

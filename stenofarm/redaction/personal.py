@@ -9,7 +9,7 @@ from stenofarm.redaction.birth_dates import BirthDates
 from stenofarm.redaction.dialogue import Dialogue, Token, Tokens
 from stenofarm.redaction.emails import Emails
 from stenofarm.redaction.names import Names
-from stenofarm.redaction.ner import EntityScores, load_ner_model
+from stenofarm.redaction.ner import EntityScores, OnDownload, load_ner_model
 from stenofarm.redaction.passage import Finder, Finding, Passage
 from stenofarm.transcript.types import Entity
 
@@ -29,7 +29,7 @@ class Rules(Protocol):
     def find_repeats(self, dialogue: Dialogue) -> Iterable[Token]: ...
 
 
-class Recogniser(Protocol):
+class EntityModel(Protocol):
     """What the rules need of `ner.NerModel`."""
 
     def score(self, words: Sequence[str]) -> list[EntityScores]: ...
@@ -46,15 +46,17 @@ RULES: dict[Policy, type[Rules]] = {
 }
 
 
-def finders(policies: Set[Policy], ner_model: str) -> list[Finder]:
+def finders(
+    policies: Set[Policy], ner_model: str, on_download: OnDownload | None = None
+) -> list[Finder]:
     """Return new finders for one transcript. The model is loaded only if a policy needs it."""
     rules = [each() for policy, each in RULES.items() if policy in policies]
-    model = load_ner_model(ner_model) if policies & {"name", "address"} else None
+    model = load_ner_model(ner_model, on_download) if policies & {"name", "address"} else None
     return [PersonalFinder(rules, model)] if rules else []
 
 
 class PersonalFinder:
-    def __init__(self, rules: Sequence[Rules], model: Recogniser | None) -> None:
+    def __init__(self, rules: Sequence[Rules], model: EntityModel | None) -> None:
         self._rules, self._model = rules, model
         # The last passage's, by sentence, since the next one overlaps it.
         self._scores: dict[tuple[str, ...], list[EntityScores]] = {}
@@ -78,8 +80,9 @@ class PersonalFinder:
 
     def _read(self, passage: Passage) -> Dialogue:
         dialogue = Dialogue(passage)
-        for token in dialogue.tokens if self._model else ():
-            token.is_in_dictionary = bool(self._model and self._model.knows(token.stem))
+        if self._model:
+            for token in dialogue.tokens:
+                token.is_in_dictionary = self._model.knows(token.stem)
         return dialogue
 
     def _mark_entities(self, dialogue: Dialogue) -> None:
@@ -97,7 +100,7 @@ class PersonalFinder:
                 token.is_place = score.place >= _MIN_PLACE
 
 
-def _truecased(token: Token, model: Recogniser) -> str:
+def _truecased(token: Token, model: EntityModel) -> str:
     """Capitalise a word that the model knows only so. It misses most names in lower case."""
     is_proper = not (token.is_common or token.is_in_dictionary) and model.knows(token.stem.title())
     text = token.word.text

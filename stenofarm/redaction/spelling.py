@@ -5,9 +5,10 @@ from itertools import groupby
 
 from stenofarm.redaction import lexicon
 from stenofarm.redaction.dialogue import Token, Tokens, runs, trimmed
+from stenofarm.redaction.passage import word_set
 
 # These stand beside a spelling more often than they are a misheard letter of it.
-_USUALLY_WORDS = lexicon.word_set("and in an or as yes okay ok hi hey i'm we said you oh our")
+_USUALLY_WORDS = word_set("and in an or as yes okay ok hi hey i'm we said you oh our")
 
 
 def dictated_runs(tokens: Tokens, with_digits: bool = False) -> Iterator[Tokens]:
@@ -26,9 +27,9 @@ def dictated_runs(tokens: Tokens, with_digits: bool = False) -> Iterator[Tokens]
         inner = trimmed(run, lambda token: is_sure(token) or not _is_usually_word(token))
         # "I" and "a" are letters only right beside another.
         start, end = run.index(inner[0]), run.index(inner[-1]) + 1
-        if start and run[start - 1].bare in ("a", "i"):
+        while start and run[start - 1].bare in ("a", "i"):
             start -= 1
-        if end < len(run) and run[end].bare in ("a", "i"):
+        while end < len(run) and run[end].bare in ("a", "i"):
             end += 1
         yield run[start : len(run) if run[-1].ends_sentence and run[-1].bare != "and" else end]
 
@@ -50,7 +51,10 @@ def is_spelling(run: Tokens, is_expected: bool = False) -> bool:
     likely = len(letters) + sum(token.is_fragment or token.bare in ("a", "i") for token in run)
     if is_expected:
         return bool(letters) and likely >= 2
-    # A NATO letter or two are more often the words themselves, and a repeated letter a stammer.
+    # NATO's letters are words too: "a golf hotel in India".
+    if all(token.bare in lexicon.NATO for token in run if token.letters):
+        return len(letters) >= 3 + any(token.is_common for token in run)
+    # A repeated letter is a stammer.
     is_abbreviation = len(run) == 1 and "." in run[0].bare
     return len(set(letters)) >= 2 and (len(letters) >= 3 or likely >= 4) and not is_abbreviation
 

@@ -16,7 +16,12 @@ spec:
           image: stenofarm-api
           args: [worker, --stage, prepare]
           resources:
-            requests: {cpu: "2", memory: 1Gi}
+            # The NER model, which only redaction loads, takes 200 MB of it.
+            requests: {cpu: "2", memory: 1280Mi}
+          volumeMounts:
+            - {name: models, mountPath: /home/stenofarm/.cache}
+      volumes:
+        - {name: models, emptyDir: {}}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
