@@ -23,6 +23,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import cycle
 from pathlib import Path
 from random import Random
@@ -81,7 +82,7 @@ def main() -> None:
     else:
         dialogues = read_evi(options.data[0], options.half)[: options.dialogues]
         print(f"{len(dialogues)} dialogues of the {options.half} half\n")
-        print(f"| | {' | '.join(COLUMNS)} | other words | CPU s per 10,000 words |")
+        print(f"| | {' | '.join(COLUMNS)} | other words |")
         if options.measure == "evi":
             evi(dialogues, options.show)
         else:
@@ -123,6 +124,10 @@ def _with_agent(rows: list[dict[str, str]], half: int, chance: Random) -> Iterat
 
 
 def evi(dialogues: list[list[Turn]], show: bool) -> None:
+    # The same sentences come thousands of times, and the model reads each alone.
+    model = load_ner_model(NER_MODEL)
+    model.score = cache(model.score)
+
     def product() -> list[Finder]:
         return finders_for(POLICIES, NER_MODEL)
 
@@ -149,12 +154,9 @@ def score(
 ) -> None:
     total: Counter[str | None] = Counter()
     hits: Counter[str | None] = Counter()
-    finders()
-    started, word_count = time.process_time(), 0
     for turns in dialogues:
         masked = masked_words(turns, finders(), has_channels)
         for at, (turn, flags) in enumerate(zip(turns, masked, strict=True)):
-            word_count += len(flags)
             if turn.column:
                 opening = OPENING.match(turn.text)
                 is_right = all(flags[len(opening[0].split()) if opening else 0 :])
@@ -166,10 +168,9 @@ def score(
                 hits[None] += sum(flags)
             if show and not is_right:
                 print(f"{turn.column}: {turns[at - 1].text} > {_marked(turn, flags)}")
-    cost = (time.process_time() - started) / word_count * 10_000
     shares = [f"{hits[each] / total[each]:.1%} of {total[each]}" for each in COLUMNS]
     other = f"{hits[None] / total[None]:.2%} of {total[None]}" if total[None] else "none"
-    print(f"| {title} | {' | '.join(shares)} | {other} | {cost:.1f} |", flush=True)
+    print(f"| {title} | {' | '.join(shares)} | {other} |", flush=True)
 
 
 def masked_words(
@@ -301,6 +302,11 @@ def false_alarms(manifest: Path, show: bool) -> None:
                     print(f"{policy}: {_marked(turn, flags)}")
         shares.append(f"{policy} {masked} ({masked / total:.2%})")
     print(f"{manifest.parent.name}, {total} words: {', '.join(shares)}")
+    started = time.process_time()
+    for turns in recordings:
+        masked_words(turns, finders_for(POLICIES, NER_MODEL))
+    cost = (time.process_time() - started) / total * 10_000
+    print(f"All four take {cost:.1f} CPU seconds for 10,000 words")
 
 
 def _turns(entry: dict[str, Any]) -> list[Turn]:
@@ -312,11 +318,11 @@ def _read_manifest(manifest: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in manifest.read_text("utf-8").splitlines() if line.strip()]
 
 
-def bank_calls(manifest: Path, cache: Path) -> None:
+def bank_calls(manifest: Path, folder: Path) -> None:
     """Print how many names in HarperValleyBank's references are gone from our transcripts."""
     entries = _read_manifest(manifest)
     for channels in ("mix", "separate"):
-        paths = [cache / f"{Path(entry['audio']).stem}.{channels}.json" for entry in entries]
+        paths = [folder / f"{Path(entry['audio']).stem}.{channels}.json" for entry in entries]
         if not all(path.exists() for path in paths):
             _transcribe([manifest.parent / entry["audio"] for entry in entries], paths, channels)
         said = left = masked = total = 0

@@ -100,7 +100,7 @@ def _pick(reply: Reply) -> Tokens:
 def _is_evidence(token: Token) -> bool:
     is_symbol = token.letters or token.illustrates or token.is_code
     is_number = token.digits and token.bare not in ("one", "first", "second")
-    is_named = token.is_place or (token.is_capitalised and not token.is_common)
+    is_named = token.is_place or (token.is_capitalised and not (token.is_common or token.is_person))
     return bool(is_symbol or is_number or is_named or token.bare in _STREETS | _UNITS)
 
 

@@ -90,8 +90,9 @@ _OTHER_TOPIC = re.compile(
 _MISHEARD_STARTS = word_set("and okay ok oh hello hi well so i am i'm is as just er uh")
 _LEAD_IN = re.compile(
     r"(?:(?:yes|yeah|yep|no|sure|okay|ok|oh|so|well|right|alright|of course|certainly|sorry"
-    r"|hi|hello|and|um|uh|er|erm|please|thanks|thank you|it's|its|it is|is|was|that's|that is|this is|i'm"
-    r"|i am|i said|(?:that|it)(?: would| will|'d|'ll) be|(?:would|should|will) be|just|as|under"
+    r"|hi|hello|and|um|uh|er|erm|please|thanks|thank you|it's|its|it is|is|was|that's"
+    r"|that is|this is|i'm|i am|i said|(?:that|it)(?: would| will|'d|'ll) be"
+    r"|(?:would|should|will) be|just|as|under"
     r"|spel(?:t|led)|i live (?:at|in|on)|i was born(?: on| in)?"
     r"|(?:my|the|his|her) (?:\S+ ){0,3}?(?:(?:sur)?name|address|\w*code|birth\w*|e-?mail)(?:'s| is)"
     r") )*"
@@ -112,9 +113,9 @@ class Reply:
     # They come where the answer is due, so they are taken for it unless they look like ordinary
     # talk. If not, they must look like a value.
     is_due: bool = False
-    # They follow the topic's words in the same sentence, as in "my postcode is ...".
+    # They may begin with the value and go on to something else, as after "my postcode is".
     is_inline: bool = False
-    # The bare words before them in that sentence.
+    # The bare words before them in their sentence, if it mentions the topic.
     lead_in: str = ""
 
 
@@ -143,10 +144,12 @@ def find_answers(
                 question = _Question(sentence[0].word.party, is_alone, is_due=not value)
                 question.renew(sentence)
             yield value
-        elif mentions and _is_request(sentence, text):
-            question = None
         elif question and not is_backchannel(sentence):
+            changes_topic = bool(mentions) and _is_request(sentence, text)
+            # "4 May 62, and do you need my postcode?" still answers.
+            question.is_alone = question.is_alone and not mentions
             yield question.hear(sentence, text, pick)
+            question = None if changes_topic else question
 
 
 @dataclass
@@ -164,10 +167,20 @@ class _Question:
 
     def hear(self, sentence: Tokens, text: str, pick: Callable[[Reply], Tokens]) -> Tokens:
         """Return the value in a sentence that follows the question, and move on."""
-        core, is_hold = _core(sentence), _HOLD.search(text)
+        holds = list(_HOLD.finditer(text))
+        is_hold = bool(holds)
         is_question = not is_hold and _is_question(sentence, text)
-        is_due = self.is_due and not (is_hold or is_question)
-        if value := pick(Reply(core, is_due and self.is_alone, is_due and not self.is_alone)):
+        is_due = self.is_due and not is_question
+        core = _core(sentence)
+        if is_hold and is_due:
+            # The answer may follow in the same breath: "Let me see, it's 4 5 62."
+            last = text.count(" ", 0, holds[-1].end())
+            pause = next(token for token in sentence[last:] if token.ends_clause)
+            rest = _core(sentence[sentence.index(pause) + 1 :])
+            core, is_due = rest or core, bool(rest)
+        is_whole = is_due and self.is_alone
+        may_begin = self.is_due and not is_hold and not _QUESTION.match(text)
+        if value := pick(Reply(core, is_whole, is_inline=may_begin and not is_whole)):
             self.renew(sentence)
             self.is_due = False
             return (

@@ -65,6 +65,9 @@ def _pick(reply: Reply) -> Tokens:
         return tokens
     if not sure:
         return ()
+    # A recogniser often puts no full stop after a domain.
+    if _is_domain(sure[-1]) and sure[-1].bare not in _PROVIDERS:
+        tokens = tokens[: _suffix_end(tokens, tokens.index(sure[-1]) + 1)]
     is_mostly_value = not is_ordinary_talk(tokens, lambda t: t in sure or not t.is_common)
     if reply.is_due and is_mostly_value and sum(t.is_common and t not in sure for t in tokens) <= 3:
         return tokens

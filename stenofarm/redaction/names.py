@@ -152,8 +152,8 @@ def _recognised(dialogue: Dialogue) -> Iterator[Tokens]:
 def _introduced(dialogue: Dialogue) -> Iterator[Tokens]:
     for cue in dialogue.search(_INTRODUCTION):
         # The full stop of "Mr." may have ended the sentence.
-        after = dialogue.tokens[cue[-1].index + 1 :][: _MAX_NAME_WORDS + 2]
-        yield _leading_name([token for token in after if token.word.party == cue[0].word.party])
+        rest = dialogue.tokens[cue[-1].index + 1 :][: _MAX_NAME_WORDS + 2]
+        yield _leading_name([token for token in rest if token.word.party == cue[0].word.party])
     for cue in dialogue.search(_POSSIBLE_INTRODUCTION):
         name = _leading_name(dialogue.following(cue[-1], _MAX_NAME_WORDS))
         if not name or any(token.is_place for token in name):

@@ -36,6 +36,9 @@ What's your name? | Why do you need it? | For the record. | {Gus Fring.}
 What is the name of the medication? | Ibuprofen.
 What's your company name? | Plumbing supplies.
 What's your name? | I'd rather not say. | That's fine.
+Your name? | Hold on a sec, it's {river stone.}
+Your name? | Just a moment, please. | {Stone.}
+The name appears on the card.
 He has Crohn's disease and had a CT scan in the U.S. last year.
 We stayed at a golf hotel in India.
 I I I think it's a a plan B.
@@ -63,6 +66,8 @@ What's the address? | {Rose Cottage, Little Snoring.} | And how many parcels? | 
 Could you confirm your address? | {12 the green} | {Ashford.} | Thank you.
 What's your address? | It's the same as before. | When did it break? | In 2019.
 What's your email address? | Bob 77 at example dot com.
+Your name and postcode? | Anna Kowalski. | {N4 9PL.}
+Could you please address pricing? | Sure, Europe grew 5% overall.
 We flew from Paris to Brazil, and Wall Street was pleased.
 It's a 20 minute drive, or 3 miles down the road.
 Take a 100 mg tablet with B12 at 5 pm.
@@ -83,6 +88,8 @@ My name is Ann Lee, {4 May 1962.}
 I have {May 4th} here. | Your date of birth? | {The fourth of May, nineteen sixty-two.}
 Your name and date of birth? | Peter Ng, {4 May 1962.}
 Date of birth? | {1 2 1990.} | When did the pain start? | On the 3rd of March.
+Date of birth? | Let me see, it's {4 5 62.}
+Date of birth? | {4 5 62,} and do you need my postcode?
 When did the pain start? | The 3rd of March, 2021.
 Your name? | Ann. | When did you move in? | 4 May 2019.
 Where were you born? | In Leeds. | We left after 12 years.
@@ -99,6 +106,8 @@ What's your e-mail? | It's {k o w} | Okay. | {underscore 7} | Mm-hm. | {at examp
 Your email address? | {Sunflower.} | Yes. | {At outlook.} | Thanks.
 That is {ann. lee@ example.com.}
 So {ann dot lee,} yes? | My email is {ann dot lee at example dot com.}
+Best email? | {ann.lee78 at example.com} Thank you Mr. Lee.
+I'll send you an email, okay? | Marvellous.
 The slides are available at example.com.
 Visit us at example dot com.
 I sent an email at 5 and looked at it again.
