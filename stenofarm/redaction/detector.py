@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from stenofarm.options import REDACTION_LANGUAGE, Policy
 from stenofarm.redaction import numbers, personal
+from stenofarm.redaction.ner import OnDownload
 from stenofarm.redaction.passage import Finder, Finding, Passage, Word
 from stenofarm.timebase import Span, SpanUnion, to_samples, union
 from stenofarm.transcript.masking import Mask
@@ -22,9 +23,11 @@ MIN_MARGIN, MAX_MARGIN = to_samples(0.2), to_samples(2)
 _MAX_PAUSE_SECONDS = 5
 
 
-def finders_for(policies: Set[Policy], ner_model: str) -> list[Finder]:
+def finders_for(
+    policies: Set[Policy], ner_model: str, on_download: OnDownload | None = None
+) -> list[Finder]:
     """Return new finders for one transcript. Where two find one word, the earlier names it."""
-    return [*personal.finders(policies, ner_model), *numbers.finders(policies)]
+    return [*personal.finders(policies, ner_model, on_download), *numbers.finders(policies)]
 
 
 def find_masks(read: Callable[[], Iterable[Fields]], finders: Sequence[Finder]) -> list[Mask]:

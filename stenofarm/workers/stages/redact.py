@@ -36,7 +36,9 @@ def redact(farm: Farm, lease: Lease) -> None:
         options = job.options.model_copy(update=plain)
         return build_stitcher(farm.storage, job, None, results, options=options, masks=masks)
 
-    finders = finders_for(job.options.policies, farm.settings.ner_model)
+    finders = finders_for(
+        job.options.policies, farm.settings.ner_model, lambda *_: lease.progress()
+    )
     masks = find_masks(lambda: stitcher().segments, finders)
     redacted, key = stitcher(masks), objects.transcript_key(job.id, claim.token)
     objects.write_whole(farm.storage, key, in_blocks(write_json(redacted)))
