@@ -22,8 +22,8 @@ _MAX_UINT32 = 2**32 - 1
 
 _MP3_CHANNEL_BIT_RATE = 48_000
 _MP3_FRAME = 576
-# In samples. Players skip both delays if the LAME tag states the first.
-_MP3_ENCODER_DELAY, _MP3_DECODER_DELAY = 576, 529
+# In samples. Players skip it if the LAME tag states it.
+_MP3_ENCODER_DELAY = 576
 
 
 def encode(
@@ -93,7 +93,8 @@ def _mp3(blocks: Iterable[Pcm], channels: int, length: int) -> Iterator[bytes]:
 def _mp3_info_frame(header: bytes, channels: int, length: int) -> bytes:
     """Return the Info frame with its LAME tag, which state the duration and the encoder's delay."""
     size = _MP3_FRAME * _MP3_CHANNEL_BIT_RATE * channels // SAMPLE_RATE // 8
-    frames = -(-(_MP3_ENCODER_DELAY + _MP3_DECODER_DELAY + length) // _MP3_FRAME)
+    # LAME ends with a frame of padding or more.
+    frames = -(-(_MP3_ENCODER_DELAY + length) // _MP3_FRAME) + 1
     padding = frames * _MP3_FRAME - _MP3_ENCODER_DELAY - length
     side_information = bytes(9 if channels == 1 else 17)
     has_frames_and_bytes = 3

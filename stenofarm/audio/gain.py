@@ -15,7 +15,7 @@ from stenofarm.audio.dsp import (
     neighbourhoods,
     split_frames,
 )
-from stenofarm.audio.pcm import Mono
+from stenofarm.audio.pcm import Channels, Mono
 from stenofarm.audio.vad import FRAME
 
 # Speech that peaks under the first of these is brought to the second: -30 and -18 dBFS.
@@ -54,6 +54,12 @@ def apply_gain(samples: Mono, is_speech: Flags) -> Mono:
         neighbourhoods(gains, 1).min(axis=1), FRAME, len(samples)
     )
     return raised
+
+
+def limit_level(block: Channels) -> Channels:
+    """Scale down a block that is far over full scale, as floats on an integer scale are."""
+    peak = max(block.max(), -block.min())
+    return block / peak if peak > _MAX_PEAK else block
 
 
 def _speech_envelope(peaks: Series, speech: NDArray[np.intp]) -> Series:

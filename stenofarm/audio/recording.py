@@ -127,6 +127,7 @@ class Recording:
         self._downmixers: list[Downmixer] = []
         self._skipped: dict[int, SkipReason] = {}
         self._activity: ChannelActivity | None = None
+        # Of each chosen track if there are several, once `all_channels` has chosen them.
         self._channel_counts: list[int] | None = None
         # How many channels have been chunked separately so far, or None if they are downmixed.
         self.channels: int | None = None
@@ -232,7 +233,7 @@ class Recording:
     def all_channels(self, on_progress: Callable[[], None]) -> Iterator[Channels]:
         """Yield every channel of the tracks that `chunks` would read, unprocessed, from time zero.
 
-        It replaces `chunks`, and each call reads the file from its start. Blocks have
+        Use it instead of `chunks`. Each call reads the file from its start. Blocks have
         `CROSSTALK_BLOCK` samples. A channel that first appears midway is in later blocks only.
         """
         if self._channel_counts is None:
@@ -245,7 +246,9 @@ class Recording:
             )
         else:
             arrays = self._tracks[0].samples(self._max_length, on_progress)
-        yield from reblock(chain(multitrack.silence(self._start), arrays), CROSSTALK_BLOCK)
+        for block in reblock(chain(multitrack.silence(self._start), arrays), CROSSTALK_BLOCK):
+            on_progress()
+            yield block
 
     @property
     def _readers(self) -> list[TrackReader]:

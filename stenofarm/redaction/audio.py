@@ -4,24 +4,31 @@ The recording is decoded twice. The first pass finds keypad tones and speech tha
 and the length and channels that the file's header must state. The second masks and encodes.
 """
 
+import heapq
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
+from stenofarm.audio.channels.crosstalk import remove_crosstalk
 from stenofarm.audio.encoding import encode
+from stenofarm.audio.gain import limit_level
 from stenofarm.audio.pcm import Channels
 from stenofarm.audio.recording import Recording
-from stenofarm.audio.vad import SileroVad, detect_speech, speech_spans
-from stenofarm.options import MaskedFormat, MaskSound
-from stenofarm.redaction.keypad import find_tones
-from stenofarm.timebase import SAMPLE_RATE, Span, difference, to_samples, union
+from stenofarm.options import MAX_CHANNELS, MaskedFormat, MaskSound
+from stenofarm.redaction.keypad import KeypadDetector
+from stenofarm.redaction.missed_speech import ChannelSpeech, missed_speech, with_tolerance
+from stenofarm.timebase import SAMPLE_RATE, Span, to_samples, union
 
 _BEEP_HERTZ = 1000
 # -26 dBFS, a little under the level of speech on a call.
 _BEEP_PEAK = 0.05
 _BEEP_CYCLE = _BEEP_PEAK * np.sin(np.linspace(0, 2 * np.pi, SAMPLE_RATE // _BEEP_HERTZ, False))
 _FADE = to_samples(0.008)
+# Less sound than this between two masks is no word, but may be part of a digit.
+_MIN_GAP = to_samples(0.2)
 
 
 def mask_recording(
@@ -37,28 +44,65 @@ def mask_recording(
     That is `masks`, keypad tones, and speech away from any of `words`, on every channel. `words`
     has the times of the transcript's words, by channel or under None if they were downmixed.
     """
-    length, detectors, tones, speech = 0, [], [], []
-    for block in recording.all_channels(on_progress):
-        while len(detectors) < len(block):
-            detectors.append(SileroVad())
-        for samples, vad in zip(block, detectors, strict=True):
-            tones += [
-                Span(length + s.start - 1600, length + s.end + 1600) for s in find_tones(samples)
-            ]
-            speech += [
-                Span(length + s.start, length + s.end)
-                for s in speech_spans(detect_speech(samples, vad))
-            ]
-        length += block.shape[1]
-    near = [Span(w.start - 3200, w.end + 3200) for own in words.values() for w in own]
-    missed = [
-        Span(s.start - 3200, s.end + 3200)
-        for s in difference(speech, near, Span(0, length))
-        if s.length > 2400
-    ]
-    spans = union([*masks, *tones, *missed], bridge=1600)
-    blocks = apply_masks(recording.all_channels(on_progress), spans, sound)
-    yield from encode(blocks, format, len(detectors), length)
+    survey = _Survey(recording.all_channels(on_progress), is_separate=None not in words)
+    spans = survey.complete(masks, words)
+    blocks = apply_masks(map(limit_level, recording.all_channels(on_progress)), spans, sound)
+    yield from encode(blocks, format, survey.channels, survey.length)
+
+
+class _Survey:
+    """The first pass: each channel's keypad tones and speech."""
+
+    def __init__(self, blocks: Iterable[Channels], is_separate: bool) -> None:
+        self._keypads: list[KeypadDetector] = []
+        self._speech: list[ChannelSpeech] = []
+        self.length = 0
+        for block, cleaned in _with_crosstalk_removed(blocks, is_separate):
+            while self.channels < len(block):
+                self._keypads.append(KeypadDetector(self.length))
+                self._speech.append(ChannelSpeech(self.length))
+            for channel, samples in enumerate(block):
+                self._keypads[channel].add(samples)
+                self._speech[channel].add(samples, None if cleaned is None else cleaned[channel])
+            self.length += block.shape[1]
+
+    @property
+    def channels(self) -> int:
+        return len(self._speech)
+
+    def complete(
+        self, masks: Sequence[Span], words: Mapping[int | None, Iterable[Span]]
+    ) -> list[Span]:
+        """Return `masks` with the keypad tones and the speech that gave no words."""
+        masks = union(chain(masks, *(keypad.finish() for keypad in self._keypads)))
+        covered = {channel: with_tolerance(own) for channel, own in words.items()}
+        found = list(masks)
+        for channel, speech in enumerate(self._speech):
+            # Crosstalk is another channel's words, but an echo that outlasts them is not.
+            found += missed_speech(speech.heard, heapq.merge(*covered.values()), masks)
+            found += missed_speech(speech.own, covered.get(channel, ()), masks)
+        return union(found, bridge=_MIN_GAP)
+
+
+def _with_crosstalk_removed(
+    blocks: Iterable[Channels], is_separate: bool
+) -> Iterator[tuple[Channels, Channels | None]]:
+    """Pair each block with what the recogniser got of it, if its channels were kept apart."""
+    blocks = iter(blocks)
+    first = next(blocks)
+    blocks = chain([first], blocks)
+    # Prepare numbers the tracks, and not their channels, if it has too many.
+    if not is_separate or len(first) > MAX_CHANNELS:
+        yield from ((block, None) for block in blocks)
+        return
+    pending = deque[Channels]()
+
+    def remember(block: Channels) -> Channels:
+        pending.append(block)
+        return block
+
+    for cleaned in remove_crosstalk(map(remember, blocks)):
+        yield pending.popleft(), cleaned
 
 
 def apply_masks(

@@ -1,0 +1,109 @@
+"""Finds speech that gave no words: a recogniser drops digits, and the text cannot show where.
+
+It also leaves out fillers such as "um", which are as long and as loud as a digit. So a short sound
+counts only near something that is masked, and elsewhere it takes a few words' worth.
+"""
+
+import sys
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from stenofarm.audio.dsp import Flags, Series, neighbourhoods, row_dots, split_frames
+from stenofarm.audio.pcm import Mono
+from stenofarm.audio.vad import FRAME, SileroVad, detect_speech, true_runs
+from stenofarm.timebase import Span, SpanUnion, iter_complement, to_samples
+
+# The VAD's speech runs on into pauses and breaths. Those are 20 dB under the speech within this
+# many frames, half a second.
+_MIN_RELATIVE_ENERGY, _LEVEL_RADIUS = 0.01, 16
+# A channel's sound is its own if removing crosstalk leaves this share of the energy nearby.
+_MIN_OWN_ENERGY, _OWN_RADIUS = 0.25, 3
+# How far a word's sound may reach beyond its times.
+_TOLERANCE = to_samples(0.06)
+_MIN_SOUND = 3 * FRAME
+# Sounds this close, with no word between them, are taken together.
+_MAX_PAUSE = to_samples(1.5)
+_NEAR_MASK = to_samples(6)
+_MIN_SPEECH_ELSEWHERE = to_samples(0.7)
+# For the soft consonants around a vowel, as in "six".
+_MARGIN = to_samples(0.25)
+
+
+class ChannelSpeech:
+    """Collects when one channel has speech, given whole VAD frames in order from `start`."""
+
+    def __init__(self, start: int = 0) -> None:
+        self._vad, self._start = SileroVad(), start
+        self.heard = SpanUnion(bridge=0)
+        # Without what is only another channel's crosstalk or echo.
+        self.own = SpanUnion(bridge=0)
+
+    def add(self, samples: Mono, without_crosstalk: Mono | None = None) -> None:
+        energies = _frame_energies(samples)
+        is_speech = detect_speech(samples, self._vad)
+        levels = neighbourhoods(energies * is_speech, _LEVEL_RADIUS).max(axis=-1)
+        is_speech &= energies > _MIN_RELATIVE_ENERGY * levels
+        self._note(self.heard, is_speech)
+        if without_crosstalk is not None:
+            left, whole = (
+                neighbourhoods(each, _OWN_RADIUS).sum(axis=-1)
+                for each in (_frame_energies(without_crosstalk), energies)
+            )
+            self._note(self.own, is_speech & (left > _MIN_OWN_ENERGY * whole))
+        self._start += len(samples)
+
+    def _note(self, spans: SpanUnion, flags: Flags) -> None:
+        for run in true_runs(flags):
+            spans.add(self._start + run.start * FRAME, self._start + run.end * FRAME)
+
+
+def _frame_energies(samples: Mono) -> Series:
+    frames = split_frames(samples - samples.mean(), FRAME)
+    return row_dots(frames, frames)
+
+
+def with_tolerance(words: Iterable[Span]) -> SpanUnion:
+    """Return the time that the sorted words account for."""
+    covered = SpanUnion(bridge=0)
+    for word in words:
+        covered.add(word.start - _TOLERANCE, word.end + _TOLERANCE)
+    return covered
+
+
+def missed_speech(
+    speech: Iterable[Span], covered: Iterable[Span], masks: Sequence[Span]
+) -> Iterator[Span]:
+    """Yield what to mask of the `speech` that words have not `covered`. All three are sorted."""
+    for _, sounds in groupby(_uncovered(speech, covered), key=lambda each: each[0]):
+        for span, length in _join(sound for _, sound in sounds):
+            following = bisect_left(masks, span.start - _NEAR_MASK, key=lambda mask: mask.end)
+            is_near = following < len(masks) and masks[following].start < span.end + _NEAR_MASK
+            if is_near or length >= _MIN_SPEECH_ELSEWHERE:
+                yield Span(span.start - _MARGIN, span.end + _MARGIN)
+
+
+def _uncovered(speech: Iterable[Span], covered: Iterable[Span]) -> Iterator[tuple[Span, Span]]:
+    """Yield each gap between words with each sound in it."""
+    gaps = iter_complement(covered, Span(0, sys.maxsize))
+    gap = next(gaps)
+    for span in speech:
+        while True:
+            sound = Span(max(span.start, gap.start), min(span.end, gap.end))
+            if sound.length >= _MIN_SOUND:
+                yield gap, sound
+            if gap.end > span.end:
+                break
+            gap = next(gaps)
+
+
+def _join(sounds: Iterator[Span]) -> Iterator[tuple[Span, int]]:
+    """Yield each group of close sounds, with their length less the pauses."""
+    group = next(sounds)
+    length = group.length
+    for sound in sounds:
+        if sound.start - group.end > _MAX_PAUSE:
+            yield group, length
+            group, length = sound, 0
+        group, length = Span(group.start, sound.end), length + sound.length
+    yield group, length
