@@ -45,7 +45,9 @@ def dictations(manifest: Path, count: int, scratch: Path, seed: int = 0) -> Iter
 
     Each line of the manifest has `audio`, `speaker`, and a digit's English name as its `text`.
     """
-    voices = _recorded(manifest) | {name: _synthetic(name, scratch) for name in SYNTHETIC_VOICES}
+    voices = recorded_voices(manifest) | {
+        name: _synthetic(name, scratch) for name in SYNTHETIC_VOICES
+    }
     chance = Random(seed)
     for index, voice in enumerate(islice(cycle(voices.values()), count)):
         yield _dictate(scratch / f"number-{index}.wav", voice, chance)
@@ -61,11 +63,11 @@ def digits_in_words(numbers: Sequence[Dictation], words: Sequence[list[TimedWord
     return sum(inside) / len(inside)
 
 
-def _recorded(manifest: Path) -> dict[str, Voice]:
+def recorded_voices(manifest: Path) -> dict[str, Voice]:
     voices: dict[str, Voice] = defaultdict(lambda: defaultdict(list))
     for entry in map(json.loads, manifest.read_bytes().splitlines()):
         take = decoded(manifest.parent / entry["audio"])
-        voices[entry["speaker"]][NAMES.index(entry["text"])].append(_trimmed(take))
+        voices[entry["speaker"]][NAMES.index(entry["text"])].append(trimmed(take))
     return voices
 
 
@@ -74,11 +76,11 @@ def _synthetic(name: str, scratch: Path) -> Voice:
     for digit, word in enumerate(NAMES):
         path = scratch / f"{name}-{word}.wav"
         subprocess.run(["espeak-ng", "-v", name, "-w", str(path), word], check=True)
-        voice[digit] = [_trimmed(decoded(path))]
+        voice[digit] = [trimmed(decoded(path))]
     return voice
 
 
-def _trimmed(take: Pcm) -> Pcm:
+def trimmed(take: Pcm) -> Pcm:
     loudness = np.abs(take.astype(np.int32))
     audible = np.flatnonzero(loudness > loudness.max() / 30)
     return take[audible[0] : audible[-1] + 1]
