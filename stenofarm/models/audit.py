@@ -68,10 +68,12 @@ def record_unless_recent(
     detail: str | None = None,
 ) -> None:
     """Record a read that clients repeat, unless the same was recorded in `REPEAT_SECONDS`."""
-    recent = select(AuditEntry.id).filter_by(
-        job_id=job_id, actor=actor.kind, key_id=actor.key_id, action=action, detail=detail
-    )
-    recent = recent.where(AuditEntry.at > from_now(-REPEAT_SECONDS)).limit(1)
+    # Only the job's index can serve these conditions. Another may have thousands of recent events.
+    since = tuple_(literal(job_id), from_now(-REPEAT_SECONDS))
+    is_recent = tuple_(AuditEntry.job_id, AuditEntry.at) > since
+    is_same_key = AuditEntry.key_id.is_not_distinct_from(actor.key_id)
+    recent = select(AuditEntry.id).where(is_recent, is_same_key).limit(1)
+    recent = recent.filter_by(job_id=job_id, actor=actor.kind, action=action, detail=detail)
     if session.scalar(recent):
         return
     # Of concurrent first requests, the others wait here and then find the event.

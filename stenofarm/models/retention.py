@@ -11,7 +11,16 @@ from datetime import datetime, timedelta
 from math import inf
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Float, func, literal, select
+from sqlalchemy import (
+    ColumnElement,
+    Float,
+    Select,
+    SQLColumnExpression,
+    func,
+    literal,
+    select,
+    tuple_,
+)
 from sqlalchemy.orm import Session
 
 from stenofarm.errors import FarmError
@@ -68,10 +77,10 @@ def format_days(days: float | None) -> str:
 
 def tenants_with_expired(session: Session, period: Period, settings: Settings) -> list[str]:
     """Return the tenants that have a job past the period, with one index lookup for each."""
-    oldest = select(func.min(Job.ended_at)).where(Job.tenant == Tenant.name, _HAS_DATA[period])
+    expired = _ended_before(Tenant.name, _cutoff(period, settings), period)
+    oldest = expired.with_only_columns(Job.ended_at).limit(1).scalar_subquery()
     has_period = _days(period, settings).is_not(None)
-    is_due = oldest.scalar_subquery() < _cutoff(period, settings)
-    return list(session.scalars(select(Tenant.name).where(has_period, is_due)))
+    return list(session.scalars(select(Tenant.name).where(has_period, oldest.is_not(None))))
 
 
 def erase_expired(
@@ -84,11 +93,10 @@ def erase_expired(
     cutoff = session.scalar(select(_cutoff(period, settings)).where(Tenant.name == tenant))
     if cutoff is None:
         return
-    due = select(Job).where(Job.tenant == tenant, _HAS_DATA[period], Job.ended_at < cutoff)
+    due = _ended_before(literal(tenant), literal(cutoff), period).limit(limit)
     if period == "transcript_days":
         due = due.where(~jobs.has_pending_event(Job.id))
-    oldest = due.order_by(Job.ended_at).limit(limit)
-    for job in session.scalars(oldest.with_for_update(skip_locked=True, key_share=True)).all():
+    for job in session.scalars(due.with_for_update(skip_locked=True, key_share=True)).all():
         if period == "transcript_days":
             logger.info("The job is past its retention", extra={"job_id": job.id})
             jobs.mark_deleted(session, job)
@@ -97,6 +105,19 @@ def erase_expired(
             logger.info("The job's audio is past its retention", extra={"job_id": job.id})
             jobs.erase_audio(session, job)
             audit.record(session, tenant, audit.RETENTION, "audio.deleted", job.id)
+
+
+def _ended_before(
+    tenant: SQLColumnExpression[str], cutoff: SQLColumnExpression[datetime], period: Period
+) -> Select[Job]:
+    """Select a tenant's jobs that ended before a time and still have the data, oldest first.
+
+    It is written as a range of (tenant, ended_at). Given `tenant = x`, the planner may use the
+    index on `ended_at` alone, and so read all of another tenant's archive.
+    """
+    is_before = tuple_(Job.tenant, Job.ended_at) < tuple_(tenant, cutoff)
+    query = select(Job).where(Job.tenant >= tenant, is_before, _HAS_DATA[period])
+    return query.order_by(Job.tenant, Job.ended_at)
 
 
 def _max_days(period: Period, settings: Settings) -> ColumnElement[float]:
