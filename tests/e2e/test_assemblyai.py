@@ -25,6 +25,7 @@ SPEAKERS = {
     "speaker_labels": True,
     "speaker_options": {"min_speakers_expected": 2, "max_speakers_expected": 5},
 }
+REDACT = {"redact_pii": True, "redact_pii_policies": ["credit_card_number"]}
 HOOK = {
     "webhook_url": "http://127.0.0.1/",
     "webhook_auth_header_name": "X-Token",
@@ -234,7 +235,9 @@ def test_the_list_pages_both_ways_and_failures_are_errors(sdk):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"redact_pii": True, "redact_pii_policies": ["person_name"]}, "redact_pii"),
+        (REDACT | {"redact_pii_policies": ["drug", "phone_number", "url"]}, "redact drug, url"),
+        (REDACT | {"redact_pii_return_unredacted": True}, "redact_pii_return_unredacted"),
+        (REDACT | {"language_code": "es"}, "only English"),
         ({"language_detection_options": {"on_low_language_confidence": "fallback"}}, "on_low"),
         ({"filter_profanity": True}, "filter_profanity"),
         ({"auto_chapters": True}, "auto_chapters"),
@@ -299,8 +302,13 @@ def test_search_finds_chinese_with_digits_or_letters_in_it(phrase):
 
 @pytest.mark.parametrize(
     "options",
-    [{"redact_pii_policies": ["drug"]}, {"redact_pii": False, "redact_pii_audio": True}],
+    [
+        {"redact_pii_policies": ["phone_number"]},
+        {"redact_pii": False, "redact_pii_audio": True},
+        {"redact_pii": True},
+        REDACT | {"redact_pii_sub": "stars"},
+    ],
 )
-def test_any_sign_that_redaction_is_wanted_is_refused(tenant, web, options):
+def test_half_a_request_for_redaction_is_refused(tenant, web, options):
     reply = tenant.http.post("/v2/transcript", json={"audio_url": web.url, **options})
-    assert (reply.status_code, reply.json()["code"]) == (400, "unsupported_option")
+    assert (reply.status_code, reply.json()["code"]) == (400, "invalid_option")

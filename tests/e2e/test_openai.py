@@ -155,7 +155,7 @@ def known_speakers(names, references, response_format="diarized_json"):
         (known_speakers(["agent"], ["agent.wav"]), "invalid_option"),
         (known_speakers(list("vwxyz"), [DATA_URL] * 5), "invalid_option"),
         ({"response_format": "diarized_json", "extra_body": {"diarize": False}}, "invalid_option"),
-        ({"extra_body": {"redact": True}}, "unknown_option"),
+        ({"extra_body": {"summarize": True}}, "unknown_option"),
         ({"file": ("empty.wav", b"")}, "empty_file"),
         ({"file": ("notes.wav", b"this is no recording")}, "not_media"),
         ({"file": ("notes.wav", b"this is no recording"), "stream": True}, "not_media"),

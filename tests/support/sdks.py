@@ -7,6 +7,7 @@ from assemblyai import types
 TYPES = {
     "sentences": types.SentencesResponse,
     "paragraphs": types.ParagraphsResponse,
+    "redacted-audio": types.RedactedAudioResponse,
     "word-search": types.WordSearchMatchResponse,
     "GET /v2/transcript": types.ListTranscriptResponse,
 }
@@ -20,7 +21,7 @@ def assemblyai_client(farm, key):
 def check_answer(response):
     request = response.request
     last = request.url.path.rpartition("/")[2]
-    if response.is_success and last not in ("upload", "srt", "vtt"):
+    if response.status_code == 200 and last not in ("upload", "srt", "vtt"):
         kind = TYPES.get(f"{request.method} {request.url.path}") or TYPES.get(last)
         strictly(kind or types.TranscriptResponse, response.read())
 

@@ -107,6 +107,10 @@ def submit_upload(submitter: JobSubmitter, request: JobRequest) -> responses.Job
     resolved = submitter.resolve(request)
     submitter.check_queue_limit()
     if missing := UploadParts(farm.storage, upload).complete():
+        with farm.database.transaction() as session:
+            # Its job has erased the recording.
+            if jobs.job_exists(session, upload.job_id):
+                raise upload_used(upload.job_id)
         raise FarmError(
             "upload_incomplete",
             f"{missing} part(s) of the upload are missing. GET /v1/uploads/{upload.id} lists them.",

@@ -3,6 +3,7 @@
 Each call makes a file `started-*` in the given folder and waits for the file `go`. If the file
 `crash` exists it then raises. Otherwise each chunk says the worker's name, in the language in the
 file `language`. The file `die` kills its engine, and a call that is cancelled makes `aborted`.
+With the file `lines`, the chunks say its lines in turn instead: a language's code, and then words.
 With the prompt "outlier", a call's first chunk is doubtfully Welsh, and a call that is told its
 language waits for the file `review` as well.
 A call with the prompt "poison" kills the engine at `go`, and no call beside it returns.
@@ -42,6 +43,8 @@ from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 from stenofarm.workers.process.model_worker import run_model_worker
 
 KNOWN = {"whisper": LANGUAGES, "qwen3": QWEN3_LANGUAGES}
+# In samples.
+WORD = 4800
 
 
 class ScriptedModel:
@@ -91,6 +94,9 @@ class ScriptedModel:
             words=[word], language=language, language_probabilities={language: 1}, no_speech_prob=0
         )
         results = [result] * len(chunks)
+        if (self.folder / "lines").exists():
+            lines = cycle((self.folder / "lines").read_text().splitlines())
+            results = [_saying(next(lines)) for _ in chunks]
         if options.prompt == "outlier" and not options.language:
             doubt = {"language": "cy", "language_probabilities": {"cy": 0.6, "en": 0.4}}
             results[0] = result.model_copy(update=doubt)
@@ -136,6 +142,17 @@ class ScriptedParakeet(ScriptedModel):
         else:
             changes |= {"words": [result.words[0].at(1600, 20000)]}
         return result.model_copy(update=changes)
+
+
+def _saying(line):
+    language, *texts = line.split()
+    words = [
+        ChunkWord(text=f" {text}", start=n * WORD, end=(n + 1) * WORD, logprob=-0.1)
+        for n, text in enumerate(texts, 1)
+    ]
+    return ChunkResult(
+        words=words, language=language, language_probabilities={language: 1}, no_speech_prob=0
+    )
 
 
 def serve(farm, slots, *script):

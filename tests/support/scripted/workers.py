@@ -94,6 +94,9 @@ class ScriptedWorkers:
     def signal(self, name, cue):
         (self.folder / name / cue).touch()
 
+    def say(self, name, *lines):
+        (self.folder / name / "lines").write_text("\n".join(lines))
+
     def tasks(self, job_id, kind="transcribe"):
         query = select(Task).where(Task.job_id == job_id, Task.kind == kind)
         with self.farm.inside.database.transaction() as session:
