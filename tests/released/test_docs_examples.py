@@ -129,8 +129,15 @@ EXPECTED = {
     ("tutorial.md", "segments[0]"): Expect(r'(?s)^completed\n.*"word":"train"'),
     ("tutorial.md", "class Receiver"): Expect(r"verified job\.completed\nThe morning train"),
     ("running.md", "-o sample.srt"): Expect(CUES, after="cat sample.srt"),
+    ("running.md", "--save-audio"): Expect(
+        r"(?s)morning train.*sample\.redacted\.flac", after="cat redacted/*.txt; ls redacted"
+    ),
     ("running.md", "jobs list"): Expect(r"(?s)^WEBVTT.*morning train.*completed"),
     ("compatible.md", "import assemblyai"): Expect(r"morning train.* \d+$"),
+    ("compatible.md", "redact_pii=True"): Expect(
+        r"morning train.* http.*/audio\?ticket=\w+$",
+        before=find("compatible.md", "import assemblyai").code,
+    ),
     ("compatible.md", "import OpenAI"): Expect(CUES),
     # The farm has no speaker networks, so these three show what the docs say of that failure.
     # The full tier has the networks.
