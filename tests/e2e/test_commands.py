@@ -104,7 +104,7 @@ def test_a_tenant_reads_its_key_usage_and_audit_log_and_sets_retention(farm, mon
 
     jobs("delete", job.id)
     monkeypatch.setattr("stenofarm.client.client._AUDIT_PAGE_SIZE", 1)
-    events = list(map(json.loads, jobs("audit", job.id, "--format=json").splitlines()))
+    events = list(map(json.loads, jobs("audit", job.id, "--format=jsonl").splitlines()))
     assert (events[0]["action"], events[-1]["action"]) == ("job.deleted", "job.submitted")
     rows = csv.DictReader(jobs("audit", job.id, "--format=csv").splitlines())
     assert [row["id"] for row in rows] == [event["id"] for event in reversed(events)]

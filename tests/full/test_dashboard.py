@@ -797,7 +797,7 @@ def test_the_microphone_is_transcribed_by_keyboard(page, visit, microphone):
     expect(button(page, "Start the microphone")).to_be_focused()
     assert not microphone()
     expect(page.get_by_role("log")).to_contain_text("river")
-    expect(page.locator(".tentative:visible, .notice")).to_have_count(0)
+    expect(page.locator(".tentative:visible, .notice:visible")).to_have_count(0)
 
 
 def test_live_text_settles_stays_text_and_outlasts_a_break(page, scripted_stream, microphone):

@@ -123,7 +123,8 @@ def audio(job_id: str, output_path: _OutputFlag = None) -> None:
                 raise FarmError(
                     "bad_output", f"-o: the masked audio is a {suffix} file. Name it so."
                 )
-            _wait_until_completed(client, job_id)
+            if job.audio_state == "pending":
+                _wait_until_completed(client, job_id)
         with output.open_output(path) as file:
             client.download_audio(job_id, file)
 
@@ -216,12 +217,12 @@ def audit(
     start: Annotated[str | None, typer.Option("--from", help="A day in UTC, or a time.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="Likewise. It is included.")] = None,
     format: Annotated[
-        Literal["txt", "json", "csv"],
-        typer.Option(help="json has an event on each line. csv has them all, oldest first."),
+        Literal["txt", "jsonl", "csv"],
+        typer.Option(help="jsonl has an event on each line. csv has them all, oldest first."),
     ] = "txt",
     limit: Annotated[
         int | None,
-        typer.Option(min=1, help=f"By default {_AUDIT_LINES} for txt, and all for json."),
+        typer.Option(min=1, help=f"By default {_AUDIT_LINES} for txt, and all for jsonl."),
     ] = None,
 ) -> None:
     """List which of your keys did what, newest first."""
@@ -236,7 +237,7 @@ def audit(
     with Client() as client:
         events = client.audit(**filters)
         for event in islice(events, limit):
-            is_json = format == "json"
+            is_json = format == "jsonl"
             print(escape_controls(event.model_dump_json()) if is_json else _format_event(event))
         if next(events, None):
             print_stderr(f"These are the newest {limit}. For more, raise --limit.")

@@ -42,7 +42,7 @@ function filterFields(jobId) {
     new Option("Any", ""),
     Object.entries(ACTIONS).map(([value, label]) => new Option(label, value)),
   );
-  const controls = { Action: action, "Job ID": job, "Key ID": key, From: from, To: to };
+  const controls = { From: from, To: to, "Job ID": job, "Key ID": key, Action: action };
   return {
     elements: Object.entries(controls).map(([label, control]) => labelledField(label, control)),
     values: () => ({
