@@ -99,7 +99,7 @@ class LabelRenamer:
 
 def _replace_in_order(text: str, replacements: Iterable[tuple[str, str]]) -> str:
     """Replace one occurrence for each pair: one label of ours may stand for several of theirs."""
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for old, new in replacements:
         if (start := text.find(old, done)) >= 0:
             parts += text[done:start], new
