@@ -187,7 +187,7 @@ def _address_end(tokens: Tokens, end: int) -> int:
             break
         if token.bare in lexicon.WEEKDAYS or token.bare in lexicon.MONTH_NUMBERS:
             break
-        is_named = token.is_capitalised or not (token.is_in_dictionary or token.starts_sentence)
+        is_named = token.is_capitalised or not token.is_in_dictionary
         is_town = token.is_place or (is_named and token.bare.isalpha() and not token.is_common)
         is_quantity = text_of(tokens[at + 1 : at + 2]) in lexicon.UNITS or previous.bare == "in"
         is_suffix = token.bare in ("a", "oh") and previous.digits

@@ -35,7 +35,7 @@ _TOPICS: dict[Topic, re.Pattern[str]] = {
         r"(?: to| with)?\b"
         rf"|\bwho(?:'s| is) (?:this|the {_PERSON}|(?:the|this) \w+ (?:for|under))\b|\bwho you are\b"
         r"|\b(?:what|how) (?:\w+ ){1,5}(?:call|address) you\b|\b(?:are you|you're) called\b"
-        r"|\b(?:identify|introduce) yourself\b|\byou go by\b"
+        r"|\b(?:identify|introduce) yourself\b|\byou go by\b|\band you are$"
     ),
     "address": re.compile(
         rf"(?:^|\b(?:{_BEFORE_ADDRESS}) )address(?:'s)?\b"
@@ -49,7 +49,8 @@ _TOPICS: dict[Topic, re.Pattern[str]] = {
     "birth_date": re.compile(
         r"\b(?:(?:date|day|year|month)s? of (?:\w+ )?birth|birth[ -]?(?:date|day|year|month)"
         r"|d[ .-]?o[ .-]?b"
-        r"|(?<!where were you )(?<!where was he )(?<!where was she )born)(?:'s)?\b"
+        r"|(?<!where were you )(?<!where was he )(?<!where was she )born(?! (?:out|of|from)\b))"
+        r"(?:'s)?\b"
     ),
     "email": re.compile(
         r"\be[ -]?mail address\b"
@@ -134,8 +135,10 @@ def find_answers(
             cues = [cue] if follow_up else list(_TOPICS[topic].finditer(text))
             value = [token for reply in _around(sentence, text, cues) for token in pick(reply)]
             split = text.count(" ", 0, cues[-1].end()) + 1
-            # "My postcode is" leaves the value for the next sentence.
-            is_cut_off = split < len(sentence) and not _core(sentence[split:])
+            # "My postcode is", or "is, one moment", leaves the value for the next sentence.
+            is_cut_off = _HOLD.search(text) or (
+                split < len(sentence) and not _core(sentence[split:])
+            )
             asks = follow_up or _is_request(sentence, text) or len(sentence) <= 4 or is_cut_off
             if value or asks:
                 is_alone = len(mentions) == 1 or (

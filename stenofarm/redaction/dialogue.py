@@ -41,7 +41,7 @@ class Token:
 
     @property
     def is_common(self) -> bool:
-        return self.bare in lexicon.COMMON or not self.bare
+        return self.stem in lexicon.COMMON or self.bare in lexicon.COMMON or not self.bare
 
     @property
     def is_capitalised(self) -> bool:

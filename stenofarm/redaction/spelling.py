@@ -54,8 +54,10 @@ def is_spelling(run: Tokens, is_expected: bool = False) -> bool:
     # NATO's letters are words too: "a golf hotel in India".
     if all(token.bare in lexicon.NATO for token in run if token.letters):
         return len(letters) >= 3 + any(token.is_common for token in run)
-    # A repeated letter is a stammer.
-    is_abbreviation = len(run) == 1 and "." in run[0].bare
+    # "The U.S. and U.K." spell nothing, and a repeated letter is a stammer.
+    is_abbreviation = all(
+        "." in token.bare and len(token.letters) <= 3 for token in run if token.letters
+    )
     return len(set(letters)) >= 2 and (len(letters) >= 3 or likely >= 4) and not is_abbreviation
 
 

@@ -39,6 +39,9 @@ What's your name? | I'd rather not say. | That's fine.
 Your name? | Hold on a sec, it's {river stone.}
 Your name? | Just a moment, please. | {Stone.}
 The name appears on the card.
+And you are? | {Hope Little.}
+Mother's maiden name? | {Long.}
+Sales grew in the U.S. and U.K.
 He has Crohn's disease and had a CT scan in the U.S. last year.
 We stayed at a golf hotel in India.
 I I I think it's a a plan B.
@@ -68,6 +71,8 @@ What's your address? | It's the same as before. | When did it break? | In 2019.
 What's your email address? | Bob 77 at example dot com.
 Your name and postcode? | Anna Kowalski. | {N4 9PL.}
 Could you please address pricing? | Sure, Europe grew 5% overall.
+The zip is, uh, one moment. | {6 0 6 1 4.}
+The address is {12B High St.} | {Leeds LS1 4AP.}
 We flew from Paris to Brazil, and Wall Street was pleased.
 It's a 20 minute drive, or 3 miles down the road.
 Take a 100 mg tablet with B12 at 5 pm.
@@ -93,6 +98,7 @@ Date of birth? | {4 5 62,} and do you need my postcode?
 When did the pain start? | The 3rd of March, 2021.
 Your name? | Ann. | When did you move in? | 4 May 2019.
 Where were you born? | In Leeds. | We left after 12 years.
+The plan was born out of our work in 2019.
 It was my birthday, so we had 3 drinks.
 The results for 31 December 2021 were good.
 """
