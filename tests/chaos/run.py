@@ -23,7 +23,13 @@ from standardwebhooks import Webhook
 
 from stenofarm.local.supervisor import ChildProcess, stenofarm_command, stop_all
 from tests.chaos.faults import LEASE_SECONDS, POSTGRES, VALKEY, Faults
-from tests.chaos.work import PATIENCE_SECONDS, LiveStreamer, RetryingClient, make_recordings
+from tests.chaos.work import (
+    PATIENCE_SECONDS,
+    REDACTION,
+    LiveStreamer,
+    RetryingClient,
+    make_recordings,
+)
 from tests.full.speaker_weights import speaker_weights
 from tests.support.disks import MEBIBYTE, small_disk
 from tests.support.farm import MockWebServer, running_farm, wait_for
@@ -33,6 +39,7 @@ from tests.support.hosted_services import postgres_pair, valkey_pair
 MAX_OPEN = 6
 JOBS_PER_RECORDING = 8
 DIARIZED_EVERY = 5
+REDACTED_EVERY = 3
 
 
 class Replicas:
@@ -67,7 +74,10 @@ class Replicas:
 def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=False):
     random = Random(seed)
     recordings = make_recordings(folder, max(jobs // JOBS_PER_RECORDING, 3), random)
-    requests = [(path, n % DIARIZED_EVERY == 0) for n, path in enumerate(recordings)]
+    requests = [
+        (path, n % DIARIZED_EVERY == 0, n % REDACTED_EVERY == 0)
+        for n, path in enumerate(recordings)
+    ]
     with ExitStack() as stack:
         sizes = {"scratch": 4 * MEBIBYTE, "data": (200 + 2 * jobs) * MEBIBYTE}
         disks = {n: stack.enter_context(small_disk(folder / n, size)) for n, size in sizes.items()}
@@ -79,9 +89,12 @@ def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=Fa
             farm = stack.enter_context(_farm(folder, workers, pairs, speakers))
         replicas = stack.enter_context(closing(Replicas(farm)))
         web = stack.enter_context(closing(MockWebServer()))
-        calm = {each: farm.client.submit(each[0], diarize=each[1]).id for each in requests}
+        calm = {
+            each: farm.client.submit(each[0], diarize=each[1], **REDACTION[each[2]]).id
+            for each in requests
+        }
         expected = {r: farm.client.result(job).model_dump(mode="json") for r, job in calm.items()}
-        for (_, diarize), transcript in expected.items():
+        for (_, diarize, _), transcript in expected.items():
             assert {bool(each["speaker"]) for each in transcript["segments"]} == {diarize}
 
         tenant = farm.tenant()
@@ -92,10 +105,15 @@ def run(folder, jobs, faults, seed, workers=2, longest_fault=12, own_services=Fa
         accepted = _inject_faults(client, replicas, work, plan)
         _check(client, web, tenant, {job: expected[each] for job, each in accepted.items()})
         streamer.check()
+        # A redacted job's sweeps for late writers are parked for up to a day.
+        farm.sql("UPDATE tasks SET not_before = now() WHERE kind = 'cleanup' AND parked")
         open_tasks = "SELECT kind FROM tasks WHERE state IN ('ready', 'sent', 'running')"
         wait_for(lambda: not farm.sql(open_tasks))
+        redacted = [job for job, (_, _, redact) in accepted.items() if redact]
+        _check_erased(farm, client, redacted)
         print(f"{jobs} jobs came through {Counter(name.split()[0] for name, _ in plan)}")
-        print("Diarized:", sum(diarize for _, diarize in work), "Streams:", dict(streamer.endings))
+        print("Diarized:", sum(diarize for _, diarize, _ in work), "Redacted:", len(redacted))
+        print("Streams:", dict(streamer.endings))
         retries = "SELECT labels, value FROM counters WHERE name = 'retries' ORDER BY labels"
         print("Tasks sent again:", dict(farm.sql(retries)))
 
@@ -178,6 +196,13 @@ def _check(client, web, tenant, expected):
     seconds = sum(transcript["duration"] for transcript in expected.values())
     assert usage["jobs"] == len(expected)
     assert abs(usage["audio_seconds"] - seconds) < 0.001 * len(expected)
+
+
+def _check_erased(farm, client, redacted):
+    for job in redacted:
+        assert client.get(f"/v1/jobs/{job}")["audio_state"] == "masked", job
+        left = farm.objects(f"jobs/{job}/") + farm.unfinished_objects(f"jobs/{job}/")
+        assert [key.split("/")[2] for key in left] == ["audio", "transcripts"], left
 
 
 def _signature(receiver, event_id, timestamp, body):

@@ -23,6 +23,8 @@ SUFFIXES = (".wav", ".flac", ".mp3", ".m4a")
 # Every so many recordings, one is long enough for two tasks.
 LONG_EVERY, LONG_CHUNKS = 8, 9
 PATIENCE_SECONDS = 300
+# The options of a job that is redacted, and of one that is not.
+REDACTION = {True: {"redact": "card,phone", "language": "en"}, False: {}}
 
 
 def make_recordings(folder, count, random):
@@ -51,10 +53,10 @@ class RetryingClient:
         ]
         self.web = web
 
-    def submit(self, number, path, diarize):
+    def submit(self, number, path, diarize, redact):
         """Return the job's id. It is accepted once this returns."""
         content = path.read_bytes()
-        options = {"webhook_url": f"{self.web.url}/hook", "diarize": diarize}
+        options = {"webhook_url": f"{self.web.url}/hook", "diarize": diarize, **REDACTION[redact]}
         headers = {"Idempotency-Key": str(number)}
 
         def by_form(api):

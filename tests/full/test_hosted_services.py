@@ -22,7 +22,7 @@ from stenofarm.services.outages import OUTAGE_TYPES
 from stenofarm.services.s3 import PART_BYTES, ObjectWriter, Storage
 from stenofarm.settings import Settings
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
-from tests.support import hosted_services, media
+from tests.support import hosted_services, media, planted
 from tests.support.farm import PATIENCE_SECONDS, environment, process, run, running_farm, wait_for
 from tests.support.live_client import STOP, open_stream, read_until, said, send
 
@@ -160,6 +160,16 @@ class TestDirectly:
         assert len(versions(storage, f"jobs/{job}/")) >= 6
         assert farm.http.delete(f"/v1/jobs/{job}").status_code == 204
         assert versions(storage, f"jobs/{job}/") == []
+
+    def test_no_version_of_the_original_outlasts_a_redaction(self, farm, tmp_path):
+        storage, path = farm.inside.storage, tmp_path / "call.wav"
+        job = farm.client.submit(media.write_audio(path, planted.call()), redact="card").id
+        assert "[CARD]" in farm.client.result(job).text
+        left = versions(storage, f"jobs/{job}/")
+        assert [key.split("/")[2] for key in left] == ["audio", "transcripts"]
+        assert planted.search_objects(farm, left) == []
+        farm.client.delete_audio(job)
+        assert versions(storage, f"jobs/{job}/") == left[1:]
 
     def test_an_abandoned_upload_takes_no_more_parts(self, farm):
         upload = farm.http.post("/v1/uploads", json={"size": PART_BYTES + 4}).json()
