@@ -93,6 +93,8 @@ _SMALL_TALK = (
     ("Sorry to keep you waiting.", "No problem at all."),
 )
 _GOODBYES = ("Thank you, that is all done.", "Perfect, have a nice day.", "Thanks, one moment.")
+# The agent may go on with this as the caller begins. None of its words sounds like a digit.
+_TALK_OVER = "Just so you know, this call is recorded, and we never share your details."
 _KEYPAD = {
     key: (row, column)
     for row, keys in zip((697, 770, 852, 941), ("123", "456", "789", "*0#"), strict=True)
@@ -110,6 +112,8 @@ class Phrase:
     digits: str = ""
     kind: Kind | None = None
     pause_before: float = 0.4
+    # The next phrase does not wait for its end.
+    is_talked_over: bool = False
     start: float = 0
     end: float = 0
 
@@ -126,7 +130,9 @@ class Call:
     phrases: list[Phrase]
 
 
-def build_calls(manifest: Path, count: int, folder: Path, seed: int) -> Iterator[Call]:
+def build_calls(
+    manifest: Path, count: int, folder: Path, seed: int, talk_over: bool = False
+) -> Iterator[Call]:
     """Write calls into `folder`. The manifest has recorded digits, as for `dictations`."""
     recorded = recorded_voices(manifest)
     synthetic = FLITE_VOICES + ESPEAK_VOICES
@@ -141,6 +147,9 @@ def build_calls(manifest: Path, count: int, folder: Path, seed: int) -> Iterator
         setting = "answer" if style == "keypad" else chance.choice(get_args(Setting))
         groups = _number(kind, style, chance)
         script = list(_Script(chance, style, is_recorded).call(kind, groups, setting))
+        if talk_over:
+            first = next(at for at, phrase in enumerate(script) if phrase.digits)
+            script.insert(first, Phrase(AGENT, _TALK_OVER, is_talked_over=True))
         layout = get_args(Layout)[index % 3]
         sounds = [_sound(each, (agent, caller), recorded.get(voice), chance) for each in script]
         path = folder / f"call-{seed}-{index:03}.wav"
@@ -286,10 +295,14 @@ def _record(
     noise = np.random.default_rng(chance.getrandbits(32))
     audio = noise.normal(0, chance.uniform(0.0005, 0.004), shape)
     levels, timed, end = [chance.uniform(0.15, 0.6) for _ in audio], [], 0
+    # When each party has finished, so that neither talks over itself.
+    free = [0, 0]
     for phrase, pause, sound in zip(script, pauses, sounds, strict=True):
-        start, end = end + pause, end + pause + len(sound)
+        start = max(end, free[phrase.party]) + pause
+        end = free[phrase.party] = start + len(sound)
         audio[phrase.party, start:end] += levels[phrase.party] * sound
         timed.append(replace(phrase, start=to_seconds(start), end=to_seconds(end)))
+        end = start if phrase.is_talked_over else end
     if layout == "mono":
         audio = audio.sum(axis=0, keepdims=True)
     source = ["-f", "f64le", "-ar", str(SAMPLE_RATE), "-ac", str(len(audio)), "-i", "-"]

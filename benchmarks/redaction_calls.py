@@ -53,8 +53,10 @@ def main() -> None:
         if options.digits:
             folder = options.save or Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
-            calls = list(build_calls(options.digits, options.calls, folder, options.seed))
-            _recall(farm, calls, options.redact)
+            calls = build_calls(
+                options.digits, options.calls, folder, options.seed, options.talk_over
+            )
+            _recall(farm, list(calls), options.redact)
         for manifest in options.harmless:
             _false_alarms(farm, manifest)
         if options.cost:
@@ -73,7 +75,8 @@ def _options() -> argparse.Namespace:
         help="for recall: recorded digits, each with `audio`, `speaker` and its name as `text`",
     )
     parser.add_argument("--calls", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=2, help="the rules were tuned on seed 1")
+    parser.add_argument("--seed", type=int, default=4, help="the rules were tuned on 1 to 3")
+    parser.add_argument("--talk-over", action="store_true", help="the agent talks over each number")
     parser.add_argument("--redact", default="card,phone", help="the policies for the calls")
     parser.add_argument("--save", type=Path, help="a folder for the calls and what became of them")
     for name, metavar, about in (
@@ -106,8 +109,7 @@ def _recall(farm: RunningFarm, calls: Sequence[Call], policies: str) -> None:
     redacted = []
     for call, job_id in zip(calls, first, strict=True):
         if error := farm.client.wait(job_id).error:
-            say(f"  {call.path.stem} failed, and is not scored: {error.message}")
-            continue
+            raise SystemExit(f"{call.path.stem} failed: {error.message}")
         (copy := call.path.with_suffix(".flac")).write_bytes(_audio(farm, job_id))
         # A language is given, as beeps could be taken for another one.
         redacted.append((call, copy, job_id, submit(call, copy, language="en")))
@@ -123,7 +125,7 @@ def _recall(farm: RunningFarm, calls: Sequence[Call], policies: str) -> None:
             say(f"  {call.path.stem} ({call.style}, {call.setting}, {call.voice}): {leaks}")
     for part, counts in sorted(parts.items()):
         say(f"  {part}: {_describe(counts, 'number')}")
-    say(f"{len(redacted)} of {len(calls)} calls were redacted with {policies}")
+    say(f"{len(calls)} calls were redacted with {policies}")
     say(f"Card and phone numbers: {_describe(total, 'number')}")
     say(f"Expiry dates and security codes: {_describe(total, 'detail')}")
     say(

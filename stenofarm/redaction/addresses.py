@@ -29,13 +29,17 @@ _STREETS = word_set("""
 _POSSIBLE_STREETS = word_set("""
     drive dr close way court place square gardens grove park row hill green walk view rise circle
     trail highway plaza parade alley loop heights meadow meadows wharf quay gate end broadway
-    ridge crossing pike vale croft
+    ridge crossing pike vale croft approach mount fields yard path
 """)
 _UNITS = word_set("flat apartment apt unit suite floor building block")
 _DIRECTIONS = word_set("north south east west northeast northwest southeast southwest ne nw se sw")
 _BOX = re.compile(r"\b(?:p[ .]?o|post office) box\b")
 _RESIDENCE = re.compile(
     r"\b(?:li(?:ve[sd]?|ving)|moved|house|home|staying|deliver\w*) (?:at|on|in|to)$"
+)
+_BEFORE_HOUSE_NUMBER = re.compile(
+    r"\b(?:(?:i'm|we're|are|am|now|you|located|based) at|(?:it|them|that|going|sent|shipped) to)"
+    r"(?: number)?$"
 )
 # In the United Kingdom and in Canada.
 _POSTCODE = re.compile(r"[a-z]{1,2}\d[a-z\d]?\d[a-z]{2}|[a-z]\d[a-z]\d[a-z]\d")
@@ -55,6 +59,7 @@ class Addresses:
     def find(self, dialogue: Dialogue) -> Iterator[Tokens]:
         yield from find_answers(dialogue, "address", _pick)
         yield from _streets(dialogue)
+        yield from _numbered_places(dialogue)
         yield from _postcodes(dialogue)
 
     def remember(self, value: Tokens) -> None:
@@ -82,10 +87,13 @@ def _pick(reply: Reply) -> Tokens:
             return tokens
         if len(tokens) <= 3 and not is_ordinary_talk(tokens, lambda token: not token.is_common):
             return tokens
-    elif sure and 2 * sum(t in sure or _is_filling(t) for t in tokens) > len(tokens) + 1:
-        return trimmed(tokens, lambda token: not token.is_common or token in sure)
-    elif sure and all(token in sure or token.bare in ("oh", "one", "a") for token in tokens):
-        return tokens
+    for at in range(len(tokens)):
+        end = _place_end(tokens, at)
+        # After letters, the number is a postcode's.
+        if end and not any(t.letters or t.is_code or t.is_fragment for t in tokens[:at]):
+            return tokens[_unit_start(tokens, at) : _address_end(tokens, end)]
+    if not reply.is_due and (value := _pick_unasked(tokens, sure)):
+        return value
     found: list[Token] = []
     for run in runs(tokens, lambda t: t in sure or not t.is_common or may_be_spelled(t)):
         value = trimmed(run, lambda token: token in sure)
@@ -95,6 +103,14 @@ def _pick(reply: Reply) -> Tokens:
         if value and not is_quantity and (reply.is_due or is_first or symbols >= 4):
             found += run if is_first and run[-1].ends_sentence else _with_last_letters(value, run)
     return found
+
+
+def _pick_unasked(tokens: Tokens, sure: Tokens) -> Tokens:
+    """Return the value in a reply that is not due, if it is little else."""
+    if sure and 2 * sum(t in sure or _is_filling(t) for t in tokens) > len(tokens) + 1:
+        return trimmed(tokens, lambda token: not token.is_common or token in sure)
+    is_all_value = all(token in sure or token.bare in ("oh", "one", "a") for token in tokens)
+    return tokens if sure and is_all_value else ()
 
 
 def _is_evidence(token: Token) -> bool:
@@ -128,6 +144,33 @@ def _streets(dialogue: Dialogue) -> Iterator[Tokens]:
         after = tokens.index(cue[-1]) + 1
         if after < len(tokens) and tokens[after].digits:
             yield [*cue, *tokens[after : _address_end(tokens, after)]]
+
+
+def _numbered_places(dialogue: Dialogue) -> Iterator[Tokens]:
+    """Yield addresses without a word for a street, by what is around them: "at 7 The Maltings"."""
+    tokens = dialogue.content
+    for at, token in enumerate(tokens):
+        if name_end := _place_end(tokens, at):
+            end, before = _address_end(tokens, name_end), dialogue.before(token, 3)
+            tail = tokens[name_end:end]
+            has_tail = any(t.bare in _UNITS for t in tail) or any(_exact_postcodes(tail))
+            if has_tail or _RESIDENCE.search(before) or _BEFORE_HOUSE_NUMBER.search(before):
+                yield tokens[_unit_start(tokens, at) : end]
+
+
+def _place_end(tokens: Tokens, at: int) -> int | None:
+    """Return where the capitalised name after a house number ends, if this token is one."""
+    if tokens[at].ends_clause or not _is_house_number(tokens, at):
+        return None
+    end = at + 1
+    for token in tokens[end : end + _MAX_STREET_WORDS]:
+        is_calendar = token.bare in lexicon.MONTH_NUMBERS or token.bare in lexicon.WEEKDAYS
+        if is_calendar or token.bare in lexicon.UNITS or not token.is_capitalised:
+            break
+        end += 1
+        if token.ends_clause:
+            break
+    return end if not all(token.is_common for token in tokens[at + 1 : end]) else None
 
 
 def _street_start(dialogue: Dialogue, at: int) -> int | None:

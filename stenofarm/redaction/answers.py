@@ -5,7 +5,7 @@ None of this needs to know who speaks, since a plain job does not.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,7 +24,7 @@ _THINGS = """brand company business company's product file user street road drug
     its good big household to you generic trade town city bank school hotel pet's project"""
 _BEFORE_ADDRESS = (
     r"your|my|his|her|their|the|an|that|this|what|which|new|old|home|billing|shipping|delivery"
-    r"|mailing|postal|street|current|full|previous|name and|\w+'s"
+    r"|mailing|postal|street|current|full|previous|name and|name|line of|\w+'s"
 )
 _TOPICS: dict[Topic, re.Pattern[str]] = {
     "name": re.compile(
@@ -43,8 +43,8 @@ _TOPICS: dict[Topic, re.Pattern[str]] = {
         r"|\b(?:post(?:al)?[ -]?code|zip(?:[ -]?code)?|eircode)s?\b"
         r"|\b(?:house|flat|apartment|door|building) (?:number|name)\b|\bstreet name\b"
         r"|\b(?:what|which|your) (?:street|road)\b"
-        r"|\bwhere(?:abouts)? (?:\w+ ){1,3}(?:live|reside)\b"
-        r"|\bwhere (?:\w+ ){1,5}(?:deliver|ship|post|mail|sen[dt])(?:ed|ped)?\b"
+        r"|\bwhere(?:abouts)? (?:\w+ ){1,3}(?:live|reside|located)\b"
+        r"|\bwhere (?:\w+ ){1,5}(?:deliver|ship|post|mail|sen[dt])(?:p?ed|p?ing)?\b"
     ),
     "birth_date": re.compile(
         r"\b(?:(?:date|day|year|month)s? of (?:\w+ )?birth|birth[ -]?(?:date|day|year|month)"
@@ -53,7 +53,7 @@ _TOPICS: dict[Topic, re.Pattern[str]] = {
         r"(?:'s)?\b"
     ),
     "email": re.compile(
-        r"\be[ -]?mail address\b"
+        r"\be[ -]?mail address\b|\b(?:i|we) (?:get|have|take) an e[ -]?mail(?= for| please|$)"
         r"|(?<!\ban )(?<!\bby )\be[ -]?mail(?:'s)?\b(?! (?:you|me|it|us|them)\b)"
     ),
 }
@@ -80,6 +80,12 @@ _REQUEST = re.compile(
     r"|what|what's|which|who|whom|who's|whose|when|where|whereabouts|how"
     r"|need|needs|tell|give|state|confirm|verify|provide|say|spell|take|enter|ask)\b"
 )
+# A prompt without a verb, which a recogniser ends with a full stop: "And now the postcode."
+_PROMPT = re.compile(
+    r"(?:(?:and|so|now|okay|ok|right|alright|great|lovely|perfect|thanks|thank you|um|uh|just|then"
+    r"|also|lastly|finally|next|first) )*"
+    r"(?:(?:is |it's )?(?:the|a) )?(?:(?:first|last|full|home|line of(?: the)?) )*"
+)
 _QUESTION = re.compile(
     r"(?:(?:and|so|now|okay|ok|right|alright|great|thanks|thank you|um|uh) )*"
     r"(?:what|what's|which|when|where|how|who|why do|is (?:there|that|it|this)"
@@ -101,7 +107,8 @@ _LEAD_IN = re.compile(
 _LEAD_OUT = re.compile(r"(?: (?:please|thanks|thank you|speaking|here|sorry|i think|i believe))*$")
 # A question stays open for this many seconds after the last thing that bore on it,
 _OPEN_SECONDS = 60
-# and for this many sentences about something else.
+# and for this many sentences about something else. After those, one without an answer still takes
+# a reply that looks like a value.
 _OPEN_SENTENCES = 3
 
 
@@ -127,7 +134,7 @@ def find_answers(
     question: _Question | None = None
     for sentence in dialogue.sentences:
         text = text_of(sentence)
-        if question and (sentence[0].word.start > question.deadline or question.patience <= 0):
+        if question and question.is_over(sentence):
             question = None
         mentions = {name: m for name, pattern in _TOPICS.items() if (m := pattern.search(text))}
         follow_up = None if mentions else _follow_up(dialogue, sentence, topic, bool(question))
@@ -139,12 +146,14 @@ def find_answers(
             is_cut_off = _HOLD.search(text) or (
                 split < len(sentence) and not _core(sentence[split:])
             )
-            asks = follow_up or _is_request(sentence, text) or len(sentence) <= 4 or is_cut_off
-            if value or asks:
+            is_prompt = len(sentence) <= 4 or _is_prompt(text, mentions.values())
+            asks = follow_up or _is_request(sentence, text) or is_prompt or is_cut_off
+            if value or asks or not question:
                 is_alone = len(mentions) == 1 or (
                     not mentions and (not question or question.is_alone)
                 )
-                question = _Question(sentence[0].word.party, is_alone, is_due=not value)
+                is_due = bool(asks) and not value
+                question = _Question(sentence[0].word.party, is_alone, is_due, is_waiting=is_due)
                 question.renew(sentence)
             yield value
         elif question and not is_backchannel(sentence):
@@ -160,13 +169,19 @@ class _Question:
     asker: object
     # It asks for nothing else, unlike "Your name and postcode?".
     is_alone: bool
-    # It has had no answer yet.
+    # The next sentence is likely to be its answer.
     is_due: bool
+    # It has had no answer yet, and the asker has not moved on.
+    is_waiting: bool
     deadline: float = 0
     patience: int = 0
 
     def renew(self, sentence: Tokens) -> None:
         self.deadline, self.patience = sentence[-1].word.end + _OPEN_SECONDS, _OPEN_SENTENCES
+
+    def is_over(self, sentence: Tokens) -> bool:
+        is_late = sentence[0].word.start > self.deadline
+        return is_late or (self.patience <= 0 and not self.is_waiting)
 
     def hear(self, sentence: Tokens, text: str, pick: Callable[[Reply], Tokens]) -> Tokens:
         """Return the value in a sentence that follows the question, and move on."""
@@ -185,7 +200,7 @@ class _Question:
         may_begin = self.is_due and not is_hold and not _QUESTION.match(text)
         if value := pick(Reply(core, is_whole, is_inline=may_begin and not is_whole)):
             self.renew(sentence)
-            self.is_due = False
+            self.is_due = self.is_waiting = False
             return (
                 _with_misheard_start(sentence, value) if is_due and value[0] is core[0] else value
             )
@@ -193,10 +208,11 @@ class _Question:
             # The caller may ask "Which one?" before answering.
             is_clarifying = self.is_due and len(sentence) <= 3
             if sentence[0].word.party == self.asker and not is_clarifying:
-                self.is_due = False
+                self.is_due = self.is_waiting = False
                 self.patience = 0 if _OTHER_TOPIC.search(text) else self.patience - 1
         elif not is_hold:
             self.patience -= 1
+            self.is_due &= self.patience > 0
         return ()
 
 
@@ -249,16 +265,16 @@ def _is_request(sentence: Tokens, text: str) -> bool:
     return sentence[-1].word.text.endswith("?") or bool(_REQUEST.search(text))
 
 
+def _is_prompt(text: str, mentions: Iterable[re.Match[str]]) -> bool:
+    opening = _PROMPT.match(text)
+    return any(opening and mention.start() <= opening.end() for mention in mentions)
+
+
 def _is_question(sentence: Tokens, text: str) -> bool:
     """Return whether a sentence asks something. An answer may have a question mark too."""
     core = _core(sentence)
     is_mostly_common = 2 * sum(token.is_common for token in core) >= max(len(core), 2)
     return bool(_QUESTION.match(text)) or (sentence[-1].word.text[-1:] == "?" and is_mostly_common)
-
-
-def _is_cut_off(rest: Tokens) -> bool:
-    """Return whether a sentence ends like "my postcode is", with the value still to come."""
-    return bool(rest) and not _core(rest)
 
 
 def _core(tokens: Tokens) -> Tokens:

@@ -8,7 +8,7 @@ import heapq
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -19,7 +19,12 @@ from stenofarm.audio.pcm import Channels
 from stenofarm.audio.recording import Recording
 from stenofarm.options import MAX_CHANNELS, MaskedFormat, MaskSound
 from stenofarm.redaction.keypad import KeypadDetector
-from stenofarm.redaction.missed_speech import ChannelSpeech, missed_speech, with_tolerance
+from stenofarm.redaction.missed_speech import (
+    ChannelSpeech,
+    double_talk,
+    missed_speech,
+    with_tolerance,
+)
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples, union
 
 _BEEP_HERTZ = 1000
@@ -41,10 +46,10 @@ def mask_recording(
 ) -> Iterator[bytes]:
     """Yield a file of the recording's sound, with `sound` in place of what must not be heard.
 
-    That is `masks`, keypad tones, and speech away from any of `words`, on every channel. `words`
-    has the times of the transcript's words, by channel or under None if they were downmixed.
+    That is `masks`, keypad tones, and speech that `words` do not account for, on every channel.
+    `words` has the times of the transcript's words, by channel or under None for a downmix.
     """
-    survey = _Survey(recording.all_channels(on_progress), is_separate=None not in words)
+    survey = _Survey(recording.all_channels(on_progress))
     spans = survey.complete(masks, words)
     blocks = apply_masks(map(limit_level, recording.all_channels(on_progress)), spans, sound)
     yield from encode(blocks, format, survey.channels, survey.length)
@@ -53,11 +58,11 @@ def mask_recording(
 class _Survey:
     """The first pass: each channel's keypad tones and speech."""
 
-    def __init__(self, blocks: Iterable[Channels], is_separate: bool) -> None:
+    def __init__(self, blocks: Iterable[Channels]) -> None:
         self._keypads: list[KeypadDetector] = []
         self._speech: list[ChannelSpeech] = []
         self.length = 0
-        for block, cleaned in _with_crosstalk_removed(blocks, is_separate):
+        for block, cleaned in _with_crosstalk_removed(blocks):
             while self.channels < len(block):
                 self._keypads.append(KeypadDetector(self.length))
                 self._speech.append(ChannelSpeech(self.length))
@@ -80,19 +85,24 @@ class _Survey:
         for channel, speech in enumerate(self._speech):
             # Crosstalk is another channel's words, but an echo that outlasts them is not.
             found += missed_speech(speech.heard, heapq.merge(*covered.values()), masks)
-            found += missed_speech(speech.own, covered.get(channel, ()), masks)
+            if None not in words:
+                found += missed_speech(speech.own, covered.get(channel, ()), masks)
+        if None in words:
+            # A downmix's words are one voice's, and the copy would give away the other's.
+            for one, other in combinations(self._speech, 2):
+                found += missed_speech(double_talk(one.own, other.own), (), masks)
         return union(found, bridge=_MIN_GAP)
 
 
 def _with_crosstalk_removed(
-    blocks: Iterable[Channels], is_separate: bool
+    blocks: Iterable[Channels],
 ) -> Iterator[tuple[Channels, Channels | None]]:
-    """Pair each block with what the recogniser got of it, if its channels were kept apart."""
+    """Pair each block with each channel's own sound, as a job that keeps them apart gets it."""
     blocks = iter(blocks)
     first = next(blocks)
     blocks = chain([first], blocks)
     # Prepare numbers the tracks, and not their channels, if it has too many.
-    if not is_separate or len(first) > MAX_CHANNELS:
+    if len(first) > MAX_CHANNELS:
         yield from ((block, None) for block in blocks)
         return
     pending = deque[Channels]()

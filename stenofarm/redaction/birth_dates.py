@@ -30,7 +30,8 @@ class BirthDates:
         for date in _dates(dialogue.content):
             before = dialogue.before(date[0], _IDENTIFICATION_WORDS)
             cues = list(_IDENTIFICATION.finditer(before))
-            if cues and _is_full_date(date) and not _OTHER_DATE.search(before, cues[-1].end()):
+            is_identifying = cues and not _OTHER_DATE.search(before, cues[-1].end())
+            if _is_full_date(date) and (is_identifying or _follows_name(dialogue, date)):
                 yield date
 
     def remember(self, value: Tokens) -> None:
@@ -43,6 +44,16 @@ class BirthDates:
             is_specific = len(parts) >= 3 or (len(parts) == 2 and any(map(_is_month, date)))
             if is_specific and any(_agree(parts, known) for known in self._dates):
                 yield from date
+
+
+def _follows_name(dialogue: Dialogue, date: Tokens) -> bool:
+    """Return whether a date comes right after a name. Without the NER model, it must be old."""
+    at = date[0].index - 1
+    at -= at > 0 and dialogue.tokens[at].bare == "the"
+    if at < 0 or (name := dialogue.tokens[at]).bare in lexicon.WEEKDAYS:
+        return False
+    is_old = bool(re.search(r"19\d\d$", "".join(token.digits for token in date)))
+    return name.is_person or (is_old and name.is_capitalised and not name.is_common)
 
 
 def _pick(reply: Reply) -> Tokens:

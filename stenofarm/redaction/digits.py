@@ -5,11 +5,12 @@ A recogniser writes the same dictated digits as "4111", "4-1-1-1", "forty-one el
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from rapidfuzz import fuzz, process
+from rapidfuzz import fuzz
+from rapidfuzz.distance import Levenshtein
 
 from stenofarm.redaction.passage import Passage, word_set
 
@@ -28,7 +29,7 @@ _NUMBER_WORDS = {
     **dict.fromkeys(["nought", "naught", "zeros", "zeroes"], "0"),
 }
 # What a recogniser writes for a digit. Such a word counts only beside a certain one.
-_HOMOPHONES = {
+HOMOPHONES = {
     word: digit
     for digit, words in {
         "0": "oh o ohs nil null hero",
@@ -57,6 +58,8 @@ _MEASURES = re.compile(
     r"|foot|inche|ton(?:ne)?|share|unit|people|customer|employee|store|digit|number)s?"
 )
 _BEFORE_PRONOUN_ONE = word_set("the this which new old another any each every only last")
+# As in "the last four".
+_TAIL_LENGTHS = word_set("three four 3 4")
 _PART = re.compile(r"\d+|[^\W\d_]+")
 _MONEY_OR_SHARE = re.compile(r"[$£€¥₹%]")
 _FORMATTED = re.compile(r"\d+[.:]\d+|\d{1,3}(?:,\d{3}){1,2}(?:\.\d+)?|\d\d?[/.-]\d\d?[/.-]\d{2,4}")
@@ -65,6 +68,8 @@ _YEARS = re.compile(r"(?:(?:19|20)\d\d)+")
 _LONG_WORD_DIGITS = 7
 _MAX_PAUSE_SECONDS = 4
 _DOUBTFUL_CONFIDENCE = 0.8
+# A telephone loses fricatives: "I" is what it leaves of "five" or "nine", and "or" of "four".
+_VOWELS_OF_DIGITS = word_set("i or all")
 
 
 class Kind(IntEnum):
@@ -97,16 +102,17 @@ class Group:
         )
 
 
-def groups(passage: Passage) -> list[Group]:
-    kinds = [_kind(passage, at) for at in range(len(passage.words))]
+def groups(passage: Passage, code_is_due: Container[int]) -> list[Group]:
+    """Return the groups. At the indices in `code_is_due`, even "$737" is taken for digits."""
+    kinds = [_kind(passage, at, at in code_is_due) for at in range(len(passage.words))]
     found = []
     for run in _runs(passage, kinds):
         if any(kinds[at] > Kind.DOUBTFUL for at in run):
             said = passage.bare[run.start : run.stop]
+            # Only dictation has "double", so "944 double 46.95" holds no decimal.
+            least = Kind.FORMATTED if _REPEATS.keys() & said else Kind.PLAIN
             plain = [
-                w
-                for at, w in zip(run, said, strict=True)
-                if kinds[at] == Kind.PLAIN or w in _REPEATS
+                w for at, w in zip(run, said, strict=True) if kinds[at] >= least or w in _REPEATS
             ]
             is_measured = kinds[run.stop : run.stop + 1] == [Kind.QUANTITY]
             is_amount = "thousand" in said or ("hundred" in said and is_measured)
@@ -118,7 +124,7 @@ def read_digits(words: Sequence[str]) -> str:
     """Return the digits that bare words say: "4110055" for "forty-one 1 double oh double five"."""
     digits, times, after_tens = "", 1, False
     for part in (part for word in words for part in _PART.findall(word)):
-        value = part if part.isdecimal() else _NUMBER_WORDS.get(part) or _HOMOPHONES.get(part, "")
+        value = part if part.isdecimal() else _NUMBER_WORDS.get(part) or HOMOPHONES.get(part, "")
         if after_tens and part in _UNITS and value != "0":
             digits = digits[:-1]
         digits += value[:1] * times + value[1:]
@@ -129,11 +135,14 @@ def read_digits(words: Sequence[str]) -> str:
 def may_be_misheard(passage: Passage, at: int) -> bool:
     """Return whether a word beside a number may be more of it, as "firty" or "fourne"."""
     word = passage.bare[at]
-    # "I" is what a telephone leaves of "five" or "nine".
-    if passage.words[at].confidence < _DOUBTFUL_CONFIDENCE or word == "i":
+    if passage.words[at].confidence < _DOUBTFUL_CONFIDENCE or word in _VOWELS_OF_DIGITS:
         return True
-    is_like = process.extractOne(word, _NUMBER_WORDS.keys(), scorer=fuzz.ratio, score_cutoff=80)
-    return is_like is not None and word not in _NUMBER_WORDS
+    if passage.words[at].text[-1:].isdecimal():
+        return True
+    return word not in _NUMBER_WORDS and any(
+        fuzz.ratio(word, name) >= 80 or (len(word) >= 4 and Levenshtein.distance(word, name) == 1)
+        for name in _NUMBER_WORDS
+    )
 
 
 def _runs(passage: Passage, kinds: Sequence[Kind]) -> Iterator[range]:
@@ -151,15 +160,17 @@ def _runs(passage: Passage, kinds: Sequence[Kind]) -> Iterator[range]:
             start = at
 
 
-def _kind(passage: Passage, at: int) -> Kind:
+def _kind(passage: Passage, at: int, code_is_due: bool) -> Kind:
     word = passage.bare[at]
     parts = _PART.findall(word)
     is_number = [part.isdecimal() or part in _NUMBER_WORDS for part in parts]
-    is_doubtful = [part in _HOMOPHONES or part in _REPEATS for part in parts]
+    is_doubtful = [part in HOMOPHONES or part in _REPEATS for part in parts]
     if not any(is_number):
         return Kind.DOUBTFUL if parts and all(is_doubtful) else Kind.OTHER
     digits = read_digits([word])
-    if len(digits.rstrip("0")) < _LONG_WORD_DIGITS and _is_quantity(passage, at, parts[-1]):
+    if code_is_due and len(digits) in (3, 4):
+        return Kind.PLAIN
+    if len(digits.rstrip("0")) < _LONG_WORD_DIGITS and _is_quantity(passage, at):
         return Kind.QUANTITY
     has_letters = not all(map(max, is_number, is_doubtful))
     if has_letters and not any(part.isdecimal() for part in parts):
@@ -173,24 +184,35 @@ def _kind(passage: Passage, at: int) -> Kind:
     return Kind.FORMATTED if is_dated or is_code or is_money or is_formatted else Kind.PLAIN
 
 
-def _is_quantity(passage: Passage, at: int, last_part: str) -> bool:
-    word, bare = passage.words[at], passage.bare
-    if _MONEY_OR_SHARE.search(word.text) or _MEASURES.fullmatch(last_part):
+def _is_quantity(passage: Passage, at: int) -> bool:
+    bare = passage.bare
+    before = bare[at - 1] if at else ""
+    if _has_sign_or_suffix(passage, at) or (before == "last" and bare[at] in _TAIL_LENGTHS):
         return True
-    if bare[at] == "one" and at and bare[at - 1] in _BEFORE_PRONOUN_ONE:
-        return not any(map(read_digits, ([each] for each in bare[at + 1 : at + 2])))
+    if bare[at] == "one" and before in _BEFORE_PRONOUN_ONE:
+        return not read_digits(bare[at + 1 : at + 2])
     # The last of several groups, whatever follows it.
     if at >= 2 and all(each.isdecimal() for each in bare[at - 2 : at + 1]):
         return False
     # The start of a range: "3 to 5 days".
-    is_range = bare[at + 1 : at + 2] in (["to"], ["or"]) and at + 2 < len(bare)
+    is_range = bare[at + 1 : at + 2] in (["to"], ["or"]) and read_digits(bare[at + 2 : at + 3])
     if (
         is_range
         and len(bare[at]) <= len(bare[at + 2]) + 2
-        and _kind(passage, at + 2) == Kind.QUANTITY
+        and (_has_sign_or_suffix(passage, at + 2) or _is_measured(passage, at + 2))
     ):
-        return not (at and read_digits([bare[at - 1]]))
-    # After a stop or a comma, the next word is no measure of this one.
-    is_open = at + 1 < len(bare) and word.text[-1:].isalnum()
-    is_measured = is_open and passage.words[at + 1].sentence == word.sentence
-    return is_measured and bool(_MEASURES.fullmatch(bare[at + 1]))
+        return not read_digits([before])
+    return _is_measured(passage, at)
+
+
+def _has_sign_or_suffix(passage: Passage, at: int) -> bool:
+    suffix = _PART.findall(passage.bare[at])[-1]
+    return bool(_MONEY_OR_SHARE.search(passage.words[at].text) or _MEASURES.fullmatch(suffix))
+
+
+def _is_measured(passage: Passage, at: int) -> bool:
+    """Return whether the next word is this one's measure. After a stop or a comma, it is not."""
+    words = passage.words
+    is_open = at + 1 < len(words) and words[at].text[-1:].isalnum()
+    is_followed = is_open and words[at + 1].sentence == words[at].sentence
+    return is_followed and bool(_MEASURES.fullmatch(passage.bare[at + 1]))

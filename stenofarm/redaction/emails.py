@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from stenofarm.redaction.answers import Reply, find_answers, is_ordinary_talk
 from stenofarm.redaction.dialogue import (
@@ -30,6 +31,7 @@ _WRITTEN_DOMAIN = re.compile(r"(?:[\w-]+\.)+[a-z]{2,}")
 _MENTION = re.compile(r"\be[ -]?mail")
 _MAX_DOMAIN_WORDS = 24
 _MAX_MAILBOX_WORDS = 60
+_MAX_ANSWER_WORDS = 10
 
 
 class Emails:
@@ -61,13 +63,20 @@ def _pick(reply: Reply) -> Tokens:
     tokens = reply.tokens
     spelled = [t for run in dictated_runs(tokens, True) if is_spelling(run, True) for t in run]
     sure = [t for t in tokens if t in spelled or t.bare in _SEPARATORS - {"point"} or _is_domain(t)]
-    if reply.is_due and len(tokens) <= 3 and all(not t.is_common for t in tokens):
+    # A mailbox may be any words: "happy camper 22".
+    is_mailbox = all(not t.is_common for t in tokens) or (len(tokens) > 1 and tokens[-1].digits)
+    if reply.is_due and len(tokens) <= 3 and is_mailbox:
         return tokens
     if not sure:
         return ()
     # A recogniser often puts no full stop after a domain.
     if _is_domain(sure[-1]) and sure[-1].bare not in _PROVIDERS:
         tokens = tokens[: _suffix_end(tokens, tokens.index(sure[-1]) + 1)]
+    is_address = len(tokens) <= _MAX_ANSWER_WORDS and any(
+        sign.bare == "at" and _is_domain(domain) for sign, domain in pairwise(tokens)
+    )
+    if reply.is_due and is_address and not any(token.ends_clause for token in tokens[:-1]):
+        return tokens
     is_mostly_value = not is_ordinary_talk(tokens, lambda t: t in sure or not t.is_common)
     if reply.is_due and is_mostly_value and sum(t.is_common and t not in sure for t in tokens) <= 3:
         return tokens

@@ -73,7 +73,7 @@ COMMON = BACKCHANNELS | word_set("""
     seconds sec minute minutes morning afternoon evening week month year years way kind sort part
     line home end middle security customer company team service people person wife husband partner
     son daughter mother father mum mom dad brother sister friend doctor nurse patient manager
-    colleague pardon excuse apologies welcome worries
+    colleague pardon excuse apologies apologise apologize welcome worries
     """)
 
 MONTH_NUMBERS = _by_word("""

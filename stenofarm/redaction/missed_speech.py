@@ -4,6 +4,7 @@ It also leaves out fillers such as "um", which are as long and as loud as a digi
 counts only near something that is masked, and elsewhere it takes a few words' worth.
 """
 
+import heapq
 import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,6 +29,7 @@ _NEAR_MASK = to_samples(6)
 _MIN_SPEECH_ELSEWHERE = to_samples(0.7)
 # For the soft consonants around a vowel, as in "six".
 _MARGIN = to_samples(0.25)
+_ALWAYS = Span(0, sys.maxsize)
 
 
 class ChannelSpeech:
@@ -71,6 +73,12 @@ def with_tolerance(words: Iterable[Span]) -> SpanUnion:
     return covered
 
 
+def double_talk(one: Iterable[Span], other: Iterable[Span]) -> Iterator[Span]:
+    """Yield where two channels have speech at once. Both are sorted."""
+    silences = heapq.merge(iter_complement(one, _ALWAYS), iter_complement(other, _ALWAYS))
+    return iter_complement(silences, _ALWAYS)
+
+
 def missed_speech(
     speech: Iterable[Span], covered: Iterable[Span], masks: Sequence[Span]
 ) -> Iterator[Span]:
@@ -85,7 +93,7 @@ def missed_speech(
 
 def _uncovered(speech: Iterable[Span], covered: Iterable[Span]) -> Iterator[tuple[Span, Span]]:
     """Yield each gap between words with each sound in it."""
-    gaps = iter_complement(covered, Span(0, sys.maxsize))
+    gaps = iter_complement(covered, _ALWAYS)
     gap = next(gaps)
     for span in speech:
         while True:

@@ -8,10 +8,18 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from stenofarm.options import Policy
-from stenofarm.redaction.digits import MONTHS, Group, groups, may_be_misheard
+from stenofarm.redaction.digits import (
+    HOMOPHONES,
+    MONTHS,
+    Group,
+    groups,
+    may_be_misheard,
+    read_digits,
+)
 from stenofarm.redaction.passage import Finder, Finding, Passage, word_set
 from stenofarm.transcript.masking import POLICY_OF
 from stenofarm.transcript.types import Entity
@@ -31,6 +39,11 @@ class _Cue(NamedTuple):
     # It counts only if a card has been mentioned.
     needs_card: bool = False
 
+    @property
+    def asks(self) -> bool:
+        """Whether it is seldom said but to ask for a number or to give one."""
+        return bool(self.entities) and self.min_digits <= 3
+
 
 def _cue(pattern: str, *entities: Entity, min_digits: int = 3, needs_card: bool = False) -> _Cue:
     return _Cue(re.compile(rf"\b(?:{pattern})\b"), entities, min_digits, needs_card)
@@ -38,6 +51,10 @@ def _cue(pattern: str, *entities: Entity, min_digits: int = 3, needs_card: bool 
 
 _NUMBER = r"(?:numbers?|no|digits|details)"
 _WHOSE = r"(?:the|your|my|that|this|his|her)"
+_ENDING = (
+    r"(?:that |which )?end(?:s|ing)(?: in| with)?(?= (?:\d+|oh|zero|one|two|three|four|five|six"
+    r"|seven|eight|nine|ten|eleven|twelve|\w+teen|\w+ty|double|triple)\b)"
+)
 _CARD_WORD = _cue(r"cards?|visa|master ?card|amex|american express", "card_number", min_digits=4)
 # Of two that end at the same word, the later one counts.
 _CUES = (
@@ -45,14 +62,20 @@ _CUES = (
     _CARD_WORD,
     _cue(r"(?:tele|cell ?)?phone|mobile|cell|landline|dial|whatsapp", "phone", min_digits=5),
     _cue(r"account|reference|policy|membership|passport|licen[cs]e", "account", min_digits=5),
-    _cue(r"end(?:s|ing)(?: in| with)?|last (?:four|4|three|3)(?: digits)?", *_ANY, min_digits=4),
+    _cue(r"end(?:s|ing)(?: in| with)?", *_ANY, min_digits=4),
+    _cue(rf"(?:cards?|visa|mastercard|amex) {_ENDING}", "card_number"),
+    _cue(rf"(?:(?:tele)?phone|mobile|cell|landline) {_ENDING}", "phone"),
+    _cue(rf"account {_ENDING}", "account"),
+    _cue(rf"(?:one|number) {_ENDING}", *_ANY),
+    # Not "the last four years".
+    _cue(r"last (?:four|4|three|3)(?: digits| numbers|(?! (?:or|to|\w{3,}s)\b))", *_ANY),
     _cue(
         r"expir\w*|exp|valid|good (?:thru|through|until|till)|runs? out|(?:end|start) date",
         "card_expiry",
         min_digits=2,
         needs_card=True,
     ),
-    _cue(r"code|the back|reverse", "card_code", needs_card=True),
+    _cue(r"code|the back|reverse", "card_code", min_digits=2, needs_card=True),
     _cue(
         r"zip(?: code)?|post(?:al)? ?code|address|birth(?:day| ?date)?|born|amount|balance|price"
         r"|how (?:much|many)|total|(?:order|invoice|tracking|flight|room|house) number"
@@ -78,15 +101,25 @@ _CUES = (
     ),
     _cue(
         r"(?:account|routing|transit|member(?:ship)?|customer|client|policy|reference|passport"
-        rf"|licen[cs]e|insurance|patient|nhs|medicare|health|tax|id) (?:{_NUMBER}|id)|sort code"
-        r"|iban|bsb|ssn|social security|(?:your|my) social|pin(?: number| code)?|pass ?code"
+        r"|licen[cs]e|insurance|patient|nhs|medicare|health|tax|id|claim|case|record|loan"
+        rf"|subscriber|employee|student|hospital) (?:{_NUMBER}|id)|sort code"
+        r"|iban|bsb|ssn|mrn|social security|(?:your|my) social|pin(?: number| code)?|pass ?code"
         r"|national insurance|identification number",
         "account",
     ),
+    _cue(
+        rf"(?:digit|number|character)s? (?:of|from|in) {_WHOSE} (?:pin|pass ?code)",
+        "account",
+        min_digits=1,
+    ),
 )
+# For so many words after one that asks for a security code, three or four digits are no amount.
+_CODE_WORDS = 4
 
 # How far a cue reaches: over "one moment, let me find it". And back: "737 is the security code".
 _CUE_WORDS, _CUE_SECONDS, _LATE_CUE_WORDS = 45, 90, 6
+# A number is bare if its sentences have at most so many other words. Cues reach further to it.
+_BARE_WORDS, _BARE_CUE_WORDS = 3, 100
 # Cues this close together may ask for several things at once.
 _SAME_QUESTION_WORDS = 8
 _CARD_MENTION_WORDS = 150
@@ -103,7 +136,7 @@ _REPEATED_DIGITS = 4
 _REMARKS = word_set(
     "ok okay yes yeah yep yup right alright sure mm mhm mmhmm mm-hmm mm-hm uh-huh hmm got it "
     "thanks thank you go on ahead continue great good correct perfect please sorry no not mean "
-    "wait so that's it's is that was next followed by all have ends ending in with"
+    "wait so that's it's is that was next followed by have ends ending in with"
 )
 _BETWEEN_GROUPS = _REMARKS | word_set(
     "uh um er erm ah i and then dash hyphen space slash stroke dot"
@@ -115,6 +148,8 @@ _LETTER = re.compile(
     r"|kilo|lima|mike|november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray"
     r"|yankee|zulu"
 )
+_NO_LETTERS = word_set("i ok id pin iban bsb ssn mrn nhs")
+_ILLUSTRATED_LETTER = re.compile(r"\b([a-z]) (?:as in|like|for) \1\w+")
 
 
 @dataclass(frozen=True)
@@ -123,6 +158,8 @@ class _Number:
 
     groups: Sequence[Group]
     has_country_code: bool
+    # Little else is in its sentence, as in an answer.
+    is_bare: bool
 
     @property
     def words(self) -> range:
@@ -136,10 +173,13 @@ class _Number:
     def is_ordinary(self) -> bool:
         return all(group.is_ordinary for group in self.groups)
 
+    @property
+    def certain(self) -> int:
+        return sum(group.certain for group in self.groups)
+
     def by_length(self) -> tuple[Entity, ...]:
         """Return what it may be, likeliest first, if nothing is said about it."""
-        certain = sum(group.certain for group in self.groups)
-        if self.is_ordinary or certain < _MIN_DIGITS + (len(self.groups) > 1):
+        if self.is_ordinary or self.certain < _MIN_DIGITS + (len(self.groups) > 1):
             return ()
         count = len(self.digits)
         if self.has_country_code:
@@ -164,11 +204,14 @@ class NumberFinder:
     def find(self, passage: Passage) -> Iterator[Finding]:
         numbers, cues = _read(passage)
         kinds = _classify(passage, numbers, cues)
+        found = []
         for number, possible in zip(numbers, kinds, strict=True):
             wanted = (each for each in possible if POLICY_OF[each] in self._policies)
             if entity := next(wanted, None):
                 self._remember(number, entity)
-                yield Finding(entity, _words_to_mask(passage, number, entity))
+                found.append(Finding(entity, _words_to_mask(passage, number, entity)))
+        yield from found
+        yield from _misheard_between(passage, found, cues)
         if "card" in self._policies:
             yield from _lone_months(passage, cues)
 
@@ -194,60 +237,102 @@ def _runs_of(digits: str) -> list[str]:
 
 
 class _Cues:
-    """A passage's cues, by the index of the word after each."""
+    """A passage's cues, by the index of the word after each, and its groups of digits."""
 
-    def __init__(self, passage: Passage, found: Sequence[Group]) -> None:
+    def __init__(self, passage: Passage) -> None:
         self._passage = passage
-        self._group_starts = [-1, *(group.words.start for group in found)]
         self._card_mentions = [match.stop for match in passage.search(_CARD_WORD.pattern)]
         found = [(match, cue) for cue in _CUES for match in passage.search(cue.pattern)]
         # A cue inside a longer one, as "card" in "back of the card", says nothing more.
         inner = {at for match, _ in found for at in range(match.start + 1, match.stop)}
         self._by_stop = {match.stop: cue for match, cue in found if match.stop not in inner}
         self._stops = sorted(self._by_stop)
+        codes = [stop for stop, cue in self._by_stop.items() if cue.entities == ("card_code",)]
+        self.groups = groups(passage, {stop + n for stop in codes for n in range(_CODE_WORDS)})
+        self._group_starts = [-1, *(group.words.start for group in self.groups)]
 
     def mention_card(self, at: int) -> None:
         self._card_mentions.append(at)
 
-    def ending_in(self, words: range) -> list[_Cue]:
-        """Return the cues whose last word is among these, the latest first."""
-        first, last = (bisect_right(self._stops, at) for at in (words.start, words.stop))
-        return [self._by_stop[stop] for stop in self._stops[first:last][::-1] if self._counts(stop)]
+    def ending_in(self, words: range, is_bare: bool = False) -> list[_Cue]:
+        """Return the cues whose last word is among these, the latest first.
 
-    def before(self, at: int) -> list[_Cue]:
+        `is_bare` if a bare number follows them.
+        """
+        return [self._by_stop[stop] for stop in self._in_force(words, is_bare)[::-1]]
+
+    def before(self, at: int, is_bare: bool = False) -> list[_Cue]:
         """Return the last cue that reaches a word, and then the others of the same question."""
-        words = self._passage.words
-        first, last = (bisect_right(self._stops, each) for each in (at - _CUE_WORDS, at))
+        words, reach = self._passage.words, _BARE_CUE_WORDS if is_bare else _CUE_WORDS
         stops = [
             stop
-            for stop in self._stops[first:last]
-            if self._counts(stop) and words[at].start - words[stop - 1].end <= _CUE_SECONDS
+            for stop in self._in_force(range(at - reach, at), is_bare)
+            if words[at].start - words[stop - 1].end <= _CUE_SECONDS
         ]
         # One that names no kind, as "the number is", leaves the question before it standing.
         named = [stop for stop in stops if self._by_stop[stop].entities != _ANY]
-        since = 0
-        if named:
-            answer = self._group_starts[bisect_right(self._group_starts, named[-1] - 1) - 1]
-            since = max(named[-1] - _SAME_QUESTION_WORDS, answer)
+        since = max(named[-1] - _SAME_QUESTION_WORDS, self._last_answer(named[-1])) if named else 0
         cues = [self._by_stop[stop] for stop in reversed(stops) if stop > since]
         return sorted(cues, key=lambda cue: cue.entities == _ANY)
 
+    def _in_force(self, words: range, is_bare: bool) -> list[int]:
+        first, last = (bisect_right(self._stops, at) for at in (words.start, words.stop))
+        stops = filter(self._counts, self._stops[first:last])
+        return [stop for stop in stops if not (is_bare and self._is_aside(stop, words.stop))]
+
     def _counts(self, stop: int) -> bool:
-        mentions = self._card_mentions
-        is_card_near = any(abs(stop - at) <= _CARD_MENTION_WORDS for at in mentions)
-        return is_card_near or not self._by_stop[stop].needs_card
+        if not self._by_stop[stop].needs_card:
+            return True
+        return any(abs(stop - at) <= _CARD_MENTION_WORDS for at in self._card_mentions)
+
+    def _is_aside(self, stop: int, at: int) -> bool:
+        """Return whether a cue for another kind of number, as "how much", is over by a word.
+
+        It is once it has had its own number, or if it interrupted a question that is still open.
+        """
+        if self._by_stop[stop].entities:
+            return False
+        unanswered = self._in_force(
+            range(max(self._last_answer(stop), stop - _CUE_WORDS), stop - 1), False
+        )
+        is_answered = any(map(_is_numeral, self._passage.bare[stop:at]))
+        return is_answered or any(self._by_stop[each].asks for each in unanswered)
+
+    def _last_answer(self, stop: int) -> int:
+        """Return where the last group before a cue's end starts."""
+        return self._group_starts[bisect_right(self._group_starts, stop - 1) - 1]
+
+
+def _is_numeral(word: str) -> bool:
+    """Return whether a word is a number, and not just a homophone of one."""
+    return bool(read_digits([word])) and word not in HOMOPHONES
 
 
 def _read(passage: Passage) -> tuple[list[_Number], _Cues]:
-    found = groups(passage)
-    cues = _Cues(passage, found)
+    cues = _Cues(passage)
     joined: list[list[Group]] = []
-    for group in found:
+    for group in cues.groups:
         if joined and _continues(passage, joined[-1][-1], group, cues):
             joined[-1].append(group)
         else:
             joined.append([group])
-    return [_Number(each, _follows_plus(passage, each[0].words.start)) for each in joined], cues
+    numbers = [
+        _Number(each, _follows_plus(passage, each[0].words.start), _is_bare(passage, each))
+        for each in joined
+    ]
+    return numbers, cues
+
+
+def _is_bare(passage: Passage, found: Sequence[Group]) -> bool:
+    words, others = passage.words, 0
+    for edge, step in ((found[0].words.start, -1), (found[-1].words[-1], 1)):
+        at = edge + step
+        while 0 <= at < len(words) and words[at].sentence == words[edge].sentence:
+            others += passage.bare[at] not in _BETWEEN_GROUPS
+            if others > _BARE_WORDS:
+                return False
+            at += step
+    return True
 
 
 def _follows_plus(passage: Passage, at: int) -> bool:
@@ -268,7 +353,14 @@ def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool
         for at in between
     )
     are_dictated = all(each.certain >= 3 and not each.is_ordinary for each in (last, group))
+    # Digits that are said one by one are often misheard as letters or other short words.
+    are_dictated |= all(len(passage.bare[at]) <= 3 for at in between) and all(
+        len(read_digits([passage.bare[at]])) == 1 for at in (between.start - 1, between.stop)
+    )
     has_question = any("?" in passage.words[at].text for at in between)
+    asked = sum(passage.bare[at] not in _BETWEEN_GROUPS for at in between) if has_question else 0
+    if asked > _MAX_MISHEARD_WORDS:
+        return False
     return unexplained <= (_MAX_MISHEARD_WORDS if are_dictated and not has_question else 0)
 
 
@@ -307,12 +399,8 @@ def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ..
     late = cues.ending_in(range(words.stop, words.stop + _LATE_CUE_WORDS))
     # Only in "737 is the code". Otherwise that is the next question.
     is_apposed = passage.bare[words.stop : words.stop + 1] in (["is"], ["that's"], ["was"])
-    said = [*(late if is_apposed else ()), *cues.before(words.start)]
-    named = [
-        cue.entities
-        for cue in said
-        if count >= cue.min_digits and (cue.min_digits <= 3 or not number.is_ordinary)
-    ]
+    said = [*(late if is_apposed else ()), *cues.before(words.start, number.is_bare)]
+    named = [cue.entities for cue in said if _fits(passage, number, cue)]
     entities = [entity for each in named if each != _ANY for entity in each]
     if not entities and _ANY not in named:
         return by_length
@@ -331,12 +419,24 @@ def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ..
     return (*entities, *by_length[-1:])
 
 
+def _fits(passage: Passage, number: _Number, cue: _Cue) -> bool:
+    """Return whether a number is of the sort that a cue announces."""
+    length = len(number.digits)
+    if cue.entities == ("account",):
+        codes = (passage.words[at].text for at in number.words)
+        length += sum(sum(map(str.isalpha, code)) for code in codes if code.isupper())
+    # In the midst of talk, "129.99" and "10:30" are what they seem. A date may be an expiry.
+    is_code = length > len(number.digits) or length > _MIN_DIGITS
+    is_plain = number.certain >= cue.min_digits or is_code or number.is_bare or cue.min_digits < 3
+    return length >= cue.min_digits and is_plain and (cue.asks or not number.is_ordinary)
+
+
 def _following(
     passage: Passage, last: _Number, kinds: tuple[Entity, ...], number: _Number, cues: _Cues
 ) -> tuple[Entity, ...]:
     """Return what a number is, if it goes on from the last: more of it, or a card's other parts."""
     between = range(last.words.stop, number.words.start)
-    has_new_subject = any(cue.entities != _ANY for cue in cues.ending_in(between))
+    has_new_subject = any(cue.entities != _ANY for cue in cues.ending_in(between, number.is_bare))
     if has_new_subject or _pause(passage, between) > _CUE_SECONDS:
         return ()
     is_group = len(number.digits) >= 3 and (kinds[0] in _CARD or not number.is_ordinary)
@@ -356,7 +456,7 @@ def _words_to_mask(passage: Passage, number: _Number, entity: Entity) -> list[in
     def is_part(at: int) -> bool:
         if entity in _CARD:
             return bare[at] in MONTHS or (bare[at] == "of" and bare[at - 1] in MONTHS)
-        return bool(_LETTER.fullmatch(bare[at])) if entity == "account" else bare[at] == "plus"
+        return _is_spelled(passage, at) if entity == "account" else bare[at] == "plus"
 
     for edge, step in ((number.words.start, -1), (number.words[-1], 1)):
         at = edge + step
@@ -369,6 +469,28 @@ def _words_to_mask(passage: Passage, number: _Number, entity: Entity) -> list[in
             at += step
     inside = (at for at in number.words if words[at].party in parties and bare[at] not in _REMARKS)
     return sorted(masked.union(inside))
+
+
+def _is_spelled(passage: Passage, at: int) -> bool:
+    """Return whether a word is some of an identifier's letters: "JG", "kilo", "B as in boy"."""
+    word, text = passage.bare[at], passage.words[at].text
+    is_fragment = text.isupper() and word.isalpha() and len(word) <= 4 and word not in _NO_LETTERS
+    if is_fragment or _LETTER.fullmatch(word):
+        return True
+    starts = range(max(at - 3, 0), at + 1)
+    phrases = ((start, " ".join(passage.bare[start : start + 4])) for start in starts)
+    matches = ((start, _ILLUSTRATED_LETTER.match(phrase)) for start, phrase in phrases)
+    return any(match and at <= start + match[0].count(" ") for start, match in matches)
+
+
+def _misheard_between(passage: Passage, found: Sequence[Finding], cues: _Cues) -> Iterator[Finding]:
+    """Find the word or two that part masked digits within a sentence: "five bun one"."""
+    for first, second in pairwise(found):
+        last, following = first.words[-1], second.words[0]
+        between = range(last + 1, following)
+        is_inside = passage.words[last].sentence == passage.words[following].sentence
+        if is_inside and len(between) <= _MAX_MISHEARD_WORDS and not cues.ending_in(between):
+            yield Finding(first.entity, [at for at in between if passage.bare[at] not in _REMARKS])
 
 
 def _lone_months(passage: Passage, cues: _Cues) -> Iterator[Finding]:

@@ -29,7 +29,7 @@ POLICY_OF: dict[Entity, Policy] = {
 
 # Masks come from a transcript's times, which are rounded to the millisecond.
 _ROUNDING = to_samples(0.001)
-# A word's alternative tokens may spell what its neighbours say.
+# A word's alternative tokens may spell what its neighbours say, or crosstalk.
 _TOKENS_MARGIN = to_samples(5)
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
@@ -67,8 +67,9 @@ class TextMasker:
         for word in sentence:
             nearest = list(self._near(word))
             middle = (word.start + word.end) // 2
+            own = (mask for mask in nearest if mask.channel == word.source.channel)
             mask = next(
-                (m for m in nearest if m.start - _ROUNDING <= middle <= m.end + _ROUNDING), None
+                (m for m in own if m.start - _ROUNDING <= middle <= m.end + _ROUNDING), None
             )
             if mask is None:
                 shown.append(replace(word, tokens=None) if nearest else word)
@@ -97,9 +98,9 @@ class TextMasker:
             yield Notice(code="foreign_speech_masked", message=message)
 
     def _near(self, word: TimelineWord) -> Iterator[Mask]:
-        """Yield the masks of the word's channel that lie within `_TOKENS_MARGIN` of it."""
-        masks = self._by_channel[word.source.channel]
-        at = bisect_right(masks, word.end + _TOKENS_MARGIN, key=lambda mask: mask.start)
-        while at and masks[at - 1].end >= word.start - _TOKENS_MARGIN:
-            at -= 1
-            yield masks[at]
+        """Yield the masks of every channel that lie within `_TOKENS_MARGIN` of a word."""
+        for masks in self._by_channel.values():
+            at = bisect_right(masks, word.end + _TOKENS_MARGIN, key=lambda mask: mask.start)
+            while at and masks[at - 1].end >= word.start - _TOKENS_MARGIN:
+                at -= 1
+                yield masks[at]

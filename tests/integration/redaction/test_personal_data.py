@@ -73,6 +73,12 @@ Your name and postcode? | Anna Kowalski. | {N4 9PL.}
 Could you please address pricing? | Sure, Europe grew 5% overall.
 The zip is, uh, one moment. | {6 0 6 1 4.}
 The address is {12B High St.} | {Leeds LS1 4AP.}
+Next is the first line of the address. | {8 The Willows.}
+Where are we delivering to? | {2200 Broadway, Unit 5.}
+Your name and address? | Helen Marsh, {8 The Willows, Kendal.}
+So I've got you at {118 West 73rd, apartment 9C.}
+It was {7 The Maltings, Ely, CB7 4AB.}
+We opened 12 Tesco stores.
 We flew from Paris to Brazil, and Wall Street was pleased.
 It's a 20 minute drive, or 3 miles down the road.
 Take a 100 mg tablet with B12 at 5 pm.
@@ -95,6 +101,9 @@ Your name and date of birth? | Peter Ng, {4 May 1962.}
 Date of birth? | {1 2 1990.} | When did the pain start? | On the 3rd of March.
 Date of birth? | Let me see, it's {4 5 62.}
 Date of birth? | {4 5 62,} and do you need my postcode?
+Now just the date of birth for the patient. | {March 3, 2019.}
+It's John Reilly, {5th of May 1961,} about my results.
+Date of birth? | It's for my mum. | She's ill. | She can't talk. | I help. | It's {17 May 1943.}
 When did the pain start? | The 3rd of March, 2021.
 Your name? | Ann. | When did you move in? | 4 May 2019.
 Where were you born? | In Leeds. | We left after 12 years.
@@ -113,6 +122,8 @@ Your email address? | {Sunflower.} | Yes. | {At outlook.} | Thanks.
 That is {ann. lee@ example.com.}
 So {ann dot lee,} yes? | My email is {ann dot lee at example dot com.}
 Best email? | {ann.lee78 at example.com} Thank you Mr. Lee.
+And the email on the account. | {Bluebird 77.}
+Can I get an email for you? | It's {all the best 77 at gmail.com.}
 I'll send you an email, okay? | Marvellous.
 The slides are available at example.com.
 Visit us at example dot com.

@@ -90,7 +90,8 @@ def test_a_mask_does_not_click():
 @pytest.mark.parametrize("length", [700, 576 * 40, 576 * 40 + 1, 100_000])
 def test_each_format_keeps_the_length_and_times(format, length):
     sound = np.stack([SPEECH[:length], OTHER[:length]])
-    content = masked_file(encoded(sound), format=format)
+    words = dict.fromkeys((0, 1), ALL_TRANSCRIBED[None])
+    content = masked_file(encoded(sound), words=words, format=format)
     copy = decoded(content)
     assert copy.shape == sound.shape
     assert np.abs(copy - sound).mean() < 0.1 * np.abs(sound).mean() + 1e-3
@@ -196,10 +197,18 @@ def test_one_channels_words_do_not_vouch_for_anothers_speech():
     assert not between(masked(encoded(call), words={0: [span(0, 9)]}), 3.5, 5.5).any()
 
 
-def test_an_echo_of_transcribed_speech_is_not_masked():
+def test_a_downmixs_words_do_not_vouch_for_two_voices_at_once():
+    call = [placed(SPEECH, 0, 9), 0.35 * placed(between(OTHER, 0, 3), 3, 9)]
+    copy = masked(encoded(call))
+    assert np.abs(copy[1]).sum() < 0.05 * np.abs(call[1]).sum()
+    assert np.allclose(between(copy[0], 0, 2.5), between(SPEECH, 0, 2.5), atol=1e-4)
+
+
+@pytest.mark.parametrize("channel", [0, None])
+def test_an_echo_of_transcribed_speech_is_not_masked(channel):
     call = np.stack([placed(SPEECH, 0, 10), 0.2 * placed(SPEECH, 0.12, 10)])
     call[1] += white_noise(call.shape[1], 0.001)
-    copy = masked(encoded(call), words={0: [span(0, 9.2)]})
+    copy = masked(encoded(call), words={channel: [span(0, 9.2)]})
     assert np.allclose(copy, call, atol=1e-3)
 
 

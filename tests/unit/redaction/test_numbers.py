@@ -104,6 +104,32 @@ MASKED = [
     ("Your policy number?| Q Q 12 34 56 C.| Thanks.", "Your policy number? [ACCOUNT] Thanks."),
     ("Is it the Visa ending in 0366?", "Is it the Visa ending in [CARD]"),
     ("Is it the account ending 0366?", "Is it the account ending [ACCOUNT]"),
+    ("Which card?| The one ending in 1987.", "Which card? The one ending in [CARD]"),
+    ("The last four of the card?| 7100.", "The last four of the card? [CARD]"),
+    ("Is it the mobile ending 461?", "Is it the mobile ending [PHONE]"),
+    ("The security code?| $737.", "The security code? [CARD]"),
+    ("The first and third digit of your PIN?| 4 and 9.",
+     "The first and third digit of your PIN? [ACCOUNT]"),
+    # An identifier's letters.
+    ("Your National Insurance number?| JG 10 37 59 A.",
+     "Your National Insurance number? [ACCOUNT]"),
+    ("Your member ID?| XGH 449, B as in boy.", "Your member ID? [ACCOUNT]"),
+    ("Your booking reference?| XK7PQM.", "Your booking reference? [ACCOUNT]"),
+    ("The IBAN is GB29 NWBK 6016 1331.", "The IBAN is [ACCOUNT]"),
+    # Digits that are misheard.
+    ("Try 944 double 46.95 later.", "Try [PHONE] later."),
+    ("It is $51 45 43 45 10 73 75 56.", "It is [CARD]"),
+    ("Three seven or three B zero I three B nine I zero nine.", "[PHONE]"),
+    ("The card?| 5161 bun 8940 bun two.", "The card? [CARD]"),
+    # Talk of money comes between a question and its answer.
+    ("The CVV?| How much is it?| 45 pounds.| Okay. 482.",
+     "The CVV? How much is it? 45 pounds. Okay. [CARD]"),
+    ("Your PIN?| I only want my balance.| I know.| 4821.",
+     "Your PIN? I only want my balance. I know. [ACCOUNT]"),
+    ("The long number?| 4929 1234.| The total is 45 pounds, okay?| Fine, 5678 9012.",
+     "The long number? [CARD] The total is 45 pounds, okay? [CARD]"),
+    ("4233648048484726.| The total is $45. And the last three?| 482.",
+     "[CARD] The total is $45. And the last three? [CARD]"),
     # What is said beside a number stays.
     ("Pay $45.20 with card 4233648048484726.| That takes 3 days.",
      "Pay $45.20 with card [CARD] That takes 3 days."),
@@ -127,6 +153,8 @@ def test_numbers_are_masked(said, shown, is_separate):
         "I lost my card.| Which one?| The one I got 2 weeks ago, in 2026.",
         "That is three hundred forty five thousand two hundred ten.",
         "It takes 3 to 5 days.",
+        "In the last four years we opened 250, and the year ending in 2021 was the best.",
+        "I've blocked the card. It shows 129.99 on the 3rd, and 45.50 on the 4th and 212 today.",
         "Take 500 mg at 8:30, and call 911 if it is over 39.5.",
         "My account balance is 134.| Oh, that is too low to pay for it.",
     ],
@@ -150,6 +178,10 @@ def test_a_policy_masks_only_its_own_kind(policy, shown):
 def test_a_phone_number_that_is_read_back_is_not_taken_for_a_card_and_left():
     said = "415.| 415.| 555.| 555.| 2671."
     assert set(redact(call(said), {"phone"}).text.split()) == {"[PHONE]"}
+
+
+def test_a_looping_hypothesis_is_read():
+    assert redact(call("one to " * 2000 + "one")).segments
 
 
 def test_a_part_of_a_number_is_masked_wherever_it_is_repeated():
@@ -180,6 +212,11 @@ def test_a_span_is_one_word_with_its_times_and_no_tokens_near_it():
     assert (masked.start, masked.end) == (8.8, 10.39)
     assert [bool(word.tokens) for word in words] == [True] * 9 + [False] * 15
     assert [segment.text for segment in transcript.segments[-2:]] == ["It is [CARD]", "Thanks."]
+
+
+def test_another_channels_words_have_no_tokens_near_a_mask():
+    segments = redact(call("Go on.| 4233 6480 4848 4726.| Thanks.", is_separate=True)).segments
+    assert not any(word.tokens for segment in segments for word in segment.words)
 
 
 @pytest.mark.parametrize(
