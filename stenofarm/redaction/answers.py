@@ -60,7 +60,9 @@ _TOPICS: dict[Topic, re.Pattern[str]] = {
 # Asks for the last topic once more, or for more of it.
 _FOLLOW_UP = re.compile(
     r"\b(?:spel[lt]\w*|letters?|phonetic\w*|repeat|again|(?:once|one) more|pardon|slow(?:ly|er)"
-    r"|didn't (?:\w+ )?(?:catch|get|hear|understand)|missed that|broke up|breaking up|cut out"
+    r"|(?:didn't|couldn't|can't) (?:\w+ )?(?:catch|get|hear|understand|make (?:that|it) out)"
+    r"|missed (?:that|it|some)|broke up|breaking up|cut(?:ting)? out|dropped out|lost you"
+    r"|speak up|louder|(?:bad|poor|terrible) line|crackl\w+|what did you say|one last time"
     r"|(?:what|how) (?:was|is) that (?:sorry|written)|what was that$"
     r"|the rest|(?:last|second) (?:part|bit|half)"
     r"|(?:not|isn't|doesn't) (?:\w+ )?(?:match|matching|coming up|finding)|^sorry$)\b"

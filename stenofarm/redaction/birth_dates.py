@@ -15,7 +15,7 @@ _JOINING = lexicon.HESITATIONS | word_set(
 )
 _IDENTIFICATION = re.compile(r"\b(?:name|name's|security|verif\w+|identi\w+|data protection)\b")
 _OTHER_DATE = re.compile(r"\b(?:when|date|day|since|until|on|from|by|expir\w+)\b")
-_IDENTIFICATION_WORDS = 25
+_IDENTIFICATION_WORDS, _QUESTION_WORDS = 25, 12
 
 
 class BirthDates:
@@ -33,6 +33,7 @@ class BirthDates:
             is_identifying = cues and not _OTHER_DATE.search(before, cues[-1].end())
             if _is_full_date(date) and (is_identifying or _follows_name(dialogue, date)):
                 yield date
+        yield from (each for each in dialogue.sentences if _is_bare_date(dialogue, each))
 
     def remember(self, value: Tokens) -> None:
         self._dates.update(parts for date in _dates(value) if len(parts := _parts(date)) >= 2)
@@ -52,8 +53,19 @@ def _follows_name(dialogue: Dialogue, date: Tokens) -> bool:
     at -= at > 0 and dialogue.tokens[at].bare == "the"
     if at < 0 or (name := dialogue.tokens[at]).bare in lexicon.WEEKDAYS:
         return False
-    is_old = bool(re.search(r"19\d\d$", "".join(token.digits for token in date)))
-    return name.is_person or (is_old and name.is_capitalised and not name.is_common)
+    return name.is_person or (_is_old(date) and name.is_capitalised and not name.is_common)
+
+
+def _is_bare_date(dialogue: Dialogue, sentence: Tokens) -> bool:
+    """Return whether a sentence is an old date that no question explains."""
+    is_date = all(_is_date_part(token) or _is_joining(token) for token in sentence)
+    if not (is_date and _is_old(sentence) and _is_full_date(sentence)):
+        return False
+    return not _OTHER_DATE.search(dialogue.before(sentence[0], _QUESTION_WORDS))
+
+
+def _is_old(date: Tokens) -> bool:
+    return bool(re.search(r"(?:19\d|200)\d$", "".join(token.digits for token in date)))
 
 
 def _pick(reply: Reply) -> Tokens:

@@ -51,7 +51,7 @@ _MARGIN = to_samples(0.12)
 
 def _basis(frequencies: ArrayLike) -> Series:
     """Return cosines, then sines, scaled so that squared products sum to a tone's energy."""
-    phases = 2 * np.pi / SAMPLE_RATE * np.outer(np.arange(_WINDOW), frequencies)
+    phases = 2 * np.pi / SAMPLE_RATE * np.arange(_WINDOW)[:, None] * np.ravel(frequencies)
     return np.asarray(np.hstack([np.cos(phases), np.sin(phases)]) * (2 / _WINDOW) ** 0.5, "f")
 
 

@@ -104,6 +104,8 @@ Date of birth? | {4 5 62,} and do you need my postcode?
 Now just the date of birth for the patient. | {March 3, 2019.}
 It's John Reilly, {5th of May 1961,} about my results.
 Date of birth? | It's for my mum. | She's ill. | She can't talk. | I help. | It's {17 May 1943.}
+Hello. | {The 4th of May 1962.}
+When did you marry? | 4 May 1992.
 When did the pain start? | The 3rd of March, 2021.
 Your name? | Ann. | When did you move in? | 4 May 2019.
 Where were you born? | In Leeds. | We left after 12 years.
