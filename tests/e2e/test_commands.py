@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from itertools import islice
 from pathlib import Path
@@ -54,9 +55,10 @@ def test_a_folder_is_redacted_in_place_by_a_key_that_cannot_delete(farm, tmp_pat
     def transcribe(*arguments):
         outcome = run_as(farm, key, "transcribe", "-o", ".", "--language=en", *arguments)
         assert outcome.exit_code == 0, outcome.output
+        stale[:] = re.findall(r"warning: (\S+) is from an earlier run", outcome.stderr)
         return list(tenant.client.jobs())
 
-    tenant, key = farm.tenant(), tenants.new_key()
+    tenant, key, stale = farm.tenant(), tenants.new_key(), []
     with farm.inside.database.transaction() as session:
         tenants.add_key(session, tenant.name, key, "submit")
     monkeypatch.chdir(tmp_path)
@@ -82,7 +84,11 @@ def test_a_folder_is_redacted_in_place_by_a_key_that_cannot_delete(farm, tmp_pat
     run_as(farm, tenant.key, "jobs", "delete-audio", job.id)
     audio.unlink()
     assert len(transcribe(".", redact, "--save-audio")) == 3
-    assert audio.exists()
+    assert (audio.exists(), stale) == (True, [])
+
+    for _ in range(2):
+        transcribe(".", "--redact=card,phone,account", "--format=srt")
+        assert stale == ["call.redacted.flac", "call.txt"]
 
 
 def test_a_tenant_reads_its_key_usage_and_audit_log_and_sets_retention(farm, monkeypatch):
@@ -101,6 +107,10 @@ def test_a_tenant_reads_its_key_usage_and_audit_log_and_sets_retention(farm, mon
     assert json.loads(jobs("usage", "--to=2020-01-01"))["days"] == []
     assert retention("--audio-days=7", "--transcript-days=30") == (7, 30)
     assert retention("--transcript-days=max") == retention() == (7, None)
+
+    text = jobs("transcript", job.id)
+    assert len(list(tenant.client.audit(action="transcript.read"))) == 1
+    assert text == tenant.http.get(f"/v1/jobs/{job.id}/transcript?format=txt").text
 
     jobs("delete", job.id)
     monkeypatch.setattr("stenofarm.client.client._AUDIT_PAGE_SIZE", 1)

@@ -62,6 +62,7 @@ def test_repeated_policies_add_up_and_have_one_form():
         (["a.wav", *SAVE, "--no-keep-audio", "-o", "b.txt"], "not --no-keep-audio"),
         (["a.wav", *SAVE], "Give -o"),
         (["a.redacted.flac", *SAVE, "-o", "a.txt"], "overwrite the recording"),
+        (["a.wav", *SAVE, "-o", "a.txt"], "overwrite a.redacted.flac, which no run"),
         ([".", *SAVE, "-o", "."], "overwrite the recording a.redacted.flac"),
     ],
 )

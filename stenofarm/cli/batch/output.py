@@ -17,7 +17,7 @@ from stenofarm.cli.terminal import escape_controls, print_stderr, printable
 from stenofarm.client import Client, Job
 from stenofarm.errors import FarmError
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
-from stenofarm.transcript.types import TranscriptFormat
+from stenofarm.transcript.types import Segment, TranscriptFormat
 
 IN_MEMORY_BYTES = 2**20
 # The exit status when every transcript was written, but one lacks the speakers that were asked for.
@@ -102,6 +102,13 @@ def download_transcript(
                 # They are Decimals, which round ties differently.
                 start, end = float(word["start"]), float(word["end"])
                 converted.write(f"{start:.2f}\t{end:.2f}\t{word['word']}\n".encode())
+        elif format is OutputFormat.txt:
+            from stenofarm.transcript.export.formats import write_text
+
+            # From the JSON, as a second download would be a second event in the audit log.
+            segments = map(Segment.model_validate, _json_items(document, "segments.item"))
+            for line in write_text(segments, duration=0, format="txt"):
+                converted.write(line.encode())
         else:
             text_format = cast(TranscriptFormat, format.value)
             client.download(job_id, text_format, converted, partial=partial, **limits.given())

@@ -3,18 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from stenofarm.cli.batch import output
-from stenofarm.cli.batch.sources import InputSource
+from stenofarm.cli.batch.sources import InputSource, is_masked_copy, masked_audio_path
 from stenofarm.cli.batch.state import Ledger, open_ledger, state_folder
 from stenofarm.cli.flags import GivenOptions, OutputFormat
 from stenofarm.cli.terminal import ProgressBar, print_stderr, printable, routes_to_commands
 from stenofarm.client import Client, Job, StenofarmError
 from stenofarm.client.connection import OUTAGE_CODES, RETRY_SECONDS, require_completed
+from stenofarm.options import MaskedFormat
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 
 # Enough to keep a farm busy, and few enough that the first results come early.
@@ -32,6 +34,8 @@ _FATAL_CODES = (
 )
 # The format under which the ledger records masked audio.
 _AUDIO_FORMAT = "audio"
+# Ends the fingerprint of outputs that lack their speakers, so that the next run retries them.
+_IN_PART = " in part"
 _FULL_REASONS = {
     "queue_full": "your queue on the farm is full",
     "too_many_uploads": "you have too many uploads under way",
@@ -71,8 +75,8 @@ class BatchRunner:
     without_speakers: int = 0
     in_flight: deque[tuple[BatchItem, Job]] = field(default_factory=deque)
     limits: CueLimits = DEFAULT_LIMITS
+    written: set[Path | None] = field(default_factory=set)
     _max_in_flight: int = MAX_JOBS_IN_FLIGHT
-    _written: set[Path | None] = field(default_factory=set)
 
     @property
     def exit_status(self) -> int:
@@ -146,9 +150,10 @@ class BatchRunner:
             require_completed(job)
             self.unwritten += 1
             self._write(item, job)
-            self._written.add(item.destination)
+            self.written.add(item.destination)
             if item.audio_destination:
                 self._save_audio(item.audio_destination, _output_fingerprint(item, job), job)
+                self.written.add(item.audio_destination)
             self.unwritten -= 1
             self.without_speakers += output.lacks_speakers(job)
         self.in_flight.popleft()
@@ -201,15 +206,63 @@ class BatchRunner:
     def _warn_of_stale_output(self, item: BatchItem) -> None:
         """Among redacted transcripts, one that an earlier run wrote would pass for redacted too."""
         path = item.destination
-        if "redact" not in self.options or not (path and path.is_file()) or path in self._written:
+        if "redact" not in self.options or not (path and path.is_file()) or path in self.written:
             return
         if not (self.ledger and item.has_transcript(self.ledger, self.format, self.limits)):
             print_stderr(printable(f"warning: {path} was there before, and may not be redacted."))
 
 
 def _output_fingerprint(item: BatchItem, job: Job) -> str:
-    """Outputs that lack their speakers get another, so that the next run retries them."""
-    return item.fingerprint + (" in part" if output.lacks_speakers(job) else "")
+    return item.fingerprint + (_IN_PART if output.lacks_speakers(job) else "")
+
+
+def warn_of_stale_audio(item: BatchItem, is_current: Callable[[Path], bool]) -> None:
+    """Name the masked audio of earlier runs, which beside the transcript would pass for this run's.
+
+    It is not replaced unasked, since the earlier options may have been the stricter.
+    """
+    if item.destination is None:
+        return
+    for format in get_args(MaskedFormat):
+        path = masked_audio_path(item.destination, format)
+        with suppress(OSError):
+            if path.is_file() and not is_current(path) and is_masked_copy(path):
+                _warn_of_earlier_run(path, f"--save-audio --redact-audio-format {format}")
+
+
+def warn_of_stale_siblings(
+    items: Sequence[BatchItem], options: GivenOptions, ledger: Ledger, limits: CueLimits
+) -> None:
+    """Name stale masked audio and, if the run redacts, stale transcripts in other formats."""
+    destinations = {item.destination for item in items}
+    for item in items:
+        warn_of_stale_audio(item, partial(_is_current, ledger, item, format=_AUDIO_FORMAT))
+        if item.destination is None or "redact" not in options:
+            continue
+        for format in OutputFormat:
+            path = item.destination.with_suffix(output.suffix(format))
+            if path in destinations or not ledger.has_output(path):
+                continue
+            if not any(
+                _is_current(ledger, item, path, format, n) for n in (limits, DEFAULT_LIMITS)
+            ):
+                _warn_of_earlier_run(path, f"--format {format}")
+
+
+def _is_current(
+    ledger: Ledger, item: BatchItem, path: Path, format: str, limits: CueLimits = DEFAULT_LIMITS
+) -> bool:
+    fingerprints = item.fingerprint, item.fingerprint + _IN_PART
+    return any(ledger.is_written(path, each, format, limits) for each in fingerprints)
+
+
+def _warn_of_earlier_run(path: Path, flags: str) -> None:
+    print_stderr(
+        printable(
+            f"warning: {path} is from an earlier run, which may have masked less. "
+            f"Delete it, or replace it with {flags}."
+        )
+    )
 
 
 def submit_with_progress(

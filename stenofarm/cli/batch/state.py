@@ -97,6 +97,10 @@ class Ledger:
             fingerprint, format, limits
         )
 
+    def has_output(self, path: Path) -> bool:
+        """Return whether a run wrote to `path`, with whatever options."""
+        return path.is_file() and self._get(_output_name(path)) is not None
+
     @contextmanager
     def recording_output(
         self, path: Path, fingerprint: str, format: str, limits: CueLimits = DEFAULT_LIMITS

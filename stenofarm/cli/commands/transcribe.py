@@ -18,7 +18,12 @@ from stenofarm.catalog.models import (
     expected_fallback,
 )
 from stenofarm.cli.batch import output
-from stenofarm.cli.batch.runner import BatchItem, BatchRunner
+from stenofarm.cli.batch.runner import (
+    BatchItem,
+    BatchRunner,
+    warn_of_stale_audio,
+    warn_of_stale_siblings,
+)
 from stenofarm.cli.batch.sources import (
     InputSource,
     check_destination,
@@ -132,7 +137,7 @@ def _plan_destinations(
 
 
 def _plan_masked_audio(items: Sequence[BatchItem], options: GivenOptions) -> list[BatchItem]:
-    """Give each item a file for its masked audio, and refuse one that is a recording of the run."""
+    """Give each item a file for its masked audio, and refuse to replace any but an earlier copy."""
     if "redact" not in options or not options.get("keep_audio", True):
         message = "--save-audio saves the masked audio. Give --redact, and not --no-keep-audio."
         raise FarmError("invalid_option", message)
@@ -155,6 +160,13 @@ def _plan_masked_audio(items: Sequence[BatchItem], options: GivenOptions) -> lis
         # A shell's pattern also matches what the last run saved.
         elif len(items) == 1 or not is_masked_copy(recording):
             message = f"--save-audio would overwrite the recording {recording}. Give another -o."
+            raise FarmError("bad_output", message)
+    for path in paths:
+        if path.exists() and not is_masked_copy(path):
+            message = (
+                f"--save-audio would overwrite {path}, which no run is known to have saved. "
+                "Move it, or give another -o."
+            )
             raise FarmError("bad_output", message)
     return planned
 
@@ -184,6 +196,9 @@ def _transcribe_one(
                 name = printable(str(item.source.name))
                 print_stderr(f"{name} carries on. Get it with: stenofarm jobs transcript {job.id}")
             raise
+        finally:
+            progress.clear()
+            warn_of_stale_audio(item, runner.written.__contains__)
     return runner.exit_status
 
 
@@ -223,6 +238,7 @@ def _transcribe_batch(
         items = list(map(with_fingerprint, items))
         if redo:
             ledger.rotate_keys(item.fingerprint for item in items)
+        stack.callback(warn_of_stale_siblings, items, options, ledger, limits)
         pending = _pending_items(items, ledger, format, limits)
         if not pending:
             run.keep = False
