@@ -204,6 +204,12 @@ class Job(Base):
             "OR (options -> 'redact' -> 0) IS NULL",
             name="jobs_redacted_check",
         ),
+        # Likewise with `keep_audio`, and nothing would erase the recording later.
+        CheckConstraint(
+            "transcript_key IS NULL OR audio_erased_at IS NOT NULL "
+            "OR (options ->> 'keep_audio') IS DISTINCT FROM 'false'",
+            name="jobs_audio_erased_check",
+        ),
     )
 
     # Ids sort by the time of submission.

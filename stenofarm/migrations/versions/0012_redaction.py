@@ -15,3 +15,9 @@ def upgrade() -> None:
         "jobs",
         "transcript_key IS NULL OR redacted_at IS NOT NULL OR (options -> 'redact' -> 0) IS NULL",
     )
+    op.create_check_constraint(
+        "jobs_audio_erased_check",
+        "jobs",
+        "transcript_key IS NULL OR audio_erased_at IS NOT NULL "
+        "OR (options ->> 'keep_audio') IS DISTINCT FROM 'false'",
+    )
