@@ -1,6 +1,6 @@
 """AssemblyAI's PII redaction: their options as ours, and our labels as theirs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 from stenofarm.errors import FarmError
@@ -51,6 +51,15 @@ def our_policies(theirs: Sequence[str]) -> list[Policy]:
             f"{', '.join(_POLICIES)}.",
         )
     return list(dict.fromkeys(_POLICIES[name].policy for name in theirs))
+
+
+def their_policies(ours: Set[Policy]) -> list[str]:
+    """Return their most general policy for each entity that ours mask."""
+    general: dict[Entity, str] = {}
+    for name, each in _POLICIES.items():
+        if each.policy in ours:
+            general.setdefault(each.entity, name)
+    return list(general.values())
 
 
 def entity_labels(request: Mapping[str, Any]) -> dict[Entity, str]:

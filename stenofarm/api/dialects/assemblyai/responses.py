@@ -21,7 +21,7 @@ from stenofarm.api.dialects.assemblyai.passages import (
     search,
     words,
 )
-from stenofarm.api.dialects.assemblyai.redaction import LabelRenamer, entity_labels
+from stenofarm.api.dialects.assemblyai.redaction import LabelRenamer, entity_labels, their_policies
 from stenofarm.api.jobs.read import TranscriptReader, write_text_blocks
 from stenofarm.errors import FarmError
 from stenofarm.models.stitching import job_media
@@ -50,8 +50,11 @@ _MAX_PHRASE_LENGTH = 200
 def job_fields(job: Job) -> Fields:
     """Return the fields of a transcript object that need only the job's row."""
     data = DIALECT.without_secrets(request_data(job))
+    policies = their_policies(job.options.policies)
     return {
         "language_confidence_threshold": None,
+        # Their SDK needs these with `redact_pii`, also of a job that came by another route.
+        **({"redact_pii_policies": policies} if policies else {}),
         **{name: value for name, value in data.items() if name != LINK_FIELD},
         **_CONSTANT_FIELDS,
         "id": job.id,

@@ -9,7 +9,7 @@ import pysubs2
 import pytest
 from standardwebhooks import Webhook
 
-from stenofarm.api.dialects.assemblyai.redaction import entity_labels
+from stenofarm.api.dialects.assemblyai.redaction import entity_labels, our_policies
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.farm import wait_for
 from tests.support.planted import NUMBER
@@ -37,6 +37,13 @@ def test_hashes_are_the_default_and_audio_must_be_asked_for(sdk, tenant, caller)
     assert (echoed.redact_pii, echoed.redact_pii_policies, echoed.word_boost) == (True, CARD, None)
     reply = tenant.http.get(f"/v2/transcript/{transcript.id}/redacted-audio")
     assert (reply.status_code, "redact_pii_audio" in reply.json()["error"]) == (400, True)
+
+
+def test_a_job_from_our_own_route_has_their_policies(farm, tenant, caller):
+    policies = ["card", "phone", "account", "email", "address", "birth_date"]
+    job = tenant.client.submit(SAMPLE_PATH, model=caller.model, redact=policies)
+    transcript = aai.Transcript(job.id, assemblyai_client(farm, tenant.key)).wait_for_completion()
+    assert our_policies(transcript.config.redact_pii_policies) == policies
 
 
 def test_entity_names_are_theirs_on_every_route(sdk, scripted):
