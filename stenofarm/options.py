@@ -156,9 +156,10 @@ def _parse_policies(value: object) -> object:
     terms = split_terms(value)
     if not isinstance(terms, list):
         return terms
-    if not terms:
-        # Blank options are dropped before this, so it was meant to name something.
-        terms = [value] if isinstance(value, str) and value.strip() != "[]" else []
+    if not terms and isinstance(value, str) and "".join(value.split()) != "[]":
+        raise ValueError(
+            f"it names no policy. Choose from {', '.join(POLICIES)} or all, or leave it out"
+        )
     named = [term.strip().lower() if isinstance(term, str) else term for term in terms]
     if unknown := [name for name in named if name not in (*POLICIES, "all")]:
         raise ValueError(

@@ -245,7 +245,7 @@ def _resolve_redaction(options: GivenOptions) -> None:
             message = f"{_flag_name(styles[0])} masks nothing by itself. Add --redact, such as all."
             raise FarmError("invalid_option", message)
         return
-    given = [parse_request({"redact": text}).redact for text in options["redact"]]
+    given = [parse_request({"redact": text or None}).redact for text in options["redact"]]
     # An empty variable in a script must not turn redaction off.
     if not all(given):
         message = f"--redact is empty. Choose from {', '.join(POLICIES)} or all."

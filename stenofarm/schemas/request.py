@@ -150,6 +150,9 @@ def parse_request(fields: Mapping[str, object]) -> JobRequest:
         _require_known(name)
     # Forms and generated clients send the options that were left blank.
     given = {name: value for name, value in fields.items() if value not in (None, "", [])}
+    # An empty variable in a script must not turn redaction off.
+    if fields.get("redact") == "":
+        given["redact"] = ""
     return validate_options(JobRequest, given)
 
 

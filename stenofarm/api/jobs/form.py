@@ -137,7 +137,8 @@ class FormReader:
                 raise FarmError("invalid_option", message) from None
             if self._name not in self._lists:
                 self.fields[self._name] = value
-            elif value:
+            # A blank `redact` is kept, to be refused.
+            elif value or self._name == "redact":
                 self.fields.setdefault(self._name, []).append(value)
             if self._disposition.get(b"filename"):
                 _check_text_file(self._name, value)

@@ -79,7 +79,8 @@ def translate(task: SpeechTask, fields: Mapping[str, Any]) -> JobRequest:
     except ValueError as error:
         raise FarmError("invalid_option", f"languages: {error}.") from None
     # Not through `_split_lists`: our own parser refuses a value that names no policy.
-    ours["redact"] = ",".join(ours.get("redact", []))
+    if "redact" in ours:
+        ours["redact"] = ",".join(ours["redact"])
     if options.keywords:
         ours["hotwords"] = [
             *parse_request({"hotwords": ours.get("hotwords")}).hotwords,

@@ -6,6 +6,7 @@ import io
 import av
 import httpx2
 import pytest
+from sqlalchemy.exc import IntegrityError
 
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.e2e.scripted.redaction.checks import (
@@ -45,6 +46,22 @@ def test_other_options_change_nothing_of_what_is_masked(farm, caller, tenant, op
     job = submit(tenant, caller, **options)
     assert tenant.client.result(job).text.lower() == text.lower()
     assert planted.search_objects(farm, farm.objects(f"jobs/{job}/")) == []
+
+
+@pytest.mark.parametrize("route", ["/v1/jobs", "/v1/audio/transcriptions"])
+def test_a_blank_redact_is_refused(tenant, route):
+    for blank in ("", " ", " , "):
+        reply = tenant.http.post(route, data={"redact": blank}, files={"file": SAMPLE})
+        assert "redact: it names no policy" in reply.text
+    assert list(tenant.client.jobs()) == []
+
+
+@pytest.mark.parametrize("option", [{"redact": "card"}, {"keep_audio": False}])
+def test_a_worker_that_ignores_the_option_cannot_complete_the_job(farm, scripted, tenant, option):
+    job = tenant.client.submit(SAMPLE_PATH, model=scripted.model, **option).id
+    with pytest.raises(IntegrityError):
+        farm.sql("UPDATE jobs SET transcript_key = 'plain' WHERE id = :job", job=job)
+    tenant.client.delete(job)
 
 
 def test_each_channel_is_masked(farm, caller, tenant, tmp_path):
