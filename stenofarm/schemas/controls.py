@@ -1,5 +1,7 @@
 """The names and bodies of a tenant's controls: keys' scopes, the audit log and retention."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Literal, get_args
 
@@ -28,6 +30,8 @@ AuditAction = Literal[
 ]
 
 MAX_RETENTION_DAYS = 36500
+# Without its hyphens, Pydantic takes a date for a Unix time, and Python some Unix times for dates.
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def scope_includes(held: Scope, needed: Scope) -> bool:
@@ -36,17 +40,22 @@ def scope_includes(held: Scope, needed: Scope) -> bool:
     return held in scopes[scopes.index(needed) :]
 
 
+def parse_day(text: str) -> date:
+    with suppress(ValueError):
+        if _DAY.fullmatch(text):
+            return date.fromisoformat(text)
+    raise ValueError("Give a date such as 2030-01-31")
+
+
 def parse_time(text: str, time_of_day: time = time.min) -> datetime:
     """Parse an ISO 8601 time, in UTC unless it has an offset. A bare date gets `time_of_day`."""
-    try:
-        try:
-            moment = datetime.combine(date.fromisoformat(text), time_of_day)
-        except ValueError:
+    with suppress(ValueError, OverflowError):
+        if _DAY.fullmatch(text):
+            return datetime.combine(date.fromisoformat(text), time_of_day, UTC)
+        if _DAY.match(text):
             moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        message = "Give a date such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z"
-        raise ValueError(message) from None
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    raise ValueError("Give a date such as 2030-01-31, or a time such as 2030-01-31T09:00:00Z")
 
 
 class Key(BaseModel):

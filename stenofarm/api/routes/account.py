@@ -5,7 +5,7 @@ from datetime import date
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from stenofarm.api.auth import (
     LIVE_TICKET_SUBJECT,
@@ -20,7 +20,7 @@ from stenofarm.api.routes.controls import ALSO_CSV, csv_headers, require_in_orde
 from stenofarm.models import fleet, metrics, quotas, tables, task_queue, tenants
 from stenofarm.models.views import worker_view
 from stenofarm.schemas import responses
-from stenofarm.schemas.controls import Key
+from stenofarm.schemas.controls import Key, parse_day
 from stenofarm.text.spreadsheets import csv_text
 from stenofarm.timebase import to_seconds
 
@@ -28,6 +28,7 @@ router = APIRouter(prefix="/v1")
 
 TICKET_SECONDS = 15 * 60
 _DAY = "A day in UTC, which is included."
+_Day = Annotated[date, BeforeValidator(parse_day)]
 
 
 @router.get("/key")
@@ -42,8 +43,8 @@ def get_key(farm: FarmDep, caller: Caller) -> Key:
 def get_usage(
     farm: FarmDep,
     caller: Caller,
-    first: Annotated[date | None, Query(alias="from", description=_DAY)] = None,
-    last: Annotated[date | None, Query(alias="to", description=_DAY)] = None,
+    first: Annotated[_Day | None, Query(alias="from", description=_DAY)] = None,
+    last: Annotated[_Day | None, Query(alias="to", description=_DAY)] = None,
     format: Literal["json", "csv"] = "json",
 ) -> responses.Usage | Response:
     require_in_order(first, last)

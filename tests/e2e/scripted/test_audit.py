@@ -219,6 +219,8 @@ def test_events_are_filtered(busy, query, count):
         "/v1/audit?action=read",
         "/v1/audit?format=csv&limit=5",
         "/v1/usage?from=2020-01-02&to=2020-01-01",
+        "/v1/usage?from=1577923200",
+        "/v1/audit?from=1701010100",
         "/v1/usage?to=January",
     ],
 )
