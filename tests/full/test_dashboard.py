@@ -500,7 +500,7 @@ def test_a_running_job_shows_its_words_and_loads_the_fleet(page, farm, tenant, v
         expect(page.locator(".job-summary")).to_contain_text("Completed")
 
 
-def test_a_call_is_redacted_and_its_audio_deleted(page, tenant, visit, tmp_path):
+def test_a_call_is_redacted_and_its_audio_deleted(page, farm, tenant, visit, tmp_path):
     visit()
     page.get_by_text("Options").click()
     expect(page.get_by_label("Masked audio")).to_be_hidden()
@@ -508,8 +508,20 @@ def test_a_call_is_redacted_and_its_audio_deleted(page, tenant, visit, tmp_path)
     for policy in ("Names", "Postal addresses", "E-mail addresses", "Birth dates"):
         page.get_by_label(policy, exact=True).uncheck()
     page.get_by_label("Masked audio").select_option("Silence")
+    own_key, tenant.key = tenant.key, farm.tenant().key
+    visit()
+    expect(page.locator("#tenant")).not_to_have_text(re.compile(f"^({tenant.name})?$"))
+    expect(page.get_by_text("The farm’s defaults")).to_be_visible()
+    tenant.key = own_key
+    visit()
+    # The file is dropped before the page knows whose options to restore.
+    page.route("**/v1/key", lambda route: route.fulfill(body="null"))
+    with page.expect_request("**/v1/key"):
+        page.reload()
     call = media.write_audio(tmp_path / "call.wav", planted.call())
     page.locator("input[type=file]").set_input_files(call)
+    page.unroute("**/v1/key")
+    expect(page.get_by_label("Cards")).to_be_checked()
     page.get_by_role("link", name="call.wav").click()
     expect(page.locator(".word.masked").first).to_have_attribute("title", re.compile("^Masked: a"))
     [job] = tenant.client.jobs()
@@ -533,12 +545,19 @@ def test_a_call_is_redacted_and_its_audio_deleted(page, tenant, visit, tmp_path)
     expect(button(page, "Play")).to_be_hidden()
 
 
-def test_an_unfinished_redacting_job_asks_for_no_text_or_audio(page, tenant, visit):
-    visit(f"jobs/{tenant.client.submit(SAMPLE_PATH, redact='card', **STUCK).id}")
+def test_an_unfinished_redacting_job_asks_for_no_text_or_audio(page, farm, tenant, visit):
+    job = tenant.client.submit(SAMPLE_PATH, redact="card", **STUCK).id
+    visit(f"jobs/{job}")
     expect(page.get_by_text("Withheld until it is redacted")).to_be_visible()
     button(page, "Cancel").click()
     expect(page.get_by_text("Nothing was redacted")).to_be_visible()
     expect(button(page, "Download")).to_be_disabled()
+    expect(button(page, "Retry")).to_be_visible()
+    failed = "status = 'failed', error_code = 'redaction_language', error_message = 'German.'"
+    farm.sql(f"UPDATE jobs SET {failed} WHERE id = :id", id=job)
+    page.reload()
+    expect(page.get_by_text("The job failed")).to_be_visible()
+    expect(button(page, "Retry")).to_be_hidden()
     button(page, "Delete audio").click()
     button(page.get_by_role("dialog"), "Delete").click()
     expect(page.get_by_text("submit it again")).to_be_visible()
@@ -561,6 +580,13 @@ def test_a_key_sees_only_what_it_may_do_until_it_expires(
     expect(button(page, "Save")).to_be_hidden()
     page.goto("/#/jobs")
     expect(button(page, "Choose files")).to_be_visible(visible=scope == "submit")
+    for route, title, advice, needed in (
+        ("voices", "No voices yet", "Enrol one", "all"),
+        ("live", "Your words appear here", "Start the microphone, and", "submit"),
+    ):
+        page.goto(f"/#/{route}")
+        expect(page.get_by_text(title)).to_be_visible()
+        expect(page.get_by_text(advice)).to_be_visible(visible=scope == needed)
     page.goto(f"/#/jobs/{job}")
     expect(page.locator(".job-header").get_by_role("button")).to_have_text(["Download", *offered])
     farm.sql("UPDATE api_keys SET expires_at = now() WHERE id = :id", id=key_id)

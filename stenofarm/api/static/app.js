@@ -6,7 +6,7 @@ import { request } from "./common/api.js";
 import { el } from "./common/dom.js";
 import { emptyState, setTitle } from "./common/notices.js";
 import { setScope } from "./common/scope.js";
-import { currentKey, onKeyChange, signIn, signOut } from "./common/session.js";
+import { currentKey, identifyTenant, onKeyChange, signIn, signOut } from "./common/session.js";
 import { fleetPage } from "./fleet/page.js";
 import { jobPage } from "./job/page.js";
 import { jobsPage } from "./jobs/page.js";
@@ -26,6 +26,7 @@ const ROUTES = [
 ];
 const UNKNOWN_ROUTE = { pattern: /^/, page: unknownPage };
 const KEY_PREFIX = "#key=";
+const KEY_RETRY_MS = 3000;
 
 const main = document.getElementById("page");
 const masthead = document.getElementById("masthead");
@@ -63,7 +64,12 @@ async function showTenant() {
   setScope(null);
   // The page itself reports a farm that does not answer.
   const facts = key && (await request("v1/key").catch(() => null));
-  if (!facts || key !== currentKey()) return;
+  if (!key || key !== currentKey()) return;
+  if (!facts) {
+    setTimeout(() => key === currentKey() && showTenant(), KEY_RETRY_MS);
+    return;
+  }
+  identifyTenant(facts.tenant);
   label.textContent = facts.tenant;
   setScope(facts.scope);
 }

@@ -9,7 +9,7 @@ export const ACTIONS = {
   "job.retried": "Job retried",
   "job.deleted": "Job deleted",
   "transcript.read": "Transcript read",
-  "audio.downloaded": "Audio played or downloaded",
+  "audio.downloaded": "Audio fetched",
   "audio.deleted": "Audio deleted",
   "webhook.redelivered": "Webhook sent again",
   "voice.enrolled": "Voice enrolled",

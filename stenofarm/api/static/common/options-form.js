@@ -5,7 +5,7 @@ import { checkboxes } from "./checkboxes.js";
 import { el, fill } from "./dom.js";
 import { dotted } from "./format.js";
 import { icon } from "./icons.js";
-import { onKeyChange } from "./session.js";
+import { onKeyChange, tenantStorage } from "./session.js";
 
 export const LANGUAGE = {
   name: "language",
@@ -64,11 +64,13 @@ function field(option, value, signal) {
  * menu, and any other is text, for which `suggest` may offer values. One that `needs` others is
  * only there when any of them has a value. A blank value is not sent. Unless text is `multiline`,
  * the browser joins the lines that are pasted into it. `multiple` choices are checkboxes.
+ * A `remembered` value is stored for the tenant, and `chosen` has it once `restored` resolves.
  */
 export function formOf(options) {
   let values = {};
   onKeyChange(() => (values = {}));
 
+  const remembered = new Set(options.filter((each) => each.remembered).map(({ name }) => name));
   const applies = ({ needs }) => !needs || needs.some((name) => values[name]);
   const valueOf = ({ name }) => values[name]?.trim();
   const given = () => options.filter(applies).filter(valueOf);
@@ -91,6 +93,20 @@ export function formOf(options) {
     function oninput({ target }) {
       const { name, value } = target.closest("[name]");
       values[name] = value;
+      if (remembered.has(name)) tenantStorage().then((storage) => storage.set(name, value));
+      draw();
+    }
+
+    function restore(storage) {
+      options.forEach((option, index) => {
+        const { name } = option;
+        const stored = remembered.has(name) && !(name in values) && storage.get(name);
+        if (!stored) return;
+        values[name] = stored;
+        const filled = field(option, stored, signal);
+        fields[index].replaceWith(filled);
+        fields[index] = filled;
+      });
       draw();
     }
 
@@ -101,6 +117,6 @@ export function formOf(options) {
       el("summary", {}, "Options", inBrief, icon("down")),
       el("div", { class: "fields", oninput }, fields),
     );
-    return { element, chosen };
+    return { element, chosen, restored: tenantStorage().then(restore) };
   };
 }

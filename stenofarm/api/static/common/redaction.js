@@ -40,6 +40,11 @@ export function hasAudio(job) {
   return job.audio_state === "original" || job.audio_state === "masked";
 }
 
+/** Tells whether the job failed for its recording's language, as a retry would again. */
+export function isUnredactable(job) {
+  return job.error?.code === "redaction_language";
+}
+
 /** Tells whether the recording, from which a retry would work, is gone. */
 export function isOriginalErased(job) {
   return job.audio_state === "masked" || job.audio_state === "erased";

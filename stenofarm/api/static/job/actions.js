@@ -6,7 +6,7 @@ import { el, whileBusy } from "../common/dom.js";
 import { icon } from "../common/icons.js";
 import { isActive, jobName, lacksSpeakers } from "../common/job-facts.js";
 import { Trouble, announce } from "../common/notices.js";
-import { isOriginalErased } from "../common/redaction.js";
+import { isOriginalErased, isUnredactable } from "../common/redaction.js";
 import { requiring } from "../common/scope.js";
 import { downloadMenu } from "./downloads.js";
 
@@ -63,7 +63,8 @@ export function jobActions(first, refresh, signal) {
   function update(job) {
     const focused = changing.find((button) => button === document.activeElement);
     cancel.hidden = !isActive(job);
-    retry.hidden = isActive(job) || job.status === "completed" || isOriginalErased(job);
+    const isFutile = isOriginalErased(job) || isUnredactable(job);
+    retry.hidden = isActive(job) || job.status === "completed" || isFutile;
     relabel.hidden = job.status !== "completed" || !lacksSpeakers(job) || isOriginalErased(job);
     dropAudio.hidden = isActive(job) || job.audio_bytes === null;
     downloads.update(job);

@@ -31,7 +31,7 @@ const PLACEHOLDERS = {
     emptyState(
       "lock",
       "Nothing was redacted, so nothing is shown",
-      "The recording is erased an hour after the job stopped. Until then, it can be retried.",
+      "The recording is erased an hour after the job stopped.",
     ),
   erased: () =>
     emptyState("sound", "No transcript", "To transcribe the recording, submit it again."),

@@ -46,12 +46,14 @@ const OPTIONS = [
   },
   {
     name: "keep_audio",
+    remembered: true,
     label: "Audio",
     choices: { "": "Keep it", false: "Erase it when the job ends" },
     hint: "The transcript is kept either way",
   },
   {
     name: "redact",
+    remembered: true,
     label: "Redact",
     choices: POLICIES,
     multiple: true,
@@ -59,6 +61,7 @@ const OPTIONS = [
   },
   {
     name: "redact_audio",
+    remembered: true,
     label: "Masked audio",
     choices: { "": "Beep", silence: "Silence" },
     hint: "What is heard in their place",
@@ -66,6 +69,7 @@ const OPTIONS = [
   },
   {
     name: "redact_text",
+    remembered: true,
     label: "Masked text",
     choices: { "": "A label, such as [CARD]", hash: "A # for each letter or digit" },
     hint: "What is written in their place",

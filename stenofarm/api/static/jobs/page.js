@@ -12,10 +12,17 @@ import { addUploads } from "./uploads.js";
 export function jobsPage(signal) {
   setTitle("Jobs");
   const options = optionsForm(signal);
+
+  async function submit(files) {
+    // Until then, a recording that is to be redacted would be stored as it is.
+    await options.restored;
+    if (hasScope("submit")) addUploads(files, options.chosen());
+  }
+
   const newJobs = el(
     "section",
     { class: "card", "aria-label": "New jobs" },
-    dropZone((files) => hasScope("submit") && addUploads(files, options.chosen()), signal),
+    dropZone(submit, signal),
     options.element,
     uploadList(options.chosen, signal),
   );

@@ -105,9 +105,10 @@ export function livePage(signal) {
     el("p", {}, el("span", { class: "settled" }, "Settled"), el("i", {}, "May still change")),
     el("div", { class: "actions" }, button("download", "Download", download), clear),
   );
-  const advice =
-    "Start the microphone, and speak. The farm stores neither the sound nor the text, and " +
-    "redacts nothing here.";
+  const advice = [
+    requiring("submit", el("span", {}, "Start the microphone, and speak. ")),
+    "The farm stores neither the sound nor the text, and redacts nothing here.",
+  ];
   const placeholder = emptyState("microphone", "Your words appear here", advice);
   const holder = el("div");
 

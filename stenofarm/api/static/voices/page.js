@@ -58,7 +58,7 @@ function voiceRow(voice, erase) {
 
 function noVoices() {
   const advice = "Enrol one from a clip above, or from a speaker on the page of a finished job.";
-  return emptyState("microphone", "No voices yet", advice);
+  return emptyState("microphone", "No voices yet", requiring("all", el("span", {}, advice)));
 }
 
 export function voicesPage(signal) {
