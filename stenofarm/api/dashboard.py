@@ -25,7 +25,18 @@ _HEADERS = {
 _DASHBOARD_FILES = StaticFiles(directory=Path(__file__).parent / "static")
 _EXPLORER_FILES = StaticFiles(packages=[("fastapi_swagger", "resources")])
 
-_EXPLORER_SCRIPT = 'SwaggerUIBundle({url: "openapi.json", dom_id: "#explorer", deepLinking: true})'
+# It sends a list that was left empty as a blank field, which `redact` refuses.
+_EXPLORER_SCRIPT = """SwaggerUIBundle({
+  url: "openapi.json",
+  dom_id: "#explorer",
+  deepLinking: true,
+  requestInterceptor(request) {
+    if (request.body instanceof FormData && request.body.get("redact") === "") {
+      request.body.delete("redact");
+    }
+    return request;
+  },
+})"""
 _EXPLORER_PAGE = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

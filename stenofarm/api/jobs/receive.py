@@ -61,9 +61,6 @@ def openapi_form(schema: dict[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {FILE_FIELD: {"type": "string", "format": "binary"}}
     for name, field in schema["properties"].items():
         fields[name] = field if field.get("default") is not None else {**field, "examples": [""]}
-    if redact := fields.get("redact"):
-        # It would send an empty array as a blank field, which is refused.
-        fields["redact"] = {"type": "string", "default": "[]", "description": redact["description"]}
     return {"multipart/form-data": {"schema": {**schema, "properties": fields}}}
 
 
