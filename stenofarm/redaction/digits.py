@@ -12,6 +12,7 @@ from enum import IntEnum
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
+from stenofarm.redaction.lexicon import COMMON
 from stenofarm.redaction.passage import Passage, word_set
 
 
@@ -69,7 +70,8 @@ _LONG_WORD_DIGITS = 7
 _MAX_PAUSE_SECONDS = 4
 _DOUBTFUL_CONFIDENCE = 0.8
 # A telephone loses fricatives: "I" is what it leaves of "five" or "nine", and "or" of "four".
-_VOWELS_OF_DIGITS = word_set("i or all")
+_VOWELS_OF_DIGITS = word_set("i i'm time or all a")
+_ONE_SYLLABLE_LETTERS = 4
 
 
 class Kind(IntEnum):
@@ -137,7 +139,8 @@ def may_be_misheard(passage: Passage, at: int) -> bool:
     word = passage.bare[at]
     if passage.words[at].confidence < _DOUBTFUL_CONFIDENCE or word in _VOWELS_OF_DIGITS:
         return True
-    if passage.words[at].text[-1:].isdecimal():
+    is_odd_syllable = word.isalpha() and len(word) <= _ONE_SYLLABLE_LETTERS and word not in COMMON
+    if is_odd_syllable or passage.words[at].text[-1:].isdecimal():
         return True
     return word not in _NUMBER_WORDS and any(
         fuzz.ratio(word, name) >= 80 or (len(word) >= 4 and Levenshtein.distance(word, name) == 1)

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 from stenofarm.options import Policy
@@ -141,8 +141,8 @@ _REMARKS = word_set(
 _BETWEEN_GROUPS = _REMARKS | word_set(
     "uh um er erm ah i and then dash hyphen space slash stroke dot"
 )
-# Up to so many words inside a number are taken for misheard digits.
-_MAX_MISHEARD_WORDS = 2
+# Up to so many words inside a number are taken for misheard digits. More if they sound like some.
+_MAX_MISHEARD_WORDS, _MAX_GARBLED_WORDS = 2, 4
 _LETTER = re.compile(
     r"[b-hj-z](?:[.-]+[a-z])*|al(?:ph|f)a|bravo|charlie|delta|echo|foxtrot|golf|hotel|india|juliett?"
     r"|kilo|lima|mike|november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray"
@@ -157,6 +157,8 @@ class _Number:
     """Groups of digits with little between them but the other party's "okay"."""
 
     groups: Sequence[Group]
+    # The words in and beside it that are likely to be misheard digits.
+    garbled: Sequence[int]
     has_country_code: bool
     # Little else is in its sentence, as in an answer.
     is_bare: bool
@@ -184,6 +186,8 @@ class _Number:
         count = len(self.digits)
         if self.has_country_code:
             return "phone", "account"
+        if count < _CARD_DIGITS.start - 1 <= count + len(self.garbled):
+            return "phone", "card_number", "account"
         if count < _CARD_DIGITS.start - 1:
             return ("phone", "account") if count > _MIN_DIGITS else ("account",)
         if count < _CARD_DIGITS.start or self.digits[0] in "01":
@@ -316,23 +320,31 @@ def _read(passage: Passage) -> tuple[list[_Number], _Cues]:
             joined[-1].append(group)
         else:
             joined.append([group])
-    numbers = [
-        _Number(each, _follows_plus(passage, each[0].words.start), _is_bare(passage, each))
-        for each in joined
-    ]
-    return numbers, cues
+    return [_number(passage, each, cues) for each in joined], cues
 
 
-def _is_bare(passage: Passage, found: Sequence[Group]) -> bool:
-    words, others = passage.words, 0
-    for edge, step in ((found[0].words.start, -1), (found[-1].words[-1], 1)):
-        at = edge + step
-        while 0 <= at < len(words) and words[at].sentence == words[edge].sentence:
-            others += passage.bare[at] not in _BETWEEN_GROUPS
-            if others > _BARE_WORDS:
-                return False
-            at += step
-    return True
+def _number(passage: Passage, found: Sequence[Group], cues: _Cues) -> _Number:
+    words = range(found[0].words.start, found[-1].words.stop)
+    inside = (range(one.words.stop, other.words.start) for one, other in pairwise(found))
+    garbled = [at for between in inside for at in between if _is_garbled(passage, at, cues)]
+    others = 0
+    for edge, step in ((words.start, -1), (words[-1], 1)):
+        rest = list(islice(_rest_of_sentence(passage, edge, step), _CUE_WORDS))
+        beside = takewhile(lambda at: _is_garbled(passage, at, cues), rest[:_MAX_GARBLED_WORDS])
+        garbled += beside
+        others += sum(at not in garbled and passage.bare[at] not in _BETWEEN_GROUPS for at in rest)
+    return _Number(found, garbled, _follows_plus(passage, words.start), others <= _BARE_WORDS)
+
+
+def _rest_of_sentence(passage: Passage, edge: int, step: int) -> Iterator[int]:
+    words = passage.words
+    onward = range(edge + step, len(words) if step > 0 else -1, step)
+    return takewhile(lambda at: words[at].sentence == words[edge].sentence, onward)
+
+
+def _is_garbled(passage: Passage, at: int, cues: _Cues) -> bool:
+    is_explained = passage.bare[at] in _REMARKS or cues.ending_in(range(at, at + 1))
+    return not is_explained and may_be_misheard(passage, at)
 
 
 def _follows_plus(passage: Passage, at: int) -> bool:
@@ -346,6 +358,12 @@ def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool
         return False
     if any(cue.entities != _ANY for cue in cues.ending_in(between)):
         return False
+    # Digits that are said one by one are often misheard as letters or other short words.
+    edges = (passage.bare[between.start - 1], passage.bare[between.stop])
+    is_one_by_one = any(len(read_digits([edge])) == 1 for edge in edges)
+    is_near = before.sentence == after.sentence and len(between) <= _MAX_GARBLED_WORDS
+    if is_one_by_one and is_near and all(_is_garbled(passage, at, cues) for at in between):
+        return True
     unexplained = sum(
         bool(passage.bare[at])
         and passage.bare[at] not in _BETWEEN_GROUPS
@@ -353,10 +371,6 @@ def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool
         for at in between
     )
     are_dictated = all(each.certain >= 3 and not each.is_ordinary for each in (last, group))
-    # Digits that are said one by one are often misheard as letters or other short words.
-    are_dictated |= all(len(passage.bare[at]) <= 3 for at in between) and all(
-        len(read_digits([passage.bare[at]])) == 1 for at in (between.start - 1, between.stop)
-    )
     has_question = any("?" in passage.words[at].text for at in between)
     asked = sum(passage.bare[at] not in _BETWEEN_GROUPS for at in between) if has_question else 0
     if asked > _MAX_MISHEARD_WORDS:
@@ -390,7 +404,8 @@ def _is_first_group(passage: Passage, number: _Number, following: _Number, cues:
     """Return whether a number may be the start of the next, with a remark between them."""
     between = range(number.words.stop, following.words.start)
     reach = _CORRECTION_WORDS if len(number.digits) >= 3 else _MAX_MISHEARD_WORDS
-    is_close = len(between) <= reach and _pause(passage, between) <= _MAX_PAUSE_SECONDS
+    said = sum(passage.bare[at] not in _REMARKS and at not in number.garbled for at in between)
+    is_close = said <= reach and _pause(passage, between) <= _MAX_PAUSE_SECONDS
     return is_close and not cues.ending_in(between) and not number.is_ordinary
 
 
@@ -421,7 +436,7 @@ def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ..
 
 def _fits(passage: Passage, number: _Number, cue: _Cue) -> bool:
     """Return whether a number is of the sort that a cue announces."""
-    length = len(number.digits)
+    length = len(number.digits) + len(number.garbled) * (cue.asks and number.is_bare)
     if cue.entities == ("account",):
         codes = (passage.words[at].text for at in number.words)
         length += sum(sum(map(str.isalpha, code)) for code in codes if code.isupper())
@@ -454,17 +469,14 @@ def _words_to_mask(passage: Passage, number: _Number, entity: Entity) -> list[in
     parties = {words[at].party for at in masked}
 
     def is_part(at: int) -> bool:
-        if entity in _CARD:
-            return bare[at] in MONTHS or (bare[at] == "of" and bare[at - 1] in MONTHS)
-        return _is_spelled(passage, at) if entity == "account" else bare[at] == "plus"
+        is_request = bare[at] == "may" and bare[at + 1 : at + 2] in (["i"], ["we"])
+        is_month = bare[at - (bare[at] == "of")] in MONTHS and not is_request
+        is_letter = entity == "account" and _is_spelled(passage, at)
+        return at in number.garbled or is_month or is_letter or bare[at] == "plus"
 
     for edge, step in ((number.words.start, -1), (number.words[-1], 1)):
         at = edge + step
-        while 0 <= at < len(words) and words[at].party == words[edge].party:
-            is_beside = abs(at - edge) <= _MAX_MISHEARD_WORDS
-            is_beside &= words[at].sentence == words[edge].sentence and bare[at] not in _REMARKS
-            if not (is_part(at) or (is_beside and may_be_misheard(passage, at))):
-                break
+        while 0 <= at < len(words) and words[at].party == words[edge].party and is_part(at):
             masked.add(at)
             at += step
     inside = (at for at in number.words if words[at].party in parties and bare[at] not in _REMARKS)

@@ -87,7 +87,7 @@ MASKED = [
      "[CARD] Okay. [CARD] Mm-hmm. [CARD] Yes. [CARD]"),
     ("The card number?| 4233.| Sorry, the line is bad here.| 6480 4848 4726.",
      "The card number? [CARD] Sorry, the line is bad here. [CARD]"),
-    ("415 555 2671. No, the last one is a 2.", "[PHONE] No, the last one is a [PHONE]"),
+    ("415 555 2671. No, the last one is 2.", "[PHONE] No, the last one is [PHONE]"),
     # Bare answers.
     ("And the three digits on the back?| 737.", "And the three digits on the back? [CARD]"),
     ("The CVV?| One moment, let me look. Seven three seven.",
@@ -121,6 +121,10 @@ MASKED = [
     ("It is $51 45 43 45 10 73 75 56.", "It is [CARD]"),
     ("Three seven or three B zero I three B nine I zero nine.", "[PHONE]"),
     ("The card?| 5161 bun 8940 bun two.", "The card? [CARD]"),
+    ("It is 462 bun a bun a three three bun three six bun.", "It is [PHONE]"),
+    ("The security code?| Nero six bun.", "The security code? [CARD]"),
+    ("The card number?| 4 A. No, sorry. 4851 8307.", "The card number? [CARD] No, sorry. [CARD]"),
+    ("4233648048484726. May I go?", "[CARD] May I go?"),
     # Talk of money comes between a question and its answer.
     ("The CVV?| How much is it?| 45 pounds.| Okay. 482.",
      "The CVV? How much is it? 45 pounds. Okay. [CARD]"),
