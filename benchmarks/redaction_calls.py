@@ -33,7 +33,7 @@ NUMBER_POLICIES = "card,phone,account"
 # So many digits in a row give a number away in part.
 RUN = 4
 # A short job is repeated until about this much audio is timed.
-TIMED_SECONDS = 200
+TIMED_SECONDS = 1200
 
 _FRAME = SAMPLE_RATE // 100
 # The bins of a frame's spectrum within the telephone's band, without those near the 1 kHz beep.

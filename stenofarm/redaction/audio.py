@@ -8,7 +8,7 @@ import heapq
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, combinations
+from itertools import chain, combinations, repeat
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from stenofarm.redaction.keypad import KeypadDetector
 from stenofarm.redaction.missed_speech import (
     ChannelSpeech,
     double_talk,
+    may_have_double_talk,
     missed_speech,
     with_tolerance,
 )
@@ -49,7 +50,7 @@ def mask_recording(
     That is `masks`, keypad tones, and speech that `words` do not account for, on every channel.
     `words` has the times of the transcript's words, by channel or under None for a downmix.
     """
-    survey = _Survey(recording.all_channels(on_progress))
+    survey = _Survey(recording.all_channels(on_progress), is_separate=None not in words)
     spans = survey.complete(masks, words)
     blocks = apply_masks(map(limit_level, recording.all_channels(on_progress)), spans, sound)
     yield from encode(blocks, format, survey.channels, survey.length)
@@ -58,18 +59,28 @@ def mask_recording(
 class _Survey:
     """The first pass: each channel's keypad tones and speech."""
 
-    def __init__(self, blocks: Iterable[Channels]) -> None:
+    def __init__(self, blocks: Iterable[Channels], is_separate: bool) -> None:
         self._keypads: list[KeypadDetector] = []
         self._speech: list[ChannelSpeech] = []
         self.length = 0
-        for block, cleaned in _with_crosstalk_removed(blocks):
+        pairs = _with_crosstalk_removed(blocks) if is_separate else zip(blocks, repeat(None))
+        for block, cleaned in pairs:
             while self.channels < len(block):
                 self._keypads.append(KeypadDetector(self.length))
                 self._speech.append(ChannelSpeech(self.length))
-            for channel, samples in enumerate(block):
-                self._keypads[channel].add(samples)
-                self._speech[channel].add(samples, None if cleaned is None else cleaned[channel])
-            self.length += block.shape[1]
+            self._add(block, cleaned)
+
+    def _add(self, block: Channels, cleaned: Channels | None) -> None:
+        for keypad, samples in zip(self._keypads, block, strict=False):
+            keypad.add(samples)
+        flags = [each.add(samples) for each, samples in zip(self._speech, block, strict=False)]
+        # Removing crosstalk is costly, and a downmix needs it only to tell double talk from echo.
+        if cleaned is None and len(block) <= MAX_CHANNELS and may_have_double_talk(block, flags):
+            [cleaned] = remove_crosstalk([block])
+        if cleaned is not None:
+            for speech, samples in zip(self._speech, cleaned, strict=False):
+                speech.add_own(samples)
+        self.length += block.shape[1]
 
     @property
     def channels(self) -> int:
@@ -97,7 +108,7 @@ class _Survey:
 def _with_crosstalk_removed(
     blocks: Iterable[Channels],
 ) -> Iterator[tuple[Channels, Channels | None]]:
-    """Pair each block with each channel's own sound, as a job that keeps them apart gets it."""
+    """Pair each block with what the recogniser got of it, as its channels were kept apart."""
     blocks = iter(blocks)
     first = next(blocks)
     blocks = chain([first], blocks)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from stenofarm.audio.dsp import EPSILON, Flags, Series, row_dots
 from stenofarm.audio.pcm import Mono
@@ -49,14 +49,11 @@ _NEAR = to_samples(1.5)
 _MARGIN = to_samples(0.12)
 
 
-def _basis(frequencies: ArrayLike) -> Series:
-    """Return cosines, then sines, scaled so that squared products sum to a tone's energy."""
-    phases = 2 * np.pi / SAMPLE_RATE * np.arange(_WINDOW)[:, None] * np.ravel(frequencies)
-    return np.asarray(np.hstack([np.cos(phases), np.sin(phases)]) * (2 / _WINDOW) ** 0.5, "f")
-
-
-_KEY_BASIS = _basis(np.outer(_DETUNINGS, _ROWS_AND_COLUMNS))
-_BAND_BASIS = _basis(np.arange(_BAND[0], _BAND[1], SAMPLE_RATE / _WINDOW))
+_KEY_FREQUENCIES = np.outer(_DETUNINGS, _ROWS_AND_COLUMNS).ravel()
+_FREQUENCIES = np.concatenate([_KEY_FREQUENCIES, np.arange(*_BAND, SAMPLE_RATE / _WINDOW)])
+# By (sample of a window, frequency).
+_PHASES = 2 * np.pi / SAMPLE_RATE * np.arange(_WINDOW)[:, None] * _FREQUENCIES
+_PHASORS = np.exp(1j * _PHASES).astype(np.complex64)
 
 
 class KeypadDetector:
@@ -71,7 +68,7 @@ class KeypadDetector:
         }
 
     def add(self, samples: Mono) -> None:
-        samples = np.concatenate([self._samples, samples])
+        samples = np.concatenate([self._samples, samples], dtype=np.float32)
         # The last frames wait for the next block, as a tone may lie across the two.
         if (count := (len(samples) - _WINDOW) // _HOP + 2 - _MAX_FRAMES) > 0:
             keys, band_shares, total_shares = _measure_frames(samples - samples.mean())
@@ -97,17 +94,29 @@ class KeypadDetector:
 
 def _measure_frames(samples: Mono) -> tuple[NDArray[np.intp], Series, Series]:
     """Return each frame's likeliest key, or -1, and its shares of the band's power and of all."""
-    frames = np.ascontiguousarray(sliding_window_view(samples, _WINDOW)[::_HOP])
-    products = (frames @ _KEY_BASIS).reshape(len(frames), 2, len(_DETUNINGS), 2, 4)
-    powers = (products**2).sum(axis=1).max(axis=1)
+    hops = samples[: len(samples) // _HOP * _HOP].reshape(-1, _HOP)
+    energies = _tone_energies(hops)
+    keyed, band = np.split(energies, [len(_KEY_FREQUENCIES)], axis=1)
+    powers = keyed.reshape(-1, len(_DETUNINGS), 2, 4).max(axis=1)
     row, column = powers.max(axis=2).T
     is_balanced = np.maximum(row, column) < _MAX_TWIST * np.minimum(row, column)
-    band = frames @ _BAND_BASIS
+    totals = sliding_window_view(row_dots(hops, hops), _WINDOW // _HOP).sum(axis=1)
     return (
         np.where(is_balanced, powers.argmax(axis=2) @ (4, 1), -1),
-        (row + column) / (row_dots(band, band) + EPSILON),
-        (row + column) / (row_dots(frames, frames) + EPSILON),
+        (row + column) / (band.sum(axis=1) + EPSILON),
+        (row + column) / (totals + EPSILON),
     )
+
+
+def _tone_energies(hops: Series) -> Series:
+    """Return each frame's energy at each frequency, from the DFTs of the hops that it spans."""
+    # `@` would wake BLAS's threads, which then spin on the cores that transcription needs.
+    parts = np.einsum("hs,sf->hf", hops, _PHASORS[:_HOP].view(np.float32)).view(np.complex64)
+    count = len(hops) - _WINDOW // _HOP + 1
+    sums = np.zeros((count, len(_FREQUENCIES)), np.complex64)
+    for offset, shift in enumerate(_PHASORS[::_HOP]):
+        sums += parts[offset : offset + count] * shift
+    return np.asarray((sums.real**2 + sums.imag**2) * (2 / _WINDOW), np.float32)
 
 
 def _is_held(keys: NDArray[np.intp], frames: int) -> Flags:

@@ -10,8 +10,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+import numpy as np
+
+from stenofarm.audio.channels.activity import find_copies
 from stenofarm.audio.dsp import Flags, Series, neighbourhoods, row_dots, split_frames
-from stenofarm.audio.pcm import Mono
+from stenofarm.audio.pcm import Channels, Mono
 from stenofarm.audio.vad import FRAME, SileroVad, detect_speech, true_runs
 from stenofarm.timebase import Span, SpanUnion, iter_complement, to_samples
 
@@ -36,24 +39,30 @@ class ChannelSpeech:
     """Collects when one channel has speech, given whole VAD frames in order from `start`."""
 
     def __init__(self, start: int = 0) -> None:
-        self._vad, self._start = SileroVad(), start
+        self._vad = SileroVad()
+        # Of the last block.
+        self._start, self._length = start, 0
         self.heard = SpanUnion(bridge=0)
         # Without what is only another channel's crosstalk or echo.
         self.own = SpanUnion(bridge=0)
 
-    def add(self, samples: Mono, without_crosstalk: Mono | None = None) -> None:
-        energies = _frame_energies(samples)
+    def add(self, samples: Mono) -> Flags:
+        """Take the next block, and return which of its frames have speech."""
+        self._start += self._length
+        self._length, self._energies = len(samples), _frame_energies(samples)
         is_speech = detect_speech(samples, self._vad)
-        levels = neighbourhoods(energies * is_speech, _LEVEL_RADIUS).max(axis=-1)
-        is_speech &= energies > _MIN_RELATIVE_ENERGY * levels
-        self._note(self.heard, is_speech)
-        if without_crosstalk is not None:
-            left, whole = (
-                neighbourhoods(each, _OWN_RADIUS).sum(axis=-1)
-                for each in (_frame_energies(without_crosstalk), energies)
-            )
-            self._note(self.own, is_speech & (left > _MIN_OWN_ENERGY * whole))
-        self._start += len(samples)
+        levels = neighbourhoods(self._energies * is_speech, _LEVEL_RADIUS).max(axis=-1)
+        self._is_speech = is_speech & (self._energies > _MIN_RELATIVE_ENERGY * levels)
+        self._note(self.heard, self._is_speech)
+        return np.asarray(self._is_speech)
+
+    def add_own(self, without_crosstalk: Mono) -> None:
+        """Take the last block again, with its crosstalk removed."""
+        left, whole = (
+            neighbourhoods(each, _OWN_RADIUS).sum(axis=-1)
+            for each in (_frame_energies(without_crosstalk), self._energies)
+        )
+        self._note(self.own, self._is_speech & (left > _MIN_OWN_ENERGY * whole))
 
     def _note(self, spans: SpanUnion, flags: Flags) -> None:
         for run in true_runs(flags):
@@ -71,6 +80,15 @@ def with_tolerance(words: Iterable[Span]) -> SpanUnion:
     for word in words:
         covered.add(word.start - _TOLERANCE, word.end + _TOLERANCE)
     return covered
+
+
+def may_have_double_talk(block: Channels, speech: Sequence[Flags]) -> bool:
+    """Return whether two channels have speech at once that is not just one panned voice."""
+    if len(block) == 1:
+        return False
+    frames = split_frames(block, FRAME)
+    voices = np.array(speech) & ~find_copies(frames, row_dots(frames, frames))
+    return bool(np.count_nonzero(voices.sum(axis=0) > 1) * FRAME >= _MIN_SOUND)
 
 
 def double_talk(one: Iterable[Span], other: Iterable[Span]) -> Iterator[Span]:

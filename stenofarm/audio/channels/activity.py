@@ -117,7 +117,7 @@ class _ActivityMeter:
         frames = split_frames(block, FRAME)
         frames = frames - frames.mean(axis=-1, keepdims=True)
         energies = row_dots(frames, frames)
-        copies = _find_copies(frames, energies)
+        copies = find_copies(frames, energies)
         voiced = np.zeros_like(copies)
         for channel in np.flatnonzero(~copies.all(axis=1)):
             voiced[channel] = detect_speech(block[channel], self._detectors[channel])
@@ -196,7 +196,7 @@ class _ActivityMeter:
         )
 
 
-def _find_copies(frames: NDArray[np.float32], energies: Series) -> Flags:
+def find_copies(frames: NDArray[np.float32], energies: Series) -> Flags:
     """Flag where a channel has the waveform of another, which keeps that sound."""
     nearby = neighbourhoods(energies, _COPY_RADIUS).sum(axis=-1)
     copies = np.zeros(energies.shape, np.bool_)
