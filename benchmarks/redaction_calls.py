@@ -32,8 +32,8 @@ from tests.support.farm import RunningFarm
 NUMBER_POLICIES = "card,phone,account"
 # So many digits in a row give a number away in part.
 RUN = 4
-# A short job is repeated until about this much audio is timed.
-TIMED_SECONDS = 1200
+# A job is repeated until about this much audio is timed.
+TIMED_SECONDS, MIN_RUNS = 1200, 4
 
 _FRAME = SAMPLE_RATE // 100
 # The bins of a frame's spectrum within the telephone's band, without those near the 1 kHz beep.
@@ -74,8 +74,8 @@ def _options() -> argparse.Namespace:
         metavar="MANIFEST",
         help="for recall: recorded digits, each with `audio`, `speaker` and its name as `text`",
     )
-    parser.add_argument("--calls", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=4, help="the rules were tuned on 1 to 3")
+    parser.add_argument("--calls", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=5, help="the rules were tuned on 1 to 4")
     parser.add_argument("--talk-over", action="store_true", help="the agent talks over each number")
     parser.add_argument("--redact", default="card,phone", help="the policies for the calls")
     parser.add_argument("--save", type=Path, help="a folder for the calls and what became of them")
@@ -231,7 +231,7 @@ def _cost(farm: RunningFarm, recording: Path) -> None:
     """
     usage, seconds = Usage(farm.up.pid), dict.fromkeys([None, NUMBER_POLICIES, "all"], 0.0)
     length = _decode(recording.read_bytes()).shape[1] / SAMPLE_RATE
-    runs = max(round(TIMED_SECONDS / length), 1)
+    runs = max(round(TIMED_SECONDS / length), MIN_RUNS)
     for policies in [*seconds] * runs:
         before = usage.cpu_seconds()
         farm.client.result(farm.client.submit(recording, redact=policies).id)

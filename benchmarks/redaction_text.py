@@ -52,7 +52,7 @@ OPENING = re.compile(r"(?:(?:my [a-z ]+? is|it's|it is|this is|the) )?", re.IGNO
 # In the bank calls' lower-case references, a name lasts until the next clause. Model-labelled.
 INTRODUCED_NAME = re.compile(r"my name is (.+?)(?= how | i |$)")
 # Out of 100. A word this close to a name gives it away.
-SIMILAR = 70
+SIMILAR = 75
 
 
 @dataclass(frozen=True)

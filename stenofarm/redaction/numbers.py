@@ -5,129 +5,28 @@ would clear just the numbers that were misheard and are still easy to guess.
 """
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
-from typing import NamedTuple
 
 from stenofarm.options import Policy
-from stenofarm.redaction.digits import (
-    HOMOPHONES,
-    MONTHS,
-    Group,
-    groups,
-    may_be_misheard,
-    read_digits,
-)
+from stenofarm.redaction.digits import MONTHS, Group, may_be_misheard, read_digits
+from stenofarm.redaction.number_cues import ANY, CUE_SECONDS, CUE_WORDS, Cue, Cues
 from stenofarm.redaction.passage import Finder, Finding, Passage, word_set
 from stenofarm.transcript.masking import POLICY_OF
 from stenofarm.transcript.types import Entity
 
 _CARD: tuple[Entity, ...] = ("card_number", "card_expiry", "card_code")
-_ANY: tuple[Entity, ...] = ("card_number", "account", "phone")
-
-
-class _Cue(NamedTuple):
-    """Words that announce a number, or ask for one."""
-
-    pattern: re.Pattern[str]
-    # What the number is. With none, the talk has moved on to some other kind of number.
-    entities: tuple[Entity, ...]
-    # The fewest digits that are then masked. A word that is also used in passing needs more.
-    min_digits: int
-    # It counts only if a card has been mentioned.
-    needs_card: bool = False
-
-    @property
-    def asks(self) -> bool:
-        """Whether it is seldom said but to ask for a number or to give one."""
-        return bool(self.entities) and self.min_digits <= 3
-
-
-def _cue(pattern: str, *entities: Entity, min_digits: int = 3, needs_card: bool = False) -> _Cue:
-    return _Cue(re.compile(rf"\b(?:{pattern})\b"), entities, min_digits, needs_card)
-
-
-_NUMBER = r"(?:numbers?|no|digits|details)"
-_WHOSE = r"(?:the|your|my|that|this|his|her)"
-_ENDING = (
-    r"(?:that |which )?end(?:s|ing)(?: in| with)?(?= (?:\d+|oh|zero|one|two|three|four|five|six"
-    r"|seven|eight|nine|ten|eleven|twelve|\w+teen|\w+ty|double|triple)\b)"
-)
-_CARD_WORD = _cue(r"cards?|visa|master ?card|amex|american express", "card_number", min_digits=4)
-# Of two that end at the same word, the later one counts.
-_CUES = (
-    _cue(r"number(?! of)|digits", *_ANY, min_digits=5),
-    _CARD_WORD,
-    _cue(r"(?:tele|cell ?)?phone|mobile|cell|landline|dial|whatsapp", "phone", min_digits=5),
-    _cue(r"account|reference|policy|membership|passport|licen[cs]e", "account", min_digits=5),
-    _cue(r"end(?:s|ing)(?: in| with)?", *_ANY, min_digits=4),
-    _cue(rf"(?:cards?|visa|mastercard|amex) {_ENDING}", "card_number"),
-    _cue(rf"(?:(?:tele)?phone|mobile|cell|landline) {_ENDING}", "phone"),
-    _cue(rf"account {_ENDING}", "account"),
-    _cue(rf"(?:one|number) {_ENDING}", *_ANY),
-    # Not "the last four years".
-    _cue(r"last (?:four|4|three|3)(?: digits| numbers|(?! (?:or|to|\w{3,}s)\b))", *_ANY),
-    _cue(
-        r"expir\w*|exp|valid|good (?:thru|through|until|till)|runs? out|(?:end|start) date",
-        "card_expiry",
-        min_digits=2,
-        needs_card=True,
-    ),
-    _cue(r"code|the back|reverse", "card_code", min_digits=2, needs_card=True),
-    _cue(
-        r"zip(?: code)?|post(?:al)? ?code|address|birth(?:day| ?date)?|born|amount|balance|price"
-        r"|how (?:much|many)|total|(?:order|invoice|tracking|flight|room|house) number"
-    ),
-    _cue(
-        rf"(?:card|visa|mastercard|amex|long|payment) {_NUMBER}"
-        r"|(?:1[56]|fifteen|sixteen)[ -]digits?"
-        rf"|{_NUMBER} (?:on|from|across|of) {_WHOSE} (?:front|card)",
-        "card_number",
-    ),
-    _cue(r"expiry|expiration date", "card_expiry", min_digits=2),
-    _cue(
-        r"(?:security|verification) (?:code|number|digits|value)|c\.? ?[vs]\.? ?[vc2]2?|ccv|cid"
-        rf"|back of {_WHOSE} card|signature (?:strip|panel)|(?:three|3)[ -]digits?(?: code)?",
-        "card_code",
-        min_digits=2,
-    ),
-    _cue(
-        r"(?:(?:tele|cell)?phone|mobile|cell|landline|contact|call[ -]?back|fax|home|work|daytime"
-        r"|best|good|direct) number|area code|number (?:\w+ ){1,4}(?:call|reach|ring|text|contact)"
-        r"|(?:call|reach|ring|text|contact|phone) (?:me|you|us|him|her|them)(?: back)? (?:at|on)",
-        "phone",
-    ),
-    _cue(
-        r"(?:account|routing|transit|member(?:ship)?|customer|client|policy|reference|passport"
-        r"|licen[cs]e|insurance|patient|nhs|medicare|health|tax|id|claim|case|record|loan"
-        rf"|subscriber|employee|student|hospital) (?:{_NUMBER}|id)|sort code"
-        r"|iban|bsb|ssn|mrn|social security|(?:your|my) social|pin(?: number| code)?|pass ?code"
-        r"|national insurance|identification number",
-        "account",
-    ),
-    _cue(
-        rf"(?:digit|number|character)s? (?:of|from|in) {_WHOSE} (?:pin|pass ?code)",
-        "account",
-        min_digits=1,
-    ),
-)
-# For so many words after one that asks for a security code, three or four digits are no amount.
-_CODE_WORDS = 4
-
-# How far a cue reaches: over "one moment, let me find it". And back: "737 is the security code".
-_CUE_WORDS, _CUE_SECONDS, _LATE_CUE_WORDS = 45, 90, 6
-# A number is bare if its sentences have at most so many other words. Cues reach further to it.
-_BARE_WORDS, _BARE_CUE_WORDS = 3, 100
-# Cues this close together may ask for several things at once.
-_SAME_QUESTION_WORDS = 8
-_CARD_MENTION_WORDS = 150
+# How far a cue reaches back: "737 is the security code".
+_LATE_CUE_WORDS = 6
+# A number is bare if its sentences have at most so many other words.
+_BARE_WORDS = 3
 # This close to a number, even a single digit belongs to it: a correction, or a stray group.
 _CORRECTION_WORDS, _MAX_PAUSE_SECONDS = 8, 20
 # Without a cue. Groups with other words between them need one more.
 _MIN_DIGITS = 6
 _CARD_DIGITS = range(13, 20)
+_TIME_DATE_OR_AMOUNT = re.compile(r"\d[:/]\d|thousand")
 _READ_BACK = re.compile(r"(\d{3,20}?)\1+")
 # A read-back is matched by runs of so many digits, as the last four are what people repeat.
 _REPEATED_DIGITS = 4
@@ -216,6 +115,7 @@ class NumberFinder:
                 found.append(Finding(entity, _words_to_mask(passage, number, entity)))
         yield from found
         yield from _misheard_between(passage, found, cues)
+        yield from _garbled_sentences(passage, found, cues)
         if "card" in self._policies:
             yield from _lone_months(passage, cues)
 
@@ -240,80 +140,8 @@ def _runs_of(digits: str) -> list[str]:
     return [digits[at : at + _REPEATED_DIGITS] for at in starts]
 
 
-class _Cues:
-    """A passage's cues, by the index of the word after each, and its groups of digits."""
-
-    def __init__(self, passage: Passage) -> None:
-        self._passage = passage
-        self._card_mentions = [match.stop for match in passage.search(_CARD_WORD.pattern)]
-        found = [(match, cue) for cue in _CUES for match in passage.search(cue.pattern)]
-        # A cue inside a longer one, as "card" in "back of the card", says nothing more.
-        inner = {at for match, _ in found for at in range(match.start + 1, match.stop)}
-        self._by_stop = {match.stop: cue for match, cue in found if match.stop not in inner}
-        self._stops = sorted(self._by_stop)
-        codes = [stop for stop, cue in self._by_stop.items() if cue.entities == ("card_code",)]
-        self.groups = groups(passage, {stop + n for stop in codes for n in range(_CODE_WORDS)})
-        self._group_starts = [-1, *(group.words.start for group in self.groups)]
-
-    def mention_card(self, at: int) -> None:
-        self._card_mentions.append(at)
-
-    def ending_in(self, words: range, is_bare: bool = False) -> list[_Cue]:
-        """Return the cues whose last word is among these, the latest first.
-
-        `is_bare` if a bare number follows them.
-        """
-        return [self._by_stop[stop] for stop in self._in_force(words, is_bare)[::-1]]
-
-    def before(self, at: int, is_bare: bool = False) -> list[_Cue]:
-        """Return the last cue that reaches a word, and then the others of the same question."""
-        words, reach = self._passage.words, _BARE_CUE_WORDS if is_bare else _CUE_WORDS
-        stops = [
-            stop
-            for stop in self._in_force(range(at - reach, at), is_bare)
-            if words[at].start - words[stop - 1].end <= _CUE_SECONDS
-        ]
-        # One that names no kind, as "the number is", leaves the question before it standing.
-        named = [stop for stop in stops if self._by_stop[stop].entities != _ANY]
-        since = max(named[-1] - _SAME_QUESTION_WORDS, self._last_answer(named[-1])) if named else 0
-        cues = [self._by_stop[stop] for stop in reversed(stops) if stop > since]
-        return sorted(cues, key=lambda cue: cue.entities == _ANY)
-
-    def _in_force(self, words: range, is_bare: bool) -> list[int]:
-        first, last = (bisect_right(self._stops, at) for at in (words.start, words.stop))
-        stops = filter(self._counts, self._stops[first:last])
-        return [stop for stop in stops if not (is_bare and self._is_aside(stop, words.stop))]
-
-    def _counts(self, stop: int) -> bool:
-        if not self._by_stop[stop].needs_card:
-            return True
-        return any(abs(stop - at) <= _CARD_MENTION_WORDS for at in self._card_mentions)
-
-    def _is_aside(self, stop: int, at: int) -> bool:
-        """Return whether a cue for another kind of number, as "how much", is over by a word.
-
-        It is once it has had its own number, or if it interrupted a question that is still open.
-        """
-        if self._by_stop[stop].entities:
-            return False
-        unanswered = self._in_force(
-            range(max(self._last_answer(stop), stop - _CUE_WORDS), stop - 1), False
-        )
-        is_answered = any(map(_is_numeral, self._passage.bare[stop:at]))
-        return is_answered or any(self._by_stop[each].asks for each in unanswered)
-
-    def _last_answer(self, stop: int) -> int:
-        """Return where the last group before a cue's end starts."""
-        return self._group_starts[bisect_right(self._group_starts, stop - 1) - 1]
-
-
-def _is_numeral(word: str) -> bool:
-    """Return whether a word is a number, and not just a homophone of one."""
-    return bool(read_digits([word])) and word not in HOMOPHONES
-
-
-def _read(passage: Passage) -> tuple[list[_Number], _Cues]:
-    cues = _Cues(passage)
+def _read(passage: Passage) -> tuple[list[_Number], Cues]:
+    cues = Cues(passage)
     joined: list[list[Group]] = []
     for group in cues.groups:
         if joined and _continues(passage, joined[-1][-1], group, cues):
@@ -323,13 +151,13 @@ def _read(passage: Passage) -> tuple[list[_Number], _Cues]:
     return [_number(passage, each, cues) for each in joined], cues
 
 
-def _number(passage: Passage, found: Sequence[Group], cues: _Cues) -> _Number:
+def _number(passage: Passage, found: Sequence[Group], cues: Cues) -> _Number:
     words = range(found[0].words.start, found[-1].words.stop)
     inside = (range(one.words.stop, other.words.start) for one, other in pairwise(found))
     garbled = [at for between in inside for at in between if _is_garbled(passage, at, cues)]
     others = 0
     for edge, step in ((words.start, -1), (words[-1], 1)):
-        rest = list(islice(_rest_of_sentence(passage, edge, step), _CUE_WORDS))
+        rest = list(islice(_rest_of_sentence(passage, edge, step), CUE_WORDS))
         beside = takewhile(lambda at: _is_garbled(passage, at, cues), rest[:_MAX_GARBLED_WORDS])
         garbled += beside
         others += sum(at not in garbled and passage.bare[at] not in _BETWEEN_GROUPS for at in rest)
@@ -342,7 +170,7 @@ def _rest_of_sentence(passage: Passage, edge: int, step: int) -> Iterator[int]:
     return takewhile(lambda at: words[at].sentence == words[edge].sentence, onward)
 
 
-def _is_garbled(passage: Passage, at: int, cues: _Cues) -> bool:
+def _is_garbled(passage: Passage, at: int, cues: Cues) -> bool:
     is_explained = passage.bare[at] in _REMARKS or cues.ending_in(range(at, at + 1))
     return not is_explained and may_be_misheard(passage, at)
 
@@ -351,12 +179,12 @@ def _follows_plus(passage: Passage, at: int) -> bool:
     return "+" in passage.words[at].text or passage.bare[max(at - 1, 0)] == "plus"
 
 
-def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool:
+def _continues(passage: Passage, last: Group, group: Group, cues: Cues) -> bool:
     between = range(last.words.stop, group.words.start)
     before, after = passage.words[between.start - 1], passage.words[between.stop]
     if after.start - before.end > _MAX_PAUSE_SECONDS or len(between) > 2 * _CORRECTION_WORDS:
         return False
-    if any(cue.entities != _ANY for cue in cues.ending_in(between)):
+    if any(cue.entities != ANY for cue in cues.ending_in(between)):
         return False
     # Digits that are said one by one are often misheard as letters or other short words.
     edges = (passage.bare[between.start - 1], passage.bare[between.stop])
@@ -378,9 +206,7 @@ def _continues(passage: Passage, last: Group, group: Group, cues: _Cues) -> bool
     return unexplained <= (_MAX_MISHEARD_WORDS if are_dictated and not has_question else 0)
 
 
-def _classify(
-    passage: Passage, numbers: Sequence[_Number], cues: _Cues
-) -> list[tuple[Entity, ...]]:
+def _classify(passage: Passage, numbers: Sequence[_Number], cues: Cues) -> list[tuple[Entity, ...]]:
     """Return what each number may be, likeliest first. Most are nothing."""
     kinds: list[tuple[Entity, ...]] = []
     # The last number that was something, with what it was.
@@ -400,7 +226,7 @@ def _classify(
     return kinds
 
 
-def _is_first_group(passage: Passage, number: _Number, following: _Number, cues: _Cues) -> bool:
+def _is_first_group(passage: Passage, number: _Number, following: _Number, cues: Cues) -> bool:
     """Return whether a number may be the start of the next, with a remark between them."""
     between = range(number.words.stop, following.words.start)
     reach = _CORRECTION_WORDS if len(number.digits) >= 3 else _MAX_MISHEARD_WORDS
@@ -409,20 +235,21 @@ def _is_first_group(passage: Passage, number: _Number, following: _Number, cues:
     return is_close and not cues.ending_in(between) and not number.is_ordinary
 
 
-def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ...]:
+def _by_cues(passage: Passage, number: _Number, cues: Cues) -> tuple[Entity, ...]:
     words, count, by_length = number.words, len(number.digits), number.by_length()
     late = cues.ending_in(range(words.stop, words.stop + _LATE_CUE_WORDS))
     # Only in "737 is the code". Otherwise that is the next question.
     is_apposed = passage.bare[words.stop : words.stop + 1] in (["is"], ["that's"], ["was"])
     said = [*(late if is_apposed else ()), *cues.before(words.start, number.is_bare)]
     named = [cue.entities for cue in said if _fits(passage, number, cue)]
-    entities = [entity for each in named if each != _ANY for entity in each]
-    if not entities and _ANY not in named:
-        return by_length
+    entities = [entity for each in named if each != ANY for entity in each]
+    if not entities and ANY not in named:
+        is_other_kind = any(not cue.entities for cue in said)
+        return by_length or (() if is_other_kind else _by_sound(passage, number))
     if not entities:
         # "Ending in 0366" goes with whatever was last spoken of, however lightly.
-        spoken_of = [entity for cue in said if cue.entities != _ANY for entity in cue.entities]
-        entities = spoken_of or [*(by_length or _ANY)]
+        spoken_of = [entity for cue in said if cue.entities != ANY for entity in cue.entities]
+        entities = spoken_of or [*(by_length or ANY)]
     if by_length[:1] == ("card_number",) and ("phone" not in by_length or "phone" not in entities):
         entities.insert(0, "card_number")
     elif "card_number" in by_length:
@@ -434,12 +261,28 @@ def _by_cues(passage: Passage, number: _Number, cues: _Cues) -> tuple[Entity, ..
     return (*entities, *by_length[-1:])
 
 
-def _fits(passage: Passage, number: _Number, cue: _Cue) -> bool:
+def _by_sound(passage: Passage, number: _Number) -> tuple[Entity, ...]:
+    """Return what a bare number may be, if its homophones, decimals and garbled words count."""
+    said = passage.bare[max(number.words.start - 1, 0) : number.words.stop]
+    is_other = any(_TIME_DATE_OR_AMOUNT.search(word) or word in MONTHS for word in said)
+    is_other |= any("?" in passage.words[at].text for at in number.words[:-1])
+    length = len(number.digits) + len(number.garbled) + _letters(passage, number)
+    if not number.is_bare or number.is_ordinary or is_other or length <= _MIN_DIGITS:
+        return ()
+    return ("phone", "account") if length < _CARD_DIGITS.start - 1 else ANY
+
+
+def _letters(passage: Passage, number: _Number) -> int:
+    """Count the letters in a number's codes, such as "XK7PQM"."""
+    words = (passage.words[at].text for group in number.groups for at in group.words)
+    return sum(sum(map(str.isalpha, word)) for word in words if word.isupper())
+
+
+def _fits(passage: Passage, number: _Number, cue: Cue) -> bool:
     """Return whether a number is of the sort that a cue announces."""
     length = len(number.digits) + len(number.garbled) * (cue.asks and number.is_bare)
-    if cue.entities == ("account",):
-        codes = (passage.words[at].text for at in number.words)
-        length += sum(sum(map(str.isalpha, code)) for code in codes if code.isupper())
+    if number.is_bare or cue.entities == ("account",):
+        length += _letters(passage, number)
     # In the midst of talk, "129.99" and "10:30" are what they seem. A date may be an expiry.
     is_code = length > len(number.digits) or length > _MIN_DIGITS
     is_plain = number.certain >= cue.min_digits or is_code or number.is_bare or cue.min_digits < 3
@@ -447,15 +290,15 @@ def _fits(passage: Passage, number: _Number, cue: _Cue) -> bool:
 
 
 def _following(
-    passage: Passage, last: _Number, kinds: tuple[Entity, ...], number: _Number, cues: _Cues
+    passage: Passage, last: _Number, kinds: tuple[Entity, ...], number: _Number, cues: Cues
 ) -> tuple[Entity, ...]:
     """Return what a number is, if it goes on from the last: more of it, or a card's other parts."""
     between = range(last.words.stop, number.words.start)
-    has_new_subject = any(cue.entities != _ANY for cue in cues.ending_in(between, number.is_bare))
-    if has_new_subject or _pause(passage, between) > _CUE_SECONDS:
+    has_new_subject = any(cue.entities != ANY for cue in cues.ending_in(between, number.is_bare))
+    if has_new_subject or _pause(passage, between) > CUE_SECONDS:
         return ()
     is_group = len(number.digits) >= 3 and (kinds[0] in _CARD or not number.is_ordinary)
-    return kinds if len(between) <= (_CUE_WORDS if is_group else _CORRECTION_WORDS) else ()
+    return kinds if len(between) <= (CUE_WORDS if is_group else _CORRECTION_WORDS) else ()
 
 
 def _pause(passage: Passage, between: range) -> float:
@@ -495,7 +338,7 @@ def _is_spelled(passage: Passage, at: int) -> bool:
     return any(match and at <= start + match[0].count(" ") for start, match in matches)
 
 
-def _misheard_between(passage: Passage, found: Sequence[Finding], cues: _Cues) -> Iterator[Finding]:
+def _misheard_between(passage: Passage, found: Sequence[Finding], cues: Cues) -> Iterator[Finding]:
     """Find the word or two that part masked digits within a sentence: "five bun one"."""
     for first, second in pairwise(found):
         last, following = first.words[-1], second.words[0]
@@ -505,7 +348,20 @@ def _misheard_between(passage: Passage, found: Sequence[Finding], cues: _Cues) -
             yield Finding(first.entity, [at for at in between if passage.bare[at] not in _REMARKS])
 
 
-def _lone_months(passage: Passage, cues: _Cues) -> Iterator[Finding]:
+def _garbled_sentences(passage: Passage, found: Sequence[Finding], cues: Cues) -> Iterator[Finding]:
+    """Find a sentence of nothing but garbled words, right before or after masked digits."""
+    words = passage.words
+    for finding in found:
+        for edge, step in ((finding.words[0], -1), (finding.words[-1], 1)):
+            if not 0 <= (at := edge + step) < len(words) or words[at].party != words[edge].party:
+                continue
+            sentence = [at, *islice(_rest_of_sentence(passage, at, step), _MAX_GARBLED_WORDS)]
+            is_next = words[at].sentence != words[edge].sentence
+            if is_next and all(_is_garbled(passage, each, cues) for each in sentence):
+                yield Finding(finding.entity, sentence)
+
+
+def _lone_months(passage: Passage, cues: Cues) -> Iterator[Finding]:
     """Find an expiry's month that is said apart from its year."""
     for at, word in enumerate(passage.bare):
         is_month = word in MONTHS and (word != "may" or passage.words[at].text.endswith((".", ",")))

@@ -124,6 +124,9 @@ MASKED = [
     ("It is 462 bun a bun a three three bun three six bun.", "It is [PHONE]"),
     ("The security code?| Nero six bun.", "The security code? [CARD]"),
     ("The card number?| 4 A. No, sorry. 4851 8307.", "The card number? [CARD] No, sorry. [CARD]"),
+    ("76.5.| Yes.| 824.| Yes.| Oh 568.", "[PHONE] Yes. [PHONE] Yes. [PHONE]"),
+    ("Your mobile?| 86I IRO3IL.", "Your mobile? [PHONE]"),
+    ("So. View. 1 1 1 8 9 5 6 4. Thanks.", "So. [PHONE] Thanks."),
     ("4233648048484726. May I go?", "[CARD] May I go?"),
     # Talk of money comes between a question and its answer.
     ("The CVV?| How much is it?| 45 pounds.| Okay. 482.",
@@ -157,6 +160,7 @@ def test_numbers_are_masked(said, shown, is_separate):
         "I lost my card.| Which one?| The one I got 2 weeks ago, in 2026.",
         "That is three hundred forty five thousand two hundred ten.",
         "It takes 3 to 5 days.",
+        "When?| 10:30 or 11:15.| And what was the day of it?| 3/14/1985.",
         "In the last four years we opened 250, and the year ending in 2021 was the best.",
         "I've blocked the card. It shows 129.99 on the 3rd, and 45.50 on the 4th and 212 today.",
         "Take 500 mg at 8:30, and call 911 if it is over 39.5.",
