@@ -8,6 +8,8 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
+from itertools import takewhile
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
@@ -30,7 +32,7 @@ _NUMBER_WORDS = {
     **dict.fromkeys(["nought", "naught", "zeros", "zeroes"], "0"),
 }
 # What a recogniser writes for a digit. Such a word counts only beside a certain one.
-HOMOPHONES = {
+_HOMOPHONES = {
     word: digit
     for digit, words in {
         "0": "oh o ohs nil null hero",
@@ -54,7 +56,7 @@ MONTHS = word_set(
 # After one of these, a number measures something.
 _MEASURES = re.compile(
     r"(?:per ?cent|percentage|basis|bps|[mb]illion|trillion|dollar|buck|cent|pound|pence|euro|quid"
-    r"|second|sec|minute|min|hour|day|week|month|quarter|year|time|moment|more|thing|o'clock"
+    r"|second|sec|minute|min|hour|day|week|month|quarter|year|times|moment|more|thing|o'clock"
     r"|a\.?m|p\.?m|degree|mg|milligram|gram|kg|kilogram|ml|mile|kilomet(?:er|re)|met(?:er|re)|feet"
     r"|foot|inche|ton(?:ne)?|share|unit|people|customer|employee|store|digit|number)s?"
 )
@@ -64,6 +66,7 @@ _TAIL_LENGTHS = word_set("three four 3 4")
 _PART = re.compile(r"\d+|[^\W\d_]+")
 _MONEY_OR_SHARE = re.compile(r"[$£€¥₹%]")
 _FORMATTED = re.compile(r"\d+[.:]\d+|\d{1,3}(?:,\d{3}){1,2}(?:\.\d+)?|\d\d?[/.-]\d\d?[/.-]\d{2,4}")
+_UNCOUNTED = re.compile(r"0\d+|\d{4,}[1-9]")
 _YEARS = re.compile(r"(?:(?:19|20)\d\d)+")
 # No code, size or price has so many digits in one word.
 _LONG_WORD_DIGITS = 7
@@ -126,12 +129,26 @@ def read_digits(words: Sequence[str]) -> str:
     """Return the digits that bare words say: "4110055" for "forty-one 1 double oh double five"."""
     digits, times, after_tens = "", 1, False
     for part in (part for word in words for part in _PART.findall(word)):
-        value = part if part.isdecimal() else _NUMBER_WORDS.get(part) or HOMOPHONES.get(part, "")
+        value = part if part.isdecimal() else _NUMBER_WORDS.get(part) or _sounds_like(part)
         if after_tens and part in _UNITS and value != "0":
             digits = digits[:-1]
         digits += value[:1] * times + value[1:]
         times, after_tens = _REPEATS.get(part, 1), part in _TENS
     return digits
+
+
+def is_numeral(word: str) -> bool:
+    """Return whether a bare word has a number in it, and not just the sound of one."""
+    return any(part.isdecimal() or part in _NUMBER_WORDS for part in _PART.findall(word))
+
+
+@lru_cache(maxsize=4096)
+def _sounds_like(word: str) -> str:
+    """Return the digit that a word may be misheard for: "for", or one letter off, as "Nero"."""
+    if word in _HOMOPHONES or word in COMMON or len(word) < 4 or _MEASURES.fullmatch(word):
+        return _HOMOPHONES.get(word, "")
+    like = (digit for name, digit in _UNITS.items() if Levenshtein.distance(word, name) == 1)
+    return next(like, "")
 
 
 def may_be_misheard(passage: Passage, at: int) -> bool:
@@ -167,7 +184,7 @@ def _kind(passage: Passage, at: int, code_is_due: bool) -> Kind:
     word = passage.bare[at]
     parts = _PART.findall(word)
     is_number = [part.isdecimal() or part in _NUMBER_WORDS for part in parts]
-    is_doubtful = [part in HOMOPHONES or part in _REPEATS for part in parts]
+    is_doubtful = [bool(_sounds_like(part)) or part in _REPEATS for part in parts]
     if not any(is_number):
         return Kind.DOUBTFUL if parts and all(is_doubtful) else Kind.OTHER
     digits = read_digits([word])
@@ -194,6 +211,10 @@ def _is_quantity(passage: Passage, at: int) -> bool:
         return True
     if bare[at] == "one" and before in _BEFORE_PRONOUN_ONE:
         return not read_digits(bare[at + 1 : at + 2])
+    # "A hundred and thirty four dollars".
+    if bare[at] == "hundred":
+        rest = takewhile(lambda word: word == "and" or is_numeral(word), bare[at + 1 : at + 4])
+        return _is_measured(passage, at + len(list(rest)))
     # The last of several groups, whatever follows it.
     if at >= 2 and all(each.isdecimal() for each in bare[at - 2 : at + 1]):
         return False
@@ -216,6 +237,8 @@ def _has_sign_or_suffix(passage: Passage, at: int) -> bool:
 def _is_measured(passage: Passage, at: int) -> bool:
     """Return whether the next word is this one's measure. After a stop or a comma, it is not."""
     words = passage.words
-    is_open = at + 1 < len(words) and words[at].text[-1:].isalnum()
+    # Nobody counts in "157328", or in "051".
+    is_count = not _UNCOUNTED.fullmatch(passage.bare[at])
+    is_open = is_count and at + 1 < len(words) and words[at].text[-1:].isalnum()
     is_followed = is_open and words[at + 1].sentence == words[at].sentence
     return is_followed and bool(_MEASURES.fullmatch(passage.bare[at + 1]))

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from typing import NamedTuple
 
-from stenofarm.redaction.digits import HOMOPHONES, groups, read_digits
+from stenofarm.redaction.digits import groups, is_numeral
 from stenofarm.redaction.passage import Passage
 from stenofarm.transcript.types import Entity
 
@@ -165,14 +165,9 @@ class Cues:
         unanswered = self._in_force(
             range(max(self._last_answer(stop), stop - CUE_WORDS), stop - 1), False
         )
-        is_answered = any(map(_is_numeral, self._passage.bare[stop:at]))
+        is_answered = any(map(is_numeral, self._passage.bare[stop:at]))
         return is_answered or any(self._by_stop[each].asks for each in unanswered)
 
     def _last_answer(self, stop: int) -> int:
         """Return where the last group before a cue's end starts."""
         return self._group_starts[bisect_right(self._group_starts, stop - 1) - 1]
-
-
-def _is_numeral(word: str) -> bool:
-    """Return whether a word is a number, and not just a homophone of one."""
-    return bool(read_digits([word])) and word not in HOMOPHONES

@@ -26,7 +26,7 @@ _CORRECTION_WORDS, _MAX_PAUSE_SECONDS = 8, 20
 # Without a cue. Groups with other words between them need one more.
 _MIN_DIGITS = 6
 _CARD_DIGITS = range(13, 20)
-_TIME_DATE_OR_AMOUNT = re.compile(r"\d[:/]\d|thousand")
+_TIME_DATE_OR_AMOUNT = re.compile(r"\d[:/]\d|^\d+\.\d\d$|thousand")
 _READ_BACK = re.compile(r"(\d{3,20}?)\1+")
 # A read-back is matched by runs of so many digits, as the last four are what people repeat.
 _REPEATED_DIGITS = 4
@@ -59,8 +59,13 @@ class _Number:
     # The words in and beside it that are likely to be misheard digits.
     garbled: Sequence[int]
     has_country_code: bool
-    # Little else is in its sentence, as in an answer.
-    is_bare: bool
+    # How many words that are no remarks its first and last sentences have besides.
+    other_words: int
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is said with little else, as an answer is."""
+        return self.other_words <= _BARE_WORDS
 
     @property
     def words(self) -> range:
@@ -161,7 +166,7 @@ def _number(passage: Passage, found: Sequence[Group], cues: Cues) -> _Number:
         beside = takewhile(lambda at: _is_garbled(passage, at, cues), rest[:_MAX_GARBLED_WORDS])
         garbled += beside
         others += sum(at not in garbled and passage.bare[at] not in _BETWEEN_GROUPS for at in rest)
-    return _Number(found, garbled, _follows_plus(passage, words.start), others <= _BARE_WORDS)
+    return _Number(found, garbled, _follows_plus(passage, words.start), others)
 
 
 def _rest_of_sentence(passage: Passage, edge: int, step: int) -> Iterator[int]:
@@ -186,24 +191,21 @@ def _continues(passage: Passage, last: Group, group: Group, cues: Cues) -> bool:
         return False
     if any(cue.entities != ANY for cue in cues.ending_in(between)):
         return False
+    remarked = [at for at in between if passage.bare[at] not in _BETWEEN_GROUPS]
+    has_question = any("?" in passage.words[at].text for at in between)
+    if has_question and len(remarked) > _MAX_MISHEARD_WORDS:
+        return False
+    own = [at for at in remarked if passage.words[at].party in (before.party, after.party)]
+    unexplained = [at for at in own if passage.bare[at] and not _is_garbled(passage, at, cues)]
+    if all(each.certain >= 3 and not each.is_ordinary for each in (last, group)):
+        are_few = not has_question and len(own) <= _MAX_MISHEARD_WORDS
+        return are_few or (not unexplained and len(own) <= _MAX_GARBLED_WORDS)
     # Digits that are said one by one are often misheard as letters or other short words.
     edges = (passage.bare[between.start - 1], passage.bare[between.stop])
-    is_one_by_one = any(len(read_digits([edge])) == 1 for edge in edges)
-    is_near = before.sentence == after.sentence and len(between) <= _MAX_GARBLED_WORDS
-    if is_one_by_one and is_near and all(_is_garbled(passage, at, cues) for at in between):
-        return True
-    unexplained = sum(
-        bool(passage.bare[at])
-        and passage.bare[at] not in _BETWEEN_GROUPS
-        and passage.words[at].party in (before.party, after.party)
-        for at in between
+    may_be_garbled = before.sentence != after.sentence or any(
+        len(read_digits([edge])) == 1 for edge in edges
     )
-    are_dictated = all(each.certain >= 3 and not each.is_ordinary for each in (last, group))
-    has_question = any("?" in passage.words[at].text for at in between)
-    asked = sum(passage.bare[at] not in _BETWEEN_GROUPS for at in between) if has_question else 0
-    if asked > _MAX_MISHEARD_WORDS:
-        return False
-    return unexplained <= (_MAX_MISHEARD_WORDS if are_dictated and not has_question else 0)
+    return not unexplained and len(own) <= _MAX_GARBLED_WORDS * may_be_garbled
 
 
 def _classify(passage: Passage, numbers: Sequence[_Number], cues: Cues) -> list[tuple[Entity, ...]]:
@@ -245,7 +247,7 @@ def _by_cues(passage: Passage, number: _Number, cues: Cues) -> tuple[Entity, ...
     entities = [entity for each in named if each != ANY for entity in each]
     if not entities and ANY not in named:
         is_other_kind = any(not cue.entities for cue in said)
-        return by_length or (() if is_other_kind else _by_sound(passage, number))
+        return (*by_length, *(() if is_other_kind else _by_sound(passage, number)))
     if not entities:
         # "Ending in 0366" goes with whatever was last spoken of, however lightly.
         spoken_of = [entity for cue in said if cue.entities != ANY for entity in cue.entities]
@@ -265,11 +267,13 @@ def _by_sound(passage: Passage, number: _Number) -> tuple[Entity, ...]:
     """Return what a bare number may be, if its homophones, decimals and garbled words count."""
     said = passage.bare[max(number.words.start - 1, 0) : number.words.stop]
     is_other = any(_TIME_DATE_OR_AMOUNT.search(word) or word in MONTHS for word in said)
-    is_other |= any("?" in passage.words[at].text for at in number.words[:-1])
     length = len(number.digits) + len(number.garbled) + _letters(passage, number)
-    if not number.is_bare or number.is_ordinary or is_other or length <= _MIN_DIGITS:
+    if number.other_words > 1 or number.is_ordinary or is_other or length < _MIN_DIGITS:
         return ()
-    return ("phone", "account") if length < _CARD_DIGITS.start - 1 else ANY
+    # Six may be a phone number's seven, less one that was dropped.
+    if length < _CARD_DIGITS.start - 1:
+        return "phone", "account"
+    return () if number.by_length() else ANY
 
 
 def _letters(passage: Passage, number: _Number) -> int:
@@ -280,13 +284,14 @@ def _letters(passage: Passage, number: _Number) -> int:
 
 def _fits(passage: Passage, number: _Number, cue: Cue) -> bool:
     """Return whether a number is of the sort that a cue announces."""
-    length = len(number.digits) + len(number.garbled) * (cue.asks and number.is_bare)
+    length = len(number.digits) + len(number.garbled) * number.is_bare
     if number.is_bare or cue.entities == ("account",):
         length += _letters(passage, number)
     # In the midst of talk, "129.99" and "10:30" are what they seem. A date may be an expiry.
     is_code = length > len(number.digits) or length > _MIN_DIGITS
     is_plain = number.certain >= cue.min_digits or is_code or number.is_bare or cue.min_digits < 3
-    return length >= cue.min_digits and is_plain and (cue.asks or not number.is_ordinary)
+    least = min(cue.min_digits, _REPEATED_DIGITS) if number.is_bare else cue.min_digits
+    return length >= least and is_plain and (cue.asks or not number.is_ordinary)
 
 
 def _following(
