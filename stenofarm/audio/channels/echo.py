@@ -118,8 +118,9 @@ def estimate_echo(source: Mono, target: Spectra, delay: int, max_gain: float) ->
         return None
     # Pauses, in which both have only noise, carry no information.
     weights = is_louder / (target_energy + _FAINTEST_ECHO * source_energy.max())
-    cross_spectrum = weights @ (target * reference.conj())
-    power = weights @ np.square(np.abs(reference))
+    # `@` would wake BLAS's threads, which then spin on the cores that transcription needs.
+    cross_spectrum = np.einsum("h,hf->f", weights, target * reference.conj())
+    power = np.einsum("h,hf->f", weights, np.square(np.abs(reference)))
     response = cross_spectrum / (power + EPSILON * power.max() + EPSILON)
     explained = float(np.vdot(cross_spectrum, response).real / (weights @ target_energy))
     by_chance = _HOPS_FITTED_BY_CHANCE / is_louder.sum()
