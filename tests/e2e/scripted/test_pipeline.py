@@ -58,7 +58,7 @@ def test_the_last_wanted_stage_after_reduce_completes_the_job(session, declare):
     job = transcribed_job(session)
     pipeline.finish_transcript(session, job, open_tasks(session, job)["reduce"], "first", [])
     (task,) = open_tasks(session, job).values()
-    assert (task.kind, task.payload) == ("rewrite", {"transcript": "first"})
+    assert (task.kind, task.payload) == ("rewrite", {"transcript": "first", "warnings": []})
     assert (job.ended_at, job.transcript_key) == (None, None)
     pipeline.finish_transcript(session, job, task, "second", [])
     assert (job.status, job.transcript_key) == ("completed", "second")
