@@ -14,7 +14,7 @@ from itertools import takewhile
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Levenshtein
 
-from stenofarm.redaction.lexicon import COMMON
+from stenofarm.redaction.lexicon import COMMON, MONTH_NUMBERS
 from stenofarm.redaction.passage import Passage, word_set
 
 
@@ -49,10 +49,6 @@ _HOMOPHONES = {
     for word in words.split()
 }
 _REPEATS = {"double": 2, "triple": 3, "treble": 3, "quadruple": 4}
-MONTHS = word_set(
-    "january february march april may june july august september october november december "
-    "jan feb mar apr jun jul aug sep sept oct nov dec"
-)
 # After one of these, a number measures something.
 _MEASURES = re.compile(
     r"(?:per ?cent|percentage|basis|bps|[mb]illion|trillion|dollar|buck|cent|pound|pence|euro|quid"
@@ -196,7 +192,8 @@ def _kind(passage: Passage, at: int, code_is_due: bool) -> Kind:
     if has_letters and not any(part.isdecimal() for part in parts):
         return Kind.OTHER
     is_dated = (
-        any(each in MONTHS for each in passage.bare[max(at - 2, 0) : at]) and len(digits) <= 4
+        any(each in MONTH_NUMBERS for each in passage.bare[max(at - 2, 0) : at])
+        and len(digits) <= 4
     )
     is_code = has_letters and len(digits) < _LONG_WORD_DIGITS - 1
     is_money = _MONEY_OR_SHARE.search(passage.words[at].text)

@@ -1,4 +1,4 @@
-"""The English word lists of the rules for names, addresses, birth dates and e-mail addresses."""
+"""The English word lists that the redaction rules share."""
 
 from stenofarm.redaction.passage import word_set
 from stenofarm.transcript.postprocess.numbers import english_words

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile
 
 from stenofarm.options import Policy
-from stenofarm.redaction.digits import MONTHS, Group, may_be_misheard, read_digits
+from stenofarm.redaction.digits import Group, may_be_misheard, read_digits
+from stenofarm.redaction.lexicon import MONTH_NUMBERS
 from stenofarm.redaction.number_cues import ANY, CUE_SECONDS, CUE_WORDS, Cue, Cues
 from stenofarm.redaction.passage import Finder, Finding, Passage, word_set
 from stenofarm.transcript.masking import POLICY_OF
@@ -266,7 +267,7 @@ def _by_cues(passage: Passage, number: _Number, cues: Cues) -> tuple[Entity, ...
 def _by_sound(passage: Passage, number: _Number) -> tuple[Entity, ...]:
     """Return what a bare number may be, if its homophones, decimals and garbled words count."""
     said = passage.bare[max(number.words.start - 1, 0) : number.words.stop]
-    is_other = any(_TIME_DATE_OR_AMOUNT.search(word) or word in MONTHS for word in said)
+    is_other = any(_TIME_DATE_OR_AMOUNT.search(word) or word in MONTH_NUMBERS for word in said)
     length = len(number.digits) + len(number.garbled) + _letters(passage, number)
     if number.other_words > 1 or number.is_ordinary or is_other or length < _MIN_DIGITS:
         return ()
@@ -318,7 +319,7 @@ def _words_to_mask(passage: Passage, number: _Number, entity: Entity) -> list[in
 
     def is_part(at: int) -> bool:
         is_request = bare[at] == "may" and bare[at + 1 : at + 2] in (["i"], ["we"])
-        is_month = bare[at - (bare[at] == "of")] in MONTHS and not is_request
+        is_month = bare[at - (bare[at] == "of")] in MONTH_NUMBERS and not is_request
         is_letter = entity == "account" and _is_spelled(passage, at)
         return at in number.garbled or is_month or is_letter or bare[at] == "plus"
 
@@ -369,6 +370,8 @@ def _garbled_sentences(passage: Passage, found: Sequence[Finding], cues: Cues) -
 def _lone_months(passage: Passage, cues: Cues) -> Iterator[Finding]:
     """Find an expiry's month that is said apart from its year."""
     for at, word in enumerate(passage.bare):
-        is_month = word in MONTHS and (word != "may" or passage.words[at].text.endswith((".", ",")))
+        is_month = word in MONTH_NUMBERS and (
+            word != "may" or passage.words[at].text.endswith((".", ","))
+        )
         if is_month and any("card_expiry" in cue.entities for cue in cues.before(at)):
             yield Finding("card_expiry", [at])
