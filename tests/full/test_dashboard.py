@@ -818,11 +818,12 @@ def test_the_microphone_is_transcribed_by_keyboard(page, visit, microphone):
     assert re.search(r"/v1/live\?language=English&sample_rate=16000&ticket=", opened.value.url)
     expect(page.locator("span.tentative")).to_contain_text(re.compile(r"\w"))
     assert microphone()
-    expect(page.locator(".captions")).to_contain_text("river")
+    # Where the steps fall, and so how the model writes a word, varies with the machine's load.
+    expect(page.locator(".captions")).to_contain_text("river", ignore_case=True)
     page.keyboard.press("Space")
     expect(button(page, "Start the microphone")).to_be_focused()
     assert not microphone()
-    expect(page.get_by_role("log")).to_contain_text("river")
+    expect(page.get_by_role("log")).to_contain_text("river", ignore_case=True)
     expect(page.locator(".tentative:visible, .notice:visible")).to_have_count(0)
 
 

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, time
-from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -40,6 +39,10 @@ def _parse_time(text: str, time_of_day: time = time.min) -> datetime:
         return parse_time(text, time_of_day)
     except ValueError as error:
         raise typer.BadParameter(f"{error}.") from None
+
+
+def _parse_end(text: str) -> datetime:
+    return _parse_time(text, time_of_day=time.max)
 
 
 def _parse_expiry(text: str) -> datetime:
@@ -266,12 +269,7 @@ def export_audit_log(
     ] = None,
     end: Annotated[
         datetime | None,
-        typer.Option(
-            "--to",
-            parser=partial(_parse_time, time_of_day=time.max),
-            metavar="DATE",
-            help="Likewise. It is included.",
-        ),
+        typer.Option("--to", parser=_parse_end, metavar="DATE", help="Likewise. It is included."),
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="ID", help="Only this job's.")] = None,
     key: Annotated[str | None, typer.Option(metavar="ID", help="Only what this key did.")] = None,
