@@ -30,7 +30,7 @@ _FRAME_STEP = 270
 # A frame's receptive field is 991 samples, and the frame stands for its middle.
 _FRAME_OFFSET = (991 - _FRAME_STEP) // 2
 # The network is least sure at a window's edges, so neighbouring windows overlap.
-_MAX_HOP = to_samples(7.5)
+SEGMENTATION_HOP = to_samples(7.5)
 _BRIDGED_FRAMES = to_samples(0.15) // _FRAME_STEP
 _MIN_FRAMES = to_samples(0.15) // _FRAME_STEP
 # Embeddings take most of the time, so a segment may be longer than what is embedded of it.
@@ -88,6 +88,12 @@ class SpeakerNetworks(Protocol):
         """Return the speaker embedding of at most `EMBEDDING_SAMPLES`."""
 
 
+def overlapped_samples(activity: Activity) -> NDArray[np.bool_]:
+    """Flag the samples of a window in which two speakers are active."""
+    flags = np.repeat(activity.sum(axis=1) > 1, _FRAME_STEP)
+    return np.pad(flags, (_FRAME_OFFSET, SEGMENTATION_WINDOW), "edge")[:SEGMENTATION_WINDOW]
+
+
 def embed_chunks(
     networks: SpeakerNetworks, chunks: Iterable[tuple[Span, Mono]], channel: int | None = None
 ) -> Iterator[SpeakerSegment]:
@@ -97,10 +103,7 @@ def embed_chunks(
             if not window.samples.any():
                 continue
             activity = networks.segment(window.samples)
-            is_single_speaker = np.repeat(activity.sum(axis=1) < 2, _FRAME_STEP)
-            is_single_speaker = np.pad(
-                is_single_speaker, (_FRAME_OFFSET, SEGMENTATION_WINDOW), "edge"
-            )[:SEGMENTATION_WINDOW]
+            is_single_speaker = ~overlapped_samples(activity)
             for local_speaker, is_active in enumerate(activity.T):
                 runs = list(_active_spans(is_active, min(span.length, SEGMENTATION_WINDOW)))
                 segments = _embed_speaker(networks, window, local_speaker, runs, is_single_speaker)
@@ -149,7 +152,7 @@ class _SegmentationWindow:
 def _sliding_windows(span: Span, samples: Mono) -> Iterator[_SegmentationWindow]:
     """Cover a chunk with evenly spaced, overlapping windows. A short chunk is zero-padded."""
     last = max(span.length - SEGMENTATION_WINDOW, 0)
-    starts = np.linspace(0, last, ceil(last / _MAX_HOP) + 1).astype(int).tolist()
+    starts = np.linspace(0, last, ceil(last / SEGMENTATION_HOP) + 1).astype(int).tolist()
     borders = [0, *((a + b + SEGMENTATION_WINDOW) // 2 for a, b in pairwise(starts)), span.length]
     for start, (low, high) in zip(starts, pairwise(borders), strict=True):
         unpadded = samples[start : start + SEGMENTATION_WINDOW]

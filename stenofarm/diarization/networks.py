@@ -82,25 +82,32 @@ EMBEDDING = NetworkFile(
 )
 
 
-class OnnxNetworks:
+class OnnxSegmentation:
+    """The segmentation network alone, which redaction uses to find overlapped speech."""
+
+    def __init__(self, path: Path) -> None:
+        self._session = _OnnxSession(
+            path, (1, SEGMENTATION_WINDOW), (SEGMENTATION_FRAMES, len(_POWERSET_CLASSES))
+        )
+
+    def segment(self, window: Mono) -> Activity:
+        classes = self._session.run(window[None]).argmax(axis=1)
+        return np.asarray(_POWERSET_CLASSES[classes])
+
+
+class OnnxNetworks(OnnxSegmentation):
     """Both networks. Any number of threads may share them: a call runs on its caller's alone.
 
     `identity` is the SHA-256 of the embedding network's file.
     """
 
     def __init__(self, segmentation: Path, embedding: Path) -> None:
-        self._segmentation = _OnnxSession(
-            segmentation, (1, SEGMENTATION_WINDOW), (SEGMENTATION_FRAMES, len(_POWERSET_CLASSES))
-        )
+        super().__init__(segmentation)
         self._embedding = _OnnxSession(embedding, (_EMBEDDING_FRAMES, _MEL_BINS), None)
         _require_our_features(embedding, self._embedding.metadata)
         self.identity = _sha256(embedding)
         can_halve = _POOLS_INCOMPLETE_SEGMENTS and self._embedding.takes_any_length
         self._frame_multiple = _EMBEDDING_FRAMES // 2 if can_halve else _EMBEDDING_FRAMES
-
-    def segment(self, window: Mono) -> Activity:
-        classes = self._segmentation.run(window[None]).argmax(axis=1)
-        return np.asarray(_POWERSET_CLASSES[classes])
 
     def embed(self, samples: Mono) -> NDArray[np.float32]:
         """Return a clip's embedding. Its features are repeated to fill a whole second, or two."""
@@ -118,7 +125,7 @@ def locate(weights: NetworkFile, folder: Path | None) -> Path:
         raise FarmError(
             "model_unavailable",
             f"The folder that STENOFARM_SPEAKER_MODELS names has no {path.name} that can be read. "
-            "Put it there on the diarize workers, or unset that to have it downloaded.",
+            "Put it there on the workers, or unset that to have it downloaded.",
         )
     return path
 
@@ -183,8 +190,8 @@ def _require_our_features(path: Path, metadata: Mapping[str, str]) -> None:
 def _damaged_error(path: Path, cause: str) -> FarmError:
     return FarmError(
         "model_unavailable",
-        f"{path.name} is damaged or is another network: {cause}. Replace it on the diarize "
-        "workers, or remove it from their cache.",
+        f"{path.name} is damaged or is another network: {cause}. Replace it on the workers, or "
+        "remove it from their cache.",
     )
 
 
@@ -214,7 +221,7 @@ def _sha256(path: Path) -> str:
 def _download_error(weights: NetworkFile, cause: str) -> FarmError:
     return FarmError(
         "model_unavailable",
-        f"{weights.repository} could not be downloaded: {cause}. Check the diarize worker's "
+        f"{weights.repository} could not be downloaded: {cause}. Check the worker's "
         "network and its free disk, set HF_ENDPOINT to a mirror, or set "
         f"STENOFARM_SPEAKER_MODELS to a folder with {SEGMENTATION.name_in_folder} and "
         f"{EMBEDDING.name_in_folder}.",

@@ -13,6 +13,7 @@ from itertools import chain, combinations, repeat
 import numpy as np
 
 from stenofarm.audio.channels.crosstalk import remove_crosstalk
+from stenofarm.audio.dsp import row_dots
 from stenofarm.audio.encoding import encode
 from stenofarm.audio.gain import limit_level
 from stenofarm.audio.pcm import Channels
@@ -21,6 +22,8 @@ from stenofarm.options import MAX_CHANNELS, MaskedFormat, MaskSound
 from stenofarm.redaction.keypad import KeypadDetector
 from stenofarm.redaction.missed_speech import (
     ChannelSpeech,
+    OverlapDetector,
+    Segment,
     double_talk,
     may_have_double_talk,
     missed_speech,
@@ -43,6 +46,7 @@ def mask_recording(
     words: Mapping[int | None, Iterable[Span]],
     sound: MaskSound,
     format: MaskedFormat,
+    segment: Segment,
     on_progress: Callable[[], None],
 ) -> Iterator[bytes]:
     """Yield a file of the recording's sound, with `sound` in place of what must not be heard.
@@ -50,7 +54,7 @@ def mask_recording(
     That is `masks`, keypad tones, and speech that `words` do not account for, on every channel.
     `words` has the times of the transcript's words, by channel or under None for a downmix.
     """
-    survey = _Survey(recording.all_channels(on_progress), is_separate=None not in words)
+    survey = _Survey(recording.all_channels(on_progress), segment, is_separate=None not in words)
     spans = survey.complete(masks, words)
     blocks = apply_masks(map(limit_level, recording.all_channels(on_progress)), spans, sound)
     yield from encode(blocks, format, survey.channels, survey.length)
@@ -59,9 +63,10 @@ def mask_recording(
 class _Survey:
     """The first pass: each channel's keypad tones and speech."""
 
-    def __init__(self, blocks: Iterable[Channels], is_separate: bool) -> None:
+    def __init__(self, blocks: Iterable[Channels], segment: Segment, is_separate: bool) -> None:
         self._keypads: list[KeypadDetector] = []
         self._speech: list[ChannelSpeech] = []
+        self._overlap = OverlapDetector(segment)
         self.length = 0
         pairs = _with_crosstalk_removed(blocks) if is_separate else zip(blocks, repeat(None))
         for block, cleaned in pairs:
@@ -69,6 +74,9 @@ class _Survey:
                 self._keypads.append(KeypadDetector(self.length))
                 self._speech.append(ChannelSpeech(self.length))
             self._add(block, cleaned)
+            # Separate channels are both transcribed, so another voice on one is mere crosstalk.
+            if not is_separate or len(block) == 1:
+                self._overlap.add(block[row_dots(block, block).argmax()])
 
     def _add(self, block: Channels, cleaned: Channels | None) -> None:
         for keypad, samples in zip(self._keypads, block, strict=False):
@@ -92,7 +100,7 @@ class _Survey:
         """Return `masks` with the keypad tones and the speech that gave no words."""
         masks = union(chain(masks, *(keypad.finish() for keypad in self._keypads)))
         covered = {channel: with_tolerance(own) for channel, own in words.items()}
-        found = list(masks)
+        found = [*masks, *missed_speech(self._overlap.finish(), (), masks)]
         for channel, speech in enumerate(self._speech):
             # Crosstalk is another channel's words, but an echo that outlasts them is not.
             found += missed_speech(speech.heard, heapq.merge(*covered.values()), masks)

@@ -64,6 +64,7 @@ _MONEY_OR_SHARE = re.compile(r"[$£€¥₹%]")
 _FORMATTED = re.compile(r"\d+[.:]\d+|\d{1,3}(?:,\d{3}){1,2}(?:\.\d+)?|\d\d?[/.-]\d\d?[/.-]\d{2,4}")
 _UNCOUNTED = re.compile(r"0\d+|\d{4,}[1-9]")
 _YEARS = re.compile(r"(?:(?:19|20)\d\d)+")
+_ROUND_AMOUNT = re.compile(r"[1-9]\d{0,2}00+")
 # No code, size or price has so many digits in one word.
 _LONG_WORD_DIGITS = 7
 _MAX_PAUSE_SECONDS = 4
@@ -98,9 +99,7 @@ class Group:
     @property
     def is_ordinary(self) -> bool:
         """Whether it reads as years or a round amount, which people say all the time."""
-        return bool(_YEARS.fullmatch(self.digits)) or (
-            self.digits.endswith("00") and len(self.digits.rstrip("0")) <= 3
-        )
+        return bool(_YEARS.fullmatch(self.digits) or _ROUND_AMOUNT.fullmatch(self.digits))
 
 
 def groups(passage: Passage, code_is_due: Container[int]) -> list[Group]:

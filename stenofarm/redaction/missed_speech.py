@@ -7,7 +7,7 @@ counts only near something that is masked, and elsewhere it takes a few words' w
 import heapq
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -16,7 +16,13 @@ from stenofarm.audio.channels.activity import find_copies
 from stenofarm.audio.dsp import Flags, Series, neighbourhoods, row_dots, split_frames
 from stenofarm.audio.pcm import Channels, Mono
 from stenofarm.audio.vad import FRAME, SileroVad, detect_speech, true_runs
-from stenofarm.timebase import Span, SpanUnion, iter_complement, to_samples
+from stenofarm.diarization.embeddings import (
+    SEGMENTATION_HOP,
+    SEGMENTATION_WINDOW,
+    Activity,
+    overlapped_samples,
+)
+from stenofarm.timebase import Span, SpanUnion, iter_complement, to_samples, union
 
 # The VAD's speech runs on into pauses and breaths. Those are 20 dB under the speech within this
 # many frames, half a second.
@@ -33,6 +39,9 @@ _MIN_SPEECH_ELSEWHERE = to_samples(0.7)
 # For the soft consonants around a vowel, as in "six".
 _MARGIN = to_samples(0.25)
 _ALWAYS = Span(0, sys.maxsize)
+
+# The speaker segmentation network.
+Segment = Callable[[Mono], Activity]
 
 
 class ChannelSpeech:
@@ -72,6 +81,34 @@ class ChannelSpeech:
 def _frame_energies(samples: Mono) -> Series:
     frames = split_frames(samples - samples.mean(), FRAME)
     return row_dots(frames, frames)
+
+
+class OverlapDetector:
+    """Collects when one channel has two voices at once, given its samples in order.
+
+    A recogniser writes down one of them, so the other's digits would stay audible under its words.
+    """
+
+    def __init__(self, segment: Segment) -> None:
+        self._segment = segment
+        self._start, self._pending = 0, np.zeros(0, np.float32)
+        self._found: list[Span] = []
+
+    def add(self, samples: Mono) -> None:
+        self._pending = np.concatenate([self._pending, samples])
+        while len(self._pending) >= SEGMENTATION_WINDOW:
+            self._detect(self._pending[:SEGMENTATION_WINDOW])
+            self._start += SEGMENTATION_HOP
+            self._pending = self._pending[SEGMENTATION_HOP:]
+
+    def finish(self) -> list[Span]:
+        self._detect(np.pad(self._pending, (0, SEGMENTATION_WINDOW - len(self._pending))))
+        return union(self._found)
+
+    def _detect(self, window: Mono) -> None:
+        if window.any():
+            runs = true_runs(overlapped_samples(self._segment(window)))
+            self._found += (Span(self._start + run.start, self._start + run.end) for run in runs)
 
 
 def with_tolerance(words: Iterable[Span]) -> SpanUnion:

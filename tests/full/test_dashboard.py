@@ -19,7 +19,12 @@ from stenofarm.transcript.types import Transcript
 from tests import voices
 from tests.support import media, planted
 from tests.support.audio_files import SPEECH, encoded, placed
-from tests.support.conversation import TURNS, supply_weights, write_conversation
+from tests.support.conversation import (
+    TURNS,
+    supply_weights,
+    without_embedding_network,
+    write_conversation,
+)
 from tests.support.farm import MockWebServer, running_farm, wait_for
 from tests.support.scripted.workers import CHUNKS, ScriptedWorkers
 
@@ -35,7 +40,7 @@ STUCK = {"accelerator": "metax"}
 
 @pytest.fixture(scope="module")
 def speaker_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("speakers")
+    return without_embedding_network(tmp_path_factory.mktemp("speakers"))
 
 
 @pytest.fixture(scope="module")
@@ -413,8 +418,7 @@ def test_channels_are_named(page, visit):
 
 def test_voices_are_enrolled_and_erased(page, tenant, visit, speaker_folder, tmp_path, refusals):
     refusals.append(422)
-    if not any(speaker_folder.iterdir()):
-        supply_weights(speaker_folder)
+    supply_weights(speaker_folder)
     visit("voices")
     expect(page.get_by_text("No voices yet")).to_be_visible()
     page.get_by_label("Name").fill(MARKUP)

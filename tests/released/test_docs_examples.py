@@ -23,6 +23,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from stenofarm.speech.sample import SAMPLE_PATH
+from tests.support.conversation import without_embedding_network
 from tests.support.farm import PATIENCE_SECONDS, process, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -249,7 +250,7 @@ def reader_env(folder):
         "CURL_HOME": str(folder),
         "no_proxy": "127.0.0.1",
         "STENOFARM_LIVE_SLOTS": str(EXAMPLES_AT_ONCE),
-        "STENOFARM_SPEAKER_MODELS": str(folder / "no-speaker-networks"),
+        "STENOFARM_SPEAKER_MODELS": str(without_embedding_network(folder / "speaker-networks")),
     }
     start = f"exec env {find(*SET_UP['start']).code.strip()} --port 0"
     with process(["bash", "-c", start], env, cwd=folder) as up:

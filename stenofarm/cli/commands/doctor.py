@@ -136,7 +136,7 @@ class _Checks:
     def _speaker_networks(self) -> str:
         """Try them, unless they are not to be had here, which is no fault.
 
-        A farm that never diarizes may be offline, and a folder may be on the diarize workers alone.
+        A farm that never diarizes or redacts may be offline, and a folder may be on other machines.
         """
         from stenofarm.diarization.networks import EMBEDDING, SEGMENTATION, OnnxNetworks, locate
         from stenofarm.diarization.selfcheck import check_networks
@@ -149,5 +149,5 @@ class _Checks:
             except FarmError as error:
                 if folder and folder.expanduser().exists():
                     raise
-                raise _SkippedError(f"only diarization needs them. {error}") from error
+                raise _SkippedError(f"only diarize and redact need them. {error}") from error
             return check_networks(OnnxNetworks(*files))

@@ -64,6 +64,10 @@ def _require_covered_language(job: Job) -> None:
 def _store_masked_copy(
     farm: Farm, lease: Lease, job: Job, unmasked: Stitcher, masks: Sequence[Mask]
 ) -> ObjectWriter:
+    # Only jobs that need it import onnxruntime.
+    from stenofarm.diarization.networks import SEGMENTATION, OnnxSegmentation, locate
+
+    segment = OnnxSegmentation(locate(SEGMENTATION, farm.settings.speaker_models)).segment
     words = WordTimes()
     words.add(unmasked.segments)
     unreliable = (
@@ -74,7 +78,9 @@ def _store_masked_copy(
     spans = union([*words.with_margins(masks, job.length or 0), *unreliable])
     sound, format = job.options.redact_audio, job.options.redact_audio_format
     with open_recording(farm, job, None) as (_, recording):
-        blocks = mask_recording(recording, spans, words.by_channel, sound, format, lease.progress)
+        blocks = mask_recording(
+            recording, spans, words.by_channel, sound, format, segment, lease.progress
+        )
         key = objects.audio_key(job.id, lease.claim.token)
         return objects.write_whole(farm.storage, key, _within_disk(farm, blocks))
 

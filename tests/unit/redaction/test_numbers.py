@@ -66,6 +66,7 @@ def test_digits_are_read_as_they_are_said(words, digits):
 
 
 MASKED = [
+    ("Go on.| 0800.| Okay.| 0000.", "Go on. [PHONE] Okay. [PHONE]"),
     # Unprompted, and with a checksum that fails.
     ("It is 4111 1111 1111 1112, thanks.", "It is [CARD] thanks."),
     ("Use 4588-0-812-5559-1747 today.", "Use [CARD] today."),

@@ -3,6 +3,7 @@
 import io
 import struct
 import tracemalloc
+from functools import cache
 
 import av
 import numpy as np
@@ -13,6 +14,7 @@ from stenofarm.audio.decode.demux import RawAudio
 from stenofarm.audio.encoding import encode
 from stenofarm.audio.pcm import to_pcm
 from stenofarm.audio.recording import ReadingOptions, Recording
+from stenofarm.diarization.networks import SEGMENTATION, OnnxSegmentation, locate
 from stenofarm.redaction.audio import mask_recording
 from stenofarm.redaction.keypad import KeypadDetector
 from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
@@ -36,9 +38,14 @@ def span(start, end):
     return Span(to_samples(start), to_samples(end))
 
 
+@cache
+def segment():
+    return OnnxSegmentation(locate(SEGMENTATION, None)).segment
+
+
 def masked_file(content, masks=(), words=ALL_TRANSCRIBED, sound="silence", format="wav", **options):
     with Recording(io.BytesIO(content), None, ReadingOptions(**options)) as recording:
-        return b"".join(mask_recording(recording, masks, words, sound, format, lambda: None))
+        return b"".join(mask_recording(recording, masks, words, sound, format, segment(), int))
 
 
 def decoded(content):
@@ -204,6 +211,18 @@ def test_a_downmixs_words_do_not_vouch_for_two_voices_at_once():
     assert np.allclose(between(copy[0], 0, 2.5), between(SPEECH, 0, 2.5), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("gains", "channel"), [([1], None), ([1], 0), ([1, 1], None), ([1, -1], None), ([0, 1], None)]
+)
+@pytest.mark.parametrize("at", [3, 15])
+def test_words_do_not_vouch_for_two_voices_on_one_channel(gains, channel, at):
+    first = placed(SPEECH, at - 3, at + 6)
+    sound = np.outer(gains, 0.5 * (first + placed(between(OTHER, 0, 3), at, at + 6)))
+    copy = masked(encoded(sound), words={channel: [span(0, 30)]})
+    assert np.abs(between(copy, at, at + 3)).sum() < 0.05 * np.abs(between(sound, at, at + 3)).sum()
+    assert np.allclose(between(copy, 0, at - 0.6), between(sound, 0, at - 0.6), atol=1e-4)
+
+
 @pytest.mark.parametrize("channel", [0, None])
 def test_an_echo_of_transcribed_speech_is_not_masked(channel):
     call = np.stack([placed(SPEECH, 0, 10), 0.2 * placed(SPEECH, 0.12, 10)])
@@ -217,7 +236,9 @@ def test_memory_does_not_grow_with_the_recording():
         file = io.BytesIO(encoded([placed(SPEECH, 0, seconds), placed(OTHER, 9, seconds)]))
         tracemalloc.start()
         with Recording(file) as recording:
-            blocks = mask_recording(recording, [span(1, seconds)], {0: []}, "beep", "flac", int)
+            blocks = mask_recording(
+                recording, [span(1, seconds)], {None: []}, "beep", "flac", segment(), int
+            )
             assert max(map(len, blocks)) < 500_000
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
