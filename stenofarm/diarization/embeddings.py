@@ -30,7 +30,7 @@ _FRAME_STEP = 270
 # A frame's receptive field is 991 samples, and the frame stands for its middle.
 _FRAME_OFFSET = (991 - _FRAME_STEP) // 2
 # The network is least sure at a window's edges, so neighbouring windows overlap.
-SEGMENTATION_HOP = to_samples(7.5)
+_MAX_HOP = to_samples(7.5)
 _BRIDGED_FRAMES = to_samples(0.15) // _FRAME_STEP
 _MIN_FRAMES = to_samples(0.15) // _FRAME_STEP
 # Embeddings take most of the time, so a segment may be longer than what is embedded of it.
@@ -152,7 +152,7 @@ class _SegmentationWindow:
 def _sliding_windows(span: Span, samples: Mono) -> Iterator[_SegmentationWindow]:
     """Cover a chunk with evenly spaced, overlapping windows. A short chunk is zero-padded."""
     last = max(span.length - SEGMENTATION_WINDOW, 0)
-    starts = np.linspace(0, last, ceil(last / SEGMENTATION_HOP) + 1).astype(int).tolist()
+    starts = np.linspace(0, last, ceil(last / _MAX_HOP) + 1).astype(int).tolist()
     borders = [0, *((a + b + SEGMENTATION_WINDOW) // 2 for a, b in pairwise(starts)), span.length]
     for start, (low, high) in zip(starts, pairwise(borders), strict=True):
         unpadded = samples[start : start + SEGMENTATION_WINDOW]

@@ -13,7 +13,6 @@ from itertools import chain, combinations, repeat
 import numpy as np
 
 from stenofarm.audio.channels.crosstalk import remove_crosstalk
-from stenofarm.audio.dsp import row_dots
 from stenofarm.audio.encoding import encode
 from stenofarm.audio.gain import limit_level
 from stenofarm.audio.pcm import Channels
@@ -23,7 +22,7 @@ from stenofarm.redaction.keypad import KeypadDetector
 from stenofarm.redaction.missed_speech import (
     ChannelSpeech,
     OverlapDetector,
-    Segment,
+    Segmenter,
     double_talk,
     may_have_double_talk,
     missed_speech,
@@ -46,7 +45,7 @@ def mask_recording(
     words: Mapping[int | None, Iterable[Span]],
     sound: MaskSound,
     format: MaskedFormat,
-    segment: Segment,
+    segment: Segmenter,
     on_progress: Callable[[], None],
 ) -> Iterator[bytes]:
     """Yield a file of the recording's sound, with `sound` in place of what must not be heard.
@@ -63,7 +62,7 @@ def mask_recording(
 class _Survey:
     """The first pass: each channel's keypad tones and speech."""
 
-    def __init__(self, blocks: Iterable[Channels], segment: Segment, is_separate: bool) -> None:
+    def __init__(self, blocks: Iterable[Channels], segment: Segmenter, is_separate: bool) -> None:
         self._keypads: list[KeypadDetector] = []
         self._speech: list[ChannelSpeech] = []
         self._overlap = OverlapDetector(segment)
@@ -74,14 +73,14 @@ class _Survey:
                 self._keypads.append(KeypadDetector(self.length))
                 self._speech.append(ChannelSpeech(self.length))
             self._add(block, cleaned)
-            # Separate channels are both transcribed, so another voice on one is mere crosstalk.
-            if not is_separate or len(block) == 1:
-                self._overlap.add(block[row_dots(block, block).argmax()])
 
     def _add(self, block: Channels, cleaned: Channels | None) -> None:
         for keypad, samples in zip(self._keypads, block, strict=False):
             keypad.add(samples)
         flags = [each.add(samples) for each, samples in zip(self._speech, block, strict=False)]
+        # Separate channels are all transcribed, so another voice on one is mere crosstalk.
+        if cleaned is None or len(block) == 1:
+            self._overlap.add(block, flags)
         # Removing crosstalk is costly, and a downmix needs it only to tell double talk from echo.
         if cleaned is None and len(block) <= MAX_CHANNELS and may_have_double_talk(block, flags):
             [cleaned] = remove_crosstalk([block])

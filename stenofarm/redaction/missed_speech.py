@@ -7,6 +7,7 @@ counts only near something that is masked, and elsewhere it takes a few words' w
 import heapq
 import sys
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
@@ -16,13 +17,8 @@ from stenofarm.audio.channels.activity import find_copies
 from stenofarm.audio.dsp import Flags, Series, neighbourhoods, row_dots, split_frames
 from stenofarm.audio.pcm import Channels, Mono
 from stenofarm.audio.vad import FRAME, SileroVad, detect_speech, true_runs
-from stenofarm.diarization.embeddings import (
-    SEGMENTATION_HOP,
-    SEGMENTATION_WINDOW,
-    Activity,
-    overlapped_samples,
-)
-from stenofarm.timebase import Span, SpanUnion, iter_complement, to_samples, union
+from stenofarm.diarization.embeddings import SEGMENTATION_WINDOW, Activity, overlapped_samples
+from stenofarm.timebase import Span, SpanUnion, iter_complement, to_samples
 
 # The VAD's speech runs on into pauses and breaths. Those are 20 dB under the speech within this
 # many frames, half a second.
@@ -36,12 +32,13 @@ _MIN_SOUND = 3 * FRAME
 _MAX_PAUSE = to_samples(1.5)
 _NEAR_MASK = to_samples(6)
 _MIN_SPEECH_ELSEWHERE = to_samples(0.7)
+_MIN_SPEECH_ALONE = to_samples(1)
 # For the soft consonants around a vowel, as in "six".
 _MARGIN = to_samples(0.25)
 _ALWAYS = Span(0, sys.maxsize)
 
 # The speaker segmentation network.
-Segment = Callable[[Mono], Activity]
+Segmenter = Callable[[Mono], Activity]
 
 
 class ChannelSpeech:
@@ -84,31 +81,41 @@ def _frame_energies(samples: Mono) -> Series:
 
 
 class OverlapDetector:
-    """Collects when one channel has two voices at once, given its samples in order.
+    """Collects when two voices speak at once on the loudest channel, given blocks in order.
 
     A recogniser writes down one of them, so the other's digits would stay audible under its words.
+    The network costs a tenth of what recognition does. So its windows do not overlap, and it stops
+    once the parties prove to have a channel each, which `double_talk` compares.
     """
 
-    def __init__(self, segment: Segment) -> None:
+    def __init__(self, segment: Segmenter) -> None:
         self._segment = segment
         self._start, self._pending = 0, np.zeros(0, np.float32)
-        self._found: list[Span] = []
+        # By channel, how long it alone has had speech.
+        self._alone = Counter[int]()
+        self._found = SpanUnion(bridge=0)
 
-    def add(self, samples: Mono) -> None:
-        self._pending = np.concatenate([self._pending, samples])
+    def add(self, block: Channels, speech: Sequence[Flags]) -> None:
+        if sum(length >= _MIN_SPEECH_ALONE for length in self._alone.values()) > 1:
+            return
+        is_alone = np.sum(speech, axis=0) == 1
+        for channel, flags in enumerate(speech):
+            self._alone[channel] += int(np.count_nonzero(flags & is_alone)) * FRAME
+        self._pending = np.concatenate([self._pending, block[row_dots(block, block).argmax()]])
         while len(self._pending) >= SEGMENTATION_WINDOW:
-            self._detect(self._pending[:SEGMENTATION_WINDOW])
-            self._start += SEGMENTATION_HOP
-            self._pending = self._pending[SEGMENTATION_HOP:]
+            self._detect()
 
-    def finish(self) -> list[Span]:
-        self._detect(np.pad(self._pending, (0, SEGMENTATION_WINDOW - len(self._pending))))
-        return union(self._found)
+    def finish(self) -> SpanUnion:
+        self._pending = np.pad(self._pending, (0, SEGMENTATION_WINDOW - len(self._pending)))
+        self._detect()
+        return self._found
 
-    def _detect(self, window: Mono) -> None:
+    def _detect(self) -> None:
+        window, self._pending = np.split(self._pending, [SEGMENTATION_WINDOW])
         if window.any():
-            runs = true_runs(overlapped_samples(self._segment(window)))
-            self._found += (Span(self._start + run.start, self._start + run.end) for run in runs)
+            for run in true_runs(overlapped_samples(self._segment(window))):
+                self._found.add(self._start + run.start, self._start + run.end)
+        self._start += SEGMENTATION_WINDOW
 
 
 def with_tolerance(words: Iterable[Span]) -> SpanUnion:

@@ -1,6 +1,8 @@
 """The redact stage: write the transcript and a copy of the audio with personal data masked."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
 
 from stenofarm.catalog.languages import LANGUAGES
 from stenofarm.errors import FarmError
@@ -11,6 +13,7 @@ from stenofarm.models.tables import Job
 from stenofarm.options import REDACTION_LANGUAGE
 from stenofarm.redaction.audio import mask_recording
 from stenofarm.redaction.detector import WordTimes, find_masks, finders_for
+from stenofarm.redaction.missed_speech import Segmenter
 from stenofarm.services import objects
 from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import PART_BYTES, ObjectWriter
@@ -64,10 +67,7 @@ def _require_covered_language(job: Job) -> None:
 def _store_masked_copy(
     farm: Farm, lease: Lease, job: Job, unmasked: Stitcher, masks: Sequence[Mask]
 ) -> ObjectWriter:
-    # Only jobs that need it import onnxruntime.
-    from stenofarm.diarization.networks import SEGMENTATION, OnnxSegmentation, locate
-
-    segment = OnnxSegmentation(locate(SEGMENTATION, farm.settings.speaker_models)).segment
+    segment = _load_segmentation(farm.settings.speaker_models)
     words = WordTimes()
     words.add(unmasked.segments)
     unreliable = (
@@ -83,6 +83,14 @@ def _store_masked_copy(
         )
         key = objects.audio_key(job.id, lease.claim.token)
         return objects.write_whole(farm.storage, key, _within_disk(farm, blocks))
+
+
+@cache
+def _load_segmentation(folder: Path | None) -> Segmenter:
+    """Load the speaker segmentation network. Only a worker that needs it imports onnxruntime."""
+    from stenofarm.diarization.networks import SEGMENTATION, OnnxSegmentation, locate
+
+    return OnnxSegmentation(locate(SEGMENTATION, folder)).segment
 
 
 def _within_disk(farm: Farm, blocks: Iterable[bytes]) -> Iterator[bytes]:
