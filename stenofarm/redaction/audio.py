@@ -50,7 +50,7 @@ def mask_recording(
 ) -> Iterator[bytes]:
     """Yield a file of the recording's sound, with `sound` in place of what must not be heard.
 
-    That is `masks`, keypad tones, and speech that `words` do not account for, on every channel.
+    That is `masks`, keypad tones, overlapped speech and speech without words, on every channel.
     `words` has the times of the transcript's words, by channel or under None for a downmix.
     """
     survey = _Survey(recording.all_channels(on_progress), segment, is_separate=None not in words)

@@ -96,11 +96,12 @@ class OverlapDetector:
         self._found = SpanUnion(bridge=0)
 
     def add(self, block: Channels, speech: Sequence[Flags]) -> None:
-        if sum(length >= _MIN_SPEECH_ALONE for length in self._alone.values()) > 1:
-            return
         is_alone = np.sum(speech, axis=0) == 1
         for channel, flags in enumerate(speech):
             self._alone[channel] += int(np.count_nonzero(flags & is_alone)) * FRAME
+        if sum(length >= _MIN_SPEECH_ALONE for length in self._alone.values()) > 1:
+            self._pending = self._pending[:0]
+            return
         self._pending = np.concatenate([self._pending, block[row_dots(block, block).argmax()]])
         while len(self._pending) >= SEGMENTATION_WINDOW:
             self._detect()
