@@ -128,6 +128,8 @@ SET_UP = {
 }
 
 CUES = r"(?s)\d --> \d.*morning train"
+# `doctor` would rightly fail the farm's folder, which lacks the embedding network.
+NO_SPEAKER_FOLDER = "export STENOFARM_SPEAKER_MODELS=absent"
 EXPECTED = {
     ("tutorial.md", "segments[0]"): Expect(r'(?s)^completed\n.*"word":"train"'),
     ("tutorial.md", "class Receiver"): Expect(r"verified job\.completed\nThe morning train"),
@@ -142,7 +144,7 @@ EXPECTED = {
         before=find("compatible.md", "import assemblyai").code,
     ),
     ("compatible.md", "import OpenAI"): Expect(CUES),
-    # The farm has no speaker networks, so these three show what the docs say of that failure.
+    # The farm has no embedding network, so these three show what the docs say of that failure.
     # The full tier has the networks.
     ("compatible.md", "diarized_json"): Expect(
         r"unknown [\d.]+ +The morning train", before=find("compatible.md", "import OpenAI").code
@@ -168,7 +170,7 @@ EXPECTED = {
     ("fleet.md", "/v1/workers"): Expect('"accelerator":"cpu"'),
     ("monitoring.md", "/metrics"): Expect("stenofarm_jobs_ended_total"),
     ("monitoring.md", "farm/logs"): Expect('"transcribe"'),
-    ("services.md", "doctor"): Expect("ok +object store"),
+    ("services.md", "doctor"): Expect("ok +object store", before=NO_SPEAKER_FOLDER),
     ("tenants.md", "keys create"): Expect(
         r"(?s)Quality review.*newsroom\t.*\t600\t5000\t500000000000\t30\t365\n.*key\.created"
     ),
@@ -178,7 +180,7 @@ EXPECTED = {
     ("api.md", "audio_url"): Expect("^completed$"),
     ("api.md", "/v1/uploads"): Expect('"status":"(queued|processing)"'),
     ("api.md", "client.result"): Expect(r"[\d.]+ [\d.]+ train [\d.]+"),
-    ("models.md", "doctor"): Expect("ok +model"),
+    ("models.md", "doctor"): Expect("ok +model", before=NO_SPEAKER_FOLDER),
 }
 
 LISTED = [example for example in EXAMPLES if example.lookup(NOT_RUN)]
