@@ -231,13 +231,17 @@ def test_an_echo_of_transcribed_speech_is_not_masked(channel):
     assert np.allclose(copy, call, atol=1e-3)
 
 
-def test_memory_does_not_grow_with_the_recording():
+@pytest.mark.parametrize(
+    ("channels", "channel"), [(2, 0), (2, None), (1, None)], ids=["separate", "downmixed", "mono"]
+)
+def test_memory_does_not_grow_with_the_recording(channels, channel):
     def peak(seconds):
-        file = io.BytesIO(encoded([placed(SPEECH, 0, seconds), placed(OTHER, 9, seconds)]))
+        call = [placed(SPEECH, 0, seconds), placed(OTHER, 9, seconds)]
+        file = io.BytesIO(encoded(call[:channels]))
         tracemalloc.start()
         with Recording(file) as recording:
             blocks = mask_recording(
-                recording, [span(1, seconds)], {None: []}, "beep", "flac", segment(), int
+                recording, [span(1, seconds)], {channel: []}, "beep", "flac", segment(), int
             )
             assert max(map(len, blocks)) < 500_000
         peak = tracemalloc.get_traced_memory()[1]
