@@ -75,7 +75,7 @@ def _options() -> argparse.Namespace:
         help="for recall: recorded digits, each with `audio`, `speaker` and its name as `text`",
     )
     parser.add_argument("--calls", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=6, help="the rules were tuned on 1 to 5")
+    parser.add_argument("--seed", type=int, default=6, help="the rules were tuned on 1 to 5, 11")
     parser.add_argument("--talk-over", action="store_true", help="the agent talks over each number")
     parser.add_argument("--redact", default="card,phone", help="the policies for the calls")
     parser.add_argument("--save", type=Path, help="a folder for the calls and what became of them")
