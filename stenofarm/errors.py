@@ -33,6 +33,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "job_ended": ErrorKind(409, "request"),
     "no_transcript": ErrorKind(409, "request"),
     "not_ready": ErrorKind(409, "request", retryable=True),
+    "stale_revision": ErrorKind(409, "request"),
     "upload_incomplete": ErrorKind(409, "request"),
     "upload_used": ErrorKind(409, "request"),
     "audio_erased": ErrorKind(410, "request"),
@@ -159,6 +160,10 @@ class DiskFullError(FarmError):
 
 class EngineLostError(Exception):
     """The inference engine has died or hung, so its worker has to exit."""
+
+
+def data_gone() -> FarmError:
+    return FarmError("not_found", "The job's data is gone. It may just have been erased.")
 
 
 def first_line(error: BaseException) -> str:

@@ -13,7 +13,18 @@ from stenofarm.api.jobs.wait import JobEndNotifier
 from stenofarm.api.live import route as live
 from stenofarm.api.process_pool import ProcessPool
 from stenofarm.api.request_limits import BodyLimitMiddleware, reject_unknown_query_parameters
-from stenofarm.api.routes import account, controls, jobs, monitoring, uploads, voices, webhooks
+from stenofarm.api.routes import (
+    account,
+    controls,
+    jobs,
+    monitoring,
+    revisions,
+    search,
+    transcripts,
+    uploads,
+    voices,
+    webhooks,
+)
 from stenofarm.farm import Farm
 from stenofarm.models.dialects import all_dialects
 
@@ -36,7 +47,18 @@ def create_app(farm: Farm) -> FastAPI:
     app.add_middleware(FairQueueMiddleware)
     # The last added is outermost, so that waiting for a permit is not taken for a stall.
     app.add_middleware(BodyLimitMiddleware, farm.settings.request_idle_seconds)
-    native = jobs, uploads, voices, account, controls, webhooks, live
+    native = (
+        jobs,
+        transcripts,
+        revisions,
+        search,
+        uploads,
+        voices,
+        account,
+        controls,
+        webhooks,
+        live,
+    )
     routers = [module.router for module in native]
     routers += [router for dialect in all_dialects() for router in dialect.routers()]
     for router in routers:

@@ -15,6 +15,7 @@ from stenofarm.api.request_limits import BodyError
 from stenofarm.errors import (
     FarmError,
     LimitError,
+    data_gone,
     describe_validation_errors,
     error_kind,
     is_farm_fault,
@@ -98,7 +99,3 @@ def to_farm_error(error: Exception, job_id: str = "") -> FarmError:
         return data_gone()
     logger.error("A request failed", exc_info=error, extra=subject)
     return FarmError("internal_error", "The farm failed. Its log has the details.")
-
-
-def data_gone() -> FarmError:
-    return FarmError("not_found", "The job's data is gone. It may just have been erased.")

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from typing import get_origin
 
 from fastapi.dependencies.models import Dependant
@@ -43,7 +44,7 @@ class BodyLimitMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and has_body(scope):
-            may_be_large = scope["path"] in self._large
+            may_be_large = any(fnmatchcase(scope["path"], path) for path in self._large)
             receive = _LimitedBody(receive, self._idle_seconds, may_be_large).receive
         await self._app(scope, receive, send)
 

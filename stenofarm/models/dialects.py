@@ -45,7 +45,8 @@ class Dialect:
     # Errors under these paths take the form of `format_error`.
     path_prefixes: tuple[str, ...] = ()
     # Routes that stream their bodies under limits of their own. Others take only a little JSON.
-    large_body_paths: tuple[str, ...] = ("/v1/jobs", "/v1/voices")
+    # `*` stands for an id.
+    large_body_paths: tuple[str, ...] = ("/v1/jobs", "/v1/voices", "/v1/jobs/*/revisions")
     # None is a bearer token.
     key_header: KeyHeader | None = None
 

@@ -6,8 +6,7 @@ between its start and its end.
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 from sqlalchemy import (
     ARRAY,
@@ -15,7 +14,6 @@ from sqlalchemy import (
     Exists,
     Text,
     any_,
-    cast,
     delete,
     exists,
     func,
@@ -24,13 +22,22 @@ from sqlalchemy import (
     update,
 )
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.orm import Mapped, Session, defer
+from sqlalchemy.orm import Mapped, Session
 
 from stenofarm.errors import FarmError
 from stenofarm.models import metrics, quotas, stages, tasks, uploads
 from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.stitching import diarization_warnings
-from stenofarm.models.tables import OPEN_STATES, Event, Job, Json, Task
+from stenofarm.models.tables import (
+    OPEN_STATES,
+    Event,
+    Job,
+    Json,
+    PassageRow,
+    RevisionRow,
+    Task,
+    WordChange,
+)
 from stenofarm.options import without_hints
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 from stenofarm.timebase import DAY_SECONDS
@@ -44,7 +51,6 @@ RETRY_WINDOW_SECONDS = DAY_SECONDS
 SHORT_RETRY_WINDOW_SECONDS = 3600
 # Long enough for a worker that was writing when its job was deleted to have stopped.
 WRITERS_STOP_SECONDS = 60
-_OPTIONS_PER_QUERY = 25
 _CREATE = insert(Job).on_conflict_do_nothing().returning(Job)
 
 
@@ -86,58 +92,6 @@ def release_idempotency_key(
     has_ended = Job.ended_at <= from_now(-ended_seconds_ago)
     holder = update(Job).where(Job.tenant == tenant, Job.idempotency_key == key, has_ended)
     session.execute(holder.values(idempotency_key=None))
-
-
-@dataclass(frozen=True)
-class JobFilter:
-    tenant: str
-    status: ColumnElement[bool] | None = None
-    created_on: date | None = None
-    idempotency_key: str | None = None
-
-
-def list_page(
-    session: Session,
-    wanted: JobFilter,
-    limit: int,
-    before: str | None = None,
-    after: str | None = None,
-) -> list[Job]:
-    """Return a page of jobs, newest first. With `after` alone, those that follow it most closely.
-
-    Their options may be large, so they are deferred to `load_options`.
-    """
-    query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None))
-    query = query.where(~Job.is_enrolment).limit(limit).options(defer(Job.stored_options))
-    if wanted.status is not None:
-        query = query.where(wanted.status)
-    if wanted.created_on is not None:
-        query = query.where(func.date(Job.created_at) == wanted.created_on)
-    if wanted.idempotency_key is not None:
-        query = query.where(Job.idempotency_key == wanted.idempotency_key)
-    if after is not None:
-        query = query.where(Job.id > after)
-    if before is not None:
-        query = query.where(Job.id < before)
-    elif after is not None:
-        return list(session.scalars(query.order_by(Job.id)))[::-1]
-    return list(session.scalars(query.order_by(Job.id.desc())))
-
-
-def load_options(session: Session, page_jobs: Sequence[Job], most_bytes: int) -> Sequence[Job]:
-    """Load the options of a page's first jobs, up to about so many bytes. Return those jobs."""
-    size = 0
-    for start in range(0, len(page_jobs), _OPTIONS_PER_QUERY):
-        if size > most_bytes:
-            return page_jobs[:start]
-        some = Job.id.in_([job.id for job in page_jobs[start : start + _OPTIONS_PER_QUERY]])
-        query = select(Job, func.octet_length(cast(Job.stored_options, Text))).where(some)
-        size += sum(length for _, length in session.execute(query))
-    return page_jobs
-
-
-def has_status(status: JobStatus) -> ColumnElement[bool]:
-    return Job.status == status
 
 
 # State changes
@@ -249,7 +203,8 @@ def mark_deleted(session: Session, job: Job) -> None:
     """Hide the job and drop what its user wrote. A cleanup task removes the rest."""
     delay = 0 if job.status == "completed" else WRITERS_STOP_SECONDS
     tasks.cancel_open(session, job)
-    session.execute(delete(Event).where(Event.job_id == job.id))
+    for table in (Event, PassageRow, RevisionRow, WordChange):
+        session.execute(delete(table).where(table.job_id == job.id))
     uploads.delete_upload(session, job.id)
     if job.status in ACTIVE:
         job.status = "cancelled"
@@ -259,7 +214,7 @@ def mark_deleted(session: Session, job: Job) -> None:
     job.user_metadata = job.webhook_url = job.audio_url = job.filename = None
     job.idempotency_key = job.error_message = job.script = job.dialect_data = None
     # These may quote the script, the transcript or the recording's tags.
-    job.warnings, job.media = [], None
+    job.warnings, job.media, job.speaker_labels = [], None, None
     # For a job from before migration 0007, it holds the headers for the recording's URL.
     session.execute(
         update(Task).where(Task.job_id == job.id, Task.kind == "prepare").values(payload={})

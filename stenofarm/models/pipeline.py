@@ -318,7 +318,7 @@ def retry_job(session: Session, job: Job, stored: Set[str]) -> None:
     job.error_code = job.error_message = job.ended_at = None
     for skippable in SKIPPABLE.values():
         setattr(job, skippable.error_attribute, None)
-    tasks.cancel_open(session, job, "cleanup")
+    tasks.cancel_open(session, job, "cleanup", "index")
     if must_decode:
         # `finish_prepare` resumes the other tasks.
         task = prepare_task(session, job)

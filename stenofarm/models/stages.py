@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 # A stage's name. It is stored in `tasks.kind`, and is part of queue names and metric labels.
 TaskKind = Literal[
     "prepare", "identify", "transcribe", "diarize", "reduce", "redact", "erase", "deliver",
-    "cleanup", "extract", "enrol",
+    "cleanup", "index", "extract", "enrol",
 ]  # fmt: skip
 
 
@@ -171,6 +171,14 @@ _DECLARED = (
         handler="stenofarm.workers.stages.cleanup:cleanup",
         after_end=True,
         enqueue="stenofarm.models.jobs:enqueue_cleanup",
+        runs_in="reduce",
+        retried_forever=True,
+    ),
+    # Add a transcript that an earlier release stored to the search index. Others are added by the
+    # stage that completes their job.
+    Stage(
+        name="index",
+        handler="stenofarm.workers.stages.index:index",
         runs_in="reduce",
         retried_forever=True,
     ),

@@ -15,6 +15,7 @@ from sqlalchemy import (
     ForeignKey,
     Identity,
     Index,
+    Integer,
     MetaData,
     Text,
     UniqueConstraint,
@@ -22,7 +23,7 @@ from sqlalchemy import (
     func,
     text,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from stenofarm.hardware.devices import UNPINNED, Accelerator
@@ -36,6 +37,11 @@ OPEN_STATES: tuple[TaskState, ...] = ("ready", "sent", "running")
 StreamState = Literal["new", "waiting", "running"]
 Json = dict[str, Any]
 ID_PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
+# The jobs whose transcripts are missing from the search index.
+UNINDEXED = (
+    "transcript_key IS NOT NULL AND indexed_key IS DISTINCT FROM transcript_key "
+    "AND deleted_at IS NULL"
+)
 
 
 def new_id(prefix: str) -> str:
@@ -198,6 +204,7 @@ class Job(Base):
             "ended_at",
             postgresql_where=text("deleted_at IS NULL AND audio_erased_at IS NULL"),
         ),
+        Index("jobs_unindexed_idx", "id", postgresql_where=text(UNINDEXED)),
         # During an upgrade, an older worker would ignore `redact`, and complete the job.
         CheckConstraint(
             "transcript_key IS NULL OR redacted_at IS NOT NULL "
@@ -283,6 +290,11 @@ class Job(Base):
     warnings: Mapped[list[Json]] = mapped_column(JSONB, server_default="[]")
     language: Mapped[str | None]
     language_probability: Mapped[float | None]
+    # The newest of its transcript's revisions. 0 is the machine's.
+    revision: Mapped[int] = mapped_column(server_default="0")
+    # The transcript that its passages were cut from, and that one's speakers.
+    indexed_key: Mapped[str | None]
+    speaker_labels: Mapped[list[str] | None] = mapped_column(JSONB(none_as_null=True))
 
     created_at: Mapped[datetime] = mapped_column(server_default=func.now())
     started_at: Mapped[datetime | None]
@@ -373,6 +385,57 @@ class Task(Base):
     started_at: Mapped[datetime | None]
     lease_until: Mapped[datetime | None]
     result_key: Mapped[str | None]
+
+
+def _job_key() -> Mapped[str]:
+    """The first column of a primary key, for rows that go with their job."""
+    job = ForeignKey("jobs.id", ondelete="CASCADE")
+    return mapped_column(Text(collation="C"), job, primary_key=True)
+
+
+class PassageRow(Base):
+    """Half a minute of a transcript in the search index. See `transcript.passages`."""
+
+    __tablename__ = "passages"
+    __table_args__ = (
+        Index("passages_order_idx", "tenant", "job_id", text("(- number)")),
+        Index("passages_terms_idx", "terms", postgresql_using="gin"),
+    )
+
+    job_id: Mapped[str] = _job_key()
+    number: Mapped[int] = mapped_column(Integer, primary_key=True)
+    tenant: Mapped[str] = mapped_column(Text(collation="C"))
+    # Of the newest revision.
+    terms: Mapped[list[int]] = mapped_column(ARRAY(Integer))
+    # The machine's, from `encode_words`.
+    words: Mapped[bytes]
+
+
+class RevisionRow(Base):
+    __tablename__ = "revisions"
+
+    job_id: Mapped[str] = _job_key()
+    number: Mapped[int] = mapped_column(primary_key=True)
+    # A `RevisionRequest`. It is only shown: `word_changes` has what it did.
+    request: Mapped[Json]
+    # These two are described in `revisions` and in `Corrections`.
+    lineage: Mapped[list[list[int]]] = mapped_column(JSONB)
+    labels: Mapped[Json]
+    key_id: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(server_default=func.now())
+
+
+class WordChange(Base):
+    """One `Change` of a revision, as MessagePack, and the passages that it reaches."""
+
+    __tablename__ = "word_changes"
+
+    job_id: Mapped[str] = _job_key()
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    ordinal: Mapped[int] = mapped_column(primary_key=True)
+    first_passage: Mapped[int] = mapped_column(Integer)
+    last_passage: Mapped[int] = mapped_column(Integer)
+    body: Mapped[bytes]
 
 
 class Voice(Base):

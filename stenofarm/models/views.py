@@ -79,6 +79,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
         duration=None if job.length is None else to_seconds(job.length),
         language=job.language,
         language_probability=job.language_probability,
+        revision=job.revision,
         created_at=job.created_at,
         started_at=job.started_at,
         ended_at=job.ended_at,

@@ -42,6 +42,7 @@ class Job(BaseModel):
     duration: float | None = Field(description="Seconds, once the whole recording is decoded.")
     language: str | None
     language_probability: float | None
+    revision: int = Field(0, description="Of its transcript. 0 is the machine's.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

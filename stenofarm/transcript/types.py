@@ -38,6 +38,8 @@ class Word(BaseModel):
     speaker: str | None = Field(default=None, exclude_if=is_none)
     # Its time is inferred from the words around it.
     estimated: bool = Field(default=False, exclude_if=operator.not_)
+    # A correction wrote it.
+    edited: bool = Field(default=False, exclude_if=operator.not_)
     tokens: list[Token] | None = Field(default=None, exclude_if=is_none)
     redacted: Entity | None = Field(default=None, exclude_if=is_none)
 
@@ -103,6 +105,7 @@ class Transcript(BaseModel):
     warnings: list[Notice]
     language_probabilities: dict[str, float] = {}
     audio_track: int | None = None
+    revision: int = Field(default=0, exclude_if=operator.not_)
     unspoken: list[Unspoken] | None = Field(default=None, exclude_if=is_none)
     unscripted: list[Unscripted] | None = Field(default=None, exclude_if=is_none)
 

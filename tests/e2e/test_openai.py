@@ -1,6 +1,7 @@
 """The official OpenAI SDK, unmodified, on real weights."""
 
 import json
+from types import SimpleNamespace
 
 import openai
 import pysubs2
@@ -186,7 +187,7 @@ def stored_transcript(*sentences, late=0.0):
         at = words[-1].end
     document = json.dumps({"segments": [each.model_dump() for each in segments]}).encode()
     job = Job(transcript_key="key", stored_options={"task": "transcribe"}, warnings=[])
-    return StoredTranscript(None, job, content=document)
+    return StoredTranscript(SimpleNamespace(database=None, storage=None), job, 0, document)
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,9 @@ def test_readers_that_stall_hold_up_no_other_export(farm, long_job):
 
     async def stall_some_and_read_one():
         job, pool = await load_job(farm.inside, "default", job_id), ProcessPool(farm.inside)
-        work = partial(_write_stored, partial(StoredTranscript.as_text, format="txt"), job, None)
+        work = partial(
+            _write_stored, partial(StoredTranscript.as_text, format="txt"), job, None, None
+        )
         *stalled, last = (
             pool.stream("default", work, False) for _ in range(3 * MAX_CONCURRENT_ITEMS)
         )

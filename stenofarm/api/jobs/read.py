@@ -20,14 +20,14 @@ from starlette.types import Send
 
 from stenofarm.api.aio import run_query
 from stenofarm.api.auth import audit_transcript_read
-from stenofarm.api.errors import data_gone
 from stenofarm.api.fair_queue import get_permit
 from stenofarm.api.process_pool import get_pool
-from stenofarm.errors import FarmError
+from stenofarm.errors import FarmError, data_gone
 from stenofarm.farm import Farm
 from stenofarm.models import chunks, jobs
 from stenofarm.models.stitching import build_stitcher
 from stenofarm.models.tables import Job
+from stenofarm.models.transcripts import TranscriptSource
 from stenofarm.models.views import job_error
 from stenofarm.schemas.responses import ACTIVE
 from stenofarm.services import objects
@@ -51,6 +51,7 @@ T = TypeVar("T")
 SMALL_TRANSCRIPT_BYTES = 128 * 2**10
 SMALL_PARTIAL_SAMPLES = to_samples(600)
 SMALL_SCRIPT_BYTES = 16 * 2**10
+SMALL_REVISIONS = 50
 
 
 class ParsedTranscript:
@@ -113,39 +114,25 @@ class TranscriptReader(ABC):
 
 
 class StoredTranscript(TranscriptReader):
-    """A completed job's transcript. `content` is its JSON, if that has been downloaded already."""
+    """A completed job's transcript. The arguments are those of `TranscriptSource`."""
 
-    def __init__(self, farm: Farm, job: Job, content: bytes | None = None) -> None:
+    def __init__(
+        self, farm: Farm, job: Job, revision: int | None = None, content: bytes | None = None
+    ) -> None:
         if job.transcript_key is None:
             raise no_transcript_error(job, "Add partial=true for what is done so far.")
         self.job, self.duration = job, to_seconds(job.length or 0)
-        self._farm, self._key, self._content = farm, job.transcript_key, content
+        self._source = TranscriptSource(farm.database, farm.storage, job, revision, content)
 
     def blocks(self) -> Iterator[bytes]:
-        return self._download() if self._content is None else iter([self._content])
+        return self._source.json()
+
+    def segment_fields(self) -> Iterator[Fields]:
+        return self._source.segment_fields()
 
     def download_if_small(self) -> bytes | None:
-        start = b"".join(self._download(range(SMALL_TRANSCRIPT_BYTES + 1)))
+        start = b"".join(self._source.download(range(SMALL_TRANSCRIPT_BYTES + 1)))
         return start if len(start) <= SMALL_TRANSCRIPT_BYTES else None
-
-    def _download(self, part: range | None = None) -> Iterator[bytes]:
-        try:
-            return self._farm.storage.read(self._key, part)
-        except ClientError as error:
-            if not is_missing(error):
-                raise
-        with self._farm.database.transaction() as session:
-            job = jobs.find(session, self.job.id)
-        if job is None:
-            raise data_gone()
-        if job.status in ACTIVE or job.transcript_key != self._key:
-            wait = f"Wait with GET /v1/jobs/{job.id}?wait=60."
-            raise FarmError("not_ready", f"The transcript is being built again. {wait}")
-        raise FarmError(
-            "transcript_lost",
-            f"The transcript is missing from the store. POST /v1/jobs/{job.id}/retry builds it "
-            "again.",
-        )
 
 
 class PartialTranscript(TranscriptReader):
@@ -180,7 +167,10 @@ def write_text_blocks(
 
 
 async def export(
-    request: Request, job: Job, write: Callable[[TranscriptReader], Iterator[bytes]]
+    request: Request,
+    job: Job,
+    write: Callable[[TranscriptReader], Iterator[bytes]],
+    revision: int | None = None,
 ) -> AsyncGenerator[bytes, None]:
     """Yield what `write` makes of a completed job. It may run in a child process."""
     content = await run_in_threadpool(
@@ -188,8 +178,9 @@ async def export(
     )
     await audit_transcript_read(request, job)
     get_permit(request).release()
-    work = partial(_write_stored, write, job, content)
-    async with aclosing(get_pool(request).stream(job.tenant, work, content is not None)) as blocks:
+    work = partial(_write_stored, write, job, revision, content)
+    is_small = content is not None and job.revision <= SMALL_REVISIONS
+    async with aclosing(get_pool(request).stream(job.tenant, work, is_small)) as blocks:
         async for block in blocks:
             yield block
 
@@ -215,10 +206,11 @@ async def export_partial(
 def _write_stored(
     write: Callable[[TranscriptReader], Iterator[bytes]],
     job: Job,
+    revision: int | None,
     content: bytes | None,
     farm: Farm,
 ) -> Iterator[bytes]:
-    return write(StoredTranscript(farm, job, content))
+    return write(StoredTranscript(farm, job, revision, content))
 
 
 def _write_partial(

@@ -1,16 +1,15 @@
-"""/v1/jobs: submit, list, follow, cancel, retry and delete jobs, and read their results."""
+"""/v1/jobs: submit, list, follow, cancel, retry and delete jobs, and get their audio."""
 
 import mimetypes
 import re
-from collections.abc import AsyncGenerator, Iterable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
+from starlette.concurrency import run_in_threadpool
 
 from stenofarm.api.auth import (
     Bearer,
@@ -18,23 +17,13 @@ from stenofarm.api.auth import (
     FarmDep,
     MayUseModel,
     TenantName,
-    audit_transcript_read,
     authenticate,
     authenticate_ticket,
     bearer_key,
-    load_job,
     require_job,
     requires_scope,
 )
 from stenofarm.api.errors import error_response
-from stenofarm.api.fair_queue import get_permit
-from stenofarm.api.jobs.read import (
-    StoredTranscript,
-    TranscriptReader,
-    export,
-    export_partial,
-    streaming_response,
-)
 from stenofarm.api.jobs.receive import (
     ONE_RECORDING_MESSAGE,
     openapi_body,
@@ -47,14 +36,12 @@ from stenofarm.api.jobs.submit import JobSubmitter, erase_audio, erase_job, mode
 from stenofarm.api.jobs.uploads import submit_upload
 from stenofarm.api.jobs.wait import long_poll
 from stenofarm.errors import FarmError
-from stenofarm.models import fleet, jobs, pipeline, quotas, tables
+from stenofarm.models import fleet, jobs, listing, pipeline, quotas, tables
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_view
 from stenofarm.schemas import responses
 from stenofarm.schemas.request import JobRequest, parse_request
 from stenofarm.services import credentials, objects
-from stenofarm.transcript.export.subtitles.limits import SUBTITLE_FORMATS, CueLimits
-from stenofarm.transcript.types import Transcript, TranscriptFormat
 
 router = APIRouter(prefix="/v1/jobs")
 
@@ -118,11 +105,11 @@ def list_jobs(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
     idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
 ) -> responses.JobPage:
-    condition = jobs.has_status(status) if status else None
-    wanted = jobs.JobFilter(tenant, condition, idempotency_key=_as_header(idempotency_key))
+    condition = listing.has_status(status) if status else None
+    wanted = listing.JobFilter(tenant, condition, idempotency_key=_as_header(idempotency_key))
     with farm.database.transaction() as session:
-        found = jobs.list_page(session, wanted, limit + 1, before=cursor)
-        shown = jobs.load_options(session, found[:limit], PAGE_OPTIONS_BYTES)
+        found = listing.list_page(session, wanted, limit + 1, before=cursor)
+        shown = listing.load_options(session, found[:limit], PAGE_OPTIONS_BYTES)
         workers = fleet.model_workers(session)
     return responses.JobPage(
         jobs=[job_view(job, workers) for job in shown],
@@ -191,45 +178,6 @@ def retry_job(farm: FarmDep, caller: Caller, may_use: MayUseModel, job_id: str) 
 @router.delete("/{job_id}", status_code=204)
 def delete_job(farm: FarmDep, caller: Caller, job_id: str) -> None:
     erase_job(farm, caller, job_id)
-
-
-class TranscriptQuery(CueLimits, frozen=True):
-    format: TranscriptFormat = "json"
-    partial: bool = False
-
-
-@router.get("/{job_id}/transcript", response_model=Transcript)
-async def get_transcript(
-    farm: FarmDep,
-    tenant: TenantName,
-    job_id: str,
-    view: Annotated[TranscriptQuery, Query()],
-    request: Request,
-) -> Response:
-    given = CueLimits.model_fields.keys() & request.query_params.keys()
-    if given and view.format not in SUBTITLE_FORMATS:
-        message = (
-            f"{min(given)} is for subtitles, and not {view.format}. Add format=srt or format=vtt."
-        )
-        raise FarmError("invalid_parameter", message)
-    job = await load_job(farm, tenant, job_id)
-    write = partial(TranscriptReader.write, format=view.format, limits=view)
-    if view.partial and not job.transcript_key:
-        blocks = export_partial(request, job, write)
-    elif view.format == "json":
-        blocks = _stream_stored(request, StoredTranscript(farm, job))
-    else:
-        blocks = export(request, job, write)
-    return await streaming_response(blocks, view.format)
-
-
-async def _stream_stored(request: Request, stored: StoredTranscript) -> AsyncGenerator[bytes, None]:
-    """Stream the stored JSON, with a permit for each block so that downloads queue fairly."""
-    blocks = await run_in_threadpool(stored.blocks)
-    await audit_transcript_read(request, stored.job)
-    async for block in iterate_in_threadpool(blocks):
-        yield block
-        await get_permit(request).acquire()
 
 
 @router.head("/{job_id}/audio", include_in_schema=False)

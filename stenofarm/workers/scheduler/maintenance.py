@@ -1,7 +1,8 @@
 """The dispatcher's background duties.
 
 `Recovery` finds work that has stalled: lost messages, expired leases, and tasks that no worker
-serves. `run_retention` erases what is past its retention, and objects that no job owns.
+serves. `run_retention` erases what is past its retention, and objects that no job owns. It
+also has older transcripts added to the search index.
 """
 
 import logging
@@ -22,6 +23,7 @@ from stenofarm.models import (
     metrics,
     pipeline,
     retention,
+    search,
     task_queue,
     tasks,
     uploads,
@@ -48,6 +50,8 @@ PURGE_INTERVAL_SECONDS = 60
 RETENTION_BATCH = 50
 AUDIT_RETENTION_BATCH = 2000
 RETENTION_INTERVAL_SECONDS = 2
+# Older transcripts that are being indexed at once.
+BACKFILL_BATCH = 50
 
 
 class Recovery:
@@ -165,7 +169,7 @@ def _no_worker_error(requirement: Requirement, wait: float) -> FarmError:
 def run_retention(farm: Farm, stop: threading.Event) -> None:
     """Erase what is due, until `stop` is set. It waits for the store, so give it a thread."""
     while not stop.wait(RETENTION_INTERVAL_SECONDS):
-        for step in (_expire_jobs, _expire_audit_events, _erase_orphans):
+        for step in (_expire_jobs, _expire_audit_events, _erase_orphans, _index_older_jobs):
             try:
                 step(farm)
             except Exception as error:
@@ -195,3 +199,8 @@ def _erase_orphans(farm: Farm) -> None:
         farm.storage.erase_under(objects.job_prefix(job_id))
         with farm.database.transaction() as session:
             uploads.delete_orphan(session, job_id)
+
+
+def _index_older_jobs(farm: Farm) -> None:
+    with farm.database.transaction() as session:
+        search.enqueue_backfill(session, BACKFILL_BATCH)

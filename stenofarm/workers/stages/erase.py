@@ -7,6 +7,7 @@ from stenofarm.services import objects
 from stenofarm.services.s3 import Storage
 from stenofarm.transcript.types import Notice
 from stenofarm.workers.process.leases import Lease
+from stenofarm.workers.stages.index import index_transcript
 
 
 def erase(farm: Farm, lease: Lease) -> None:
@@ -17,6 +18,7 @@ def erase(farm: Farm, lease: Lease) -> None:
             jobs.forget_audio(job)
     transcript_key = claim.payload["transcript"]
     erase_unkept(farm.storage, job, transcript_key)
+    index_transcript(farm, lease, job, transcript_key)
     with farm.database.transaction() as session:
         warnings = map(Notice.model_validate, claim.payload["warnings"])
         job, task = tasks.lock_if_leased(session, claim)

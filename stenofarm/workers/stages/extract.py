@@ -13,11 +13,11 @@ from stenofarm.farm import Farm
 from stenofarm.models import jobs, tasks, voices
 from stenofarm.models.chunks import ChunkBatch
 from stenofarm.models.tables import Job
+from stenofarm.models.transcripts import TranscriptSource
 from stenofarm.models.voices import MAX_CLIP_SECONDS, Enrolment
 from stenofarm.services import objects
 from stenofarm.services.s3 import is_missing
 from stenofarm.timebase import Span, to_samples
-from stenofarm.transcript.export.document import read_segment_fields
 from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.chunk_audio import SAMPLE_BYTES, encode_chunks
@@ -73,13 +73,8 @@ def _decode_clip(farm: Farm, lease: Lease, job: Job) -> bytes:
 
 
 def _decode_speaker(farm: Farm, lease: Lease, job: Job, speaker: str) -> bytes:
-    lost = FarmError(
-        "transcript_lost",
-        f"The transcript is missing from the store. POST /v1/jobs/{job.id}/retry builds it again.",
-    )
-    with _if_missing(lost):
-        blocks = lease.with_progress(farm.storage.read(job.transcript_key or ""))
-        excerpts = _choose_excerpts(read_segment_fields(blocks), speaker)
+    segments = TranscriptSource(farm.database, farm.storage, job).segment_fields()
+    excerpts = _choose_excerpts(lease.with_progress(segments), speaker)
     message = "The job's recording is missing from the store. Enrol from a clip instead."
     with _if_missing(FarmError("recording_lost", message)), _chunks(farm, lease, job) as chunks:
         return encode_chunks(_cut(chunks, excerpts))

@@ -7,6 +7,7 @@ from stenofarm.services import objects
 from stenofarm.transcript.export.document import in_blocks, write_json
 from stenofarm.transcript.stitching.language_consensus import LanguageConsensus
 from stenofarm.workers.process.leases import Lease
+from stenofarm.workers.stages.index import index_transcript
 
 
 def reduce(farm: Farm, lease: Lease) -> None:
@@ -27,6 +28,9 @@ def reduce(farm: Farm, lease: Lease) -> None:
         with farm.database.transaction() as session:
             chunks.requeue_for_language(session, *tasks.lock_if_leased(session, claim), verdict)
         return
+    # Otherwise the erase stage does it, when what must be masked has been.
+    if not job.options.erases_recording:
+        index_transcript(farm, lease, job, key)
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, claim)
         job.language, job.language_probability = stitcher.language()

@@ -51,7 +51,7 @@ from stenofarm.api.jobs.uploads import receive_upload, submit_reusable_upload
 from stenofarm.api.jobs.wait import should_stop_waiting
 from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.farm import Farm
-from stenofarm.models import jobs, tables, webhooks
+from stenofarm.models import listing, tables, webhooks
 from stenofarm.models.database import Session
 from stenofarm.models.tables import Job
 from stenofarm.schemas.responses import ACTIVE
@@ -139,11 +139,15 @@ def list_transcripts(
     after_id: _Id = None,
     throttled_only: Annotated[bool, Query(description="No job is ever throttled.")] = False,
 ) -> Fields:
-    wanted = jobs.JobFilter(caller.tenant, status_condition(status) if status else None, created_on)
+    wanted = listing.JobFilter(
+        caller.tenant, status_condition(status) if status else None, created_on
+    )
     with farm.database.transaction() as session:
-        page = [] if throttled_only else jobs.list_page(session, wanted, limit, before_id, after_id)
-        has_older = page and jobs.list_page(session, wanted, 1, before=page[-1].id)
-        has_newer = page and jobs.list_page(session, wanted, 1, after=page[0].id)
+        page = (
+            [] if throttled_only else listing.list_page(session, wanted, limit, before_id, after_id)
+        )
+        has_older = page and listing.list_page(session, wanted, 1, before=page[-1].id)
+        has_newer = page and listing.list_page(session, wanted, 1, after=page[0].id)
     url = request.url.remove_query_params(["before_id", "after_id"])
     return {
         "page_details": {

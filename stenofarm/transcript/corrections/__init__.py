@@ -1,0 +1,1 @@
+"""Corrections to a transcript: `edits` become `changes`, which `revised` applies as it is read."""
