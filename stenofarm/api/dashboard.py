@@ -14,7 +14,11 @@ from starlette.staticfiles import StaticFiles
 
 router = APIRouter(include_in_schema=False)
 
-_POLICY = "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+# Blobs are the dashboard's subtitle tracks, and the audio that Swagger UI plays.
+_POLICY = (
+    "default-src 'self'; media-src 'self' blob:; frame-ancestors 'none'; base-uri 'none'; "
+    "form-action 'none'"
+)
 _HEADERS = {
     "Content-Security-Policy": _POLICY,
     # Checked each time, so that an upgrade never mixes the scripts of two releases.
@@ -49,11 +53,8 @@ _EXPLORER_PAGE = f"""<!doctype html>
 <script>{_EXPLORER_SCRIPT}</script>
 """
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_EXPLORER_SCRIPT.encode()).digest()).decode()
-# Swagger UI's icons are data URLs, and it plays a response that is audio from a blob.
-_EXPLORER_POLICY = (
-    f"{_POLICY}; script-src 'self' 'sha256-{_SCRIPT_HASH}'; img-src 'self' data:; "
-    "media-src 'self' blob:"
-)
+# Swagger UI's icons are data URLs.
+_EXPLORER_POLICY = f"{_POLICY}; script-src 'self' 'sha256-{_SCRIPT_HASH}'; img-src 'self' data:"
 
 
 @router.api_route("/", methods=["GET", "HEAD"])

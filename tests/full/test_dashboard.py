@@ -3,176 +3,44 @@
 import csv
 import json
 import re
-import shutil
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
-from itertools import cycle, islice
 from urllib.parse import quote
 
 import pysubs2
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
-from stenofarm.transcript.types import Transcript
 from tests import voices
 from tests.support import media, planted
 from tests.support.audio_files import SPEECH, encoded, placed
 from tests.support.conversation import (
     TURNS,
     supply_weights,
-    without_embedding_network,
     write_conversation,
 )
-from tests.support.farm import MockWebServer, running_farm, wait_for
+from tests.support.dashboard import (
+    DESKTOP,
+    MARKUP,
+    MOST_NODES,
+    PHONE,
+    STUCK,
+    TEN_HOURS,
+    audio,
+    button,
+    download,
+    finished,
+    named,
+    segment,
+    start_of,
+    ten_hours,
+    wait_for_player_at,
+    word,
+)
+from tests.support.farm import MockWebServer, wait_for
 from tests.support.scripted.workers import CHUNKS, ScriptedWorkers
-
-PATIENCE_MS = 60_000
-DESKTOP = {"width": 1280, "height": 720}
-PHONE = {"width": 375, "height": 700}
-MARKUP = "<img src=x onerror=alert(1)><b>&amp;"
-TEN_HOURS = 36_000
-MOST_NODES = 3000
-# No worker of this kind ever comes, so such a job waits.
-STUCK = {"accelerator": "metax"}
-
-
-@pytest.fixture(scope="module")
-def speaker_folder(tmp_path_factory):
-    return without_embedding_network(tmp_path_factory.mktemp("speakers"))
-
-
-@pytest.fixture(scope="module")
-def farm(tmp_path_factory, speaker_folder):
-    settings = {"allow_hosts": "127.0.0.1", "webhook_retry_seconds": "0.1 0.1 0.1"}
-    settings |= {"speaker_models": speaker_folder, "allowed_models": "scripted/* whisper-*"}
-    with running_farm(tmp_path_factory.mktemp("farm"), "--model=whisper-tiny", **settings) as up:
-        yield up
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium = shutil.which("chromium")
-    assert chromium, "Install Chromium, such as Debian's package `chromium`."
-    expect.set_options(timeout=PATIENCE_MS)
-    flags = ["--no-sandbox", "--disable-background-networking", "--no-proxy-server"]
-    spoken = tmp_path_factory.mktemp("microphone") / "spoken.wav"
-    media.write_audio(spoken, media.join(media.silence(0.5), media.speech(), media.silence(2)))
-    flags += ["--use-fake-device-for-media-stream", f"--use-file-for-fake-audio-capture={spoken}"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
-
-
-@pytest.fixture
-def tenant(farm):
-    return farm.tenant()
-
-
-@pytest.fixture
-def refusals():
-    """The statuses that a test expects. The browser logs each as an error."""
-    return []
-
-
-@pytest.fixture
-def page(browser, farm, refusals):
-    """Fails its test on an error in the console, or on a request to another host."""
-    context = browser.new_context(base_url=farm.settings.url, reduced_motion="reduce")
-    context.set_default_timeout(PATIENCE_MS)
-    errors, urls = [], []
-    context.on("console", lambda line: line.type == "error" and errors.append(line.text))
-    context.on("weberror", lambda event: errors.append(str(event.error)))
-    context.on("request", lambda request: urls.append(request.url))
-    yield context.new_page()
-    context.close()
-    assert [e for e in errors if not any(f"status of {status}" in e for status in refusals)] == []
-    assert [u for u in urls if not u.removeprefix("blob:").startswith(farm.settings.url)] == []
-
-
-@pytest.fixture
-def visit(page, tenant):
-    def open_signed_in(route="jobs"):
-        page.goto(f"/#key={quote(tenant.key)}")
-        expect(page).to_have_url(re.compile("#/jobs$"))
-        page.goto(f"/#/{route}")
-
-    return open_signed_in
-
-
-@pytest.fixture
-def show(farm, tenant, visit):
-    """Opens a job of the sample, whose stored transcript has been replaced."""
-
-    def open_job(segments, name="talk.wav", duration=9, **fields):
-        answer = tenant.http.post("/v1/jobs", files={"file": (name, SAMPLE_PATH.read_bytes())})
-        job = tenant.client.wait(answer.json()["id"])
-        real = tenant.client.transcript(job.id).model_dump()
-        made = {**real, "segments": segments, "gaps": [], "duration": duration, **fields}
-        [(key,)] = farm.sql("SELECT transcript_key FROM jobs WHERE id = :id", id=job.id)
-        farm.inside.storage.put(key, Transcript(**made).model_dump_json().encode())
-        visit(f"jobs/{job.id}")
-
-    return open_job
-
-
-def segment(words, start, *, joint=" ", pace=0.36, doubtful=(), timed=True, **fields):
-    words = words.split() if isinstance(words, str) else words
-    times = [round(start + index * pace, 3) for index in range(len(words) + 1)]
-    listed = [
-        {"word": word, "start": begin, "end": end, "confidence": 0.2 if word in doubtful else 0.9}
-        for word, begin, end in zip(words, times, times[1:], strict=False)
-    ]
-    return {
-        **{"start": start, "end": times[-1], "text": joint.join(words), "language": "en"},
-        **{"avg_logprob": -0.1, "no_speech_prob": 0, "words": listed if timed else [], **fields},
-    }
-
-
-def named(name):
-    return {"speaker": name, "speaker_named": True}
-
-
-def ten_hours():
-    said = cycle(SAMPLE_TEXT.split())
-    segments = [segment(list(islice(said, 10)), index * 3.6) for index in range(9999)]
-    return [*segments, segment("And that is the café closed.", TEN_HOURS - 3.6)]
-
-
-def finished(tenant, path=SAMPLE_PATH, **options):
-    return tenant.client.wait(tenant.client.submit(path, **options).id).id
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def word(page, text):
-    return page.locator(".word", has_text=text)
-
-
-def audio(page, name):
-    return page.locator("audio").evaluate("(audio, name) => audio[name]", name)
-
-
-def wait_for_player_at(page, seconds):
-    def is_there():
-        is_settled = audio(page, "readyState") > 1 and not audio(page, "seeking")
-        return is_settled and audio(page, "currentTime") == pytest.approx(seconds, abs=0.002)
-
-    wait_for(is_there, PATIENCE_MS / 1000)
-
-
-def start_of(tenant, job, text):
-    words = [each for part in tenant.client.transcript(job).segments for each in part.words]
-    return [each.start for each in words if text in each.word][-1]
-
-
-def download(page, item):
-    button(page, "Download").click()
-    with page.expect_download() as event:
-        page.get_by_role("button", name=item).click()
-    return event.value
 
 
 def test_a_recording_is_uploaded_heard_and_subtitled(page, tenant, visit):

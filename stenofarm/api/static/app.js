@@ -14,7 +14,8 @@ import { livePage } from "./live/page.js";
 import { signInPage } from "./sign-in.js";
 import { voicesPage } from "./voices/page.js";
 
-// A page gets a signal that aborts when it is left, and then its pattern's groups.
+// A page gets a signal that aborts when it is left, and then its pattern's groups. It reads
+// any query after the path itself.
 const ROUTES = [
   { pattern: /^(?:#\/?|#\/jobs\/?)?$/, page: jobsPage, tab: "#/jobs" },
   { pattern: /^#\/jobs\/([\w-]+)$/, page: jobPage, tab: "#/jobs" },
@@ -50,11 +51,12 @@ function showPage(signInReason) {
 }
 
 function routedPage(signal) {
-  const route = ROUTES.find(({ pattern }) => pattern.test(location.hash)) ?? UNKNOWN_ROUTE;
+  const [path] = location.hash.split("?");
+  const route = ROUTES.find(({ pattern }) => pattern.test(path)) ?? UNKNOWN_ROUTE;
   for (const link of masthead.querySelectorAll("nav a")) {
     link.setAttribute("aria-current", link.hash === route.tab ? "page" : "false");
   }
-  return route.page(signal, ...route.pattern.exec(location.hash).slice(1));
+  return route.page(signal, ...route.pattern.exec(path).slice(1));
 }
 
 async function showTenant() {
