@@ -11,7 +11,10 @@ Entity = Literal[
     "card_number", "card_expiry", "card_code", "phone", "account", "email", "name", "address",
     "birth_date", "unchecked",
 ]  # fmt: skip
-TranscriptFormat = Literal["json", "txt", "srt", "vtt"]
+TranscriptFormat = Literal[
+    "json", "txt", "srt", "vtt", "paragraphs", "paragraphs_txt", "docx", "csv", "words_csv", "ttml",
+    "ass", "rttm", "podcast",
+]  # fmt: skip
 
 
 def is_none(value: object) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from stenofarm.text.unicode import one_line
+from stenofarm.transcript.export.document import in_blocks
 from stenofarm.transcript.export.subtitles.cues import Cue, make_cues, speaker_name, speaker_prefix
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Segment, TranscriptFormat
@@ -26,6 +27,21 @@ _SRT_LOOKALIKES = str.maketrans("<>{}\\", "‹›❴❵⧵")
 _SRT_MARKUP = re.compile(r"<(?=[a-zA-Z/])|-->|[{}\\]")
 # More players know these than know Unicode's newer isolates.
 _RIGHT_TO_LEFT, _END_OF_DIRECTION = "\N{RIGHT-TO-LEFT EMBEDDING}", "\N{POP DIRECTIONAL FORMATTING}"
+
+
+def write_format(
+    segments: Iterable[Segment],
+    duration: float,
+    format: TranscriptFormat,
+    limits: CueLimits = DEFAULT_LIMITS,
+    *,
+    name: str | None = None,
+) -> Iterator[bytes]:
+    """Stream segments in any format but `json`, in blocks.
+
+    `name` is the recording's file name, for the formats that have a title or a file's id.
+    """
+    return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
 
 
 def write_text(
