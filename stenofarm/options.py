@@ -5,6 +5,7 @@ in the docs all derive from these fields. A stage reads them from `job.options`.
 """
 
 import json
+import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationInfo,
+    WithJsonSchema,
 )
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import SkipJsonSchema
@@ -24,6 +26,7 @@ from pydantic.json_schema import SkipJsonSchema
 from stenofarm.filters import NamedFilter
 from stenofarm.filters.registry import SHIPPED
 from stenofarm.hardware.devices import Pin
+from stenofarm.text.replacements import Rule, parse_rules
 from stenofarm.text.user_input import (
     MAX_CONTEXT_LENGTH,
     clean_line,
@@ -39,6 +42,8 @@ MAX_FILTERS = 8
 # If they are kept apart, every pair is searched for crosstalk.
 MAX_CHANNELS = 8
 MAX_SPEAKER_NAME_LENGTH = 64
+# Of `start` and `end`: over a hundred days.
+MAX_SECONDS = 10**7
 
 SpeechTask = Literal["transcribe", "translate"]
 Channels = Literal["mix", "separate"]
@@ -126,6 +131,12 @@ def _not_with_translation(verbatim: bool, earlier: ValidationInfo) -> bool:
     return verbatim
 
 
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number of seconds")
+    return value
+
+
 def _speaker_name(name: str) -> str:
     if not (name := clean_line(name)):
         raise ValueError("a name must not be blank")
@@ -174,6 +185,20 @@ _Terms = BeforeValidator(split_terms)
 Name = Annotated[str, Field(max_length=1024)]
 SpeakerCount = Annotated[int, Field(ge=1, le=100)]
 SpeakerName = Annotated[Name, AfterValidator(_speaker_name)]
+_Seconds = Annotated[float, BeforeValidator(_not_a_switch)]
+_RULE_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "from": {"type": "array", "items": {"type": "string"}, "minItems": 1},
+        "to": {"type": "string"},
+    },
+    "required": ["from", "to"],
+    "additionalProperties": False,
+}
+# Spelling rules, given in any form that `parse_rules` reads. A `Replacer` applies them.
+Replacements = Annotated[
+    list[Annotated[Rule, WithJsonSchema(_RULE_SCHEMA)]], BeforeValidator(parse_rules)
+]
 
 
 class FilterChoice(BaseModel, extra="forbid", defer_build=True):
@@ -234,6 +259,14 @@ class JobOptions(BaseModel, defer_build=True):
         "Words",
         "guides/hotwords-and-filters.md#lists-of-terms",
     )
+    replacements: Replacements = option(
+        [],
+        "Spelling rules for whole words and phrases, in any case: `old=new` on each line, or JSON "
+        'such as `{"old": "new"}`.',
+        "Words",
+        "guides/hotwords-and-filters.md#replacements",
+        exclude_if=operator.not_,
+    )
     logits_filters: Annotated[list[FilterChoice], BeforeValidator(_parse_filters)] = option(
         [],
         "Installed filters that steer the decoder, as JSON.",
@@ -285,6 +318,24 @@ class JobOptions(BaseModel, defer_build=True):
         max_length=MAX_CHANNELS,
     )
 
+    start: _Seconds = option(
+        0,
+        "Transcribe from so many seconds into the recording. Times stay the recording's own.",
+        "Audio",
+        "guides/audio-input.md#part-of-a-recording",
+        ge=0,
+        le=MAX_SECONDS,
+        exclude_if=operator.not_,
+    )
+    end: _Seconds | None = option(
+        None,
+        "Transcribe up to so many seconds into the recording.",
+        "Audio",
+        "guides/audio-input.md#part-of-a-recording",
+        ge=0,
+        le=MAX_SECONDS,
+        exclude_if=lambda end: end is None,
+    )
     channels: Annotated[Channels, _AnyCase] = option(
         "mix",
         "`separate` transcribes and labels each channel, as for a call.",
@@ -377,4 +428,6 @@ class JobOptions(BaseModel, defer_build=True):
 def without_hints(stored: dict[str, Any]) -> dict[str, Any]:
     """Blank a redacting job's options that say what is in it, as they may name what is masked."""
     hints = {"prompt": "", "hotwords": [], "logits_filters": []}
-    return {**stored, **hints} if stored.get("redact") else stored
+    if not stored.get("redact"):
+        return stored
+    return {name: value for name, value in stored.items() if name != "replacements"} | hints
