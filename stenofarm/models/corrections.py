@@ -17,15 +17,17 @@ from stenofarm.models.stitching import job_media
 from stenofarm.models.tables import Job
 from stenofarm.schemas.archive import Edit, Revision, RevisionRequest
 from stenofarm.schemas.responses import ACTIVE
+from stenofarm.text.replacements import Replacer
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.corrections.changes import Change, apply_change, apply_changes, between
-from stenofarm.transcript.corrections.edits import retype
+from stenofarm.transcript.corrections.edits import respelled_spans, retype
 from stenofarm.transcript.corrections.revised import MAX_EDIT_SECONDS
 from stenofarm.transcript.passages import passage_number, passage_terms
 from stenofarm.transcript.timed_words import TimedWord, to_ms
 
-# In all of a job's revisions. Whoever reads the transcript holds them.
-MAX_CHANGES = 100_000
+# Of all a job's revisions: about 100,000 single words. Whoever reads the transcript holds them.
+MAX_CHANGES_BYTES = 8 * 2**20
+PASSAGES_PER_READ = 40
 
 
 def correct(database: Database, job: Job, actor: audit.Actor, request: RevisionRequest) -> Revision:
@@ -34,6 +36,8 @@ def correct(database: Database, job: Job, actor: audit.Actor, request: RevisionR
     if request.restore is None:
         draft = _Draft(database, job, job.revision)
         draft.edit(request.edits)
+        if request.replacements:
+            draft.respell(Replacer(request.replacements))
         draft.rename(request.speakers)
         changes = reworded = draft.changes
     else:
@@ -49,15 +53,15 @@ def correct(database: Database, job: Job, actor: audit.Actor, request: RevisionR
         require_base(locked, request.base)
         if locked.status in ACTIVE or locked.indexed_key != job.indexed_key:
             raise FarmError("not_ready", "The transcript is being built again. Wait for the job.")
-        if changes and revisions.count_changes(session, job.id) + len(changes) > MAX_CHANGES:
+        revision = revisions.add(
+            session, locked, actor.key_id or "", request, changes, draft.labels, draft.replaced
+        )
+        if changes and revisions.stored_bytes(session, job.id) > MAX_CHANGES_BYTES:
             message = (
-                f"A job's revisions may change {MAX_CHANGES} words in all. Submit the recording "
-                "again, with the corrected text as its script."
+                f"A job's corrections may take {MAX_CHANGES_BYTES} bytes in all. Submit the "
+                "recording again, with the corrected text as its script."
             )
             raise FarmError("too_large", message)
-        revision = revisions.add(
-            session, locked, actor.key_id or "", request, changes, draft.labels
-        )
         search.store(session, locked, terms)
         detail = f"revision {revision.revision}"
         audit.record(session, job.tenant, actor, "transcript.corrected", job.id, detail=detail)
@@ -87,6 +91,7 @@ class _Draft:
         with database.transaction() as session:
             self.lineage, self.labels = revisions.state(session, job.id, revision)
         self.changes: list[Change] = []
+        self.replaced = 0
         # For each passage, where those are in `changes` that may alter its words.
         self._reaching: defaultdict[int, list[int]] = defaultdict(list)
         self._has_channels = job_media(job).channels is not None
@@ -111,9 +116,22 @@ class _Draft:
                 loaded, words = range(first, last + 1), self._words(first, last)
             for change in self._changes_for(f"edits.{number}", edit, words):
                 apply_change(words, change)
-                for passage in _passages_of(change):
-                    self._reaching[passage].append(len(self.changes))
-                self.changes.append(change)
+                self._add(change)
+
+    def respell(self, replacer: Replacer) -> None:
+        """Apply spelling rules to the whole transcript. Each sees only the words of the base."""
+        for first, last in _runs(range(passage_number(to_ms(self._duration)) + 1)):
+            words = self._stored_words(first - 1, last + 1)
+            for channel in {word.channel for word in words}:
+                spoken = [word for word in words if word.channel == channel]
+                for start, end, text in respelled_spans(spoken, replacer):
+                    if first <= passage_number(start) <= last:
+                        self.replaced += 1
+                        for change in retype(spoken, start, end, text, channel):
+                            self._add(change)
+        if not self.replaced:
+            message = "they change no word of the transcript. A rule matches only whole words."
+            raise _invalid("replacements", message)
 
     def rename(self, new_labels: Mapping[str, str]) -> None:
         """Rename speakers all at once, so that two can swap."""
@@ -141,9 +159,17 @@ class _Draft:
                 terms[n] = passage_terms(self._job.tenant, passages[n], passages[n + 1])
         return terms
 
-    def _words(self, first: int, last: int) -> list[TimedWord]:
+    def _add(self, change: Change) -> None:
+        for passage in _passages_of(change):
+            self._reaching[passage].append(len(self.changes))
+        self.changes.append(change)
+
+    def _stored_words(self, first: int, last: int) -> list[TimedWord]:
         with self._database.transaction() as session:
-            words, _ = search.current_words(session, self._job.id, self._revision, first, last)
+            return search.current_words(session, self._job.id, self._revision, first, last)[0]
+
+    def _words(self, first: int, last: int) -> list[TimedWord]:
+        words = self._stored_words(first, last)
         reaching = {at for number in range(first, last + 1) for at in self._reaching[number]}
         corrected = apply_changes(words, (self.changes[at] for at in sorted(reaching)))
         return [word for word in corrected if first <= passage_number(word.middle) <= last]
@@ -207,11 +233,11 @@ def _passages_of(change: Change) -> range:
     return range(first, last + 1)
 
 
-def _runs(numbers: Iterable[int], longest: int = 40) -> Iterator[tuple[int, int]]:
+def _runs(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
     """Yield the first and the last of each run of consecutive numbers."""
     run: list[int] = []
     for number in numbers:
-        if run and (number > run[-1] + 1 or len(run) == longest):
+        if run and (number > run[-1] + 1 or len(run) == PASSAGES_PER_READ):
             yield run[0], run[-1]
             run = []
         run.append(number)

@@ -60,8 +60,10 @@ def differing_changes(session: Session, job_id: str, one: Lineage, other: Lineag
     return [_DECODER.decode(row.body) for row in session.execute(query) if row.revision in wanted]
 
 
-def count_changes(session: Session, job_id: str) -> int:
-    return session.scalar(select(func.count()).where(WordChange.job_id == job_id)) or 0
+def stored_bytes(session: Session, job_id: str) -> int:
+    """Return the size of all the job's changes."""
+    size = func.sum(func.octet_length(WordChange.body))
+    return session.scalar(select(size).where(WordChange.job_id == job_id)) or 0
 
 
 def add(
@@ -71,6 +73,7 @@ def add(
     request: RevisionRequest,
     changes: Iterable[Change],
     labels: Mapping[str, str],
+    replaced: int,
 ) -> Revision:
     """Record the locked job's next revision."""
     job.revision += 1
@@ -79,7 +82,8 @@ def add(
     else:
         lineage = state(session, job.id, request.restore)[0]
     columns = {"job_id": job.id, "number": job.revision, "key_id": key_id, "labels": labels}
-    new = insert(RevisionRow).values(request=request.model_dump(), lineage=lineage, **columns)
+    shown = request.model_dump() | {"replaced": replaced}
+    new = insert(RevisionRow).values(request=shown, lineage=lineage, **columns)
     row = session.scalars(new.returning(RevisionRow)).one()
     rows = [
         {

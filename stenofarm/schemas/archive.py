@@ -1,11 +1,11 @@
 """The bodies for working with finished transcripts: search hits and revisions."""
 
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from stenofarm.options import MAX_CHANNELS, SpeakerName
+from stenofarm.options import MAX_CHANNELS, Replacements, SpeakerName
 from stenofarm.text.unicode import MAX_MARKS, has_run_of_marks
 from stenofarm.text.user_input import clean_line
 
@@ -66,6 +66,7 @@ class Edit(BaseModel, extra="forbid"):
 class RevisionRequest(BaseModel, extra="forbid"):
     base: _Number = Field(description="The newest revision. 0 is the machine's.")
     edits: list[Edit] = Field([], max_length=MAX_EDITS, fail_fast=True)
+    replacements: Replacements = Field([], description="Spelling rules, for the whole transcript.")
     speakers: dict[SpeakerName, SpeakerName] = Field(
         {},
         max_length=MAX_RENAMES,
@@ -75,8 +76,10 @@ class RevisionRequest(BaseModel, extra="forbid"):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.restore is None) != bool(self.edits or self.speakers):
-            raise ValueError("give `edits` or `speakers`, or else `restore` alone")
+        if (self.restore is None) != bool(self.edits or self.replacements or self.speakers):
+            raise ValueError("give `edits`, `replacements` or `speakers`, or else `restore` alone")
+        if self.edits and self.replacements:
+            raise ValueError("send `edits` and `replacements` as two revisions")
         return self
 
 
@@ -84,6 +87,8 @@ class Revision(BaseModel):
     revision: int
     base: int
     edits: list[Edit]
+    replacements: list[dict[str, Any]] = []
+    replaced: int = Field(0, description="How many places `replacements` changed.")
     speakers: dict[str, str]
     restore: int | None
     undo: int | None = Field(description="The revision to restore for one step back, if any.")

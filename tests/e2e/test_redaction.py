@@ -44,6 +44,8 @@ def operations(farm):
         schema = parameter["schema"]
         if parameter["name"] == "words":
             return [",".join([*GROUPS, NUMBER, "".join(GROUPS), "seven three one nine"])]
+        if parameter["name"] == "q":
+            return [GROUPS[0], NUMBER, "card"]
         if "$ref" in schema:
             schema = document["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
         return schema.get("enum") or ([False, True] if schema.get("type") == "boolean" else [])
@@ -66,7 +68,7 @@ def revealing_routes(farm, tenant, job_id, operations):
     events = http.get(f"/v1/jobs/{job_id}/webhooks").json().get("events") or [{"id": "none"}]
     upload = farm.sql("SELECT id FROM uploads WHERE job_id = :job", job=job_id) or [["none"]]
     ids = {"job_id": job_id, "event_id": events[0]["id"], "upload_id": upload[0][0]}
-    ids |= {"voice_id": "none", "model": "whisper-tiny"}
+    ids |= {"voice_id": "none", "batch_id": "none", "model": "whisper-tiny"}
     bodies = {"POST /v1/voices": {"name": "Caller", "job_id": job_id, "speaker": "A"}}
     replies = []
     for route, queries in operations.items():

@@ -116,6 +116,7 @@ NOT_RUN = {
     ("performance.md", "benchmarks.live"): "a benchmark",
     ("performance.md", "benchmarks.throughput"): "a benchmark",
     ("performance.md", "benchmarks.long"): "a benchmark",
+    ("performance.md", "benchmarks.archive"): "a benchmark",
     ("performance.md", "benchmarks.isolation"): "a benchmark",
 }
 
@@ -163,6 +164,8 @@ EXPECTED = {
     ("languages.md", "--language ger"): Expect(r"\b(der|die|das|und)\b"),
     ("languages.md", "--task translate"): Expect(r"\b(the|and)\b"),
     ("redaction.md", "--redact all"): Expect("morning train"),
+    ("search.md", "stenofarm search"): Expect(r'(?s)talk\.wav.*morning train.*"highlight"'),
+    ("corrections.md", "/revisions"): Expect("The evening train"),
     ("live.md", "stenofarm live"): Expect(r"(?s)(morning train.*){2}"),
     ("live.md", "client.live"): Expect(r"^[\d.]+ The morning train"),
     ("subtitles.md", "--max-line-width"): Expect(r"(?s)^WEBVTT.*,\d+ -->", after="cat talk.srt"),

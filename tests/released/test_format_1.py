@@ -22,6 +22,7 @@ from standardwebhooks import Webhook
 from stenofarm.client import Client, StenofarmError
 from tests.released.capture import IS_OPEN, connect_to_store
 from tests.released.test_public_names import PINNED, missing_members
+from tests.support.archive import wait_until_indexed
 from tests.support.farm import (
     PATIENCE_SECONDS,
     MockWebServer,
@@ -193,6 +194,14 @@ def test_an_unfinished_job_completes_with_the_right_words(finished, name):
     transcript = finished.client.transcript(JOBS[name])
     assert stems(transcript.text) == stems(UNFINISHED[name])
     assert transcript.model == "whisper-tiny"
+
+
+def test_stored_transcripts_are_indexed_in_the_background(finished):
+    name = next(n for n in JOBS if n not in UNFINISHED and finished.client.job(JOBS[n]).language)
+    word = finished.client.transcript(JOBS[name]).segments[0].words[0]
+    wait_until_indexed(finished.http)
+    query = {"q": word.word, "job_id": JOBS[name]}
+    assert finished.http.get("/v1/search", params=query).json()["hits"][0]["start"] == word.start
 
 
 def test_stored_results_are_used_and_not_made_again(finished):

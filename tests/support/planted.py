@@ -12,6 +12,7 @@ import numpy as np
 from botocore.exceptions import ClientError
 
 from stenofarm.timebase import SAMPLE_RATE, to_samples
+from stenofarm.transcript.passages import decode_words
 from tests import voices
 from tests.support import media
 
@@ -65,7 +66,11 @@ def search_rows(farm):
     """Return the rows that reveal it, of every table."""
     tables = farm.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
     rows = (farm.sql(f"SELECT to_json(t)::text FROM {name} t") for (name,) in tables)
-    return [row for table in rows for (row,) in table if any(map(_is_written, _texts(row)))]
+    plain = [row for table in rows for (row,) in table]
+    # The search index has its words compressed.
+    passages = (decode_words(row.words) for row in farm.sql("SELECT words FROM passages"))
+    plain += ["".join(word.text for word in words) for words in passages]
+    return [row for row in plain if any(map(_is_written, _texts(row)))]
 
 
 def read_logs(farm):

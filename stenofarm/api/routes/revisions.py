@@ -20,8 +20,9 @@ from stenofarm.farm import Farm
 from stenofarm.models import audit, corrections, revisions, search
 from stenofarm.models.database import Session
 from stenofarm.models.tables import Job
-from stenofarm.schemas.archive import Edit, Revision, RevisionPage, RevisionRequest
+from stenofarm.schemas.archive import Revision, RevisionPage, RevisionRequest
 from stenofarm.schemas.responses import ACTIVE
+from stenofarm.timebase import to_samples
 
 router = APIRouter(prefix="/v1/jobs")
 
@@ -32,6 +33,8 @@ INDEX_POLL_SECONDS = 0.2
 # A request within these takes some milliseconds, and needs no child process.
 SMALL_EDITS = 10
 SMALL_CHARACTERS = 1000
+SMALL_RESTORE_BYTES = 16 * 2**10
+SMALL_REPLACEMENT_SAMPLES = to_samples(3600)
 
 _EXAMPLE = {"base": 0, "edits": [{"start": 0.3, "end": 0.5, "text": "This"}]}
 _HOW_TO_SEND = (
@@ -59,7 +62,8 @@ async def add_revision(request: Request, farm: FarmDep, caller: Caller, job_id: 
             raise FarmError("not_ready", message)
         await asyncio.sleep(INDEX_POLL_SECONDS)
     work = partial(_correct, job, caller.actor, body)
-    results = get_pool(request).stream(caller.tenant, work, _is_small(body.edits))
+    is_small = await run_query(farm, _is_small, job, body)
+    results = get_pool(request).stream(caller.tenant, work, is_small)
     (revision,) = [each async for each in results]
     return revision
 
@@ -101,9 +105,15 @@ def _find(session: Session, tenant: str, job_id: str, body: RevisionRequest) -> 
     return job
 
 
-def _is_small(edits: list[Edit]) -> bool:
-    characters = sum(len(edit.text or "") for edit in edits)
-    return len(edits) <= SMALL_EDITS and characters <= SMALL_CHARACTERS
+def _is_small(session: Session, job: Job, body: RevisionRequest) -> bool:
+    if body.restore is not None:
+        return revisions.stored_bytes(session, job.id) <= SMALL_RESTORE_BYTES
+    if body.replacements and (job.length or 0) > SMALL_REPLACEMENT_SAMPLES:
+        return False
+    characters = sum(len(edit.text or "") for edit in body.edits)
+    return max(len(body.edits), len(body.replacements)) <= SMALL_EDITS and (
+        characters <= SMALL_CHARACTERS
+    )
 
 
 def _correct(job: Job, actor: audit.Actor, body: RevisionRequest, farm: Farm) -> Iterator[Revision]:

@@ -4,6 +4,7 @@ The old and the new text are compared by difflib's longest matching blocks, so a
 typed again keeps its time and its confidence. New words share out the time of those they replace.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
@@ -11,6 +12,7 @@ from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
+from stenofarm.text.replacements import Replacer
 from stenofarm.text.unicode import has_sentence_mark, normalise_word, spaced_after, starts_word
 from stenofarm.transcript.corrections.changes import Change, between
 from stenofarm.transcript.timed_words import TimedWord
@@ -54,6 +56,21 @@ def retype(
         for gone, placed in runs
         if gone != placed
     ]
+
+
+def respelled_spans(
+    words: Sequence[TimedWord], replacer: Replacer
+) -> Iterator[tuple[int, int, str]]:
+    """Yield each span of one channel's words that spelling rules change, and its new text."""
+    texts = [word.text for word in words]
+    spans: list[tuple[int, int]] = []
+    for first, stop, text in list(replacer.changes(texts)):
+        texts[first:stop] = [text, *[""] * (stop - first - 1)]
+        start, end = math.floor(words[first].middle), math.ceil(words[stop - 1].middle)
+        # Words that take no time may share a middle, and then one span has them all.
+        spans.append((spans.pop()[0] if spans and start <= spans[-1][1] else start, end))
+    for start, end in spans:
+        yield start, end, "".join(texts[between(words, start, end)]).strip()
 
 
 def split_words(text: str) -> list[str]:

@@ -35,7 +35,10 @@ def tenant(farm):
 @pytest.fixture(scope="module")
 def planted(farm, tenant):
     """Jobs as an earlier release left them. They are planted at once, to wait only once."""
-    jobs = {name: plant(farm, tenant.name, TALK) for name in ("edit", "speakers", "race", "bad")}
+    jobs = {
+        name: plant(farm, tenant.name, TALK)
+        for name in ("edit", "speakers", "rules", "race", "bad")
+    }
     jobs["scripts"], jobs["call"] = (plant(farm, tenant.name, each) for each in (SCRIPTS, CALL))
     wait_until_indexed(tenant.http)
     return jobs
@@ -175,6 +178,15 @@ def test_exports_search_and_dialects_follow_the_newest_revision(tenant, planted)
     assert tenant.client.job(job).revision == 5
 
 
+def test_spelling_rules_replace_everywhere(tenant, planted):
+    job, rules = planted["rules"], {"chivon": "Siobhan Ní", "for having me": "for having us"}
+    assert post(tenant, job, 0, replacements=rules).json()["replaced"] == 3
+    assert tenant.client.transcript(job).text == (
+        "Welcome to the show, Siobhan Ní. Thanks for having us here. Goodbye, Siobhan Ní."
+    )
+    assert starts(tenant, "siobhan ni", job) == [2.6, 200.4]
+
+
 def test_speakers_are_renamed_swapped_merged_and_reassigned(tenant, planted):
     job = planted["speakers"]
 
@@ -225,6 +237,7 @@ def test_of_edits_on_one_base_only_one_is_taken(tenant, planted):
         ({"edits": [{"start": n, "end": 3, "text": "x"} for n in (1, 2)]}, "overlaps edits.0"),
         ({"edits": [{"start": 1, "end": 2, "text": "x"}], "speakers": {"Z": "Zoe"}}, "no speaker"),
         ({"speakers": {"A": " "}}, "blank"),
+        ({"replacements": {"Chiv": "x"}}, "change no word"),
         ({"restore": 1}, "no revision 1"),
     ],
 )

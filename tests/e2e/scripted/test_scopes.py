@@ -24,6 +24,10 @@ SUBMIT = {
     "POST /v1/jobs/{job_id}/cancel",
     "POST /v1/jobs/{job_id}/retry",
     "POST /v1/jobs/{job_id}/webhooks/{event_id}/redeliver",
+    "POST /v1/jobs/{job_id}/revisions",
+    "POST /v1/batches",
+    "POST /v1/batches/{batch_id}/cancel",
+    "POST /v1/batches/{batch_id}/retry",
     "POST /v1/uploads",
     "GET /v1/uploads/{upload_id}",
     "DELETE /v1/uploads/{upload_id}",
@@ -46,6 +50,7 @@ def test_a_key_is_refused_on_every_route_beyond_its_scope(farm, echo, web, scope
         "model": echo.model,
         "upload_id": tenant.http.post("/v1/uploads", json={"size": 1}).json()["id"],
         "voice_id": new_id("voice"),
+        "batch_id": new_id("batch"),
     }
     paths = farm.http.get("/openapi.json").json()["paths"]
     routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
