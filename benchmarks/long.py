@@ -19,7 +19,6 @@ from stenofarm.client import Client, Job, StenofarmError, Transcript
 from stenofarm.settings import variable
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import SAMPLE_RATE
-from stenofarm.transcript.export.formats import MEDIA_TYPES
 from tests.support.farm import running_farm
 
 BIT_RATE = 64_000
@@ -32,6 +31,7 @@ POLL_SECONDS = 3
 REPORT_SECONDS = 60
 LATE_PROGRESS = 0.85
 TRIES = 10
+EXPORTED = ("json", "txt", "srt", "vtt")
 # Left in the shell, these would point the new farm at another one's services.
 OTHER_FARM = tuple(map(variable, ("database_", "broker_", "s3_")))
 
@@ -130,7 +130,7 @@ class Run:
         self._figures["CPU s of the farm"] = self._usage.cpu_seconds() - cpu_before
         if job.error:
             raise StenofarmError(job.error.code, job.error.message)
-        exports = {f: patiently(partial(self._client.export, job.id, f)) for f in MEDIA_TYPES}
+        exports = {f: patiently(partial(self._client.export, job.id, f)) for f in EXPORTED}
         transcript = Transcript.model_validate_json(exports["json"])
         self._figures["s of audio"] = transcript.duration
         self._figures["words"] = word_count(transcript)

@@ -15,11 +15,11 @@ from stenofarm.models import jobs
 from stenofarm.services import objects
 from stenofarm.services.s3 import PART_BYTES
 from stenofarm.speech.sample import SAMPLE_PATH
-from stenofarm.transcript.export.formats import MEDIA_TYPES
 from tests.e2e.conftest import api_in_this_process
 from tests.support.farm import is_gone, wait_for
 from tests.support.readings import render
 
+FORMATS = ("json", "txt", "srt", "vtt")
 OUTAGE = ResponseStreamingError(error="the store went away")
 
 
@@ -39,13 +39,13 @@ def long_job(farm):
     return job.id, transcript
 
 
-@pytest.mark.parametrize("format", MEDIA_TYPES)
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_transcript_of_the_first_release_opens_whole(farm, long_job, format):
     job_id, transcript = long_job
     assert farm.client.export(job_id, format) == render(transcript, format)
 
 
-@pytest.mark.parametrize("format", MEDIA_TYPES)
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_failing_store_sets_the_status(long_job, second_api, format, monkeypatch):
     http, storage = second_api
 
@@ -114,7 +114,7 @@ def test_readers_that_stall_hold_up_no_other_export(farm, long_job):
     async def stall_some_and_read_one():
         job, pool = await load_job(farm.inside, "default", job_id), ProcessPool(farm.inside)
         work = partial(
-            _write_stored, partial(StoredTranscript.as_text, format="txt"), job, None, None
+            _write_stored, partial(StoredTranscript.write, format="txt"), job, None, None
         )
         *stalled, last = (
             pool.stream("default", work, False) for _ in range(3 * MAX_CONCURRENT_ITEMS)

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from stenofarm.options import JobOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.transcript.export.formats import write_text
+from stenofarm.transcript.export.formats import write_format
 from stenofarm.transcript.stitching.stitcher import stitch
 
 # Each recognised word takes this many seconds, and follows the one before without a pause.
@@ -64,7 +64,7 @@ def stitched(*chunks, length=None, damaged=(), **options):
 def render(transcript, format):
     if format == "json":
         return transcript.model_dump_json()
-    return "".join(write_text(transcript.segments, transcript.duration, format))
+    return b"".join(write_format(transcript.segments, transcript.duration, format)).decode()
 
 
 def prose(count, seed):

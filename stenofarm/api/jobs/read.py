@@ -39,7 +39,8 @@ from stenofarm.transcript.export.document import (
     read_segment_fields,
     write_json,
 )
-from stenofarm.transcript.export.formats import MEDIA_TYPES, TextFormat, write_text
+from stenofarm.transcript.export.format_table import FORMATS
+from stenofarm.transcript.export.formats import TextFormat, write_format
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.transcript.stitching.stitcher import Stitcher
@@ -107,10 +108,10 @@ class TranscriptReader(ABC):
     def write(
         self, format: TranscriptFormat, limits: CueLimits = DEFAULT_LIMITS
     ) -> Iterator[bytes]:
-        return self.blocks() if format == "json" else self.as_text(format, limits)
-
-    def as_text(self, format: TextFormat, limits: CueLimits = DEFAULT_LIMITS) -> Iterator[bytes]:
-        return write_text_blocks(self.segments(), self.duration, format, limits)
+        if format == "json":
+            return self.blocks()
+        name = self.job.filename or self.job.id
+        return write_format(self.segments(), self.duration, format, limits, name=name)
 
 
 class StoredTranscript(TranscriptReader):
@@ -163,7 +164,7 @@ class PartialTranscript(TranscriptReader):
 def write_text_blocks(
     segments: Iterable[Segment], duration: float, format: TextFormat, limits: CueLimits
 ) -> Iterator[bytes]:
-    return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
+    return write_format(segments, duration, format, limits)
 
 
 async def export(
@@ -252,7 +253,7 @@ async def streaming_response(
     headers: Mapping[str, str] | None = None,
 ) -> StreamingResponse:
     """Return a response once its first block is ready, so that a failure can set the status."""
-    usual = {"Content-Type": MEDIA_TYPES[format], "X-Content-Type-Options": "nosniff"}
+    usual = {"Content-Type": FORMATS[format].media_type, "X-Content-Type-Options": "nosniff"}
     return _AbortingResponse(await anext(blocks, b""), blocks, {**usual, **(headers or {})})
 
 

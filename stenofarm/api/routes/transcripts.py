@@ -1,8 +1,10 @@
 """/v1/jobs/{id}/transcript: a revision of a transcript, in any format."""
 
+import re
 from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
@@ -24,7 +26,9 @@ from stenofarm.api.jobs.read import (
 )
 from stenofarm.errors import FarmError
 from stenofarm.models import corrections
+from stenofarm.transcript.export.format_table import FORMATS
 from stenofarm.transcript.export.subtitles.limits import SUBTITLE_FORMATS, CueLimits
+from stenofarm.transcript.export.text import file_stem
 from stenofarm.transcript.types import Transcript, TranscriptFormat
 
 router = APIRouter(prefix="/v1/jobs")
@@ -48,9 +52,8 @@ async def get_transcript(
 ) -> Response:
     given = CueLimits.model_fields.keys() & request.query_params.keys()
     if given and view.format not in SUBTITLE_FORMATS:
-        message = (
-            f"{min(given)} is for subtitles, and not {view.format}. Add format=srt or format=vtt."
-        )
+        choices = " or ".join(f"format={each}" for each in SUBTITLE_FORMATS)
+        message = f"{min(given)} is for subtitles, and not {view.format}. Add {choices}."
         raise FarmError("invalid_parameter", message)
     job = await load_job(farm, tenant, job_id)
     revision = job.revision if view.revision is None else view.revision
@@ -62,7 +65,15 @@ async def get_transcript(
         blocks = _stream_stored(request, StoredTranscript(farm, job, revision))
     else:
         blocks = export(request, job, write, revision)
-    return await streaming_response(blocks, view.format)
+    name = file_stem(job.filename or job.id) + FORMATS[view.format].suffix
+    return await streaming_response(blocks, view.format, {"Content-Disposition": _attachment(name)})
+
+
+def _attachment(name: str) -> str:
+    """Name a download (RFC 6266), also in plain ASCII for the clients that read nothing else."""
+    plain = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)
+    exact = "" if plain == name else f"; filename*=UTF-8''{quote(name, safe='')}"
+    return f'attachment; filename="{plain}"{exact}'
 
 
 async def _stream_stored(request: Request, stored: StoredTranscript) -> AsyncGenerator[bytes, None]:

@@ -1,1 +1,1 @@
-"""Writes a transcript as JSON, plain text or subtitles."""
+"""Writes a transcript as JSON, text, documents, tables or subtitles. Start at `formats`."""

@@ -1,32 +1,25 @@
-"""Writes segments as plain text, SubRip or WebVTT."""
+"""Writes segments in any format of `format_table`, a piece at a time."""
 
-import html
-import re
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from stenofarm.text.unicode import one_line
-from stenofarm.transcript.export.document import in_blocks
-from stenofarm.transcript.export.subtitles.cues import Cue, make_cues, speaker_name, speaker_prefix
+from stenofarm.transcript.export.document import in_blocks, write_object
+from stenofarm.transcript.export.docx import write_docx
+from stenofarm.transcript.export.paragraphs import Paragraph, make_paragraphs
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
+from stenofarm.transcript.export.subtitles.markup import write_ass, write_srt, write_ttml, write_vtt
+from stenofarm.transcript.export.tables import write_rttm, write_segment_csv, write_word_csv
+from stenofarm.transcript.export.text import speaker_name, speaker_prefix
+from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.transcript.types import Segment, TranscriptFormat
 
-TextFormat = Literal["txt", "srt", "vtt"]
+TextFormat = Literal[
+    "txt", "srt", "vtt", "paragraphs_txt", "csv", "words_csv", "ttml", "ass", "rttm"
+]
 
-VTT_HEADER = "WEBVTT\n\n"
-MEDIA_TYPES: dict[TranscriptFormat, str] = {
-    "json": "application/json",
-    "txt": "text/plain; charset=utf-8",
-    "srt": "application/x-subrip; charset=utf-8",
-    "vtt": "text/vtt; charset=utf-8",
-}
-
-# SubRip has no escapes, so what players would take for a tag, an override or a time line is
-# written with characters that only look the same. They are as narrow, so lines still fit.
-_SRT_LOOKALIKES = str.maketrans("<>{}\\", "‹›❴❵⧵")
-_SRT_MARKUP = re.compile(r"<(?=[a-zA-Z/])|-->|[{}\\]")
-# More players know these than know Unicode's newer isolates.
-_RIGHT_TO_LEFT, _END_OF_DIRECTION = "\N{RIGHT-TO-LEFT EMBEDDING}", "\N{POP DIRECTIONAL FORMATTING}"
+_SUBTITLE_WRITERS = {"srt": write_srt, "vtt": write_vtt, "ttml": write_ttml, "ass": write_ass}
+_PODCAST_VERSION = "1.0.0"
 
 
 def write_format(
@@ -41,7 +34,19 @@ def write_format(
 
     `name` is the recording's file name, for the formats that have a title or a file's id.
     """
-    return in_blocks(map(str.encode, write_text(segments, duration, format, limits)))
+    match format:
+        case "json":
+            raise ValueError("A transcript's JSON holds more than its segments.")
+        case "docx":
+            pieces = write_docx(make_paragraphs(segments), name)
+        case "paragraphs":
+            pieces = write_object({"paragraphs": map(_paragraph_fields, make_paragraphs(segments))})
+        case "podcast":
+            podcast = {"version": _PODCAST_VERSION, "segments": map(_podcast_fields, segments)}
+            pieces = write_object(podcast)
+        case _:
+            pieces = map(str.encode, write_text(segments, duration, format, limits, name=name))
+    return in_blocks(pieces)
 
 
 def write_text(
@@ -49,55 +54,37 @@ def write_text(
     duration: float,
     format: TextFormat,
     limits: CueLimits = DEFAULT_LIMITS,
+    *,
+    name: str | None = None,
 ) -> Iterator[str]:
     """Yield a text format, a line or a cue at a time."""
-    if format == "txt":
-        return (f"{speaker_prefix(speaker_name(each))}{one_line(each.text)}\n" for each in segments)
-    if format == "srt":
-        return _write_srt(make_cues(segments, duration, limits, labelled=True))
-    return _write_vtt(make_cues(segments, duration, limits))
+    match format:
+        case "txt":
+            return (_line(speaker_name(each), each.text) for each in segments)
+        case "paragraphs_txt":
+            numbered = enumerate(make_paragraphs(segments))
+            return ("\n" * bool(n) + _line(each.speaker_name, each.text) for n, each in numbered)
+        case "csv":
+            return write_segment_csv(segments)
+        case "words_csv":
+            return write_word_csv(segments)
+        case "rttm":
+            return write_rttm(segments, name)
+    return _SUBTITLE_WRITERS[format](segments, duration, limits)
 
 
-def _write_srt(cues: Iterable[Cue]) -> Iterator[str]:
-    for number, cue in enumerate(cues, 1):
-        yield f"{number}\n{_time_range(cue, ',')}\n{_escape_srt(_cue_text(cue))}\n\n"
+def _line(speaker: str | None, text: str) -> str:
+    return f"{speaker_prefix(speaker)}{one_line(text)}\n"
 
 
-def _escape_srt(text: str) -> str:
-    # A pattern for this would search to the end from each "<" that is not closed.
-    if 0 <= (start := text.find("<")) < (stop := text.rfind(">") + 1):
-        text = text[:start] + text[start:stop].translate(_SRT_LOOKALIKES) + text[stop:]
-    return _SRT_MARKUP.sub(lambda found: found[0].translate(_SRT_LOOKALIKES), text)
+def _paragraph_fields(paragraph: Paragraph) -> Fields:
+    shared = paragraph.segments[0].model_dump(
+        include={"language", "channel", "speaker", "speaker_named"}
+    )
+    return {"start": paragraph.start, "end": paragraph.end, **shared, "text": paragraph.text}
 
 
-def _write_vtt(cues: Iterable[Cue]) -> Iterator[str]:
-    yield VTT_HEADER
-    for cue in cues:
-        voice = _voice_tag(cue.speaker) if cue.speaker else ""
-        yield f"{_time_range(cue, '.')}\n{voice}{html.escape(_cue_text(cue), quote=False)}\n\n"
-
-
-def _voice_tag(speaker: str) -> str:
-    """Return a `<v>` tag. After a name that ends in dashes, "-->" would end the cue."""
-    return f"<v {html.escape(speaker, quote=False)}>".replace("-->", "-- >")
-
-
-def _cue_text(cue: Cue) -> str:
-    """Join a cue's lines, marking their direction if it is right to left.
-
-    Most players take a line to run left to right, and put its closing mark at the wrong end.
-    """
-    if cue.is_right_to_left:
-        return "\n".join(f"{_RIGHT_TO_LEFT}{line}{_END_OF_DIRECTION}" for line in cue.lines)
-    return "\n".join(cue.lines)
-
-
-def _time_range(cue: Cue, decimal_mark: str) -> str:
-    return f"{_timestamp(cue.start, decimal_mark)} --> {_timestamp(cue.end, decimal_mark)}"
-
-
-def _timestamp(time: float, decimal_mark: str) -> str:
-    seconds, milliseconds = divmod(round(time * 1000), 1000)
-    minutes, seconds = divmod(seconds, 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours:02}:{minutes:02}:{seconds:02}{decimal_mark}{milliseconds:03}"
+def _podcast_fields(segment: Segment) -> Fields:
+    """Return a segment as the Podcasting 2.0 namespace has it. Players show the speaker."""
+    fields = {"startTime": segment.start, "endTime": segment.end, "body": segment.text}
+    return {"speaker": speaker, **fields} if (speaker := speaker_name(segment)) else fields

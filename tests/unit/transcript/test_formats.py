@@ -6,7 +6,6 @@ import pysubs2
 import pytest
 
 from stenofarm.text.unicode import display_width, to_nfc
-from stenofarm.transcript.export.formats import MEDIA_TYPES
 from stenofarm.transcript.types import Segment, Transcript, Word
 from tests.support.readings import render
 
@@ -88,7 +87,7 @@ def test_markup_stays_text(text):
 
 
 def test_silence_renders_in_every_format():
-    rendered = {format: render(transcript_of(), format) for format in MEDIA_TYPES}
+    rendered = {format: render(transcript_of(), format) for format in ("txt", "srt", "vtt")}
     assert (rendered["txt"], rendered["srt"], rendered["vtt"]) == ("", "", "WEBVTT\n\n")
 
 

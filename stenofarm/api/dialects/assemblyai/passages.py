@@ -14,13 +14,11 @@ import msgspec
 
 from stenofarm.text.unicode import is_unspaced, join_texts, normalise_word
 from stenofarm.transcript.export.document import BLOCK_BYTES, RawJson
+from stenofarm.transcript.export.paragraphs import make_paragraphs
 from stenofarm.transcript.export.subtitles.limits import to_ms
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields
 from stenofarm.transcript.stitching.speaker_labels import speaker_label
 from stenofarm.transcript.types import Segment
-
-_MAX_PARAGRAPH_SENTENCES = 5
-_PARAGRAPH_PAUSE_SECONDS = 2
 
 
 def relabelled(segments: Iterable[Segment]) -> Iterator[Segment]:
@@ -113,18 +111,7 @@ def sentences(segments: Iterable[Segment]) -> Iterator[Fields]:
 
 
 def paragraphs(segments: Iterable[Segment]) -> Iterator[Fields]:
-    paragraph: list[Segment] = []
-    for segment in segments:
-        if paragraph and (
-            _speaker_fields(paragraph[-1]) != _speaker_fields(segment)
-            or segment.start - paragraph[-1].end >= _PARAGRAPH_PAUSE_SECONDS
-            or len(paragraph) == _MAX_PARAGRAPH_SENTENCES
-        ):
-            yield _passage(paragraph)
-            paragraph = []
-        paragraph.append(segment)
-    if paragraph:
-        yield _passage(paragraph)
+    return (_passage(paragraph.segments) for paragraph in make_paragraphs(segments))
 
 
 def _passage(segments: Sequence[Segment]) -> Fields:

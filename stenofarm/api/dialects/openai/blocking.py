@@ -24,7 +24,7 @@ from stenofarm.api.jobs.wait import JobWatch, abandon_on_disconnect, get_notifie
 from stenofarm.errors import FarmError, error_kind, is_farm_fault
 from stenofarm.farm import Farm
 from stenofarm.services.outages import OUTAGE_TYPES
-from stenofarm.transcript.export.formats import VTT_HEADER
+from stenofarm.transcript.export.subtitles.markup import VTT_HEADER
 
 # Well within the minute after which proxies drop a silent connection.
 KEEP_ALIVE_SECONDS = 20

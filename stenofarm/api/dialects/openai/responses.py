@@ -37,7 +37,7 @@ def write_body(reader: TranscriptReader, options: ResponseOptions) -> Iterator[b
     if format == "txt":
         return iter([f"{reader.parse().text()}\n".encode()])
     if format != "json":
-        return reader.as_text(format)
+        return reader.write(format)
     if options.is_diarized:
         fields = _diarized(reader)
     elif options.response_format == "verbose_json":

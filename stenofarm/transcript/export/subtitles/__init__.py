@@ -1,1 +1,1 @@
-"""From segments to cues; start at `cues`. Times are whole milliseconds, as in subtitle files."""
+"""From segments to cues; start at `cues`. Times are whole milliseconds until `timing`."""

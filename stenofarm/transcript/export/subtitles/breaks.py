@@ -13,16 +13,15 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from stenofarm.text.unicode import (
-    BIDI_CONTROLS,
     DIALOGUE_DASH,
     display_width,
     has_clause_mark,
     has_sentence_mark,
     normalise_word,
-    one_line,
     starts_word,
 )
 from stenofarm.transcript.export.subtitles.limits import to_ms
+from stenofarm.transcript.export.text import plain_line
 from stenofarm.transcript.grammar import (
     CHINESE_ENCLITICS,
     FunctionWords,
@@ -127,11 +126,12 @@ def split_units(segment: Segment, text: str) -> list[TextUnit]:
         last = first + len(unit)
         while at < final and words[at].last <= first:
             at += 1
-        start = words[at].time_at(first)
+        # A typed word may start before the one that it follows, and cues are sorted by start.
+        start = max(words[at].time_at(first), units[-1].start if units else 0)
         while at < final and words[at + 1].first < last:
             at += 1
         spaced = text[first - 1 : first] == " "
-        units.append(TextUnit(unit, first, spaced, start, words[at].time_at(last)))
+        units.append(TextUnit(unit, first, spaced, start, max(words[at].time_at(last), start)))
     units[0].starts_line = DIALOGUE_DASH.match(text) is not None
     return units
 
@@ -206,7 +206,7 @@ class _TimedText:
 def _locate_words(segment: Segment, text: str) -> Iterator[_TimedText]:
     cursor = 0
     for word in segment.words:
-        spelled = one_line(BIDI_CONTROLS.sub("", word.word))
+        spelled = plain_line(word.word)
         if spelled and (found := text.find(spelled, cursor)) >= 0:
             cursor = found + len(spelled)
             yield _TimedText(found, cursor, to_ms(word.start), to_ms(word.end))

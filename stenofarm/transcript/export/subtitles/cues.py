@@ -1,39 +1,42 @@
-"""Makes subtitle cues from segments: groups short sentences, and decides when each cue is shown."""
+"""Makes subtitle cues from segments: groups short sentences, and labels the speakers."""
 
 import heapq
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
-from stenofarm.text.unicode import BIDI_CONTROLS, is_right_to_left, one_line, spaced_after
+from stenofarm.text.unicode import DIALOGUE_DASH, is_right_to_left, spaced_after
 from stenofarm.transcript.export.subtitles.breaks import TextUnit, break_costs, split_units
-from stenofarm.transcript.export.subtitles.layout import CueSplitter, UntimedCue
+from stenofarm.transcript.export.subtitles.grid import MILLISECOND
+from stenofarm.transcript.export.subtitles.layout import CueSplitter, Label, Sentence, UntimedCue
 from stenofarm.transcript.export.subtitles.limits import (
     DEFAULT_LIMITS,
-    MAX_LEAD_MS,
     MIN_CUE_MS,
     CueLimits,
     to_ms,
 )
+from stenofarm.transcript.export.subtitles.timing import time_cues
+from stenofarm.transcript.export.text import plain_line, speaker_name, speaker_prefix
 from stenofarm.transcript.types import Segment
-
-# A blank between two cues that is shorter than this is seen as a flicker.
-_FLICKER_MS = 250
 
 # Sentences that are further apart never share a cue.
 _MAX_JOINED_PAUSE_MS = 800
 # What is held at a time, however fast the speech.
 _MAX_SENTENCES = 12
+_DASH = "- "
 
 
 @dataclass(frozen=True)
 class Cue:
-    start: float
-    end: float
+    # In microseconds, with the offset added.
+    start: int
+    end: int
+    # They begin with the speaker's name or a dash, where the style has one.
     lines: list[str]
-    speaker: str | None = None
-    is_right_to_left: bool = False
+    # Its speaker, if the style is to name everyone always.
+    speaker: str | None
+    language: str
+    is_right_to_left: bool
 
 
 def make_cues(
@@ -41,99 +44,74 @@ def make_cues(
     duration: float,
     limits: CueLimits = DEFAULT_LIMITS,
     *,
-    labelled: bool = False,
+    step: int = MILLISECOND,
+    has_voice_tags: bool = False,
 ) -> Iterator[Cue]:
-    """Yield cues by their start. Two overlap only if their speakers talk at once.
+    """Yield cues by their start. Two overlap only if their channels talk at once.
 
-    If `labelled`, a cue's lines begin with its speaker's name, which counts towards the limits.
+    `step` is the format's precision, in microseconds. If it `has_voice_tags`, they take the place
+    of a name in every cue's lines.
     """
-    ending, longest = to_ms(duration), limits.max_cue_ms
-    latest_start = latest_end = 0
-    ends: dict[str | None, int] = {}
-    for cue, following in _pair_with_next(_untimed_cues(segments, ending, limits, labelled)):
-        start = max(cue.start, latest_start, ends.get(cue.speaker, 0))
-        due = min(following.start, ending) if following else ending
-        wanted, end = min(cue.wanted_duration, longest), cue.wanted_end
-        # A cue that is too brief may need the blank before it.
-        if following and due - end < _FLICKER_MS and not _is_too_brief(following):
-            end = due
-        end = max(min(end, due, start + longest), start + 1)
-        start = min(start, max(end - wanted, cue.start - MAX_LEAD_MS, latest_end))
-        latest_start, latest_end, ends[cue.speaker] = start, max(latest_end, end), end
-        yield Cue(start / 1000, end / 1000, cue.lines, cue.speaker, cue.is_right_to_left)
+    names_all = limits.speaker_style == "always"
+    if names_all and has_voice_tags:
+        limits = limits.model_copy(update={"speaker_style": "none"})
+    untimed = _labelled_cues(segments, to_ms(duration), limits)
+    for cue, start, end in time_cues(untimed, to_ms(duration), limits, step):
+        sentence = cue.sentence
+        speaker = sentence.speaker if names_all else None
+        yield Cue(start, end, cue.lines, speaker, sentence.language, sentence.is_right_to_left)
 
 
-def speaker_name(segment: Segment) -> str | None:
-    """Return the segment's speaker, or else its channel, as the text formats name them."""
-    if speaker := one_line(segment.speaker or ""):
-        # "A:" alone would read as an answer, or as an item of a list.
-        return speaker if segment.speaker_named else f"Speaker {speaker}"
-    return None if segment.channel is None else f"Channel {segment.channel}"
-
-
-def speaker_prefix(speaker: str | None) -> str:
-    """Return what comes before a speaker's words in a format that has no markup for it."""
-    return f"{speaker}: " if speaker else ""
-
-
-def _is_too_brief(cue: UntimedCue) -> bool:
-    return cue.end - cue.start < cue.wanted_duration
-
-
-def _pair_with_next(cues: Iterable[UntimedCue]) -> Iterator[tuple[UntimedCue, UntimedCue | None]]:
-    """Pair each cue with the next that it must end before. Overlapping speech is passed over."""
-    held: deque[UntimedCue] = deque()
-
-    def following() -> UntimedCue | None:
-        first, *later = held
-        return next((d for d in later if d.speaker == first.speaker or d.start >= first.end), None)
-
-    for cue in cues:
-        held.append(cue)
-        while found := following():
-            yield held.popleft(), found
-    while held:
-        found = following()
-        yield held.popleft(), found
-
-
-@dataclass(frozen=True)
-class _Sentence:
-    segment: Segment
-    text: str
-    speaker: str | None
-    start: int
-    end: int
-
-
-def _untimed_cues(
-    segments: Iterable[Segment], duration: int, limits: CueLimits, labelled: bool
+def _labelled_cues(
+    segments: Iterable[Segment], duration: int, limits: CueLimits
 ) -> Iterator[UntimedCue]:
-    """Yield cues by their start. Those of different speakers may overlap."""
+    """Yield cues by their start, but not those that a negative offset puts wholly before zero."""
     waiting: list[tuple[int, int, UntimedCue]] = []
-    order, since = count(), 0
+    order, since, zero = count(), 0, -limits.offset_seconds * 1000
+    names_all = limits.speaker_style == "always"
+    last_speaker: str | None = None
     for sentences, following in _group_sentences(segments, limits):
-        speaker = sentences[0].speaker
-        until = following.start if following else duration
-        label = speaker_prefix(speaker) if labelled else ""
-        splitter = CueSplitter(*_units_and_costs(sentences), (since, until), limits, label)
-        for cue in splitter.cues(speaker, is_right_to_left(sentences[0].text)):
-            heapq.heappush(waiting, (cue.start, next(order), cue))
-            since = max(since, cue.wanted_end)
+        first, until = sentences[0], following.start if following else duration
+        units, costs = _units_and_costs(sentences)
+        # Any cue may follow another speaker's, or be the file's first, and so needs the room.
+        is_on_all = names_all or bool(waiting) or until < units[-1].start or first.start < zero
+        has_label = is_on_all or first.speaker != last_speaker
+        label = Label(_label(first.speaker, limits) if has_label else "", is_on_all)
+        for cue in CueSplitter(units, costs, (since, until), limits, label).cues(first):
+            if cue.start >= zero or cue.end > zero:
+                heapq.heappush(waiting, (cue.start, next(order), cue))
+            since = max(since, cue.wanted_end + limits.min_gap_ms)
         while waiting and (not following or waiting[0][0] <= until):
-            yield heapq.heappop(waiting)[-1]
+            cue = heapq.heappop(waiting)[-1]
+            speaker = cue.sentence.speaker
+            is_labelled = names_all or speaker != last_speaker
+            yield _with_label(cue, _label(speaker, limits) if is_labelled else "")
+            last_speaker = speaker
+
+
+def _label(speaker: str | None, limits: CueLimits) -> str:
+    if limits.speaker_style == "dashes":
+        return _DASH
+    return "" if limits.speaker_style == "none" else speaker_prefix(speaker)
+
+
+def _with_label(cue: UntimedCue, label: str) -> UntimedCue:
+    if label == _DASH and DIALOGUE_DASH.match("".join(cue.lines)):
+        label = ""
+    first, *rest = cue.lines
+    return replace(cue, lines=list(filter(None, [(label + first).rstrip(), *rest])))
 
 
 def _group_sentences(
     segments: Iterable[Segment], limits: CueLimits
-) -> Iterator[tuple[list[_Sentence], _Sentence | None]]:
+) -> Iterator[tuple[list[Sentence], Sentence | None]]:
     """Yield each run of sentences that may share cues, with the sentence that follows it."""
-    held: list[_Sentence] = []
+    held: list[Sentence] = []
     for segment in segments:
-        if not (text := one_line(BIDI_CONTROLS.sub("", segment.text))):
+        if not (text := plain_line(segment.text)):
             continue
         times = to_ms(segment.start), to_ms(segment.end)
-        sentence = _Sentence(segment, text, speaker_name(segment), *times)
+        sentence = Sentence(segment, text, speaker_name(segment), is_right_to_left(text), *times)
         if held and (len(held) == _MAX_SENTENCES or not _may_share_cue(held[-1], sentence, limits)):
             yield held, sentence
             held = []
@@ -142,27 +120,27 @@ def _group_sentences(
         yield held, None
 
 
-def _may_share_cue(one: _Sentence, other: _Sentence, limits: CueLimits) -> bool:
+def _may_share_cue(one: Sentence, other: Sentence, limits: CueLimits) -> bool:
     """Return whether two sentences may share a cue: only if either is too brief by itself."""
 
-    def is_too_brief(sentence: _Sentence, until: int) -> bool:
+    def is_too_brief(sentence: Sentence, until: int) -> bool:
         reading = len(sentence.text) * limits.ms_per_character
-        return until - sentence.start < max(reading, MIN_CUE_MS)
+        return until - limits.min_gap_ms - sentence.start < max(reading, MIN_CUE_MS)
 
     return (
-        (one.speaker, one.segment.language) == (other.speaker, other.segment.language)
-        and is_right_to_left(one.text) == is_right_to_left(other.text)
+        (one.speaker, one.channel) == (other.speaker, other.channel)
+        and (one.language, one.is_right_to_left) == (other.language, other.is_right_to_left)
         and 0 <= other.start - one.end <= _MAX_JOINED_PAUSE_MS
         and (is_too_brief(one, other.start) or is_too_brief(other, other.end))
     )
 
 
-def _units_and_costs(sentences: Iterable[_Sentence]) -> tuple[list[TextUnit], list[float]]:
+def _units_and_costs(sentences: Iterable[Sentence]) -> tuple[list[TextUnit], list[float]]:
     units: list[TextUnit] = []
     costs: list[float] = []
     for sentence in sentences:
         own = split_units(sentence.segment, sentence.text)
-        costs += break_costs(own, sentence.text, sentence.segment.language)
+        costs += break_costs(own, sentence.text, sentence.language)
         own[0].spaced = bool(units) and spaced_after(units[-1].text, own[0].text)[0] == " "
         units += own
     return units, costs

@@ -19,6 +19,7 @@ from stenofarm.transcript.export.subtitles.limits import (
     MIN_CUE_MS,
     CueLimits,
 )
+from stenofarm.transcript.types import Segment
 
 # These are costs of a cue, on the scale of `break_costs`.
 _CUE = 2.0
@@ -42,16 +43,49 @@ Layout = tuple[float, list[int]]
 
 
 @dataclass(frozen=True)
+class Sentence:
+    """A segment as its cues show it."""
+
+    segment: Segment
+    text: str
+    speaker: str | None
+    is_right_to_left: bool
+    start: int
+    end: int
+
+    @property
+    def channel(self) -> int | None:
+        return self.segment.channel
+
+    @property
+    def language(self) -> str:
+        return self.segment.language
+
+
+@dataclass(frozen=True)
+class Label:
+    """A name or a dash, for which the first cue of a run leaves room, or else all its cues do."""
+
+    text: str
+    is_on_all: bool
+
+    def before(self, unit: int) -> str:
+        """Return the label of a cue that starts with this unit."""
+        return self.text if self.is_on_all or not unit else ""
+
+
+@dataclass(frozen=True)
 class UntimedCue:
     """A cue with the times of its words, before its display times are chosen."""
 
     start: int
     end: int
+    # The first is empty if the label needs all of it.
     lines: list[str]
-    speaker: str | None
     # How long it takes to read.
     reading_ms: int
-    is_right_to_left: bool
+    # The first of its run, all of which have one speaker, channel, language and direction.
+    sentence: Sentence
 
     @property
     def wanted_duration(self) -> int:
@@ -74,25 +108,25 @@ class CueSplitter:
         costs: Sequence[float],
         free: tuple[int, int],
         limits: CueLimits,
-        label: str,
+        label: Label,
     ) -> None:
         self._units, self._limits, self._label = units, limits, label
         self._costs = [*costs, AT_SENTENCE]
-        self._due = [*(piece.start for piece in units), max(free[1], units[-1].end)]
+        starts = [*(piece.start for piece in units), max(free[1], units[-1].end)]
+        gap = limits.min_gap_ms
+        self._due = [start - gap for start in starts]
         self._lead = min(max(units[0].start - free[0], 0), MAX_LEAD_MS)
         self._characters = [0, *accumulate(len(piece.text) + piece.spaced for piece in units)]
         self._line_breaker = LineBreaker(units, costs, limits, label)
         self._ms_per_character, self._max_cue_ms = limits.ms_per_character, limits.max_cue_ms
 
-    def cues(self, speaker: str | None, is_right_to_left: bool) -> Iterator[UntimedCue]:
+    def cues(self, sentence: Sentence) -> Iterator[UntimedCue]:
         strict = self._limits.max_chars_per_second is not None
         bounds = (strict and self._best_bounds(in_reading_time=True)) or self._best_bounds()
         for first, last in pairwise(bounds):
             lines = self._line_breaker.lines(first, self._line_breaker.lay_out(first, last)[1])
             start, end = self._units[first].start, self._units[last - 1].end
-            yield UntimedCue(
-                start, end, lines, speaker, self._reading_ms(first, last), is_right_to_left
-            )
+            yield UntimedCue(start, end, lines, self._reading_ms(first, last), sentence)
 
     def _best_bounds(self, in_reading_time: bool = False) -> list[int]:
         """Return the bounds of the cues. With `in_reading_time`, there may be none that fit."""
@@ -153,21 +187,21 @@ class CueSplitter:
 
     def _reading_ms(self, first: int, last: int) -> int:
         characters = self._characters[last] - self._characters[first] - self._units[first].spaced
-        return math.ceil((characters + len(self._label)) * self._ms_per_character)
+        return math.ceil((characters + len(self._label.before(first))) * self._ms_per_character)
 
 
 class LineBreaker:
     """Breaks a cue into lines. Its units run from `first` up to, but not including, `last`.
 
-    `label` comes before each cue's first line, or alone above it if there is no room.
+    It leaves room for `label` before a cue's first line or, if there is none, alone above it.
     """
 
     def __init__(
-        self, units: Sequence[TextUnit], costs: Sequence[float], limits: CueLimits, label: str
+        self, units: Sequence[TextUnit], costs: Sequence[float], limits: CueLimits, label: Label
     ) -> None:
-        self._units, self._costs, self._label = units, costs, label
+        self._units, self._costs = units, costs
         self._width, self._max_lines = limits.max_line_width, limits.max_lines
-        self._indent = display_width(label)
+        self._indents = [display_width(label.before(at)) for at in range(len(units))]
         # The columns at which each unit would start and end, if all were on one line.
         self._left: list[int] = []
         self._right = [0]
@@ -191,10 +225,10 @@ class LineBreaker:
         count = len(furthest)
         if count == 1 or furthest[-1] < last:
             return 0.0, [last]
-        mean = (self.width(first, last) + self._indent) / count
+        mean = (self.width(first, last) + self._indents[first]) / count
         layouts: dict[int, Layout] = {first: (0.0, [])}
         for line in range(count):
-            indent = 0 if line else self._indent
+            indent = 0 if line else self._indents[first]
             room_below = (count - line - 1) * (self._width + 1)
             longer: dict[int, Layout] = {}
             for end in range(furthest[line], first - 1, -1):
@@ -214,14 +248,13 @@ class LineBreaker:
         return layouts[last]
 
     def lines(self, first: int, ends: Sequence[int]) -> list[str]:
-        lines = [self._text(start, end) for start, end in pairwise([first, *ends])]
-        return [(self._label + lines[0]).rstrip(), *lines[1:]]
+        return [self._text(start, end) for start, end in pairwise([first, *ends])]
 
     def _greedy_line_ends(self, first: int, last: int) -> list[int]:
         """Return the ends of lines that each take all that they can."""
         ends: list[int] = []
         while first < last and len(ends) < self._max_lines:
-            edge = self._left[first] + self._width - (0 if ends else self._indent)
+            edge = self._left[first] + self._width - (0 if ends else self._indents[first])
             stop = min(last, self._next_forced_break(first))
             first = max(bisect_right(self._right, edge, first, stop + 1) - 1, first)
             ends.append(first)

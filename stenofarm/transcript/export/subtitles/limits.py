@@ -75,6 +75,10 @@ class CueLimits(BaseModel, extra="forbid", frozen=True):
         return to_ms(self.max_cue_seconds)
 
     @property
+    def min_gap_ms(self) -> int:
+        return to_ms(self.min_gap)
+
+    @property
     def frames_per_second(self) -> Fraction | None:
         return exact_frame_rate(self.frame_rate)
 
