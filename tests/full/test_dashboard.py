@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from stenofarm.models import tenants
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests import voices
-from tests.support import media, planted
+from tests.support import archive, media, planted
 from tests.support.audio_files import SPEECH, encoded, placed
 from tests.support.conversation import (
     TURNS,
@@ -171,6 +171,127 @@ def test_jobs_are_paged_and_filtered(page, tenant, visit):
     expect(names).to_have_text(["0.txt"])
     page.get_by_label("Show").select_option("completed")
     expect(page.get_by_text("No completed jobs")).to_be_visible()
+
+
+def test_jobs_are_filtered_by_name_metadata_and_date(page, farm, tenant, visit):
+    for index in range(26):
+        columns = {
+            "filename": f"Ep {index}.wav",
+            "user_metadata": {"show": "Salt, Fat", "n": index},
+        }
+        archive.plant(farm, tenant.name, [archive.segment(0, "Hello.")], **columns)
+    archive.plant(farm, tenant.name, [archive.segment(0, "Hello.")], filename="call.wav")
+    visit()
+    names = page.get_by_role("list", name="Jobs").get_by_role("link")
+    page.get_by_label("File name").fill("ep ")
+    expect(names.first).to_have_text("Ep 25.wav")
+    button(page, "Older").click()
+    expect(names).to_have_text(["Ep 0.wav"])
+    page.get_by_role("link", name="Fleet").click()
+    page.go_back()
+    expect(names).to_have_text(["Ep 0.wav"])
+    page.get_by_label("Metadata").fill("show")
+    expect(page.get_by_text("Give metadata as key=value")).to_be_visible()
+    page.get_by_label("Metadata").fill("show=Salt, Fat, n=7")
+    expect(names).to_have_text(["Ep 7.wav"])
+    page.get_by_label("To", exact=True).fill("2020-01-01")
+    expect(page.get_by_text("No jobs match")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("No jobs match")).to_be_visible()
+    page.get_by_label("To", exact=True).clear()
+    page.get_by_label("From", exact=True).fill("2020-01-01")
+    expect(names).to_have_text(["Ep 7.wav"])
+    button(page, "Clear filters").click()
+    expect(names.first).to_have_text("call.wav")
+    expect(page).to_have_url(re.compile("#/jobs$"))
+
+
+def test_an_upload_takes_a_range_and_replacements(page, tenant, visit):
+    visit()
+    page.get_by_text("Options").click()
+    page.get_by_label("Replacements").fill("river = Rhône")
+    page.get_by_label("Start at").fill("soon")
+    page.get_by_label("End at").fill("1:02,5")
+    page.locator("input[type=file]").set_input_files(SAMPLE_PATH)
+    expect(page.get_by_role("list", name="Uploads")).to_contain_text("Start at: give seconds")
+    page.get_by_label("Start at").fill("0:02.5")
+    button(page, "Try again").click()
+    page.get_by_role("link", name="sample.wav").click()
+    expect(word(page, "Rhône")).to_be_visible()
+    [job] = tenant.client.jobs()
+    assert (job.options["start"], job.options["end"]) == (2.5, 62.5)
+
+
+def test_a_script_is_chosen_or_pasted_for_one_upload(page, tenant, visit, refusals):
+    def choose(content):
+        with page.expect_file_chooser() as chooser:
+            button(page, "From a file").click()
+        chooser.value.set_files({"name": "talk.txt", "mimeType": "text/plain", "buffer": content})
+
+    refusals.append(422)
+    script = SAMPLE_TEXT.replace("river", "rivér").replace(". ", ".\r\n")
+    visit()
+    page.get_by_text("Options").click()
+    choose(script.encode("cp1252"))
+    page.locator("input[type=file]").set_input_files(SAMPLE_PATH)
+    expect(page.get_by_role("list", name="Uploads")).to_contain_text("not plain text in UTF-8")
+    expect(page.get_by_text("The farm’s defaults")).to_be_visible()
+    choose(script.encode("utf-8-sig"))
+    button(page, "Try again").click()
+    button(page, "Remove the script").click()
+    page.get_by_role("textbox", name="Script").fill(SAMPLE_TEXT.replace("river", "Rivver"))
+    page.locator("input[type=file]").set_input_files(SAMPLE_PATH)
+    expect(page.locator(".job .badge")).to_have_text(["Completed"] * 2)
+    heard = " ".join(tenant.client.transcript(job.id).text for job in tenant.client.jobs())
+    assert "rivér" in heard
+    assert "Rivver" in heard
+
+
+def test_all_transcripts_are_searched(page, farm, tenant, visit, refusals):
+    def search(phrase):
+        page.get_by_role("searchbox", name="Search all transcripts").fill(phrase)
+        page.keyboard.press("Enter")
+
+    refusals.append(422)
+    many = [archive.segment(40 * index, "Down by the river.") for index in range(30)]
+    archive.plant(farm, tenant.name, many, filename=None, audio_url="s3://shows/many.mp3")
+    mixed = [
+        archive.segment(65, f"𠮷田 🙂 {MARKUP} River!", speaker="A", channel=1),
+        archive.segment(200, "今天|天气|很好。", channel=0),
+        archive.segment(300, "שלום עולם יפה", channel=0),
+    ]
+    job = archive.plant(farm, tenant.name, mixed, filename=f"{MARKUP}.wav")
+    archive.wait_until_indexed(tenant.http)
+    visit()
+    page.get_by_role("link", name="Search").click()
+    search("river")
+    expect(page.locator(".search-tally")).to_have_text("30 hits in 2 jobs on this page")
+    expect(page.locator(".hit-group h2")).to_have_text([f"{MARKUP}.wav", "many.mp3"])
+    first = page.locator(".hit").first
+    expect(first).to_contain_text(re.compile("1:07.*Speaker A · Channel 1"))
+    expect(first.locator("mark")).to_contain_text(re.compile("^River"))
+    expect(first).to_have_attribute("href", f"#/jobs/{job}?t=67&end=67.3&channel=1")
+    expect(page.locator("img[src=x], b")).to_have_count(0)
+    button(page, "Next").click()
+    expect(page.locator(".hit-time")).to_have_text(["19:21"])
+    search("天气")
+    expect(page.locator("mark")).to_have_text(["天气"])
+    page.go_back()
+    page.reload()
+    expect(page.locator(".hit-time")).to_have_text(["19:21"])
+    search("עולם")
+    expect(page.locator(".hit p", has_text="עולם")).to_have_css("direction", "rtl")
+    search("?!")
+    expect(page.get_by_text("no letter or digit")).to_be_visible()
+
+    # Its transcript is missing, so it stays unindexed.
+    with farm.inside.database.transaction() as session:
+        session.add(archive.job_row(tenant.name, 9))
+    search("ocean")
+    expect(page.get_by_text("No hits")).to_be_visible()
+    expect(page.get_by_text("1 job cannot be searched yet")).to_be_visible()
+    page.get_by_role("link", name="Audit").click()
+    expect(page.get_by_role("list", name="Events")).to_contain_text("as search hits")
 
 
 def test_a_hidden_tab_does_not_poll(page, visit):
@@ -569,6 +690,10 @@ def test_no_page_scrolls_sideways_on_a_phone(page, show):
     assert_fits(page.get_by_role("link", name="longlong"))
     page.get_by_role("link", name="Fleet").click()
     assert_fits(page.get_by_role("region", name="CPU"))
+    page.get_by_role("link", name="Search").click()
+    assert_fits(page.get_by_role("searchbox"))
+    page.get_by_role("link", name="Batches").click()
+    assert_fits(page.get_by_text("No batches yet"))
     page.get_by_role("link", name="Voices").click()
     assert_fits(page.get_by_text("No voices yet"))
     page.get_by_role("link", name="Audit").click()

@@ -2,6 +2,8 @@
 
 import { accountPage } from "./account/page.js";
 import { auditPage } from "./audit/page.js";
+import { batchPage } from "./batches/batch.js";
+import { batchesPage } from "./batches/page.js";
 import { request } from "./common/api.js";
 import { el } from "./common/dom.js";
 import { emptyState, setTitle } from "./common/notices.js";
@@ -11,6 +13,7 @@ import { fleetPage } from "./fleet/page.js";
 import { jobPage } from "./job/page.js";
 import { jobsPage } from "./jobs/page.js";
 import { livePage } from "./live/page.js";
+import { searchPage } from "./search/page.js";
 import { signInPage } from "./sign-in.js";
 import { voicesPage } from "./voices/page.js";
 
@@ -19,6 +22,9 @@ import { voicesPage } from "./voices/page.js";
 const ROUTES = [
   { pattern: /^(?:#\/?|#\/jobs\/?)?$/, page: jobsPage, tab: "#/jobs" },
   { pattern: /^#\/jobs\/([\w-]+)$/, page: jobPage, tab: "#/jobs" },
+  { pattern: /^#\/search$/, page: searchPage, tab: "#/search" },
+  { pattern: /^#\/batches$/, page: batchesPage, tab: "#/batches" },
+  { pattern: /^#\/batches\/([\w-]+)$/, page: batchPage, tab: "#/batches" },
   { pattern: /^#\/live$/, page: livePage, tab: "#/live" },
   { pattern: /^#\/voices$/, page: voicesPage, tab: "#/voices" },
   { pattern: /^#\/fleet$/, page: fleetPage, tab: "#/fleet" },

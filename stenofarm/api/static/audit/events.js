@@ -9,8 +9,13 @@ export const ACTIONS = {
   "job.retried": "Job retried",
   "job.deleted": "Job deleted",
   "transcript.read": "Transcript read",
+  "transcript.corrected": "Transcript corrected",
   "audio.downloaded": "Audio fetched",
   "audio.deleted": "Audio deleted",
+  "batch.submitted": "Batch submitted",
+  "batch.cancelled": "Batch cancelled",
+  "batch.retried": "Batch retried",
+  "batch.deleted": "Batch deleted",
   "webhook.redelivered": "Webhook sent again",
   "voice.enrolled": "Voice enrolled",
   "voice.deleted": "Voice erased",
@@ -21,10 +26,15 @@ export const ACTIONS = {
   "limits.changed": "Limits changed",
   "secret.rotated": "Webhook secret changed",
 };
+const WAYS_OF_READING = { search: "as search hits", revisions: "its list of revisions" };
 const KEYLESS_ACTORS = { operator: "The operator", retention: "Retention" };
 
 export function actionName({ action }) {
   return ACTIONS[action] ?? action;
+}
+
+export function detailText({ action, detail }) {
+  return (action === "transcript.read" && WAYS_OF_READING[detail]) || detail;
 }
 
 export function actorName({ actor, key_id, key_label }) {

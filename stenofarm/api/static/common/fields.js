@@ -23,6 +23,11 @@ export function dateInput(id) {
   return el("input", { id, type: "date", max: "9999-12-31" });
 }
 
+/** Returns a time of the chosen day in the browser's zone, in which times are shown. */
+export function localTime(input, time) {
+  return input.value && new Date(`${input.value}T${time}`).toJSON();
+}
+
 /** Returns a query of the values that are not blank. */
 export function queryOf(values) {
   return new URLSearchParams(Object.entries(values).filter(([, value]) => value));
@@ -47,4 +52,12 @@ export function csvButton(route, filters, trouble) {
 /** Tells whether a request failed for what was typed, so that repeating it cannot help. */
 export function isInvalidInput(error) {
   return error.code === "invalid_parameter";
+}
+
+/** Gets a page of `v1/ROUTE`. A query that is refused gives no `items`, and `advice` on why. */
+export function requestPage(route, query, items, signal) {
+  return request(`v1/${route}?${query}`, { signal }).catch((error) => {
+    if (!isInvalidInput(error)) throw error;
+    return { [items]: [], next_cursor: null, advice: error.message };
+  });
 }

@@ -3,6 +3,7 @@
 import { request } from "./api.js";
 import { checkboxes } from "./checkboxes.js";
 import { el, fill } from "./dom.js";
+import { fileOrText } from "./file-or-text.js";
 import { dotted } from "./format.js";
 import { icon } from "./icons.js";
 import { onKeyChange, tenantStorage } from "./session.js";
@@ -37,6 +38,7 @@ export async function servedModels(signal) {
 
 function field(option, value, signal) {
   if (option.multiple) return checkboxes(option, value);
+  if (option.takesFile) return fileOrText(option, value);
   const { name, label, hint, placeholder, inputmode, choices, suggest, multiline } = option;
   const id = `option-${name}`;
   const shared = { id, name, "aria-describedby": `${id}-hint` };
@@ -65,6 +67,7 @@ function field(option, value, signal) {
  * only there when any of them has a value. A blank value is not sent. Unless text is `multiline`,
  * the browser joins the lines that are pasted into it. `multiple` choices are checkboxes.
  * A `remembered` value is stored for the tenant, and `chosen` has it once `restored` resolves.
+ * The value of one that `takesFile` may be a File. `clear(name)` blanks a field.
  */
 export function formOf(options) {
   let values = {};
@@ -72,11 +75,12 @@ export function formOf(options) {
 
   const remembered = new Set(options.filter((each) => each.remembered).map(({ name }) => name));
   const applies = ({ needs }) => !needs || needs.some((name) => values[name]);
-  const valueOf = ({ name }) => values[name]?.trim();
+  const valueOf = ({ name }) => (values[name] instanceof File ? values[name] : values[name]?.trim());
   const given = () => options.filter(applies).filter(valueOf);
   const chosen = () => Object.fromEntries(given().map((option) => [option.name, valueOf(option)]));
 
   function phrase(option) {
+    if (option.takesFile) return `${option.label}: ${valueOf(option).name ?? "pasted"}`;
     const parts = option.multiple ? valueOf(option).split(",") : [valueOf(option)];
     return `${option.label}: ${parts.map((part) => option.choices?.[part] ?? part).join(", ")}`;
   }
@@ -97,17 +101,20 @@ export function formOf(options) {
       draw();
     }
 
-    function restore(storage) {
-      options.forEach((option, index) => {
-        const { name } = option;
-        const stored = remembered.has(name) && !(name in values) && storage.get(name);
-        if (!stored) return;
-        values[name] = stored;
-        const filled = field(option, stored, signal);
-        fields[index].replaceWith(filled);
-        fields[index] = filled;
-      });
+    function set(name, value) {
+      const index = options.findIndex((option) => option.name === name);
+      const filled = field(options[index], value, signal);
+      fields[index].replaceWith(filled);
+      fields[index] = filled;
+      values[name] = value;
       draw();
+    }
+
+    function restore(storage) {
+      for (const name of remembered) {
+        const stored = !(name in values) && storage.get(name);
+        if (stored) set(name, stored);
+      }
     }
 
     draw();
@@ -117,6 +124,7 @@ export function formOf(options) {
       el("summary", {}, "Options", inBrief, icon("down")),
       el("div", { class: "fields", oninput }, fields),
     );
-    return { element, chosen, restored: tenantStorage().then(restore) };
+    const clear = (name) => set(name, "");
+    return { element, chosen, clear, restored: tenantStorage().then(restore) };
   };
 }

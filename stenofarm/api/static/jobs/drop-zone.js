@@ -25,9 +25,10 @@ export function dropZone(onFiles, signal) {
 
   function onDrag(event) {
     if (!event.dataTransfer.types.includes("Files")) return;
+    const isForField = Boolean(event.target.closest?.(".file-or-text"));
     event.preventDefault();
-    zone.classList.toggle("ready", event.type === "dragover");
-    if (event.type === "drop") onFiles([...event.dataTransfer.files]);
+    zone.classList.toggle("ready", event.type === "dragover" && !isForField);
+    if (event.type === "drop" && !isForField) onFiles([...event.dataTransfer.files]);
   }
 
   for (const type of ["dragover", "dragleave", "drop"]) addEventListener(type, onDrag, { signal });

@@ -1,8 +1,11 @@
-// The options of new jobs.
+// The options of new jobs, and how what is typed for them is sent.
 
 import { HOTWORDS, LANGUAGE, MODEL, formOf, servedModels } from "../common/options-form.js";
 import { POLICIES } from "../common/redaction.js";
 
+const TIME = /^(\d+:){0,2}\d+([.,]\d+)?$/;
+
+// One with `encode` is sent as what that makes of its text.
 const OPTIONS = [
   LANGUAGE,
   {
@@ -11,6 +14,27 @@ const OPTIONS = [
     suggest: async (signal) => [...(await servedModels(signal)), "auto"],
   },
   HOTWORDS,
+  {
+    name: "replacements",
+    label: "Replacements",
+    placeholder: "None",
+    hint: "One on each line, such as Chivon = Siobhan",
+    multiline: true,
+  },
+  {
+    name: "start",
+    label: "Start at",
+    placeholder: "The beginning",
+    hint: "Such as 3:00, or seconds",
+    encode: encodeTime,
+  },
+  {
+    name: "end",
+    label: "End at",
+    placeholder: "The end",
+    hint: "Times stay the recording’s own",
+    encode: encodeTime,
+  },
   {
     name: "verbatim",
     label: "Verbatim",
@@ -76,5 +100,26 @@ const OPTIONS = [
     needs: ["redact"],
   },
 ];
+const SCRIPT = {
+  name: "script",
+  label: "Script",
+  placeholder: "None",
+  hint: "Your own text or subtitles, to be timed against the next upload",
+  takesFile: true,
+};
 
-export const optionsForm = formOf(OPTIONS);
+export const uploadOptionsForm = formOf([...OPTIONS, SCRIPT]);
+export const batchOptionsForm = formOf(OPTIONS);
+
+function encodeTime(text, label) {
+  if (!TIME.test(text)) throw new Error(`${label}: give seconds, or a time such as 1:02:30.5.`);
+  const parts = text.replace(",", ".").split(":");
+  return parts.reduce((seconds, part) => seconds * 60 + Number(part), 0);
+}
+
+/** Returns a form's `chosen` as the API takes them. Throws for a text that it cannot read. */
+export function encodeOptions(chosen) {
+  const typed = OPTIONS.filter(({ name, encode }) => encode && name in chosen);
+  const encoded = typed.map(({ name, label, encode }) => [name, encode(chosen[name], label)]);
+  return { ...chosen, ...Object.fromEntries(encoded) };
+}

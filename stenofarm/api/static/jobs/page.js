@@ -5,18 +5,21 @@ import { setTitle } from "../common/notices.js";
 import { hasScope, requiring, scopeNotice } from "../common/scope.js";
 import { dropZone } from "./drop-zone.js";
 import { jobList } from "./list.js";
-import { optionsForm } from "./options.js";
+import { uploadOptionsForm } from "./options.js";
 import { uploadList } from "./upload-list.js";
 import { addUploads } from "./uploads.js";
 
 export function jobsPage(signal) {
   setTitle("Jobs");
-  const options = optionsForm(signal);
+  const options = uploadOptionsForm(signal);
 
   async function submit(files) {
     // Until then, a recording that is to be redacted would be stored as it is.
     await options.restored;
-    if (hasScope("submit")) addUploads(files, options.chosen());
+    if (!hasScope("submit")) return;
+    addUploads(files, options.chosen());
+    // It would not fit the next recording.
+    options.clear("script");
   }
 
   const newJobs = el(

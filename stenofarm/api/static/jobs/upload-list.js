@@ -16,7 +16,9 @@ function uploadRow(upload, chosenOptions) {
   const { name } = upload.file;
   const note = el("p", { class: "note" });
   const bar = el("progress", { "aria-label": `Upload of ${name}` });
-  const onclick = () => retryUpload(upload, chosenOptions());
+  // The form forgets a script once it is used.
+  const ownScript = () => upload.options.script && { script: upload.options.script };
+  const onclick = () => retryUpload(upload, { ...ownScript(), ...chosenOptions() });
   const retry = el("button", { class: "button", onclick }, "Try again");
   const element = el(
     "li",

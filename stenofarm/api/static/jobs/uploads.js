@@ -3,6 +3,7 @@
 import { submitFile } from "../common/api.js";
 import { announce } from "../common/notices.js";
 import { onKeyChange } from "../common/session.js";
+import { encodeOptions } from "./options.js";
 
 // A browser has six connections to a host, and the pages need some.
 const UPLOADS_AT_ONCE = 2;
@@ -32,12 +33,13 @@ function advance() {
 
 async function send(upload) {
   Object.assign(upload, { state: "sending", progress: 0, stopper: new AbortController() });
-  const { file, options, idempotencyKey, stopper } = upload;
+  const { file, idempotencyKey, stopper } = upload;
   const onProgress = (progress) => {
     upload.progress = progress;
     uploadEvents.dispatchEvent(new Event("change"));
   };
   try {
+    const options = encodeOptions(upload.options);
     await submitFile(file, { options, idempotencyKey, signal: stopper.signal, onProgress });
     uploads.delete(upload);
     announce(`${file.name} is uploaded.`);
@@ -55,14 +57,20 @@ async function setBack(upload, error) {
     setTimeout(() => retryUpload(upload, upload.options), seconds * 1000);
     return;
   }
-  const reason = (await isReadable(upload.file))
-    ? error.message
-    : "It cannot be read. It may be a folder, or have been moved or changed.";
+  const reason = (await whyUnreadable(upload)) ?? error.message;
   Object.assign(upload, { state: "failed", reason });
   announce(`${upload.file.name} was not uploaded. ${reason}`);
 }
 
 /** The browser reports a file that it cannot read as a failure of the network. */
+async function whyUnreadable({ file, options: { script } }) {
+  if (!(await isReadable(file))) {
+    return "It cannot be read. It may be a folder, or have been moved or changed.";
+  }
+  const isLost = script instanceof File && !(await isReadable(script));
+  return isLost ? "Its script has been moved or changed. Choose that again." : null;
+}
+
 function isReadable(file) {
   const start = file.size ? file.slice(0, 1) : file;
   return start.arrayBuffer().then(Boolean, () => false);
@@ -77,7 +85,8 @@ export function addUploads(files, options) {
 
 /** The same request keeps its key, in case it was only the answer that was lost. */
 export function retryUpload(upload, options) {
-  const isSame = JSON.stringify(options) === JSON.stringify(upload.options);
+  const names = Object.keys({ ...options, ...upload.options });
+  const isSame = names.every((name) => options[name] === upload.options[name]);
   if (!isSame) upload.idempotencyKey = randomKey();
   Object.assign(upload, { options, state: "waiting" });
   advance();
