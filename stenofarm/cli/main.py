@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli.commands import doctor, jobs, live, serve, tenants, transcribe, up, voices
+from stenofarm.cli.commands import (
+    batches,
+    doctor,
+    jobs,
+    live,
+    search,
+    serve,
+    tenants,
+    transcribe,
+    up,
+    voices,
+)
 from stenofarm.cli.terminal import escape_controls, routes_to_commands
 from stenofarm.client import StenofarmError
 from stenofarm.errors import FarmError
@@ -15,8 +26,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(up.up)
 app.command()(transcribe.transcribe)
 app.command()(live.live)
+app.command()(search.search)
 app.command()(doctor.doctor)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(batches.app, name="batches")
 app.add_typer(voices.app, name="voices")
 app.add_typer(tenants.keys_app, name="keys")
 app.add_typer(tenants.tenants_app, name="tenants")

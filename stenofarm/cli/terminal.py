@@ -21,6 +21,7 @@ _ROUTE_COMMANDS = {
     r"GET /v1/jobs/(\w+)\?wait=\d+": r"`stenofarm jobs transcript \1`",
     r"send DELETE /v1/jobs/(\w+)": r"run `stenofarm jobs delete \1`",
     r"GET /v1/jobs(?= )": "`stenofarm jobs list`",
+    r"GET /v1/batches(?= )": "`stenofarm batches list`",
     r"GET /v1/voices(?= )": "`stenofarm voices list`",
     r"GET /v1/workers": "the dashboard's Fleet page",
     r"GET /openapi\.json lists the routes": "Check that STENOFARM_URL is the farm's address",
@@ -35,6 +36,11 @@ def print_stderr(message: str) -> None:
 def escape_controls(text: str) -> str:
     """Replace control characters with `\\uXXXX`. JSON keeps its meaning."""
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def escape_line(text: str) -> str:
+    """As `escape_controls`, for text that must stay on one line."""
+    return escape_controls(text).replace("\n", " ")
 
 
 def printable(text: str) -> str:

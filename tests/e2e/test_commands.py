@@ -113,7 +113,7 @@ def test_a_tenant_reads_its_key_usage_and_audit_log_and_sets_retention(farm, mon
     assert text == tenant.http.get(f"/v1/jobs/{job.id}/transcript?format=txt").text
 
     jobs("delete", job.id)
-    monkeypatch.setattr("stenofarm.client.client._AUDIT_PAGE_SIZE", 1)
+    monkeypatch.setattr("stenofarm.client.account._AUDIT_PAGE_SIZE", 1)
     events = list(map(json.loads, jobs("audit", job.id, "--format=jsonl").splitlines()))
     assert (events[0]["action"], events[-1]["action"]) == ("job.deleted", "job.submitted")
     rows = csv.DictReader(jobs("audit", job.id, "--format=csv").splitlines())
@@ -129,7 +129,7 @@ def test_mistakes_are_named_before_any_work(tmp_path):
         (["transcribe", recording, "--format=txt", "-o", recording], "the recording itself"),
         (["transcribe", recording, "--language=Elvish"], "Elvish"),
         (["transcribe", recording, SAMPLE_PATH, "-o", "both.srt"], "only one transcript"),
-        (["transcribe", "s3://shows/season1/"], "cannot list"),
+        (["transcribe", "s3://shows/season1/"], "with -o s3://"),
         (["jobs", "list"], "STENOFARM_URL"),
         (["voices", "add", "Host", recording, "--speaker=A"], "either a clip"),
         (["worker"], "STENOFARM_DATABASE_URL"),

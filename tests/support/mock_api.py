@@ -8,6 +8,7 @@ JOB = dict.fromkeys(Job.model_fields) | {
     "id": "job_1",
     "status": "queued",
     "progress": 0,
+    "revision": 0,
     "model": "whisper-tiny",
     "models": [],
     "accelerators": {},

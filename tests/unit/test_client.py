@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
-from stenofarm.client import Client, StenofarmError, connection
+from stenofarm.client import Client, Hit, StenofarmError, connection
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.mock_api import JOB, mock_client, problem
 
@@ -60,6 +60,34 @@ def test_an_enrolment_waits_out_a_rate_limit_but_is_not_repeated_in_an_outage(mo
         client.enrol_voice("Host", SAMPLE_PATH)
     assert slept == [7]
     assert [SAMPLE_PATH.read_bytes() in request.content for request in requests] == [True, True]
+
+
+def test_a_revision_is_not_repeated_in_an_outage(monkeypatch, slept):
+    client, requests = mock_client(monkeypatch, JOB | {"revision": 3}, httpx2.ReadError("reset"))
+    with pytest.raises(StenofarmError, match="may have been saved, as revision 4"):
+        client.revise("job_1", speakers={"A": "Host"})
+    assert [request.method for request in requests] == ["GET", "POST"]
+
+
+def test_a_batch_is_submitted_again_under_one_key(monkeypatch, slept):
+    client, requests = mock_client(
+        monkeypatch, httpx2.ReadError("reset"), problem(403, "forbidden")
+    )
+    with pytest.raises(StenofarmError, match="forbidden"):
+        client.submit_batch("s3://shows/audio", "s3://shows/texts")
+    first, second = (request.headers["Idempotency-Key"] for request in requests)
+    assert first == second
+
+
+def test_a_search_goes_on_past_an_empty_page_and_stops_at_its_limit(monkeypatch):
+    hit = dict.fromkeys(Hit.model_fields) | {"job_id": "job_1", "start": 0, "end": 1}
+    hit |= {"text": "word", "highlight": [0, 4]}
+    page = {"hits": [], "next_cursor": "more", "unindexed_jobs": 7}
+    client, requests = mock_client(monkeypatch, page, page | {"hits": [hit]})
+    unindexed = []
+    assert len(list(client.search("word", limit=2, on_unindexed=unindexed.append))) == 2
+    assert [request.url.params.get("cursor") for request in requests] == [None, "more", "more"]
+    assert unindexed == [7]
 
 
 def test_a_clip_in_a_pipe_is_refused(monkeypatch):

@@ -5,16 +5,16 @@ import random
 import pytest
 from typer.testing import CliRunner
 
-from stenofarm.cli.batch.output import infer_format
-from stenofarm.cli.batch.sources import find_sources
-from stenofarm.cli.flags import OutputFormat
 from stenofarm.cli.main import app
+from stenofarm.cli.runs.output import infer_format
+from stenofarm.cli.runs.sources import find_sources
 from stenofarm.errors import FarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.audio_files import speech_as
 
 NOISE = random.Random(1).randbytes(20_000)
 TRANSCRIBE, TRANSCRIPT = ["transcribe", str(SAMPLE_PATH)], ["jobs", "transcript", "job_1"]
+BATCH = ["transcribe", "s3://shows/audio/", "-o", "s3://shows/texts/"]
 
 
 @pytest.fixture(autouse=True)
@@ -69,14 +69,24 @@ def test_with_an_encoding_files_without_a_header_are_recordings(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ([*TRANSCRIBE, "-o", "s3://shows/a.srt"], "cannot write to a URL"),
+        ([*TRANSCRIBE, "-o", "s3://shows/a.srt"], "Only recordings in a bucket"),
+        (["transcribe", "s3://shows/2025/", "-o", "out"], "with -o s3://"),
+        (["transcribe", "s3://shows/a.mp3", "-o", "s3://shows/b.srt"], "such as s3://shows/,"),
+        (["transcribe", "s3://shows/a/", "s3://shows/b/", "-o", "s3://texts"], "one source"),
+        ([*BATCH, "--format=srt,words"], "Use words_csv"),
+        ([*BATCH, "--offset=5"], "is for subtitles"),
+        ([*BATCH, "--redact=all", "--save-audio"], "not for a batch"),
+        (BATCH, "`stenofarm up`"),
+        ([*TRANSCRIBE, "--format=srt", "--format=vtt"], "Give -o a folder"),
+        ([*TRANSCRIBE, "--format=srt,vtt", "-o", "a.srt"], "only one transcript"),
+        (["transcribe", str(SAMPLE_PATH.parent), "--format=docx"], "docx is not text"),
         ([*TRANSCRIBE, "--format=srt", "-o", "GS://shows/"], "cannot write to a URL"),
         ([*TRANSCRIPT, "-o", "https://127.0.0.1/a.txt"], "cannot write to a URL"),
         (["up", "--data", "s3://farm"], "cannot write to a URL"),
-        ([*TRANSCRIBE, "-o", "a.ttml"], r"\.ttml\. Use one of \.txt, \.json, \.srt, \.vtt, \.tsv"),
-        ([*TRANSCRIPT, "-o", "a.DOCX"], "no format .docx"),
+        ([*TRANSCRIBE, "-o", "a.html"], r"\.html\. Use one of \.json, \.txt, .*\.ttml"),
+        ([*TRANSCRIPT, "-o", "a.PDF"], "no format .pdf"),
         ([*TRANSCRIPT, "-o", "new/"], "is a folder"),
-        (["transcribe", str(SAMPLE_PATH.parent), "-o", "all.csv"], "end it with /"),
+        (["transcribe", str(SAMPLE_PATH.parent), "-o", "all.pdf"], "end it with /"),
     ],
 )
 def test_an_output_that_would_mislead_is_refused_before_any_work(tmp_path, arguments, named):
@@ -88,6 +98,8 @@ def test_an_output_that_would_mislead_is_refused_before_any_work(tmp_path, argum
 def test_a_dot_in_a_folders_name_is_no_format(tmp_path):
     (tmp_path / "talks.old").mkdir()
     for option in (None, "-", "/dev/stdout", "notes", "talks.old", "talks.new/"):
-        assert infer_format(option) is OutputFormat.txt
-    assert infer_format("talks.2025", several=True) is OutputFormat.txt
-    assert infer_format("a.b.VTT") is OutputFormat.vtt
+        assert infer_format(option) == "txt"
+    assert infer_format("talks.2025", several=True) == "txt"
+    assert infer_format("a.b.VTT") == "vtt"
+    assert infer_format("a.Podcast.json") == "podcast"
+    assert infer_format("podcast.json") == "json"

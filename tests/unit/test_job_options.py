@@ -4,7 +4,7 @@ import pytest
 
 from stenofarm.api.jobs.form import FormReader
 from stenofarm.api.jobs.submit import request_digest
-from stenofarm.cli.flags import read_terms
+from stenofarm.cli.values import read_terms
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request
 

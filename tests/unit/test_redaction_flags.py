@@ -8,10 +8,10 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from stenofarm.cli.batch.sources import find_sources
-from stenofarm.cli.batch.state import open_ledger, open_run_folder, state_folder
 from stenofarm.cli.flags import GivenOptions, with_job_options
 from stenofarm.cli.main import app
+from stenofarm.cli.runs.sources import find_sources
+from stenofarm.cli.runs.state import open_ledger, open_run_folder, state_folder
 from stenofarm.errors import FarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 

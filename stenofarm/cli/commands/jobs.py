@@ -1,45 +1,38 @@
-"""`stenofarm jobs`: submit, inspect and manage a tenant's jobs, and their usage and audit log."""
+"""`stenofarm jobs`: submit, inspect and manage a tenant's jobs."""
 
 import functools
 import sys
-from contextlib import suppress
-from datetime import datetime
-from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from stenofarm.cli.batch import output
-from stenofarm.cli.batch.runner import retry_while_full, submit_with_progress
-from stenofarm.cli.batch.sources import find_sources
-from stenofarm.cli.flags import (
-    CharsPerSecondFlag,
-    CueSecondsFlag,
-    FormatFlag,
-    GivenOptions,
-    LinesFlag,
-    LineWidthFlag,
-    cue_limits,
-    with_job_options,
+from stenofarm.cli.commands import account, corrections
+from stenofarm.cli.flags import GivenOptions, with_job_options
+from stenofarm.cli.formats import CueFlags, FormatFlag, with_cue_flags
+from stenofarm.cli.listing import JsonFlag, LimitFlag, local_minute, local_second, print_listing
+from stenofarm.cli.runs import output
+from stenofarm.cli.runs.runner import retry_while_full, submit_with_progress
+from stenofarm.cli.runs.sources import find_sources
+from stenofarm.cli.terminal import (
+    escape_controls,
+    print_stderr,
+    printable,
+    progress_bar,
+    routes_to_commands,
 )
-from stenofarm.cli.terminal import escape_controls, print_stderr, printable, progress_bar
-from stenofarm.client import AuditEvent, Client, Job
-from stenofarm.client.client import AuditFilters, RetentionPeriods
+from stenofarm.cli.values import parse_metadata
+from stenofarm.client import Client, Job, StenofarmError
 from stenofarm.client.connection import require_completed
 from stenofarm.errors import FarmError
-from stenofarm.schemas.controls import MAX_RETENTION_DAYS, AuditAction
 from stenofarm.schemas.responses import JobStatus
 
 app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at STENOFARM_URL.")
+app.add_typer(corrections.app)
+app.add_typer(account.app)
 
 _OutputFlag = Annotated[
     str | None, typer.Option("--output", "-o", help="A file, instead of stdout.")
 ]
-_DaysFlag = Annotated[
-    str | None,
-    typer.Option(metavar="DAYS", help="After a job's end. max is the operator's limit, if any."),
-]
-_AUDIT_LINES = 50
 
 
 @app.command()
@@ -62,17 +55,30 @@ def submit(
 @app.command("list")
 def list_jobs(
     status: Annotated[JobStatus | None, typer.Option()] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    filename: Annotated[str | None, typer.Option(help="A part of the name, in any case.")] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="May be repeated.")
+    ] = None,
+    created_after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="A time, or a day's start, by default in UTC."),
+    ] = None,
+    created_before: Annotated[str | None, typer.Option(metavar="TIME", help="Likewise.")] = None,
+    batch_id: Annotated[str | None, typer.Option("--batch", help="Only this batch's.")] = None,
+    limit: LimitFlag = 50,
+    as_json: JsonFlag = False,
 ) -> None:
-    """List jobs, newest first."""
+    """List the jobs that pass every filter, newest first."""
     with Client() as client:
-        jobs = client.jobs(status=status)
-        for job in islice(jobs, limit):
-            name = printable(job.filename or job.audio_url or "")
-            when = f"{job.created_at.astimezone():%Y-%m-%d %H:%M}"
-            print(f"{job.id}  {job.status:<10} {job.progress:>4.0%}  {when}  {name}")
-        if next(jobs, None):
-            print_stderr(f"These are the newest {limit}. For more, raise --limit.")
+        jobs = client.jobs(
+            status=status,
+            filename=filename,
+            metadata=parse_metadata(metadata or ()),
+            created_after=created_after,
+            created_before=created_before,
+            batch_id=batch_id,
+        )
+        print_listing(jobs, _format_job, as_json=as_json, if_empty="No job was found.", limit=limit)
 
 
 @app.command()
@@ -83,25 +89,28 @@ def show(job_id: str) -> None:
 
 
 @app.command()
+@with_cue_flags
 def transcript(
     job_id: str,
+    cues: CueFlags,
     format: FormatFlag = None,
     output_path: _OutputFlag = None,
     partial: Annotated[bool, typer.Option(help="Take what is done so far.")] = False,
-    max_line_width: LineWidthFlag = None,
-    max_lines: LinesFlag = None,
-    max_cue_seconds: CueSecondsFlag = None,
-    max_chars_per_second: CharsPerSecondFlag = None,
+    revision: Annotated[
+        int | None, typer.Option(min=0, help="By default the newest. 0 is the machine's.")
+    ] = None,
 ) -> None:
     """Wait for a job, and print its transcript."""
     path = output.file_destination(output_path)
     format = format or output.infer_format(output_path)
-    limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
+    limits = cues.limits([format])
+    if path is None:
+        output.check_stdout([format])
     with Client() as client:
         if not partial:
             job = _wait_until_completed(client, job_id)
-        with output.download_transcript(client, job_id, format, job_id, partial, limits) as text:
-            output.write(text, path)
+        with output.download_transcript(client, job_id, job_id, partial, revision) as download:
+            download.save(format, path, limits)
     if not partial and output.lacks_speakers(job):
         raise typer.Exit(output.EXIT_LACKS_SPEAKERS)
 
@@ -144,10 +153,19 @@ def retry(job_id: str) -> None:
 
 
 @app.command()
-def delete(job_id: str) -> None:
-    """Erase a job with its recording and transcript."""
+def delete(job_ids: Annotated[list[str], typer.Argument(metavar="JOB_ID...")]) -> None:
+    """Erase jobs with their recordings and transcripts. An unknown id does not stop the others."""
+    status = 0
     with Client() as client:
-        client.delete(job_id)
+        for job_id in dict.fromkeys(job_ids):
+            try:
+                client.delete(job_id)
+            except StenofarmError as error:
+                if error.code != "not_found" or len(job_ids) == 1:
+                    raise
+                print_stderr(printable(f"stenofarm: {job_id}: {routes_to_commands(error.message)}"))
+                status = 1
+    raise typer.Exit(status)
 
 
 @app.command()
@@ -166,15 +184,15 @@ def webhooks(job_id: str) -> None:
         print_stderr("The job has no webhook events.")
     for event in events:
         if event.next_attempt_at:
-            state = f"next attempt {_format_time(event.next_attempt_at)}"
+            state = f"next attempt {local_second(event.next_attempt_at)}"
         elif event.delivered_at:
-            state = f"delivered {_format_time(event.delivered_at)}"
+            state = f"delivered {local_second(event.delivered_at)}"
         else:
             state = "not delivered"
         print(f"{event.id}  {event.type}  {state}")
         for attempt in event.attempts:
             outcome = printable(attempt.error or str(attempt.status_code))
-            print(f"  {_format_time(attempt.at)}  {attempt.seconds:5.2f} s  {outcome}")
+            print(f"  {local_second(attempt.at)}  {attempt.seconds:5.2f} s  {outcome}")
 
 
 @app.command()
@@ -193,76 +211,6 @@ def redeliver(
         print(client.redeliver(job_id, event_id).id)
 
 
-@app.command()
-def usage(
-    start: Annotated[str | None, typer.Option("--from", help="The first day, in UTC.")] = None,
-    end: Annotated[str | None, typer.Option("--to", help="The last day, in UTC.")] = None,
-    format: Annotated[Literal["json", "csv"], typer.Option(help="csv has only the days.")] = "json",
-) -> None:
-    """Print your jobs and seconds of audio by day, and your limits."""
-    with Client() as client, output.open_output(None) as stdout:
-        if format == "csv":
-            client.download_usage(stdout, start=start, end=end)
-        else:
-            print(client.usage(start=start, end=end).model_dump_json(indent=2))
-
-
-@app.command()
-def audit(
-    job_id: Annotated[str | None, typer.Argument(help="Only this job's, even if deleted.")] = None,
-    key_id: Annotated[str | None, typer.Option("--key", help="Only this key's, by id.")] = None,
-    action: Annotated[
-        AuditAction | None, typer.Option(metavar="NAME", help="Such as job.deleted.")
-    ] = None,
-    start: Annotated[str | None, typer.Option("--from", help="A day in UTC, or a time.")] = None,
-    end: Annotated[str | None, typer.Option("--to", help="Likewise. It is included.")] = None,
-    format: Annotated[
-        Literal["txt", "jsonl", "csv"],
-        typer.Option(help="jsonl has an event on each line. csv has them all, oldest first."),
-    ] = "txt",
-    limit: Annotated[
-        int | None,
-        typer.Option(min=1, help=f"By default {_AUDIT_LINES} for txt, and all for jsonl."),
-    ] = None,
-) -> None:
-    """List which of your keys did what, newest first."""
-    filters = AuditFilters(job_id=job_id, key_id=key_id, action=action, start=start, end=end)
-    if format == "csv":
-        if limit:
-            raise FarmError("invalid_parameter", "--limit: csv has every event. Use --from.")
-        with Client() as client, output.open_output(None) as stdout:
-            client.download_audit(stdout, **filters)
-        return
-    limit = limit or (_AUDIT_LINES if format == "txt" else None)
-    with Client() as client:
-        events = client.audit(**filters)
-        for event in islice(events, limit):
-            is_json = format == "jsonl"
-            print(escape_controls(event.model_dump_json()) if is_json else _format_event(event))
-        if next(events, None):
-            print_stderr(f"These are the newest {limit}. For more, raise --limit.")
-
-
-@app.command()
-def retention(audio_days: _DaysFlag = None, transcript_days: _DaysFlag = None) -> None:
-    """Print how long your ended jobs are kept, or change it. What is already older is erased."""
-    periods = RetentionPeriods()
-    if audio_days is not None:
-        periods["audio_days"] = _parse_days("--audio-days", audio_days)
-    if transcript_days is not None:
-        periods["transcript_days"] = _parse_days("--transcript-days", transcript_days)
-    with Client() as client:
-        kept = client.set_retention(**periods) if periods else client.retention()
-    print(kept.model_dump_json(indent=2))
-
-
-@app.command()
-def key() -> None:
-    """Print the id, tenant, label, scope and expiry of STENOFARM_API_KEY, as JSON."""
-    with Client() as client:
-        print(escape_controls(client.key().model_dump_json(indent=2)))
-
-
 def _wait_until_completed(client: Client, job_id: str) -> Job:
     with progress_bar() as progress:
         job = client.wait(
@@ -273,22 +221,8 @@ def _wait_until_completed(client: Client, job_id: str) -> Job:
     return job
 
 
-def _parse_days(flag: str, text: str) -> float | None:
-    if text == "max":
-        return None
-    with suppress(ValueError):
-        if 0 < float(text) <= MAX_RETENTION_DAYS:
-            return float(text)
-    message = f"{flag}: give a number over 0 and up to {MAX_RETENTION_DAYS}, or max."
-    raise FarmError("invalid_parameter", message)
-
-
-def _format_event(event: AuditEvent) -> str:
-    actor = event.key_id or event.actor
-    who = f"{actor} ({event.key_label})" if event.key_label else actor
-    facts = filter(None, (event.job_id, event.target_id, who, event.detail))
-    return printable(f"{_format_time(event.at)}  {event.action:<19}  {'  '.join(facts)}")
-
-
-def _format_time(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+def _format_job(job: Job) -> str:
+    name = printable(job.filename or job.audio_url or "")
+    return (
+        f"{job.id}  {job.status:<10} {job.progress:>4.0%}  {local_minute(job.created_at)}  {name}"
+    )

@@ -1,4 +1,4 @@
-"""`stenofarm transcribe`: one recording, or a resumable run of several."""
+"""`stenofarm transcribe`: one recording, a resumable run of several, or a bucket's prefix."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -17,14 +17,25 @@ from stenofarm.catalog.models import (
     canonical_model,
     expected_fallback,
 )
-from stenofarm.cli.batch import output
-from stenofarm.cli.batch.runner import (
-    BatchItem,
-    BatchRunner,
+from stenofarm.cli.commands.batches import transcribe_into_bucket
+from stenofarm.cli.flags import GivenOptions, settings_with_flags, with_job_options
+from stenofarm.cli.formats import (
+    SUFFIXES,
+    CueFlags,
+    FormatsFlag,
+    OutputFormat,
+    format_of,
+    parse_formats,
+    with_cue_flags,
+)
+from stenofarm.cli.runs import output
+from stenofarm.cli.runs.runner import (
+    RunItem,
+    Runner,
     warn_of_stale_audio,
     warn_of_stale_siblings,
 )
-from stenofarm.cli.batch.sources import (
+from stenofarm.cli.runs.sources import (
     InputSource,
     check_destination,
     destinations,
@@ -32,7 +43,7 @@ from stenofarm.cli.batch.sources import (
     is_masked_copy,
     masked_audio_path,
 )
-from stenofarm.cli.batch.state import (
+from stenofarm.cli.runs.state import (
     Ledger,
     RunFolder,
     digest,
@@ -42,23 +53,12 @@ from stenofarm.cli.batch.state import (
     open_run_folder,
     state_folder,
 )
-from stenofarm.cli.flags import (
-    CharsPerSecondFlag,
-    CueSecondsFlag,
-    FormatFlag,
-    GivenOptions,
-    LinesFlag,
-    LineWidthFlag,
-    OutputFormat,
-    cue_limits,
-    settings_with_flags,
-    with_job_options,
-)
 from stenofarm.cli.terminal import print_stderr, printable, progress_bar
 from stenofarm.client import Client
-from stenofarm.client.client import is_url
+from stenofarm.client.jobs import is_url
 from stenofarm.errors import FarmError
 from stenofarm.options import REDACTION_LANGUAGE, JobOptions
+from stenofarm.schemas.request import is_bucket_url
 from stenofarm.signals import StopRequested, stop_on_signal
 from stenofarm.transcript.export.subtitles.limits import CueLimits
 
@@ -67,15 +67,18 @@ _FORMAT_1_DEFAULT_MODEL = "whisper-large-v3-turbo"
 
 
 @with_job_options
+@with_cue_flags
 def transcribe(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files, folders or URLs.")
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Files, folders, URLs, or an s3:// prefix."),
     ],
     options: GivenOptions,
-    format: FormatFlag = None,
+    cues: CueFlags,
+    format_flags: FormatsFlag = None,
     output_path: Annotated[
         str | None,
-        typer.Option("--output", "-o", help="A file, or a folder for several recordings."),
+        typer.Option("--output", "-o", help="A file, a folder for several, or an s3:// prefix."),
     ] = None,
     redo: Annotated[
         bool, typer.Option("--redo", help="Also transcribe what an earlier run has done.")
@@ -89,21 +92,24 @@ def transcribe(
             rich_help_panel="Privacy",
         ),
     ] = False,
-    max_line_width: LineWidthFlag = None,
-    max_lines: LinesFlag = None,
-    max_cue_seconds: CueSecondsFlag = None,
-    max_chars_per_second: CharsPerSecondFlag = None,
 ) -> None:
     """Transcribe on the farm at STENOFARM_URL, or on a local one started for this run.
 
     A run of a folder or several recordings does only what earlier runs have left to do.
+    With -o s3://..., the farm reads one s3:// source and writes the transcripts, as a batch.
     The exit status is 1 if a recording failed, and 3 if one only lacks its speakers.
     """
+    if output_path and is_bucket_url(output_path):
+        if save_audio:
+            message = "--save-audio is not for a batch. Get a job's with `stenofarm jobs audio`."
+            raise FarmError("invalid_option", message)
+        flags = format_flags or ()
+        raise typer.Exit(transcribe_into_bucket(sources, output_path, flags, cues, options, redo))
     found = find_sources(sources, is_raw="encoding" in options)
     several = len(found) > 1 or Path(sources[0]).is_dir()
-    format = format or output.infer_format(output_path, several)
-    limits = cue_limits(format, max_line_width, max_lines, max_cue_seconds, max_chars_per_second)
-    items = list(map(BatchItem, found, _plan_destinations(found, output_path, format, several)))
+    formats = parse_formats(format_flags or ()) or [output.infer_format(output_path, several)]
+    limits = cues.limits(formats)
+    items = _plan_outputs(found, output_path, formats, several)
     if save_audio:
         items = _plan_masked_audio(items, options)
     elif "redact" in options and options.get("keep_audio", True) and not _farm_url():
@@ -111,32 +117,42 @@ def transcribe(
     try:
         with stop_on_signal():
             if several:
-                status = _transcribe_batch(sources, items, options, format, limits, redo)
+                status = _transcribe_several(sources, items, options, limits, redo)
             else:
-                status = _transcribe_one(items[0], options, format, limits)
+                status = _transcribe_one(items[0], options, limits)
     except StopRequested as request:
         raise typer.Exit(128 + request.signal) from None
     raise typer.Exit(status)
 
 
-def _plan_destinations(
-    sources: Sequence[InputSource], option: str | None, format: OutputFormat, several: bool
-) -> Sequence[Path | None]:
+def _plan_outputs(
+    sources: Sequence[InputSource],
+    option: str | None,
+    formats: Sequence[OutputFormat],
+    several: bool,
+) -> list[RunItem]:
     target = output.destination(option)
     if target is None:
-        return [None] * len(sources)
+        output.check_stdout(formats, several)
+        return [RunItem(source, {formats[0]: None}) for source in sources]
     is_folder = output.is_folder(option)
-    if several and not is_folder and target.suffix.lower() in map(output.suffix, OutputFormat):
+    needs_folder = several or len(formats) > 1
+    if needs_folder and not is_folder and format_of(target.name):
         message = f"{target} can hold only one transcript. Give -o a folder, and --format."
         raise FarmError("bad_output", message)
-    in_folder = several or is_folder
-    paths = destinations(sources, target, output.suffix(format)) if in_folder else [target]
-    for source, path in zip(sources, paths, strict=True):
-        check_destination(path, source.location)
-    return paths
+    suffixes = [SUFFIXES[format] for format in formats]
+    planned = destinations(sources, target, suffixes) if needs_folder or is_folder else [[target]]
+    items = [
+        RunItem(source, dict(zip(formats, paths, strict=True)))
+        for source, paths in zip(sources, planned, strict=True)
+    ]
+    for item in items:
+        for path in item.files:
+            check_destination(path, item.source.location)
+    return items
 
 
-def _plan_masked_audio(items: Sequence[BatchItem], options: GivenOptions) -> list[BatchItem]:
+def _plan_masked_audio(items: Sequence[RunItem], options: GivenOptions) -> list[RunItem]:
     """Give each item a file for its masked audio, and refuse to replace any but an earlier copy."""
     if "redact" not in options or not options.get("keep_audio", True):
         message = "--save-audio saves the masked audio. Give --redact, and not --no-keep-audio."
@@ -144,10 +160,10 @@ def _plan_masked_audio(items: Sequence[BatchItem], options: GivenOptions) -> lis
     format = JobOptions.model_construct(**options).redact_audio_format
     paths = []
     for item in items:
-        if item.destination is None or not output.is_file_or_absent(item.destination):
+        if item.stem is None or not all(map(output.is_file_or_absent, item.files)):
             message = "--save-audio saves beside the transcript. Give -o a file or a folder."
             raise FarmError("bad_output", message)
-        paths.append(masked_audio_path(item.destination, format))
+        paths.append(masked_audio_path(item.stem, format))
         check_destination(paths[-1])
         if not output.is_file_or_absent(paths[-1]):
             raise FarmError("bad_output", f"{paths[-1]} is not a regular file. Give another -o.")
@@ -176,9 +192,7 @@ def _inode(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _transcribe_one(
-    item: BatchItem, options: GivenOptions, format: OutputFormat, limits: CueLimits
-) -> int:
+def _transcribe_one(item: RunItem, options: GivenOptions, limits: CueLimits) -> int:
     with ExitStack() as stack:
         run = None
         if options.erases_recording and not _farm_url():
@@ -187,7 +201,7 @@ def _transcribe_one(
             run = stack.enter_context(open_run_folder(state, os.urandom(16).hex(), fresh=False))
         client = stack.enter_context(connect(options, run))
         progress = stack.enter_context(progress_bar())
-        runner = BatchRunner(client, progress, options, format, limits=limits)
+        runner = Runner(client, progress, options, limits=limits)
         try:
             runner.transcribe([item])
         except StopRequested:
@@ -202,11 +216,10 @@ def _transcribe_one(
     return runner.exit_status
 
 
-def _transcribe_batch(
+def _transcribe_several(
     arguments: Sequence[str],
-    items: Sequence[BatchItem],
+    items: Sequence[RunItem],
     options: GivenOptions,
-    format: OutputFormat,
     limits: CueLimits,
     redo: bool,
 ) -> int:
@@ -228,25 +241,25 @@ def _transcribe_batch(
         ledger = stack.enter_context(open_ledger(state))
         run = stack.enter_context(open_run_folder(state, run_name(identity), redo))
 
-        def with_fingerprint(item: BatchItem) -> BatchItem:
-            if earlier and not redo and item.destination:
-                before = _fingerprint(item.source, earlier, run)
-                if ledger.is_written(item.destination, before, format, limits):
-                    return replace(item, fingerprint=before)
+        def with_fingerprint(item: RunItem) -> RunItem:
+            if earlier and not redo and item.files:
+                before = replace(item, fingerprint=_fingerprint(item.source, earlier, run))
+                if not before.unwritten(ledger, limits):
+                    return before
             return replace(item, fingerprint=_fingerprint(item.source, identity, run))
 
         items = list(map(with_fingerprint, items))
         if redo:
             ledger.rotate_keys(item.fingerprint for item in items)
         stack.callback(warn_of_stale_siblings, items, options, ledger, limits)
-        pending = _pending_items(items, ledger, format, limits)
+        pending = _pending_items(items, ledger, limits)
         if not pending:
             run.keep = False
             return 0
         try:
             with connect(options, run) as client, progress_bar() as progress:
                 run.keep = True
-                runner = BatchRunner(client, progress, options, format, ledger, limits=limits)
+                runner = Runner(client, progress, options, ledger, limits=limits)
                 runner.transcribe(pending)
                 run.keep = runner.unwritten > 0
         finally:
@@ -298,14 +311,8 @@ def _fingerprint(source: InputSource, options: GivenOptions, run: RunFolder) -> 
     return digest(str(source.location), run.token())
 
 
-def _pending_items(
-    items: Sequence[BatchItem], ledger: Ledger, format: OutputFormat, limits: CueLimits
-) -> list[BatchItem]:
-    pending = [
-        item
-        for item in items
-        if not item.has_transcript(ledger, format, limits) or item.lacks_audio(ledger)
-    ]
+def _pending_items(items: Sequence[RunItem], ledger: Ledger, limits: CueLimits) -> list[RunItem]:
+    pending = [item for item in items if item.unwritten(ledger, limits) or item.lacks_audio(ledger)]
     if done := len(items) - len(pending):
         print_stderr(
             f"Already written: {done} of {len(items)}. To transcribe them again, add --redo."

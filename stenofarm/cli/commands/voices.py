@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from stenofarm.cli.listing import local_minute
 from stenofarm.cli.terminal import escape_controls, print_stderr, progress_bar
 from stenofarm.client import Client
 from stenofarm.errors import FarmError
@@ -44,7 +45,7 @@ def list_voices() -> None:
     if not voices:
         print_stderr("No voices are enrolled. `stenofarm voices add` enrols one.")
     for voice in voices:
-        when = f"{voice.created_at.astimezone():%Y-%m-%d %H:%M}"
+        when = local_minute(voice.created_at)
         network, name = voice.network[:_SHOWN_HASH_DIGITS], escape_controls(voice.name)
         print(f"{voice.id}  {voice.seconds:3.0f} s  {when}  {network}  {name}")
 

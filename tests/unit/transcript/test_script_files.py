@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from stenofarm.api.jobs.form import FormReader
-from stenofarm.cli.flags import read_terms, read_text
+from stenofarm.cli.values import read_terms, read_text
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import parse_request
 from stenofarm.transcript.script_alignment.paragraphs import find_paragraphs

@@ -2,17 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from stenofarm.cli.batch import output
-from stenofarm.cli.batch.sources import InputSource, is_masked_copy, masked_audio_path
-from stenofarm.cli.batch.state import Ledger, open_ledger, state_folder
-from stenofarm.cli.flags import GivenOptions, OutputFormat
+from stenofarm.cli.flags import GivenOptions
+from stenofarm.cli.formats import SUFFIXES, OutputFormat, without_suffix
+from stenofarm.cli.runs import output
+from stenofarm.cli.runs.sources import InputSource, is_masked_copy, masked_audio_path
+from stenofarm.cli.runs.state import Ledger, open_ledger, state_folder
 from stenofarm.cli.terminal import ProgressBar, print_stderr, printable, routes_to_commands
 from stenofarm.client import Client, Job, StenofarmError
 from stenofarm.client.connection import OUTAGE_CODES, RETRY_SECONDS, require_completed
@@ -43,18 +44,34 @@ _FULL_REASONS = {
 
 
 @dataclass(frozen=True)
-class BatchItem:
+class RunItem:
     source: InputSource
-    # None means stdout.
-    destination: Path | None
+    # Where each format is written. None means stdout.
+    outputs: Mapping[OutputFormat, Path | None]
     # Identifies the recording and its options in the ledger.
     fingerprint: str = ""
     # Where the masked audio is saved, if anywhere.
     audio_destination: Path | None = None
 
-    def has_transcript(self, ledger: Ledger, format: OutputFormat, limits: CueLimits) -> bool:
-        path = self.destination
-        return path is not None and ledger.is_written(path, self.fingerprint, format, limits)
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in self.outputs.values() if path]
+
+    @property
+    def stem(self) -> Path | None:
+        """The path of its transcripts without their suffixes, unless they go to stdout."""
+        format, path = next(iter(self.outputs.items()))
+        return path and without_suffix(path, format)
+
+    def unwritten(
+        self, ledger: Ledger | None, limits: CueLimits
+    ) -> dict[OutputFormat, Path | None]:
+        """Return the outputs that no earlier run has written as this one would."""
+        return {
+            format: path
+            for format, path in self.outputs.items()
+            if not (ledger and path and ledger.is_written(path, self.fingerprint, format, limits))
+        }
 
     def lacks_audio(self, ledger: Ledger) -> bool:
         path = self.audio_destination
@@ -62,18 +79,17 @@ class BatchItem:
 
 
 @dataclass
-class BatchRunner:
+class Runner:
     client: Client
     progress: ProgressBar
     options: GivenOptions
-    format: OutputFormat
     # None for a single recording, which always gets a new job.
     ledger: Ledger | None = None
     failures: int = 0
     # Transcripts that are complete on the farm, but could not be written.
     unwritten: int = 0
     without_speakers: int = 0
-    in_flight: deque[tuple[BatchItem, Job]] = field(default_factory=deque)
+    in_flight: deque[tuple[RunItem, Job]] = field(default_factory=deque)
     limits: CueLimits = DEFAULT_LIMITS
     written: set[Path | None] = field(default_factory=set)
     _max_in_flight: int = MAX_JOBS_IN_FLIGHT
@@ -82,7 +98,7 @@ class BatchRunner:
     def exit_status(self) -> int:
         return 1 if self.failures else output.EXIT_LACKS_SPEAKERS if self.without_speakers else 0
 
-    def transcribe(self, items: Sequence[BatchItem]) -> None:
+    def transcribe(self, items: Sequence[RunItem]) -> None:
         for item in items:
             with self._isolate_failure(item):
                 job = retry_while_full(
@@ -94,7 +110,7 @@ class BatchRunner:
         while self._collect_oldest():
             pass
 
-    def _submit_or_resume(self, item: BatchItem) -> Job:
+    def _submit_or_resume(self, item: RunItem) -> Job:
         """Return the item's job, reusing or retrying an earlier run's where possible."""
         send = partial(submit_with_progress, self.client, self.progress, item.source, self.options)
         if self.ledger is None:
@@ -150,7 +166,6 @@ class BatchRunner:
             require_completed(job)
             self.unwritten += 1
             self._write(item, job)
-            self.written.add(item.destination)
             if item.audio_destination:
                 self._save_audio(item.audio_destination, _output_fingerprint(item, job), job)
                 self.written.add(item.audio_destination)
@@ -159,21 +174,21 @@ class BatchRunner:
         self.in_flight.popleft()
         return True
 
-    def _write(self, item: BatchItem, job: Job) -> None:
+    def _write(self, item: RunItem, job: Job) -> None:
         # Only the audio may be missing, and the transcript may have been edited since.
-        if self.ledger and item.has_transcript(self.ledger, self.format, self.limits):
+        if not (outputs := item.unwritten(self.ledger, self.limits)):
             return
-        name = str(item.source.name)
-        with ExitStack() as stack:
-            if self.ledger and item.destination:
-                written = item.destination, _output_fingerprint(item, job), self.format, self.limits
-                stack.enter_context(self.ledger.recording_output(*written))
-            elif self.ledger:
-                print_stderr(f"== {printable(name)}")
-            transcript = output.download_transcript(
-                self.client, job.id, self.format, name, limits=self.limits
-            )
-            output.write(stack.enter_context(transcript), item.destination)
+        name, fingerprint = str(item.source.name), _output_fingerprint(item, job)
+        if self.ledger and not item.files:
+            print_stderr(f"== {printable(name)}")
+        with output.download_transcript(self.client, job.id, name) as transcript:
+            for format, path in outputs.items():
+                with ExitStack() as stack:
+                    if self.ledger and path:
+                        written = path, fingerprint, format, self.limits
+                        stack.enter_context(self.ledger.recording_output(*written))
+                    transcript.save(format, path, self.limits)
+                self.written.add(path)
 
     def _save_audio(self, path: Path, fingerprint: str, job: Job) -> None:
         with ExitStack() as stack:
@@ -189,7 +204,7 @@ class BatchRunner:
                 ledger.add_masked_copy(saved)
 
     @contextmanager
-    def _isolate_failure(self, item: BatchItem) -> Iterator[None]:
+    def _isolate_failure(self, item: RunItem) -> Iterator[None]:
         """Report and count one recording's failure, so that the others continue."""
         try:
             yield
@@ -203,44 +218,45 @@ class BatchRunner:
             )
             self._warn_of_stale_output(item)
 
-    def _warn_of_stale_output(self, item: BatchItem) -> None:
+    def _warn_of_stale_output(self, item: RunItem) -> None:
         """Among redacted transcripts, one that an earlier run wrote would pass for redacted too."""
-        path = item.destination
-        if "redact" not in self.options or not (path and path.is_file()) or path in self.written:
+        if "redact" not in self.options:
             return
-        if not (self.ledger and item.has_transcript(self.ledger, self.format, self.limits)):
-            print_stderr(printable(f"warning: {path} was there before, and may not be redacted."))
+        for path in item.unwritten(self.ledger, self.limits).values():
+            if path and path.is_file() and path not in self.written:
+                warning = f"warning: {path} was there before, and may not be redacted."
+                print_stderr(printable(warning))
 
 
-def _output_fingerprint(item: BatchItem, job: Job) -> str:
+def _output_fingerprint(item: RunItem, job: Job) -> str:
     return item.fingerprint + (_IN_PART if output.lacks_speakers(job) else "")
 
 
-def warn_of_stale_audio(item: BatchItem, is_current: Callable[[Path], bool]) -> None:
+def warn_of_stale_audio(item: RunItem, is_current: Callable[[Path], bool]) -> None:
     """Name the masked audio of earlier runs, which beside the transcript would pass for this run's.
 
     It is not replaced unasked, since the earlier options may have been the stricter.
     """
-    if item.destination is None:
+    if item.stem is None:
         return
     for format in get_args(MaskedFormat):
-        path = masked_audio_path(item.destination, format)
+        path = masked_audio_path(item.stem, format)
         with suppress(OSError):
             if path.is_file() and not is_current(path) and is_masked_copy(path):
                 _warn_of_earlier_run(path, f"--save-audio --redact-audio-format {format}")
 
 
 def warn_of_stale_siblings(
-    items: Sequence[BatchItem], options: GivenOptions, ledger: Ledger, limits: CueLimits
+    items: Sequence[RunItem], options: GivenOptions, ledger: Ledger, limits: CueLimits
 ) -> None:
     """Name stale masked audio and, if the run redacts, stale transcripts in other formats."""
-    destinations = {item.destination for item in items}
+    destinations = {path for item in items for path in item.files}
     for item in items:
         warn_of_stale_audio(item, partial(_is_current, ledger, item, format=_AUDIO_FORMAT))
-        if item.destination is None or "redact" not in options:
+        if item.stem is None or "redact" not in options:
             continue
-        for format in OutputFormat:
-            path = item.destination.with_suffix(output.suffix(format))
+        for format, suffix in SUFFIXES.items():
+            path = item.stem.with_name(item.stem.name + suffix)
             if path in destinations or not ledger.has_output(path):
                 continue
             if not any(
@@ -250,7 +266,7 @@ def warn_of_stale_siblings(
 
 
 def _is_current(
-    ledger: Ledger, item: BatchItem, path: Path, format: str, limits: CueLimits = DEFAULT_LIMITS
+    ledger: Ledger, item: RunItem, path: Path, format: str, limits: CueLimits = DEFAULT_LIMITS
 ) -> bool:
     fingerprints = item.fingerprint, item.fingerprint + _IN_PART
     return any(ledger.is_written(path, each, format, limits) for each in fingerprints)

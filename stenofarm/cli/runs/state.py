@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from stenofarm.cli.formats import limits_for
 from stenofarm.cli.terminal import print_stderr, printable
 from stenofarm.errors import FarmError
 from stenofarm.timebase import DAY_SECONDS
@@ -120,7 +121,8 @@ class Ledger:
         return self._get(_masked_copy_name(file)) is not None
 
     def _output_digest(self, fingerprint: str, format: str, limits: CueLimits) -> str:
-        return digest(self.idempotency_key(fingerprint), format, *limits.given().items())
+        given = limits_for(format, limits).given()
+        return digest(self.idempotency_key(fingerprint), format, *given.items())
 
     def _get(self, name: str) -> str | None:
         row = self._database.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()

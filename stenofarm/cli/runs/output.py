@@ -5,27 +5,26 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, cast
+from typing import IO, Any
 
-from stenofarm.cli.batch.sources import check_destination
-from stenofarm.cli.flags import OutputFormat, local_path
+from stenofarm.cli.flags import local_path
+from stenofarm.cli.formats import SUFFIXES, OutputFormat, format_of, is_text, limits_for
+from stenofarm.cli.runs.sources import check_destination
 from stenofarm.cli.terminal import escape_controls, print_stderr, printable
 from stenofarm.client import Client, Job
 from stenofarm.errors import FarmError
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
-from stenofarm.transcript.types import Segment, TranscriptFormat
+from stenofarm.transcript.types import Segment
 
 IN_MEMORY_BYTES = 2**20
 # The exit status when every transcript was written, but one lacks the speakers that were asked for.
 EXIT_LACKS_SPEAKERS = 3
-
-
-def suffix(format: OutputFormat) -> str:
-    return ".tsv" if format is OutputFormat.words else f".{format}"
+_HARMLESS_GAPS = {"no_speech", "outside_range"}
 
 
 def file_destination(option: str | None) -> Path | None:
@@ -55,64 +54,95 @@ def is_file_or_absent(path: Path) -> bool:
 def infer_format(option: str | None, several: bool = False) -> OutputFormat:
     """Return the format that the suffix of `-o` names. `several` recordings go in a folder."""
     path = destination(option)
+    if path and (format := format_of(path.name)):
+        return format
     extension = path.suffix.lower() if path else ""
-    for format in OutputFormat:
-        if extension == suffix(format):
-            return format
     # A new folder may be named "talks.2025", but "talks.docx" was meant to be a file.
     if not extension or is_folder(option) or (several and not extension[1:].isalpha()):
-        return OutputFormat.txt
+        return "txt"
     message = (
         f"-o: there is no format {printable(extension)}. "
-        f"Use one of {', '.join(map(suffix, OutputFormat))}, "
-        f"or give --format: {', '.join(OutputFormat)}."
+        f"Use one of {', '.join(SUFFIXES.values())}, "
+        f"or give --format: {', '.join(SUFFIXES)}."
     )
     advice = " Several recordings go in a folder: to name one so, end it with /." if several else ""
     raise FarmError("bad_output", message + advice)
+
+
+def check_stdout(formats: Sequence[OutputFormat], several: bool = False) -> None:
+    """Refuse what would be of no use on stdout, before any work is done."""
+    if len(formats) > 1:
+        raise FarmError("bad_output", "Several formats need several files. Give -o a folder.")
+    if not is_text(formats[0]) and (several or sys.stdout.isatty()):
+        where = "folder" if several else "file"
+        raise FarmError("bad_output", f"{formats[0]} is not text. Give -o a {where}.")
 
 
 def lacks_speakers(job: Job) -> bool:
     return any(warning.code == "diarization_failed" for warning in job.warnings)
 
 
+@dataclass(frozen=True)
+class Download:
+    """A job's transcript as JSON in a temporary file, and the way to its other formats."""
+
+    client: Client
+    job_id: str
+    document: IO[bytes]
+    partial: bool
+    revision: int | None
+
+    def save(
+        self, format: OutputFormat, path: Path | None, limits: CueLimits = DEFAULT_LIMITS
+    ) -> None:
+        """Write the transcript to `path`, or to stdout if that is None."""
+        if format == "json":
+            write(self.document, path)
+            return
+        with _spool() as converted:
+            self._convert(format, converted, limits_for(format, limits))
+            write(converted, path)
+
+    def _convert(self, format: OutputFormat, file: IO[bytes], limits: CueLimits) -> None:
+        if format == "words":
+            for word in _json_items(self.document, "segments.item.words.item"):
+                # They are Decimals, which round ties differently.
+                start, end = float(word["start"]), float(word["end"])
+                file.write(f"{start:.2f}\t{end:.2f}\t{word['word']}\n".encode())
+        elif format == "txt":
+            from stenofarm.transcript.export.formats import write_text
+
+            # From the JSON, as a second download would be a second event in the audit log.
+            segments = map(Segment.model_validate, _json_items(self.document, "segments.item"))
+            for line in write_text(segments, duration=0, format="txt"):
+                file.write(line.encode())
+        else:
+            self.client.download(
+                self.job_id,
+                format,
+                file,
+                partial=self.partial,
+                revision=self.revision,
+                **limits.given(),
+            )
+
+
 @contextmanager
 def download_transcript(
-    client: Client,
-    job_id: str,
-    format: OutputFormat,
-    name: str,
-    partial: bool = False,
-    limits: CueLimits = DEFAULT_LIMITS,
-) -> Iterator[IO[bytes]]:
-    """Print the transcript's warnings, and yield it in `format` as a temporary file."""
-    with _spool() as document, _spool() as converted:
-        client.download(job_id, "json", document, partial=partial)
+    client: Client, job_id: str, name: str, partial: bool = False, revision: int | None = None
+) -> Iterator[Download]:
+    """Download a transcript, and print its warnings."""
+    with _spool() as document:
+        client.download(job_id, "json", document, partial=partial, revision=revision)
+        document.write(b"\n")
         # The transcript's warnings, since an unfinished job has none of its own yet.
         for message in _json_items(document, "warnings.item.message"):
             print_stderr(printable(f"warning: {name}: {message}"))
         if not partial and next(_json_items(document, "segments.item"), None) is None:
-            may_lack_words = set(_json_items(document, "gaps.item.reason")) - {"no_speech"}
+            may_lack_words = set(_json_items(document, "gaps.item.reason")) - _HARMLESS_GAPS
             outcome = "the transcript has no words" if may_lack_words else "no speech was found"
             print_stderr(f"{printable(name)}: {outcome}.")
-        if format is OutputFormat.json:
-            document.seek(0, os.SEEK_END)
-            document.write(b"\n")
-        elif format is OutputFormat.words:
-            for word in _json_items(document, "segments.item.words.item"):
-                # They are Decimals, which round ties differently.
-                start, end = float(word["start"]), float(word["end"])
-                converted.write(f"{start:.2f}\t{end:.2f}\t{word['word']}\n".encode())
-        elif format is OutputFormat.txt:
-            from stenofarm.transcript.export.formats import write_text
-
-            # From the JSON, as a second download would be a second event in the audit log.
-            segments = map(Segment.model_validate, _json_items(document, "segments.item"))
-            for line in write_text(segments, duration=0, format="txt"):
-                converted.write(line.encode())
-        else:
-            text_format = cast(TranscriptFormat, format.value)
-            client.download(job_id, text_format, converted, partial=partial, **limits.given())
-        yield document if format is OutputFormat.json else converted
+        yield Download(client, job_id, document, partial, revision)
 
 
 def write(transcript: IO[bytes], path: Path | None) -> None:

@@ -13,10 +13,11 @@ from pathlib import Path, PurePosixPath
 from stat import S_ISREG
 from urllib.parse import unquote
 
-from stenofarm.cli.batch.state import open_ledger, state_folder
+from stenofarm.cli.runs.state import open_ledger, state_folder
 from stenofarm.cli.terminal import print_stderr, printable
-from stenofarm.client.client import is_url
+from stenofarm.client.jobs import is_url
 from stenofarm.errors import FarmError
+from stenofarm.schemas.request import is_bucket_url
 from stenofarm.services.urls import masked
 
 # Skipped like dot files. Windows, Linux and Synology create these.
@@ -42,7 +43,7 @@ _MEDIA_SUFFIXES = _suffixes(
 )
 # Text, pictures and indexes that lie beside recordings. They are skipped silently.
 _SIDECAR_SUFFIXES = _suffixes(
-    "ass csv cue json log lrc m3u m3u8 md nfo srt ssa tsv ttml txt vtt xml xmp",
+    "ass csv cue json log lrc m3u m3u8 md nfo rttm srt ssa tsv ttml txt vtt xml xmp",
     "doc docx htm html odp ods odt pdf ppt pptx rtf xls xlsx",
     "avif bmp gif heic ico jpeg jpg png svg thm tif tiff webp",
     "asd db ini lnk pek pk pkf reapeaks sfk sqlite",
@@ -62,23 +63,31 @@ def find_sources(arguments: Sequence[str], is_raw: bool = False) -> list[InputSo
     return list({source.location: source for source in found}.values())
 
 
-def destinations(sources: Sequence[InputSource], folder: Path, suffix: str) -> list[Path]:
-    """Return a distinct file for each source. Names that differ only in suffix keep it."""
+def destinations(
+    sources: Sequence[InputSource], folder: Path, suffixes: Sequence[str]
+) -> list[list[Path]]:
+    """Return a distinct file for each source and suffix.
+
+    Sources whose names differ only in their own suffix keep it.
+    """
     stems = Counter(source.name.with_suffix("") for source in sources)
-    paths: dict[Path, None] = {}
+    planned: list[list[Path]] = []
+    taken: set[Path] = set()
     for source in sources:
         stem = source.name.with_suffix("")
         name = source.name if stems[stem] > 1 else stem
-        path, copy = folder / f"{name}{suffix}", 1
-        while path in paths:
+        paths, copy = [folder / f"{name}{suffix}" for suffix in suffixes], 1
+        while not taken.isdisjoint(paths):
             copy += 1
-            path = folder / f"{name}-{copy}{suffix}"
-        paths[path] = None
-    return list(paths)
+            paths = [folder / f"{name}-{copy}{suffix}" for suffix in suffixes]
+        taken.update(paths)
+        planned.append(paths)
+    return planned
 
 
-def masked_audio_path(transcript: Path, format: str) -> Path:
-    return transcript.with_name(f"{transcript.stem}{_MASKED_INFIX}.{format}")
+def masked_audio_path(stem: Path, format: str) -> Path:
+    """`stem` is the transcript's path without its suffix."""
+    return stem.with_name(f"{stem.name}{_MASKED_INFIX}.{format}")
 
 
 def is_masked_copy(path: Path) -> bool:
@@ -102,10 +111,16 @@ def check_destination(path: Path, recording: str | Path | None = None) -> None:
 
 def _expand(argument: str, is_raw: bool) -> Iterator[InputSource]:
     path = Path(argument)
-    if argument.lower().startswith("s3://"):
+    if is_bucket_url(argument):
+        if argument.endswith("/") or "/" not in argument.partition("//")[2]:
+            message = (
+                f"{argument} is a bucket or a prefix, whose transcripts go to a bucket. Run "
+                "`stenofarm transcribe` with -o s3://bucket/prefix, or name each recording."
+            )
+            raise FarmError("invalid_option", message)
         from stenofarm.services.sources import bucket_and_key
 
-        # Validate it now, so that a prefix or a typo does not cost the start of a farm.
+        # Validate it now, so that a typo does not cost the start of a farm.
         bucket_and_key(argument)
     if is_url(argument):
         before_query = re.split("[?#]", masked(argument))[0]
