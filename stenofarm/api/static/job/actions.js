@@ -10,7 +10,7 @@ import { isOriginalErased, isUnredactable } from "../common/redaction.js";
 import { requiring } from "../common/scope.js";
 import { downloadMenu } from "./downloads.js";
 
-export function jobActions(first, refresh, signal) {
+export function jobActions(first, cueSettings, refresh, signal) {
   const path = `v1/jobs/${first.id}`;
   const trouble = new Trouble();
 
@@ -49,7 +49,7 @@ export function jobActions(first, refresh, signal) {
     announce(`The audio of ${jobName(first)} is deleted.`);
   }
 
-  const downloads = downloadMenu(trouble, signal);
+  const downloads = downloadMenu(cueSettings, trouble, signal);
   const cancel = action("stop", "Cancel", () => request(`${path}/cancel`, { method: "POST" }));
   const takeUp = () => request(`${path}/retry`, { method: "POST" });
   const retry = action("retry", "Retry", takeUp);

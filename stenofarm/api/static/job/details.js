@@ -1,9 +1,20 @@
 // The facts of a job.
 
 import { el, redrawing } from "../common/dom.js";
-import { bytes, dateTime, duration, languageName, percent, vendorName } from "../common/format.js";
+import {
+  bytes,
+  clock,
+  dateTime,
+  duration,
+  languageName,
+  number,
+  percent,
+  vendorName,
+} from "../common/format.js";
 import { POLICIES, isRedacted } from "../common/redaction.js";
 import { panel } from "./panel.js";
+
+const SHOWN_RULES = 10;
 
 function language({ language: code, language_probability: probability, options }) {
   if (!code) return null;
@@ -20,6 +31,19 @@ function speakers({ diarize, speakers: exactly, min_speakers: least, max_speaker
 /** Keeps right-to-left names in their order within a list, as `<bdi>` would. */
 function isolated(name) {
   return `\u2068${name}\u2069`;
+}
+
+function part({ start = 0, end = null }) {
+  const exactly = (seconds) => clock(seconds) + number(seconds % 1, 3).slice(1);
+  if (end === null) return start > 0 && `From ${exactly(start)} to the end`;
+  return `From ${exactly(start)} to ${exactly(end)}`;
+}
+
+function replacements({ replacements: rules = [] }) {
+  const phrase = ({ from, to }) =>
+    `${from.map(isolated).join(", ")} → ${to ? isolated(to) : "nothing"}`;
+  const rest = rules.length > SHOWN_RULES && `and ${number(rules.length - SHOWN_RULES)} more`;
+  return [...rules.slice(0, SHOWN_RULES).map(phrase), rest].filter(Boolean).join("\n");
 }
 
 function audio({ audio_state: state, options }) {
@@ -40,6 +64,7 @@ function facts(job) {
     Submitted: dateTime(job.created_at),
     Took: start && end && duration((Date.parse(end) - Date.parse(start)) / 1000),
     Size: job.audio_bytes !== null && bytes(job.audio_bytes),
+    Part: part(options),
     Language: language(job),
     Task: options.task === "translate" && "Translate into English",
     Model: job.models?.join(", ") || job.model,
@@ -48,6 +73,7 @@ function facts(job) {
     "Channel names": options.channel_names?.map(isolated).join(", "),
     Speakers: speakers(options),
     Hotwords: options.hotwords?.join(", "),
+    Replacements: replacements(options),
     Redaction: isRedacted(job) && options.redact.map((name) => POLICIES[name] ?? "All").join(", "),
     Audio: audio(job),
     Source: job.audio_url,

@@ -16,10 +16,13 @@ import {
 } from "../common/notices.js";
 import { poll } from "../common/polling.js";
 import { jobActions } from "./actions.js";
+import { Corrections } from "./corrections.js";
+import { CueSettings } from "./cue-settings.js";
 import { detailsPanel } from "./details.js";
 import { historyPanel } from "./history.js";
 import { reader } from "./reader.js";
-import { speakersPanel } from "./speakers.js";
+import { revisionsPanel } from "./revisions.js";
+import { enrolmentPanel, speakersPanel } from "./speakers.js";
 import { webhooksPanel } from "./webhooks.js";
 
 const POLL_SECONDS = 2;
@@ -56,9 +59,9 @@ function jobBody(first, refresh, signal) {
   const showStanding = redrawing(standingSlot, standing);
   const warnings = el("div", { class: "slot stack tight", role: "status" });
   const showWarnings = redrawing(warnings, warningNotices);
-  const actions = jobActions(first, refresh, signal);
-  const speakers = speakersPanel(first.id);
-  const transcript = reader(first.id, speakers.describe, signal);
+  const [corrections, cueSettings] = [new Corrections(first.id, signal), new CueSettings()];
+  const actions = jobActions(first, cueSettings, refresh, signal);
+  const transcript = reader({ first, corrections, cueSettings, signal });
   const panels = [detailsPanel(), ...(first.webhook_url ? [webhooksPanel(first, signal)] : [])];
   panels.push(historyPanel(first, signal));
   let lastStatus = first.status;
@@ -84,7 +87,14 @@ function jobBody(first, refresh, signal) {
       el(
         "div",
         { class: "job-columns" },
-        el("aside", { class: "stack" }, panels.map(({ element }) => element), speakers.element),
+        el(
+          "aside",
+          { class: "stack" },
+          speakersPanel(corrections, transcript.renameSpeaker),
+          revisionsPanel(corrections),
+          panels.map(({ element }) => element),
+          enrolmentPanel(first.id, corrections),
+        ),
         transcript.element,
       ),
     ],

@@ -31,7 +31,7 @@ function faultNotice(fault, recording) {
 }
 
 /** `onScrub` is called when the user has moved along the timeline. */
-export function player(recording, onScrub) {
+export function player(recording, pictureToggle, onScrub) {
   let knownLength = null;
   const length = () => {
     const own = recording.element.duration;
@@ -94,6 +94,6 @@ export function player(recording, onScrub) {
   recording.addEventListener("change", draw);
   draw();
   const times = el("p", { class: "times" }, elapsed, total);
-  const element = el("div", { class: "player" }, button, timeline, times, speed, recording.element);
+  const element = el("div", { class: "player" }, button, timeline, times, speed, pictureToggle);
   return { element, faultSlot, describe };
 }

@@ -1,15 +1,17 @@
-// Fetches a job's transcript, and joins it to the player and the search.
+// Keeps a job's transcript up to date, and joins it to the player, the search and the editing.
 
-import { request } from "../common/api.js";
+import { pageQuery } from "../common/address.js";
 import { el, redrawing } from "../common/dom.js";
 import { isActive } from "../common/job-facts.js";
 import { Trouble, emptyState, loading, warningNotices } from "../common/notices.js";
 import { poll } from "../common/polling.js";
 import { hasAudio, isWithheld } from "../common/redaction.js";
+import { Editing } from "../transcript/editing.js";
 import { finder } from "../transcript/finder.js";
 import { legend } from "../transcript/legend.js";
-import { Transcript } from "../transcript/model.js";
+import { replacer } from "../transcript/replacer.js";
 import { TranscriptView } from "../transcript/view.js";
+import { picture } from "./picture.js";
 import { player } from "./player.js";
 import { Recording } from "./recording.js";
 
@@ -58,19 +60,40 @@ function hasSound(job) {
   return hasAudio(job) && (job.status !== "failed" || job.duration !== null);
 }
 
-export function reader(jobId, onTranscript, signal) {
+/** The span that the page's address names, as the link of a search hit does. */
+function linkedSpan() {
+  const numberOf = (name) => Number.parseFloat(pageQuery().get(name));
+  const [start, end, channel] = ["t", "end", "channel"].map(numberOf);
+  if (!(start >= 0 && start < Infinity)) return null;
+  return { start, end: end > start ? end : start, channel: channel >= 0 ? channel : null };
+}
+
+export function reader({ first, corrections, cueSettings, signal }) {
+  let linked = linkedSpan();
   let job = null;
   let transcript = null;
   let fetchedAt = null;
   let isLoaded = false;
 
-  const recording = new Recording(jobId, signal);
+  const recording = new Recording(first, signal);
   const toolbar = el("div", { class: "toolbar" });
   const view = new TranscriptView({ recording, toolbar, signal });
-  const controls = player(recording, () => view.revealSpoken());
+  const onResize = () => view.revealCursor();
+  const video = picture({ jobId: first.id, recording, corrections, cueSettings, onResize, signal });
+  const controls = player(recording, video.toggle, () => view.revealSpoken());
   const search = finder(view, signal);
   const key = legend();
-  toolbar.append(controls.element, search.element);
+  const replace = replacer({ corrections, search, report: (...how) => editing.report(...how) });
+  const replaceButton = replace.opener;
+  const editing = new Editing({ corrections, view, recording, replaceButton, signal });
+  toolbar.append(video.element, controls.element, editing.element, search.element);
+  toolbar.append(replace.element, editing.failure);
+  // What is scrolled into view must not end up under the toolbar.
+  const covering = new ResizeObserver(() => {
+    view.element.style.setProperty("--covered", `${toolbar.offsetHeight}px`);
+  });
+  covering.observe(toolbar);
+  signal.addEventListener("abort", () => covering.disconnect());
   const trouble = new Trouble();
   const warnings = el("div", { class: "slot stack tight", role: "status" });
   const showWarnings = redrawing(warnings, warningNotices);
@@ -86,18 +109,33 @@ export function reader(jobId, onTranscript, signal) {
     showWarnings(transcript?.warnings.filter(isNew) ?? []);
     search.element.hidden = key.element.hidden = !hasWords;
     controls.element.hidden = !hasSound(job);
-    toolbar.hidden = controls.element.hidden && !hasWords;
+    const isFinal = job.status === "completed" && transcript && !transcript.isPartial;
+    // With every word deleted, there is still that to undo.
+    editing.element.hidden = !(isFinal && (hasWords || transcript.revision));
+    card.classList.toggle("editable", !editing.element.hidden);
+    toolbar.hidden = controls.element.hidden && !hasWords && editing.element.hidden;
     toCome.hidden = !(hasWords && isActive(job) && transcript.isPartial);
   }
 
-  function show(newTranscript) {
-    transcript = newTranscript;
+  function show() {
+    transcript = corrections.transcript;
     draw();
     key.describe(transcript);
     view.show(transcript);
     search.lookIn(transcript);
     controls.describe(job.duration, transcript);
-    onTranscript(transcript);
+    editing.describe(transcript);
+    if (linked && transcript.words.length) {
+      const words = transcript.wordsWithin(linked);
+      recording.seek(linked.start);
+      view.select(words.length ? words : [transcript.wordFrom(linked)]);
+      linked = null;
+    }
+  }
+
+  function catchUp() {
+    fetchedAt = null;
+    poller.wake();
   }
 
   /** Only a change of this can bring other words. A retry may begin and end between two polls. */
@@ -106,8 +144,7 @@ export function reader(jobId, onTranscript, signal) {
   async function refresh() {
     const [wanted, began] = [stage(), performance.now()];
     if (wanted !== fetchedAt && job.status !== "queued" && !isWithheld(job)) {
-      const query = job.status === "completed" ? "" : "?partial=true";
-      show(new Transcript(await request(`v1/jobs/${jobId}/transcript${query}`, { signal })));
+      await corrections.load(job.status !== "completed");
       fetchedAt = wanted;
     }
     const rest = ((performance.now() - began) / 1000) * REST_PER_SECOND_OF_FETCHING;
@@ -126,6 +163,8 @@ export function reader(jobId, onTranscript, signal) {
   }
 
   const poller = poll(refresh, { signal, trouble, title: "Could not read the transcript" });
+  corrections.addEventListener("transcript", show);
+  corrections.addEventListener("behind", catchUp);
   const card = el(
     "section",
     { class: "card reader", "aria-label": "Recording and transcript" },
@@ -136,6 +175,7 @@ export function reader(jobId, onTranscript, signal) {
     key.element,
     view.returnButton,
   );
-  const notices = [trouble.element, warnings, controls.faultSlot];
-  return { element: el("div", { class: "stack" }, notices, card), update };
+  const notices = [trouble.element, warnings, controls.faultSlot, video.notices];
+  const renameSpeaker = (words) => editing.openSpeaker(words, "all");
+  return { element: el("div", { class: "stack" }, notices, card), update, renameSpeaker };
 }

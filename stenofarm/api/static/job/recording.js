@@ -2,14 +2,22 @@
 
 import { recordingAddress } from "../common/api.js";
 import { el } from "../common/dom.js";
+import { jobName } from "../common/job-facts.js";
+import { isRedacted } from "../common/redaction.js";
 
 const UNAUTHORIZED = 401;
 // So many tickets in a row that open nothing mean that another will not help.
 const MOST_FRUITLESS_TICKETS = 2;
+const AUDIO_SUFFIX = /\.(aac|aiff?|amr|flac|m4[ab]|mp3|oga|ogg|opus|raw|wav|wma)$/i;
+
+/** Only the browser can tell whether any other has a picture. A masked copy has none. */
+function isSoundAlone(job) {
+  return isRedacted(job) || AUDIO_SUFFIX.test(jobName(job));
+}
 
 /** Sends "change" when its time, its state or its `fault` changes. */
 export class Recording extends EventTarget {
-  element = el("audio", { preload: "metadata" });
+  element;
   /** Null, "format" if the browser cannot play it, "fetch" if it could not be had, or "erased". */
   fault = null;
   isPlaying = false;
@@ -21,10 +29,14 @@ export class Recording extends EventTarget {
   #fruitlessTickets = 0;
   // The element forgets its time when it gets a new address.
   #position = 0;
+  // While an excerpt plays: when to stop, and where to go back to.
+  #excerpt = null;
 
-  constructor(jobId, signal) {
+  constructor(job, signal) {
     super();
-    [this.#jobId, this.#signal] = [jobId, signal];
+    [this.#jobId, this.#signal] = [job.id, signal];
+    const attributes = { preload: "metadata", playsinline: true };
+    this.element = el(isSoundAlone(job) ? "audio" : "video", attributes);
     const on = (type, listener) => this.element.addEventListener(type, listener, { signal });
     on("loadedmetadata", () => this.#resume());
     on("error", () => this.#recover());
@@ -40,6 +52,10 @@ export class Recording extends EventTarget {
 
   get time() {
     return this.#isSound ? this.element.currentTime : this.#position;
+  }
+
+  get canPlay() {
+    return this.fault !== "format" && this.fault !== "erased";
   }
 
   get #isSound() {
@@ -73,14 +89,23 @@ export class Recording extends EventTarget {
 
   /** Works without sound too, so that a word that is clicked is lit all the same. */
   seek(seconds) {
-    this.#position = seconds;
+    [this.#position, this.#excerpt] = [seconds, null];
     this.#renewIfExpired();
     if (this.#isSound) this.element.currentTime = seconds;
     this.#changed();
   }
 
+  /** Plays a span with `margin` seconds on either side, and then waits at the span's start. */
+  playAround(start, end, margin) {
+    if (!this.canPlay) return this.seek(start);
+    this.seek(Math.max(start - margin, 0));
+    if (!this.isPlaying) this.toggle();
+    this.#excerpt = { until: end + margin, start };
+  }
+
   toggle() {
-    if (this.fault === "format" || this.fault === "erased") return;
+    if (!this.canPlay) return;
+    this.#excerpt = null;
     this.isPlaying = !this.isPlaying;
     if (!this.isPlaying) this.element.pause();
     else if (this.fault) this.load();
@@ -116,6 +141,11 @@ export class Recording extends EventTarget {
   #follow() {
     if (!this.#isSound) return;
     [this.#position, this.isPlaying] = [this.element.currentTime, !this.element.paused];
+    if (this.#excerpt && (this.#position >= this.#excerpt.until || this.element.ended)) {
+      this.isPlaying = false;
+      this.element.pause();
+      this.seek(this.#excerpt.start);
+    }
     this.#changed();
   }
 

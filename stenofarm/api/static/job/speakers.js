@@ -1,13 +1,50 @@
-// The panel that enrols a speaker of a finished job as a known voice.
+// The panels that list a job's speakers, and enrol one as a known voice.
 
 import { request } from "../common/api.js";
 import { el, redrawing } from "../common/dom.js";
 import { labelledField } from "../common/fields.js";
+import { duration } from "../common/format.js";
 import { requiring } from "../common/scope.js";
 import { enrolmentForm } from "../voices/enrolment.js";
 import { panel } from "./panel.js";
 
-export function speakersPanel(jobId) {
+/** `onRename` gets the words of the speaker's first sentence. */
+export function speakersPanel(corrections, onRename) {
+  function entry([speaker, shownAs, seconds]) {
+    const onclick = () => onRename(sentencesOf(speaker)[0].words);
+    const name = el("span", { class: "unseen" }, ` ${shownAs}`);
+    return el(
+      "li",
+      {},
+      el(
+        "div",
+        {},
+        el("bdi", { class: "name" }, shownAs),
+        el("p", { class: "muted" }, duration(seconds)),
+      ),
+      requiring("submit", el("button", { class: "link", onclick }, "Rename or merge", name)),
+    );
+  }
+
+  function draw() {
+    const { speakers, isPartial } = corrections.transcript;
+    const spoken = (speaker) =>
+      sentencesOf(speaker).reduce((sum, row) => sum + row.end - row.start, 0);
+    element.hidden = isPartial || !speakers.size;
+    show([...speakers].map(([speaker, shownAs]) => [speaker, shownAs, spoken(speaker)]));
+  }
+
+  const sentencesOf = (speaker) =>
+    corrections.transcript.speech.filter((row) => row.speaker === speaker);
+  const list = el("ul", { class: "speakers" });
+  const show = redrawing(list, (speakers) => speakers.map(entry));
+  const element = panel("Speakers", list);
+  element.hidden = true;
+  corrections.addEventListener("transcript", draw);
+  return element;
+}
+
+export function enrolmentPanel(jobId, corrections) {
   const menu = el("select", { id: "voice-speaker", required: true });
   const showSpeakers = redrawing(menu, (speakers) => [
     new Option("Choose one", ""),
@@ -30,10 +67,12 @@ export function speakersPanel(jobId) {
   const element = requiring("all", panel("Enrol a speaker", purpose, form));
   element.hidden = true;
 
-  function describe({ speakers, isPartial }) {
+  function draw() {
+    const { speakers, isPartial } = corrections.transcript;
     element.hidden = isPartial || !speakers.size;
     showSpeakers([...speakers]);
   }
 
-  return { element, describe };
+  corrections.addEventListener("transcript", draw);
+  return element;
 }

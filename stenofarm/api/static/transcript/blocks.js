@@ -29,6 +29,7 @@ export class Blocks {
   #onBuilt;
   #blocks = [];
   #built = new Set();
+  #held = null;
 
   constructor(parent, { drawRow, onBuilt, signal }) {
     [this.#parent, this.#drawRow, this.#onBuilt] = [parent, drawRow, onBuilt];
@@ -38,6 +39,7 @@ export class Blocks {
 
   show(rows) {
     const old = this.#blocks;
+    this.#held = null;
     this.#blocks = cut(rows);
     for (const { element } of old.slice(this.#blocks.length)) element.remove();
     // Elements are kept, with their heights, so that the page does not move.
@@ -56,16 +58,33 @@ export class Blocks {
   }
 
   redraw() {
-    for (const block of this.#built) this.#build(block);
+    for (const block of this.#built) if (block !== this.#held) this.#build(block);
     this.#onBuilt();
   }
 
   /** Builds a row wherever it is. Scroll to it before the next `settle`. */
   require(row) {
-    const holds = ({ rows }) => rows.at(-1).index >= row.index;
-    const block = this.#blocks[firstWhere(this.#blocks, holds)];
+    const block = this.#blockOf(row);
     if (this.#built.has(block)) return;
     this.#build(block);
+    this.#onBuilt();
+  }
+
+  get isHolding() {
+    return this.#held !== null;
+  }
+
+  /** Builds a row afresh, and then leaves it alone until `release` or `show`, to be typed in. */
+  hold(row) {
+    this.release();
+    this.#held = this.#blockOf(row);
+    this.require(row);
+  }
+
+  release() {
+    if (!this.#held) return;
+    this.#build(this.#held);
+    this.#held = null;
     this.#onBuilt();
   }
 
@@ -75,7 +94,7 @@ export class Blocks {
       // The last is always built, so that the page's end is where the scrollbar says.
       const near = [...this.#within(VIEWPORTS_BUILT_AROUND), ...this.#blocks.slice(-1)];
       const missing = near.filter((block) => !this.#built.has(block));
-      const far = [...this.#built].filter((block) => !near.includes(block));
+      const far = [...this.#built].filter((each) => !near.includes(each) && each !== this.#held);
       for (const block of far) this.#empty(block);
       if (!missing.length) return;
       const seen = this.#within(0);
@@ -86,6 +105,10 @@ export class Blocks {
       if (shift) scrollBy(0, shift);
       this.#onBuilt();
     }
+  }
+
+  #blockOf(row) {
+    return this.#blocks[firstWhere(this.#blocks, ({ rows }) => rows.at(-1).index >= row.index)];
   }
 
   #within(viewports) {

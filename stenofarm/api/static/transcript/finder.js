@@ -3,14 +3,18 @@
 import { el, setText } from "../common/dom.js";
 import { number } from "../common/format.js";
 import { icon, iconButton } from "../common/icons.js";
+import { firstWhere } from "./bisect.js";
+import { takesText } from "./keys.js";
 import { searcher } from "./search.js";
 
 const FOCUS_KEY = "/";
 
+/** Its element sends "matches" when they may have changed. */
 export function finder(view, signal) {
   let search = searcher("");
   let matches = [];
   let current = 0;
+  let narrowing = {};
 
   function draw() {
     const outcome = matches.length
@@ -19,6 +23,7 @@ export function finder(view, signal) {
     setText(tally, input.value.trim() ? outcome : "");
     previous.disabled = next.disabled = !matches.length;
     view.mark(matches, matches[current]);
+    element.dispatchEvent(new Event("matches"));
   }
 
   function goTo(index) {
@@ -28,7 +33,7 @@ export function finder(view, signal) {
   }
 
   function oninput() {
-    matches = search(input.value);
+    matches = search(input.value, narrowing);
     goTo(0);
   }
 
@@ -37,7 +42,7 @@ export function finder(view, signal) {
   }
 
   function focusByKey(event) {
-    const isTaken = event.target.closest("input[type=search], select, dialog");
+    const isTaken = takesText(event.target) || event.target.closest("select");
     if (event.key !== FOCUS_KEY || event.ctrlKey || event.metaKey || isTaken) return;
     event.preventDefault();
     input.focus({ preventScroll: true });
@@ -47,9 +52,19 @@ export function finder(view, signal) {
   /** A transcript that has grown keeps the user's place among the matches. */
   function lookIn(transcript) {
     search = searcher(transcript.text);
-    matches = search(input.value);
+    narrow(narrowing);
+  }
+
+  function narrow(newNarrowing) {
+    narrowing = newNarrowing;
+    matches = search(input.value, narrowing);
     if (current >= matches.length) current = 0;
     draw();
+  }
+
+  /** Goes to the first match from an offset in the text on. */
+  function goPast(offset) {
+    goTo(firstWhere(matches, ({ from }) => from >= offset));
   }
 
   const label = "Search the transcript";
@@ -67,5 +82,7 @@ export function finder(view, signal) {
   const next = iconButton("down", "Next match", () => goTo(current + 1));
   document.addEventListener("keydown", focusByKey, { signal });
   const parts = [icon("search"), input, tally, previous, next];
-  return { element: el("div", { class: "finder", role: "search" }, parts), lookIn };
+  const element = el("div", { class: "finder", role: "search" }, parts);
+  const found = () => ({ matches, current: matches[current] });
+  return { element, input, lookIn, narrow, goPast, found };
 }

@@ -2,15 +2,26 @@
 
 import { firstWhere } from "./bisect.js";
 
+/** Matches a character of a script that is written without spaces, as the farm counts them. */
+export const UNSPACED =
+  /[\u0e00-\u109f\u1780-\u17ff\u3001-\u30ff\u31f0-\u31ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\u{20000}-\u{3ffff}]/u;
 const DOUBTFUL_CONFIDENCE = 0.5;
 // Shorter ones are the pauses between sentences.
 const SHOWN_SILENCE_SECONDS = 3;
+const HARMLESS_GAPS = ["no_speech", "outside_range"];
 // A player may report a time just short of the one that it was sent to.
 const SEEK_SLACK_SECONDS = 0.005;
 // So that the light does not flicker between words.
 const LINGER_SECONDS = 0.25;
 // The job tells of these, and knows when a retry has put them out of date.
 const TOLD_BY_THE_JOB = ["partial", "diarization_failed"];
+
+const toMs = (seconds) => Math.round(seconds * 1000);
+
+/** In milliseconds, as the farm reckons it. */
+export function middleOf({ start, end }) {
+  return (toMs(start) + toMs(end)) / 2;
+}
 
 /** Finds each word in the text, whose spacing is right in any script. Null if one is not there. */
 function placed(words, text) {
@@ -42,7 +53,7 @@ function gapRows({ gaps, segments, unscripted, unspoken }) {
   return [
     ...gaps.filter(isShown).map((gap) => ({
       ...gap,
-      isLoss: gap.reason !== "no_speech",
+      isLoss: !HARMLESS_GAPS.includes(gap.reason),
       quote: gap.reason === "unreliable" ? heard.get(gap.start) : undefined,
     })),
     ...(unspoken ?? []).map(({ at, text }) => ({
@@ -68,21 +79,26 @@ export class Transcript {
   #channels = new Map();
 
   constructor(result) {
+    this.revision = result.revision ?? 0;
+    this.duration = result.duration;
     this.isPartial = result.warnings.some(({ code }) => code === "partial");
     this.warnings = result.warnings.filter(({ code }) => !TOLD_BY_THE_JOB.includes(code));
-    const speech = result.segments.map((segment) => this.#addSpeech(segment));
+    const speech = result.segments.map((segment, index) => this.#addSpeech(segment, index));
+    this.speech = speech;
     speech.forEach((row, index) => (row.isNewParty = row.party !== speech[index - 1]?.party));
     this.rows = [...gapRows(result), ...speech].sort((one, other) => one.start - other.start);
     this.rows.forEach((row, index) => (row.index = index));
   }
 
-  #addSpeech(segment) {
-    const { start, end, language, channel } = segment;
+  #addSpeech(segment, segmentIndex) {
+    const { start, end, language, speaker, channel = null } = segment;
     const timed = segment.words.length ? segment.words : [{ word: segment.text, start, end }];
     const ownPlaces = placed(timed, segment.text);
     const text = ownPlaces ? segment.text : timed.map(({ word }) => word).join(" ");
     const [from, party] = [this.text.length, partyOf(segment)];
-    const row = { start, end, language, party, from, to: from + text.length };
+    const to = from + text.length;
+    const row = { start, end, language, speaker, channel, party, segmentIndex, from, to };
+    row.isTimed = segment.words.length > 0;
     row.words = (ownPlaces ?? placed(timed, text)).map((place, offset) => ({
       index: this.words.length + offset,
       row,
@@ -92,6 +108,7 @@ export class Transcript {
       end: timed[offset].end,
       confidence: timed[offset].confidence,
       redacted: timed[offset].redacted,
+      isEdited: timed[offset].edited,
       isDoubtful: !timed[offset].redacted && timed[offset].confidence < DOUBTFUL_CONFIDENCE,
     }));
     this.text += `${text}\n`;
@@ -114,6 +131,31 @@ export class Transcript {
 
   spokenAt(time) {
     return this.begunBy(time).filter((word) => time < word.end + LINGER_SECONDS);
+  }
+
+  /** The words of a channel whose middles lie in a span, which are those that an edit acts on. */
+  wordsWithin({ start, end, channel }) {
+    const words = this.#channels.get(channel) ?? [];
+    const from = firstWhere(words, (word) => middleOf(word) >= toMs(start));
+    return words.slice(from, firstWhere(words, (word) => middleOf(word) > toMs(end)));
+  }
+
+  /** The first word of a channel that has not ended by a span's start, or else the last of all. */
+  wordFrom({ start, channel }) {
+    const words = this.#channels.get(channel) ?? this.words;
+    const isAhead = (word) => word.end > start || word.start >= start;
+    return words[firstWhere(words, isAhead)] ?? words.at(-1);
+  }
+
+  /** The row in which a span starts, or else the next, or the last. */
+  rowAt({ start, channel }) {
+    const isThere = (row) => row.end > start && (!row.words || row.channel === channel);
+    return this.rows.find(isThere) ?? this.rows.at(-1);
+  }
+
+  /** The text from the first of the words to the last. */
+  textOf(words) {
+    return this.text.slice(words[0].from, words.at(-1).to);
   }
 
   /** The word at an offset in `text`, or else the next. */

@@ -4,12 +4,14 @@ import { el } from "../common/dom.js";
 import { clock, duration, percent } from "../common/format.js";
 import { icon } from "../common/icons.js";
 import { describeMask } from "../common/redaction.js";
+import { requiring } from "../common/scope.js";
 import { firstWhere } from "./bisect.js";
 
 // As many as transcript.css has.
 const PARTY_COLOURS = 8;
 const GAP_LABELS = {
   no_speech: "No speech",
+  outside_range: "Not transcribed: outside the chosen range",
   undecodable: "The recording is damaged",
   unreliable: "Speech that could not be made out",
   unspoken: "In the script, but not heard",
@@ -41,7 +43,8 @@ function wordSpan(word, content) {
     "data-word": word.index,
   };
   const mask = word.redacted && { class: "word masked", title: describeMask(word.redacted) };
-  return el("span", { ...attributes, ...mask }, content);
+  const edited = word.isEdited && { class: "word edited", title: "Corrected" };
+  return el("span", { ...attributes, ...mask, ...edited }, content);
 }
 
 function speech(row, { text, parties }, search) {
@@ -54,13 +57,14 @@ function speech(row, { text, parties }, search) {
   }
   pieces.push(marked(text, reached, row.to, search));
   const colour = `party party-${parties.indexOf(row.party) % PARTY_COLOURS}`;
+  const pencil = requiring("submit", icon("edit"));
   return [
-    row.party && row.isNewParty && el("bdi", { class: colour }, row.party),
+    row.party && row.isNewParty && el("bdi", { class: colour }, row.party, pencil),
     el("p", { class: "speech", lang: row.language, dir: "auto" }, pieces),
   ];
 }
 
-export function gapNote({ reason, start, end, isLoss, quote }) {
+export function gapNote({ reason, start, end, isLoss, quote }, control) {
   const label = isLoss && quote ? "Not in the script" : (GAP_LABELS[reason] ?? reason);
   return el(
     "p",
@@ -72,6 +76,7 @@ export function gapNote({ reason, start, end, isLoss, quote }) {
       end > start ? `${label} · ${duration(end - start)}` : label,
       quote && [": ", el("q", { dir: "auto" }, quote)],
     ),
+    control,
   );
 }
 
@@ -86,5 +91,9 @@ export function timedRow(start, content, index) {
 }
 
 export function drawRow(row, transcript, search) {
-  return timedRow(row.start, row.words ? speech(row, transcript, search) : gapNote(row), row.index);
+  if (row.words) return timedRow(row.start, speech(row, transcript, search), row.index);
+  // A gap does not say on which of separate channels its words would be.
+  const takesWords = row.isLoss && (transcript.speech[0]?.channel ?? null) === null;
+  const add = takesWords && el("button", { class: "link add-words" }, "Add words");
+  return timedRow(row.start, gapNote(row, add && requiring("submit", add)), row.index);
 }
