@@ -5,6 +5,7 @@ in the docs all derive from these fields. A stage reads them from `job.options`.
 """
 
 import json
+import math
 import operator
 import re
 from collections.abc import Mapping
@@ -34,6 +35,7 @@ from stenofarm.text.user_input import (
     parse_json,
     split_terms,
 )
+from stenofarm.timebase import Span, to_samples
 
 MAX_METADATA_BYTES = 16 * 2**10
 # Of all a job's filters. The most phrases that one takes fit, in any language.
@@ -185,7 +187,9 @@ _Terms = BeforeValidator(split_terms)
 Name = Annotated[str, Field(max_length=1024)]
 SpeakerCount = Annotated[int, Field(ge=1, le=100)]
 SpeakerName = Annotated[Name, AfterValidator(_speaker_name)]
-_Seconds = Annotated[float, BeforeValidator(_not_a_switch)]
+_Seconds = Annotated[
+    float, Field(ge=0, le=MAX_SECONDS, allow_inf_nan=False), BeforeValidator(_not_a_switch)
+]
 _RULE_SCHEMA = {
     "type": "object",
     "properties": {
@@ -323,8 +327,6 @@ class JobOptions(BaseModel, defer_build=True):
         "Transcribe from so many seconds into the recording. Times stay the recording's own.",
         "Audio",
         "guides/audio-input.md#part-of-a-recording",
-        ge=0,
-        le=MAX_SECONDS,
         exclude_if=operator.not_,
     )
     end: _Seconds | None = option(
@@ -332,8 +334,6 @@ class JobOptions(BaseModel, defer_build=True):
         "Transcribe up to so many seconds into the recording.",
         "Audio",
         "guides/audio-input.md#part-of-a-recording",
-        ge=0,
-        le=MAX_SECONDS,
         exclude_if=lambda end: end is None,
     )
     channels: Annotated[Channels, _AnyCase] = option(
@@ -418,6 +418,23 @@ class JobOptions(BaseModel, defer_build=True):
     @property
     def erases_recording(self) -> bool:
         return bool(self.redact) or not self.keep_audio
+
+    @property
+    def time_range(self) -> Span | None:
+        """The samples that `start` and `end` ask for, or None if they ask for all.
+
+        It shrinks to whole milliseconds, so that no time in a transcript is rounded out of it.
+        """
+        if not self.start and self.end is None:
+            return None
+        end = 2 * MAX_SECONDS if self.end is None else self.end
+        first, last = math.ceil(round(self.start * 1000, 3)), math.floor(round(end * 1000, 3))
+        return Span(to_samples(first / 1000), to_samples(last / 1000))
+
+    def part_of(self, length: int) -> Span:
+        """Return what is transcribed of a recording of so many samples."""
+        wanted = self.time_range or Span(0, length)
+        return Span(min(wanted.start, length), min(wanted.end, length))
 
     @property
     def possible_languages(self) -> list[str]:

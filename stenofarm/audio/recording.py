@@ -22,7 +22,7 @@ from stenofarm.audio.channels.multitrack import TrackComparison
 from stenofarm.audio.chunking import Chunk, chunk_channels
 from stenofarm.audio.decode import io
 from stenofarm.audio.decode.demux import RELIABLE_FORMATS, RawAudio, SkipReason, detect_format
-from stenofarm.audio.decode.duration import BitrateMonitor, exceeds_duration
+from stenofarm.audio.decode.duration import BitrateMonitor, exceeds_duration, measure_length
 from stenofarm.audio.decode.io import FileCursor, SharedFile
 from stenofarm.audio.decode.track_reader import TrackReader
 from stenofarm.audio.pcm import Channels, reblock
@@ -47,13 +47,16 @@ class ReadingOptions:
     raw: RawAudio | None = None
     # Whether to find out, while downmixing, who speaks on which channel.
     channel_activity: bool = False
+    # The only samples to yield. Decoding stops at their end. It does not seek to their start, as
+    # few formats can do that exactly.
+    time_range: Span | None = None
 
 
 _DEFAULT_OPTIONS = ReadingOptions()
 
 
 class _TrackPass:
-    """One pass over one audio track, with progress and the length limit.
+    """One pass over one audio track, with progress, the length limit and the time range.
 
     Opening decodes the first samples, to find out whether the track is empty.
     """
@@ -67,10 +70,38 @@ class _TrackPass:
             self._first = _first_samples(self._samples)
             resources.pop_all()
         self.is_empty = self._first is None
+        # The time range has ended before the track.
+        self._has_stopped = False
+
+    @property
+    def start(self) -> int:
+        """The position of the first sample that is yielded."""
+        start, wanted = self.reader.start, self._options.time_range
+        return min(max(start, wanted.start), wanted.end) if wanted else start
 
     def samples(self, max_length: int | None, report: Callable[[], None]) -> Iterator[Channels]:
-        arrays = self._read(report)
-        return self._enforce_limit(arrays, max_length, report) if max_length else arrays
+        arrays, wanted = self._read(report), self._options.time_range
+        if max_length:
+            arrays = self._enforce_limit(arrays, max_length, report)
+        return self._crop(arrays, wanted) if wanted else arrays
+
+    def whole_length(self, report: Callable[[], None]) -> int:
+        """Return the track's samples once the pass has ended, with any that it did not decode."""
+        if not self._has_stopped:
+            return self.reader.length
+        measured = measure_length(self._source, report, self._options.track, self._options.raw)
+        return max(measured, self.reader.length)
+
+    def _crop(self, arrays: Iterator[Channels], wanted: Span) -> Iterator[Channels]:
+        position = self.reader.start
+        for array in arrays:
+            kept = array[:, max(wanted.start - position, 0) : max(wanted.end - position, 0)]
+            if kept.size:
+                yield kept
+            position += array.shape[1]
+            if position > wanted.end:
+                self._has_stopped = True
+                return
 
     def _read(self, report: Callable[[], None]) -> Iterator[Channels]:
         """Yield the samples, but none that were decoded after a read of the file failed."""
@@ -92,10 +123,12 @@ class _TrackPass:
         reader, bitrate = self.reader, BitrateMonitor(max_length, self._source.size)
         is_declared_too_long = (reader.estimated_length or 0) > max_length
         track, raw, is_checked = self._options.track, self._options.raw, False
+        wanted = self._options.time_range
+        stops_in_time = wanted is not None and wanted.end <= max_length
         for array in arrays:
-            if max(reader.length, reader.dropped) > max_length:
+            if max(0 if stops_in_time else reader.length, reader.dropped) > max_length:
                 raise _too_long_error(max_length)
-            if not is_checked and (
+            if not (is_checked or stops_in_time) and (
                 is_declared_too_long or bitrate.may_exceed_limit(reader.length, reader.bytes_read)
             ):
                 is_checked = True
@@ -105,11 +138,11 @@ class _TrackPass:
 
 
 class Recording:
-    """A media file, read once from start to end as chunks of speech.
+    """A media file, read once, to its end or the time range's, as chunks of speech.
 
     Opening raises `FarmError`: `empty_file`, `not_media`, `no_audio` or `no_such_track`. If the
-    file has more than `max_length` samples, `chunks` raises `too_long`, and if it has too many
-    channels to separate, `too_many_channels`.
+    file has more than `max_length` samples before the time range ends, `chunks` raises `too_long`,
+    and if it has too many channels to separate, `too_many_channels`.
 
     A `source` that is already open must be seekable. Whatever its `read` or `seek` raises comes out
     unchanged, here or from `chunks`.
@@ -166,8 +199,12 @@ class Recording:
 
     @property
     def length(self) -> int:
-        """The samples decoded so far: all of them once `chunks` has ended."""
+        """The samples decoded so far."""
         return max(reader.length for reader in self._readers)
+
+    def whole_length(self, on_progress: Callable[[], None]) -> int:
+        """Return all the recording's samples, once `chunks` has ended. This may read the file."""
+        return max(track.whole_length(on_progress) for track in self._tracks)
 
     @property
     def damaged(self) -> list[Span]:
@@ -235,6 +272,7 @@ class Recording:
 
         Use it instead of `chunks`. Each call reads the file from its start. Blocks have
         `CROSSTALK_BLOCK` samples. A channel that first appears midway is in later blocks only.
+        They are silent before the time range, and end with it.
         """
         if self._channel_counts is None:
             self._channel_counts = self._choose_tracks(on_progress) if len(self._tracks) > 1 else []
@@ -256,7 +294,7 @@ class Recording:
 
     @property
     def _start(self) -> int:
-        return min(reader.start for reader in self._readers)
+        return min(track.start for track in self._tracks)
 
     def _close_tracks(self) -> None:
         for reader in self._readers:
@@ -310,6 +348,11 @@ class Recording:
         read, skipped = comparison.choose(
             rows, separate=self._options.separate_channels, vad=self._options.vad
         )
+        if self._options.time_range and self._options.separate_channels:
+            # A party who is silent in the range keeps its channel, or the others' would shift.
+            parties = [row for row in rows if skipped.get(row) in (None, SkipReason.NO_SPEECH)]
+            if sum(channel_counts[row] for row in parties) <= MAX_CHANNELS:
+                read, skipped = parties, {r: why for r, why in skipped.items() if r not in parties}
         self._skipped |= {numbers[row]: reason for row, reason in skipped.items()}
         self._reopen([numbers[row] for row in read])
         return [channel_counts[row] for row in read]
@@ -322,7 +365,7 @@ class Recording:
 
     def _aligned_blocks(self, report: Callable[[], None]) -> Iterator[list[Channels]]:
         arrays = [track.samples(self._max_length, report) for track in self._tracks]
-        return multitrack.align_tracks(arrays, [reader.start for reader in self._readers])
+        return multitrack.align_tracks(arrays, [track.start for track in self._tracks])
 
     def _single_track_blocks(self, report: Callable[[], None]) -> Iterator[Channels]:
         arrays = self._tracks[0].samples(self._max_length, report)

@@ -19,7 +19,6 @@ from stenofarm.options import (
     require_storable,
 )
 from stenofarm.text.user_input import MAX_SCRIPT_LENGTH, clean_script, parse_json
-from stenofarm.timebase import to_samples
 from stenofarm.transcript.script_alignment.paragraphs import check_readable
 
 M = TypeVar("M", bound=BaseModel)
@@ -230,10 +229,10 @@ def _conflicts(request: JobRequest) -> Iterator[str]:
     if request.encoding == "g722" and request.channel_count not in (None, 1):
         yield "channel_count: raw G.722 has one channel, so send each party's file on its own."
     yield from filter(None, map(_SPEAKER_CONFLICTS.get, speaker_faults(request)))
-    if request.end is not None and to_samples(request.end) <= to_samples(request.start):
+    if request.time_range and request.time_range.length <= 0:
         yield (
-            f"end: it must be later than start, which is {request.start:g} s. Both count from the "
-            "beginning of the recording."
+            f"end: it must be later than start, which is {request.start:.10g} s. Both count from "
+            "the beginning of the recording."
         )
     if request.redact and request.task == "translate":
         yield "redact: it covers only English speech, so leave out task=translate."

@@ -1,5 +1,6 @@
 """Spelling rules: reads them as people write them, and finds the words that they change."""
 
+import csv
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
@@ -18,13 +19,16 @@ Rule = dict[str, Any]
 MAX_PHRASES = 5000
 MAX_PHRASE_LENGTH = 200
 MAX_RULES_LENGTH = 200_000
+# Longer than any valid row, and shorter than the `csv` module's limit on a cell.
+_MAX_ROW_LENGTH = 10_000
 
 _HOW_TO_WRITE = (
     'write a rule on each line, as old=new, or JSON such as [{"from": ["old"], "to": "new"}] or '
     '{"old": "new"}'
 )
 _JSON = re.compile(r"""\s*(?:\{|\[\s*[\[\]{"'])""")
-_EQUALS = re.compile("=>?|＝")
+_EQUALS = re.compile("=>?|＝|-+>|→")
+_HEADINGS = (("from", "to"), ("old", "new"), ("find", "replace"), ("wrong", "right"))
 _COMMENT = re.compile(r"#(?:\s|$)")
 
 # These match text in which `_character_class` has replaced each character. A token is a word, one
@@ -102,7 +106,7 @@ class Replacer:
 
 
 def parse_rules(value: object) -> list[Rule]:
-    """Read a list of rules, an object of old and new spellings, or lines of `old=new`.
+    """Read a list of rules, an object of old and new spellings, lines of `old=new`, or CSV.
 
     Return the list, with a list in each `from`. Raise ValueError for a rule that cannot be applied.
     """
@@ -176,20 +180,40 @@ def _parse_text(text: str) -> object:
     if len(text) > 8 * MAX_RULES_LENGTH:
         raise ValueError(f"keep them within {MAX_RULES_LENGTH} characters in all")
     text = text.removeprefix("\ufeff")
-    if not _JSON.match(text):
-        lines = map(str.strip, text.splitlines())
-        return [line for line in lines if line and not _COMMENT.match(line)]
-    try:
-        return parse_json(text)
-    except ValueError as error:
-        raise ValueError(f"this is not JSON ({error}): {_HOW_TO_WRITE}") from None
+    if _JSON.match(text):
+        try:
+            return parse_json(text)
+        except ValueError as error:
+            raise ValueError(f"this is not JSON ({error}): {_HOW_TO_WRITE}") from None
+    numbered = enumerate(text.splitlines(), 1)
+    lines = {n: line for n, line in numbered if line.strip() and not _COMMENT.match(line.lstrip())}
+    if len(lines) > 2 * MAX_PHRASES:
+        raise ValueError(f"give at most {MAX_PHRASES} phrases")
+    first = next(iter(lines.values()), "")
+    # Without a line break, "Anna, Ben" is likelier a list of hotwords than a table's row.
+    marks = "\t;," if "\n" in text or "\r" in text else "\t"
+    if not _EQUALS.search(first) and (delimiter := next((m for m in marks if m in first), None)):
+        return list(_parse_table(lines, delimiter))
+    return [_parse_line(line, f"line {number}") for number, line in lines.items()]
 
 
-def _parse_line(line: str) -> Rule:
+def _parse_line(line: str, name: str = "a rule") -> Rule:
     old, *new = _EQUALS.split(line, maxsplit=2)
     if len(new) != 1:
-        raise ValueError(f"{line[:100]!r} must have one '=': {_HOW_TO_WRITE}")
+        raise ValueError(f"{name}, {line[:100]!r}, must have one '=': {_HOW_TO_WRITE}")
     return {"from": old, "to": new[0]}
+
+
+def _parse_table(lines: dict[int, str], delimiter: str) -> Iterator[Rule]:
+    """Read a spreadsheet's two columns, given its lines by number."""
+    for index, (number, line) in enumerate(lines.items()):
+        row = next(csv.reader([line[:_MAX_ROW_LENGTH]], delimiter=delimiter, skipinitialspace=True))
+        old, *new = (cell.strip() for cell in row)
+        if not any([old, *new]) or (not index and (old.lower(), "".join(new).lower()) in _HEADINGS):
+            continue
+        if not new or any(new[1:]):
+            raise ValueError(f"line {number}, {line[:100]!r}, must have two cells: old and new")
+        yield {"from": old, "to": new[0]}
 
 
 def _unpack(rule: object) -> tuple[list[str], str]:

@@ -47,6 +47,18 @@ def label(entity: Entity) -> str:
     return f"[{POLICY_OF.get(entity, 'redacted').upper()}]"
 
 
+def merge_masks(masks: Iterable[Mask]) -> list[Mask]:
+    """Join each channel's masks that overlap, as a `TextMasker` needs. The first names the rest."""
+    merged: defaultdict[int | None, list[Mask]] = defaultdict(list)
+    for mask in sorted(masks, key=lambda mask: mask.start):
+        own = merged[mask.channel]
+        if own and mask.start < own[-1].end:
+            own[-1] = own[-1]._replace(end=max(own[-1].end, mask.end))
+        else:
+            own.append(mask)
+    return list(chain.from_iterable(merged.values()))
+
+
 class TextMasker:
     """Masks the sentences of one transcript, which it must be given in order.
 
@@ -65,14 +77,8 @@ class TextMasker:
         """Return the sentence as it is shown. It is empty if an earlier label stands for it all."""
         shown: list[TimelineWord] = []
         for word in sentence:
-            nearest = list(self._near(word))
-            middle = (word.start + word.end) // 2
-            own = (mask for mask in nearest if mask.channel == word.source.channel)
-            mask = next(
-                (m for m in own if m.start - _ROUNDING <= middle <= m.end + _ROUNDING), None
-            )
-            if mask is None:
-                shown.append(replace(word, tokens=None) if nearest else word)
+            if (mask := self._mask_of(word)) is None:
+                shown.append(replace(word, tokens=None) if any(self._near(word)) else word)
             elif self._as_hashes:
                 text = _LETTER_OR_DIGIT.sub("#", word.text)
                 shown.append(replace(word, text=text, tokens=None, redacted=mask.entity))
@@ -87,6 +93,9 @@ class TextMasker:
                 shown[-1] = replace(merged, end=max(shown[-1].end, word.end), tokens=None)
         return shown
 
+    def covers(self, word: TimelineWord) -> bool:
+        return self._mask_of(word) is not None
+
     def warnings(self) -> Iterator[Notice]:
         masks = chain.from_iterable(self._by_channel.values())
         if unchecked := [mask for mask in masks if mask.entity == "unchecked"]:
@@ -96,6 +105,11 @@ class TextMasker:
                 "is masked whole. If all of the recording is English, give language=en."
             )
             yield Notice(code="foreign_speech_masked", message=message)
+
+    def _mask_of(self, word: TimelineWord) -> Mask | None:
+        middle = (word.start + word.end) // 2
+        own = (mask for mask in self._near(word) if mask.channel == word.source.channel)
+        return next((m for m in own if m.start - _ROUNDING <= middle <= m.end + _ROUNDING), None)
 
     def _near(self, word: TimelineWord) -> Iterator[Mask]:
         """Yield the masks of every channel that lie within `_TOKENS_MARGIN` of a word."""

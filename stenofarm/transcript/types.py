@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-GapReason = Literal["no_speech", "undecodable", "unreliable"]
+GapReason = Literal["no_speech", "undecodable", "unreliable", "outside_range"]
 # What a masked word was. `unchecked` is speech in a language that redaction does not cover.
 Entity = Literal[
     "card_number", "card_expiry", "card_code", "phone", "account", "email", "name", "address",
@@ -121,3 +121,5 @@ class Media(BaseModel, frozen=True):
     # How many were chunked separately, or None if they were downmixed.
     channels: int | None = None
     notices: list[Notice] = []
+    # Only the job's time range was chunked. `jobs_time_range_check` reads this.
+    is_cropped: bool = Field(default=False, exclude_if=operator.not_)

@@ -11,7 +11,9 @@ from stenofarm.errors import FarmError
 from stenofarm.text.user_input import require_term_list
 
 FILE_FIELD = "file"
-_TEXT_FILE_FIELDS = ("metadata", "prompt", "hotwords", "script", "logits_filters", "audio_headers")
+_TEXT_FILE_FIELDS = (
+    "metadata", "prompt", "hotwords", "replacements", "script", "logits_filters", "audio_headers",
+)  # fmt: skip
 # Room for the longest script.
 MAX_FIELDS_BYTES = 8 * 2**20
 # Room for four reference clips in base64, each 10 s of 24-bit stereo at 48 kHz.
@@ -175,8 +177,8 @@ def sanitise_filename(name: str) -> str:
 
 def _check_text_file(name: str, text: str) -> None:
     # A blank field asks for nothing, but an empty file is an export that failed.
-    if name == "script" and not text:
-        raise FarmError("invalid_option", "script: the file is empty.")
+    if name in ("script", "replacements") and not text:
+        raise FarmError("invalid_option", f"{name}: the file is empty.")
     if name == "hotwords":
         try:
             require_term_list(text)

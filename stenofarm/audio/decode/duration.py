@@ -1,4 +1,4 @@
-"""Detects that a recording is over the length limit, without decoding it or trusting its header."""
+"""Finds a recording's length without decoding it: to enforce the limit, or after a time range."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,13 +16,14 @@ from stenofarm.audio.decode.demux import (
     read_packets,
     start_time,
 )
-from stenofarm.audio.decode.io import FileCursor, SharedFile
+from stenofarm.audio.decode.io import FileCursor, FileSlice, SharedFile
 from stenofarm.audio.decode.timeline import (
     JITTER_SECONDS,
     MAX_GAP_SECONDS,
     MAX_SURPLUS_SECONDS,
     TrackTimeline,
 )
+from stenofarm.audio.decode.truncation import has_declared_size
 from stenofarm.timebase import SAMPLE_RATE, to_samples
 
 # The bit rate is measured over this much audio.
@@ -32,6 +33,8 @@ _MIN_BYTES_PER_SECOND = 500
 
 # These store their timestamps, so a seek cannot invent one.
 _TIMESTAMPED_FORMATS = frozenset({"matroska,webm", "mov,mp4,m4a,3gp,3g2,mj2", "ogg"})
+# The length that others declare may be a placeholder, or a guess from the bit rate.
+_COUNTED_FORMATS = _TIMESTAMPED_FORMATS | {"flac"}
 # What lies between two packets this far apart is on the timeline, as audio or as a gap.
 _SEEK_STEP_SECONDS = MAX_GAP_SECONDS / 2
 
@@ -60,6 +63,24 @@ def exceeds_duration(
                     return True
                 on_progress()
     return False
+
+
+def measure_length(
+    source: SharedFile,
+    on_progress: Callable[[], None],
+    track_number: int | None = None,
+    raw: RawAudio | None = None,
+) -> int:
+    """Return a track's samples: as its header counts them, or else as its packets add up."""
+    with source.checked(), open_container(FileCursor(source), raw) as container:
+        track = choose_track(container, track_number)
+        timeline = TrackTimeline(container, track, start_time(container, source))
+        declared, name = timeline.declared_end, container.format.name
+        if declared and (name in _COUNTED_FORMATS or has_declared_size(FileSlice(source), name)):
+            return to_samples(declared)
+        for _ in _positions_by_demuxing(container, track, timeline):
+            on_progress()
+    return to_samples(timeline.position)
 
 
 class BitrateMonitor:
@@ -111,8 +132,9 @@ def _positions_by_demuxing(
             continue
         ticks = packet.duration or 0
         is_spot_check = not index % _PACKETS_PER_SPOT_CHECK
-        # A bare stream's packets keep the first one's time after a change of rate.
-        if is_spot_check and ticks and not timeline.has_timestamps:
+        # A bare stream's packets keep the first one's time after a change of rate. The first
+        # itself shows nothing, as it may decode short of the encoder's delay.
+        if is_spot_check and index and ticks and not timeline.has_timestamps:
             tick = _decoded_seconds(track, packet) / ticks or tick
         seconds = ticks * tick
         is_usual = _MIN_PACKET_SECONDS <= seconds <= _MAX_PACKET_SECONDS

@@ -55,8 +55,13 @@ def is_truncated(source: FileSlice, format_name: str) -> bool:
         return _ends_mid_ogg_page(_tail(source, _OGG_MAX_PAGE))
     if format_name == "flv":
         return _ends_mid_flv_tag(source)
-    size = _xing_size(source) if format_name == "mp3" else declared_size(source)
-    return size > source.size + _SLACK_BYTES
+    return _size_in_header(source, format_name) > source.size + _SLACK_BYTES
+
+
+def has_declared_size(source: FileSlice, format_name: str) -> bool:
+    """Return whether the header states the file's true size, and so describes all of it."""
+    size = _size_in_header(source, format_name)
+    return size > 0 and abs(size - source.size) <= _SLACK_BYTES
 
 
 def ends_mid_packet(source: FileSlice, format_name: str) -> bool:
@@ -112,6 +117,10 @@ def declared_size(source: FileSlice) -> int:
         if size and all(abs(size - each) > _PLACEHOLDER_SPREAD for each in _PLACEHOLDER_SIZES):
             return header + size
     return 0
+
+
+def _size_in_header(source: FileSlice, format_name: str) -> int:
+    return _xing_size(source) if format_name == "mp3" else declared_size(source)
 
 
 def _tail(source: FileSlice, size: int) -> bytes:

@@ -33,11 +33,11 @@ class ScriptAligner:
     """
 
     def __init__(
-        self, script: str, options: JobOptions, length: int, *, is_partial: bool = False
+        self, script: str, options: JobOptions, part: Span, *, is_partial: bool = False
     ) -> None:
         lexicon = Lexicon()
         self._lexicon, self._options = lexicon, options
-        self._script, self._recognised = Script(script, lexicon), RecognisedWords(lexicon, length)
+        self._script, self._recognised = Script(script, lexicon), RecognisedWords(lexicon, part)
         self._timing = ScriptTiming(self._script, self._recognised)
         self._is_partial = is_partial
         self.unspoken: list[Unspoken] = []
@@ -59,7 +59,7 @@ class ScriptAligner:
         self._align()
         coverage.add_unscripted(self._unscripted_spans)
         words = self._track_unspoken(
-            make_times_monotonic(self._timing.words(), self._recognised.length)
+            make_times_monotonic(self._timing.words(), self._recognised.part)
         )
         numbers = compress(self._script.paragraphs, self._timing.kinds)
         for _, paragraph in groupby(zip(numbers, words, strict=True), itemgetter(0)):
@@ -150,7 +150,7 @@ class ScriptAligner:
 
     def _track_unspoken(self, words: Iterable[TimelineWord]) -> Iterator[TimelineWord]:
         """Pass the timed words through, recording the untimed passages between them."""
-        first = at = 0
+        first, at = 0, self._recognised.part.start
         for row, word in zip(self._timing.rows(), words, strict=True):
             if first < row:
                 self._add_unspoken(first, row, at)

@@ -89,7 +89,8 @@ class ScriptTiming:
                 start = max(start, (self.starts[before] + self.ends[before]) // 2)
                 self.ends[before] = min(self.ends[before], start)
                 length = free.end - start
-        self._spread(rows, [Span(max(start, 0), max(start, 0) + length)], column)
+        start = max(start, self._recognised.part.start)
+        self._spread(rows, [Span(start, start + length)], column)
 
     def time_in_lost_spans(self, rows: range, lost: Sequence[Span], column: int) -> bool:
         """Spread words over time in which anything may have been said. Return whether they fit."""

@@ -190,9 +190,10 @@ class Script(WordSequence):
 class RecognisedWords(WordSequence):
     """The recognised words of a whole recording, held as arrays."""
 
-    def __init__(self, lexicon: Lexicon, length: int) -> None:
+    def __init__(self, lexicon: Lexicon, part: Span) -> None:
         super().__init__(lexicon)
-        self.length = length
+        # What was transcribed of the recording.
+        self.part = part
         self.starts, self.ends = array("q"), array("q")
         # For one token of the word.
         self.logprobs = array("f")
@@ -224,8 +225,8 @@ class RecognisedWords(WordSequence):
     def between(self, start: int, stop: int) -> Span:
         """Return the time from the end of the word before `start` to the start of word `stop`."""
         return Span(
-            self.ends[start - 1] if start else 0,
-            self.starts[stop] if stop < len(self) else self.length,
+            self.ends[start - 1] if start else self.part.start,
+            self.starts[stop] if stop < len(self) else self.part.end,
         )
 
     def lost_spans_in(self, span: Span) -> list[Span]:

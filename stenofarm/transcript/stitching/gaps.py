@@ -26,11 +26,14 @@ _WARNINGS: dict[GapReason, str] = {
 
 
 class Coverage:
-    """Records where the words lie as they pass, and reports the rest of the time as gaps."""
+    """Records where the words lie as they pass, and reports the rest of the time as gaps.
 
-    def __init__(self, length: int, damaged: Sequence[Span]) -> None:
-        self._whole = Span(0, length)
-        self._undecodable = difference(damaged, [], self._whole)
+    `part` is what was to be transcribed of the recording's `length`.
+    """
+
+    def __init__(self, length: int, part: Span, damaged: Sequence[Span]) -> None:
+        self._part, self._outside = part, complement([part], Span(0, length))
+        self._undecodable = difference(damaged, [], self._part)
         # By channel, as one side's words do not make up for the other's.
         self._unreliable: defaultdict[int | None, list[Span]] = defaultdict(list)
         self._words: defaultdict[int | None, SpanUnion] = defaultdict(
@@ -67,15 +70,14 @@ class Coverage:
         missing = self._lost_by_reason()
         if self._unscripted:
             unreliable = [*missing["unreliable"], *self._unscripted]
-            missing["unreliable"] = difference(unreliable, self._undecodable, self._whole)
+            missing["unreliable"] = difference(unreliable, self._undecodable, self._part)
         silent = (
             span
-            for span in iter_complement(
-                heapq.merge(self._sentences, *missing.values()), self._whole
-            )
+            for span in iter_complement(heapq.merge(self._sentences, *missing.values()), self._part)
             if span.length >= _MIN_SILENCE or not self._has_words
         )
         by_reason = [_to_gaps(spans, reason) for reason, spans in missing.items()]
+        by_reason.append(_to_gaps(self._outside, "outside_range"))
         return heapq.merge(*by_reason, _to_gaps(silent, "no_speech"), key=lambda gap: gap.start)
 
     def warnings(self) -> Iterator[Notice]:
@@ -91,9 +93,9 @@ class Coverage:
     def _lost_by_reason(self) -> dict[GapReason, list[Span]]:
         missing: list[Span] = []
         for channel, failed in self._unreliable.items():
-            explained = union([*complement(failed, self._whole), *self._undecodable])
+            explained = union([*complement(failed, self._part), *self._undecodable])
             # Where chunks overlap, one may have recognised what the other could not.
-            missing += iter_complement(heapq.merge(explained, self._words[channel]), self._whole)
+            missing += iter_complement(heapq.merge(explained, self._words[channel]), self._part)
         return {"undecodable": self._undecodable, "unreliable": union(missing)}
 
 

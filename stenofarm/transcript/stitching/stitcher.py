@@ -5,8 +5,9 @@ Words stream through these steps, in this order:
 1. `merge_chunks` and `make_times_monotonic` put each channel's words on one timeline.
 2. `split_sentences` groups them, or a `ScriptAligner` times the user's script in their place.
 3. `SpeakerAttribution` splits sentences where the speaker changes, and `SpeakerLabels` names them.
-4. `postprocess` runs the text passes on each sentence, and a `TextMasker` masks personal data.
-5. `segment_fields` makes it a segment.
+4. `postprocess` runs the text passes on each sentence, and `respell` the job's `replacements`.
+5. A `TextMasker` masks personal data.
+6. `segment_fields` makes it a segment.
 """
 
 import heapq
@@ -16,11 +17,13 @@ from typing import Any
 
 from stenofarm.catalog.models import verbatim_languages
 from stenofarm.options import JobOptions
+from stenofarm.text.replacements import Replacer
 from stenofarm.text.unicode import spaced_after
 from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.chunks import SpanResult, TimelineWord, is_spoken_form, written_by
 from stenofarm.transcript.masking import Mask, TextMasker
 from stenofarm.transcript.postprocess.passes import postprocess
+from stenofarm.transcript.postprocess.respelling import respell
 from stenofarm.transcript.stitching.gaps import Coverage
 from stenofarm.transcript.stitching.language_vote import LanguageVote, untranscribed_warning
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields, segment_fields
@@ -68,7 +71,8 @@ class Stitcher:
         self._notices = [*media.notices, *notices]
         self._texts: list[str] = []
         self._vote = LanguageVote()
-        self._coverage = Coverage(length, damaged)
+        part = options.part_of(length)
+        self._coverage = Coverage(length, part, damaged)
         self._samples_by_model: Counter[str] = Counter()
         self._untranscribed: set[str] = set()
         self._not_verbatim: set[str] = set()
@@ -78,11 +82,12 @@ class Stitcher:
             # It loads NumPy, which a process that never meets a script can do without.
             from stenofarm.transcript.script_alignment.aligner import ScriptAligner
 
-            self._aligner = ScriptAligner(script, options, length, is_partial=is_partial)
+            self._aligner = ScriptAligner(script, options, part, is_partial=is_partial)
         self._is_partial = is_partial
+        self._replacer = Replacer(options.replacements) if options.replacements else None
         self._masker = TextMasker(masks, options.redact_text == "hash") if masks else None
         self._labels = SpeakerLabels(turns or (), options.channel_names, media.channels)
-        self.segments = self._segments(self._with_speakers(self._sentences(chunks, length), turns))
+        self.segments = self._segments(self._with_speakers(self._sentences(chunks, part), turns))
 
     def fields(self) -> Iterator[tuple[str, Any]]:
         """Yield the fields of a `Transcript`, in the order in which they are stored.
@@ -125,10 +130,10 @@ class Stitcher:
         of_names = () if self._is_partial else self._labels.warnings()
         return [*self._coverage.warnings(), *of_model, *of_script, *of_names, *self._notices]
 
-    def _sentences(self, chunks: Iterable[SpanResult], length: int) -> Iterator[list[TimelineWord]]:
+    def _sentences(self, chunks: Iterable[SpanResult], part: Span) -> Iterator[list[TimelineWord]]:
         tracked = self._coverage.track_unreliable(self._track_untranscribed(chunks))
         by_channel = split_by_channel(tracked, self._media.channels)
-        channels = [make_times_monotonic(merge_chunks(each), length) for each in by_channel]
+        channels = [make_times_monotonic(merge_chunks(each), part) for each in by_channel]
         if self._aligner:
             (mixed,) = channels
             yield from self._aligner.sentences(mixed, self._coverage)
@@ -172,6 +177,9 @@ class Stitcher:
             # A script stays as its author wrote it.
             if not self._aligner and not (words := postprocess(words, self._options)):
                 continue
+            if self._replacer:
+                is_masked = self._masker.covers if self._masker else None
+                words = respell(words, self._replacer, is_masked)
             if self._masker and not (words := self._masker.apply(words)):
                 continue
             text = "".join([word.text for word in words])

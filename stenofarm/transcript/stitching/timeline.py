@@ -39,16 +39,16 @@ def merge_chunks(chunks: Iterable[SpanResult]) -> Iterator[TimelineWord]:
     yield from held
 
 
-def make_times_monotonic(words: Iterable[TimelineWord], length: int) -> Iterator[TimelineWord]:
-    """Adjust times as little as it takes for words to be ordered, disjoint and within `length`."""
+def make_times_monotonic(words: Iterable[TimelineWord], room: Span) -> Iterator[TimelineWord]:
+    """Adjust times as little as it takes for words to be ordered, disjoint and within `room`."""
     words = iter(words)
-    earliest, ending = 0, length - _END_MARGIN
+    earliest, ending = room.start, room.end - _END_MARGIN
     for word in words:
         # This runs for every word, and `max` is slower than a comparison.
         start = word.start if word.start > earliest else earliest
         end = word.end if word.end > start + _MIN_WORD else start + _MIN_WORD
         if end > ending:
-            yield from _fit_into([word, *words], Span(earliest, length))
+            yield from _fit_into([word, *words], Span(earliest, room.end))
             return
         word.start, word.end, earliest = start, end, end
         yield word

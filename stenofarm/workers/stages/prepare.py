@@ -18,7 +18,7 @@ from stenofarm.services import credentials, objects
 from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import PART_BYTES, ObjectReader, ObjectWriter
 from stenofarm.services.urls import masked
-from stenofarm.timebase import SAMPLE_RATE, Span, to_samples
+from stenofarm.timebase import SAMPLE_RATE, Span, to_samples, to_seconds
 from stenofarm.transcript.stitching.speakers import Turn, encode_turns
 from stenofarm.transcript.types import Media
 from stenofarm.workers.process.leases import Lease
@@ -50,7 +50,9 @@ def prepare(farm: Farm, lease: Lease) -> None:
     max_length = to_samples(farm.settings.max_duration_seconds)
     opened = open_recording(farm, job, max_length, channel_activity=job.options.diarize)
     with opened as (stored, recording):
-        count = _chunk_recording(farm, lease, recording, batches)
+        count = _chunk_recording(farm, lease, recording, job.options, batches)
+        length = recording.whole_length(lease.progress)
+        _require_start_within(job.options, length)
         # An upload that went straight to the store has not been hashed yet.
         sha256 = job.audio_sha256 or _verified(stored.sha256(lease.progress), lease)
     activity_key = _store_channel_activity(farm, lease, recording)
@@ -59,8 +61,13 @@ def prepare(farm: Farm, lease: Lease) -> None:
         job.audio_sha256, task.result_key = sha256, activity_key
         if count < sum(len(batch.spans) for batch in batches):
             chunks.drop_from(session, job, count)
-        media = Media(track=recording.track, channels=recording.channels, notices=recording.notices)
-        pipeline.finish_prepare(session, job, task, recording.length, recording.damaged, media)
+        media = Media(
+            track=recording.track,
+            channels=recording.channels,
+            notices=recording.notices,
+            is_cropped=bool(job.options.time_range),
+        )
+        pipeline.finish_prepare(session, job, task, length, recording.damaged, media)
 
 
 @contextmanager
@@ -82,7 +89,25 @@ def _reading_options(options: JobOptions) -> ReadingOptions:
         # Only G.722 may come without a rate, as it has just the one.
         rate = options.sample_rate or SAMPLE_RATE
         raw = RawAudio(options.encoding, rate, options.channel_count or 1)
-    return ReadingOptions(options.audio_track, options.channels == "separate", options.vad, raw)
+    is_separate = options.channels == "separate"
+    return ReadingOptions(
+        options.audio_track, is_separate, options.vad, raw, time_range=options.time_range
+    )
+
+
+def _require_start_within(options: JobOptions, length: int) -> None:
+    if options.start and not options.part_of(length).length:
+        raise FarmError(
+            "invalid_option",
+            f"start: {options.start:.10g} s is not before the recording's end, which is at "
+            f"{to_seconds(length)} s. Submit it again with an earlier start.",
+        )
+
+
+def _expected_part(recording: Recording, options: JobOptions) -> Span | None:
+    """Return what is to be chunked, if the container or the option `end` says where that ends."""
+    length = recording.estimated_length or to_samples(options.end or 0)
+    return options.part_of(length) if length else None
 
 
 def _store_channel_activity(farm: Farm, lease: Lease, recording: Recording) -> str | None:
@@ -160,7 +185,11 @@ def _verified(sha256: str, lease: Lease) -> str:
 
 
 def _chunk_recording(
-    farm: Farm, lease: Lease, recording: Recording, batches: Sequence[chunks.ChunkBatch]
+    farm: Farm,
+    lease: Lease,
+    recording: Recording,
+    options: JobOptions,
+    batches: Sequence[chunks.ChunkBatch],
 ) -> int:
     """Store and enqueue the recording's chunks in batches, and return the number of chunks.
 
@@ -170,7 +199,8 @@ def _chunk_recording(
     enqueued = [bounds for batch in batches for bounds in _bounds(batch.spans, batch.channels)]
     keys = [batch.key for batch in batches for _ in batch.spans]
     # A rerun groups chunks as the first run's objects do. Its tasks may have been split since.
-    is_long = (recording.estimated_length or LONG_RECORDING) >= LONG_RECORDING
+    part = _expected_part(recording, options)
+    is_long = part is None or part.length >= LONG_RECORDING
     has_lone_first = keys.count(keys[0]) == 1 if keys else is_long
     prefix = objects.chunks_prefix(lease.claim.job_id)
     stored = set(farm.storage.keys_under(prefix) if batches else ())
@@ -181,8 +211,8 @@ def _chunk_recording(
             break
         before = enqueued[count : count + size]
         if before != [(chunk.span, chunk.channel) for chunk in group]:
-            length = recording.estimated_length
-            _enqueue_batch(farm, lease, count, group, length, replacing=bool(before))
+            part = _expected_part(recording, options)
+            _enqueue_batch(farm, lease, count, group, part, replacing=bool(before))
             enqueued = []
         elif keys[count] not in stored:
             _store_batch(farm, keys[count], group)
@@ -201,7 +231,7 @@ def _enqueue_batch(
     lease: Lease,
     first_chunk: int,
     group: Sequence[Chunk],
-    length: int | None,
+    part: Span | None,
     replacing: bool,
 ) -> None:
     key = objects.chunks_key(lease.claim.job_id, first_chunk, lease.claim.token)
@@ -210,7 +240,7 @@ def _enqueue_batch(
     batch = chunks.ChunkBatch(key, 0, [chunk.span for chunk in group], channels)
     # A container that states no length, or too short a one, gives no basis for progress.
     reached = group[-1].span.end
-    chunked_fraction = reached / length if length and reached <= length else 0.0
+    chunked_fraction = (reached - part.start) / part.length if part and reached <= part.end else 0.0
     with farm.database.transaction() as session:
         job, _ = tasks.lock_if_leased(session, lease.claim)
         if replacing:

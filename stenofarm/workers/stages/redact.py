@@ -10,7 +10,7 @@ from stenofarm.farm import Farm
 from stenofarm.models import chunks, pipeline, tasks
 from stenofarm.models.stitching import build_stitcher
 from stenofarm.models.tables import Job
-from stenofarm.options import REDACTION_LANGUAGE
+from stenofarm.options import REDACTION_LANGUAGE, JobOptions
 from stenofarm.redaction.audio import mask_recording
 from stenofarm.redaction.detector import WordTimes, find_masks, finders_for
 from stenofarm.redaction.missed_speech import Segmenter
@@ -19,7 +19,7 @@ from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import PART_BYTES, ObjectWriter
 from stenofarm.timebase import Span, to_samples, union
 from stenofarm.transcript.export.document import in_blocks, write_json
-from stenofarm.transcript.masking import Mask
+from stenofarm.transcript.masking import Mask, merge_masks
 from stenofarm.transcript.stitching.stitcher import Stitcher
 from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.prepare import MIN_RESERVE, open_recording
@@ -32,22 +32,28 @@ def redact(farm: Farm, lease: Lease) -> None:
         keys = chunks.result_keys(session, job.id)
     _require_covered_language(job)
 
-    def stitcher(masks: Sequence[Mask] | None = None) -> Stitcher:
-        """Stitch the results again. Without masks, as the finders need them: timed and cased."""
+    def stitcher(options: JobOptions, masks: Sequence[Mask] | None = None) -> Stitcher:
         results = objects.iter_results(farm.storage, lease.with_progress(keys))
-        plain = {"word_timestamps": True, "punctuate": True} if masks is None else {}
-        options = job.options.model_copy(update=plain)
         return build_stitcher(farm.storage, job, None, results, options=options, masks=masks)
 
-    finders = finders_for(
-        job.options.policies, farm.settings.ner_model, lambda *_: lease.progress()
-    )
-    masks = find_masks(lambda: stitcher().segments, finders)
-    redacted, key = stitcher(masks), objects.transcript_key(job.id, claim.token)
+    def find(options: JobOptions) -> list[Mask]:
+        finders = finders_for(
+            options.policies, farm.settings.ner_model, lambda *_: lease.progress()
+        )
+        return find_masks(lambda: stitcher(options).segments, finders)
+
+    # The finders need words that are timed and cased, and that no rule has disguised.
+    timed = job.options.model_copy(update={"word_timestamps": True})
+    plain = timed.model_copy(update={"punctuate": True, "replacements": []})
+    masks = find(plain)
+    if timed.replacements:
+        # A rule may also write personal data, as when it mends a misheard name.
+        masks = merge_masks([*masks, *find(timed)])
+    redacted, key = stitcher(job.options, masks), objects.transcript_key(job.id, claim.token)
     objects.write_whole(farm.storage, key, in_blocks(write_json(redacted)))
-    copy = (
-        _store_masked_copy(farm, lease, job, stitcher(), masks) if job.options.keep_audio else None
-    )
+    copy = None
+    if job.options.keep_audio:
+        copy = _store_masked_copy(farm, lease, job, stitcher(plain), masks)
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, claim)
         stored = (copy.key, copy.size) if copy else None

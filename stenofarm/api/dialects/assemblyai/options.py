@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from stenofarm.api.dialects.assemblyai.redaction import MAX_POLICIES, our_policies
 from stenofarm.errors import MAX_DESCRIBED_ERRORS, FarmError
-from stenofarm.options import JobOptions, SpeakerCount, require_storable
+from stenofarm.options import MAX_SECONDS, JobOptions, Replacements, SpeakerCount, require_storable
 from stenofarm.schemas.request import (
     JobRequest,
     parse_request,
@@ -36,6 +36,7 @@ _SPEAKER_FAULTS = {
     "min_over_max": "min_speakers_expected: it must not be more than max_speakers_expected.",
 }
 _Texts = Annotated[list[str], Field(fail_fast=True)]
+_Milliseconds = Annotated[int, Field(ge=0, le=1000 * MAX_SECONDS)]
 
 
 class _Options(BaseModel, extra="allow"):
@@ -97,6 +98,9 @@ class TranscriptRequest(_Options):
     keyterms_prompt: _Texts | None = None
     word_boost: _Texts | None = None
     boost_param: Literal["low", "default", "high"] | None = None
+    custom_spelling: Replacements = []
+    audio_start_from: _Milliseconds | None = None
+    audio_end_at: _Milliseconds | None = None
     temperature: Annotated[float, Field(ge=0, le=1)] | None = None
     redact_pii: bool | None = None
     redact_pii_policies: Annotated[_Texts, Field(max_length=MAX_POLICIES)] | None = None
@@ -123,10 +127,10 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
     theirs = validate_options(TranscriptRequest, _without_unused_redaction_fields(given))
     theirs.reject_unsupported()
     _check_webhook_header(theirs)
+    # The rules may be large, and are echoed from the job's own options.
+    dropped = {"custom_spelling", *(theirs.model_extra or ())}
     try:
-        kept = require_storable(
-            theirs.model_dump(exclude_none=True, exclude={*(theirs.model_extra or ())})
-        )
+        kept = require_storable(theirs.model_dump(exclude_none=True, exclude=dropped))
     except ValueError as error:
         raise FarmError("invalid_option", f"The options cannot be kept: {error}.") from None
     upload = _UPLOAD_URL.fullmatch(theirs.audio_url.strip())
@@ -135,12 +139,14 @@ def translate(fields: Mapping[str, Any]) -> tuple[JobRequest, dict[str, Any]]:
         **_languages(theirs),
         **_speakers(theirs),
         **_redaction(theirs),
+        **_time_range(theirs),
         "model": _model(theirs),
         "punctuate": theirs.punctuate,
         "itn": theirs.format_text,
         "verbatim": theirs.disfluencies,
         "prompt": theirs.prompt,
         "hotwords": [*(theirs.keyterms_prompt or ()), *(theirs.word_boost or ())],
+        "replacements": theirs.custom_spelling,
         "webhook_url": theirs.webhook_url,
     }
     return parse_request(ours), kept
@@ -210,6 +216,14 @@ def _speakers(theirs: TranscriptRequest) -> dict[str, Any]:
         message = f"{name}: this farm cannot count speakers for each channel. Leave it out."
         raise FarmError("unsupported_option", message)
     return ours
+
+
+def _time_range(theirs: TranscriptRequest) -> dict[str, float | None]:
+    # Generated clients send 0 for an end that is not set.
+    start, end = theirs.audio_start_from or 0, theirs.audio_end_at or None
+    if end and end <= start:
+        raise FarmError("invalid_option", "audio_end_at: it must be later than audio_start_from.")
+    return {"start": start / 1000, "end": end and end / 1000}
 
 
 def _redaction(theirs: TranscriptRequest) -> dict[str, object]:

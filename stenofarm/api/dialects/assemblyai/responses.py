@@ -22,14 +22,15 @@ from stenofarm.api.dialects.assemblyai.passages import (
     words,
 )
 from stenofarm.api.dialects.assemblyai.redaction import LabelRenamer, entity_labels, their_policies
-from stenofarm.api.jobs.read import TranscriptReader, write_text_blocks
+from stenofarm.api.jobs.read import TranscriptReader
 from stenofarm.errors import FarmError
 from stenofarm.models.stitching import job_media
 from stenofarm.models.tables import Job
+from stenofarm.options import without_hints
 from stenofarm.services.urls import masked
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.export.document import in_blocks, write_object
-from stenofarm.transcript.export.formats import TextFormat
+from stenofarm.transcript.export.formats import TextFormat, write_format
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, MAX_LINE_WIDTH, CueLimits
 from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.transcript.types import Segment
@@ -51,11 +52,13 @@ def job_fields(job: Job) -> Fields:
     """Return the fields of a transcript object that need only the job's row."""
     data = DIALECT.without_secrets(request_data(job))
     policies = their_policies(job.options.policies)
+    rules = without_hints(job.stored_options).get("replacements")
     return {
         "language_confidence_threshold": None,
         # Their SDK needs these with `redact_pii`, also of a job that came by another route.
         **({"redact_pii_policies": policies} if policies else {}),
         **{name: value for name, value in data.items() if name != LINK_FIELD},
+        **({"custom_spelling": rules} if rules else {}),
         **_CONSTANT_FIELDS,
         "id": job.id,
         "status": transcript_status(job),
@@ -125,7 +128,7 @@ def write_matches(phrases: list[str], reader: TranscriptReader) -> Iterator[byte
 def write_subtitles(
     format: TextFormat, limits: CueLimits, reader: TranscriptReader
 ) -> Iterator[bytes]:
-    return write_text_blocks(_segments(reader), reader.duration, format, limits)
+    return write_format(_segments(reader), reader.duration, format, limits)
 
 
 def cue_limits(chars_per_caption: int | None) -> CueLimits:
