@@ -18,6 +18,8 @@ from stenofarm.errors import FarmError, error_kind
 from stenofarm.models.dialects import all_dialects
 
 MAX_BODY_BYTES = 64 * 2**10
+# A parameter that a route's `openapi_extra` names `prefix.KEY` stands for any key after the dot.
+ANY_KEY = ".KEY"
 # A body that brings less than this in the idle time has stalled. By default that is 1 kbit/s.
 PROGRESS_BYTES = 4 * 2**10
 
@@ -94,11 +96,14 @@ async def reject_unknown_query_parameters(request: HTTPConnection) -> None:
     if not query or not isinstance(route, APIRoute):
         return
     declared = _declared_query_parameters(route.dependant)
+    documented = (route.openapi_extra or {}).get("parameters", ())
+    declared |= {each["name"]: str for each in documented if each["name"].endswith(ANY_KEY)}
     for name in query:
-        if name not in declared:
+        prefix, _, key = name.partition(".")
+        if (kind := declared.get(prefix + ANY_KEY if key else name)) is None:
             raise _unknown_parameter_error(name, list(declared), request, route)
-        if len(set(query.getlist(name))) > 1 and get_origin(declared[name]) not in (list, tuple):
-            raise FarmError("invalid_parameter", f"{name}: it takes one value. Give it once.")
+        if len(set(query.getlist(name))) > 1 and get_origin(kind) not in (list, tuple):
+            raise FarmError("invalid_parameter", f"{name[:100]}: it takes one value. Give it once.")
 
 
 def _declared_query_parameters(dependant: Dependant) -> dict[str, object]:

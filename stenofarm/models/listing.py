@@ -1,16 +1,21 @@
 """Lists a tenant's jobs, filtered and in pages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import date
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
 
-from sqlalchemy import ColumnElement, Text, cast, func, select
+from sqlalchemy import ColumnElement, Text, cast, func, or_, select
 from sqlalchemy.orm import Session, defer
 
+from stenofarm.models.name_search import name_contains
 from stenofarm.models.tables import Job
 from stenofarm.schemas.responses import JobStatus
 
 _OPTIONS_PER_QUERY = 25
+# JSON's booleans, and those of its numbers that are finite as floats.
+_JSON_SCALAR = re.compile(r"true|false|-?(0|[1-9][0-9]{0,199})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,13 @@ class JobFilter:
     status: ColumnElement[bool] | None = None
     created_on: date | None = None
     idempotency_key: str | None = None
+    # Neither time is included.
+    created_after: datetime | None = None
+    created_before: datetime | None = None
+    # A part of the name.
+    filename: str | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    batch_id: str | None = None
 
 
 def list_page(
@@ -33,13 +45,22 @@ def list_page(
     Their options may be large, so they are deferred to `load_options`.
     """
     query = select(Job).where(Job.tenant == wanted.tenant, Job.deleted_at.is_(None))
-    query = query.where(~Job.is_enrolment).limit(limit).options(defer(Job.stored_options))
+    query = query.where(~Job.is_internal).limit(limit).options(defer(Job.stored_options))
     if wanted.status is not None:
         query = query.where(wanted.status)
     if wanted.created_on is not None:
         query = query.where(func.date(Job.created_at) == wanted.created_on)
     if wanted.idempotency_key is not None:
         query = query.where(Job.idempotency_key == wanted.idempotency_key)
+    if wanted.created_after is not None:
+        query = query.where(Job.created_at > wanted.created_after)
+    if wanted.created_before is not None:
+        query = query.where(Job.created_at < wanted.created_before)
+    if wanted.batch_id is not None:
+        query = query.where(Job.batch_id == wanted.batch_id)
+    if wanted.filename is not None:
+        query = query.where(name_contains(wanted.filename))
+    query = query.where(*(_has_metadata(key, text) for key, text in wanted.metadata.items()))
     if after is not None:
         query = query.where(Job.id > after)
     if before is not None:
@@ -63,3 +84,9 @@ def load_options(session: Session, page_jobs: Sequence[Job], most_bytes: int) ->
 
 def has_status(status: JobStatus) -> ColumnElement[bool]:
     return Job.status == status
+
+
+def _has_metadata(key: str, text: str) -> ColumnElement[bool]:
+    """Match a string, or the number or boolean that it spells, as a query cannot tell which."""
+    values = [text, json.loads(text)] if _JSON_SCALAR.fullmatch(text) else [text]
+    return or_(*(Job.user_metadata.contains({key: value}) for value in values))

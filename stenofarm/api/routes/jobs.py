@@ -3,13 +3,16 @@
 import mimetypes
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 
 from stenofarm.api.auth import (
     Bearer,
@@ -24,6 +27,7 @@ from stenofarm.api.auth import (
     requires_scope,
 )
 from stenofarm.api.errors import error_response
+from stenofarm.api.jobs.form import MAX_FILENAME_LENGTH
 from stenofarm.api.jobs.receive import (
     ONE_RECORDING_MESSAGE,
     openapi_body,
@@ -35,11 +39,13 @@ from stenofarm.api.jobs.receive import (
 from stenofarm.api.jobs.submit import JobSubmitter, erase_audio, erase_job, model_refused
 from stenofarm.api.jobs.uploads import submit_upload
 from stenofarm.api.jobs.wait import long_poll
+from stenofarm.api.request_limits import ANY_KEY
 from stenofarm.errors import FarmError
 from stenofarm.models import fleet, jobs, listing, pipeline, quotas, tables
 from stenofarm.models.tables import Job
 from stenofarm.models.views import job_view
 from stenofarm.schemas import responses
+from stenofarm.schemas.controls import parse_time
 from stenofarm.schemas.request import JobRequest, parse_request
 from stenofarm.services import credentials, objects
 
@@ -55,6 +61,15 @@ MAX_PAGE = 1000
 PAGE_OPTIONS_BYTES = 2 * 2**20
 _MASKED_MEDIA_TYPES = {"flac": "audio/flac", "mp3": "audio/mpeg", "wav": "audio/wav"}
 _ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
+MAX_METADATA_FILTERS = 20
+_METADATA_FILTER = {
+    "name": f"metadata{ANY_KEY}",
+    "in": "query",
+    "description": "Write a key of the metadata in place of `KEY`, as in `metadata.show=news`. "
+    "It matches a string, a number or a boolean. Several keys must all match.",
+    "schema": {"type": "string"},
+}
+_DATE_OR_TIME = "An ISO 8601 time, or a date, which stands for its 00:00 in UTC."
 
 
 def _documented_bodies() -> dict[str, Any]:
@@ -96,17 +111,46 @@ def _submit_reference(submitter: JobSubmitter, request: JobRequest) -> responses
     return submitter.submit_url(request)
 
 
-@router.get("")
+def _filter_text(text: str) -> str:
+    """Refuse an empty filter: from an unset variable, it would list what a script then deletes."""
+    if not text:
+        raise ValueError("it is empty. Give what to look for, or leave it out")
+    if "\0" in text:
+        raise ValueError("remove the NUL character from it")
+    return text
+
+
+_Name = Annotated[str, Field(max_length=MAX_FILENAME_LENGTH), AfterValidator(_filter_text)]
+_Time = Annotated[datetime, BeforeValidator(parse_time), WithJsonSchema({"type": "string"})]
+
+
+@router.get("", openapi_extra={"parameters": [_METADATA_FILTER]})
 def list_jobs(
+    request: Request,
     farm: FarmDep,
     tenant: TenantName,
     status: responses.JobStatus | None = None,
     cursor: Annotated[str | None, Query(pattern=tables.ID_PATTERN)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,
     idempotency_key: Annotated[str | None, Query(max_length=255, pattern=r"^[^\x00]*$")] = None,
+    filename: Annotated[
+        _Name | None, Query(description="A part of the file's or the URL's name, in any case.")
+    ] = None,
+    created_after: Annotated[_Time | None, Query(description=_DATE_OR_TIME)] = None,
+    created_before: Annotated[_Time | None, Query(description=_DATE_OR_TIME)] = None,
+    batch_id: Annotated[str | None, Query(pattern=tables.ID_PATTERN)] = None,
 ) -> responses.JobPage:
-    condition = listing.has_status(status) if status else None
-    wanted = listing.JobFilter(tenant, condition, idempotency_key=_as_header(idempotency_key))
+    """List the jobs that pass every filter, newest first."""
+    wanted = listing.JobFilter(
+        tenant,
+        listing.has_status(status) if status else None,
+        idempotency_key=_as_header(idempotency_key),
+        created_after=created_after,
+        created_before=created_before,
+        filename=filename,
+        metadata=_metadata_filters(request.query_params),
+        batch_id=batch_id,
+    )
     with farm.database.transaction() as session:
         found = listing.list_page(session, wanted, limit + 1, before=cursor)
         shown = listing.load_options(session, found[:limit], PAGE_OPTIONS_BYTES)
@@ -115,6 +159,19 @@ def list_jobs(
         jobs=[job_view(job, workers) for job in shown],
         next_cursor=shown[-1].id if len(found) > len(shown) else None,
     )
+
+
+def _metadata_filters(query: QueryParams) -> dict[str, str]:
+    filters = {}
+    for name, text in query.items():
+        if (key := name.removeprefix("metadata.")) != name:
+            try:
+                filters[_filter_text(key)] = _filter_text(text)
+            except ValueError as error:
+                raise FarmError("invalid_parameter", f"{name[:100]}: {error}.") from None
+    if len(filters) > MAX_METADATA_FILTERS:
+        raise FarmError("invalid_parameter", f"metadata: give at most {MAX_METADATA_FILTERS} keys.")
+    return filters
 
 
 def _as_header(text: str | None) -> str | None:
