@@ -28,6 +28,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "not_found": ErrorKind(404, "request"),
     "method_not_allowed": ErrorKind(405, "request"),
     "request_timeout": ErrorKind(408, "request", retryable=True),
+    "batch_ended": ErrorKind(409, "request"),
     "credentials_erased": ErrorKind(409, "request"),
     "idempotency_conflict": ErrorKind(409, "request"),
     "job_ended": ErrorKind(409, "request"),
@@ -44,6 +45,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "bad_range": ErrorKind(416, "request"),
     "address_refused": ErrorKind(422, "request"),
     "bucket_refused": ErrorKind(422, "request"),
+    "bucket_unusable": ErrorKind(422, "request"),
     "empty_file": ErrorKind(422, "request"),
     "invalid_option": ErrorKind(422, "request"),
     "invalid_parameter": ErrorKind(422, "request"),
@@ -83,6 +85,11 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "prepare_failed": ErrorKind(None, "farm"),
     "redact_failed": ErrorKind(None, "farm"),
     "reduce_failed": ErrorKind(None, "farm"),
+    # A batch, and its items.
+    "bad_key": ErrorKind(None, "request"),
+    "batch_failed": ErrorKind(None, "farm"),
+    "superseded": ErrorKind(None, "request"),
+    "write_failed": ErrorKind(None, "farm"),
     # Loading a model.
     "bad_checkpoint": ErrorKind(None, "worker"),
     "bad_kernels": ErrorKind(None, "worker"),

@@ -1,5 +1,8 @@
 """The connections that every part of a farm shares: the database, the store and the SSRF guard."""
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from stenofarm.catalog.models import canonical_model
 from stenofarm.models import fleet, tenants
 from stenofarm.models.database import (
@@ -9,9 +12,13 @@ from stenofarm.models.database import (
     schema_revision,
     upgrade_schema,
 )
+from stenofarm.services.buckets import Bucket
 from stenofarm.services.http import AddressGuard
-from stenofarm.services.s3 import Storage
+from stenofarm.services.s3 import S3Config, Storage
 from stenofarm.settings import DEFAULT_TENANT, Settings
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
 
 
 class Farm:
@@ -22,6 +29,16 @@ class Farm:
         self.database = Database(settings.require("database_url"))
         self.storage = Storage(settings)
         self.guard = AddressGuard(settings.allow_hosts)
+
+    def bucket(self, name: str) -> Bucket:
+        """Return a bucket that an `s3://` URL names. Check the tenant's permission first."""
+        return Bucket(self._source_client, name)
+
+    @cached_property
+    def _source_client(self) -> "S3Client":
+        config = S3Config.for_sources(self.settings)
+        is_own = config == S3Config.for_own_store(self.settings)
+        return self.storage.client if is_own else config.connect()
 
     def close(self) -> None:
         self.database.engine.dispose()

@@ -136,6 +136,7 @@ class Settings(BaseSettings):
     source_s3_access_key: str | None = None
     source_s3_secret_key: str | None = None
     source_buckets: StringList = []
+    output_buckets: StringList = []
     allow_hosts: StringList = []
 
     max_upload_bytes: PositiveInt = 20 * 2**30
@@ -160,6 +161,7 @@ class Settings(BaseSettings):
     live_slots: NonNegativeInt | None = None
     live_idle_seconds: PositiveFloat = 15
 
+    batch_open_jobs: Annotated[int, Field(ge=1, le=10_000)] = 200
     cut_ahead_tasks: PositiveInt = 2000
     worker_wait_seconds: PositiveFloat = 3600
     lease_seconds: PositiveFloat = 15

@@ -15,6 +15,7 @@ from stenofarm.api.process_pool import ProcessPool
 from stenofarm.api.request_limits import BodyLimitMiddleware, reject_unknown_query_parameters
 from stenofarm.api.routes import (
     account,
+    batches,
     controls,
     jobs,
     monitoring,
@@ -52,6 +53,7 @@ def create_app(farm: Farm) -> FastAPI:
         transcripts,
         revisions,
         search,
+        batches,
         uploads,
         voices,
         account,

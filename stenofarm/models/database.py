@@ -319,7 +319,7 @@ class _PollingListener(NotifyListener):
 # The schema's revision
 
 # The newest file in migrations/versions. Revisions are numbered, so they can be compared.
-SCHEMA_REVISION = "0014"
+SCHEMA_REVISION = "0015"
 _MIGRATIONS = Path(__file__).parents[1] / "migrations"
 _MIGRATION_LOCK = 0x5354454E4F
 

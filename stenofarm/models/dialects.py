@@ -46,7 +46,12 @@ class Dialect:
     path_prefixes: tuple[str, ...] = ()
     # Routes that stream their bodies under limits of their own. Others take only a little JSON.
     # `*` stands for an id.
-    large_body_paths: tuple[str, ...] = ("/v1/jobs", "/v1/voices", "/v1/jobs/*/revisions")
+    large_body_paths: tuple[str, ...] = (
+        "/v1/jobs",
+        "/v1/voices",
+        "/v1/batches",
+        "/v1/jobs/*/revisions",
+    )
     # None is a bearer token.
     key_header: KeyHeader | None = None
 

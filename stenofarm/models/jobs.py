@@ -30,6 +30,7 @@ from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
 from stenofarm.models.stitching import diarization_warnings
 from stenofarm.models.tables import (
     OPEN_STATES,
+    Batch,
     Event,
     Job,
     Json,
@@ -76,7 +77,7 @@ def find(
 ) -> Job | None:
     query = select(Job).where(Job.id == job_id, Job.deleted_at.is_(None))
     if tenant is not None:
-        query = query.where(Job.tenant == tenant, ~Job.is_enrolment)
+        query = query.where(Job.tenant == tenant, ~Job.is_internal)
     return session.scalar(query.with_for_update(key_share=True) if lock else query)
 
 
@@ -121,7 +122,11 @@ def storable_warnings(warnings: Iterable[Notice]) -> list[Json]:
 def fail(session: Session, job: Job, error: FarmError) -> None:
     if job.status in ACTIVE:
         job.error_code, job.error_message = error.code, error.message.replace("\0", "")
-        (end_enrolment if job.is_enrolment else _end)(session, job, "failed")
+        end = end_batch if job.is_batch else end_enrolment if job.is_internal else _end
+        end(session, job, "failed")
+    elif job.is_batch:
+        # It was cancelled, and has failed to write its last outputs. Its webhook is still due.
+        end_batch(session, job, job.status)
 
 
 def cancel(session: Session, job: Job) -> None:
@@ -141,13 +146,40 @@ def _end(session: Session, job: Job, status: JobStatus, transcript_key: str | No
     if job.transcript_key is None:
         quotas.count_usage(session, job)
     job.transcript_key = transcript_key or job.transcript_key
+    _enqueue_after_end(session, job)
+    if job.batch_id:
+        wake_batch(session, job.batch_id)
+    metrics.increment(session, "jobs_ended", status)
+    logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})
+
+
+def _enqueue_after_end(session: Session, job: Job) -> None:
     # Not its deliver tasks: the event of an end before a retry is still pending.
     tasks.cancel_open(session, job, *stages.BEFORE_END_KINDS)
     for stage in stages.after_end(job):
         tasks.enqueue_stage(session, job, stage)
     notify(session, JOBS_CHANNEL, job.id)
-    metrics.increment(session, "jobs_ended", status)
-    logger.info("The job has ended", extra={"job_id": job.id, "outcome": job.error_code or status})
+
+
+def end_batch(session: Session, job: Job, status: JobStatus) -> None:
+    """End a batch's internal job, and enqueue its webhook. No usage or metric counts it."""
+    job.status, job.ended_at = status, job.ended_at or session.scalar(select(func.now()))
+    _enqueue_after_end(session, job)
+    logger.info("The batch has ended", extra={"job_id": job.id, "outcome": status})
+
+
+def wake_batch(session: Session, batch_id: str) -> None:
+    """Make a batch's delayed task due. It stays parked, so one sweep serves many jobs' ends.
+
+    This waits for no lock. A batch that misses it finds the job's end when it next polls.
+    """
+    delayed = select(Task.id).where(Task.job_id == batch_id, Task.kind == "batch")
+    delayed = delayed.where(Task.state == "ready", Task.failures == 0, Task.not_before > func.now())
+    session.connection().execute(
+        update(Task)
+        .where(Task.id.in_(delayed.with_for_update(skip_locked=True)))
+        .values(not_before=func.now())
+    )
 
 
 def end_enrolment(session: Session, job: Job, status: JobStatus) -> None:
@@ -169,7 +201,9 @@ def enqueue_cleanup(session: Session, job: Job) -> None:
 
 
 def _may_be_retried(job: Job) -> bool:
-    return job.status != "completed" or (stages.any_skipped(job) and job.audio_state == "original")
+    if job.is_batch or job.status != "completed":
+        return True
+    return stages.any_skipped(job) and job.audio_state == "original"
 
 
 # Erasing the audio: the row forgets it, and then a task erases the objects
@@ -206,9 +240,12 @@ def mark_deleted(session: Session, job: Job) -> None:
     for table in (Event, PassageRow, RevisionRow, WordChange):
         session.execute(delete(table).where(table.job_id == job.id))
     uploads.delete_upload(session, job.id)
+    if job.is_batch:
+        session.execute(delete(Batch).where(Batch.id == job.id))
     if job.status in ACTIVE:
         job.status = "cancelled"
-        quotas.count_usage(session, job)
+        if not job.is_batch:
+            quotas.count_usage(session, job)
     job.deleted_at = func.now()
     job.stored_options = {}
     job.user_metadata = job.webhook_url = job.audio_url = job.filename = None

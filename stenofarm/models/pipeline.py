@@ -270,6 +270,8 @@ def finish_transcript(
     session: Session, job: Job, task: Task, transcript_key: str, warnings: Iterable[Notice]
 ) -> None:
     """Pass the transcript on to the next stage, or complete the job with it if none is wanted."""
+    if task.kind == "reduce" and not job.options.redact:
+        job.options_applied = True
     tasks.finish(session, task)
     if following := stages.successors(task.kind, job):
         payload = {"transcript": transcript_key, "warnings": jobs.storable_warnings(warnings)}
@@ -287,7 +289,7 @@ def finish_redaction(
     masked_copy: tuple[str, int] | None,
 ) -> None:
     """Replace the recording by its masked copy, given as a key and a size, or by nothing."""
-    job.redacted_at = func.now()
+    job.options_applied, job.redacted_at = True, func.now()
     job.audio_key, job.audio_bytes = masked_copy or (None, None)
     job.stored_options = without_hints(job.stored_options)
     finish_transcript(session, job, task, transcript_key, warnings)

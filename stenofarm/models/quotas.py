@@ -41,8 +41,12 @@ def effective_limits(tenant: Tenant, settings: Settings) -> Limits:
     )
 
 
+def tenant_limits(session: Session, tenant: str, settings: Settings) -> Limits:
+    return effective_limits(session.get_one(Tenant, tenant), settings)
+
+
 def storage_limit(session: Session, tenant: str, settings: Settings) -> int | None:
-    return effective_limits(session.get_one(Tenant, tenant), settings).stored_bytes
+    return tenant_limits(session, tenant, settings).stored_bytes
 
 
 def check_rate_limit(session: Session, tenant: str, per_minute: int | None) -> None:
@@ -80,7 +84,7 @@ def check_queued_jobs(session: Session, tenant: str, limit: int | None, besides:
         return
     lock_tenant(session, tenant)
     others = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), Job.id != besides)
-    if session.scalar(others.where(~Job.is_enrolment).offset(limit - 1).limit(1)) is not None:
+    if session.scalar(others.where(~Job.is_internal).offset(limit - 1).limit(1)) is not None:
         message = (
             f"This tenant may have {limit} jobs queued or running. Try again when one has ended, "
             "or have the operator raise the limit: stenofarm tenants limit"
@@ -88,16 +92,25 @@ def check_queued_jobs(session: Session, tenant: str, limit: int | None, besides:
         raise LimitError("queue_full", message, QUEUE_RETRY_SECONDS)
 
 
+def count_active_jobs(session: Session, tenant: str, most: int) -> int:
+    """Count a tenant's jobs that are queued or processing, up to `most`."""
+    active = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), ~Job.is_internal)
+    return session.scalar(select(func.count()).select_from(active.limit(most).subquery())) or 0
+
+
 def check_storage(session: Session, tenant: str, limit: int | None, adding: int = 0) -> float:
     """Raise unless `adding` more bytes of recordings fit. Return the bytes that are free now."""
+    if adding > (room := free_bytes(session, tenant, limit)):
+        raise storage_limit_error(limit)
+    return room
+
+
+def free_bytes(session: Session, tenant: str, limit: int | None) -> float:
     if limit is None:
         return inf
     lock_tenant(session, tenant)
     stored = select(func.sum(Job.audio_bytes)).where(Job.tenant == tenant, Job.deleted_at.is_(None))
-    room = limit - int(session.scalar(stored) or 0) - uploads.unfinished_bytes(session, tenant)
-    if adding > room:
-        raise storage_limit_error(limit)
-    return room
+    return limit - int(session.scalar(stored) or 0) - uploads.unfinished_bytes(session, tenant)
 
 
 def storage_limit_error(limit: int | None) -> FarmError:
@@ -119,9 +132,10 @@ def lock_tenant(session: Session, tenant: str) -> None:
 def count_usage(session: Session, job: Job) -> None:
     """Add an ended job to its tenant's usage: all of it if completed, else what was transcribed."""
     completed = job.status == "completed"
+    length = job.options.part_of(job.length or 0).length
     # Separate channels make more samples than the length, and requeued chunks are subtracted.
-    so_far = min(job.samples_transcribed, job.length or job.samples_transcribed)
-    total = (job.length or 0) if completed else max(so_far, job.samples_counted)
+    so_far = min(job.samples_transcribed, length or job.samples_transcribed)
+    total = length if completed else max(so_far, job.samples_counted)
     samples, job.samples_counted = total - job.samples_counted, total
     add_usage(session, job.tenant, samples, jobs=int(completed))
 

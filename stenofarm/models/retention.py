@@ -100,7 +100,10 @@ def erase_expired(
         if period == "transcript_days":
             logger.info("The job is past its retention", extra={"job_id": job.id})
             jobs.mark_deleted(session, job)
-            audit.record(session, tenant, audit.RETENTION, "job.deleted", job.id)
+            if job.is_batch:
+                audit.record(session, tenant, audit.RETENTION, "batch.deleted", target_id=job.id)
+            else:
+                audit.record(session, tenant, audit.RETENTION, "job.deleted", job.id)
         else:
             logger.info("The job's audio is past its retention", extra={"job_id": job.id})
             jobs.erase_audio(session, job)

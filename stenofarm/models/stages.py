@@ -10,6 +10,7 @@
 `pipeline.advance_job` follows these edges as tasks finish, and `jobs` enqueues the stages that run
 when a job ends. The queues, the worker processes, `stenofarm worker --stage` and the retry policy
 all derive from `STAGES` too. A voice's enrolment runs extract ─> enrol instead: see `voices`.
+A batch has one task, which creates jobs: see `batches`.
 
 To add a stage, name it in `TaskKind`, declare it at the same place in `_DECLARED`, and write its
 handler in `workers/stages`. A handler's last transaction calls:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 # A stage's name. It is stored in `tasks.kind`, and is part of queue names and metric labels.
 TaskKind = Literal[
     "prepare", "identify", "transcribe", "diarize", "reduce", "redact", "erase", "deliver",
-    "cleanup", "index", "extract", "enrol",
+    "cleanup", "index", "extract", "enrol", "batch",
 ]  # fmt: skip
 
 
@@ -170,6 +171,7 @@ _DECLARED = (
         name="cleanup",
         handler="stenofarm.workers.stages.cleanup:cleanup",
         after_end=True,
+        is_wanted=lambda job: not job.is_batch,
         enqueue="stenofarm.models.jobs:enqueue_cleanup",
         runs_in="reduce",
         retried_forever=True,
@@ -192,6 +194,8 @@ _DECLARED = (
         enqueued_by_predecessor=True,
         runs_in="diarize",
     ),
+    # Take a bucket's batch one step further: list a page, write outputs, or create more jobs.
+    Stage(name="batch", handler="stenofarm.workers.stages.batch.step:step", runs_in="prepare"),
 )
 STAGES: dict[TaskKind, Stage] = {stage.name: stage for stage in _DECLARED}
 

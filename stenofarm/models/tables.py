@@ -29,8 +29,10 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from stenofarm.hardware.devices import UNPINNED, Accelerator
 from stenofarm.models.stages import TaskKind
 from stenofarm.options import JobOptions
+from stenofarm.schemas.batches import ItemStatus
 from stenofarm.schemas.controls import Scope
 from stenofarm.schemas.responses import AudioState, JobStatus, WorkerState
+from stenofarm.transcript.types import TranscriptFormat
 
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[TaskState, ...] = ("ready", "sent", "running")
@@ -64,6 +66,7 @@ class Base(DeclarativeBase):
         datetime: DateTime(timezone=True),
         Json: JSONB(none_as_null=True),
         Accelerator: Text,
+        ItemStatus: Text,
         JobStatus: Text,
         Scope: Text,
         StreamState: Text,
@@ -204,6 +207,7 @@ class Job(Base):
             "ended_at",
             postgresql_where=text("deleted_at IS NULL AND audio_erased_at IS NULL"),
         ),
+        Index(None, "batch_id", "id", postgresql_where=text("batch_id IS NOT NULL")),
         Index("jobs_unindexed_idx", "id", postgresql_where=text(UNINDEXED)),
         # During an upgrade, an older worker would ignore `redact`, and complete the job.
         CheckConstraint(
@@ -217,6 +221,18 @@ class Job(Base):
             "OR (options ->> 'keep_audio') IS DISTINCT FROM 'false'",
             name="jobs_audio_erased_check",
         ),
+        # Likewise with these three options.
+        CheckConstraint(
+            "options_applied OR (transcript_key IS NULL AND redacted_at IS NULL) "
+            "OR NOT options ?| ARRAY['start', 'end', 'replacements']",
+            name="jobs_options_applied_check",
+        ),
+        # An older prepare worker would chunk all of the recording.
+        CheckConstraint(
+            "length IS NULL OR deleted_at IS NOT NULL OR NOT options ?| ARRAY['start', 'end'] "
+            "OR media -> 'is_cropped' IS NOT NULL",
+            name="jobs_time_range_check",
+        ),
     )
 
     # Ids sort by the time of submission.
@@ -227,8 +243,11 @@ class Job(Base):
     error_code: Mapped[str | None]
     error_message: Mapped[str | None]
 
-    # It only carries the tasks of a voice's enrolment, and no tenant sees it. See `voices`.
-    is_enrolment: Mapped[bool] = mapped_column(server_default=false())
+    # It only carries the tasks of a batch or of a voice's enrolment, and no tenant sees it as a
+    # job. See `batches` and `voices`.
+    is_internal: Mapped[bool] = mapped_column("is_enrolment", server_default=false())
+    # The batch that created it, which may have been deleted since.
+    batch_id: Mapped[str | None] = mapped_column(Text(collation="C"))
 
     # What its tasks are routed by. That model's fallback may do any part of the work.
     model: Mapped[str]
@@ -284,6 +303,8 @@ class Job(Base):
     # Why some known voices were not compared with its speakers.
     voices_warning: Mapped[str | None]
 
+    # The worker that made its transcript knows `start`, `end` and `replacements`.
+    options_applied: Mapped[bool] = mapped_column(server_default=false())
     # A completed job whose diarization is retried keeps it meanwhile.
     transcript_key: Mapped[str | None]
     # That transcript's `Notice`s, except those that follow from other columns. They may quote text.
@@ -306,6 +327,10 @@ class Job(Base):
     @property
     def options(self) -> JobOptions:
         return JobOptions.from_stored(self.stored_options)
+
+    @property
+    def is_batch(self) -> bool:
+        return self.id.startswith("batch_")
 
     @property
     def main_model(self) -> str:
@@ -436,6 +461,87 @@ class WordChange(Base):
     first_passage: Mapped[int] = mapped_column(Integer)
     last_passage: Mapped[int] = mapped_column(Integer)
     body: Mapped[bytes]
+
+
+class Batch(Base):
+    """What a batch was asked to do, and how far it is. The rest is in its internal job."""
+
+    __tablename__ = "batches"
+    __table_args__ = (UniqueConstraint("tenant", "idempotency_key"), Index(None, "tenant", "id"))
+
+    id: Mapped[str] = _job_key()
+    tenant: Mapped[str]
+    # The audit log attributes what it does to this key.
+    key_id: Mapped[str]
+    idempotency_key: Mapped[str | None]
+    # `s3://` URLs. Each ends in a slash, but for a source that is one object.
+    source: Mapped[str]
+    output: Mapped[str]
+    formats: Mapped[list[TranscriptFormat]] = mapped_column(JSONB)
+    # The `CueLimits` that differ from the defaults.
+    cues: Mapped[Json]
+    # Each job's, as it stores them, and the digest of those that may change a transcript.
+    options: Mapped[Json]
+    options_sha256: Mapped[str]
+    redo: Mapped[bool]
+
+    # The last key that has been listed. Null once all have been.
+    listed_through: Mapped[str | None] = mapped_column(default="")
+    # The number of the last item that has been started. A retry resets it.
+    started_through: Mapped[int] = mapped_column(default=0)
+    # Its items by status.
+    counts: Mapped[dict[str, int]] = mapped_column(JSONB, default=dict)
+    manifest: Mapped[str | None]
+
+    @property
+    def source_folder(self) -> str:
+        return self.source[: self.source.rindex("/") + 1]
+
+
+class BatchItem(Base):
+    """One object of a batch's source. It holds nothing that was read from the object."""
+
+    __tablename__ = "batch_items"
+    __table_args__ = (
+        Index(None, "batch_id", "status", "number"),
+        Index(None, "stem", "batch_id"),
+        Index(None, "job_id", postgresql_where=text("status = 'processing'")),
+    )
+
+    batch_id: Mapped[str] = _job_key()
+    # From 1, in the order of the keys.
+    number: Mapped[int] = mapped_column(primary_key=True)
+    # Below the source's folder.
+    key: Mapped[str]
+    # That without its suffix, if the suffix is a recording's.
+    stem: Mapped[str | None] = mapped_column(Text(collation="C"))
+    size: Mapped[int]
+    etag: Mapped[str]
+
+    status: Mapped[ItemStatus]
+    # Of its outputs, below the output's folder and without a format's suffix.
+    name: Mapped[str | None]
+    job_id: Mapped[str | None] = mapped_column(Text(collation="C"))
+    error_code: Mapped[str | None]
+    # Null if its job failed. That message may quote the recording, so it must go with the job.
+    error_message: Mapped[str | None]
+    # The codes of its job's warnings.
+    warnings: Mapped[list[str]] = mapped_column(JSONB, server_default="[]")
+
+
+class LedgerEntry(Base):
+    """What batches have written for one object. It outlives them and the job: see `ledger`."""
+
+    __tablename__ = "batch_ledger"
+
+    id: Mapped[bytes] = mapped_column(primary_key=True)
+    name_sha256: Mapped[bytes] = mapped_column(unique=True)
+    input_sha256: Mapped[bytes]
+    # An argument of `ledger.output_name`.
+    name_choice: Mapped[int]
+    job_id: Mapped[str | None] = mapped_column(Text(collation="C"))
+    # An `OutputStamp` for each format.
+    written: Mapped[Json]
 
 
 class Voice(Base):

@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 
 from stenofarm.catalog.auto import AUTO
 from stenofarm.errors import FarmError, error_kind
+from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet
 from stenofarm.models.stages import SKIPPABLE, STAGES, Skippable
 from stenofarm.models.stitching import diarization_warnings
-from stenofarm.models.tables import Job, Worker
+from stenofarm.models.tables import Batch, BatchItem, Job, Json, Worker
 from stenofarm.models.task_queue import Requirement
 from stenofarm.options import without_hints
-from stenofarm.schemas import responses
+from stenofarm.schemas import batches, responses
 from stenofarm.services.urls import masked
 from stenofarm.settings import DEFAULT_TENANT
 from stenofarm.timebase import to_seconds
+from stenofarm.transcript.export.format_table import FORMATS
 from stenofarm.transcript.types import Notice
 
 logger = logging.getLogger(__name__)
@@ -66,9 +68,7 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
         model=job.main_model,
         models=job.models or ([job.model] if job.transcript_key else []),
         accelerators={name: to_seconds(n) for name, n in job.samples_by_accelerator.items()},
-        options={
-            k: v for k, v in without_hints(job.stored_options).items() if k != "allow_fallback"
-        },
+        options=_shown_options(job.stored_options),
         metadata=job.user_metadata,
         webhook_url=masked(job.webhook_url),
         audio_url=masked(job.audio_url),
@@ -80,10 +80,15 @@ def job_view(job: Job, workers: Sequence[Worker] = ()) -> responses.Job:
         language=job.language,
         language_probability=job.language_probability,
         revision=job.revision,
+        batch_id=job.batch_id,
         created_at=job.created_at,
         started_at=job.started_at,
         ended_at=job.ended_at,
     )
+
+
+def _shown_options(stored: Json) -> Json:
+    return {k: v for k, v in without_hints(stored).items() if k != "allow_fallback"}
 
 
 def _status_message(job: Job, workers: Sequence[Worker]) -> str | None:
@@ -127,6 +132,66 @@ def _awaited_after_transcription(job: Job) -> Skippable | None:
             if STAGES[kind].is_wanted(job) and not has_ended:
                 return stage
     return None
+
+
+def batch_view(job: Job, batch: Batch, workers: Sequence[Worker] = ()) -> batches.Batch:
+    """Show a batch, given its internal job."""
+    return batches.Batch(
+        id=batch.id,
+        status=job.status,
+        progress=round(job.progress, 4),
+        message=_batch_message(job, batch, workers),
+        error=job_error(job),
+        counts=batches.BatchCounts(total=sum(batch.counts.values()), **batch.counts),
+        source=batch.source,
+        output=batch.output,
+        formats=[*batch.formats],
+        cues=batch.cues,
+        model=job.model,
+        options=_shown_options(batch.options),
+        metadata=job.user_metadata,
+        webhook_url=job.webhook_url,
+        manifest=batch.manifest,
+        created_at=job.created_at,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
+    )
+
+
+def _batch_message(job: Job, batch: Batch, workers: Sequence[Worker]) -> str | None:
+    if job.status not in responses.ACTIVE:
+        return None
+    if job.error_message:
+        return job.error_message
+    if batch.listed_through is not None:
+        return "Listing the source."
+    needed = Requirement(job.model, batch.options.get("accelerator") or UNPINNED)
+    is_served = any(worker.state == "ready" for worker in fleet.serving(workers, *needed))
+    if batch.counts.get("processing") and job.model != AUTO and not is_served:
+        return f"Waiting for a worker that serves {needed}."
+    return None
+
+
+def item_view(batch: Batch, item: BatchItem, job_message: str | None) -> batches.BatchItem:
+    """Show an item. `job_message` is its job's error, for as long as the job has that."""
+    error = None
+    outputs: dict[str, str] = {}
+    if code := item.error_code:
+        message = item.error_message or job_message or "Its job has since been retried or deleted."
+        error = Notice(code=code, message=message_for_tenant(batch.tenant, code, message))
+    if item.status in ("completed", "unchanged"):
+        outputs = {f: f"{batch.output}{item.name}{FORMATS[f].suffix}" for f in batch.formats}
+    return batches.BatchItem(
+        key=item.key,
+        source=batch.source_folder + item.key,
+        size=item.size,
+        etag=item.etag,
+        status=item.status,
+        job_id=item.job_id,
+        outputs=outputs,
+        error=error,
+        warnings=item.warnings,
+    )
 
 
 def worker_view(worker: Worker, tenant: str, may_use: Callable[[str], bool]) -> responses.Worker:

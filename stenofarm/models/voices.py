@@ -91,7 +91,7 @@ def begin_enrolment(
     session: Session, enrolment: Enrolment, expiry_seconds: float, **columns: object
 ) -> None:
     """Insert an enrolment. It is erased after `expiry_seconds`, unless that is extended."""
-    job = Job(is_enrolment=True, model="", stored_options={"priority": _PRIORITY}, **columns)
+    job = Job(is_internal=True, model="", stored_options={"priority": _PRIORITY}, **columns)
     session.add(job)
     session.flush()
     tasks.enqueue(session, job, "extract", enrolment._asdict())

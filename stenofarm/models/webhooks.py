@@ -14,7 +14,17 @@ from sqlalchemy.orm import Session
 
 from stenofarm.models import metrics, tasks
 from stenofarm.models.dialects import dialect_for_job
-from stenofarm.models.tables import OPEN_STATES, DeliveryAttempt, Event, Job, Task, new_id
+from stenofarm.models.tables import (
+    OPEN_STATES,
+    Batch,
+    DeliveryAttempt,
+    Event,
+    Job,
+    Json,
+    Task,
+    new_id,
+)
+from stenofarm.models.views import batch_view
 from stenofarm.schemas import responses
 
 # A URL's origin, and its first folder. What follows often differs from job to job.
@@ -26,10 +36,17 @@ _BUCKETS = 256
 
 def enqueue_event(session: Session, job: Job) -> None:
     """Write the event of a job that is ending, or its dialect's events, and the deliver tasks."""
-    for body in dialect_for_job(job).webhook_bodies(job):
+    for body in _event_bodies(session, job):
         event = Event(id=new_id("evt"), job_id=job.id, body=json.dumps(body), attempts=0)
         session.add(event)
         _enqueue_delivery(session, job, event)
+
+
+def _event_bodies(session: Session, job: Job) -> list[Json]:
+    if not job.is_batch:
+        return dialect_for_job(job).webhook_bodies(job)
+    data = batch_view(job, session.get_one(Batch, job.id)).model_dump(mode="json")
+    return [{"type": f"batch.{job.status}", "timestamp": data["ended_at"], "data": data}]
 
 
 def redeliver(session: Session, job: Job, event: Event) -> None:

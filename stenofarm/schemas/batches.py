@@ -21,6 +21,7 @@ class BatchRequest(BaseModel, extra="forbid", json_schema_extra={"examples": [_E
     formats: list[TranscriptFormat] = Field(["json"], min_length=1, max_length=100)
     cues: CueLimits = Field(DEFAULT_LIMITS, description="For the formats that have cues.")
     options: dict[str, Any] = Field({}, description="Those of a job, for each recording.")
+    redo: bool = Field(False, description="Also transcribe what is unchanged.")
     webhook_url: str | None = Field(None, description="Gets one POST, when the batch ends.")
     metadata: dict[str, Any] | None = Field(None, description="Given to each job too.")
 
@@ -33,7 +34,7 @@ class BatchCounts(BaseModel):
     processing: int = 0
     completed: int = Field(0, description="This batch wrote their outputs, or some of them.")
     unchanged: int = Field(0, description="Their outputs were up to date.")
-    skipped: int = Field(0, description="They hold no audio, or a later batch took them over.")
+    skipped: int = Field(0, description="They hold no audio, or another batch took them over.")
     failed: int = 0
     cancelled: int = 0
 

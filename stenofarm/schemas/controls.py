@@ -82,7 +82,7 @@ class AuditEvent(BaseModel):
     key_id: str | None = Field(description="The key that acted, or that the ticket stood for.")
     key_label: str | None
     job_id: str | None
-    target_id: str | None = Field(description="The voice, stream, key or webhook event acted on.")
+    target_id: str | None = Field(description="The batch, voice, stream, key or webhook event.")
     detail: str | None = Field(description="Such as a new setting. It is never a job's content.")
 
 

@@ -43,6 +43,7 @@ class Job(BaseModel):
     language: str | None
     language_probability: float | None
     revision: int = Field(0, description="Of its transcript. 0 is the machine's.")
+    batch_id: str | None = Field(None, description="The batch that created it.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

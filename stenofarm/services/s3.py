@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 from uuid import uuid4
 
@@ -155,7 +155,7 @@ def _is_unsupported(error: ClientError) -> bool:
     return _status(error) in (405, 501) or _error_code(error) == "NotImplemented"
 
 
-def _is_denied(error: ClientError) -> bool:
+def is_denied(error: ClientError) -> bool:
     return _status(error) == 403 or _error_code(error) == "AccessDenied"
 
 
@@ -279,7 +279,7 @@ class Storage:
             # MinIO lists them only by their whole key: https://github.com/minio/minio/issues/20989
             self._abort_uploads(prefix + UPLOADED_AUDIO)
         except ClientError as error:
-            if not (_is_denied(error) or _is_unsupported(error)):
+            if not (is_denied(error) or _is_unsupported(error)):
                 raise
             logger.warning("The store's key may not list or abort unfinished uploads, so they stay")
         self._delete(prefix, lambda key: key not in keep)
@@ -428,10 +428,14 @@ class ObjectWriter:
         self._buffer.clear()
 
 
+class RangeSource(Protocol):
+    def get(self, key: str, part: range) -> bytes: ...
+
+
 class ObjectReader(io.RawIOBase):
     """An object as a seekable file, read by range requests, so that decoding needs no disk."""
 
-    def __init__(self, storage: Storage, key: str, size: int) -> None:
+    def __init__(self, storage: RangeSource, key: str, size: int) -> None:
         self._storage, self._key, self._size = storage, key, size
         self._position = self._blocks_hashed = 0
         self._digest = hashlib.sha256()

@@ -1,4 +1,4 @@
-"""Which recordings a tenant may submit: from which buckets, and of what size."""
+"""Which buckets a tenant may read and write, and the size of the recordings that it may submit."""
 
 import re
 
@@ -6,26 +6,45 @@ from stenofarm.errors import FarmError
 from stenofarm.settings import DEFAULT_TENANT, Settings
 
 # The key is taken as written, as the AWS command line takes it.
-_BUCKET_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])/(.+)")
+_BUCKET_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(.*))?")
 _PREFIX_URL = re.compile(r"(?i:s3)://[^/]+(/|/.*/)?")
+# It leaves room for a name within S3's 1,024 bytes.
+MAX_PREFIX_BYTES = 900
 
 
 def bucket_and_key(url: str) -> tuple[str, str]:
     if _PREFIX_URL.fullmatch(url):
         raise FarmError(
             "invalid_option",
-            f"{url[:200]} is a bucket or a prefix, and stenofarm cannot list one. Name each "
-            "recording, as s3://bucket/key.",
+            f"{url[:200]} is a bucket or a prefix, and one job cannot list it. Name a recording, "
+            "as s3://bucket/key, or start a batch: POST /v1/batches.",
         )
+    if (parts := _split(url)) is None:
+        raise FarmError("invalid_option", "audio_url: write it as s3://bucket/key.")
+    return parts
+
+
+def bucket_and_prefix(url: str, field: str) -> tuple[str, str]:
+    """Split a batch's URL. The prefix is as it was written, and may be empty."""
+    parts = _split(url) if re.search("[\0-\x1f\ud800-\udfff]", url) is None else None
+    if parts is None or len(parts[1].encode()) > MAX_PREFIX_BYTES:
+        raise FarmError(
+            "invalid_option",
+            f"{field}: write it as s3://bucket/prefix, with no '..' and in at most "
+            f"{MAX_PREFIX_BYTES} bytes.",
+        )
+    return parts
+
+
+def _split(url: str) -> tuple[str, str] | None:
     match = _BUCKET_URL.fullmatch(url)
     # A proxy before the store might resolve `..` into another bucket.
-    if match is None or ".." in match[2].split("/"):
-        raise FarmError("invalid_option", "audio_url: write it as s3://bucket/key.")
-    return match[1], match[2]
+    if match is None or ".." in (key := match[2] or "").split("/"):
+        return None
+    return match[1], key
 
 
-def check_bucket(settings: Settings, tenant: str, url: str) -> None:
-    bucket, _ = bucket_and_key(url)
+def check_may_read(settings: Settings, tenant: str, bucket: str) -> None:
     if bucket == settings.s3_bucket:
         raise FarmError(
             "bucket_refused",
@@ -36,6 +55,18 @@ def check_bucket(settings: Settings, tenant: str, url: str) -> None:
             "bucket_refused",
             f"This key may not read the bucket {bucket}. To allow it, the operator adds "
             f"{tenant}:{bucket} to STENOFARM_SOURCE_BUCKETS.",
+        )
+
+
+def check_may_write(settings: Settings, tenant: str, bucket: str) -> None:
+    if bucket == settings.s3_bucket:
+        message = f"{bucket} is the farm's own bucket. Give an output in another."
+        raise FarmError("bucket_refused", message)
+    if tenant != DEFAULT_TENANT and f"{tenant}:{bucket}" not in settings.output_buckets:
+        raise FarmError(
+            "bucket_refused",
+            f"This key may not write to the bucket {bucket}. To allow it, the operator adds "
+            f"{tenant}:{bucket} to STENOFARM_OUTPUT_BUCKETS.",
         )
 
 

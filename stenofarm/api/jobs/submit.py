@@ -37,7 +37,7 @@ from stenofarm.services import credentials, objects
 from stenofarm.services.credentials import Endpoint
 from stenofarm.services.disk import require_free_space
 from stenofarm.services.objects import VoiceEmbedding
-from stenofarm.services.sources import check_bucket
+from stenofarm.services.sources import bucket_and_key, check_may_read
 from stenofarm.services.urls import masked
 
 logger = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ class JobSubmitter:
         if request.webhook_url:
             self.farm.guard.check(request.webhook_url)
         if request.audio_url and is_bucket_url(request.audio_url):
-            check_bucket(self.farm.settings, self.tenant, request.audio_url)
+            check_may_read(self.farm.settings, self.tenant, bucket_and_key(request.audio_url)[0])
         elif request.audio_url:
             self.farm.guard.check(request.audio_url)
         return ResolvedOptions(model, options)
@@ -203,7 +203,7 @@ class JobSubmitter:
             # The recording is yet to be fetched, and would be refused then.
             require_free_space(self.farm.settings, 0)
         job_id = audio.job_id if audio else new_id("job")
-        keys = self._store_credentials(job_id, request, is_new=audio is None)
+        keys = self.store_credentials(job_id, request, is_new=audio is None)
         if audio and audio.references:
             keys["references_key"] = objects.references_key(job_id, secrets.token_hex(8))
             objects.write_voices(self.farm.storage, keys["references_key"], audio.references)
@@ -225,7 +225,7 @@ class JobSubmitter:
         # The job that had the key has just released it.
         return self.create_job(request, resolved, audio)
 
-    def _store_credentials(self, job_id: str, request: JobRequest, is_new: bool) -> dict[str, str]:
+    def store_credentials(self, job_id: str, request: JobRequest, is_new: bool) -> dict[str, str]:
         """Store the secrets of the job's URLs. Return their object keys by column name."""
         token, wanted = secrets.token_hex(8), {}
         source = Endpoint(request.audio_url or "", request.audio_headers or {})

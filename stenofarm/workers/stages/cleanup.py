@@ -1,7 +1,7 @@
 """The cleanup stage: remove what an ended job no longer needs, or all of a deleted one."""
 
 from stenofarm.farm import Farm
-from stenofarm.models import jobs, pipeline, tasks
+from stenofarm.models import batches, jobs, pipeline, tasks
 from stenofarm.models.database import Session
 from stenofarm.models.dialects import dialect_for_job
 from stenofarm.models.tables import Job
@@ -11,12 +11,15 @@ from stenofarm.workers.process.leases import Lease
 from stenofarm.workers.stages.deliver import webhook_in_row
 from stenofarm.workers.stages.erase import erase_unkept
 
+ITEMS_PER_TRANSACTION = 10_000
+
 
 def cleanup(farm: Farm, lease: Lease) -> None:
     claim = lease.claim
     erase = claim.payload["erase"]
     if erase:
         farm.storage.erase_under(objects.job_prefix(claim.job_id))
+        _delete_batch_items(farm, lease)
     elif claim.payload.get("webhook"):
         _erase_webhook_credentials(farm, lease)
     else:
@@ -28,6 +31,16 @@ def cleanup(farm: Farm, lease: Lease) -> None:
             jobs.delete_rows(session, job, farm.settings.upload_expiry_seconds)
         else:
             _move_credentials_out_of_rows(farm, session, job, claim.token)
+
+
+def _delete_batch_items(farm: Farm, lease: Lease) -> None:
+    """Delete a batch's items in short transactions, as one cascade could outlast the lease."""
+    has_more = True
+    while has_more:
+        lease.progress()
+        with farm.database.transaction() as session:
+            job, _ = tasks.lock_if_leased(session, lease.claim)
+            has_more = job.is_batch and batches.delete_items(session, job.id, ITEMS_PER_TRANSACTION)
 
 
 def _erase_what_a_retry_needs(farm: Farm, lease: Lease) -> None:

@@ -23,6 +23,8 @@ def farm(tmp_path_factory):
         # A stream is silent while its test starts another worker.
         "live_idle_seconds": PATIENCE_SECONDS,
         "cut_ahead_tasks": CUT_AHEAD,
+        "source_buckets": "network:network-audio network:stenofarm rival:rival-audio",
+        "output_buckets": "network:network-text network:stenofarm",
     }
     with running_farm(tmp_path_factory.mktemp("faults"), "--workers=0", **settings) as running:
         yield running
