@@ -1,5 +1,6 @@
 """The entry point: registers the commands, and prints an expected failure as one line."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -54,6 +55,9 @@ def _root(
 
 
 def main() -> None:
+    # Transcripts are written as UTF-8 in any locale, and so are the lists that quote them.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         app(prog_name="stenofarm")
     except (FarmError, StenofarmError) as error:

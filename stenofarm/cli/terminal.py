@@ -21,6 +21,8 @@ _ROUTE_COMMANDS = {
     r"GET /v1/jobs/(\w+)\?wait=\d+": r"`stenofarm jobs transcript \1`",
     r"send DELETE /v1/jobs/(\w+)": r"run `stenofarm jobs delete \1`",
     r"GET /v1/jobs(?= )": "`stenofarm jobs list`",
+    r"GET /v1/batches/(\w+)/webhooks": r"`stenofarm batches webhooks \1`",
+    r"DELETE /v1/batches/(\w+)": r"`stenofarm batches delete \1`",
     r"GET /v1/batches(?= )": "`stenofarm batches list`",
     r"GET /v1/voices(?= )": "`stenofarm voices list`",
     r"GET /v1/workers": "the dashboard's Fleet page",

@@ -72,7 +72,10 @@ def read_rules(flag: str, values: Iterable[str]) -> list[Rule]:
             message = f"{flag}: there is no file {value!r}. Give one, or a rule as old=new."
             raise FarmError("invalid_option", message)
         text = read_text(Path(value)) if is_file else value
-        rules += _checked_rules(value if is_file else flag, text)
+        found = _checked_rules(value if is_file else flag, text)
+        if is_file and not found:
+            raise FarmError("invalid_option", f"{value} has no rules. Write old=new on each line.")
+        rules += found
     # Together, two values may contradict each other.
     return _checked_rules(flag, rules)
 

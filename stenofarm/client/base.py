@@ -96,6 +96,10 @@ def job_path(job_id: str) -> str:
     return f"/v1/jobs/{path_segment(job_id, 'job')}"
 
 
+def batch_path(batch_id: str) -> str:
+    return f"/v1/batches/{path_segment(batch_id, 'batch')}"
+
+
 def path_segment(id: str, kind: str) -> str:
     if not id.strip("."):
         raise StenofarmError("not_found", f"The {kind}'s id is empty.")

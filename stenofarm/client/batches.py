@@ -1,10 +1,10 @@
 """`Client`'s methods for batches, which transcribe a bucket's prefix into another."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from uuid import uuid4
 
-from stenofarm.client.base import BaseClient, path_segment, query_params
+from stenofarm.client.base import BaseClient, batch_path, query_params
 from stenofarm.schemas.batches import Batch, BatchItem, BatchItemPage, BatchPage, ItemStatus
 from stenofarm.schemas.responses import JobStatus
 from stenofarm.transcript.export.subtitles.limits import CueKeywords
@@ -19,7 +19,7 @@ class BatchMethods(BaseClient):
         source: str,
         output: str,
         *,
-        formats: Iterable[TranscriptFormat] | None = None,
+        formats: Sequence[TranscriptFormat] | None = None,
         options: Mapping[str, Any] | None = None,
         cues: CueKeywords | None = None,
         redo: bool = False,
@@ -35,7 +35,7 @@ class BatchMethods(BaseClient):
         body = {
             "source": source,
             "output": output,
-            "formats": formats and ([formats] if isinstance(formats, str) else [*formats]),
+            "formats": formats,
             "options": options and _without_none(options),
             "cues": cues and _without_none(cues),
             "redo": redo or None,
@@ -50,7 +50,7 @@ class BatchMethods(BaseClient):
 
     def batch(self, batch_id: str, *, wait: float = 0) -> Batch:
         """Return a batch. With `wait`, long-poll until it ends or that many seconds have passed."""
-        return Batch.model_validate_json(self._long_poll(_batch_path(batch_id), wait))
+        return Batch.model_validate_json(self._long_poll(batch_path(batch_id), wait))
 
     def wait_for_batch(
         self, batch_id: str, *, on_progress: Callable[[Batch], None] | None = None
@@ -68,26 +68,22 @@ class BatchMethods(BaseClient):
         self, batch_id: str, *, status: ItemStatus | None = None
     ) -> Iterator[BatchItem]:
         """Yield what became of each object, by key. Pages are fetched as they are needed."""
-        path = f"{_batch_path(batch_id)}/items"
+        path = f"{batch_path(batch_id)}/items"
         params = query_params(status=status, limit=_ITEMS_IN_PAGE)
         for page in self._pages(path, BatchItemPage.model_validate_json, params):
             yield from page.items
 
     def cancel_batch(self, batch_id: str) -> Batch:
         """Stop a batch. The outputs that it has written stay."""
-        return Batch.model_validate_json(self._request("POST", f"{_batch_path(batch_id)}/cancel"))
+        return Batch.model_validate_json(self._request("POST", f"{batch_path(batch_id)}/cancel"))
 
     def retry_batch(self, batch_id: str) -> Batch:
         """Take up a batch's failed and cancelled items again."""
-        return Batch.model_validate_json(self._request("POST", f"{_batch_path(batch_id)}/retry"))
+        return Batch.model_validate_json(self._request("POST", f"{batch_path(batch_id)}/retry"))
 
     def delete_batch(self, batch_id: str) -> None:
         """Erase the record of a batch. Its jobs and its outputs stay."""
-        self._request("DELETE", _batch_path(batch_id))
-
-
-def _batch_path(batch_id: str) -> str:
-    return f"/v1/batches/{path_segment(batch_id, 'batch')}"
+        self._request("DELETE", batch_path(batch_id))
 
 
 def _without_none(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 from uuid import uuid4
 
-from stenofarm.client.base import BaseClient, job_path, path_segment, query_params
+from stenofarm.client.base import BaseClient, batch_path, job_path, path_segment, query_params
 from stenofarm.client.uploads import Submission, send_file
 from stenofarm.schemas.request import REQUEST_OPTIONS
 from stenofarm.schemas.responses import Job, JobPage, JobStatus, WebhookEvent, WebhookLog
@@ -104,17 +104,21 @@ class JobMethods(BaseClient):
         self._request("DELETE", f"{job_path(job_id)}/audio", idempotent=True)
 
     def webhooks(self, job_id: str) -> list[WebhookEvent]:
-        """Return the job's webhook events, oldest first, each with its delivery attempts."""
-        reply = self._request("GET", f"{job_path(job_id)}/webhooks")
+        """Return a job's or a batch's webhook events, oldest first, with their attempts."""
+        reply = self._request("GET", _webhooks_path(job_id))
         return WebhookLog.model_validate_json(reply).events
 
     def redeliver(self, job_id: str, event_id: str) -> WebhookEvent:
-        path = f"{job_path(job_id)}/webhooks/{path_segment(event_id, 'event')}/redeliver"
+        path = f"{_webhooks_path(job_id)}/{path_segment(event_id, 'event')}/redeliver"
         return WebhookEvent.model_validate_json(self._request("POST", path))
 
 
 def is_url(source: str) -> bool:
     return source.lower().startswith(_URL_SCHEMES)
+
+
+def _webhooks_path(id: str) -> str:
+    return f"{batch_path(id) if id.startswith('batch_') else job_path(id)}/webhooks"
 
 
 def _form_fields(options: Mapping[str, Any]) -> dict[str, Any]:

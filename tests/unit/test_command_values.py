@@ -49,6 +49,7 @@ def test_metadata_is_text_unless_it_is_given_as_json():
         ([*TRANSCRIBE, "--start=3:00", "--end=120"], "later than --start"),
         ([*TRANSCRIBE, "--replacements=rules.txt"], "no file 'rules.txt'"),
         ([*TRANSCRIBE, "--replacements=a=b", "--replacements=a=c"], "both 'b' and 'c'"),
+        ([*TRANSCRIBE, "--replacements=/dev/null"], "has no rules"),
         ([*TRANSCRIBE, "--metadata=show"], "KEY=VALUE"),
         ([*TRANSCRIBE, "--format=srt", "--offset=10:00:00:00"], "--offset: .*frame rate"),
         (CORRECT, "Give changes"),

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from stenofarm.cli.commands import webhooks
 from stenofarm.cli.flags import GivenOptions, with_job_options
 from stenofarm.cli.formats import (
     SUFFIXES,
@@ -38,6 +39,7 @@ from stenofarm.transcript.types import TranscriptFormat
 app = typer.Typer(
     no_args_is_help=True, help="Work with batches, from one bucket prefix to another."
 )
+app.add_typer(webhooks.app)
 
 # In the summary. `batches items` has the rest.
 _SHOWN_FAILURES = 20
@@ -253,8 +255,7 @@ def _summarise(client: Client, batch: Batch) -> int:
 
 
 def _count_without_speakers(client: Client, batch: Batch) -> int:
-    written = client.batch_items(batch.id, status="completed")
-    return sum("diarization_failed" in item.warnings for item in written)
+    return sum("diarization_failed" in item.warnings for item in client.batch_items(batch.id))
 
 
 def _format_batch(batch: Batch) -> str:

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from stenofarm.cli.commands import account, corrections
+from stenofarm.cli.commands import account, corrections, webhooks
 from stenofarm.cli.flags import GivenOptions, with_job_options
 from stenofarm.cli.formats import CueFlags, FormatFlag, with_cue_flags
-from stenofarm.cli.listing import JsonFlag, LimitFlag, local_minute, local_second, print_listing
+from stenofarm.cli.listing import JsonFlag, LimitFlag, local_minute, print_listing
 from stenofarm.cli.runs import output
 from stenofarm.cli.runs.runner import retry_while_full, submit_with_progress
 from stenofarm.cli.runs.sources import find_sources
@@ -28,6 +28,7 @@ from stenofarm.schemas.responses import JobStatus
 
 app = typer.Typer(no_args_is_help=True, help="Work with the jobs of the farm at STENOFARM_URL.")
 app.add_typer(corrections.app)
+app.add_typer(webhooks.app)
 app.add_typer(account.app)
 
 _OutputFlag = Annotated[
@@ -173,42 +174,6 @@ def delete_audio(job_id: str) -> None:
     """Erase an ended job's audio, and keep its transcript."""
     with Client() as client:
         client.delete_audio(job_id)
-
-
-@app.command()
-def webhooks(job_id: str) -> None:
-    """List a job's webhook events, each with the attempts to deliver it."""
-    with Client() as client:
-        events = client.webhooks(job_id)
-    if not events:
-        print_stderr("The job has no webhook events.")
-    for event in events:
-        if event.next_attempt_at:
-            state = f"next attempt {local_second(event.next_attempt_at)}"
-        elif event.delivered_at:
-            state = f"delivered {local_second(event.delivered_at)}"
-        else:
-            state = "not delivered"
-        print(f"{event.id}  {event.type}  {state}")
-        for attempt in event.attempts:
-            outcome = printable(attempt.error or str(attempt.status_code))
-            print(f"  {local_second(attempt.at)}  {attempt.seconds:5.2f} s  {outcome}")
-
-
-@app.command()
-def redeliver(
-    job_id: str,
-    event_id: Annotated[str | None, typer.Argument(help="By default, the job's latest.")] = None,
-) -> None:
-    """Send a webhook event again, and print its id."""
-    with Client() as client:
-        if event_id is None:
-            events = client.webhooks(job_id)
-            if not events:
-                message = "The job has no webhook event. One is made if it ends with a webhook URL."
-                raise FarmError("not_found", message)
-            event_id = events[-1].id
-        print(client.redeliver(job_id, event_id).id)
 
 
 def _wait_until_completed(client: Client, job_id: str) -> Job:

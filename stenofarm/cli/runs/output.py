@@ -101,7 +101,15 @@ class Download:
             return
         with _spool() as converted:
             self._convert(format, converted, limits_for(format, limits))
-            write(converted, path)
+            if is_text(format):
+                write(converted, path)
+                return
+            converted.seek(0)
+            with open_output(path) as file:
+                # -o may name one, such as /dev/stdout.
+                if file.isatty():
+                    raise FarmError("bad_output", f"{format} is not text. Give -o a file.")
+                shutil.copyfileobj(converted, file)
 
     def _convert(self, format: OutputFormat, file: IO[bytes], limits: CueLimits) -> None:
         if format == "words":

@@ -3,7 +3,6 @@
 In a folder, recordings are found by their suffix, or else by sniffing their content.
 """
 
-import codecs
 import os
 import re
 from collections import Counter, defaultdict
@@ -13,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from stat import S_ISREG
 from urllib.parse import unquote
 
+from stenofarm.audio.file_types import MEDIA_SUFFIXES, SIDECAR_SUFFIXES, holds_audio, is_visible
 from stenofarm.cli.runs.state import open_ledger, state_folder
 from stenofarm.cli.terminal import print_stderr, printable
 from stenofarm.client.jobs import is_url
@@ -20,34 +20,9 @@ from stenofarm.errors import FarmError
 from stenofarm.schemas.request import is_bucket_url
 from stenofarm.services.urls import masked
 
-# Skipped like dot files. Windows, Linux and Synology create these.
-_SYSTEM_FOLDERS = frozenset({"$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir"})
-_SNIFFED_BYTES = 4096
 _MAX_LISTED_PATHS = 10
 # Before the suffix of the masked audio that is saved beside a transcript.
 _MASKED_INFIX = ".redacted"
-_NO_AUDIO_MESSAGE = (
-    "No audio was recognised. Name it to try it anyway, or give --encoding if it is raw."
-)
-
-
-def _suffixes(*groups: str) -> frozenset[str]:
-    return frozenset(f".{suffix}" for group in groups for suffix in group.split())
-
-
-# Submitted without sniffing, so that a damaged one fails the run.
-_MEDIA_SUFFIXES = _suffixes(
-    "aac ac3 aif aifc aiff amr ape au caf dss dts eac3 flac gsm m4a m4b mka mp2 mp3 mpga",
-    "3ga awb bwf oga ogg opus ra rf64 sph spx voc w64 wav weba wma wv",
-    "3g2 3gp asf avi flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv rm ts vob webm wmv",
-)
-# Text, pictures and indexes that lie beside recordings. They are skipped silently.
-_SIDECAR_SUFFIXES = _suffixes(
-    "ass csv cue json log lrc m3u m3u8 md nfo rttm srt ssa tsv ttml txt vtt xml xmp",
-    "doc docx htm html odp ods odt pdf ppt pptx rtf xls xlsx",
-    "avif bmp gif heic ico jpeg jpg png svg thm tif tiff webp",
-    "asd db ini lnk pek pk pkf reapeaks sfk sqlite",
-)
 
 
 @dataclass(frozen=True)
@@ -154,17 +129,17 @@ def _scan_folder(folder: Path, is_raw: bool) -> list[Path]:
         skipped[f"It cannot be read ({error.strerror}).", ""].append(path or Path(error.filename))
 
     for parent, folders, files in os.walk(folder, onerror=skip_unreadable):
-        folders[:] = filter(_is_visible, folders)
+        folders[:] = filter(is_visible, folders)
         for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
             skipped["Links to folders are not followed.", ""].append(link)
-        for path in (Path(parent, name) for name in files if _is_visible(name)):
+        for path in (Path(parent, name) for name in files if is_visible(name)):
             suffix = path.suffix.lower()
             try:
-                if suffix in _SIDECAR_SUFFIXES or not S_ISREG(path.stat().st_mode):
+                if suffix in SIDECAR_SUFFIXES or not S_ISREG(path.stat().st_mode):
                     continue
                 if is_masked_copy(path):
                     masked_copies += 1
-                elif suffix in _MEDIA_SUFFIXES or _holds_audio(path, is_raw):
+                elif suffix in MEDIA_SUFFIXES or _holds_audio(path, is_raw):
                     found.append(path)
             except FarmError as error:
                 if error.code == "bad_state":
@@ -179,46 +154,9 @@ def _scan_folder(folder: Path, is_raw: bool) -> list[Path]:
     return sorted(found)
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
-
-
 def _holds_audio(path: Path, is_raw: bool) -> bool:
-    """Return False for text. Raise for any other file not known to hold readable audio."""
-    from stenofarm.audio.decode.demux import refuse_unsupported
-
     with path.open("rb") as file:
-        head = file.read(_SNIFFED_BYTES)
-    if _is_text(head):
-        return False
-    refuse_unsupported(head)
-    if not (is_raw or _has_audio_stream(path)):
-        raise FarmError("not_media", _NO_AUDIO_MESSAGE)
-    return True
-
-
-def _is_text(head: bytes) -> bool:
-    """Return whether a file is text, or empty.
-
-    Raw silence can be valid UTF-8, but it has NULs, or else no white space.
-    """
-    try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return False
-    return "\0" not in text and (len(head) < _SNIFFED_BYTES or len(text.split()) > 1)
-
-
-def _has_audio_stream(path: Path) -> bool:
-    from stenofarm.audio.decode.demux import detect_format, open_container
-    from stenofarm.audio.decode.io import FileCursor, SharedFile
-
-    with path.open("rb") as file, (source := SharedFile(file)).checked():
-        # FFmpeg's probing alone finds audio in many files that have none.
-        if detect_format(FileCursor(source)) is None:
-            return False
-        with open_container(FileCursor(source)) as container:
-            return bool(container.streams.audio)
+        return holds_audio(file, is_raw)
 
 
 def _format_paths(paths: list[Path]) -> str:
