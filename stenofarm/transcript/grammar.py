@@ -109,6 +109,14 @@ _FUNCTION_WORDS = {
 }
 _NO_FUNCTION_WORDS = _parse_function_words("", "", "")
 
+# A line that ends in one leaves its verb or its complement to the next.
+AUXILIARIES = {
+    "en": frozenset(
+        {"am", "is", "are", "was", "were", "be", "been", "have", "has", "had", "do", "does", "did"}
+        | {"shall", "may", "might", "isnt", "wasnt", "dont", "doesnt", "didnt", "cant", "wont"}
+    )
+}
+
 # BudouX gives Chinese word by word. These particles and measure words belong with the one before.
 CHINESE_ENCLITICS = frozenset("的地得了着著过過们們吗嗎呢吧啊呀个個些种種次位名中上下里裡内內时時")
 

@@ -40,7 +40,7 @@ from stenofarm.transcript.export.document import (
     write_json,
 )
 from stenofarm.transcript.export.format_table import FORMATS
-from stenofarm.transcript.export.formats import TextFormat, write_format
+from stenofarm.transcript.export.formats import write_format
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.stitching.segments import Fields
 from stenofarm.transcript.stitching.stitcher import Stitcher
@@ -159,12 +159,6 @@ class PartialTranscript(TranscriptReader):
         return build_stitcher(
             self._storage, self.job, self._script, results, partial_length=self._length
         )
-
-
-def write_text_blocks(
-    segments: Iterable[Segment], duration: float, format: TextFormat, limits: CueLimits
-) -> Iterator[bytes]:
-    return write_format(segments, duration, format, limits)
 
 
 async def export(

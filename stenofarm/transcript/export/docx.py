@@ -38,7 +38,8 @@ _FIXED_PARTS = {
 </Types>""",
     "_rels/.rels": f"""<Relationships xmlns="{_PACKAGE_RELATIONS}">
 <Relationship Id="rId1" Type="{_OFFICE_RELATIONS}/officeDocument" Target="word/document.xml"/>
-<Relationship Id="rId2" Type="{_PACKAGE_RELATIONS}/metadata/core-properties" Target="docProps/core.xml"/>
+<Relationship Id="rId2" Type="{_PACKAGE_RELATIONS}/metadata/core-properties"
+ Target="docProps/core.xml"/>
 </Relationships>""",
     "word/_rels/document.xml.rels": f"""<Relationships xmlns="{_PACKAGE_RELATIONS}">
 <Relationship Id="rId1" Type="{_OFFICE_RELATIONS}/header" Target="header.xml"/>

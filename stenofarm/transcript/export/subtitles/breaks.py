@@ -23,6 +23,7 @@ from stenofarm.text.unicode import (
 from stenofarm.transcript.export.subtitles.limits import to_ms
 from stenofarm.transcript.export.text import plain_line
 from stenofarm.transcript.grammar import (
+    AUXILIARIES,
     CHINESE_ENCLITICS,
     FunctionWords,
     full_stop_binding,
@@ -39,6 +40,7 @@ _BEFORE_CONJUNCTION = 2.5
 _BEFORE_PREPOSITION = 4.0
 _BETWEEN_WORDS = 6.0
 _IN_NAME_OR_QUANTITY = 11.0
+_AFTER_AUXILIARY = 12.0
 _AFTER_FUNCTION_WORD = 14.0
 _BETWEEN_WORDS_OF_PHRASE = 18.0
 _AFTER_ABBREVIATION = 26.0
@@ -120,7 +122,7 @@ def split_units(segment: Segment, text: str) -> list[TextUnit]:
     """
     words = list(_locate_words(segment, text))
     words = words or [_TimedText(0, len(text), to_ms(segment.start), to_ms(segment.end))]
-    units, at, final = [], 0, len(words) - 1
+    units, at, final = list[TextUnit](), 0, len(words) - 1
     for first, following in pairwise([0, *_unit_starts(text), len(text)]):
         unit = text[first:following].rstrip()
         last = first + len(unit)
@@ -181,6 +183,8 @@ def _cost_between_words(
     if right in closed_class.prepositions:
         # What "of" joins is one thing.
         return _BETWEEN_WORDS if right == "of" else _BEFORE_PREPOSITION
+    if left in AUXILIARIES.get(language, ()):
+        return _AFTER_AUXILIARY
     is_name = before.istitle() and after.istitle()
     return _IN_NAME_OR_QUANTITY if is_name or before[-1].isdigit() else _BETWEEN_WORDS
 

@@ -4,8 +4,7 @@ import math
 import re
 from fractions import Fraction
 
-MAX_OFFSET_HOURS = 24
-
+_MAX_OFFSET_HOURS = 24
 # The rates of NTSC are these times 1000/1001, and are written rounded: 23.976, 23.98 or 29.97.
 _NTSC_RATES = tuple(Fraction(whole * 1000, 1001) for whole in (24, 30, 48, 60, 120))
 _NTSC_TOLERANCE = 0.005
@@ -25,26 +24,31 @@ def parse_offset(offset: float | str, rate: Fraction | None) -> Fraction:
 
     Raise a `ValueError` that is fit to show to the user.
     """
+    seconds: Fraction | float
     if isinstance(offset, str) and (found := _TIMECODE.fullmatch(offset)):
-        sign, hours, minutes, seconds, separator, frames, decimals = found.groups()
-        whole = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
-        if not separator:
-            time = whole + Fraction(decimals or 0)
-        elif rate is None:
-            raise ValueError("A timecode counts frames, so give the frame rate too")
-        else:
-            time = _frame_number(whole, int(frames), rate, drops_frames=separator == ";") / rate
-        return -time if sign else time
-    try:
-        number = float(offset)
-    except ValueError:
-        number = math.nan
-    if not abs(number) <= MAX_OFFSET_HOURS * 3600:
+        seconds = _timecode_seconds(found, rate)
+    else:
+        try:
+            seconds = float(offset)
+        except ValueError:
+            seconds = math.nan
+    if not abs(float(seconds)) <= _MAX_OFFSET_HOURS * 3600:
         raise ValueError(
-            f"Give seconds, up to {MAX_OFFSET_HOURS} hours either way, or a timecode such as "
-            "10:00:00:00"
+            f"Give seconds, or a timecode such as 10:00:00:00, of up to {_MAX_OFFSET_HOURS} hours"
         )
-    return Fraction(round(number * 10**6), 10**6)
+    return seconds if isinstance(seconds, Fraction) else Fraction(round(seconds * 10**6), 10**6)
+
+
+def _timecode_seconds(found: re.Match[str], rate: Fraction | None) -> Fraction:
+    sign, hours, minutes, seconds, separator, frames, decimals = found.groups()
+    whole = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+    if not separator:
+        time = whole + Fraction(decimals or 0)
+    elif rate is None:
+        raise ValueError("A timecode counts frames, so give the frame rate too")
+    else:
+        time = _frame_number(whole, int(frames), rate, drops_frames=separator == ";") / rate
+    return -time if sign else time
 
 
 def _frame_number(seconds: int, frames: int, rate: Fraction, drops_frames: bool) -> int:

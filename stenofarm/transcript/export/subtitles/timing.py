@@ -9,8 +9,9 @@ from stenofarm.transcript.export.subtitles.limits import MAX_LEAD_MS, CueLimits
 
 # A blank between two cues that is shorter than this is seen as a flicker.
 _FLICKER = 250 * MILLISECOND
-# A cue is shown for this long even if that delays the next. A typed word may have no duration.
-_SHORTEST = 100 * MILLISECOND
+# A typed word may have no duration. Its cue is shown for this long, even if that delays the next.
+# One that is late itself takes only about a frame, so that the delays do not add up.
+_SHORTEST, _SHORTEST_IF_LATE = 100 * MILLISECOND, 40 * MILLISECOND
 
 
 def time_cues(
@@ -41,9 +42,8 @@ class _CueTimer:
         wanted = min(cue.wanted_duration * MILLISECOND, self._longest)
         earliest = max(end - wanted, self._shifted(cue.start - MAX_LEAD_MS), self._free)
         start = min(start, grid.at_or_after(earliest))
-        if end - start < _SHORTEST:
-            end = max(end, min(grid.at_or_after(start + _SHORTEST), self._ending))
-            end = max(end, grid.at_or_after(start + 1))
+        least = max(min(start, self._shifted(cue.start)) + _SHORTEST, start + _SHORTEST_IF_LATE)
+        end = max(end, min(grid.nearest(least), self._ending), grid.at_or_after(start + 1))
         self._latest_start, self._free = start, max(self._free, end + self._gap)
         self._ends[cue.sentence.channel] = end, cue.end
         return start, end
