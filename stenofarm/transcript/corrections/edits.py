@@ -5,6 +5,7 @@ typed again keeps its time and its confidence. New words share out the time of t
 """
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
@@ -22,6 +23,8 @@ LONG_PAUSE_MS = 2000
 # For a word that is put between two others: with less room it shares a neighbour's time.
 _SHORTEST_WORD_MS = 20
 _USUAL_WORD_MS = 400
+# A redacted word, which a rule for "name" or "card" does not mean.
+_MASK = re.compile(r"\W*\[[A-Z_]+\]\W*")
 
 # Old words, and the texts of the words that take their place.
 _Pair = tuple[list[TimedWord], list[str]]
@@ -65,6 +68,8 @@ def respelled_spans(
     texts = [word.text for word in words]
     spans: list[tuple[int, int]] = []
     for first, stop, text in list(replacer.changes(texts)):
+        if any(map(_MASK.fullmatch, texts[first:stop])):
+            continue
         texts[first:stop] = [text, *[""] * (stop - first - 1)]
         start, end = math.floor(words[first].middle), math.ceil(words[stop - 1].middle)
         # Words that take no time may share a middle, and then one span has them all.

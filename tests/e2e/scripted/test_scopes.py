@@ -28,6 +28,7 @@ SUBMIT = {
     "POST /v1/batches",
     "POST /v1/batches/{batch_id}/cancel",
     "POST /v1/batches/{batch_id}/retry",
+    "POST /v1/batches/{batch_id}/webhooks/{event_id}/redeliver",
     "POST /v1/uploads",
     "GET /v1/uploads/{upload_id}",
     "DELETE /v1/uploads/{upload_id}",

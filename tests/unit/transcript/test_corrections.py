@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import pytest
 
+from stenofarm.text.replacements import Replacer
 from stenofarm.transcript.corrections.changes import Change, Corrections, apply_changes
-from stenofarm.transcript.corrections.edits import retype
+from stenofarm.transcript.corrections.edits import respelled_spans, retype
 from stenofarm.transcript.corrections.revised import write_revised_json
 from stenofarm.transcript.timed_words import segment_words, to_ms
 from stenofarm.transcript.types import Transcript
@@ -94,6 +95,12 @@ def test_a_segment_without_word_times_is_edited_whole():
     segments = [segment(1, "The quick brown fox.", with_words=False)]
     (only,) = typed(segments, (1, 2.5, "A red fox."), (1, 2.5, "A fox."), with_words=False).segments
     assert (only.text, only.words) == ("A fox.", [])
+
+
+def test_a_spelling_rule_leaves_masks_alone():
+    words = words_of([segment(0, "My name is [NAME].")])
+    rules = Replacer([{"from": ["name"], "to": "title"}])
+    assert list(respelled_spans(words, rules)) == [(550, 550, "title")]
 
 
 def test_a_segment_splits_where_its_speaker_now_changes():
