@@ -15,9 +15,9 @@ const SETTINGS = {
     placeholder: "About 20",
     hint: "Characters a second",
   },
-  min_gap: { label: "Least gap", placeholder: "None", hint: "Seconds between cues" },
+  min_gap: { label: "Least gap", placeholder: "None", hint: "Seconds, after a cue" },
   frame_rate: { label: "Frame rate", placeholder: "None", hint: "Such as 25 or 29.97" },
-  offset: { label: "Offset", placeholder: "0", hint: "Seconds, or 10:00:00:00" },
+  offset: { label: "Offset", placeholder: "0", hint: "Seconds or timecode" },
   speaker_style: {
     label: "Speakers",
     hint: "When they are named",

@@ -20,6 +20,7 @@ import { Corrections } from "./corrections.js";
 import { CueSettings } from "./cue-settings.js";
 import { detailsPanel } from "./details.js";
 import { historyPanel } from "./history.js";
+import { panelColumn } from "./panel.js";
 import { reader } from "./reader.js";
 import { revisionsPanel } from "./revisions.js";
 import { enrolmentPanel, speakersPanel } from "./speakers.js";
@@ -64,6 +65,12 @@ function jobBody(first, refresh, signal) {
   const transcript = reader({ first, corrections, cueSettings, signal });
   const panels = [detailsPanel(), ...(first.webhook_url ? [webhooksPanel(first, signal)] : [])];
   panels.push(historyPanel(first, signal));
+  const cards = [
+    speakersPanel(corrections, transcript.renameSpeaker),
+    revisionsPanel(corrections),
+    panels.map(({ element }) => element),
+    enrolmentPanel(first.id, corrections),
+  ];
   let lastStatus = first.status;
 
   function update(job) {
@@ -84,19 +91,7 @@ function jobBody(first, refresh, signal) {
       actions.trouble.element,
       standingSlot,
       warnings,
-      el(
-        "div",
-        { class: "job-columns" },
-        el(
-          "aside",
-          { class: "stack" },
-          speakersPanel(corrections, transcript.renameSpeaker),
-          revisionsPanel(corrections),
-          panels.map(({ element }) => element),
-          enrolmentPanel(first.id, corrections),
-        ),
-        transcript.element,
-      ),
+      el("div", { class: "job-columns" }, panelColumn(cards, signal), transcript.element),
     ],
   };
 }

@@ -1,4 +1,4 @@
-// A card beside the transcript.
+// The cards beside the transcript.
 
 import { el } from "../common/dom.js";
 import { icon } from "../common/icons.js";
@@ -10,6 +10,20 @@ const sideColumn = matchMedia("(min-width: 60rem)");
 sideColumn.addEventListener("change", ({ matches }) => {
   for (const element of document.querySelectorAll(".panel")) element.open = matches;
 });
+
+/** Above the transcript, a panel that appears or grows out of sight does not move what is read. */
+export function panelColumn(panels, signal) {
+  const column = el("aside", { class: "stack" }, panels);
+  let height = 0;
+  const observer = new ResizeObserver(() => {
+    const box = column.getBoundingClientRect();
+    if (!sideColumn.matches && box.top + height < 0) scrollBy(0, box.height - height);
+    height = box.height;
+  });
+  observer.observe(column);
+  signal.addEventListener("abort", () => observer.disconnect());
+  return column;
+}
 
 export function panel(title, ...content) {
   return el(

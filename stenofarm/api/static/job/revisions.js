@@ -9,6 +9,8 @@ import { panel } from "./panel.js";
 const QUOTED_CHARACTERS = 80;
 const MACHINE = { revision: 0 };
 
+const bare = (text) => text?.replace(/\p{P}/gu, "").toLowerCase();
+
 function quoted(text) {
   const letters = [...text];
   const rest = letters.length > QUOTED_CHARACTERS && "…";
@@ -21,7 +23,7 @@ function describeEdits([{ start, text, speaker }, ...others]) {
     return [
       "Wrote ",
       quoted(text),
-      others.some((e) => e.text !== text) && " and more",
+      others.some((other) => bare(other.text) !== bare(text)) && " and more",
       ` ${place}`,
     ];
   return text === null ? [`Gave words ${place} to `, quoted(speaker)] : `Deleted words ${place}`;

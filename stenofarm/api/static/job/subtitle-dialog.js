@@ -15,6 +15,7 @@ export async function openSubtitleDialog({ cueSettings, formats, save, signal })
       dialog.close();
     } catch (error) {
       trouble.show("Could not download it", inPlainWords(error.message));
+      submit.scrollIntoView({ block: "nearest" });
     }
   }
 
@@ -32,7 +33,7 @@ export async function openSubtitleDialog({ cueSettings, formats, save, signal })
     { class: "button", type: "button", onclick: () => dialog.close() },
     "Close",
   );
-  const note = "This browser remembers them. A video here shows them too, but for the offset.";
+  const note = "This browser remembers them. The player uses them too, except the offset.";
   const form = el(
     "form",
     { class: "stack", onsubmit },

@@ -5,7 +5,7 @@ import { number } from "../common/format.js";
 import { icon, iconButton } from "../common/icons.js";
 import { announce, notice } from "../common/notices.js";
 import { hasScope, requiring } from "../common/scope.js";
-import { bySentence, deletions, narrowestEdit } from "./edits.js";
+import { bySentence, deletions, insertion, narrowestEdit } from "./edits.js";
 import { textField } from "./field.js";
 import { shortcutOf, takesText } from "./keys.js";
 import { openSpeakerDialog } from "./speaker-dialog.js";
@@ -21,11 +21,12 @@ export class Editing {
   #view;
   #recording;
   #signal;
-  #status = el("span", { class: "tally", role: "status" });
+  #status = el("span", { class: "outcome", role: "status" });
   #doubtButton;
   #undoButton;
   // What is being typed: its `field`, its `span` of time, and the `words` that are there.
   #draft = null;
+  #isSaving = false;
 
   constructor({ corrections, view, recording, replaceButton, signal }) {
     [this.#corrections, this.#view] = [corrections, view];
@@ -73,6 +74,7 @@ export class Editing {
   async report(saving, success) {
     fill(this.failure);
     setText(this.#status, "Saving…");
+    this.#isSaving = true;
     try {
       setText(this.#status, (await saving) === false ? "Nothing to undo" : success);
     } catch (error) {
@@ -80,6 +82,7 @@ export class Editing {
       const dismiss = iconButton("close", "Dismiss", () => fill(this.failure));
       fill(this.failure, notice("error", "Not saved", error.message), dismiss);
     }
+    this.#isSaving = false;
   }
 
   openSpeaker(words, scope) {
@@ -121,6 +124,7 @@ export class Editing {
   }
 
   #onClick({ target }) {
+    if (target.closest(".word")) setText(this.#status, "");
     const control = target.closest(".party, .add-words");
     if (!control || !this.#isAllowed) return;
     const row = this.#transcript.rows[control.closest(".row").dataset.row];
@@ -186,23 +190,21 @@ export class Editing {
 
   async #save(draft, text) {
     const { words, span, field } = draft;
+    const old = this.#textOf(words);
     try {
-      if (text !== this.#textOf(words)) {
-        // A word that only touches the span's ends is not to be replaced.
-        const inside = { ...span, start: span.start + 0.001, end: span.end - 0.001, text };
-        const edit = words.length ? narrowestEdit(this.#transcript, words, text) : inside;
+      if (text !== old) {
+        const edit = words.length
+          ? narrowestEdit(this.#transcript, words, text)
+          : insertion(this.#transcript, span, text);
         await this.#corrections.save({ edits: [edit] });
         setText(this.#status, "Saved");
       }
       if (this.#draft === draft) this.#close();
     } catch (error) {
-      const now = el("q", {}, el("bdi", {}, this.#textOf(draft.words)));
-      const advice = [
-        " Here it says ",
-        draft.words.length ? now : "nothing",
-        ". Save again to use your text.",
-      ];
-      field.showFailure(error.message, error.code === "stale_revision" && advice);
+      const now = this.#textOf(draft.words);
+      const quote = now ? el("q", {}, el("bdi", {}, now)) : "nothing";
+      const advice = error.code === "stale_revision" && " Save again to use your text.";
+      field.showFailure(error.message, now !== old && [" Here it says ", quote, "."], advice);
     }
   }
 
@@ -211,7 +213,8 @@ export class Editing {
   }
 
   #delete() {
-    if (this.#status.textContent === "Saving…") return;
+    // The selected words are still those that are being deleted.
+    if (this.#isSaving) return;
     const edits = deletions(this.#transcript, this.#view.requireSelection());
     this.report(this.#corrections.save({ edits }), "Deleted");
   }
@@ -243,7 +246,8 @@ export class Editing {
         ? (doubts.find(({ index }) => index > from) ?? doubts[0])
         : (doubts.findLast(({ index }) => index < from) ?? doubts.at(-1));
     this.#view.select([word]);
-    setText(this.#status, `${number(doubts.indexOf(word) + 1)} of ${number(doubts.length)}`);
+    const place = `${number(doubts.indexOf(word) + 1)} of ${number(doubts.length)}`;
+    setText(this.#status, `Doubtful word ${place}`);
     announce(this.#textOf([word]));
     this.#hear([word]);
   }

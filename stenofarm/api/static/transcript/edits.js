@@ -2,6 +2,7 @@
 
 import { UNSPACED, middleOf } from "./model.js";
 
+const MILLISECOND = 0.001;
 const LETTER = /[\p{L}\p{N}]/gu;
 const OPENING_MARK = /[\p{Ps}\p{Pi}]/u;
 
@@ -54,6 +55,13 @@ export function narrowestEdit(transcript, words, text) {
       return textEdit(transcript, [word], typed);
   }
   return textEdit(transcript, words, text);
+}
+
+/** Puts words into a span that has none. */
+export function insertion(transcript, span, text) {
+  // A word that takes no time may lie at its very end, and is not to be replaced.
+  const margin = transcript.wordsWithin(span).length && MILLISECOND;
+  return { ...span, start: span.start + margin, end: span.end - margin, text };
 }
 
 export function speakerEdits(words, speaker) {
