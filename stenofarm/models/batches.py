@@ -14,7 +14,18 @@ from heapq import merge
 from itertools import islice
 from typing import NamedTuple
 
-from sqlalchemy import Select, delete, exists, func, insert, literal_column, select, text, tuple_
+from sqlalchemy import (
+    Exists,
+    Select,
+    delete,
+    exists,
+    func,
+    insert,
+    literal_column,
+    select,
+    text,
+    tuple_,
+)
 from sqlalchemy.orm import Session, aliased
 
 from stenofarm.errors import FarmError
@@ -126,19 +137,23 @@ def mark_deleted(session: Session, job: Job) -> None:
 
 def _cancel_jobs(session: Session, job: Job) -> None:
     """Cancel the jobs that the batch waits for, unless another waits for them too."""
-    other, its_job = aliased(BatchItem), aliased(Job)
-    is_shared = exists().where(
-        other.job_id == Job.id,
-        other.status == literal_column("'processing'"),
-        other.batch_id != job.id,
-        its_job.id == other.batch_id,
-        its_job.status.in_(ACTIVE),
-    )
     awaited = [each.item.job_id for each in open_items(session, job.id) if each.is_active]
-    query = select(Job).where(Job.id.in_(awaited), ~is_shared).order_by(Job.id)
+    query = select(Job).where(Job.id.in_(awaited), ~is_awaited(besides=job.id)).order_by(Job.id)
     # All are locked first: a cancellation locks the tenant's usage, which their workers may want.
     for each in session.scalars(query.with_for_update(key_share=True, of=Job)).all():
         jobs.cancel(session, each)
+
+
+def is_awaited(besides: str = "") -> Exists:
+    """Match the jobs whose outputs an active batch is yet to write, `besides` the one named."""
+    of_batch = aliased(Job)
+    return exists().where(
+        BatchItem.job_id == Job.id,
+        BatchItem.status == literal_column("'processing'"),
+        BatchItem.batch_id != besides,
+        of_batch.id == BatchItem.batch_id,
+        of_batch.status.in_(ACTIVE),
+    )
 
 
 def has_work_left(job: Job, batch: Batch) -> bool:

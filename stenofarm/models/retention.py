@@ -24,7 +24,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import Session
 
 from stenofarm.errors import FarmError
-from stenofarm.models import audit, jobs
+from stenofarm.models import audit, batches, jobs
 from stenofarm.models.tables import Job, Tenant
 from stenofarm.schemas.controls import Retention
 from stenofarm.settings import Settings
@@ -88,14 +88,14 @@ def erase_expired(
 ) -> None:
     """Erase the audio of a tenant's oldest jobs past the period, or those jobs themselves.
 
-    A job is kept while its webhook is pending. Its audio is not.
+    A job is kept while its webhook is pending, or a batch is yet to write it out. Its audio is not.
     """
     cutoff = session.scalar(select(_cutoff(period, settings)).where(Tenant.name == tenant))
     if cutoff is None:
         return
     due = _ended_before(literal(tenant), literal(cutoff), period).limit(limit)
     if period == "transcript_days":
-        due = due.where(~jobs.has_pending_event(Job.id))
+        due = due.where(~jobs.has_pending_event(Job.id), ~batches.is_awaited())
     for job in session.scalars(due.with_for_update(skip_locked=True, key_share=True)).all():
         if period == "transcript_days":
             logger.info("The job is past its retention", extra={"job_id": job.id})

@@ -24,6 +24,11 @@ class UserBucket:
     def delete(self, key):
         self._client.delete_object(Bucket=self.name, Key=key)
 
+    def remove(self):
+        for each in self._client.list_objects_v2(Bucket=self.name).get("Contents", ()):
+            self.delete(each["Key"])
+        self._client.delete_bucket(Bucket=self.name)
+
     def keys(self, prefix=""):
         """The keys below a prefix, but for the manifests."""
         pages = self._client.get_paginator("list_objects_v2")

@@ -237,3 +237,25 @@ def test_what_is_sure_to_fail_is_refused_at_once(farm, echo, bucket, clip):
     assert post(request | {"formats": ["srt"]}).json()["code"] == "idempotency_conflict"
     listed = farm.http.get("/v1/batches").json()["batches"]
     assert sum(batch["source"] == f"{bucket.url}/in/" for batch in listed) == 1
+
+
+def test_a_batch_waits_for_storage_and_stops_if_its_output_goes(farm, echo, network, clip):
+    audio, text = UserBucket(farm, "network-audio"), UserBucket(farm, "network-text")
+    audio.put({"big/a.wav": clip})
+    kept = network.post("/v1/jobs", data={"model": echo.model}, files={"file": clip}).json()
+    limit = "UPDATE tenants SET stored_bytes = :size WHERE name = 'network'"
+    farm.sql(limit, size=len(clip))
+    batch = start_batch(
+        network, **request_for(audio, echo, source=f"{audio.url}/big", output=f"{text.url}/big")
+    )
+    wait_for(lambda: "keep_audio=false" in (reload_batch(network, batch)["message"] or ""))
+    assert network.get("/v1/jobs").json()["jobs"][0]["id"] == kept["id"]
+
+    text.remove()
+    farm.sql(limit, size=None)
+    failed = wait_for_batch(network, batch)
+    assert (failed["status"], failed["error"]["code"]) == ("failed", "bucket_unusable")
+    jobs, text = jobs_of(farm, batch), UserBucket(farm, "network-text")
+    network.post(f"/v1/batches/{batch['id']}/retry")
+    assert counts(wait_for_batch(network, batch)) == {"completed": 1}
+    assert (text.keys(), jobs_of(farm, batch)) == ({"big/a.json"}, jobs)

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import ceil
 
 from stenofarm.audio.file_types import holds_audio
@@ -177,7 +178,10 @@ class _Allowance:
         if self._limits.queued_jobs:
             half = ceil(self._limits.queued_jobs / 2)
             self._jobs = half - quotas.count_active_jobs(session, tenant, half)
-        self._free_bytes = quotas.free_bytes(session, tenant, self._limits.stored_bytes)
+        # It sums the tenant's recordings, which a step that creates no job need not do.
+        self._free_bytes = cache(
+            lambda: quotas.free_bytes(session, tenant, self._limits.stored_bytes)
+        )
         self._unfetched_bytes = sum(each.item.size for each in held if each.is_unfetched)
 
     def take(self, size: int) -> str | None:
@@ -188,7 +192,7 @@ class _Allowance:
             )
         needed, limit = self._unfetched_bytes + size, self._limits.stored_bytes
         # One that can never fit gets its job, which fails with the reason.
-        if limit and size <= limit and needed > self._free_bytes:
+        if limit and size <= limit and needed > self._free_bytes():
             return f"Waiting at this tenant's limit of {limit} stored bytes. {_STORAGE_ADVICE}"
         try:
             require_free_space(self._settings, needed)
