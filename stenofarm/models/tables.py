@@ -39,6 +39,7 @@ OPEN_STATES: tuple[TaskState, ...] = ("ready", "sent", "running")
 StreamState = Literal["new", "waiting", "running"]
 Json = dict[str, Any]
 ID_PATTERN = r"^[a-z]+_[0-9a-f]{30}$"
+BATCH_PREFIX = "batch_"
 # The jobs whose transcripts are missing from the search index.
 UNINDEXED = (
     "transcript_key IS NOT NULL AND indexed_key IS DISTINCT FROM transcript_key "
@@ -330,7 +331,7 @@ class Job(Base):
 
     @property
     def is_batch(self) -> bool:
-        return self.id.startswith("batch_")
+        return self.id.startswith(BATCH_PREFIX)
 
     @property
     def main_model(self) -> str:

@@ -4,7 +4,7 @@ from stenofarm.farm import Farm
 from stenofarm.models import batches, jobs, pipeline, tasks
 from stenofarm.models.database import Session
 from stenofarm.models.dialects import dialect_for_job
-from stenofarm.models.tables import Job
+from stenofarm.models.tables import BATCH_PREFIX, Job
 from stenofarm.services import credentials, objects
 from stenofarm.services.urls import masked
 from stenofarm.workers.process.leases import Lease
@@ -34,13 +34,15 @@ def cleanup(farm: Farm, lease: Lease) -> None:
 
 
 def _delete_batch_items(farm: Farm, lease: Lease) -> None:
-    """Delete a batch's items in short transactions, as one cascade could outlast the lease."""
-    has_more = True
+    """Delete a batch's items in short transactions, as one cascade could outlast the lease.
+
+    They need no fence, as nothing revives a deleted batch. A lock would hold up the heartbeat.
+    """
+    has_more = lease.claim.job_id.startswith(BATCH_PREFIX)
     while has_more:
         lease.progress()
         with farm.database.transaction() as session:
-            job, _ = tasks.lock_if_leased(session, lease.claim)
-            has_more = job.is_batch and batches.delete_items(session, job.id, ITEMS_PER_TRANSACTION)
+            has_more = batches.delete_items(session, lease.claim.job_id, ITEMS_PER_TRANSACTION)
 
 
 def _erase_what_a_retry_needs(farm: Farm, lease: Lease) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from stenofarm.farm import Farm
 from stenofarm.models import batches, tasks
-from stenofarm.models.database import Session
+from stenofarm.models.database import Session, from_now
 from stenofarm.models.tables import Batch, Job, Task
 from stenofarm.services.sources import bucket_and_prefix
 from stenofarm.workers.process.leases import Lease
@@ -35,10 +35,14 @@ class BatchContext:
 
     @contextmanager
     def fenced(self) -> Iterator[Session]:
-        """Open a transaction that holds the batch's lock, or raise if the lease is lost."""
+        """Open a transaction that holds the batch's lock, or raise if the lease is lost.
+
+        It renews the lease too, since the heartbeat passes over a task that is locked.
+        """
         self.lease.progress()
         with self.farm.database.transaction() as session:
             self.job, self.task = tasks.lock_if_leased(session, self.lease.claim)
+            self.task.lease_until = from_now(self.farm.settings.lease_seconds)
             self.batch = batches.of_job(session, self.job)
             yield session
 

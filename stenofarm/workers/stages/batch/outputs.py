@@ -75,7 +75,8 @@ def write_manifest(context: BatchContext) -> str:
     def pages() -> Iterator[bytes]:
         after = 0
         while True:
-            with context.fenced() as session:
+            context.lease.progress()
+            with context.farm.database.transaction() as session:
                 page = batches.item_page(session, context.batch, None, after, MANIFEST_PAGE)
             if not page:
                 return
