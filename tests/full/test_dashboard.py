@@ -6,6 +6,7 @@ import re
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from urllib.parse import quote
+from uuid import uuid4
 
 import pysubs2
 import pytest
@@ -291,7 +292,83 @@ def test_all_transcripts_are_searched(page, farm, tenant, visit, refusals):
     expect(page.get_by_text("No hits")).to_be_visible()
     expect(page.get_by_text("1 job cannot be searched yet")).to_be_visible()
     page.get_by_role("link", name="Audit").click()
-    expect(page.get_by_role("list", name="Events")).to_contain_text("as search hits")
+    expect(page.get_by_role("list", name="Events")).to_contain_text("in a search")
+
+
+def start_batch(page, source, output):
+    page.get_by_label("Source").fill(source)
+    page.get_by_label("Output").fill(output)
+    button(page, "Start the batch").click()
+
+
+@pytest.fixture
+def bucket(farm):
+    """A bucket with a recording and a damaged one. Only the operator's tenant may use it."""
+    store, name = farm.inside.storage.client, f"b{uuid4().hex}"
+    store.create_bucket(Bucket=name)
+    for key, content in ((f"in/1/{MARKUP}.wav", SAMPLE_PATH.read_bytes()), ("in/bad.wav", b"No.")):
+        store.put_object(Bucket=name, Key=key, Body=content)
+    return name
+
+
+def test_a_batch_is_started_followed_and_retried(page, farm, tenant, visit, bucket, refusals):
+    refusals.extend([403, 422])
+    folders = f"s3://{bucket}/in/", f"s3://{bucket}/out/"
+    visit("batches")
+    start_batch(page, *folders)
+    expect(page.get_by_text("Could not start the batch")).to_be_visible()
+    tenant.key = farm.settings.api_key
+    visit("batches")
+    page.get_by_label("SubRip").check()
+    page.locator("summary", has_text="Subtitles").click()
+    page.get_by_label("Offset").fill("3600")
+    page.get_by_text("Options").click()
+    page.get_by_label("Replacements").fill("river = Rhône")
+    page.get_by_label("Audio", exact=True).select_option("false")
+    start_batch(page, *folders)
+    expect(page.get_by_text("1 recording failed")).to_be_visible()
+    store = farm.inside.storage.client
+    written = store.get_object(Bucket=bucket, Key=f"out/1/{MARKUP}.srt")["Body"].read().decode()
+    assert re.search("01:00:0.*Rhône", written, re.DOTALL)
+
+    recordings = page.get_by_role("list", name="Recordings").get_by_role("listitem")
+    expect(recordings).to_contain_text([MARKUP, "bad.wav"])
+    page.set_viewport_size(PHONE)
+    assert page.locator("html").evaluate("html => html.scrollWidth <= html.clientWidth")
+    button(page, "Failed 1").click()
+    page.reload()
+    expect(recordings).to_have_text([re.compile("bad.wav.*not audio")])
+    store.put_object(Bucket=bucket, Key="in/bad.wav", Body=SAMPLE_PATH.read_bytes())
+    button(page, "Retry").click()
+    button(page, "Completed 2").click()
+    page.get_by_role("link", name="bad.wav").click()
+    expect(word(page, "Rhône")).to_be_visible()
+    page.get_by_role("link", name="Batches").click()
+    expect(page.locator(".job", has_text=bucket)).to_contain_text("2 completed")
+
+
+def test_a_batch_is_cancelled_and_deleted_by_a_key_that_may(page, farm, tenant, visit, bucket):
+    body = {"source": f"s3://{bucket}/in/1/", "output": f"s3://{bucket}/out/", "options": STUCK}
+    batch = farm.http.post("/v1/batches", json=body).json()["id"]
+    tenant.key = tenants.new_key()
+    with farm.inside.database.transaction() as session:
+        tenants.add_key(session, "default", tenant.key, "read")
+    visit("batches")
+    expect(page.get_by_text("This key cannot start batches")).to_be_visible()
+    page.get_by_role("link", name=bucket).click()
+    expect(page.locator(".job-summary")).to_contain_text("1 recording")
+    expect(page.locator(".job-header").get_by_role("button")).to_have_count(0)
+
+    tenant.key = farm.settings.api_key
+    visit(f"batches/{batch}")
+    button(page, "Cancel").click()
+    expect(button(page, "Retry")).to_be_focused()
+    page.get_by_role("link", name="Audit").click()
+    page.locator(".audit-event", has_text="Batch cancelled").get_by_role("link").click()
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page).to_have_url(re.compile("#/batches$"))
+    assert farm.http.get(f"/v1/batches/{batch}").status_code == 404
 
 
 def test_a_hidden_tab_does_not_poll(page, visit):
@@ -384,7 +461,11 @@ def test_speakers_are_asked_for_retried_and_enrolled(page, tenant, visit, speake
     expect(button(page, "Retry speakers")).to_be_hidden()
     assert download(page, "Plain text").path().read_text().startswith("Speaker A: The ")
 
-    page.get_by_label("Speaker", exact=True).select_option("Speaker A")
+    button(page, "Rename or merge Speaker A").click()
+    page.get_by_label("Speaker’s name").fill("Ada")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    page.get_by_label("Speaker", exact=True).select_option("Ada")
     page.get_by_label("Name").fill("Host")
     button(page, "Enrol").click()
     expect(page.get_by_text("Host is enrolled")).to_be_visible()

@@ -26,7 +26,10 @@ export const ACTIONS = {
   "limits.changed": "Limits changed",
   "secret.rotated": "Webhook secret changed",
 };
-const WAYS_OF_READING = { search: "as search hits", revisions: "its list of revisions" };
+const DETAILS = {
+  "transcript.read": { search: "in a search", revisions: "its revisions" },
+  "audio.downloaded": { range: "in part" },
+};
 const KEYLESS_ACTORS = { operator: "The operator", retention: "Retention" };
 
 export function actionName({ action }) {
@@ -34,7 +37,7 @@ export function actionName({ action }) {
 }
 
 export function detailText({ action, detail }) {
-  return (action === "transcript.read" && WAYS_OF_READING[detail]) || detail;
+  return DETAILS[action]?.[detail] ?? detail;
 }
 
 export function actorName({ actor, key_id, key_label }) {

@@ -33,7 +33,7 @@ function standing({ status, error, message, progress, counts }) {
     return notice("info", "The batch was cancelled", "Retry takes it up where it stopped.");
   }
   if (status === "completed") {
-    const advice = "Each has its reason below. Retry takes up only those.";
+    const advice = "The reasons are below. Retry takes up only what failed.";
     return counts.failed && notice("warning", `${count(counts.failed, "recording")} failed`, advice);
   }
   return el(

@@ -20,7 +20,7 @@ export const FORMATS = {
   ass: "ASS",
   csv: "CSV",
   words_csv: "CSV of words",
-  paragraphs: "Paragraphs as JSON",
+  paragraphs: "Paragraph JSON",
   podcast: "Podcasting 2.0",
   rttm: "RTTM",
 };
@@ -33,7 +33,7 @@ export function itemBadge(status) {
 /** A batch that has completed may have failed recordings, and should not look all well. */
 export function batchBadge({ status, counts }) {
   const isPartial = status === "completed" && counts.failed > 0;
-  return isPartial ? badge("warning", "warning", "Some failed") : itemBadge(status);
+  return isPartial ? badge("warning", "warning", "Has failures") : itemBadge(status);
 }
 
 export function batchSummary({ counts, status }) {

@@ -81,7 +81,7 @@ export function formOf(options) {
 
   function phrase(option) {
     if (option.takesFile) return `${option.label}: ${valueOf(option).name ?? "pasted"}`;
-    const parts = option.multiple ? valueOf(option).split(",") : [valueOf(option)];
+    const parts = valueOf(option).split(option.multiple ? "," : /\n+/);
     return `${option.label}: ${parts.map((part) => option.choices?.[part] ?? part).join(", ")}`;
   }
 

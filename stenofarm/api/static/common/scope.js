@@ -5,7 +5,7 @@ import { notice } from "./notices.js";
 
 export const SCOPES = {
   read: "reads jobs, transcripts and audio, and changes nothing",
-  submit: "also submits, cancels and retries jobs, but deletes nothing",
+  submit: "also submits, cancels, retries and corrects, but deletes nothing",
   all: "may do everything, including deleting",
 };
 // Each includes those before it.

@@ -73,7 +73,7 @@ const OPTIONS = [
     remembered: true,
     label: "Audio",
     choices: { "": "Keep it", false: "Erase it when the job ends" },
-    hint: "The transcript is kept either way",
+    hint: "The farm’s copy. The transcript is kept either way",
   },
   {
     name: "redact",
@@ -81,7 +81,7 @@ const OPTIONS = [
     label: "Redact",
     choices: POLICIES,
     multiple: true,
-    hint: "Masks these in the text and the audio. English only. The original is not kept",
+    hint: "Masks these in the text and the audio. English only. The farm keeps no original",
   },
   {
     name: "redact_audio",
