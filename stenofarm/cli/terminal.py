@@ -27,6 +27,9 @@ _ROUTE_COMMANDS = {
     r"GET /v1/voices(?= )": "`stenofarm voices list`",
     r"GET /v1/workers": "the dashboard's Fleet page",
     r"GET /openapi\.json lists the routes": "Check that STENOFARM_URL is the farm's address",
+    r' Send JSON such as \{"base".*': "",
+    r"with base=(\d+)": r"with --base \1",
+    r"with an edit's `speaker`": "with --assign",
     r"Add partial=true": "Add --partial",
 }
 

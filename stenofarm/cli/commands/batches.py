@@ -139,7 +139,7 @@ def transcribe_into_bucket(
     if not os.environ.get("STENOFARM_URL"):
         message = (
             "A batch runs on a farm that lasts, and STENOFARM_URL is not set. Start one with "
-            "`stenofarm up`, with the STENOFARM_S3_* settings of your store, and load its settings."
+            "`stenofarm up`, with STENOFARM_SOURCE_S3_* set for your store, and load its settings."
         )
         raise FarmError("bad_setting", message)
     with Client() as client:
@@ -242,6 +242,10 @@ def _summarise(client: Client, batch: Batch) -> int:
     tally = counts.model_dump(exclude={"total"}, exclude_defaults=True)
     outcomes = ", ".join(f"{number} {status}" for status, number in tally.items())
     print(f"{batch.id} {batch.status}: {outcomes or 'no recordings'}.")
+    if counts.total == 1:
+        # Its name keeps its suffix if an earlier batch met another recording of that stem.
+        for url in next(client.batch_items(batch.id)).outputs.values():
+            print(printable(f"Output: {url}"))
     if batch.manifest:
         print(printable(f"Manifest: {batch.manifest}"))
     if batch.status != "completed" or counts.failed or counts.cancelled:

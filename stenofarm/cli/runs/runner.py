@@ -213,9 +213,10 @@ class Runner:
                 raise
             self.progress.clear()
             self.failures += 1
-            print_stderr(
-                printable(f"stenofarm: {item.source.name}: {routes_to_commands(str(error))}")
-            )
+            reason = routes_to_commands(str(error))
+            if "NoSuchKey" in reason and not item.source.name.suffix:
+                reason += " If it is a prefix, give -o s3://bucket/prefix too."
+            print_stderr(printable(f"stenofarm: {item.source.name}: {reason}"))
             self._warn_of_stale_output(item)
 
     def _warn_of_stale_output(self, item: RunItem) -> None:

@@ -53,7 +53,7 @@ def test_a_prefix_is_transcribed_into_another_and_its_failure_retried(echo, buck
 def test_one_object_is_written_to_a_key_of_its_own_name(echo, bucket, run, sample):
     bucket.put({"ep01.wav": sample})
     command = ["transcribe", f"{bucket.url}/ep01.wav", "-o", f"{bucket.url}/texts/ep01.vtt"]
-    run(*command, f"--model={echo.model}")
+    assert f"Output: {command[-1]}\n" in run(*command, f"--model={echo.model}").stdout
     assert bucket.keys() == {"ep01.wav", "texts/ep01.vtt"}
     assert ": 1 completed." in run(*command, f"--model={echo.model}", "--redo").stdout
 
