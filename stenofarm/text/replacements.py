@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from stenofarm.text.unicode import is_unspaced, to_nfc
-from stenofarm.text.user_input import clean_line, parse_json
+from stenofarm.text.user_input import FENCE, clean_line, parse_json
 
 # {"from": [phrase, ...], "to": text}
 Rule = dict[str, Any]
@@ -28,8 +28,9 @@ _HOW_TO_WRITE = (
 )
 _JSON = re.compile(r"""\s*(?:\{|\[\s*[\[\]{"'])""")
 _EQUALS = re.compile("=>?|＝|-+>|→")
-_HEADINGS = (("from", "to"), ("old", "new"), ("find", "replace"), ("wrong", "right"))
-_COMMENT = re.compile(r"#(?:\s|$)")
+_HEADINGS = (("from", "to"), ("old", "new"), ("find", "replace"), ("wrong", "correct"))
+# A comment, a code fence, or Excel's note of its separator.
+_NO_RULE = re.compile(rf"#(?:\s|$)|{FENCE}|sep=[,;\t]$")
 
 # These match text in which `_character_class` has replaced each character. A token is a word, one
 # character of a script without spaces, or one mark of punctuation. "AT&T", "example.com", "3.5",
@@ -186,7 +187,7 @@ def _parse_text(text: str) -> object:
         except ValueError as error:
             raise ValueError(f"this is not JSON ({error}): {_HOW_TO_WRITE}") from None
     numbered = enumerate(text.splitlines(), 1)
-    lines = {n: line for n, line in numbered if line.strip() and not _COMMENT.match(line.lstrip())}
+    lines = {n: line for n, line in numbered if line.strip() and not _NO_RULE.match(line.lstrip())}
     if len(lines) > 2 * MAX_PHRASES:
         raise ValueError(f"give at most {MAX_PHRASES} phrases")
     first = next(iter(lines.values()), "")
@@ -205,15 +206,24 @@ def _parse_line(line: str, name: str = "a rule") -> Rule:
 
 
 def _parse_table(lines: dict[int, str], delimiter: str) -> Iterator[Rule]:
-    """Read a spreadsheet's two columns, given its lines by number."""
+    """Read a spreadsheet's rows, given by number: old and then new, unless headings say."""
+    columns = None
     for index, (number, line) in enumerate(lines.items()):
         row = next(csv.reader([line[:_MAX_ROW_LENGTH]], delimiter=delimiter, skipinitialspace=True))
-        old, *new = (cell.strip() for cell in row)
-        if not any([old, *new]) or (not index and (old.lower(), "".join(new).lower()) in _HEADINGS):
+        cells = [cell.strip() for cell in row]
+        if not any(cells) or (not index and (columns := _headed_columns(cells))):
             continue
-        if not new or any(new[1:]):
+        old, new = columns or (0, 1)
+        if len(cells) <= max(old, new) or (not columns and any(cells[2:])):
             raise ValueError(f"line {number}, {line[:100]!r}, must have two cells: old and new")
-        yield {"from": old, "to": new[0]}
+        yield {"from": cells[old], "to": cells[new]}
+
+
+def _headed_columns(cells: list[str]) -> tuple[int, int] | None:
+    """Return the columns of the old and the new spelling, if these cells are headings."""
+    names = [cell.lower() for cell in cells]
+    pairs = (pair for pair in _HEADINGS if set(pair) <= set(names))
+    return next(((names.index(old), names.index(new)) for old, new in pairs), None)
 
 
 def _unpack(rule: object) -> tuple[list[str], str]:

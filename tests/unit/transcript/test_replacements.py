@@ -32,6 +32,7 @@ def respelled(text, rules, language="en", **options):
         "\ufeff# Names\r\nchivon = Siobhan\r\n\r\nk eights => K8s\r\n",
         "chivon -> Siobhan\nk eights → K8s",
         'From,To,\nchivon,Siobhan,\n,,\n"k eights", K8s\n',
+        "sep=;\nNew;Old;Note\nSiobhan;chivon;The host\nK8s;k eights\n",
         "chivon\tSiobhan\nk eights\tK8s",
     ],
 )
