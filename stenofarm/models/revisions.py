@@ -82,7 +82,8 @@ def add(
     else:
         lineage = state(session, job.id, request.restore)[0]
     columns = {"job_id": job.id, "number": job.revision, "key_id": key_id, "labels": labels}
-    shown = request.model_dump() | {"replaced": replaced}
+    undo = _undo_target(session, job.id, request)
+    shown = request.model_dump() | {"replaced": replaced, "undo": undo}
     new = insert(RevisionRow).values(request=shown, lineage=lineage, **columns)
     row = session.scalars(new.returning(RevisionRow)).one()
     rows = [
@@ -112,11 +113,7 @@ def list_page(session: Session, job_id: str, after: int, limit: int) -> list[Rev
 
 def _view(row: RevisionRow) -> Revision:
     return Revision(
-        **row.request,
-        revision=row.number,
-        undo=_before_last(row.lineage),
-        key_id=row.key_id,
-        created_at=row.created_at,
+        **row.request, revision=row.number, key_id=row.key_id, created_at=row.created_at
     )
 
 
@@ -131,10 +128,15 @@ def _extended(lineage: Lineage, number: int) -> Lineage:
     return [*lineage, [number, number]]
 
 
-def _before_last(lineage: Lineage) -> int | None:
-    if not lineage:
-        return None
-    first, last = lineage[-1]
-    if first < last:
-        return last - 1
-    return lineage[-2][1] if len(lineage) > 1 else 0
+def _undo_target(session: Session, job_id: str, request: RevisionRequest) -> int | None:
+    """Return what undoing a request restores: its base or, if it is an undo, the step before."""
+
+    def undo_of(number: int) -> int | None:
+        query = select(RevisionRow.request["undo"].as_integer())
+        return session.scalar(
+            query.where(RevisionRow.job_id == job_id, RevisionRow.number == number)
+        )
+
+    if request.restore is not None and request.restore == undo_of(request.base):
+        return undo_of(request.restore)
+    return request.base

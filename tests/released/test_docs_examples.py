@@ -178,6 +178,8 @@ EXPECTED = {
         r"(?s)Quality review.*newsroom\t.*\t600\t5000\t500000000000\t30\t365\n.*key\.created"
     ),
     ("tenants.md", "/v1/audit"): Expect(r"^id,at,.*\n.*,job\.submitted,key,key_"),
+    ("api.md", "created_after"): Expect('"filename":"sample.wav"'),
+    ("subtitles.md", "format=ttml"): Expect('begin="10:00:00'),
     ("api.md", "/v1/retention"): Expect('"audio_days":90'),
     ("api.md", "format=srt"): Expect(CUES),
     ("api.md", "audio_url"): Expect("^completed$"),

@@ -167,15 +167,16 @@ def test_exports_search_and_dialects_follow_the_newest_revision(tenant, planted)
     queries = "siobhan", "chivon", "thanks for inviting", "for having", "oho", "aha"
     assert [starts(tenant, q, job) for q in queries] == [[2.6], [200.4], [29.2], [], [100], []]
 
-    assert post(tenant, job, 2, restore=0).json()["undo"] is None
+    assert post(tenant, job, 2, restore=0).json()["undo"] == 2
     assert read(tenant, job) == read(tenant, job, revision=0)
     assert [starts(tenant, q, job) for q in queries] == [[], [2.6, 200.4], [], [29.6], [], []]
-    assert post(tenant, job, 3, restore=1).json()["undo"] == 0
-    assert post(tenant, job, 4, (1, 1.3, "Hello")).json()["undo"] == 1
+    assert post(tenant, job, 3, restore=2).json()["undo"] == 1
+    assert post(tenant, job, 4, restore=1).json()["undo"] == 0
+    assert post(tenant, job, 5, (1, 1.3, "Hello")).json()["undo"] == 5
     assert [starts(tenant, q, job) for q in ("hello to", "aha", "oho")] == [[1], [100], []]
     page = tenant.http.get(f"/v1/jobs/{job}/revisions?cursor=1&limit=2").json()
     assert ([r["restore"] for r in page["revisions"]], page["next_cursor"]) == ([None, 0], "3")
-    assert tenant.client.job(job).revision == 5
+    assert tenant.client.job(job).revision == 6
 
 
 def test_spelling_rules_replace_everywhere(tenant, planted):

@@ -66,7 +66,8 @@ def test_a_hit_is_corrected_by_its_times_and_corrections_are_undone(run, job):
     lines = run("jobs", "revisions", job).stdout.splitlines()
     assert lines[0].endswith('1:01.80-1:02.10 "Ada."; speaker A -> Host')
     assert (lines[1].endswith("chivon -> Siobhán"), len(lines)) == (True, 5)
-    assert correct("--undo") == edited
+    assert "Host: Siobhán is here." in correct("--undo")
+    assert correct("--restore=1") == edited
     assert run("search", "Siobhán", f"--job={job}").output == "Nothing was found.\n"
 
 
