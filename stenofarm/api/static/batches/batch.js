@@ -78,7 +78,7 @@ function batchActions(first, refresh, signal) {
   }
 
   async function erase() {
-    const text = "Its list of recordings is erased. Its jobs, and the files that it wrote, are kept.";
+    const text = "Its list of recordings is erased. Its jobs and the files it wrote are kept.";
     if (!(await confirmed({ title: "Delete this batch?", text, action: "Delete", signal }))) return;
     await request(path, { method: "DELETE" });
     announce("The batch is deleted.");

@@ -92,6 +92,7 @@ export function itemList(batchId, signal) {
   const group = { class: "counts", role: "group", "aria-label": "Show" };
   const filter = el("div", group, choices.map(({ button }) => button));
   const header = el("header", { class: "card-header" }, title, filter);
-  const card = el("section", { class: "card batch-items" }, header, list, placeholder, pages.element);
+  const parts = [header, list, placeholder, pages.element];
+  const card = el("section", { class: "card batch-items" }, parts);
   return { element: el("div", { class: "stack" }, trouble.element, card), update };
 }
