@@ -6,6 +6,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from stenofarm.models import tenants
+from stenofarm.transcript.export.format_table import FORMATS
 from tests.support import media
 from tests.support.buckets import UserBucket, counts, reload_batch, start_batch, wait_for_batch
 from tests.support.farm import wait_for
@@ -120,7 +121,8 @@ def test_a_rerun_does_only_what_is_new_or_changed(farm, echo, bucket, clip):
     texts = [bucket.get(f"in/{name}.txt") for name in ("corrected", "lost", "same", "same.mp3")]
     assert texts == [b"Mended.\n", b"echo.\n", b"Mine.", b"echo.\n"]
 
-    third = run_batch(farm, request | {"formats": ["txt", "vtt"], "cues": {"offset": 3600}})
+    third = run_batch(farm, request | {"formats": [*FORMATS], "cues": {"offset": 3600}})
+    assert counts(third) == {"completed": 6}
     assert set(jobs_of(farm, third)) == {"erased.wav"}
     assert b"\n01:00:0" in bucket.get("in/same.vtt")
 
