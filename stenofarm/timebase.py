@@ -20,6 +20,10 @@ def to_seconds(samples: int) -> float:
     return round(samples / SAMPLE_RATE, 3)
 
 
+def to_ms(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
 @dataclass(frozen=True, order=True)
 class Span:
     """The samples from `start` up to, and not including, `end`."""

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
+import msgspec
 from msgspec.structs import replace
 
 from stenofarm.errors import FarmError, data_gone
@@ -18,15 +19,17 @@ from stenofarm.models.tables import Job
 from stenofarm.schemas.archive import Edit, Revision, RevisionRequest
 from stenofarm.schemas.responses import ACTIVE
 from stenofarm.text.replacements import Replacer
-from stenofarm.timebase import to_seconds
+from stenofarm.timebase import to_ms, to_seconds
 from stenofarm.transcript.corrections.changes import Change, apply_change, apply_changes, between
 from stenofarm.transcript.corrections.edits import respelled_spans, retype
 from stenofarm.transcript.corrections.revised import MAX_EDIT_SECONDS
 from stenofarm.transcript.passages import passage_number, passage_terms
-from stenofarm.transcript.timed_words import TimedWord, to_ms
+from stenofarm.transcript.timed_words import TimedWord
 
-# Of all a job's revisions: about 100,000 single words. Whoever reads the transcript holds them.
-MAX_CHANGES_BYTES = 8 * 2**20
+# Of all a job's revisions. Whoever reads the transcript holds their changes.
+MAX_STORED_BYTES = 8 * 2**20
+# Every revision stores the labels of them all.
+MAX_ADDED_SPEAKERS = 200
 PASSAGES_PER_READ = 40
 
 
@@ -35,6 +38,7 @@ def correct(database: Database, job: Job, actor: audit.Actor, request: RevisionR
     require_base(job, request.base)
     if request.restore is None:
         draft = _Draft(database, job, job.revision)
+        draft.reserve(len(request.model_dump_json()))
         draft.edit(request.edits)
         if request.replacements:
             draft.respell(Replacer(request.replacements))
@@ -56,12 +60,6 @@ def correct(database: Database, job: Job, actor: audit.Actor, request: RevisionR
         revision = revisions.add(
             session, locked, actor.key_id or "", request, changes, draft.labels, draft.replaced
         )
-        if changes and revisions.stored_bytes(session, job.id) > MAX_CHANGES_BYTES:
-            message = (
-                f"A job's corrections may take {MAX_CHANGES_BYTES} bytes in all. Submit the "
-                "recording again, with the corrected text as its script."
-            )
-            raise FarmError("too_large", message)
         search.store(session, locked, terms)
         detail = f"revision {revision.revision}"
         audit.record(session, job.tenant, actor, "transcript.corrected", job.id, detail=detail)
@@ -90,12 +88,24 @@ class _Draft:
         self._database, self._job, self._revision = database, job, revision
         with database.transaction() as session:
             self.lineage, self.labels = revisions.state(session, job.id, revision)
+            self._free_bytes = MAX_STORED_BYTES - revisions.stored_bytes(session, job.id)
+        self._with_words = job.options.word_timestamps
         self.changes: list[Change] = []
         self.replaced = 0
         # For each passage, where those are in `changes` that may alter its words.
         self._reaching: defaultdict[int, list[int]] = defaultdict(list)
         self._has_channels = job_media(job).channels is not None
         self._duration = to_seconds(job.length or 0)
+
+    def reserve(self, size: int) -> None:
+        """Count bytes that are to be stored, and raise as soon as they do not fit."""
+        self._free_bytes -= size
+        if self._free_bytes < 0:
+            message = (
+                f"A job's corrections may take {MAX_STORED_BYTES} bytes in all. Submit the "
+                "recording again, with the corrected text as its script."
+            )
+            raise FarmError("too_large", message)
 
     def edit(self, edits: Sequence[Edit]) -> None:
         """Apply the edits, by time. Each is checked before any passage is read."""
@@ -127,7 +137,7 @@ class _Draft:
                 for start, end, text in respelled_spans(spoken, replacer):
                     if first <= passage_number(start) <= last:
                         self.replaced += 1
-                        for change in retype(spoken, start, end, text, channel):
+                        for change in retype(spoken, start, end, text, channel, self._with_words):
                             self._add(change)
         if not self.replaced:
             message = "they change no word of the transcript. A rule matches only whole words."
@@ -160,6 +170,7 @@ class _Draft:
         return terms
 
     def _add(self, change: Change) -> None:
+        self.reserve(len(msgspec.msgpack.encode(change)))
         for passage in _passages_of(change):
             self._reaching[passage].append(len(self.changes))
         self.changes.append(change)
@@ -189,6 +200,12 @@ class _Draft:
     def _changes_for(self, name: str, edit: Edit, words: Sequence[TimedWord]) -> list[Change]:
         start, end = to_ms(edit.start), to_ms(edit.end)
         chosen = [w for w in words[between(words, start, end)] if edit.channel in (None, w.channel)]
+        # Without word times, nothing says where within a segment the text would go.
+        is_inside = not self._with_words and any(
+            w.start < end and start < w.end for w in words if edit.channel in (None, w.channel)
+        )
+        if not chosen and is_inside:
+            raise _invalid(name, "the job has no word times. Give the span of a whole segment.")
         if not chosen and not edit.text:
             raise _invalid(name, f"no word has its middle from {edit.start} to {edit.end} s.")
         channels = {word.channel for word in chosen} or {edit.channel}
@@ -199,7 +216,7 @@ class _Draft:
         changes = [Change((start, end), channel, speaker)] if speaker else []
         if edit.text is not None:
             spoken = [word for word in words if word.channel == channel]
-            for change in retype(spoken, start, end, edit.text, channel):
+            for change in retype(spoken, start, end, edit.text, channel, self._with_words):
                 added = [replace(word, speaker=speaker or word.speaker) for word in change.added]
                 changes.append(replace(change, added=added))
         return changes
@@ -214,6 +231,8 @@ class _Draft:
         for id, current in self._speakers().items():
             if current == label:
                 return id
+        if len(self.labels) >= MAX_ADDED_SPEAKERS:
+            raise _invalid("speaker", f"corrections may name {MAX_ADDED_SPEAKERS} speakers in all.")
         # No label has a line break, so this is never the machine's.
         self.labels[id := f"{self._job.revision + 1}\n{label}"] = label
         return id

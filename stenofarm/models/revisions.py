@@ -61,9 +61,15 @@ def differing_changes(session: Session, job_id: str, one: Lineage, other: Lineag
 
 
 def stored_bytes(session: Session, job_id: str) -> int:
-    """Return the size of all the job's changes."""
-    size = func.sum(func.octet_length(WordChange.body))
-    return session.scalar(select(size).where(WordChange.job_id == job_id)) or 0
+    """Return the size of all the job's revisions, with their changes."""
+    size = func.pg_column_size
+    queries = (
+        select(func.sum(func.octet_length(WordChange.body))).where(WordChange.job_id == job_id),
+        select(func.sum(size(RevisionRow.request) + size(RevisionRow.labels))).where(
+            RevisionRow.job_id == job_id
+        ),
+    )
+    return sum(session.scalar(query) or 0 for query in queries)
 
 
 def add(

@@ -27,6 +27,7 @@ from stenofarm.models import revisions, tasks
 from stenofarm.models.tables import OPEN_STATES, UNINDEXED, Job, PassageRow, Task
 from stenofarm.schemas.archive import Hit
 from stenofarm.schemas.responses import ACTIVE
+from stenofarm.services.urls import masked
 from stenofarm.transcript.corrections.changes import apply_changes
 from stenofarm.transcript.passages import (
     decode_words,
@@ -173,7 +174,7 @@ def _from(
 
 
 def _hits_in(session: Session, tenant: str, phrase: Sequence[str], place: Position) -> list[Hit]:
-    query = select(Job.filename, Job.revision).where(
+    query = select(Job.filename, Job.audio_url, Job.revision).where(
         Job.id == place.job_id,
         Job.tenant == tenant,
         Job.deleted_at.is_(None),
@@ -187,6 +188,7 @@ def _hits_in(session: Session, tenant: str, phrase: Sequence[str], place: Positi
         Hit(
             job_id=place.job_id,
             filename=job.filename,
+            audio_url=masked(job.audio_url),
             start=match.words[0].start / 1000,
             end=match.words[-1].end / 1000,
             speaker=(speaker := match.words[0].speaker) and labels.get(speaker, speaker),

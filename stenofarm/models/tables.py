@@ -442,7 +442,7 @@ class RevisionRow(Base):
 
     job_id: Mapped[str] = _job_key()
     number: Mapped[int] = mapped_column(primary_key=True)
-    # A `RevisionRequest`. It is only shown: `word_changes` has what it did.
+    # The other fields of a `Revision`. They are only shown: `word_changes` has what it did.
     request: Mapped[Json]
     # These two are described in `revisions` and in `Corrections`.
     lineage: Mapped[list[list[int]]] = mapped_column(JSONB)

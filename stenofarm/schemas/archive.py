@@ -18,6 +18,7 @@ MAX_RENAMES = 200
 class Hit(BaseModel):
     job_id: str
     filename: str | None
+    audio_url: str | None = None
     start: float = Field(description="Of the first matching word.")
     end: float = Field(description="Of the last matching word.")
     speaker: str | None

@@ -113,6 +113,19 @@ def starts_word(before: str, piece: str) -> bool:
     return is_unspaced(piece[0]) or is_unspaced(before[-1:])
 
 
+def split_words(text: str) -> list[str]:
+    """Split text as a model's is split. Punctuation that stands alone joins a word beside it."""
+    words = [""]
+    for character in text:
+        if any(map(str.isalnum, words[-1])) and starts_word(words[-1], character):
+            # An opening mark or a space waits for its letters.
+            words.append("")
+        words[-1] += character
+    if len(words) > 1 and not any(map(str.isalnum, words[-1])):
+        words[-2:] = [words[-2] + words[-1]]
+    return words if text.strip() else []
+
+
 def display_width(text: str) -> int:
     """Return the columns that `text` fills: two for a wide character, none for an accent."""
     if text.isascii():

@@ -17,8 +17,9 @@ from typing import NamedTuple
 import msgspec
 
 from stenofarm.text.folding import search_tokens
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.stitching.segments import Fields
-from stenofarm.transcript.timed_words import TimedWord, segment_words, to_ms
+from stenofarm.transcript.timed_words import TimedWord, segment_words
 
 PASSAGE_MS = 30_000
 # A phrase is looked up by so many of its first tokens. A passage's terms reach that far into the

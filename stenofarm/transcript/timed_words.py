@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from stenofarm.text.unicode import is_unspaced
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.stitching.segments import Fields
 
 
@@ -27,10 +28,6 @@ class TimedWord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     @property
     def middle(self) -> float:
         return (self.start + self.end) / 2
-
-
-def to_ms(seconds: float) -> int:
-    return round(seconds * 1000)
 
 
 def segment_words(segment: Fields, *, with_fields: bool = False) -> list[TimedWord]:

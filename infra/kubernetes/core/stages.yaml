@@ -36,7 +36,7 @@ spec:
       metadata:
         # Not the ready tasks, which may be waiting for transcription to catch up.
         query: >-
-          sum(max by (kind, state) (stenofarm_tasks{kind=~"prepare|extract|redact",state=~"sent|running"}))
+          sum(max by (kind, state) (stenofarm_tasks{kind=~"prepare|extract|redact|batch",state=~"sent|running"}))
           or vector(0)
         # One tenant fills four of a worker's slots, so full workers ask for more.
         threshold: "3"

@@ -33,7 +33,7 @@ INDEX_POLL_SECONDS = 0.2
 # A request within these takes some milliseconds, and needs no child process.
 SMALL_EDITS = 10
 SMALL_CHARACTERS = 1000
-SMALL_RESTORE_BYTES = 16 * 2**10
+SMALL_RESTORE_BYTES = 64 * 2**10
 SMALL_REPLACEMENT_SAMPLES = to_samples(3600)
 
 _EXAMPLE = {"base": 0, "edits": [{"start": 0.3, "end": 0.5, "text": "This"}]}
@@ -87,7 +87,7 @@ def list_revisions(
 
 def _parse_body(fields: dict[str, Any]) -> RevisionRequest:
     try:
-        return RevisionRequest.model_validate(fields)
+        return RevisionRequest.model_validate({k: v for k, v in fields.items() if v is not None})
     except ValidationError as error:
         errors = [{**each, "loc": each["loc"] or ["body"]} for each in error.errors()]
         is_unknown = errors[0]["type"] == "extra_forbidden"

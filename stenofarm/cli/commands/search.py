@@ -25,7 +25,7 @@ def search(
 
     def format_under_job(hit: Hit) -> str:
         nonlocal last_job
-        heading = f"{hit.job_id}  {printable(hit.filename or '')}".rstrip()
+        heading = f"{hit.job_id}  {printable(hit.filename or hit.audio_url or '')}".rstrip()
         is_first, last_job = hit.job_id != last_job, hit.job_id
         return f"{heading}\n{_format_hit(hit)}" if is_first else _format_hit(hit)
 

@@ -7,14 +7,14 @@ typed again keeps its time and its confidence. New words share out the time of t
 import math
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
 from stenofarm.text.replacements import Replacer
-from stenofarm.text.unicode import has_sentence_mark, normalise_word, spaced_after, starts_word
+from stenofarm.text.unicode import has_sentence_mark, normalise_word, spaced_after, split_words
 from stenofarm.transcript.corrections.changes import Change, between
 from stenofarm.transcript.timed_words import TimedWord
 
@@ -31,22 +31,29 @@ _Pair = tuple[list[TimedWord], list[str]]
 
 
 def retype(
-    words: Sequence[TimedWord], start: int, end: int, text: str, channel: int | None
+    words: Sequence[TimedWord],
+    start: int,
+    end: int,
+    text: str,
+    channel: int | None,
+    with_words: bool = True,
 ) -> list[Change]:
     """Return the changes that replace the words of a span with `text`.
 
     `words` are those of the channel, from `LONG_PAUSE_MS` before the span to as long after it.
+    Without `with_words`, each is a whole segment, and so is the new text.
     """
+    split = split_words if with_words else _as_one_word
     chosen = between(words, start, end)
     old = list(words[chosen])
     before = words[chosen.start - 1] if chosen.start else None
     after = words[chosen.stop] if chosen.stop < len(words) else None
     room = max(start, before.end if before else 0), min(end, after.start if after else end)
     if not old:
-        added = _insert(split_words(text), room, before, after, channel)
+        added = _insert(split(text), room, before, after, channel)
         return [Change(None, channel, added=added)] if added else []
-    new = split_words(old[0].text[: old[0].text.startswith(" ")] + text)
-    runs = list(_place(_align(old, new), room))
+    new = split(old[0].text[: old[0].text.startswith(" ")] + text)
+    runs = list(_place(_align(old, new, split), room))
     if len({word.middle for word in old}) < len(old):
         # Words that take no time cannot be told apart by their middles, so all are written again.
         runs = [(old, [word for _, placed in runs for word in placed])]
@@ -67,7 +74,18 @@ def respelled_spans(
     """Yield each span of one channel's words that spelling rules change, and its new text."""
     texts = [word.text for word in words]
     spans: list[tuple[int, int]] = []
-    for first, stop, text in list(replacer.changes(texts)):
+    # A phrase lies within one segment, and these are where one ends without punctuation.
+    breaks = [
+        at
+        for at, (one, other) in enumerate(pairwise(words), 1)
+        if one.speaker != other.speaker or other.start - one.end >= LONG_PAUSE_MS
+    ]
+    found = [
+        (offset + first, offset + stop, text)
+        for offset, limit in pairwise([0, *breaks, len(words)])
+        for first, stop, text in replacer.changes(texts[offset:limit])
+    ]
+    for first, stop, text in found:
         if any(map(_MASK.fullmatch, texts[first:stop])):
             continue
         texts[first:stop] = [text, *[""] * (stop - first - 1)]
@@ -78,28 +96,15 @@ def respelled_spans(
         yield start, end, "".join(texts[between(words, start, end)]).strip()
 
 
-def split_words(text: str) -> list[str]:
-    """Split text into words, each with the space before it. In Chinese, each character is one."""
-    if not text.strip():
-        return []
-    cuts = [
-        at
-        for at in range(1, len(text))
-        if text[at - 1] != " " and starts_word(text[at - 1], text[at])
-    ]
-    words: list[str] = []
-    for piece in (text[a:b] for a, b in pairwise([0, *cuts, len(text)])):
-        # Punctuation that stands alone, as French writes it, takes no time of its own.
-        if words and not (normalise_word(piece) and normalise_word(words[-1])):
-            words[-1] += piece
-        else:
-            words.append(piece)
-    return words
+def _as_one_word(text: str) -> list[str]:
+    return [text] if text.strip() else []
 
 
-def _align(old: Sequence[TimedWord], new: Sequence[str]) -> list[_Pair]:
+def _align(
+    old: Sequence[TimedWord], new: Sequence[str], split: Callable[[str], list[str]]
+) -> list[_Pair]:
     """Pair each old word that recurs with its new spelling, and what lies between with the rest."""
-    pieces = [split_words(word.text) or [""] for word in old]
+    pieces = [split(word.text) or [""] for word in old]
     keys = [normalise_word(piece) for each in pieces for piece in each]
     matcher = SequenceMatcher(None, keys, list(map(normalise_word, new)), autojunk=False)
     matched = {a + n: b + n for a, b, size in matcher.get_matching_blocks() for n in range(size)}

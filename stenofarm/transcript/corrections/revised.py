@@ -11,7 +11,7 @@ import ijson  # type: ignore[import-untyped]
 from msgspec.structs import replace
 
 from stenofarm.text.unicode import join_texts
-from stenofarm.timebase import Span, SpanUnion, difference, to_samples, to_seconds
+from stenofarm.timebase import Span, SpanUnion, difference, to_ms, to_samples, to_seconds
 from stenofarm.transcript.corrections.changes import Change, Corrections, apply_changes, is_name
 from stenofarm.transcript.export.document import (
     in_blocks,
@@ -20,7 +20,7 @@ from stenofarm.transcript.export.document import (
     write_object,
 )
 from stenofarm.transcript.stitching.segments import Fields
-from stenofarm.transcript.timed_words import TimedWord, segment_words, to_ms
+from stenofarm.transcript.timed_words import TimedWord, segment_words
 
 # The longest span whose text one edit replaces. A segment's start moves by no more.
 MAX_EDIT_SECONDS = 600

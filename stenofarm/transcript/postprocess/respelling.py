@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from msgspec.structs import replace
 
 from stenofarm.text.replacements import Replacer
-from stenofarm.text.unicode import starts_word
+from stenofarm.text.unicode import split_words
 from stenofarm.transcript.chunks import TimelineWord
 from stenofarm.transcript.postprocess.timed_edits import merge_timed_words
 
@@ -29,22 +29,9 @@ def respell(
     for first, stop, text in replacer.changes([word.text for word in sentence]):
         old = sentence[first:stop]
         if not (is_masked and any(map(is_masked, old))):
-            respelled += [*sentence[done:first], *_time_words(old, _split_words(text))]
+            respelled += [*sentence[done:first], *_time_words(old, split_words(text))]
             done = stop
     return respelled + sentence[done:]
-
-
-def _split_words(text: str) -> list[str]:
-    """Split text as a model's is split. Punctuation that stands alone joins a word beside it."""
-    words = [""]
-    for character in text:
-        if any(map(str.isalnum, words[-1])) and starts_word(words[-1], character):
-            # An opening mark or a space waits for its letters.
-            words.append("")
-        words[-1] += character
-    if len(words) > 1 and not any(map(str.isalnum, words[-1])):
-        words[-2:] = [words[-2] + words[-1]]
-    return words
 
 
 def _time_words(old: Sequence[TimelineWord], texts: Sequence[str]) -> Iterator[TimelineWord]:

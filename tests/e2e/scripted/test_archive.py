@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stenofarm.models import search
+from stenofarm.errors import FarmError
+from stenofarm.models import audit, corrections, jobs, search
+from stenofarm.schemas.archive import RevisionRequest
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.text.folding import search_tokens
 from tests.support.archive import plant, segment, wait_until_indexed
@@ -35,13 +37,13 @@ def tenant(farm):
 @pytest.fixture(scope="module")
 def planted(farm, tenant):
     """Jobs as an earlier release left them. They are planted at once, to wait only once."""
-    jobs = {
+    ids = {
         name: plant(farm, tenant.name, TALK)
         for name in ("edit", "speakers", "rules", "race", "bad")
     }
-    jobs["scripts"], jobs["call"] = (plant(farm, tenant.name, each) for each in (SCRIPTS, CALL))
+    ids["scripts"], ids["call"] = (plant(farm, tenant.name, each) for each in (SCRIPTS, CALL))
     wait_until_indexed(tenant.http)
-    return jobs
+    return ids
 
 
 def hits(tenant, q, **more):
@@ -239,13 +241,26 @@ def test_of_edits_on_one_base_only_one_is_taken(tenant, planted):
         ({"edits": [{"start": 1, "end": 2, "text": "x"}], "speakers": {"Z": "Zoe"}}, "no speaker"),
         ({"speakers": {"A": " "}}, "blank"),
         ({"replacements": {"Chiv": "x"}}, "change no word"),
-        ({"restore": 1}, "no revision 1"),
+        (
+            {"edits": [{"start": 1, "end": 2, "speaker": f"S{n}"} for n in range(201)]},
+            "200 speakers",
+        ),
+        ({"restore": 1, "edits": None}, "no revision 1"),
     ],
 )
 def test_a_bad_correction_names_its_cause_and_changes_nothing(tenant, planted, body, cause):
     reply = post(tenant, planted["bad"], 0, **body)
     assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
     assert tenant.client.job(planted["bad"]).revision == 0
+
+
+def test_a_correction_stops_at_the_limit_of_what_a_job_stores(farm, planted, monkeypatch):
+    monkeypatch.setattr(corrections, "MAX_STORED_BYTES", 2000)
+    with farm.inside.database.transaction() as session:
+        job = jobs.find(session, planted["bad"])
+    request = RevisionRequest(base=0, replacements={"chivon": "中" * 200})
+    with pytest.raises(FarmError, match="may take 2000 bytes"):
+        corrections.correct(farm.inside.database, job, audit.OPERATOR, request)
 
 
 def test_a_transcript_that_is_missing_holds_up_no_other(farm):

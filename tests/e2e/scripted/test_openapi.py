@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from stenofarm.models.tables import new_id
 from stenofarm.speech.sample import SAMPLE_PATH
+from tests.support.buckets import UserBucket, start_batch
 
 EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", 15))
 URL_FIELDS = ("audio_url", "webhook_url")
@@ -29,7 +30,10 @@ def test_no_request_gets_a_server_error(farm, echo, web):
     operations.sort(key=lambda operation: operation.method in ("delete", "put"))
     job = tenant.client.submit(SAMPLE_PATH, model=echo.model, webhook_url=web.url).id
     tenant.client.wait(job)
+    bucket = UserBucket(farm)
+    bucket.put({"empty.mp3": b""})
     real = {
+        "batch_id": start_batch(farm.http, source=bucket.url, output=bucket.url)["id"],
         "job_id": job,
         "model": echo.model,
         "voice_id": new_id("voice"),
@@ -53,7 +57,9 @@ def test_no_request_gets_a_server_error(farm, echo, web):
             keep_on_this_machine(case, web)
             if exists and case.path_parameters:
                 case.path_parameters = {name: real[name] for name in case.path_parameters}
-            reply = case.call(farm.settings.url, headers={"Authorization": f"Bearer {tenant.key}"})
+            # Only the operator's tenant may use that bucket.
+            key = farm.settings.api_key if "{batch_id}" in case.path else tenant.key
+            reply = case.call(farm.settings.url, headers={"Authorization": f"Bearer {key}"})
             assert reply.status_code < 500, case.as_curl_command()
             statuses.add(reply.status_code)
 

@@ -6,10 +6,11 @@ from itertools import pairwise
 import pytest
 
 from stenofarm.text.replacements import Replacer
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.corrections.changes import Change, Corrections, apply_changes
 from stenofarm.transcript.corrections.edits import respelled_spans, retype
 from stenofarm.transcript.corrections.revised import write_revised_json
-from stenofarm.transcript.timed_words import segment_words, to_ms
+from stenofarm.transcript.timed_words import segment_words
 from stenofarm.transcript.types import Transcript
 from tests.support.archive import segment, transcript_json
 
@@ -28,11 +29,13 @@ def revised(segments, changes, labels=None, gaps=(), with_words=True):
     return Transcript.model_validate_json(b"".join(written))
 
 
-def typed(segments, *edits, **rest):
+def typed(segments, *edits, with_words=True, **rest):
     changes = []
     for start, end, text in edits:
-        changes += retype(words_of(segments, changes), to_ms(start), to_ms(end), text, None)
-    return revised(segments, changes, **rest)
+        changes += retype(
+            words_of(segments, changes), to_ms(start), to_ms(end), text, None, with_words
+        )
+    return revised(segments, changes, with_words=with_words, **rest)
 
 
 def timed(transcript):
@@ -93,7 +96,9 @@ def test_chinese_keeps_its_spacing_and_its_other_words():
 
 def test_a_segment_without_word_times_is_edited_whole():
     segments = [segment(1, "The quick brown fox.", with_words=False)]
-    (only,) = typed(segments, (1, 2.5, "A red fox."), (1, 2.5, "A fox."), with_words=False).segments
+    (only,) = typed(
+        segments, (1, 2.5, "A red fox."), (1.7, 1.8, "A fox."), with_words=False
+    ).segments
     assert (only.text, only.words) == ("A fox.", [])
 
 
@@ -101,6 +106,13 @@ def test_a_spelling_rule_leaves_masks_alone():
     words = words_of([segment(0, "My name is [NAME].")])
     rules = Replacer([{"from": ["name"], "to": "title"}])
     assert list(respelled_spans(words, rules)) == [(550, 550, "title")]
+
+
+def test_a_spelling_rule_matches_within_one_speakers_run_of_speech():
+    lines = (0, "to New", "A"), (0.8, "York New", "B"), (25, "York New York", "B")
+    rules = Replacer([{"from": ["new york"], "to": "NYC"}])
+    words = words_of([segment(*line) for line in lines])
+    assert list(respelled_spans(words, rules)) == [(25_550, 25_950, "NYC")]
 
 
 def test_a_segment_splits_where_its_speaker_now_changes():

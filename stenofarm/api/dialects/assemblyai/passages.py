@@ -13,9 +13,9 @@ from statistics import fmean
 import msgspec
 
 from stenofarm.text.unicode import is_unspaced, join_texts, normalise_word
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.export.document import BLOCK_BYTES, RawJson
 from stenofarm.transcript.export.paragraphs import make_paragraphs
-from stenofarm.transcript.export.subtitles.limits import to_ms
 from stenofarm.transcript.stitching.segments import DECIMALS, Fields
 from stenofarm.transcript.stitching.speaker_labels import speaker_label
 from stenofarm.transcript.types import Segment

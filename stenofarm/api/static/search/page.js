@@ -1,7 +1,6 @@
 // Finds a word or a phrase in all of the tenant's transcripts.
 
 import { pageQuery } from "../common/address.js";
-import { request } from "../common/api.js";
 import { el, fill, heading } from "../common/dom.js";
 import { queryOf, requestPage } from "../common/fields.js";
 import { count } from "../common/format.js";
@@ -38,14 +37,6 @@ function searchForm(phrase, searchAgain) {
   return el("form", attributes, icon("search"), input, button);
 }
 
-/** A hit of a job that was given a URL has no file name. */
-async function nameHits(hits, signal) {
-  const unnamed = new Set(hits.filter((hit) => !hit.filename).map((hit) => hit.job_id));
-  const lookUp = (id) => request(`v1/jobs/${id}`, { signal }).then(jobName, () => id);
-  const names = new Map(await Promise.all([...unnamed].map(async (id) => [id, await lookUp(id)])));
-  return hits.map((hit) => ({ ...hit, filename: hit.filename || names.get(hit.job_id) }));
-}
-
 /** The farm may give an empty page that has a cursor. */
 async function findHits(q, from, signal) {
   let page = { next_cursor: from };
@@ -53,7 +44,8 @@ async function findHits(q, from, signal) {
     const query = queryOf({ q, cursor: page.next_cursor, limit: PAGE_SIZE });
     page = await requestPage("search", query, "hits", signal);
   } while (!page.hits.length && page.next_cursor);
-  return { ...page, hits: await nameHits(page.hits, signal) };
+  const named = (hit) => ({ ...hit, filename: jobName({ ...hit, id: hit.job_id }) });
+  return { ...page, hits: page.hits.map(named) };
 }
 
 function noHits(phrase, advice, isFirstPage) {

@@ -20,7 +20,7 @@ from stenofarm.text.unicode import (
     normalise_word,
     starts_word,
 )
-from stenofarm.transcript.export.subtitles.limits import to_ms
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.export.text import plain_line
 from stenofarm.transcript.grammar import (
     AUXILIARIES,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from stenofarm.text.unicode import DIALOGUE_DASH, is_right_to_left, spaced_after
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.export.subtitles.breaks import TextUnit, break_costs, split_units
 from stenofarm.transcript.export.subtitles.grid import MILLISECOND
 from stenofarm.transcript.export.subtitles.layout import CueSplitter, Label, Sentence, UntimedCue
@@ -13,7 +14,6 @@ from stenofarm.transcript.export.subtitles.limits import (
     DEFAULT_LIMITS,
     MIN_CUE_MS,
     CueLimits,
-    to_ms,
 )
 from stenofarm.transcript.export.subtitles.timing import time_cues
 from stenofarm.transcript.export.text import plain_line, speaker_name, speaker_prefix

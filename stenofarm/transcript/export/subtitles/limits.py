@@ -1,11 +1,13 @@
 """What a user can set on subtitle cues, and the limits that always hold."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
+from stenofarm.timebase import to_ms
 from stenofarm.transcript.export.format_table import FORMATS
 from stenofarm.transcript.export.subtitles.timecode import exact_frame_rate, parse_offset
 
@@ -53,6 +55,15 @@ class CueLimits(BaseModel, extra="forbid", frozen=True):
     speaker_style: Annotated[
         SpeakerStyle, Field(description="Which cues name their speaker, or mark it with a dash.")
     ] = "always"
+
+    @field_validator("frame_rate", mode="before")
+    @classmethod
+    def _read_fraction(cls, rate: object) -> object:
+        """Accept a rate as FFmpeg prints it."""
+        found = (
+            re.fullmatch("([0-9]{1,9})/([1-9][0-9]{0,8})", rate) if isinstance(rate, str) else None
+        )
+        return int(found[1]) / int(found[2]) if found else rate
 
     @field_validator("offset")
     @classmethod
@@ -105,7 +116,3 @@ class CueKeywords(TypedDict, total=False):
 
 
 DEFAULT_LIMITS = CueLimits()
-
-
-def to_ms(seconds: float) -> int:
-    return round(seconds * 1000)
