@@ -39,7 +39,7 @@ from stenofarm.transcript.passages import (
 from stenofarm.transcript.timed_words import TimedWord
 
 # Passages for the first try of each plan in `_candidates`, and the factor for each later try.
-FIRST_BUDGET = 256
+FIRST_BUDGET = 1024
 BUDGET_GROWTH = 4
 # A page ends early after so many passages that have the terms and not the phrase.
 MAX_FALSE_CANDIDATES = 200

@@ -2,8 +2,9 @@
 
 Passage N has the words whose middles lie in the Nth half-minute, so a time leads straight to its
 row. Its *terms* are hashes of its tokens and of each adjacent pair: a biword index (Manning,
-Raghavan and Schütze, Introduction to Information Retrieval, 2.4.1). A rare phrase of common words
-is then still a rare term. Terms only propose passages, and `find_phrase` decides.
+Raghavan and Schütze, Introduction to Information Retrieval, 2.4.1). Pairs of short words are still
+common, so three of those in a row are a term too. A rare phrase of common words then has rare
+terms. Terms only propose passages, and `find_phrase` decides.
 """
 
 import zlib
@@ -25,6 +26,8 @@ PASSAGE_MS = 30_000
 # A phrase is looked up by so many of its first tokens. A passage's terms reach that far into the
 # next one.
 LOOKUP_TOKENS = 8
+# A language's commonest words are its shortest.
+SHORT_TOKEN_LENGTH = 4
 # On either side of a match.
 CONTEXT_CHARACTERS = 60
 
@@ -83,15 +86,18 @@ def passage_terms(
     hashes: set[int] = set()
     for channel in {word.channel for word in words}:
         own = list(_tokens(words, channel))
-        singles, pairs = _hash(tenant, [*own, *islice(_tokens(following, channel), LOOKUP_TOKENS)])
-        hashes.update(singles[: len(own)], pairs)
+        ahead = islice(_tokens(following, channel), LOOKUP_TOKENS)
+        singles, pairs, triples = _hash(tenant, [*own, *ahead])
+        hashes.update(singles[: len(own)], pairs, triples.values())
     return _as_int4(hashes)
 
 
 def query_terms(tenant: str, phrase: Sequence[str]) -> list[int]:
     """Return terms that every passage has in which the phrase begins."""
-    singles, pairs = _hash(tenant, phrase[:LOOKUP_TOKENS])
-    return _as_int4(set(pairs or singles))
+    singles, pairs, triples = _hash(tenant, phrase[:LOOKUP_TOKENS])
+    # A pair within a triple would rule out nothing more, and is the longer list to read.
+    others = [pair for at, pair in enumerate(pairs) if triples.keys().isdisjoint((at - 1, at))]
+    return _as_int4({*triples.values(), *others} or singles)
 
 
 def find_phrase(phrase: Sequence[str], words: Sequence[TimedWord], number: int) -> list[Match]:
@@ -119,12 +125,22 @@ def _tokens(words: Iterable[TimedWord], channel: int | None) -> Iterator[str]:
     return (token for w in words if w.channel == channel for token in search_tokens(w.text))
 
 
-def _hash(tenant: str, tokens: Sequence[str]) -> tuple[list[int], list[int]]:
-    """Hash each token and each pair, with the tenant: another's common words then cost nothing."""
+def _hash(tenant: str, tokens: Sequence[str]) -> tuple[list[int], list[int], dict[int, int]]:
+    """Hash each token, each pair and, by its place, each triple of short tokens.
+
+    The tenant is hashed in, so that another's common words cost nothing.
+    """
     seed = zlib.crc32(tenant.encode())
     encoded = [f" {token}".encode() for token in tokens]
     singles = [zlib.crc32(token, seed) for token in encoded]
-    return singles, list(map(zlib.crc32, encoded[1:], singles))
+    pairs = list(map(zlib.crc32, encoded[1:], singles))
+    is_short = [len(token) <= SHORT_TOKEN_LENGTH for token in tokens]
+    triples = {
+        at: zlib.crc32(encoded[at + 2], pairs[at])
+        for at in range(len(tokens) - 2)
+        if is_short[at] and is_short[at + 1] and is_short[at + 2]
+    }
+    return singles, pairs, triples
 
 
 def _as_int4(hashes: Iterable[int]) -> list[int]:
