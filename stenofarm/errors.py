@@ -88,6 +88,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     # A batch, and its items.
     "bad_key": ErrorKind(None, "request"),
     "batch_failed": ErrorKind(None, "farm"),
+    "output_exists": ErrorKind(None, "request"),
     "superseded": ErrorKind(None, "request"),
     "write_failed": ErrorKind(None, "farm"),
     # Loading a model.

@@ -30,7 +30,7 @@ class BatchMethods(BaseClient):
         """Transcribe what is new or changed under `source`, and write `formats` under `output`.
 
         Both are `s3://bucket/prefix`. `options` are those of each job, and `cues` shape subtitles.
-        `redo` also transcribes what is up to date.
+        `redo` transcribes everything, and replaces any object that has an output's name.
         """
         body = {
             "source": source,
@@ -78,7 +78,7 @@ class BatchMethods(BaseClient):
         return Batch.model_validate_json(self._request("POST", f"{batch_path(batch_id)}/cancel"))
 
     def retry_batch(self, batch_id: str) -> Batch:
-        """Take up a batch's failed and cancelled items again."""
+        """Take up the items that failed, were cancelled or lack their speakers."""
         return Batch.model_validate_json(self._request("POST", f"{batch_path(batch_id)}/retry"))
 
     def delete_batch(self, batch_id: str) -> None:

@@ -4,10 +4,11 @@ A batch shares its id with an internal job, which has its status, its webhook an
 leases, fencing, fair shares, the outbox and retention serve a batch as they do a job. The task
 takes a bounded step and requeues itself: see `workers/stages/batch`.
 
-A function that changes a batch needs that job's row locked. No query here reads more rows as a
+A function that changes a batch needs that job's row locked. Only `retry` reads more rows as a
 batch grows.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from heapq import merge
@@ -25,21 +26,22 @@ from sqlalchemy import (
     select,
     text,
     tuple_,
+    update,
 )
 from sqlalchemy.orm import Session, aliased
 
 from stenofarm.errors import FarmError
 from stenofarm.models import audit, jobs, tasks
-from stenofarm.models.database import JOBS_CHANNEL, notify
 from stenofarm.models.tables import Batch, BatchItem, Job, Json, new_id
 from stenofarm.models.views import item_view
 from stenofarm.options import without_hints
 from stenofarm.schemas import batches as bodies
-from stenofarm.schemas.batches import ItemStatus
+from stenofarm.schemas.batches import LACKS_SPEAKERS, ItemStatus
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 
 # What is started in a batch's first run, and in a retry.
 _STARTABLE: tuple[ItemStatus, ...] = ("queued", "failed", "cancelled")
+_WRITTEN: tuple[ItemStatus, ...] = ("completed", "unchanged")
 # When a listing is newer than the table's statistics, the planner would sort all of it.
 _FORCE_INDEX_ORDER = text("SET LOCAL enable_sort = off")
 
@@ -124,8 +126,6 @@ def cancel(session: Session, job: Job) -> None:
     """Cancel an active batch and its jobs. Its task still writes the manifest, and then ends it."""
     _cancel_jobs(session, job)
     job.status, job.error_message = "cancelled", None
-    job.ended_at = session.scalar(select(func.now()))
-    notify(session, JOBS_CHANNEL, job.id)
     jobs.wake_batch(session, job.id)
 
 
@@ -157,11 +157,21 @@ def is_awaited(besides: str = "") -> Exists:
 
 
 def has_work_left(job: Job, batch: Batch) -> bool:
-    return job.status != "completed" or any(map(batch.counts.get, _STARTABLE))
+    is_unfinished = job.status != "completed" or any(map(batch.counts.get, _STARTABLE))
+    return is_unfinished or LACKS_SPEAKERS in batch.warning_counts
 
 
 def retry(session: Session, job: Job, batch: Batch) -> None:
-    """Resume an ended batch. Its task starts each item again that failed or was cancelled."""
+    """Resume an ended batch. Its task starts each item again that is not wholly done."""
+    if LACKS_SPEAKERS in batch.warning_counts:
+        lacking = update(BatchItem).where(
+            BatchItem.batch_id == batch.id, BatchItem.warnings.contains([LACKS_SPEAKERS])
+        )
+        for status in _WRITTEN:
+            requeue = lacking.where(BatchItem.status == status).values(status="queued")
+            number = session.connection().execute(requeue).rowcount
+            _count(batch, status, -number)
+            _count(batch, "queued", number)
     job.status = "processing" if job.started_at else "queued"
     job.error_code = job.error_message = job.ended_at = None
     batch.started_through, batch.manifest = 0, None
@@ -215,13 +225,17 @@ def set_status(
     batch: Batch,
     item: BatchItem,
     status: ItemStatus,
-    error: FarmError | None = None,
+    error: FarmError | None,
+    warnings: list[str],
 ) -> None:
     """Store an item that was read in an earlier transaction, with a new status."""
     session.add(item)
     _count(batch, item.status, -1)
     _count(batch, status, 1)
-    item.status = status
+    batch.warning_counts = dict(
+        Counter(batch.warning_counts) + Counter(warnings) - Counter(item.warnings)
+    )
+    item.status, item.warnings = status, warnings
     item.error_code, item.error_message = (error.code, error.message) if error else (None, None)
 
 

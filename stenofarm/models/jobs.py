@@ -31,6 +31,7 @@ from stenofarm.models.stitching import diarization_warnings
 from stenofarm.models.tables import (
     OPEN_STATES,
     Batch,
+    BatchItem,
     Event,
     Job,
     Json,
@@ -164,8 +165,25 @@ def _enqueue_after_end(session: Session, job: Job) -> None:
 def end_batch(session: Session, job: Job, status: JobStatus) -> None:
     """End a batch's internal job, and enqueue its webhook. No usage or metric counts it."""
     job.status, job.ended_at = status, job.ended_at or session.scalar(select(func.now()))
+    _end_open_items(session, job)
     _enqueue_after_end(session, job)
     logger.info("The batch has ended", extra={"job_id": job.id, "outcome": status})
+
+
+def _end_open_items(session: Session, job: Job) -> None:
+    """End the items that a batch could not finish. Their jobs go on, for a retry to use."""
+    batch = session.get_one(Batch, job.id)
+    if number := batch.counts.get("processing"):
+        status = "failed" if job.status == "failed" else "cancelled"
+        session.execute(
+            update(BatchItem)
+            .where(BatchItem.batch_id == job.id, BatchItem.status == "processing")
+            .values(status=status, error_code=job.error_code, error_message=job.error_message)
+        )
+        batch.counts = batch.counts | {
+            "processing": 0,
+            status: batch.counts.get(status, 0) + number,
+        }
 
 
 def wake_batch(session: Session, batch_id: str) -> None:

@@ -8,15 +8,18 @@ Changes are serialised by `quotas.lock_tenant`.
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from posixpath import splitext
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
+from stenofarm.errors import FarmError
+from stenofarm.models import stages
 from stenofarm.models.tables import Batch, BatchItem, Job, LedgerEntry
+from stenofarm.services.buckets import ObjectHead
 from stenofarm.transcript.export.format_table import FORMATS
 from stenofarm.transcript.types import TranscriptFormat
 
@@ -25,11 +28,29 @@ _RESERVED_ENDINGS = tuple(filter(None, (splitext(each.suffix)[0] for each in FOR
 
 
 class OutputStamp(NamedTuple):
-    """What one output was written from."""
+    """What one output was written from, and the object that it became."""
 
+    # Empty if it is to be written again whatever the input.
+    input_digests: list[str]
+    job_id: str
     transcript_key: str | None
     revision: int
+    lacks_speakers: bool
     cues: str
+    etag: str
+    marker: str
+
+    def is_of(self, input_digests: Sequence[str]) -> bool:
+        return _overlap(self.input_digests, input_digests)
+
+    def stands_for(self, job: Job | None) -> bool:
+        """Return whether its text is as good as that of a job with the same input.
+
+        An earlier job's output may have corrections, so it stands until this job has its own.
+        """
+        if job and job.id == self.job_id:
+            return (self.transcript_key, self.revision) == (job.transcript_key, job.revision)
+        return not (self.lacks_speakers or (job and job.revision))
 
 
 def find_entries(
@@ -53,11 +74,7 @@ def add_entry(session: Session, batch: Batch, item: BatchItem) -> LedgerEntry:
         if not name.endswith(_RESERVED_ENDINGS) and session.scalar(holder) is None:
             break
     entry = LedgerEntry(
-        id=_entry_id(batch, item),
-        name_sha256=reserved,
-        name_choice=choice,
-        input_sha256=b"",
-        written={},
+        id=_entry_id(batch, item), name_sha256=reserved, name_choice=choice, written={}
     )
     session.add(entry)
     return entry
@@ -74,30 +91,57 @@ def is_current(entry: LedgerEntry, batch: Batch, item: BatchItem) -> bool:
     With `redo`, its job must also be newer than the batch. After their prefixes, ids sort by time.
     """
     is_new = (entry.job_id or "").partition("_")[2] > batch.id.partition("_")[2]
-    return (is_new or not batch.redo) and entry.input_sha256 == _input_digest(batch, item)
+    return (is_new or not batch.redo) and _overlap(entry.input_digests, input_digests(batch, item))
+
+
+def is_superseded(entry: LedgerEntry, batch: Batch) -> bool:
+    """Return whether a newer batch has asked for other options, which this one must not undo."""
+    return entry.batch_id > batch.id and not _overlap(entry.options_digests, batch.options_digests)
+
+
+def superseded_error() -> FarmError:
+    message = "A newer batch has taken it over, with other options or newer content."
+    return FarmError("superseded", message)
+
+
+def lacks_speakers(job: Job) -> bool:
+    """Return whether a job's diarization failed, or a retry of it did not get to its end."""
+    was_stopped = job.transcript_key is not None and job.status in ("failed", "cancelled")
+    return stages.any_skipped(job) or (was_stopped and job.options.diarize)
+
+
+def stamps(entry: LedgerEntry) -> dict[TranscriptFormat, OutputStamp]:
+    return {cast("TranscriptFormat", f): OutputStamp(*stamp) for f, stamp in entry.written.items()}
 
 
 def record_job(entry: LedgerEntry, batch: Batch, item: BatchItem, job: Job) -> None:
-    entry.input_sha256, entry.job_id, entry.written = _input_digest(batch, item), job.id, {}
+    """Give the entry a new job. The stamps stay, since their outputs do."""
+    entry.input_digests, entry.options_digests = input_digests(batch, item), batch.options_digests
+    entry.job_id = job.id
+    if batch.redo:
+        entry.written = {f: s._replace(input_digests=[]) for f, s in stamps(entry).items()}
 
 
 def record_written(
-    entry: LedgerEntry, batch: Batch, job: Job, formats: Sequence[TranscriptFormat]
+    entry: LedgerEntry, batch: Batch, job: Job, written: Mapping[TranscriptFormat, ObjectHead]
 ) -> None:
     """Record outputs of a job. Those of any but the entry's own may have replaced newer ones."""
-    kept = {name: stamp for name, stamp in entry.written.items() if name not in formats}
-    if entry.job_id == job.id:
-        kept |= {f: OutputStamp(job.transcript_key, job.revision, _cues(batch, f)) for f in formats}
-    entry.written = kept
+    inputs = entry.input_digests if entry.job_id == job.id else []
+    text = job.id, job.transcript_key, job.revision, lacks_speakers(job)
+    new = {f: OutputStamp(inputs, *text, cues(batch, f), *head) for f, head in written.items()}
+    entry.written = entry.written | new
 
 
-def is_written(entry: LedgerEntry, batch: Batch, job: Job | None, format: TranscriptFormat) -> bool:
-    """Return whether a format was written as this batch would. `job` is None once it is gone."""
-    if format not in entry.written:
-        return False
-    stamp = OutputStamp(*entry.written[format])
-    is_same_text = job is None or stamp[:2] == (job.transcript_key, job.revision)
-    return is_same_text and stamp.cues == _cues(batch, format)
+def input_digests(batch: Batch, item: BatchItem) -> list[str]:
+    return [_digest(item.etag, item.size, options).hex() for options in batch.options_digests]
+
+
+def cues(batch: Batch, format: TranscriptFormat) -> str:
+    return json.dumps(batch.cues if FORMATS[format].has_cues else {}, sort_keys=True)
+
+
+def _overlap(digests: Sequence[str], others: Sequence[str]) -> bool:
+    return not set(digests).isdisjoint(others)
 
 
 def _shares_stem(session: Session, item: BatchItem) -> bool:
@@ -114,14 +158,6 @@ def _shares_stem(session: Session, item: BatchItem) -> bool:
 def _entry_id(batch: Batch, item: BatchItem) -> bytes:
     """Identify an object and its mirror. A batch over one of the subfolders gets the same."""
     return _digest(batch.tenant, batch.source_folder + item.key, batch.output + item.key)
-
-
-def _input_digest(batch: Batch, item: BatchItem) -> bytes:
-    return _digest(item.etag, item.size, batch.options_sha256)
-
-
-def _cues(batch: Batch, format: TranscriptFormat) -> str:
-    return json.dumps(batch.cues if FORMATS[format].has_cues else {}, sort_keys=True)
 
 
 def _digest(*parts: object) -> bytes:

@@ -481,9 +481,11 @@ class Batch(Base):
     formats: Mapped[list[TranscriptFormat]] = mapped_column(JSONB)
     # The `CueLimits` that differ from the defaults.
     cues: Mapped[Json]
-    # Each job's, as it stores them, and the digest of those that may change a transcript.
+    # Each job's, as it stores them.
     options: Mapped[Json]
-    options_sha256: Mapped[str]
+    # Of those that may change a transcript, with the model as it was asked for and as it was
+    # resolved. Two batches have the same options if they share a digest.
+    options_digests: Mapped[list[str]] = mapped_column(JSONB)
     redo: Mapped[bool]
 
     # The last key that has been listed. Null once all have been.
@@ -492,6 +494,8 @@ class Batch(Base):
     started_through: Mapped[int] = mapped_column(default=0)
     # Its items by status.
     counts: Mapped[dict[str, int]] = mapped_column(JSONB, default=dict)
+    # Its items by the codes of their warnings.
+    warning_counts: Mapped[dict[str, int]] = mapped_column(JSONB, default=dict)
     manifest: Mapped[str | None]
 
     @property
@@ -526,7 +530,7 @@ class BatchItem(Base):
     error_code: Mapped[str | None]
     # Null if its job failed. That message may quote the recording, so it must go with the job.
     error_message: Mapped[str | None]
-    # The codes of its job's warnings.
+    # The codes of its job's warnings, and of its own.
     warnings: Mapped[list[str]] = mapped_column(JSONB, server_default="[]")
 
 
@@ -537,7 +541,11 @@ class LedgerEntry(Base):
 
     id: Mapped[bytes] = mapped_column(primary_key=True)
     name_sha256: Mapped[bytes] = mapped_column(unique=True)
-    input_sha256: Mapped[bytes]
+    # What its job was given: the object with the options, and the options alone.
+    input_digests: Mapped[list[str]] = mapped_column(JSONB, default=list)
+    options_digests: Mapped[list[str]] = mapped_column(JSONB, default=list)
+    # The newest batch that has asked for those.
+    batch_id: Mapped[str] = mapped_column(Text(collation="C"), default="")
     # An argument of `ledger.output_name`.
     name_choice: Mapped[int]
     job_id: Mapped[str | None] = mapped_column(Text(collation="C"))

@@ -143,6 +143,7 @@ def batch_view(job: Job, batch: Batch, workers: Sequence[Worker] = ()) -> batche
         message=_batch_message(job, batch, workers),
         error=job_error(job),
         counts=batches.BatchCounts(total=sum(batch.counts.values()), **batch.counts),
+        warning_counts=batch.warning_counts,
         source=batch.source,
         output=batch.output,
         formats=[*batch.formats],

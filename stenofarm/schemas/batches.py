@@ -5,13 +5,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stenofarm.schemas.responses import ACTIVE, JobStatus
+from stenofarm.schemas.responses import JobStatus
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Notice, TranscriptFormat
 
 ItemStatus = Literal[
     "queued", "processing", "completed", "unchanged", "skipped", "failed", "cancelled"
 ]
+# Among an item's warnings.
+LACKS_SPEAKERS = "diarization_failed"
+STALE_OUTPUTS = "stale_outputs"
 _EXAMPLE = {"source": "s3://shows/audio/", "output": "s3://shows/transcripts/", "formats": ["srt"]}
 
 
@@ -21,7 +24,7 @@ class BatchRequest(BaseModel, extra="forbid", json_schema_extra={"examples": [_E
     formats: list[TranscriptFormat] = Field(["json"], min_length=1, max_length=100)
     cues: CueLimits = Field(DEFAULT_LIMITS, description="For the formats that have cues.")
     options: dict[str, Any] = Field({}, description="Those of a job, for each recording.")
-    redo: bool = Field(False, description="Also transcribe what is unchanged.")
+    redo: bool = Field(False, description="Transcribe everything, and replace any output.")
     webhook_url: str | None = Field(None, description="Gets one POST, when the batch ends.")
     metadata: dict[str, Any] | None = Field(None, description="Given to each job too.")
 
@@ -46,6 +49,7 @@ class Batch(BaseModel):
     message: str | None = Field(description="What the batch is waiting for, if anything.")
     error: Notice | None = Field(description="Why the batch as a whole could not go on.")
     counts: BatchCounts
+    warning_counts: dict[str, int] = Field(description="Its items by their warnings' codes.")
     source: str
     output: str
     formats: list[str]
@@ -57,11 +61,11 @@ class Batch(BaseModel):
     manifest: str | None = Field(description="Its `s3://` URL, once it is written.")
     created_at: datetime
     started_at: datetime | None
-    ended_at: datetime | None
+    ended_at: datetime | None = Field(description="After a cancel, null until it has stopped.")
 
     @property
     def ended(self) -> bool:
-        return self.status not in ACTIVE
+        return self.ended_at is not None
 
 
 class BatchPage(BaseModel):
@@ -80,7 +84,7 @@ class BatchItem(BaseModel):
     job_id: str | None = Field(description="It may be an earlier batch's, or have been deleted.")
     outputs: dict[str, str] = Field(description="The `s3://` URL of each format, once written.")
     error: Notice | None = Field(description="Why it failed or was skipped.")
-    warnings: list[str] = Field(description="The codes of its job's warnings.")
+    warnings: list[str] = Field(description="Its job's warnings' codes, and `stale_outputs`.")
 
 
 class BatchItemPage(BaseModel):

@@ -10,13 +10,14 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from stenofarm.errors import FarmError, first_line
 from stenofarm.services.outages import unavailable_service
-from stenofarm.services.s3 import PART_BYTES, is_denied, is_missing
+from stenofarm.services.s3 import PART_BYTES, is_missing
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
     from mypy_boto3_s3 import S3Client
 
 MAX_KEY_BYTES = 1024
+_MARKER = "stenofarm"
 _ONE_PART_AT_A_TIME = TransferConfig(PART_BYTES, multipart_chunksize=PART_BYTES, use_threads=False)
 
 
@@ -24,6 +25,12 @@ class ListedObject(NamedTuple):
     key: str
     size: int
     etag: str
+
+
+class ObjectHead(NamedTuple):
+    etag: str
+    # What `write` was given. It is empty for an object from elsewhere.
+    marker: str
 
 
 class Bucket:
@@ -56,16 +63,17 @@ class Bucket:
         found, _ = self.list_page(key, "", 1)
         return found[0] if found and found[0].key == key else None
 
-    def is_missing(self, key: str) -> bool:
-        """Return whether an object is surely not there. Credentials may be only for writing."""
-        with self._explained("read", "s3:GetObject"):
+    def head(self, key: str) -> ObjectHead | None:
+        # Without the right to list, a missing object is denied too.
+        with self._explained("read", "s3:GetObject and s3:ListBucket"):
             try:
-                self._client.head_object(Bucket=self.name, Key=key)
+                reply = self._client.head_object(Bucket=self.name, Key=key)
             except ClientError as error:
-                if not (is_missing(error) or is_denied(error)):
+                if not is_missing(error):
                     raise
-                return is_missing(error)
-        return False
+                return None
+        metadata = {name.lower(): value for name, value in reply["Metadata"].items()}
+        return ObjectHead(_bare(reply["ETag"]), metadata.get(_MARKER, ""))
 
     def get(self, key: str, part: range) -> bytes:
         wanted = f"bytes={part.start}-{part.stop - 1}"
@@ -74,12 +82,13 @@ class Bucket:
             with closing(reply["Body"]) as body:
                 return body.read()
 
-    def write(self, key: str, blocks: Iterable[bytes], media_type: str) -> None:
+    def write(self, key: str, blocks: Iterable[bytes], media_type: str, marker: str) -> None:
         """Store all of `blocks` as one object, or else leave any older one as it is."""
         content = io.BufferedReader(_BlockReader(blocks))
+        headers = {"ContentType": media_type, "Metadata": {_MARKER: marker}}
         with self._explained("write to", "s3:PutObject"):
             self._client.upload_fileobj(
-                content, self.name, key, {"ContentType": media_type}, Config=_ONE_PART_AT_A_TIME
+                content, self.name, key, headers, Config=_ONE_PART_AT_A_TIME
             )
 
     def check_writable(self, key: str) -> None:

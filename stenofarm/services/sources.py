@@ -8,6 +8,8 @@ from stenofarm.settings import DEFAULT_TENANT, Settings
 # The key is taken as written, as the AWS command line takes it.
 _BUCKET_URL = re.compile(r"(?i:s3)://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])(?:/(.*))?")
 _PREFIX_URL = re.compile(r"(?i:s3)://[^/]+(/|/.*/)?")
+# A store's answers are XML, which cannot hold these.
+UNUSABLE_CHARACTER = re.compile("[\0-\x1f\ud800-\udfff\ufffe\uffff]")
 # It leaves room for a name within S3's 1,024 bytes.
 MAX_PREFIX_BYTES = 900
 
@@ -26,7 +28,10 @@ def bucket_and_key(url: str) -> tuple[str, str]:
 
 def bucket_and_prefix(url: str, field: str) -> tuple[str, str]:
     """Split a batch's URL. The prefix is as it was written, and may be empty."""
-    parts = _split(url) if re.search("[\0-\x1f\ud800-\udfff]", url) is None else None
+    if found := UNUSABLE_CHARACTER.search(url):
+        message = f"{field}: a prefix cannot have the character U+{ord(found[0]):04X}."
+        raise FarmError("invalid_option", message)
+    parts = _split(url)
     if parts is None or len(parts[1].encode()) > MAX_PREFIX_BYTES:
         raise FarmError(
             "invalid_option",

@@ -132,7 +132,7 @@ def _serve_store(web, objects):
         request.answer(200, b"<R><UploadId>u</UploadId></R>", ETag="e")
 
     handler = web.server.RequestHandlerClass
-    handler.do_GET = answer_get
+    handler.do_GET = handler.do_HEAD = answer_get
     handler.do_POST = handler.do_PUT = handler.do_DELETE = answer_upload
 
 

@@ -352,6 +352,15 @@ def test_a_batch_is_started_followed_and_retried(page, farm, tenant, visit, buck
     expect(page.locator(".job", has_text=bucket)).to_contain_text("2 completed")
 
 
+def test_a_batch_whose_job_was_cancelled_offers_a_retry(page, farm, tenant, visit, bucket):
+    batch = farm.client.submit_batch(f"s3://{bucket}/in/1/", f"s3://{bucket}/out/", options=STUCK)
+    farm.client.cancel(wait_for(lambda: next(farm.client.jobs(batch_id=batch.id), None)).id)
+    tenant.key = farm.settings.api_key
+    visit(f"batches/{batch.id}")
+    expect(page.get_by_text("1 recording cancelled")).to_be_visible()
+    expect(button(page, "Retry")).to_be_visible()
+
+
 def test_a_batch_is_cancelled_and_deleted_by_a_key_that_may(page, farm, tenant, visit, bucket):
     body = {"source": f"s3://{bucket}/in/1/", "output": f"s3://{bucket}/out/", "options": STUCK}
     batch = farm.http.post("/v1/batches", json=body).json()["id"]

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from uuid import uuid4
 
-from tests.support.farm import PATIENCE_SECONDS, wait_for
+from tests.support.farm import PATIENCE_SECONDS
 
 
 class UserBucket:
@@ -14,12 +14,17 @@ class UserBucket:
         with suppress(self._client.exceptions.BucketAlreadyOwnedByYou):
             self._client.create_bucket(Bucket=self.name)
 
-    def put(self, objects):
+    def put(self, objects, **headers):
         for key, content in objects.items():
-            self._client.put_object(Bucket=self.name, Key=key, Body=content)
+            self._client.put_object(Bucket=self.name, Key=key, Body=content, **headers)
 
     def get(self, key):
         return self._client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def edit(self, key, content):
+        """Change an object and keep its metadata, as a mounted bucket does."""
+        metadata = self._client.head_object(Bucket=self.name, Key=key)["Metadata"]
+        self.put({key: content}, Metadata=metadata)
 
     def delete(self, key):
         self._client.delete_object(Bucket=self.name, Key=key)
@@ -57,9 +62,7 @@ def reload_batch(http, batch, **parameters):
 def wait_for_batch(http, batch):
     ended = reload_batch(http, batch, wait=PATIENCE_SECONDS - 10)
     assert ended["ended_at"], ended
-    if ended["status"] == "cancelled":
-        wait_for(lambda: reload_batch(http, batch)["manifest"])
-    return reload_batch(http, batch)
+    return ended
 
 
 def counts(batch):

@@ -93,7 +93,7 @@ def create_batch(
         cues=body.cues.given(),
         redo=body.redo,
         options=resolved.options.model_dump(),
-        options_sha256=_options_digest(request.job, resolved),
+        options_digests=_options_digests(request.job, resolved),
     )
     # If no batch comes of it, these are erased as an orphan.
     object_keys = submitter.store_credentials(batch_id, request.job, is_new=True)
@@ -136,9 +136,11 @@ def check_permissions(farm: Farm, caller: Account, source: str, output: str) -> 
 
 
 def resolve_output(farm: Farm, url: str) -> str:
-    """Return the URL as a folder's, or raise if the farm cannot write there."""
+    """Return the URL as a folder's, or raise if the farm cannot write and look there."""
     bucket, prefix = bucket_and_prefix(url, "output")
-    farm.bucket(bucket).check_writable(f"{_as_folder(prefix)}manifest.jsonl")
+    key = f"{_as_folder(prefix)}manifest.jsonl"
+    farm.bucket(bucket).check_writable(key)
+    farm.bucket(bucket).head(key)
     return f"s3://{bucket}/{_as_folder(prefix)}"
 
 
@@ -187,11 +189,14 @@ def _find_duplicate(
     return batch_view(job, batch, fleet.model_workers(session))
 
 
-def _options_digest(request: JobRequest, resolved: ResolvedOptions) -> str:
-    """Digest what was asked for, so that neither a new default model nor an upgrade changes it."""
+def _options_digests(request: JobRequest, resolved: ResolvedOptions) -> list[str]:
+    """Digest the options with the model that was asked for, and with the one that was chosen.
+
+    By the first a new default model changes nothing, and by the second nor does naming the default.
+    """
     options = resolved.options.model_dump(exclude_defaults=True, exclude=_NOT_IN_TRANSCRIPT)
-    model = request.model and (AUTO if is_auto(request.model) else resolved.model)
-    return _sha256([model, options])
+    asked = request.model and (AUTO if is_auto(request.model) else resolved.model)
+    return sorted({_sha256([model, options]) for model in (asked, resolved.model)})
 
 
 def _sha256(value: object) -> str:

@@ -18,6 +18,7 @@ from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet, jobs, tenants
 from stenofarm.models.database import Session
+from stenofarm.models.tables import BATCH_PREFIX
 from stenofarm.models.views import job_view
 from stenofarm.schemas import responses
 
@@ -146,11 +147,16 @@ class JobEndNotifier:
         views = await run_query(self._farm, _job_views, job_ids)
         for job_id, watch in waiting:
             job = views.get(job_id)
-            if job is None or job.ended:
+            if job is None or _has_ended(job):
                 watch.ended, watch.is_deleted = job, job is None
                 watch.changed.set()
                 # Let other requests run between thousands of wake-ups.
                 await asyncio.sleep(0)
+
+
+def _has_ended(job: responses.Job) -> bool:
+    """A cancelled batch has not ended until it has written its last outputs and its manifest."""
+    return job.ended_at is not None if job.id.startswith(BATCH_PREFIX) else job.ended
 
 
 def _job_views(session: Session, job_ids: Sequence[str]) -> dict[str, responses.Job]:

@@ -128,7 +128,7 @@ def cancel_batch(farm: FarmDep, caller: Caller, batch_id: str) -> bodies.Batch:
 @router.post("/{batch_id}/retry", status_code=202)
 @requires_scope("submit")
 def retry_batch(farm: FarmDep, caller: Caller, may_use: MayUseModel, batch_id: str) -> bodies.Batch:
-    """Take up an ended batch's items that failed, were cancelled or were never started."""
+    """Take up an ended batch's items that failed, lack their speakers or were not finished."""
     with farm.database.transaction() as session:
         job, batch = require_batch(session, caller.tenant, batch_id)
     check_permissions(farm, caller, batch.source, batch.output)

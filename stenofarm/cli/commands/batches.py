@@ -30,7 +30,7 @@ from stenofarm.cli.terminal import (
 )
 from stenofarm.client import Batch, BatchItem, Client
 from stenofarm.errors import FarmError
-from stenofarm.schemas.batches import ItemStatus
+from stenofarm.schemas.batches import LACKS_SPEAKERS, STALE_OUTPUTS, ItemStatus
 from stenofarm.schemas.request import is_bucket_url
 from stenofarm.schemas.responses import JobStatus
 from stenofarm.signals import StopRequested, stop_on_signal
@@ -55,7 +55,7 @@ def submit(
     cues: CueFlags,
     format_flags: FormatsFlag = None,
     redo: Annotated[
-        bool, typer.Option("--redo", help="Also transcribe what is up to date.")
+        bool, typer.Option("--redo", help="Transcribe everything, and replace any output.")
     ] = False,
     webhook_url: Annotated[str | None, typer.Option(help="Called when the batch ends.")] = None,
 ) -> None:
@@ -99,7 +99,7 @@ def items(
     status: Annotated[ItemStatus | None, typer.Option()] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List all of a batch's objects, each with its status, its job and any error."""
+    """List all of a batch's objects, each with its status, job, warnings and any error."""
     with Client() as client:
         found = client.batch_items(batch_id, status=status)
         print_listing(found, _format_item, as_json=as_json, if_empty="No item was found.")
@@ -114,7 +114,7 @@ def cancel(batch_id: str) -> None:
 
 @app.command()
 def retry(batch_id: str) -> None:
-    """Take up a batch's failed and cancelled items again."""
+    """Take up the items that failed, were cancelled or lack their speakers."""
     with Client() as client:
         client.retry_batch(batch_id)
 
@@ -248,18 +248,20 @@ def _summarise(client: Client, batch: Batch) -> int:
             print(printable(f"Output: {url}"))
     if batch.manifest:
         print(printable(f"Manifest: {batch.manifest}"))
+    if stale := batch.warning_counts.get(STALE_OUTPUTS):
+        print_stderr(
+            f"warning: Recordings with older outputs that may be out of date or unmasked: {stale}. "
+            f"`stenofarm batches items {batch.id}` marks them {STALE_OUTPUTS}."
+        )
     if batch.status != "completed" or counts.failed or counts.cancelled:
         if counts.total:
             print_stderr(f"To take up what is left: stenofarm batches retry {batch.id}")
         return 1
-    if batch.options.get("diarize") and (lacking := _count_without_speakers(client, batch)):
+    if lacking := batch.warning_counts.get(LACKS_SPEAKERS):
         print_stderr(f"warning: Transcripts that lack their speakers: {lacking}.")
+        print_stderr(f"To try those again: stenofarm batches retry {batch.id}")
         return EXIT_LACKS_SPEAKERS
     return 0
-
-
-def _count_without_speakers(client: Client, batch: Batch) -> int:
-    return sum("diarization_failed" in item.warnings for item in client.batch_items(batch.id))
 
 
 def _format_batch(batch: Batch) -> str:
@@ -271,7 +273,7 @@ def _format_batch(batch: Batch) -> str:
 
 
 def _format_item(item: BatchItem) -> str:
-    facts = filter(None, (item.job_id, item.key, _reason(item)))
+    facts = filter(None, (item.job_id, item.key, *item.warnings, _reason(item)))
     return printable(f"{item.status:<10}  {'  '.join(facts)}")
 
 

@@ -46,6 +46,7 @@ def test_a_prefix_is_transcribed_into_another_and_its_failure_retried(echo, buck
     run("batches", "retry", batch)
     assert ": 2 completed." in run("batches", "wait", batch).stdout
     assert ": 2 unchanged." in run(*command, *flags).stdout
+    assert "out of date or unmasked: 2." in run(*command, "--format=txt").stderr
     run("batches", "delete", batch)
     assert batch not in run("batches", "list").stdout
 

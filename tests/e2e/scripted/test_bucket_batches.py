@@ -52,6 +52,16 @@ def jobs_of(farm, batch):
     return dict(farm.sql(query, id=batch["id"]))
 
 
+def retry_batch(farm, batch):
+    assert farm.http.post(f"/v1/batches/{batch['id']}/retry").status_code == 202
+    return wait_for_batch(farm.http, batch)
+
+
+def correct(farm, job, text):
+    edit = {"base": 0, "edits": [{"start": 0, "end": 60, "text": text}]}
+    assert farm.http.post(f"/v1/jobs/{job}/revisions", json=edit).is_success
+
+
 def test_outputs_mirror_the_keys_and_only_recordings_are_read(farm, echo, bucket, clip):
     odd = "s 1/100% + ü?#中文.x"
     recordings = ["a.mp3", "a.wav", "a.mp3.wav", f"{odd}.WAV", "bare", "b.wav", "b.podcast.wav"]
@@ -93,8 +103,7 @@ def test_outputs_mirror_the_keys_and_only_recordings_are_read(farm, echo, bucket
     farm.client.delete(jobs["broken.mp3"])
     assert items["broken.mp3"]["error"]["message"] not in farm.http.get(f"{path}/items").text
     bucket.put({"in/broken.mp3": clip})
-    assert farm.http.post(f"{path}/retry").status_code == 202
-    batch = wait_for_batch(farm.http, batch)
+    batch = retry_batch(farm, batch)
     assert counts(batch) == {"completed": 8, "failed": 2, "skipped": 1}
     assert jobs_of(farm, batch).items() - jobs.items() == {
         ("broken.mp3", bucket.manifest(batch)["broken.mp3"]["job_id"])
@@ -107,11 +116,11 @@ def test_a_rerun_does_only_what_is_new_or_changed(farm, echo, bucket, clip):
     request = request_for(bucket, echo, output=f"{bucket.url}/in", formats=["txt"])
     first = run_batch(farm, request)
     jobs = jobs_of(farm, first)
-    bucket.put({"in/changed.wav": clip + b"\0\0", "in/same.mp3": clip, "in/same.txt": b"Mine."})
+    bucket.put({"in/changed.wav": clip + b"\0\0", "in/same.mp3": clip})
+    bucket.put({"in/same.txt": b"Mine."})
     bucket.delete("in/lost.txt")
     farm.client.delete(jobs["erased.wav"])
-    edit = {"base": 0, "edits": [{"start": 0, "end": 60, "text": "Mended."}]}
-    assert farm.http.post(f"/v1/jobs/{jobs['corrected.wav']}/revisions", json=edit).is_success
+    correct(farm, jobs["corrected.wav"], "Mended.")
     assert farm.http.delete(f"/v1/batches/{first['id']}").status_code == 204
     assert farm.http.get(f"/v1/batches/{first['id']}").status_code == 404
 
@@ -131,6 +140,100 @@ def test_a_rerun_does_only_what_is_new_or_changed(farm, echo, bucket, clip):
     for change in ({"redo": True}, {"options": {"model": echo.model, "language": "de"}}):
         assert set(jobs_of(farm, run_batch(farm, one | change))) == {"lost.wav"}
     wait_for(lambda: not farm.sql("SELECT 1 FROM batch_items WHERE batch_id = :b", b=first["id"]))
+
+
+def test_corrections_outlast_their_job_until_the_next_is_corrected(farm, echo, bucket, clip):
+    bucket.put({"in/a.wav": clip})
+    request = request_for(bucket, echo, formats=["srt", "txt"])
+    job = jobs_of(farm, run_batch(farm, request))["a.wav"]
+    correct(farm, job, "Mended.")
+    run_batch(farm, request)
+    farm.client.delete(job)
+    shifted = bucket.manifest(run_batch(farm, request | {"cues": {"offset": 1}}))["a.wav"]
+    assert "corrections" in shifted["error"]["message"]
+
+    request["formats"].append("vtt")
+    job = jobs_of(farm, run_batch(farm, request))["a.wav"]
+    assert counts(run_batch(farm, request)) == {"unchanged": 1}
+    assert (bucket.get("out/a.txt"), b"echo" in bucket.get("out/a.vtt")) == (b"Mended.\n", True)
+    correct(farm, job, "Again.")
+    assert run_batch(farm, request)["warning_counts"] == {}
+    assert bucket.get("out/a.txt") == b"Again.\n"
+
+
+def test_only_redo_replaces_what_a_person_wrote(farm, echo, bucket, clip):
+    bucket.put({f"in/{name}.wav": clip for name in ("edited", "made", "unrecorded")})
+    bucket.put({"in/made.txt": b"Mine."})
+    request = request_for(bucket, echo, output=f"{bucket.url}/in", formats=["txt"])
+    first = run_batch(farm, request)
+    jobs = jobs_of(farm, first)
+    assert set(jobs) == {"edited.wav", "unrecorded.wav"}
+    assert bucket.manifest(first)["made.wav"]["error"]["code"] == "output_exists"
+    bucket.edit("in/edited.txt", b"Mine.")
+    # As after a crash between a write and its record.
+    farm.sql("UPDATE batch_ledger SET written = '{}' WHERE job_id = :j", j=jobs["unrecorded.wav"])
+    assert counts(run_batch(farm, request)) == {"unchanged": 1, "failed": 1, "completed": 1}
+
+    request["options"]["language"] = "de"
+    assert set(jobs_of(farm, run_batch(farm, request))) == {"unrecorded.wav"}
+    assert bucket.get("in/made.txt") == bucket.get("in/edited.txt") == b"Mine."
+    assert counts(run_batch(farm, request | {"redo": True})) == {"completed": 3}
+    assert bucket.get("in/made.txt") == bucket.get("in/edited.txt") == b"echo.\n"
+
+
+def test_outputs_that_were_not_replaced_are_reported_until_they_go(farm, echo, bucket, clip):
+    bucket.put({"in/a.wav": clip, "in/b.wav": clip})
+    request = request_for(bucket, echo, formats=["srt", "txt"])
+    run_batch(farm, request)
+    bucket.put({"in/a.wav": b"not audio" * 99, "in/b.wav": clip + b"\0\0"})
+    request["formats"] = ["txt"]
+    batch = run_batch(farm, request)
+    assert (counts(batch), batch["warning_counts"]) == (
+        {"completed": 1, "failed": 1},
+        {"stale_outputs": 2},
+    )
+    bucket.delete("out/b.srt")
+    items = bucket.manifest(run_batch(farm, request))
+    assert [item["warnings"] for item in items.values()] == [["stale_outputs"], []]
+
+
+def test_a_retry_does_not_undo_a_newer_batch(farm, scripted, echo, bucket, clip):
+    bucket.put({"in/a.wav": clip})
+    old = start_batch(farm.http, **request_for(bucket, scripted, formats=["txt"]))
+    wait_for(lambda: jobs_of(farm, old))
+    farm.client.cancel_batch(old["id"])
+    assert farm.client.wait_for_batch(old["id"]).manifest
+    run_batch(farm, request_for(bucket, echo, formats=["txt"]))
+    item = bucket.manifest(retry_batch(farm, old))["a.wav"]
+    assert (item["status"], item["error"]["code"]) == ("skipped", "superseded")
+
+
+def test_an_object_that_changes_after_its_listing_is_transcribed_again(
+    farm, scripted, bucket, clip
+):
+    bucket.put({"in/a.wav": clip})
+    request = request_for(bucket, scripted)
+    batch = start_batch(farm.http, **request)
+    wait_for(lambda: jobs_of(farm, batch))
+    bucket.put({"in/a.wav": clip + b"\0\0"})
+    scripted.worker("late")
+    wait_for_batch(farm.http, batch)
+    bucket.put({"in/a.wav": clip})
+    assert set(jobs_of(farm, run_batch(farm, request))) == {"a.wav"}
+
+
+def test_naming_the_default_model_changes_nothing(farm, echo, bucket, clip):
+    bucket.put({"in/a.wav": clip})
+    unnamed = request_for(bucket, echo) | {"options": {}}
+    before = farm.client.fleet().default_model
+    set_default = "UPDATE farm_settings SET value = :model WHERE name = 'default_model'"
+    farm.sql(set_default, model=echo.model)
+    try:
+        assert counts(run_batch(farm, unnamed)) == {"completed": 1}
+    finally:
+        farm.sql(set_default, model=before)
+    assert counts(run_batch(farm, request_for(bucket, echo))) == {"unchanged": 1}
+    assert counts(run_batch(farm, unnamed)) == {"unchanged": 1}
 
 
 def test_a_batch_and_its_twin_outlast_killed_parts(farm, scripted, bucket, clip, web):
@@ -218,6 +321,7 @@ def test_what_is_sure_to_fail_is_refused_at_once(farm, echo, bucket, clip):
         ({"source": f"{bucket.url}/in/a.txt"}, "invalid_option", "overwritten"),
         ({"output": f"{bucket.url}/../stenofarm"}, "invalid_option", "output"),
         ({"output": f"{bucket.url}/\ud800"}, "invalid_option", "output"),
+        ({"output": f"{bucket.url}/\uffff"}, "invalid_option", "U+FFFF"),
         ({"output": "/tmp/out"}, "invalid_option", "s3://bucket/prefix"),
         ({"formats": ["pdf"]}, "invalid_option", "'srt'"),
         ({"formats": []}, "invalid_option", "formats"),
@@ -241,22 +345,27 @@ def test_what_is_sure_to_fail_is_refused_at_once(farm, echo, bucket, clip):
     assert sum(batch["source"] == f"{bucket.url}/in/" for batch in listed) == 1
 
 
-def test_a_batch_waits_for_storage_and_stops_if_its_output_goes(farm, echo, network, clip):
+def test_a_batch_waits_for_storage_and_stops_if_its_output_goes(
+    farm, echo, scripted, network, clip
+):
     audio, text = UserBucket(farm, "network-audio"), UserBucket(farm, "network-text")
     audio.put({"big/a.wav": clip})
     kept = network.post("/v1/jobs", data={"model": echo.model}, files={"file": clip}).json()
     limit = "UPDATE tenants SET stored_bytes = :size WHERE name = 'network'"
     farm.sql(limit, size=len(clip))
     batch = start_batch(
-        network, **request_for(audio, echo, source=f"{audio.url}/big", output=f"{text.url}/big")
+        network, **request_for(audio, scripted, source=f"{audio.url}/big", output=f"{text.url}/big")
     )
     wait_for(lambda: "keep_audio=false" in (reload_batch(network, batch)["message"] or ""))
     assert network.get("/v1/jobs").json()["jobs"][0]["id"] == kept["id"]
 
-    text.remove()
     farm.sql(limit, size=None)
+    wait_for(lambda: jobs_of(farm, batch))
+    text.remove()
+    scripted.worker("late")
     failed = wait_for_batch(network, batch)
     assert (failed["status"], failed["error"]["code"]) == ("failed", "bucket_unusable")
+    assert counts(failed) == {"failed": 1}
     jobs, text = jobs_of(farm, batch), UserBucket(farm, "network-text")
     network.post(f"/v1/batches/{batch['id']}/retry")
     assert counts(wait_for_batch(network, batch)) == {"completed": 1}

@@ -12,6 +12,7 @@ from stenofarm.cli.main import app
 from stenofarm.models import failures
 from tests.support import media
 from tests.support.audio_files import SPEECH, encoded, placed
+from tests.support.buckets import UserBucket, counts, start_batch, wait_for_batch
 from tests.support.farm import is_gone, wait_for
 from tests.support.scripted.workers import CHUNKS
 
@@ -91,6 +92,25 @@ def test_a_failure_is_a_warning_and_retry_redoes_only_the_speakers(farm, scripte
         [],
     ]
     assert farm.http.post(f"/v1/jobs/{job}/retry").json()["code"] == "job_ended"
+
+
+def test_a_batch_tries_its_failed_diarizations_again(farm, scripted, echo, recording):
+    bucket, options = UserBucket(farm), {"model": echo.model, "diarize": True}
+    bucket.put({f"{name}.flac": recording.read_bytes() for name in ("erased", "kept")})
+    request = {"source": bucket.url, "output": bucket.url, "options": options}
+    batch = wait_for_batch(farm.http, start_batch(farm.http, **request))
+    assert batch["warning_counts"] == {"diarization_failed": 2}
+    before = {key: item["job_id"] for key, item in bucket.manifest(batch).items()}
+    farm.http.delete(f"/v1/jobs/{before['erased.flac']}/audio").raise_for_status()
+
+    scripted.diarizer("voices")
+    farm.client.retry_batch(batch["id"])
+    batch = wait_for_batch(farm.http, batch)
+    assert (counts(batch), batch["warning_counts"]) == ({"completed": 2}, {})
+    for name in ("erased", "kept"):
+        assert json.loads(bucket.get(f"{name}.json"))["segments"][0]["speaker"] == "A"
+    after = bucket.manifest(batch)
+    assert [key for key in before if after[key]["job_id"] == before[key]] == ["kept.flac"]
 
 
 def test_without_a_worker_the_words_come_and_say_how_to_start_one(farm, echo, recording):

@@ -27,14 +27,31 @@ function summary(batch) {
   return [batchBadge(batch), el("span", { class: "muted" }, text)];
 }
 
-function standing({ status, error, message, progress, counts }) {
+/** What a retry of a completed batch would take up, in words. */
+function leftOver({ counts, warning_counts }) {
+  const lacking = warning_counts.diarization_failed;
+  return dotted(
+    counts.failed && `${count(counts.failed, "recording")} failed`,
+    counts.cancelled && `${count(counts.cancelled, "recording")} cancelled`,
+    lacking && `${count(lacking, "recording")} without speakers`,
+  );
+}
+
+function staleOutputs({ ended_at, warning_counts: { stale_outputs: stale } }) {
+  if (!(ended_at && stale)) return null;
+  const advice = "They were not replaced, so they may be out of date or unmasked.";
+  return notice("warning", `Older outputs remain for ${count(stale, "recording")}`, advice);
+}
+
+function standing(batch) {
+  const { status, error, message, progress } = batch;
   if (status === "failed") return notice("error", "The batch failed", error?.message);
   if (status === "cancelled") {
     return notice("info", "The batch was cancelled", "Retry takes it up where it stopped.");
   }
   if (status === "completed") {
-    const advice = "The reasons are below. Retry takes up only what failed.";
-    return counts.failed && notice("warning", `${count(counts.failed, "recording")} failed`, advice);
+    const left = leftOver(batch);
+    return left && notice("warning", left, "They are listed below. Retry takes up only those.");
   }
   return el(
     "div",
@@ -97,7 +114,7 @@ function batchActions(first, refresh, signal) {
   function update(batch) {
     const focused = buttons.find((button) => button === document.activeElement);
     cancel.hidden = !isActive(batch);
-    retry.hidden = isActive(batch) || (batch.status === "completed" && !batch.counts.failed);
+    retry.hidden = isActive(batch) || (batch.status === "completed" && !leftOver(batch));
     remove.hidden = isActive(batch);
     if (focused?.hidden) buttons.find(({ hidden }) => !hidden).focus();
   }
@@ -108,12 +125,14 @@ function batchActions(first, refresh, signal) {
 function batchBody(first, refresh, signal) {
   const summarySlot = el("p", { class: "job-summary" });
   const standingSlot = el("div", { class: "slot" });
+  const staleSlot = el("div", { class: "slot" });
   const factList = el("dl", { class: "facts" });
   const actions = batchActions(first, refresh, signal);
   const items = itemList(first.id, signal);
   const updates = [
     redrawing(summarySlot, summary),
     redrawing(standingSlot, standing),
+    redrawing(staleSlot, staleOutputs),
     redrawing(factList, facts),
     actions.update,
     items.update,
@@ -123,7 +142,7 @@ function batchBody(first, refresh, signal) {
   return {
     updates,
     header: [summarySlot, actions.element],
-    content: [actions.trouble.element, standingSlot, columns],
+    content: [actions.trouble.element, standingSlot, staleSlot, columns],
   };
 }
 
@@ -152,7 +171,7 @@ export function batchPage(signal, batchId) {
     try {
       const batch = await request(`v1/batches/${batchId}`, { signal });
       show(batch);
-      return isActive(batch) ? POLL_SECONDS : Infinity;
+      return batch.ended_at ? Infinity : POLL_SECONDS;
     } catch (error) {
       if (error.code !== "not_found") throw error;
       fill(page, missingBatch());

@@ -10,19 +10,22 @@ import { pager } from "../common/pager.js";
 import { ITEM_STATUSES, itemBadge } from "./facts.js";
 
 const PAGE_SIZE = 50;
+const NAMED_WARNINGS = { stale_outputs: "Older outputs remain", diarization_failed: "No speakers" };
 
 function itemParts({ key, source, size, status, job_id, outputs, error, warnings }) {
   const name = job_id
     ? el("a", { class: "name", href: `#/jobs/${job_id}`, dir: "auto" }, key || source)
     : el("bdi", {}, key || source);
   const written = Object.keys(outputs).length;
+  const named = warnings.map((code) => NAMED_WARNINGS[code]).filter(Boolean);
+  const others = warnings.length - named.length;
   const summary = dotted(
     bytes(size),
     written && count(written, "output"),
-    warnings.length && count(warnings.length, "warning"),
+    others && count(others, "warning"),
   );
   const noteClass = status === "failed" ? "note failure" : "note";
-  const note = el("p", { class: noteClass }, error?.message ?? summary);
+  const note = el("p", { class: noteClass }, dotted(error?.message ?? summary, ...named));
   return [el("div", { class: "entry-text" }, name, note), itemBadge(status)];
 }
 

@@ -1,12 +1,12 @@
 """Writes the outputs of a batch's items whose jobs have ended, and at last its manifest.
 
 The store cannot fence a write. But an output's content follows from its transcript alone, so a
-write that is repeated changes nothing, and only the ledger says what has been written.
+write that is repeated changes nothing. One that is not recorded is known by its metadata.
 """
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stenofarm.errors import FarmError
 from stenofarm.models import audit, batches, jobs, ledger, quotas
@@ -14,9 +14,9 @@ from stenofarm.models.database import Session
 from stenofarm.models.tables import BatchItem, Job, LedgerEntry
 from stenofarm.models.tasks import LeaseLostError
 from stenofarm.models.transcripts import TranscriptSource
-from stenofarm.models.views import job_warnings
 from stenofarm.schemas.batches import ItemStatus
 from stenofarm.schemas.responses import ACTIVE
+from stenofarm.services.buckets import ObjectHead
 from stenofarm.services.outages import unavailable_service
 from stenofarm.timebase import to_seconds
 from stenofarm.transcript.export.format_table import FORMATS
@@ -24,6 +24,7 @@ from stenofarm.transcript.export.formats import write_format
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
 from stenofarm.transcript.types import Segment, TranscriptFormat
 from stenofarm.workers.stages.batch.context import BatchContext, in_threads
+from stenofarm.workers.stages.batch.inventory import Inventory
 
 logger = logging.getLogger(__name__)
 
@@ -36,10 +37,14 @@ class _Outcome:
     item: BatchItem
     entry: LedgerEntry
     job: Job | None
+    inventory: Inventory
     status: ItemStatus = "processing"
     error: FarmError | None = None
     # The formats to write.
     due: Sequence[TranscriptFormat] = ()
+    written: dict[TranscriptFormat, ObjectHead] = field(default_factory=dict)
+    # The object has changed since it was listed, so the job may have read either content.
+    is_source_changed: bool = False
 
 
 def finish_ended_items(context: BatchContext) -> None:
@@ -50,23 +55,6 @@ def finish_ended_items(context: BatchContext) -> None:
     ended = [each.item for each in open_items if not (each.is_active and is_waiting)]
     for start in range(0, len(ended), ITEMS_PER_TRANSACTION):
         _finish(context, ended[start : start + ITEMS_PER_TRANSACTION])
-
-
-def due_formats(
-    context: BatchContext, item: BatchItem, entry: LedgerEntry, job: Job | None
-) -> list[TranscriptFormat]:
-    """Return the formats that were never written, are out of date, or have gone missing."""
-    name = ledger.output_name(item.key, entry.name_choice)
-    return [
-        format
-        for format in context.batch.formats
-        if not ledger.is_written(entry, context.batch, job, format)
-        or context.output.is_missing(_output_key(context, name, format))
-    ]
-
-
-def warning_codes(job: Job) -> list[str]:
-    return sorted({warning.code for warning in job_warnings(job)})
 
 
 def write_manifest(context: BatchContext) -> str:
@@ -84,7 +72,8 @@ def write_manifest(context: BatchContext) -> str:
             after = max(page)
 
     name = f"manifest-{context.batch.id}.jsonl"
-    context.output.write(context.output_prefix + name, pages(), "application/x-ndjson")
+    key = context.output_prefix + name
+    context.output.write(key, pages(), "application/x-ndjson", context.batch.id)
     return context.batch.output + name
 
 
@@ -92,8 +81,15 @@ def _finish(context: BatchContext, items: Sequence[BatchItem]) -> None:
     with context.fenced() as session:
         entries = ledger.find_entries(session, context.batch, items)
         found = {job.id: job for job in jobs.find_all(session, [i.job_id or "" for i in items])}
-    outcomes = [_Outcome(i, entries[i.number], found.get(i.job_id or "")) for i in items]
-    in_threads(lambda outcome: _decide(context, outcome), outcomes)
+
+    def decide(item: BatchItem) -> _Outcome:
+        context.lease.progress()
+        entry, job = entries[item.number], found.get(item.job_id or "")
+        outcome = _Outcome(item, entry, job, Inventory(context, item, entry))
+        _decide(context, outcome)
+        return outcome
+
+    outcomes = in_threads(decide, items)
     with context.fenced() as session:
         batch, actor = context.batch, audit.Actor("key", context.batch.key_id)
         for job_id in (outcome.item.job_id for outcome in outcomes if outcome.due):
@@ -110,19 +106,32 @@ def _decide(context: BatchContext, outcome: _Outcome) -> None:
     """Set the item's status, and the formats that it needs. Its job may have been retried."""
     item, job = outcome.item, outcome.job
     if outcome.entry.job_id not in (item.job_id, None):
-        message = "Another batch has started on it, with other options or newer content."
-        outcome.status, outcome.error = "skipped", FarmError("superseded", message)
+        outcome.status, outcome.error = "skipped", ledger.superseded_error()
     elif job is None:
         message = "Its job was deleted before its outputs were written. Retry the batch."
         outcome.status, outcome.error = "cancelled", FarmError("cancelled", message)
     elif job.status in ACTIVE:
         outcome.status = "processing" if context.job.status in ACTIVE else "cancelled"
     elif job.transcript_key:
-        outcome.due = due_formats(context, item, outcome.entry, job)
+        outcome.is_source_changed = _is_source_changed(context, outcome)
+        try:
+            outcome.due = outcome.inventory.due(job)
+        except FarmError as error:
+            outcome.status, outcome.error = "failed", error
+            return
         is_new = outcome.due or job.batch_id == item.batch_id
         outcome.status = "completed" if is_new else "unchanged"
     else:
         outcome.status = "failed" if job.status == "failed" else "cancelled"
+
+
+def _is_source_changed(context: BatchContext, outcome: _Outcome) -> bool:
+    """Look at the object once more, before a job's first outputs are written."""
+    item = outcome.item
+    if any(stamp.job_id == item.job_id for stamp in ledger.stamps(outcome.entry).values()):
+        return False
+    found = context.source.find(context.source_prefix + item.key)
+    return found is not None and (found.size, found.etag) != (item.size, item.etag)
 
 
 def _write(context: BatchContext, outcome: _Outcome) -> None:
@@ -131,9 +140,13 @@ def _write(context: BatchContext, outcome: _Outcome) -> None:
         return
     try:
         for format in outcome.due:
-            key = _output_key(context, outcome.item.name or "", format)
+            key = outcome.inventory.key(format)
             blocks = context.lease.with_progress(_content(context, job, format))
-            context.output.write(key, blocks, FORMATS[format].media_type)
+            context.output.write(
+                key, blocks, FORMATS[format].media_type, outcome.inventory.new_marker()
+            )
+            if head := context.output.head(key):
+                outcome.written[format] = head
     except FarmError as error:
         if error.code == "bucket_unusable":
             raise
@@ -157,16 +170,18 @@ def _content(context: BatchContext, job: Job, format: TranscriptFormat) -> Itera
 
 def _record(session: Session, context: BatchContext, outcome: _Outcome, entry: LedgerEntry) -> None:
     item, job, error = outcome.item, outcome.job, outcome.error
-    batches.set_status(session, context.batch, item, outcome.status, error)
+    warnings = (
+        [] if outcome.status == "skipped" else outcome.inventory.warnings(job, outcome.written)
+    )
+    batches.set_status(session, context.batch, item, outcome.status, error, warnings)
     if job is None:
         return
+    if outcome.is_source_changed and entry.job_id == job.id:
+        # So a rerun transcribes it again, even if it is changed back.
+        entry.input_digests = []
+    ledger.record_written(entry, context.batch, job, outcome.written)
     if error is None:
-        item.error_code, item.warnings = job.error_code, warning_codes(job)
-        ledger.record_written(entry, context.batch, job, outcome.due)
+        item.error_code = None if job.transcript_key else job.error_code
     elif error.code == "transcript_lost" and entry.job_id == job.id:
         # So a retry transcribes it again.
         entry.job_id = None
-
-
-def _output_key(context: BatchContext, name: str, format: TranscriptFormat) -> str:
-    return f"{context.output_prefix}{name}{FORMATS[format].suffix}"

@@ -1,27 +1,27 @@
 """Starts a batch's next items: each is up to date, takes an earlier job, or gets a new one."""
 
 import io
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from math import ceil
 
 from stenofarm.audio.file_types import holds_audio
 from stenofarm.errors import DiskFullError, FarmError
-from stenofarm.models import batches, jobs, ledger, quotas
+from stenofarm.models import audit, batches, jobs, ledger, pipeline, quotas
 from stenofarm.models.batches import OpenItem
 from stenofarm.models.database import Session
 from stenofarm.models.tables import BatchItem, Job, LedgerEntry
 from stenofarm.schemas.batches import ItemStatus
 from stenofarm.schemas.responses import ACTIVE
+from stenofarm.services import objects
 from stenofarm.services.buckets import MAX_KEY_BYTES
 from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import ObjectReader
-from stenofarm.services.sources import check_size
+from stenofarm.services.sources import UNUSABLE_CHARACTER, check_size
 from stenofarm.transcript.export.format_table import FORMATS
 from stenofarm.workers.stages.batch.context import BatchContext, in_threads
-from stenofarm.workers.stages.batch.outputs import due_formats, warning_codes
+from stenofarm.workers.stages.batch.inventory import Inventory
 
 # The tenant's submissions wait for this transaction, so it is kept short.
 ITEMS_PER_STEP = 50
@@ -32,16 +32,21 @@ _LASTING_FAILURES = frozenset(
 # For a copy's number and a format's suffix.
 _MAX_ADDED_BYTES = 4 + max(len(each.suffix) for each in FORMATS.values())
 _STORAGE_ADVICE = (
-    "Delete jobs or their audio, or cancel the batch and submit it with keep_audio=false."
+    "Delete jobs or their audio to make room. A batch with keep_audio=false keeps no new copies, "
+    "but erases none that are there."
 )
 
 
-@dataclass(frozen=True)
-class _Verdict:
-    """The end of an item that needs no job."""
+@dataclass
+class _Plan:
+    """What is to become of an item. It stays `processing` if it needs a job."""
 
-    status: ItemStatus
+    item: BatchItem
+    status: ItemStatus = "processing"
     error: FarmError | None = None
+    inventory: Inventory | None = None
+    # The objects of an earlier job that lacks its speakers, if that is to be retried.
+    stored: set[str] = field(default_factory=set)
 
 
 def start_next_items(context: BatchContext) -> tuple[bool, str | None]:
@@ -49,27 +54,50 @@ def start_next_items(context: BatchContext) -> tuple[bool, str | None]:
     with context.fenced() as session:
         room = context.farm.settings.batch_open_jobs - context.batch.counts.get("processing", 0)
         items = batches.startable_items(session, context.batch, min(max(room, 0), ITEMS_PER_STEP))
-        entries, earlier = _earlier_work(session, context, items)
+        entries = ledger.find_entries(session, context.batch, items)
     if not items:
         return False, None
+    plans = in_threads(lambda item: _inspect_source(context, item, entries.get(item.number)), items)
+    entries, earlier = _reserve_names(context, plans)
 
-    def inspect(item: BatchItem) -> _Verdict | None:
-        return _inspect(context, item, entries.get(item.number), earlier.get(item.number))
+    def inspect_outputs(plan: _Plan) -> None:
+        if entry := entries.get(plan.item.number):
+            _inspect_outputs(context, plan, entry, earlier.get(plan.item.number))
 
-    verdicts = in_threads(inspect, items)
+    in_threads(inspect_outputs, plans)
     with context.fenced() as session:
         if context.job.status not in ACTIVE:
             return True, None
+        # Jobs are locked before their tenant, as everywhere.
+        for job_id in sorted(earlier[plan.item.number].id for plan in plans if plan.stored):
+            jobs.find(session, job_id, lock=True)
         quotas.lock_tenant(session, context.batch.tenant)
         allowance = _Allowance(session, context, batches.open_items(session, context.batch.id))
         # Another batch may have started some of them meanwhile.
-        entries_now, earlier = _earlier_work(session, context, items)
-        for item, verdict in zip(items, verdicts, strict=True):
-            entry, job = entries_now.get(item.number), earlier.get(item.number)
-            if verdict is None and job is None and (limit := allowance.take(item.size)):
-                return item is not items[0], limit
-            _start(session, context, item, verdict, entry, job)
+        entries_now, earlier_now = _earlier_work(session, context, items)
+        for plan in plans:
+            number = plan.item.number
+            entry, job = entries_now.get(number), earlier_now.get(number)
+            if entry and entry.job_id != (entries[number].job_id if number in entries else None):
+                # Its plan is out of date, so the next step makes another.
+                return True, None
+            if limit := _start(session, context, allowance, plan, entry, job):
+                return plan is not plans[0], limit
     return True, None
+
+
+def _reserve_names(
+    context: BatchContext, plans: Sequence[_Plan]
+) -> tuple[dict[int, LedgerEntry], dict[int, Job]]:
+    """Give each recording a ledger entry, and so its outputs a name. Return `_earlier_work`."""
+    items = [plan.item for plan in plans]
+    with context.fenced() as session:
+        quotas.lock_tenant(session, context.batch.tenant)
+        known = ledger.find_entries(session, context.batch, items)
+        for plan in plans:
+            if plan.error is None and plan.item.number not in known:
+                ledger.add_entry(session, context.batch, plan.item)
+        return _earlier_work(session, context, items)
 
 
 def _earlier_work(
@@ -89,25 +117,41 @@ def _earlier_work(
     return entries, usable
 
 
-def _inspect(
-    context: BatchContext, item: BatchItem, entry: LedgerEntry | None, job: Job | None
-) -> _Verdict | None:
-    """Do what needs the store, outside any transaction. Return None if the item needs a job."""
+def _inspect_source(context: BatchContext, item: BatchItem, entry: LedgerEntry | None) -> _Plan:
+    """Rule out an object that needs no job. Like all that needs the store, it holds no lock."""
     context.lease.progress()
     try:
-        if item.status != "queued":
+        # A newer batch has seen it since this one's listing.
+        if item.status != "queued" or (entry and entry.batch_id > context.batch.id):
             _refresh(context, item)
         _check(context, item)
     except FarmError as error:
         if error.code == "bucket_unusable":
             raise
-        return _Verdict("failed", error)
-    if entry and ledger.is_current(entry, context.batch, item):
-        is_settled = job is None or job.status not in ACTIVE
-        if is_settled and not due_formats(context, item, entry, job):
-            return _Verdict("unchanged")
+        return _Plan(item, "failed", error)
     is_named = not context.batch.source.endswith("/")
-    return None if item.stem or is_named or entry else _sniff(context, item)
+    return _Plan(item) if item.stem or is_named or entry else _sniff(context, item)
+
+
+def _inspect_outputs(
+    context: BatchContext, plan: _Plan, entry: LedgerEntry, job: Job | None
+) -> None:
+    """Find whether an item is up to date, or would replace an output that must be kept."""
+    context.lease.progress()
+    plan.inventory = Inventory(context, plan.item, entry)
+    if plan.error:
+        return
+    try:
+        due = plan.inventory.due(job)
+    except FarmError as error:
+        plan.status, plan.error = "failed", error
+        return
+    if job and job.status in ACTIVE:
+        return
+    if job and ledger.lacks_speakers(job):
+        plan.stored = set(context.farm.storage.keys_under(objects.job_prefix(job.id)))
+    elif not due and ledger.is_current(entry, context.batch, plan.item):
+        plan.status = "unchanged"
 
 
 def _refresh(context: BatchContext, item: BatchItem) -> None:
@@ -119,8 +163,8 @@ def _refresh(context: BatchContext, item: BatchItem) -> None:
 
 def _check(context: BatchContext, item: BatchItem) -> None:
     """Raise if the item's job or its outputs are sure to fail."""
-    if ".." in item.key.split("/") or re.search("[\0-\x1f]", item.key):
-        raise FarmError("bad_key", "Its key has '..' or a control character. Rename the object.")
+    if ".." in item.key.split("/") or UNUSABLE_CHARACTER.search(item.key):
+        raise FarmError("bad_key", "Its key has '..' or an unprintable character. Rename it.")
     if len((context.output_prefix + item.key).encode()) + _MAX_ADDED_BYTES > MAX_KEY_BYTES:
         message = f"Its outputs' keys may be over {MAX_KEY_BYTES} bytes. Shorten its key."
         raise FarmError("bad_key", message)
@@ -130,39 +174,63 @@ def _check(context: BatchContext, item: BatchItem) -> None:
         check_size(context.farm.settings, item.size)
 
 
-def _sniff(context: BatchContext, item: BatchItem) -> _Verdict | None:
+def _sniff(context: BatchContext, item: BatchItem) -> _Plan:
     """Skip an object without a known suffix, unless its content is audio."""
     stored = ObjectReader(context.source, context.source_prefix + item.key, item.size)
     try:
         with io.BufferedReader(stored) as file:
             if holds_audio(file, is_raw=bool(context.batch.options.get("encoding"))):
-                return None
+                return _Plan(item)
     except FarmError as error:
         if error.code == "bucket_unusable":
-            return _Verdict("failed", FarmError("fetch_failed", error.message))
+            return _Plan(item, "failed", FarmError("fetch_failed", error.message))
     message = "No audio was recognised. Submit it alone to see why, or give encoding if it is raw."
-    return _Verdict("skipped", FarmError("not_media", message))
+    return _Plan(item, "skipped", FarmError("not_media", message))
 
 
 def _start(
     session: Session,
     context: BatchContext,
-    item: BatchItem,
-    verdict: _Verdict | None,
+    allowance: "_Allowance",
+    plan: _Plan,
     entry: LedgerEntry | None,
     job: Job | None,
-) -> None:
-    batch = context.batch
-    if verdict is None and job is None:
-        entry = entry or ledger.add_entry(session, batch, item)
-        job = batches.create_job(session, context.job, batch, item)
-        ledger.record_job(entry, batch, item, job)
-    verdict = verdict or _Verdict("processing")
-    if entry and not verdict.error:
+) -> str | None:
+    """Carry out a plan, or else return the limit that holds it back."""
+    batch, item = context.batch, plan.item
+    if entry and ledger.is_superseded(entry, batch):
+        plan = _Plan(item, "skipped", ledger.superseded_error())
+    if entry and not plan.error:
+        is_retried = job and plan.stored and ledger.lacks_speakers(job)
+        if plan.status == "processing" and (job is None or is_retried):
+            if limit := allowance.take(0 if job and job.audio_key else item.size):
+                return limit
+            # A new job would not have the corrections.
+            if not (
+                job and (_retry_diarization(session, context, job, plan.stored) or job.revision)
+            ):
+                job = batches.create_job(session, context.job, batch, item)
+                ledger.record_job(entry, batch, item, job)
+        entry.batch_id = max(entry.batch_id, batch.id)
         item.name, item.job_id = ledger.output_name(item.key, entry.name_choice), entry.job_id
-        item.warnings = warning_codes(job) if job else []
-    batches.set_status(session, batch, item, verdict.status, verdict.error)
+    warnings = plan.inventory.warnings(job) if plan.inventory else []
+    batches.set_status(session, batch, item, plan.status, plan.error, warnings)
     batch.started_through = item.number
+    return None
+
+
+def _retry_diarization(session: Session, context: BatchContext, job: Job, stored: set[str]) -> bool:
+    """Retry a job that lacks its speakers. Return False if its audio is gone."""
+    try:
+        with session.begin_nested():
+            pipeline.retry_job(session, job, stored)
+    except FarmError:
+        return False
+    batch = context.batch
+    audit.record(
+        session, batch.tenant, audit.Actor("key", batch.key_id), "job.retried", job.id, batch.id
+    )
+    return True
 
 
 class _Allowance:
