@@ -4,8 +4,8 @@
 
 Two farms without model workers hold generated transcripts: words drawn by Zipf's law, 150 to the
 minute, in jobs of an hour. The farm itself indexes each one's newest hours. The large one's older
-hours are cut into passages by the same functions and loaded in bulk, which takes some minutes and
-4 GB. Requests go through the API, to the two farms in turn, and each figure is a median.
+hours are cut into passages by the same functions and loaded in bulk, which takes 20 minutes and
+6 GB. Requests go through the API, to the two farms in turn, and each figure is a median.
 """
 
 import argparse

@@ -158,7 +158,9 @@ def test_the_search_finds_the_number_of_a_plain_job(farm, holds, operations, poo
     stream.ended.result()
     parts = ("", "/srt", "/vtt", "/sentences", "/paragraphs", "/word-search")
     theirs = {f"GET /v2/transcript/{{job_id}}{part}" for part in parts}
+    of_any_job.add("GET /v1/search")
     assert revealing_routes(farm, tenant, job, without_ending(operations)) >= of_any_job | theirs
+    assert any(f"passage of {job}" in row for row in planted.search_rows(farm))
     tenant.client.delete(job)
 
 
@@ -166,6 +168,7 @@ def test_a_redacted_jobs_number_is_never_served_and_nowhere_left(
     farm, holds, operations, pool, web
 ):
     tenant, earlier_objects = farm.tenant(), set(farm.objects(""))
+    earlier_rows = set(planted.search_rows(farm))
     holds.before(tenant, *STAGES)
     options = {"redact": "card", "top_logprobs": "3", "hotwords": NUMBER, "webhook_url": web.url}
     ours = tenant.http.post("/v1/jobs", data=options, files={"file": CALL}).json()["id"]
@@ -197,7 +200,7 @@ def test_a_redacted_jobs_number_is_never_served_and_nowhere_left(
     check_every_route()
     assert not stream.reveals()
     assert not any(reveals(body) for _, body in web.posts)
-    assert planted.search_rows(farm) == []
+    assert set(planted.search_rows(farm)) <= earlier_rows
     logs = planted.read_logs(farm)
     assert any(ours in line for line in logs)
     assert [line for line in logs if reveals(line.encode())] == []

@@ -68,8 +68,8 @@ def search_rows(farm):
     rows = (farm.sql(f"SELECT to_json(t)::text FROM {name} t") for (name,) in tables)
     plain = [row for table in rows for (row,) in table]
     # The search index has its words compressed.
-    passages = (decode_words(row.words) for row in farm.sql("SELECT words FROM passages"))
-    plain += ["".join(word.text for word in words) for words in passages]
+    for job_id, words in farm.sql("SELECT job_id, words FROM passages"):
+        plain.append(f"passage of {job_id}: {''.join(w.text for w in decode_words(words))}")
     return [row for row in plain if any(map(_is_written, _texts(row)))]
 
 

@@ -42,7 +42,8 @@ def scripted(farm, tmp_path):
         yield ScriptedWorkers(farm, tmp_path, stack)
 
 
-@pytest.fixture(scope="package")
+# Not for the package, as some modules need a farm without workers.
+@pytest.fixture(scope="module")
 def echo(farm, tmp_path_factory):
     """A worker that answers at once, for the tests that only need jobs to complete."""
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ from stenofarm.models.tables import new_id
 from stenofarm.speech.sample import SAMPLE_PATH
 from stenofarm.timebase import to_seconds
 from tests.support import media
+from tests.support.buckets import UserBucket, start_batch
 from tests.support.farm import run, wait_for
 from tests.support.load.rows import multiply
 from tests.support.scripted.workers import CUT_AHEAD
@@ -28,12 +29,16 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, web):
     log = f"/v1/jobs/{job}/webhooks"
     wait_for(lambda: owner.http.get(log).json()["events"][0]["delivered_at"])
     wanted = {"size": 10, "sha256": "a" * 64}
+    bucket = UserBucket(farm)
+    bucket.put({"empty.mp3": b""})
+    bodies = {("post", "/v1/jobs/{job_id}/revisions"): {"base": 0, "restore": 0}}
     ids = {
         "job_id": job,
         "event_id": web.posts[0][0]["webhook-id"],
         "model": "whisper-medium",
         "upload_id": owner.http.post("/v1/uploads", json=wanted).json()["id"],
         "voice_id": new_id("voice"),
+        "batch_id": start_batch(farm.http, source=bucket.url, output=bucket.url)["id"],
     }
     voice = "INSERT INTO voices VALUES (:id, :tenant, 'Host', 'scripted', 0, '')"
     farm.sql(voice, id=ids["voice_id"], tenant=owner.name)
@@ -46,7 +51,7 @@ def test_no_route_shows_or_changes_another_tenants_things(farm, echo, web):
     for method, path in [*routes, ("head", "/v1/jobs/{job_id}/audio")]:
         url = path.format(**ids)
         assert nobody.request(method, url).status_code == (200 if path in PUBLIC else 401), path
-        reply = stranger.http.request(method, url)
+        reply = stranger.http.request(method, url, json=bodies.get((method, path)))
         if "{" in path:
             assert reply.status_code == 404, path
         else:
