@@ -32,10 +32,11 @@ class Farm:
 
     def bucket(self, name: str) -> Bucket:
         """Return a bucket that an `s3://` URL names. Check the tenant's permission first."""
-        return Bucket(self._source_client, name)
+        return Bucket(self.source_client, name)
 
     @cached_property
-    def _source_client(self) -> "S3Client":
+    def source_client(self) -> "S3Client":
+        """The client for `s3://` URLs. It is the store's own, unless the settings differ."""
         config = S3Config.for_sources(self.settings)
         is_own = config == S3Config.for_own_store(self.settings)
         return self.storage.client if is_own else config.connect()

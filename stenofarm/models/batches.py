@@ -37,6 +37,7 @@ from stenofarm.models.views import item_view
 from stenofarm.options import without_hints
 from stenofarm.schemas import batches as bodies
 from stenofarm.schemas.batches import LACKS_SPEAKERS, ItemStatus
+from stenofarm.schemas.controls import AuditAction
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 
 # What is started in a batch's first run, and in a retry.
@@ -170,8 +171,8 @@ def retry(session: Session, job: Job, batch: Batch) -> None:
         for status in _WRITTEN:
             requeue = lacking.where(BatchItem.status == status).values(status="queued")
             number = session.connection().execute(requeue).rowcount
-            _count(batch, status, -number)
-            _count(batch, "queued", number)
+            batch.add_to_count(status, -number)
+            batch.add_to_count("queued", number)
     job.status = "processing" if job.started_at else "queued"
     job.error_code = job.error_message = job.ended_at = None
     batch.started_through, batch.manifest = 0, None
@@ -203,9 +204,13 @@ def create_job(session: Session, job: Job, batch: Batch, item: BatchItem) -> Job
         filename=item.key,
     )
     assert created is not None
-    actor = audit.Actor("key", batch.key_id)
-    audit.record(session, batch.tenant, actor, "job.submitted", created.id, batch.id)
+    audit_job(session, batch, "job.submitted", created.id)
     return created
+
+
+def audit_job(session: Session, batch: Batch, action: AuditAction, job_id: str | None) -> None:
+    """Record what a batch does with one of its jobs, as done by the batch's key."""
+    audit.record(session, batch.tenant, audit.Actor("key", batch.key_id), action, job_id, batch.id)
 
 
 # Items
@@ -217,7 +222,7 @@ def add_items(session: Session, batch: Batch, listed: Sequence[Json]) -> None:
     numbered = enumerate(listed, sum(batch.counts.values()) + 1)
     if rows := [{**columns, **shared, "number": number} for number, columns in numbered]:
         session.connection().execute(insert(BatchItem), rows)
-        _count(batch, "queued", len(rows))
+        batch.add_to_count("queued", len(rows))
 
 
 def set_status(
@@ -230,17 +235,13 @@ def set_status(
 ) -> None:
     """Store an item that was read in an earlier transaction, with a new status."""
     session.add(item)
-    _count(batch, item.status, -1)
-    _count(batch, status, 1)
+    batch.add_to_count(item.status, -1)
+    batch.add_to_count(status, 1)
     batch.warning_counts = dict(
         Counter(batch.warning_counts) + Counter(warnings) - Counter(item.warnings)
     )
     item.status, item.warnings = status, warnings
     item.error_code, item.error_message = (error.code, error.message) if error else (None, None)
-
-
-def _count(batch: Batch, status: ItemStatus, change: int) -> None:
-    batch.counts = {**batch.counts, status: batch.counts.get(status, 0) + change}
 
 
 def startable_items(session: Session, batch: Batch, limit: int) -> list[BatchItem]:

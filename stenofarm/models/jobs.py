@@ -41,6 +41,7 @@ from stenofarm.models.tables import (
     WordChange,
 )
 from stenofarm.options import without_hints
+from stenofarm.schemas.batches import ItemStatus
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 from stenofarm.timebase import DAY_SECONDS
 from stenofarm.transcript.types import Notice
@@ -174,16 +175,14 @@ def _end_open_items(session: Session, job: Job) -> None:
     """End the items that a batch could not finish. Their jobs go on, for a retry to use."""
     batch = session.get_one(Batch, job.id)
     if number := batch.counts.get("processing"):
-        status = "failed" if job.status == "failed" else "cancelled"
+        status: ItemStatus = "failed" if job.status == "failed" else "cancelled"
         session.execute(
             update(BatchItem)
             .where(BatchItem.batch_id == job.id, BatchItem.status == "processing")
             .values(status=status, error_code=job.error_code, error_message=job.error_message)
         )
-        batch.counts = batch.counts | {
-            "processing": 0,
-            status: batch.counts.get(status, 0) + number,
-        }
+        batch.add_to_count("processing", -number)
+        batch.add_to_count(status, number)
 
 
 def wake_batch(session: Session, batch_id: str) -> None:

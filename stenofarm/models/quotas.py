@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 from math import ceil, inf
 
-from sqlalchemy import func, select, text, update
+from sqlalchemy import Select, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import Session
 
@@ -83,8 +83,8 @@ def check_queued_jobs(session: Session, tenant: str, limit: int | None, besides:
     if limit is None:
         return
     lock_tenant(session, tenant)
-    others = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), Job.id != besides)
-    if session.scalar(others.where(~Job.is_internal).offset(limit - 1).limit(1)) is not None:
+    others = _active_jobs(tenant).where(Job.id != besides)
+    if session.scalar(others.offset(limit - 1).limit(1)) is not None:
         message = (
             f"This tenant may have {limit} jobs queued or running. Try again when one has ended, "
             "or have the operator raise the limit: stenofarm tenants limit"
@@ -94,8 +94,13 @@ def check_queued_jobs(session: Session, tenant: str, limit: int | None, besides:
 
 def count_active_jobs(session: Session, tenant: str, most: int) -> int:
     """Count a tenant's jobs that are queued or processing, up to `most`."""
-    active = select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), ~Job.is_internal)
-    return session.scalar(select(func.count()).select_from(active.limit(most).subquery())) or 0
+    active = _active_jobs(tenant).limit(most).subquery()
+    return session.scalar(select(func.count()).select_from(active)) or 0
+
+
+def _active_jobs(tenant: str) -> Select[str]:
+    """Select the jobs that count towards a tenant's limit."""
+    return select(Job.id).where(Job.tenant == tenant, Job.status.in_(ACTIVE), ~Job.is_internal)
 
 
 def check_storage(session: Session, tenant: str, limit: int | None, adding: int = 0) -> float:

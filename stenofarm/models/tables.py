@@ -502,6 +502,9 @@ class Batch(Base):
     def source_folder(self) -> str:
         return self.source[: self.source.rindex("/") + 1]
 
+    def add_to_count(self, status: ItemStatus, change: int) -> None:
+        self.counts = {**self.counts, status: self.counts.get(status, 0) + change}
+
 
 class BatchItem(Base):
     """One object of a batch's source. It holds nothing that was read from the object."""

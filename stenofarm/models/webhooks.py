@@ -49,15 +49,21 @@ def _event_bodies(session: Session, job: Job) -> list[Json]:
     return [{"type": f"batch.{job.status}", "timestamp": data["ended_at"], "data": data}]
 
 
-def redeliver(session: Session, job: Job, event: Event) -> None:
-    """Restart an event's retry schedule now, under the same event id. The job must be locked."""
-    task = _open_task(session, event, lock=True)
-    if task is None:
+def redeliver(session: Session, job: Job, event_id: str) -> responses.WebhookEvent | None:
+    """Restart an event's retry schedule now, under the same id. The job must be locked.
+
+    Return the event, or None if the job has no such one.
+    """
+    event = next((each for each in _list_events(session, job) if each.id == event_id), None)
+    if event is None:
+        return None
+    if (task := _open_task(session, event, lock=True)) is None:
         _enqueue_delivery(session, job, event)
-        return
-    task.payload = {**task.payload, "earlier_attempts": event.attempts}
-    if task.state == "ready":
-        tasks.requeue(session, task)
+    else:
+        task.payload = {**task.payload, "earlier_attempts": event.attempts}
+        if task.state == "ready":
+            tasks.requeue(session, task)
+    return _event_view(session, job, event)
 
 
 def _enqueue_delivery(session: Session, job: Job, event: Event) -> None:
@@ -106,7 +112,7 @@ def record_attempt_and_retry(
         tasks.finish(session, task, "failed")
 
 
-def list_events(session: Session, job: Job) -> list[Event]:
+def _list_events(session: Session, job: Job) -> list[Event]:
     query = select(Event).where(Event.job_id == job.id).order_by(Event.created_at, Event.id)
     return list(session.scalars(query))
 
@@ -116,7 +122,12 @@ def last_status_code(session: Session, job: Job) -> int | None:
     return session.scalar(attempts.order_by(DeliveryAttempt.id.desc()).limit(1))
 
 
-def event_view(session: Session, job: Job, event: Event) -> responses.WebhookEvent:
+def log_view(session: Session, job: Job) -> responses.WebhookLog:
+    events = _list_events(session, job)
+    return responses.WebhookLog(events=[_event_view(session, job, event) for event in events])
+
+
+def _event_view(session: Session, job: Job, event: Event) -> responses.WebhookEvent:
     task, body = _open_task(session, event), json.loads(event.body)
     attempts = (
         select(DeliveryAttempt)

@@ -155,7 +155,7 @@ def _is_unsupported(error: ClientError) -> bool:
     return _status(error) in (405, 501) or _error_code(error) == "NotImplemented"
 
 
-def is_denied(error: ClientError) -> bool:
+def _is_denied(error: ClientError) -> bool:
     return _status(error) == 403 or _error_code(error) == "AccessDenied"
 
 
@@ -279,7 +279,7 @@ class Storage:
             # MinIO lists them only by their whole key: https://github.com/minio/minio/issues/20989
             self._abort_uploads(prefix + UPLOADED_AUDIO)
         except ClientError as error:
-            if not (is_denied(error) or _is_unsupported(error)):
+            if not (_is_denied(error) or _is_unsupported(error)):
                 raise
             logger.warning("The store's key may not list or abort unfinished uploads, so they stay")
         self._delete(prefix, lambda key: key not in keep)

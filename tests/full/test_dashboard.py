@@ -6,7 +6,6 @@ import re
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from urllib.parse import quote
-from uuid import uuid4
 
 import pysubs2
 import pytest
@@ -17,6 +16,7 @@ from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
 from tests import voices
 from tests.support import archive, media, planted
 from tests.support.audio_files import SPEECH, encoded, placed
+from tests.support.buckets import UserBucket
 from tests.support.conversation import (
     TURNS,
     supply_weights,
@@ -309,16 +309,14 @@ def start_batch(page, source, output):
 @pytest.fixture
 def bucket(farm):
     """A bucket with a recording and a damaged one. Only the operator's tenant may use it."""
-    store, name = farm.inside.storage.client, f"b{uuid4().hex}"
-    store.create_bucket(Bucket=name)
-    for key, content in ((f"in/1/{MARKUP}.wav", SAMPLE_PATH.read_bytes()), ("in/bad.wav", b"No.")):
-        store.put_object(Bucket=name, Key=key, Body=content)
-    return name
+    made = UserBucket(farm)
+    made.put({f"in/1/{MARKUP}.wav": SAMPLE_PATH.read_bytes(), "in/bad.wav": b"No."})
+    return made
 
 
 def test_a_batch_is_started_followed_and_retried(page, farm, tenant, visit, bucket, refusals):
     refusals.extend([403, 422])
-    folders = f"s3://{bucket}/in/", f"s3://{bucket}/out/"
+    folders = f"{bucket.url}/in/", f"{bucket.url}/out/"
     visit("batches")
     start_batch(page, *folders)
     expect(page.get_by_text("Could not start the batch")).to_be_visible()
@@ -332,8 +330,7 @@ def test_a_batch_is_started_followed_and_retried(page, farm, tenant, visit, buck
     page.get_by_label("Audio", exact=True).select_option("false")
     start_batch(page, *folders)
     expect(page.get_by_text("1 recording failed")).to_be_visible()
-    store = farm.inside.storage.client
-    written = store.get_object(Bucket=bucket, Key=f"out/1/{MARKUP}.srt")["Body"].read().decode()
+    written = bucket.get(f"out/1/{MARKUP}.srt").decode()
     assert re.search("01:00:0.*Rhône", written, re.DOTALL)
 
     recordings = page.get_by_role("list", name="Recordings").get_by_role("listitem")
@@ -343,17 +340,17 @@ def test_a_batch_is_started_followed_and_retried(page, farm, tenant, visit, buck
     button(page, "Failed 1").click()
     page.reload()
     expect(recordings).to_have_text([re.compile("bad.wav.*not audio")])
-    store.put_object(Bucket=bucket, Key="in/bad.wav", Body=SAMPLE_PATH.read_bytes())
+    bucket.put({"in/bad.wav": SAMPLE_PATH.read_bytes()})
     button(page, "Retry").click()
     button(page, "Completed 2").click()
     page.get_by_role("link", name="bad.wav").click()
     expect(word(page, "Rhône")).to_be_visible()
     page.get_by_role("link", name="Batches").click()
-    expect(page.locator(".job", has_text=bucket)).to_contain_text("2 completed")
+    expect(page.locator(".job", has_text=bucket.name)).to_contain_text("2 completed")
 
 
 def test_a_batch_whose_job_was_cancelled_offers_a_retry(page, farm, tenant, visit, bucket):
-    batch = farm.client.submit_batch(f"s3://{bucket}/in/1/", f"s3://{bucket}/out/", options=STUCK)
+    batch = farm.client.submit_batch(f"{bucket.url}/in/1/", f"{bucket.url}/out/", options=STUCK)
     farm.client.cancel(wait_for(lambda: next(farm.client.jobs(batch_id=batch.id), None)).id)
     tenant.key = farm.settings.api_key
     visit(f"batches/{batch.id}")
@@ -362,14 +359,14 @@ def test_a_batch_whose_job_was_cancelled_offers_a_retry(page, farm, tenant, visi
 
 
 def test_a_batch_is_cancelled_and_deleted_by_a_key_that_may(page, farm, tenant, visit, bucket):
-    body = {"source": f"s3://{bucket}/in/1/", "output": f"s3://{bucket}/out/", "options": STUCK}
+    body = {"source": f"{bucket.url}/in/1/", "output": f"{bucket.url}/out/", "options": STUCK}
     batch = farm.http.post("/v1/batches", json=body).json()["id"]
     tenant.key = tenants.new_key()
     with farm.inside.database.transaction() as session:
         tenants.add_key(session, "default", tenant.key, "read")
     visit("batches")
     expect(page.get_by_text("This key cannot start batches")).to_be_visible()
-    page.get_by_role("link", name=bucket).click()
+    page.get_by_role("link", name=bucket.name).click()
     expect(page.locator(".job-summary")).to_contain_text("1 recording")
     expect(page.locator(".job-header").get_by_role("button")).to_have_count(0)
 

@@ -19,11 +19,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import boto3
 import pytest
 from markdown_it import MarkdownIt
 
 from stenofarm.speech.sample import SAMPLE_PATH
+from tests.released.capture import connect_to_store
 from tests.support.conversation import without_embedding_network
 from tests.support.farm import PATIENCE_SECONDS, process, wait_for
 
@@ -280,13 +280,7 @@ def reader_env(folder):
 
 def make_bucket(variables):
     """Put a recording where the examples of batches look, on the farm's own store."""
-    store = boto3.client(
-        "s3",
-        endpoint_url=variables["STENOFARM_S3_URL"],
-        region_name=variables["STENOFARM_S3_REGION"],
-        aws_access_key_id=variables["STENOFARM_S3_ACCESS_KEY"],
-        aws_secret_access_key=variables["STENOFARM_S3_SECRET_KEY"],
-    )
+    store, _ = connect_to_store(variables)
     store.create_bucket(Bucket="shows")
     store.put_object(Bucket="shows", Key="audio/ep01.wav", Body=SAMPLE_PATH.read_bytes())
 

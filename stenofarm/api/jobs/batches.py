@@ -1,7 +1,5 @@
 """Creates a batch from a request that this farm can serve, and finds a tenant's batch."""
 
-import hashlib
-import json
 import logging
 import re
 from collections.abc import Mapping
@@ -9,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from stenofarm.api.auth import Account
-from stenofarm.api.jobs.submit import JobSubmitter, ResolvedOptions, request_digest
+from stenofarm.api.jobs.submit import JobSubmitter, ResolvedOptions, json_digest, request_digest
 from stenofarm.catalog.auto import AUTO, is_auto
 from stenofarm.errors import FarmError, LimitError
 from stenofarm.farm import Farm
@@ -45,7 +43,7 @@ class ParsedBatch:
     @property
     def sha256(self) -> str:
         own = self.body.model_dump(exclude_defaults=True, exclude={"options", *_OF_THE_BATCH})
-        return _sha256([own, request_digest(self.job, None)])
+        return json_digest([own, request_digest(self.job, None)])
 
 
 def parse_batch(fields: Mapping[str, object]) -> ParsedBatch:
@@ -196,8 +194,4 @@ def _options_digests(request: JobRequest, resolved: ResolvedOptions) -> list[str
     """
     options = resolved.options.model_dump(exclude_defaults=True, exclude=_NOT_IN_TRANSCRIPT)
     asked = request.model and (AUTO if is_auto(request.model) else resolved.model)
-    return sorted({_sha256([model, options]) for model in (asked, resolved.model)})
-
-
-def _sha256(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return sorted({json_digest([model, options]) for model in (asked, resolved.model)})

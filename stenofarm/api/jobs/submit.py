@@ -397,8 +397,11 @@ def _languages(request: JobRequest, model: str) -> tuple[str | None, list[str]]:
 def request_digest(request: JobRequest, audio: StoredAudio | None) -> str:
     # Defaults are left out, so that an option added by an upgrade does not change the digest.
     options = request.model_dump(exclude_defaults=True, exclude={"upload_id"})
-    canonical = json.dumps([options, audio and audio.identity], sort_keys=True)
-    return hashlib.sha256(canonical.encode()).hexdigest()
+    return json_digest([options, audio and audio.identity])
+
+
+def json_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def _resolve_auto(served: Served, options: JobOptions, cannot_wait: bool) -> str:

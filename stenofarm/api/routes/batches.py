@@ -161,8 +161,7 @@ def delete_batch(farm: FarmDep, caller: Caller, batch_id: str) -> None:
 def get_batch_webhook_log(farm: FarmDep, tenant: TenantName, batch_id: str) -> WebhookLog:
     with farm.database.transaction() as session:
         job, _ = require_batch(session, tenant, batch_id, lock=True)
-        events = webhooks.list_events(session, job)
-        return WebhookLog(events=[webhooks.event_view(session, job, event) for event in events])
+        return webhooks.log_view(session, job)
 
 
 @router.post("/{batch_id}/webhooks/{event_id}/redeliver", status_code=202)
@@ -172,10 +171,8 @@ def redeliver_batch_event(
 ) -> WebhookEvent:
     with farm.database.transaction() as session:
         job, _ = require_batch(session, caller.tenant, batch_id, lock=True)
-        for event in webhooks.list_events(session, job):
-            if event.id == event_id:
-                webhooks.redeliver(session, job, event)
-                caller.audit(session, "webhook.redelivered", target_id=event.id)
-                return webhooks.event_view(session, job, event)
+        if event := webhooks.redeliver(session, job, event_id):
+            caller.audit(session, "webhook.redelivered", target_id=event.id)
+            return event
     message = f"The batch has no event {event_id!r}. GET /v1/batches/{job.id}/webhooks lists them."
     raise FarmError("not_found", message)

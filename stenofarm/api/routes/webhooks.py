@@ -25,9 +25,7 @@ class Rotation(BaseModel, extra="forbid"):
 def get_webhook_log(farm: FarmDep, tenant: TenantName, job_id: str) -> responses.WebhookLog:
     with farm.database.transaction() as session:
         # Locked, or an attempt could be recorded between the readings of an event and of its log.
-        job = require_job(session, tenant, job_id, lock=True)
-        events = webhooks.list_events(session, job)
-        return responses.WebhookLog(events=[webhooks.event_view(session, job, e) for e in events])
+        return webhooks.log_view(session, require_job(session, tenant, job_id, lock=True))
 
 
 @router.post("/jobs/{job_id}/webhooks/{event_id}/redeliver", status_code=202)
@@ -39,11 +37,9 @@ def redeliver(farm: FarmDep, caller: Caller, job_id: str, event_id: str) -> resp
         raise credentials.erased_error("webhook_url")
     with farm.database.transaction() as session:
         job = require_job(session, caller.tenant, job_id, lock=True)
-        for event in webhooks.list_events(session, job):
-            if event.id == event_id:
-                webhooks.redeliver(session, job, event)
-                caller.audit(session, "webhook.redelivered", job.id, event.id)
-                return webhooks.event_view(session, job, event)
+        if event := webhooks.redeliver(session, job, event_id):
+            caller.audit(session, "webhook.redelivered", job.id, event.id)
+            return event
     message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
     raise FarmError("not_found", message)
 

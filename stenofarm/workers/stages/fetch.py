@@ -116,18 +116,15 @@ def _follow_redirects(
 
 
 def _from_bucket(farm: Farm, url: str) -> Iterator[bytes]:
-    settings = farm.settings
-    config = s3.S3Config.for_sources(settings)
-    is_own = config == s3.S3Config.for_own_store(settings)
-    client = farm.storage.client if is_own else config.connect()
+    client = farm.source_client
     bucket, key = bucket_and_key(url)
     try:
         reply = client.get_object(Bucket=bucket, Key=key)
         with closing(reply["Body"]) as body:
-            check_size(settings, reply["ContentLength"])
+            check_size(farm.settings, reply["ContentLength"])
             yield from body.iter_chunks(s3.READ_BYTES)
     except (ClientError, BotoCoreError) as error:
-        if unavailable_service(error) and is_own:
+        if unavailable_service(error) and client is farm.storage.client:
             raise
         cause = error.response["Error"].get("Code") if isinstance(error, ClientError) else error
         message = (

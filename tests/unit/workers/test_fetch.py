@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from stenofarm.errors import FarmError, TransientFetchError
+from stenofarm.farm import Farm
 from stenofarm.services.http import AddressGuard
 from stenofarm.services.s3 import S3Config
 from stenofarm.settings import Settings
@@ -65,10 +66,12 @@ def test_a_key_for_sources_is_used_at_the_farms_own_store(host):
         request.answer(200, b"audio"),
     )
     keys = {"source_s3_access_key": "reader", "source_s3_secret_key": "secret"}
-    settings = Settings(s3_url=host.url, source_s3_region="far", **keys)
+    # Nothing connects to the database.
+    unused = {"database_url": "postgresql://127.0.0.1/unused"}
+    settings = Settings(s3_url=host.url, source_s3_region="far", **keys, **unused)
     # Asked first, since a request that ignored the farm's own URL would leave this machine.
     assert S3Config.for_sources(settings).url == host.url
-    assert list(fetch.fetch(SimpleNamespace(settings=settings), "s3://talks/a.wav")) == [b"audio"]
+    assert list(fetch.fetch(Farm(settings), "s3://talks/a.wav")) == [b"audio"]
     assert re.search(r"Credential=reader/\d+/far/", seen[0])
 
 

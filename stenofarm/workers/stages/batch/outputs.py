@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from stenofarm.errors import FarmError
-from stenofarm.models import audit, batches, jobs, ledger, quotas
+from stenofarm.models import batches, jobs, ledger, quotas
 from stenofarm.models.database import Session
 from stenofarm.models.tables import BatchItem, Job, LedgerEntry
 from stenofarm.models.tasks import LeaseLostError
@@ -91,9 +91,8 @@ def _finish(context: BatchContext, items: Sequence[BatchItem]) -> None:
 
     outcomes = in_threads(decide, items)
     with context.fenced() as session:
-        batch, actor = context.batch, audit.Actor("key", context.batch.key_id)
         for job_id in (outcome.item.job_id for outcome in outcomes if outcome.due):
-            audit.record(session, batch.tenant, actor, "transcript.read", job_id, batch.id)
+            batches.audit_job(session, context.batch, "transcript.read", job_id)
     in_threads(lambda outcome: _write(context, outcome), outcomes)
     with context.fenced() as session:
         quotas.lock_tenant(session, context.batch.tenant)

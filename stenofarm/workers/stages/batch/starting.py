@@ -8,7 +8,7 @@ from math import ceil
 
 from stenofarm.audio.file_types import holds_audio
 from stenofarm.errors import DiskFullError, FarmError
-from stenofarm.models import audit, batches, jobs, ledger, pipeline, quotas
+from stenofarm.models import batches, jobs, ledger, pipeline, quotas
 from stenofarm.models.batches import OpenItem
 from stenofarm.models.database import Session
 from stenofarm.models.tables import BatchItem, Job, LedgerEntry
@@ -226,10 +226,7 @@ def _retry_diarization(session: Session, context: BatchContext, job: Job, stored
             pipeline.retry_job(session, job, stored)
     except FarmError:
         return False
-    batch = context.batch
-    audit.record(
-        session, batch.tenant, audit.Actor("key", batch.key_id), "job.retried", job.id, batch.id
-    )
+    batches.audit_job(session, context.batch, "job.retried", job.id)
     return True
 
 
