@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fastapi import APIRouter
 
 # Folder names. They are stored in `Job.dialect`.
-DIALECT_NAMES = ("assemblyai", "openai")
+DIALECT_NAMES = ("assemblyai", "deepgram", "openai")
 
 
 class KeyHeader(NamedTuple):
