@@ -20,7 +20,7 @@ _DOTLESS = str.maketrans("İI", "iı")
 def strip_punctuation(words: list[TimelineWord]) -> list[TimelineWord]:
     """Return bare words in lower case. One that is all punctuation is dropped."""
     text = "".join([word.text for word in words])
-    dots = {at for initials in _INITIALS.finditer(text) for at in range(*initials.span())}
+    dots = _places_in_initials(text)
     kept: list[TimelineWord] = []
     offset, pending_space = 0, ""
     for word in words:
@@ -35,6 +35,17 @@ def strip_punctuation(words: list[TimelineWord]) -> list[TimelineWord]:
             spelled = " " * spelled[0].isspace() + " ".join(parts)
             kept.append(replace(word, text=_lower(spelled, word.source.language)))
     return kept
+
+
+def bare_text(text: str, language: str) -> str:
+    """Return a text as `strip_punctuation` would write its words."""
+    dots = _places_in_initials(text)
+    stripped = "".join([_strip_mark(text, at, at in dots) for at in range(len(text))])
+    return _lower(" ".join(stripped.split()), language)
+
+
+def _places_in_initials(text: str) -> set[int]:
+    return {at for initials in _INITIALS.finditer(text) for at in range(*initials.span())}
 
 
 def _strip_mark(text: str, at: int, is_in_initials: bool) -> str:
