@@ -54,8 +54,16 @@ RawEncoding = Literal[
     "pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_u8", "mulaw", "alaw",
     "g722",
 ]  # fmt: skip
-LiveEncoding = Literal["pcm_s16le", "pcm_f32le"]
-LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {"pcm_s16le": 2, "pcm_f32le": 4}
+# FFmpeg's names. The last two are G.711.
+LiveEncoding = Literal["pcm_s16le", "pcm_f32le", "pcm_mulaw", "pcm_alaw"]
+LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {
+    "pcm_s16le": 2,
+    "pcm_f32le": 4,
+    "pcm_mulaw": 1,
+    "pcm_alaw": 1,
+}
+# The pauses that may close a live utterance. Shorter ones fall within phrases, and even words.
+MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.3, 10
 # Whose characters Chinese is written in.
 ChineseLocale = Literal["zh-CN", "zh-HK", "zh-TW"]
 Policy = Literal["card", "phone", "account", "email", "name", "address", "birth_date"]

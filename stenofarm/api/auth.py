@@ -7,6 +7,7 @@ HEAD route needs `read` and any other needs `all`, unless `requires_scope` says 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
@@ -23,7 +24,7 @@ from stenofarm.schemas.controls import AuditAction, Scope, scope_includes
 from stenofarm.schemas.responses import Limits
 from stenofarm.settings import DEFAULT_TENANT
 
-# The subject of a ticket that opens /v1/live. Any other ticket's subject is a job id.
+# The subject of a ticket that opens streams. Any other ticket's subject is a job id.
 LIVE_TICKET_SUBJECT = "live"
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
@@ -95,6 +96,26 @@ def authenticate_ticket(request: HTTPConnection, ticket: str, subject: str) -> A
 
     message = "This ticket has expired, or is for something else. POST /v1/tickets gives one."
     return _authenticate(request, find, message, is_ticket=True)
+
+
+def authenticate_stream(socket: HTTPConnection, secret: str) -> Account:
+    """Authenticate by a key or a live ticket, for clients that send either in the same place."""
+    farm: Farm = socket.app.state.farm
+    with farm.database.transaction() as session:
+        is_ticket = tenants.find_by_ticket(session, secret, LIVE_TICKET_SUBJECT) is not None
+    if is_ticket:
+        return authenticate_ticket(socket, secret, LIVE_TICKET_SUBJECT)
+    message = (
+        "This key is unknown or revoked, or this token has expired. The operator makes a key: "
+        "stenofarm keys create"
+    )
+    return _authenticate(socket, lambda session: tenants.find_by_key(session, secret), message)
+
+
+def issue_live_ticket(farm: Farm, caller: Account, seconds: float) -> tuple[str, datetime]:
+    """Return a ticket that opens streams, and its expiry. It is the dialects' temporary token."""
+    with farm.database.transaction() as session:
+        return tenants.issue_ticket(session, caller.key_id, LIVE_TICKET_SUBJECT, seconds)
 
 
 def _authenticate(

@@ -1,6 +1,7 @@
 """Resampling of any rate and sample format to floats at 16 kHz, for files and live streams."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import av
 import numpy as np
@@ -62,17 +63,21 @@ class Resampler:
 
 
 class LiveResampler:
-    """Converts a live stream's raw mono frames as they arrive, without batching."""
+    """Decodes, downmixes and resamples a live stream's raw frames as they arrive."""
 
-    def __init__(self, encoding: LiveEncoding, rate: int) -> None:
-        self._encoding, self._rate = encoding, rate
+    def __init__(self, encoding: LiveEncoding, rate: int, channels: int) -> None:
+        self._encoding, self._rate, self._channels = encoding, rate, channels
         self._resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, threads=1)
 
     def decode(self, data: bytes, is_last: bool) -> Mono:
+        """`data` has whole samples of every channel."""
         if self._encoding == "pcm_s16le":
             samples = to_floats(np.frombuffer(data, "<i2"))
-        else:
+        elif self._encoding == "pcm_f32le":
             samples = np.frombuffer(data, "<f4").clip(-1, 1)
+        else:
+            samples = _g711_levels(self._encoding)[np.frombuffer(data, np.uint8)]
+        samples = samples.reshape(-1, self._channels).mean(axis=1)
         blocks = []
         if len(samples):
             frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
@@ -81,3 +86,12 @@ class LiveResampler:
         if is_last:
             blocks += self._resampler.resample(None)
         return np.concatenate([samples[:0], *(b.to_ndarray()[0] for b in blocks)], dtype=np.float32)
+
+
+@cache
+def _g711_levels(encoding: LiveEncoding) -> Mono:
+    """Return the sample that each byte stands for, from FFmpeg's decoder."""
+    codec = av.CodecContext.create(encoding, "r")
+    codec.sample_rate, codec.layout = SAMPLE_RATE, "mono"
+    (frame,) = codec.decode(av.Packet(bytes(range(256))))
+    return to_floats(frame.to_ndarray()[0].astype(np.int16))

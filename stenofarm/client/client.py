@@ -1,7 +1,7 @@
 """`Client`: a method for each of the API's operations, from a class for each group of them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -21,9 +21,16 @@ class Client(TranscriptMethods, BatchMethods, AccountMethods):
         super().__init__(Connection(self.url, self._api_key))
 
     def live(
-        self, frames: Iterable[bytes], *, sample_rate: int, **options: Sequence[str] | float | None
+        self,
+        frames: Iterable[bytes | Mapping[str, Any]],
+        *,
+        sample_rate: int,
+        **options: Sequence[str] | float | None,
     ) -> Iterator[dict[str, Any]]:
-        """Send raw mono `frames` from another thread, and yield the messages of /v1/live."""
+        """Send `frames` from another thread, and yield the messages of /v1/live.
+
+        A frame is raw audio, or a control such as `{"type": "finalize"}`.
+        """
         from stenofarm.client.live import stream
 
         return stream(self.url, self._api_key, frames, {"sample_rate": sample_rate, **options})

@@ -12,11 +12,14 @@ from websockets.sync.client import ClientConnection, connect
 
 from stenofarm.client.connection import StenofarmError
 
+# Audio, or a control such as {"type": "finalize"}.
+Frame = bytes | Mapping[str, Any]
+
 _LOOPBACK = ("127.0.0.1", "localhost")
 
 
 def stream(
-    url: str, api_key: str, frames: Iterable[bytes], options: Mapping[str, Any]
+    url: str, api_key: str, frames: Iterable[Frame], options: Mapping[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """Yield the farm's messages, up to `done`. Raise its error, or one from `frames`."""
     failures: list[Exception] = []
@@ -62,10 +65,10 @@ def _connect(url: str, api_key: str, options: Mapping[str, Any]) -> ClientConnec
         raise StenofarmError("unreachable", message) from error
 
 
-def _send(socket: ClientConnection, frames: Iterable[bytes], failures: list[Exception]) -> None:
+def _send(socket: ClientConnection, frames: Iterable[Frame], failures: list[Exception]) -> None:
     try:
         for frame in frames:
-            socket.send(frame)
+            socket.send(json.dumps(dict(frame)) if isinstance(frame, Mapping) else frame)
     except Exception as error:
         failures.append(error)
     with suppress(ConnectionClosed):

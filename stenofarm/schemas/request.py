@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from stenofarm.errors import FarmError, describe_validation_errors
 from stenofarm.options import (
+    MAX_PAUSE_SECONDS,
+    MIN_PAUSE_SECONDS,
     ChineseLocale,
     JobOptions,
     LiveEncoding,
@@ -129,6 +131,7 @@ REQUEST_OPTIONS = options_of(JobRequest)
 class LiveOptions(BaseModel, extra="forbid"):
     sample_rate: int = Field(16_000, ge=4000, le=192_000)
     encoding: LiveEncoding = "pcm_s16le"
+    channels: int = Field(1, ge=1, le=8)
     model: str | None = None
     language: str | None = None
     languages: list[str] = []
@@ -139,6 +142,9 @@ class LiveOptions(BaseModel, extra="forbid"):
     context: str = ""
     hotwords: list[str] = []
     verbatim: bool = False
+    pause_seconds: float = Field(0.6, ge=MIN_PAUSE_SECONDS, le=MAX_PAUSE_SECONDS)
+    speech_events: bool = False
+    silence_seconds: float | None = Field(None, ge=0, le=3600)
     chunk_seconds: float = Field(1.2, ge=0.2, le=30)
     unfixed_chunks: int = Field(2, ge=0, le=1000)
     unfixed_tokens: int = Field(5, ge=0, le=1000)

@@ -28,10 +28,28 @@ class AttemptLostError(Exception):
     """The other side has gone, or the broker has lost a message."""
 
 
+class Finalize(msgspec.Struct, tag=True):
+    """Close the open utterance here. Each is answered by one `utterance_end`, speech or not."""
+
+
+class Configure(msgspec.Struct, tag=True):
+    """From here on, use these fields of a `LiveOptions`."""
+
+    options: dict[str, Any]
+
+
+Control = Finalize | Configure
+# To the client, in the protocol of /v1/live.
+Message = dict[str, Any]
+EMPTY_PARTIAL: Message = {"type": "partial", "settled": "", "tentative": "", "words": []}
+
+
 class StreamOffer(msgspec.Struct):
     attempt: str
     # Where in the stream its audio begins, in samples at 16 kHz.
     start: int
+    # How many of the stream's controls earlier workers have done.
+    controls_done: int
     # The fields of a `LiveOptions`.
     options: dict[str, Any]
 
@@ -42,14 +60,17 @@ class AudioMessage(msgspec.Struct):
     number: int
     audio: bytes
     state: Literal["open", "last", "gone"]
+    # It follows the audio.
+    control: Control | None = None
 
 
 class ResultMessage(msgspec.Struct):
-    """To the API. No audio before `closed` is needed again, once `messages` are passed on."""
+    """To the API. Once `messages` are passed on, what is closed or done is not needed again."""
 
     number: int
     closed: int
-    messages: list[dict[str, Any]]
+    controls_done: int
+    messages: list[Message]
     state: Literal["open", "ended", "gone"]
 
 
@@ -71,5 +92,5 @@ def reports_key(attempt: str) -> str:
     return f"live.reports.{attempt}"
 
 
-def error_message(code: str, message: str) -> dict[str, Any]:
+def error_message(code: str, message: str) -> Message:
     return {"type": "error", "code": code, "message": message}

@@ -128,7 +128,7 @@ class AlignedFamily(FamilyWrapper):
             if each.parts:
                 continue
             # An aligner can only time the words that were spoken.
-            if request.options.task == "transcribe" and request.max_new_tokens is None:
+            if request.options.task == "transcribe":
                 to_time[index] = Utterance(request.samples, [w.text for w in each.words], language)
         for index, spans in zip(to_time, self._aligner.time(list(to_time.values())), strict=True):
             hypotheses[index] = hypotheses[index].with_times(spans)

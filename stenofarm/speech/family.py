@@ -34,8 +34,7 @@ class DecodeRequest:
     allow_style_prompt: bool = True
     # Lets a live partial trade some accuracy for time, by encoding less padding.
     short_window: bool = False
-    # Only a family that `forces_prefix` gets these two. With a limit on the tokens that follow the
-    # prefix, the words need no times.
+    # Only a family that `forces_prefix` gets these two. The limit is on tokens after the prefix.
     prefix: Prefix | None = None
     max_new_tokens: int | None = None
     # Where a family that returns `parts` looks for a change of language.

@@ -6,14 +6,10 @@ turns its events into the client's messages.
 """
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from itertools import groupby
-from operator import attrgetter
 from typing import Any, Literal, cast
 
 import redis
@@ -24,43 +20,30 @@ from stenofarm.models.views import log_if_withheld
 from stenofarm.options import JobOptions
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
-from stenofarm.services.live_protocol import AttemptLostError, ResultMessage, StreamOffer
+from stenofarm.services.live_protocol import (
+    AttemptLostError,
+    AudioMessage,
+    Configure,
+    Finalize,
+    Message,
+    ResultMessage,
+    StreamOffer,
+)
 from stenofarm.settings import Settings
-from stenofarm.speech.family import DecodeRequest, Family, FamilyWrapper, Hypothesis
-from stenofarm.speech.live import Final, LiveDecoder, Partial, StreamConfig
+from stenofarm.speech.family import Family
+from stenofarm.speech.live import Final, LiveDecoder
+from stenofarm.speech.partials import StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
-from stenofarm.text.unicode import HAN, KANA
-from stenofarm.timebase import to_samples, to_seconds
-from stenofarm.transcript.chunks import (
-    ChunkResult,
-    to_timeline_words,
-    with_untranscribed_language,
-    written_by,
-)
-from stenofarm.transcript.postprocess.orthography import convert_texts
-from stenofarm.transcript.postprocess.passes import postprocess, postprocess_partial
-from stenofarm.transcript.stitching.language_vote import (
-    doubtful_language_warning,
-    is_doubtful,
-    untranscribed_warning,
-)
-from stenofarm.transcript.stitching.segments import segment_fields
-from stenofarm.transcript.stitching.sentences import restore_chinese_punctuation
+from stenofarm.timebase import Span, to_samples
+from stenofarm.workers.live_messages import LanguageHistory, MessageWriter
 from stenofarm.workers.process.leases import LeaseKeeper
 
 logger = logging.getLogger(__name__)
-
-Message = dict[str, Any]
 
 _OFFER_WAIT_SECONDS = 2
 _FRAMES_AT_ONCE = 100_000
 # With slower steps than this, closing an utterance makes the next one late.
 _SLOW_STEP_CHUNKS = 0.5
-# Longer audio is evidence enough to outweigh what was spoken before.
-_SHORT_UTTERANCE = to_samples(5)
-# A character's traditional form may depend on the next few.
-_OPEN_PHRASE = re.compile(f"[{HAN}]{{1,3}}$")
-_HAN, _KANA = re.compile(f"[{HAN}]"), re.compile(f"[{KANA}]")
 
 
 class LiveSlots:
@@ -113,31 +96,47 @@ class LiveSlots:
         # Most workers never need FFmpeg.
         from stenofarm.audio.resampling import LiveResampler
 
-        options = LiveOptions.model_construct(**offer.options)
-        as_job = JobOptions.model_construct(**offer.options, prompt=options.context)
-        model = options.model or self._model
+        model = offer.options["model"] or self._model
         if (family := self._families.get(model)) is None:
             message = f"The worker that took the stream does not serve {model}. Try again."
             raise FarmError("no_capacity", message)
-        refuse_unsupported_options(model, family.capabilities, as_job)
-        resampler = LiveResampler(options.encoding, options.sample_rate)
-        history = LanguageHistory(family)
+        options, history = _read_options(offer.options, model, family), LanguageHistory(family)
+        resampler = LiveResampler(options.encoding, options.sample_rate, options.channels)
         decoder = LiveDecoder(
             history, _recognition_options(options), _stream_config(options), offer.start
         )
-        messages = MessageWriter(options, history)
-        is_last = False
-        while not is_last:
+        writer = MessageWriter(options, history)
+        for piece in connection.pieces():
             if self._keeper.registration.is_deregistered:
                 return
-            audio, is_last = connection.receive()
-            for event in decoder.feed(resampler.decode(audio, is_last), is_last):
-                if isinstance(event, Partial):
-                    connection.report([messages.partial(event)])
+            is_last, is_finalize = piece.state == "last", isinstance(piece.control, Finalize)
+            answer = None
+            for event in decoder.feed(
+                resampler.decode(piece.audio, is_last), is_last or is_finalize
+            ):
+                if is_finalize and isinstance(event, Final) and event.reason == "flush":
+                    answer = event
                 else:
-                    connection.report(list(messages.final(event)), event.span.end)
+                    closed = event.span.end if isinstance(event, Final) else 0
+                    connection.report(writer.write(event), closed)
                 connection.check()
+            if is_finalize:
+                # In one report, so that the loss of this worker neither repeats nor drops it.
+                answer = answer or Final(Span(connection.closed, connection.closed))
+                connection.report(writer.finalized(answer), answer.span.end, controls=1)
+            elif isinstance(piece.control, Configure):
+                options = _read_options(piece.control.options, model, family)
+                decoder.configure(_recognition_options(options), _stream_config(options))
+                writer = MessageWriter(options, history)
+                connection.report(controls=1)
         connection.report(state="ended")
+
+
+def _read_options(fields: Mapping[str, Any], model: str, family: Family) -> LiveOptions:
+    options = LiveOptions.model_construct(**fields)
+    as_job = JobOptions.model_construct(**fields, prompt=options.context)
+    refuse_unsupported_options(model, family.capabilities, as_job)
+    return options
 
 
 def _recognition_options(options: LiveOptions) -> RecognitionOptions:
@@ -152,9 +151,15 @@ def _recognition_options(options: LiveOptions) -> RecognitionOptions:
 
 
 def _stream_config(options: LiveOptions) -> StreamConfig:
-    chunk, slow = to_samples(options.chunk_seconds), options.chunk_seconds * _SLOW_STEP_CHUNKS
     return StreamConfig(
-        chunk, options.unfixed_chunks, options.unfixed_tokens, options.max_new_tokens, slow
+        to_samples(options.chunk_seconds),
+        options.unfixed_chunks,
+        options.unfixed_tokens,
+        options.max_new_tokens,
+        options.chunk_seconds * _SLOW_STEP_CHUNKS,
+        to_samples(options.pause_seconds),
+        options.speech_events,
+        None if options.silence_seconds is None else to_samples(options.silence_seconds),
     )
 
 
@@ -165,13 +170,24 @@ class StreamConnection:
         self._broker = broker
         self._frames = live_protocol.frames_key(offer.attempt)
         self._reports = live_protocol.reports_key(offer.attempt)
-        self._closed = offer.start
+        self.closed, self._controls_done = offer.start, offer.controls_done
         self._sent = self._received = 0
         self._sending = threading.Lock()
         self._last_poll = time.monotonic()
 
-    def receive(self) -> tuple[bytes, bool]:
-        """Return all the audio that has come, and whether it is the last."""
+    def pieces(self) -> Iterator[AudioMessage]:
+        """Yield all the audio that has come, each time, in one piece up to each control."""
+        while True:
+            frames, audio = self._receive(), bytearray()
+            for frame in frames:
+                audio += frame.audio
+                if frame.control is not None or frame is frames[-1]:
+                    yield AudioMessage(frame.number, bytes(audio), frame.state, frame.control)
+                    audio.clear()
+            if frames[-1].state == "last":
+                return
+
+    def _receive(self) -> list[AudioMessage]:
         first = _blocking_pop(self._broker, self._frames, live_protocol.TIMEOUT_SECONDS)
         if first is None:
             raise AttemptLostError
@@ -182,7 +198,7 @@ class StreamConnection:
                 raise AttemptLostError
             self._received += 1
         self._last_poll = time.monotonic()
-        return b"".join(frame.audio for frame in frames), frames[-1].state == "last"
+        return frames
 
     def check(self) -> None:
         """Raise `AttemptLostError` if the client has left, so that its backlog is not decoded."""
@@ -196,11 +212,14 @@ class StreamConnection:
         messages: Sequence[Message] = (),
         closed: int = 0,
         state: Literal["open", "ended", "gone"] = "open",
+        controls: int = 0,
     ) -> None:
+        """`controls` is the number that have just been done."""
         with self._sending:
-            self._closed = max(self._closed, closed)
+            self.closed = max(self.closed, closed)
+            self._controls_done += controls
             report = live_protocol.encode(
-                ResultMessage(self._sent, self._closed, [*messages], state)
+                ResultMessage(self._sent, self.closed, self._controls_done, [*messages], state)
             )
             self._sent += 1
             pipeline = self._broker.pipeline()
@@ -236,103 +255,3 @@ class StreamConnection:
 def _blocking_pop(broker: redis.Redis, key: str, seconds: int) -> bytes | None:
     popped = cast(tuple[bytes, bytes] | None, broker.blpop([key], seconds))
     return popped[1] if popped else None
-
-
-class LanguageHistory(FamilyWrapper):
-    """A `Family` that uses a stream's earlier languages as a prior for detection.
-
-    A word or two say little about their language. If a short utterance is doubtfully in a new one,
-    it is decoded again with only the earlier ones as candidates.
-    """
-
-    def __init__(self, family: Family) -> None:
-        super().__init__(family)
-        self._spoken: set[str] = set()
-        # Each language that was detected in the open utterance, at its highest probability. Once
-        # words have settled, the model is given their language and reports no doubt of it.
-        self._detected: dict[str, float] = {}
-
-    def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
-        hypotheses = self._family.decode(requests)
-        for index, request in enumerate(requests):
-            language = hypotheses[index].language
-            if request.options.language or not language:
-                continue
-            probability = hypotheses[index].language_probabilities[language]
-            is_unexpected = is_doubtful(probability) and language not in self._spoken
-            is_short = len(request.samples) <= _SHORT_UTTERANCE
-            if is_unexpected and is_short and self._spoken and self.capabilities.forces_language:
-                options = replace(request.options, languages=tuple(sorted(self._spoken)))
-                (hypotheses[index],) = self._family.decode([replace(request, options=options)])
-            else:
-                self._detected[language] = max(self._detected.get(language, 0), probability)
-        return hypotheses
-
-    def close(self, result: ChunkResult | None) -> float | None:
-        """End an utterance. Return the probability of its language, if that is new and doubtful."""
-        detected, self._detected = self._detected, {}
-        if not result or not result.words or result.language in self._spoken:
-            return None
-        if is_doubtful(probability := detected.get(result.language, 1)):
-            return probability
-        self._spoken.add(result.language)
-        return None
-
-
-class MessageWriter:
-    """Turns a stream's partial and final hypotheses into messages for its client."""
-
-    def __init__(self, options: LiveOptions, history: LanguageHistory) -> None:
-        self._language, self._history = options.language, history
-        # Named in each final, if two models may write them.
-        self._model = options.model if options.allow_fallback else None
-        self._text_options = JobOptions.model_construct(
-            chinese_locale=options.chinese_locale,
-            hotwords=options.hotwords,
-            verbatim=options.verbatim,
-        )
-
-    def partial(self, partial: Partial) -> Message:
-        texts = [partial.settled, partial.tentative]
-        if partial.spoken:
-            words = to_timeline_words(partial.spoken, 0)
-            texts[:] = postprocess_partial(words, partial.settled_count, self._text_options)
-        language = self._language or _language_by_script("".join(texts))
-        settled, tentative = convert_texts(texts, language, self._text_options)
-        if self._text_options.chinese_locale and (phrase := _OPEN_PHRASE.search(settled)):
-            settled, tentative = settled[: phrase.start()], phrase[0] + tentative
-        return {"type": "partial", "settled": settled, "tentative": tentative}
-
-    def final(self, closed: Final) -> Iterator[Message]:
-        result, offset = closed.result, closed.span.start
-        doubt = self._history.close(result)
-        if result is None:
-            return
-        spoken = restore_chinese_punctuation(to_timeline_words(result, offset))
-        # A final has one language and one model, and the text passes go by its first word's.
-        by_language = groupby(spoken, attrgetter("source.language"))
-        runs = [postprocess(list(run), self._text_options) for _, run in by_language]
-        for words in filter(None, runs):
-            final = segment_fields(words, "".join(word.text for word in words), True)
-            if self._model:
-                final["model"] = written_by(words[0].source, self._model)
-            if doubt is not None and final["language"] == result.language:
-                notice = doubtful_language_warning(result.language, doubt).model_dump()
-                yield {"type": "warning", "start": final["start"], "end": final["end"], **notice}
-            yield {"type": "final", **final}
-        if not any(runs):
-            # What was shown of it was not speech after all.
-            yield self.partial(Partial())
-        known = self._history.capabilities.languages
-        if languages := with_untranscribed_language(result, known).untranscribed_languages:
-            notice = untranscribed_warning(languages).model_dump()
-            times = {"start": to_seconds(offset), "end": to_seconds(closed.span.end)}
-            yield {"type": "warning", **times, **notice}
-        for span in result.unreliable:
-            times = {"start": to_seconds(offset + span.start), "end": to_seconds(offset + span.end)}
-            yield {"type": "gap", **times, "reason": "unreliable"}
-
-
-def _language_by_script(text: str) -> str:
-    """Guess a partial's language, which it does not name. Only these two are converted."""
-    return "ja" if _KANA.search(text) else "zh" if _HAN.search(text) else ""

@@ -8,7 +8,8 @@ from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.families.whisper.model import Whisper
 from stenofarm.speech.families.whisper.settings import WhisperSettings
 from stenofarm.speech.guards import GuardedRecogniser
-from stenofarm.speech.live import Final, LiveDecoder, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder
+from stenofarm.speech.partials import StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import to_samples
 from stenofarm.transcript.postprocess.numbers.english_words import DIGITS

@@ -16,8 +16,9 @@ from stenofarm.options import JobOptions
 from stenofarm.speech.family import DecodeRequest, Family, Prefix
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.chunk_decoder import SharedVad
-from stenofarm.speech.live import Final, LiveDecoder, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder
 from stenofarm.speech.loading import Loader, ModelConfig
+from stenofarm.speech.partials import StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.runtimes.rust import RustRuntime
 from stenofarm.speech.sample import SAMPLE_TEXT
@@ -25,6 +26,7 @@ from stenofarm.timebase import Span, to_samples, to_seconds
 from stenofarm.transcript.stitching.stitcher import stitch
 from tests.support import media, toy_family
 from tests.support.parakeet_reciter import write_reciter
+from tests.support.partials import texts_of
 
 DETECT = RecognitionOptions()
 TONES = ["high", "low", "middle", "low", "high", "middle", "high", "low"]
@@ -132,6 +134,6 @@ def test_a_live_stream_settles_words_and_never_takes_them_back(case):
     ]
     assert isinstance(closed, Final)
     assert_right(closed.result.words, case)
-    texts = [*(each.settled for each in partials), text_of(closed.result.words)]
+    texts = [*(texts_of(each).settled for each in partials), text_of(closed.result.words)]
     assert texts[-2]
     assert all(late.startswith(early) for early, late in pairwise(texts))

@@ -17,13 +17,9 @@ from redis import RedisError
 from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from stenofarm.api.live.relay import (
-    MAX_BUFFER_SECONDS,
-    RESUME_SECONDS,
-    Relay,
-    ReplayBuffer,
-    WorkerSession,
-)
+from stenofarm.api.live.buffer import MAX_BUFFER_SECONDS, ReplayBuffer, Stop
+from stenofarm.api.live.relay import RESUME_SECONDS, Relay, WorkerSession
+from stenofarm.api.live.route import NativeSocket
 from stenofarm.cli.commands.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.supervisor import stenofarm_command
@@ -104,7 +100,6 @@ def test_floats_at_another_rate_give_the_same_words(farm):
 @pytest.mark.parametrize(
     ("encoding", "frame"),
     [
-        ("pcm_s16le", b"odd"),
         ("pcm_f32le", np.float32([0, np.nan]).tobytes()),
         ("pcm_s16le", "hello"),
         ("pcm_s16le", "[]"),
@@ -190,14 +185,14 @@ def test_a_client_that_reads_nothing_frees_the_worker(farm):
     """A real one would first have to leave megabytes unread."""
     options = LiveOptions(model="whisper-tiny", language="en")
     socket = AsyncMock()
-    socket.receive.side_effect = [{"type": "", "bytes": OPENING.tobytes()}, WebSocketDisconnect]
+    socket.app.state.farm.settings.live_idle_seconds = 0.01
 
     async def relay():
         never, buffer = asyncio.Event(), ReplayBuffer(options)
-        socket.send_json = lambda _: never.wait()
-        await buffer.fill(socket, PATIENCE_SECONDS)
+        socket.send_text = lambda _: never.wait()
+        await buffer.fill(AsyncMock(side_effect=[OPENING.tobytes(), Stop()]), PATIENCE_SECONDS)
         async with Redis.from_url(farm.settings.broker_url) as broker:
-            relay = Relay(socket, broker, options.model, options, buffer, idle_seconds=0.01)
+            relay = Relay(NativeSocket(socket, None).send, broker, options.model, buffer)
             await relay.run(await relay.first_offer())
 
     with pytest.raises(WebSocketDisconnect):
@@ -218,8 +213,8 @@ def test_a_stream_can_be_ended_in_any_turn_of_the_event_loop(farm, monkeypatch, 
     async def outcome(broker, turns):
         buffer = ReplayBuffer(options)
         attempt, relay = (
-            WorkerSession(broker, options.model, options, buffer),
-            Relay(None, broker, options.model, options, buffer, 1),
+            WorkerSession(broker, options.model, buffer),
+            Relay(None, broker, options.model, buffer),
         )
         work = {"feed": attempt.feed, "reports": lambda: read(attempt), "offers": relay._resume}
         await broker.ping()
@@ -248,7 +243,7 @@ def test_a_stream_stays_ended_when_the_broker_fails_to_take_its_offer_back(farm)
             broker.blmove = AsyncMock(side_effect=lambda *_: task.cancel())
             broker.lrem = AsyncMock(side_effect=RedisError)
             task = asyncio.create_task(
-                WorkerSession(broker, options.model, options, ReplayBuffer(options)).offer()
+                WorkerSession(broker, options.model, ReplayBuffer(options)).offer()
             )
             await task
 

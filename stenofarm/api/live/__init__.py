@@ -1,1 +1,1 @@
-"""The WebSocket at /v1/live. It only relays: workers do all the recognition."""
+"""Live streams, for /v1/live and the dialects. The API only relays: workers do the recognition."""

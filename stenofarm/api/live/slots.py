@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from stenofarm.api.aio import run_query, wait_for_event
 from stenofarm.api.auth import Account, inactive_key_error
-from stenofarm.api.live.relay import RESUME_SECONDS, Relay, ReplayBuffer, WorkerSession, no_capacity
+from stenofarm.api.live.buffer import ReplayBuffer
+from stenofarm.api.live.relay import RESUME_SECONDS, Relay, WorkerSession, no_capacity
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import live_streams, tenants

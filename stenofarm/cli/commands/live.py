@@ -39,6 +39,7 @@ def live(
     ] = None,
     encoding: Annotated[LiveEncoding, typer.Option(help="With --sample-rate.")] = "pcm_s16le",
     chunk_seconds: Annotated[float | None, typer.Option(help="Between steps: 1.2.")] = None,
+    pause_seconds: Annotated[float | None, typer.Option(help="Closes an utterance: 0.6.")] = None,
     format: Annotated[
         Literal["txt", "json"], typer.Option(help="A line for each utterance, or each message.")
     ] = "txt",
@@ -50,7 +51,7 @@ def live(
     """
     file = _open_source(source)
     if sample_rate:
-        frames = raw_frames(file, LIVE_SAMPLE_BYTES[encoding])
+        frames: Iterator[bytes] = iter(lambda: file.read1(_READ_BYTES), b"")
     else:
         frames = decoded_frames(file, "Standard input" if source == "-" else printable(source))
         sample_rate, encoding = SAMPLE_RATE, "pcm_s16le"
@@ -67,6 +68,7 @@ def live(
             context=context,
             verbatim=verbatim or None,
             chunk_seconds=chunk_seconds,
+            pause_seconds=pause_seconds,
             **named,
         )
         (_print_messages if format == "json" else _print_text)(messages)
@@ -134,16 +136,6 @@ def _print_text(messages: Iterable[dict[str, Any]]) -> None:
                 )
             elif message["type"] == "warning":
                 print_stderr(f"warning: {message['message']}")
-
-
-def raw_frames(file: io.BufferedReader, sample_bytes: int) -> Iterator[bytes]:
-    """Yield blocks of whole samples, although a pipe may split one between reads."""
-    rest = b""
-    while block := file.read1(_READ_BYTES):
-        block = rest + block
-        whole = len(block) - len(block) % sample_bytes
-        rest = block[whole:]
-        yield block[:whole]
 
 
 def decoded_frames(file: io.BufferedReader, name: str) -> Iterator[bytes]:

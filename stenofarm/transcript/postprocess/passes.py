@@ -36,8 +36,8 @@ def postprocess(sentence: Sentence, options: JobOptions) -> Sentence:
     return sentence
 
 
-def postprocess_partial(words: Sentence, settled: int, options: JobOptions) -> tuple[str, str]:
-    """Return the settled and the tentative text of a live stream's open utterance.
+def postprocess_partial(words: Sentence, settled: int, options: JobOptions) -> tuple[Sentence, int]:
+    """Return the words of a live stream's open utterance as written, and how many have settled.
 
     Its first `settled` words will not change, but the written form of spoken form may: "twenty" is
     20 until "one" follows, and the last word may gain a filler's full stop. Those stay tentative.
@@ -48,9 +48,7 @@ def postprocess_partial(words: Sentence, settled: int, options: JobOptions) -> t
             stable = stable[:-1]
         settled = max(len(postprocess(stable, options)) - 1, 0)
         words = postprocess(words, options)
-    texts = [word.text for word in words]
-    texts[:1] = [text.lstrip() for text in texts[:1]]
-    return "".join(texts[:settled]), "".join(texts[settled:])
+    return words, settled
 
 
 def _needs_written_form(sentence: Sentence, options: JobOptions) -> bool:

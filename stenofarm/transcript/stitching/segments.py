@@ -28,11 +28,11 @@ def segment_fields(
         "no_speech_prob": round(no_speech_prob, DECIMALS),
         "channel": words[0].source.channel,
         "speaker": speaker,
-        "words": [_word_fields(word, speaker) for word in words] if with_words else [],
+        "words": [word_fields(word, speaker) for word in words] if with_words else [],
     }
 
 
-def _word_fields(word: TimelineWord, speaker: str | None) -> Fields:
+def word_fields(word: TimelineWord, speaker: str | None = None) -> Fields:
     """Return a `Word`'s fields. `round` with decimals is too slow to call for every word."""
     confidence = math.exp(word.logprob / word.token_count) if word.logprob < 0 else 1.0
     fields: Fields = {

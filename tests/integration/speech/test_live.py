@@ -9,8 +9,9 @@ import pytest
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.backend import Generation
 from stenofarm.speech.family import DecodeRequest, Hypothesis, Prefix
-from stenofarm.speech.live import Final, LiveDecoder, Partial, PartialDecoder, StreamConfig
+from stenofarm.speech.live import Final, LiveDecoder, Partial
 from stenofarm.speech.loading import load_recogniser
+from stenofarm.speech.partials import PartialDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.sample import SAMPLE_TEXT
 from stenofarm.speech.tokenizer import digits_in
@@ -19,6 +20,7 @@ from stenofarm.transcript.chunks import ChunkWord
 from tests import voices
 from tests.support import media
 from tests.support.fake_family import FakeFamily
+from tests.support.partials import step, texts_of
 
 CONFIG = StreamConfig(to_samples(1.2), unfixed_chunks=2, unfixed_tokens=5, max_new_tokens=32)
 WORDS = media.stems(SAMPLE_TEXT)
@@ -52,7 +54,10 @@ def test_settled_text_is_never_taken_back(tiny):
     events = events_of(tiny, media.breathless_speech(1), 0.1)
     assert final_words(events) == WORDS
     settled = [
-        (early.settled, late.settled if isinstance(late, Partial) else text_of(late))
+        (
+            texts_of(early).settled,
+            texts_of(late).settled if isinstance(late, Partial) else text_of(late),
+        )
         for early, late in pairwise(events)
         if isinstance(early, Partial) and early.settled
     ]
@@ -96,7 +101,7 @@ def test_a_slow_worker_uses_short_windows_for_partials_but_never_for_a_final(
     )
     for part in range(3):
         audio = media.breathless_speech(1)[to_samples(1.5 * part) : to_samples(1.5 * (part + 1))]
-        list(stream.feed(to_floats(audio), is_last=part == 2))
+        list(stream.feed(to_floats(audio), flush=part == 2))
     assert is_short[:2] == [False, is_slow]
     assert set(is_short[2:]) == {False}
 
@@ -145,7 +150,7 @@ class Planted(FakeFamily):
 def test_a_doubtful_word_settles_only_when_two_steps_have_it(logprob, settled):
     family = Planted("we know", "we go on now", logprob=logprob)
     partials = PartialDecoder(family, RecognitionOptions(), replace(CONFIG, unfixed_tokens=0))
-    assert [partials.step(np.zeros(n * 16_000)).settled for n in (1, 2)] == ["", settled]
+    assert [texts_of(step(partials, np.zeros(n * 16_000))).settled for n in (1, 2)] == ["", settled]
 
 
 @pytest.mark.parametrize(("logprob", "kind"), [(-0.1, Final), (-0.9, Partial)])
@@ -172,6 +177,6 @@ def test_settled_words_that_cost_the_rest_of_the_utterance_are_given_up():
         media.breathless_speech(1),
     )
     [partial] = stream.feed(to_floats(audio[: to_samples(1.5)]))
-    [closed] = stream.feed(to_floats(audio[to_samples(1.5) : to_samples(3)]), is_last=True)
-    assert partial.settled == "we go"
+    [closed] = stream.feed(to_floats(audio[to_samples(1.5) : to_samples(3)]), flush=True)
+    assert texts_of(partial).settled == "we go"
     assert (text_of(closed)[:5], closed.result.unreliable) == ("a b c", [])

@@ -13,13 +13,14 @@ from stenofarm.schemas.request import LiveOptions
 from stenofarm.speech.family import Hypothesis
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.chunk_decoder import SharedVad
-from stenofarm.speech.live import PartialDecoder, StreamConfig
+from stenofarm.speech.partials import PartialDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import SAMPLE_RATE, Span
 from stenofarm.transcript.chunks import ChunkWord
 from stenofarm.workers.live import LiveSlots
 from stenofarm.workers.stages import transcribe
 from tests.support.fake_family import FakeFamily
+from tests.support.partials import step, texts_of
 
 
 class Transducer(FakeFamily):
@@ -78,7 +79,7 @@ def test_a_retry_is_judged_by_the_familys_thresholds():
 def test_without_a_forced_prefix_words_settle_on_agreement_and_stay():
     family = Transducer("we know on", "we go on now", "he go on now then", "he so on now then we")
     partials = PartialDecoder(family, RecognitionOptions(), StreamConfig(SAMPLE_RATE, 0, 0, 32))
-    steps = [partials.step(audio(seconds)) for seconds in range(3, 7)]
+    steps = [texts_of(step(partials, audio(seconds))) for seconds in range(3, 7)]
     assert [(each.settled, each.tentative) for each in steps] == [
         ("", "we know on"),
         ("we", " go on now"),

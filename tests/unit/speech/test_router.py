@@ -16,11 +16,13 @@ from stenofarm.speech.family import DecodeRequest, Hypothesis
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.chunk_decoder import SharedVad
 from stenofarm.speech.languages.router import LanguageRouter
-from stenofarm.speech.live import LiveDecoder, StreamConfig
+from stenofarm.speech.live import LiveDecoder
+from stenofarm.speech.partials import StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkWord
 from tests.support.fake_family import FakeFamily
+from tests.support.partials import texts_of
 
 # "accent" is English that the detector takes for Chinese. "mumble" is also hard to transcribe.
 SOUNDS = ["en", "de", "sv", "zh", "accent", "mumble", "ja"]
@@ -367,5 +369,5 @@ def test_a_live_stream_settles_words_and_then_stops_detecting(rig, language, wri
         for event in decoder.feed(samples[at : at + step], at + step >= len(samples))
     ]
     assert (runs_of(final.result), final.result.language) == ([(written, 20)], language)
-    assert set(partials[-1].settled.split()) == {written}
+    assert set(texts_of(partials[-1]).settled.split()) == {written}
     assert language == "zh" or rig.detector.calls <= 3 < len(partials)

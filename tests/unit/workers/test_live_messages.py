@@ -7,12 +7,14 @@ import pytest
 
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.speech.family import DecodeRequest, Hypothesis
-from stenofarm.speech.live import Final, Partial, PartialDecoder, StreamConfig
+from stenofarm.speech.live import Final, Partial
+from stenofarm.speech.partials import PartialDecoder, StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
-from stenofarm.workers.live import LanguageHistory, MessageWriter
+from stenofarm.workers.live_messages import LanguageHistory, MessageWriter
 from tests.support.fake_family import FakeFamily
+from tests.support.partials import step
 
 
 def result(probabilities, texts=(" word",)):
@@ -43,7 +45,7 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
     def final_for(seconds, **probabilities):
         detector.probabilities, length = probabilities, to_samples(seconds)
         (hypothesis,) = history.decode([DecodeRequest(np.zeros(length), RecognitionOptions())])
-        closing = messages.final(Final(Span(0, length), result(hypothesis.language_probabilities)))
+        closing = messages.write(Final(Span(0, length), result(hypothesis.language_probabilities)))
         return [message.get("code") or message["language"] for message in closing]
 
     assert final_for(1, cy=0.3, en=0.2) == ["doubtful_language", "cy"]
@@ -56,12 +58,14 @@ def test_a_doubtful_utterance_takes_the_streams_language_or_comes_with_a_warning
 def test_traditional_characters_do_not_change_once_they_are_settled():
     messages = MessageWriter(LiveOptions(chinese_locale="zh-TW"), LanguageHistory(Detector()))
     text = "好的,她说这里的面包和干果都不错."
-    (final,) = messages.final(Final(Span(0, 99), result({"zh": 1}, text)))
+    (final,) = messages.write(Final(Span(0, 99), result({"zh": 1}, text)))
     assert final["text"] == "好的，她說這裡的麵包和乾果都不錯。"
     for end in range(1, len(text)):
-        partial = messages.partial(Partial(text[:end], text[end:]))
+        (partial,) = messages.write(Partial(0, result({"zh": 1}, text), end))
         assert partial["settled"] + partial["tentative"] == final["text"]
-        assert final["text"].startswith(messages.partial(Partial(text[:end], "了"))["settled"])
+        assert "".join(w["word"] for w in partial["words"] if w["settled"]) == partial["settled"]
+        (other,) = messages.write(Partial(0, result({"zh": 1}, text[:end] + "了"), end))
+        assert final["text"].startswith(other["settled"])
 
 
 def test_an_utterance_has_a_final_for_each_run_of_one_language():
@@ -72,7 +76,7 @@ def test_an_utterance_has_a_final_for_each_run_of_one_language():
     ]
     fields = {"other_languages": {"zh": 1}, "fallback_models": {"zh": "large"}, "spoken_form": True}
     closed = Final(Span(0, 99), mixed.model_copy(update={"words": words, **fields}))
-    finals = MessageWriter(options, LanguageHistory(Detector())).final(closed)
+    finals = MessageWriter(options, LanguageHistory(Detector())).write(closed)
     assert [(each["text"], each["language"], each["model"]) for each in finals] == [
         ("Hello.", "en", "small"),
         ("好的，再见。", "zh", "large"),
@@ -103,7 +107,7 @@ def test_partials_are_written_as_the_final_will_be(verbatim, text):
     family = SpokenForm()
     decoder = PartialDecoder(family, RecognitionOptions(), StreamConfig(to_samples(1), 0, 0, 32))
     messages = MessageWriter(LiveOptions(verbatim=verbatim), LanguageHistory(family))
-    partials = [messages.partial(decoder.step(np.zeros(to_samples(n)))) for n in range(1, 15)]
+    partials = [messages.write(step(decoder, np.zeros(to_samples(n))))[0] for n in range(1, 15)]
     assert all(text.startswith(partial["settled"]) for partial in partials)
     assert "for it" in partials[-1]["settled"]
     assert partials[-1]["settled"] + partials[-1]["tentative"] == text

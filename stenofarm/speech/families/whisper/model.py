@@ -94,14 +94,13 @@ class Whisper(Generic[Clip]):
         untimed = map(self._generator.to_hypothesis, requests, generations, detected, no_speech)
         hypotheses = [replace(h, style_prompt=s) for h, s in zip(untimed, styles, strict=True)]
 
-        to_align = {
-            i: settings.task_prompt(languages[i], request.options.task)
-            + list(generations[i].text_tokens)
-            for i, request in enumerate(requests)
-            if request.max_new_tokens is None
-        }
-        aligning = [AlignRequest(clips[i], to_align[i], settings.timing.heads) for i in to_align]
-        for i, attention in zip(to_align, backend.align(aligning), strict=True):
+        spoken = [
+            settings.task_prompt(language, request.options.task) + list(generation.text_tokens)
+            for language, request, generation in zip(languages, requests, generations, strict=True)
+        ]
+        heads = settings.timing.heads
+        aligning = [AlignRequest(*pair, heads) for pair in zip(clips, spoken, strict=True)]
+        for i, attention in enumerate(backend.align(aligning)):
             tokens, samples = generations[i].text_tokens, requests[i].samples
             words = [(word.text, word.spoken) for word in settings.vocabulary.words(tokens)]
             spans = spans_from_attention(attention, len(tokens), words, samples, settings)

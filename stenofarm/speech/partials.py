@@ -1,0 +1,164 @@
+"""The partial hypotheses of an utterance that is still being spoken, and how their words settle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import inf
+
+from stenofarm.speech.backend import Floats
+from stenofarm.speech.family import DecodeRequest, Family, Hypothesis, Prefix, assumed_language
+from stenofarm.speech.guards.fallback import join_words
+from stenofarm.speech.guards.loops import find_repetition_loop
+from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.tokenizer import digits_in, is_dictated
+from stenofarm.text.unicode import normalise_word
+from stenofarm.timebase import to_samples
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord
+
+# The digits that follow show the model that "take" was "six". A longer run is no card number.
+_MAX_OPEN_DIGITS = 24
+_SURE_PROBABILITY = 0.9
+
+
+@dataclass(frozen=True)
+class StreamConfig:
+    """A stream's decoding settings, from its options. Lengths are in samples."""
+
+    chunk: int
+    unfixed_chunks: int
+    unfixed_tokens: int
+    max_new_tokens: int
+    # If decoding takes longer than this, partials ask for a short window.
+    slow_seconds: float = inf
+    pause: int = to_samples(0.6)
+    speech_events: bool = False
+    silence: int | None = None
+
+
+class PartialDecoder:
+    """Decodes an utterance that is still being spoken, and settles its words from the start.
+
+    Where the family `forces_prefix`, all but the last few tokens settle, and are forced from then
+    on. A doubtful word waits until two successive hypotheses have it. Without a forced prefix every
+    word does. That is LocalAgreement (Liu et al. 2020, arxiv.org/abs/2005.11185).
+    """
+
+    def __init__(self, family: Family, options: RecognitionOptions, config: StreamConfig) -> None:
+        self._family, self.options, self.config = family, options, config
+        self._forces_prefix = family.capabilities.forces_prefix
+        self._prefix: Prefix | None = None
+        self.settled: list[ChunkWord] = []
+        # The samples in the last step, and in the last that settled a word.
+        self.decoded = self.settled_at = 0
+        # No word settles before there are so many samples.
+        self.settles_from = 0
+        self._steps = 0
+        self._previous: list[str] = []
+        # Those that would have settled, but for an open number or a doubtful word.
+        self._held_tokens = 0
+
+    def request(self, samples: Floats) -> DecodeRequest:
+        return DecodeRequest(samples, self.options, prefix=self._prefix)
+
+    def step(self, samples: Floats, short_window: bool = False) -> ChunkResult:
+        """Return the hypothesis of the utterance so far, which begins with the settled words."""
+        config = self.config
+        # A late step has more to decode.
+        chunks = max(round((len(samples) - self.decoded) / config.chunk), 1)
+        budget = chunks * config.max_new_tokens + self._held_tokens if self._forces_prefix else None
+        request = replace(self.request(samples), max_new_tokens=budget, short_window=short_window)
+        (hypothesis,) = self._family.decode([request])
+        self.decoded, self._steps = len(samples), self._steps + 1
+        words = self.after_settled(hypothesis.words)
+        thresholds = hypothesis.thresholds or self._family.thresholds
+        if thresholds.is_no_speech(hypothesis):
+            words = words[: len(self.settled)]
+        elif not thresholds.is_monotonic and (loop := find_repetition_loop(words)) is not None:
+            words = words[: max(loop, len(self.settled))]
+        if self._steps >= config.unfixed_chunks:
+            self._settle(hypothesis, words)
+        self._previous = [normalise_word(word.text) for word in words]
+        can = self._family.capabilities
+        language = hypothesis.language or assumed_language(can, self.options)
+        return ChunkResult(
+            words=words,
+            language=language,
+            language_probabilities=hypothesis.language_probabilities,
+            no_speech_prob=hypothesis.no_speech_prob or 0,
+            fallback_models={language: hypothesis.model} if hypothesis.model else {},
+            spoken_form=can.spoken_form,
+        )
+
+    def after_settled(self, words: list[ChunkWord]) -> list[ChunkWord]:
+        """Make `words` begin with the settled ones. Those that were not forced are spliced in."""
+        if self._forces_prefix or not self.settled:
+            return words
+        end = self.settled[-1].end
+        later = [w.at(max(w.start, end), w.end) for w in words if (w.start + w.end) // 2 >= end]
+        return join_words(self.settled, later)
+
+    def _settle(self, hypothesis: Hypothesis, words: list[ChunkWord]) -> None:
+        """Settle whole words only, and so whole characters. The last word may be cut short."""
+        offsets = hypothesis.token_offsets
+        if not self._forces_prefix:
+            offsets = list(accumulate((word.token_count for word in words), initial=0))
+        last_fixed = offsets[-1] - self.config.unfixed_tokens
+        # A token may hold the end of one word and the start of the next.
+        ends = [i for i in range(1, len(words)) if offsets[i - 1] < offsets[i] <= last_fixed]
+        most = min(_start_of_open_number(words), self._first_unstable(words))
+        count = max((i for i in ends if i <= most and self.decoded >= self.settles_from), default=0)
+        held = max(count, len(self.settled))
+        self._held_tokens = offsets[ends[-1]] - offsets[held] if ends and ends[-1] > held else 0
+        if count > len(self.settled):
+            self.settled, self.settled_at = words[:count], self.decoded
+            if self._forces_prefix:
+                self._prefix = Prefix(hypothesis.state, offsets[count])
+            if self._family.capabilities.forces_language and _settles_language(hypothesis):
+                self.options = replace(self.options, language=hypothesis.language)
+
+    def _first_unstable(self, words: Sequence[ChunkWord]) -> int:
+        """Return the index of the first unsettled word that the next step must confirm."""
+        first, threshold = len(self.settled), self._family.thresholds.unstable_word_logprob
+        for index, word in enumerate(words[first:], first):
+            if self._forces_prefix:
+                agreeing, is_sure = self._previous[first:], word.logprob >= threshold
+            else:
+                agreeing, is_sure = self._previous[index : index + 1], False
+            if not is_sure and normalise_word(word.text) not in agreeing:
+                return index
+        return len(words)
+
+
+def _settles_language(hypothesis: Hypothesis) -> bool:
+    """Return whether the rest of the utterance can be given this language, to save detecting it.
+
+    A family that routes between models need not stick to one, and still finds a foreign passage.
+    But a wrong language would stay, and the fallback's would keep the primary model out.
+    """
+    if not hypothesis.language or not hypothesis.is_routed:
+        return bool(hypothesis.language)
+    is_sure = hypothesis.language_probabilities[hypothesis.language] >= _SURE_PROBABILITY
+    return is_sure and not (hypothesis.model or hypothesis.parts or hypothesis.is_untranscribed)
+
+
+def ends_in_number(words: Sequence[ChunkWord]) -> bool:
+    """Return whether the last words are digits or letters. The very last may be misrecognised."""
+    texts = [word.text for word in words[-4:]]
+    is_spelled = len(texts) > 1 and all(
+        len(normalise_word(text)) == 1 and text.isascii() for text in texts[-2:]
+    )
+    return is_spelled or any(map(is_dictated, texts[-1:])) or sum(map(is_dictated, texts)) > 1
+
+
+def _start_of_open_number(words: Sequence[ChunkWord]) -> int:
+    """Return the index of the first word of a number that is being read, or else of the end.
+
+    A word among the digits, or just before them, may be a misrecognised digit.
+    """
+    if not ends_in_number(words):
+        return len(words)
+    start = len(words)
+    while any(digits_in(word.text) for word in words[max(start - 3, 0) : start]):
+        start -= 1
+    digits = sum(len(digits_in(word.text)) for word in words[start:])
+    return max(start - 2, 0) if digits <= _MAX_OPEN_DIGITS else len(words)
