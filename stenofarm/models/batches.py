@@ -36,12 +36,10 @@ from stenofarm.models.tables import Batch, BatchItem, Job, Json, new_id
 from stenofarm.models.views import item_view
 from stenofarm.options import without_hints
 from stenofarm.schemas import batches as bodies
-from stenofarm.schemas.batches import LACKS_SPEAKERS, ItemStatus
+from stenofarm.schemas.batches import LACKS_SPEAKERS, STARTABLE, ItemStatus
 from stenofarm.schemas.controls import AuditAction
 from stenofarm.schemas.responses import ACTIVE, JobStatus
 
-# What is started in a batch's first run, and in a retry.
-_STARTABLE: tuple[ItemStatus, ...] = ("queued", "failed", "cancelled")
 _WRITTEN: tuple[ItemStatus, ...] = ("completed", "unchanged")
 # When a listing is newer than the table's statistics, the planner would sort all of it.
 _FORCE_INDEX_ORDER = text("SET LOCAL enable_sort = off")
@@ -157,11 +155,6 @@ def is_awaited(besides: str = "") -> Exists:
     )
 
 
-def has_work_left(job: Job, batch: Batch) -> bool:
-    is_unfinished = job.status != "completed" or any(map(batch.counts.get, _STARTABLE))
-    return is_unfinished or LACKS_SPEAKERS in batch.warning_counts
-
-
 def retry(session: Session, job: Job, batch: Batch) -> None:
     """Resume an ended batch. Its task starts each item again that is not wholly done."""
     if LACKS_SPEAKERS in batch.warning_counts:
@@ -185,7 +178,7 @@ def finish(session: Session, job: Job, batch: Batch, manifest: str) -> None:
     batch.manifest, job.error_message = manifest, None
     if job.status in ACTIVE:
         job.status, job.progress = "completed", 1.0
-    if not has_work_left(job, batch):
+    if not batch.has_work_left(job):
         batch.options = without_hints(batch.options)
     jobs.end_batch(session, job, job.status)
 
@@ -249,7 +242,7 @@ def startable_items(session: Session, batch: Batch, limit: int) -> list[BatchIte
     session.execute(_FORCE_INDEX_ORDER)
     each_status = [
         session.scalars(_items(batch.id, status, batch.started_through).limit(limit)).all()
-        for status in _STARTABLE
+        for status in STARTABLE
         if batch.counts.get(status)
     ]
     return list(islice(merge(*each_status, key=lambda item: item.number), limit))

@@ -213,12 +213,14 @@ def enqueue_cleanup(session: Session, job: Job) -> None:
         # Once more, for a worker that was frozen.
         tasks.enqueue(session, job, "cleanup", {"erase": False}, RETRY_WINDOW_SECONDS)
     else:
-        delay = RETRY_WINDOW_SECONDS if _may_be_retried(job) else 0
+        delay = RETRY_WINDOW_SECONDS if _may_be_retried(session, job) else 0
     tasks.enqueue(session, job, "cleanup", {"erase": False}, delay)
 
 
-def _may_be_retried(job: Job) -> bool:
-    if job.is_batch or job.status != "completed":
+def _may_be_retried(session: Session, job: Job) -> bool:
+    if job.is_batch:
+        return session.get_one(Batch, job.id).has_work_left(job)
+    if job.status != "completed":
         return True
     return stages.any_skipped(job) and job.audio_state == "original"
 
@@ -288,7 +290,7 @@ def expire_webhook_credentials(session: Session, job: Job) -> None:
 def is_done_with_webhook(session: Session, job: Job) -> bool:
     """Return whether no event is pending, and no retry can make another."""
     is_pending = session.scalar(select(has_pending_event(job.id)))
-    return not _may_be_retried(job) and not is_pending
+    return not _may_be_retried(session, job) and not is_pending
 
 
 def has_pending_event(job_id: str | Mapped[str]) -> Exists:

@@ -29,7 +29,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from stenofarm.hardware.devices import UNPINNED, Accelerator
 from stenofarm.models.stages import TaskKind
 from stenofarm.options import JobOptions
-from stenofarm.schemas.batches import ItemStatus
+from stenofarm.schemas.batches import LACKS_SPEAKERS, STARTABLE, ItemStatus
 from stenofarm.schemas.controls import Scope
 from stenofarm.schemas.responses import AudioState, JobStatus, WorkerState
 from stenofarm.transcript.types import TranscriptFormat
@@ -501,6 +501,11 @@ class Batch(Base):
     @property
     def source_folder(self) -> str:
         return self.source[: self.source.rindex("/") + 1]
+
+    def has_work_left(self, job: Job) -> bool:
+        """Return whether a retry has anything to do. `job` is the batch's internal job."""
+        is_unfinished = job.status != "completed" or any(map(self.counts.get, STARTABLE))
+        return is_unfinished or LACKS_SPEAKERS in self.warning_counts
 
     def add_to_count(self, status: ItemStatus, change: int) -> None:
         self.counts = {**self.counts, status: self.counts.get(status, 0) + change}

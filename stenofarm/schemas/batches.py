@@ -12,6 +12,8 @@ from stenofarm.transcript.types import Notice, TranscriptFormat
 ItemStatus = Literal[
     "queued", "processing", "completed", "unchanged", "skipped", "failed", "cancelled"
 ]
+# What is started in a batch's first run, and in a retry.
+STARTABLE: tuple[ItemStatus, ...] = ("queued", "failed", "cancelled")
 # Among an item's warnings.
 LACKS_SPEAKERS = "diarization_failed"
 STALE_OUTPUTS = "stale_outputs"

@@ -43,8 +43,6 @@ def load(storage: Storage, key: str, option: str) -> Endpoint:
         raise
 
 
-def erased_error(option: str) -> FarmError:
-    return FarmError(
-        "credentials_erased",
-        f"The credentials for {option} were kept for a day and then erased. Submit the job again.",
-    )
+def erased_error(option: str, noun: str = "job") -> FarmError:
+    cause = f"The credentials for {option} were kept for a day and then erased."
+    return FarmError("credentials_erased", f"{cause} Submit the {noun} again.")

@@ -19,6 +19,7 @@ from stenofarm.api.jobs.receive import openapi_body, read_json, request_media_ty
 from stenofarm.api.jobs.submit import model_refused
 from stenofarm.api.jobs.wait import abandon_on_disconnect, get_notifier, wait_for_change
 from stenofarm.api.routes.jobs import MAX_PAGE, MAX_WAIT_SECONDS
+from stenofarm.api.routes.webhooks import redeliver_event
 from stenofarm.errors import FarmError
 from stenofarm.models import batches, fleet, tables, webhooks
 from stenofarm.models.database import Session
@@ -138,7 +139,7 @@ def retry_batch(farm: FarmDep, caller: Caller, may_use: MayUseModel, batch_id: s
     with farm.database.transaction() as session:
         job, batch = require_batch(session, caller.tenant, batch_id, lock=True)
         if job.status not in ACTIVE:
-            if not batches.has_work_left(job, batch):
+            if not batch.has_work_left(job):
                 message = "No item failed. To do what is new or changed, submit the batch again."
                 raise FarmError("batch_ended", message)
             check_active_batches(session, caller)
@@ -170,9 +171,5 @@ def redeliver_batch_event(
     farm: FarmDep, caller: Caller, batch_id: str, event_id: str
 ) -> WebhookEvent:
     with farm.database.transaction() as session:
-        job, _ = require_batch(session, caller.tenant, batch_id, lock=True)
-        if event := webhooks.redeliver(session, job, event_id):
-            caller.audit(session, "webhook.redelivered", target_id=event.id)
-            return event
-    message = f"The batch has no event {event_id!r}. GET /v1/batches/{job.id}/webhooks lists them."
-    raise FarmError("not_found", message)
+        job, _ = require_batch(session, caller.tenant, batch_id)
+    return redeliver_event(farm, caller, job, event_id)

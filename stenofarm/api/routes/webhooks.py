@@ -5,9 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from stenofarm.api.auth import Caller, FarmDep, TenantName, require_job, requires_scope
+from stenofarm.api.auth import Account, Caller, FarmDep, TenantName, require_job, requires_scope
+from stenofarm.api.jobs.batches import require_batch
 from stenofarm.errors import FarmError
+from stenofarm.farm import Farm
 from stenofarm.models import tenants, webhooks
+from stenofarm.models.tables import Job
 from stenofarm.schemas import responses
 from stenofarm.services import credentials
 from stenofarm.timebase import DAY_SECONDS
@@ -32,16 +35,26 @@ def get_webhook_log(farm: FarmDep, tenant: TenantName, job_id: str) -> responses
 @requires_scope("submit")
 def redeliver(farm: FarmDep, caller: Caller, job_id: str, event_id: str) -> responses.WebhookEvent:
     with farm.database.transaction() as session:
-        key = require_job(session, caller.tenant, job_id).webhook_credentials_key
-    if key and farm.storage.size(key) is None:
-        raise credentials.erased_error("webhook_url")
+        job = require_job(session, caller.tenant, job_id)
+    return redeliver_event(farm, caller, job, event_id)
+
+
+def redeliver_event(farm: Farm, caller: Account, job: Job, event_id: str) -> responses.WebhookEvent:
+    """Send an event of a job, or of a batch's internal job, again."""
+    noun, plural = ("batch", "batches") if job.is_batch else ("job", "jobs")
+    # The store is asked before the row is locked, so that a slow store holds no lock.
+    if (key := job.webhook_credentials_key) and farm.storage.size(key) is None:
+        raise credentials.erased_error("webhook_url", noun)
     with farm.database.transaction() as session:
-        job = require_job(session, caller.tenant, job_id, lock=True)
+        if job.is_batch:
+            job, _ = require_batch(session, caller.tenant, job.id, lock=True)
+        else:
+            job = require_job(session, caller.tenant, job.id, lock=True)
         if event := webhooks.redeliver(session, job, event_id):
-            caller.audit(session, "webhook.redelivered", job.id, event.id)
+            caller.audit(session, "webhook.redelivered", None if job.is_batch else job.id, event.id)
             return event
-    message = f"The job has no event {event_id!r}. GET /v1/jobs/{job.id}/webhooks lists them."
-    raise FarmError("not_found", message)
+    log = f"/v1/{plural}/{job.id}/webhooks"
+    raise FarmError("not_found", f"The {noun} has no event {event_id!r}. GET {log} lists them.")
 
 
 @router.post("/webhook-secret/rotate")

@@ -29,7 +29,7 @@ def cleanup(farm: Farm, lease: Lease) -> None:
         tasks.finish(session, task)
         if erase:
             jobs.delete_rows(session, job, farm.settings.upload_expiry_seconds)
-        else:
+        elif not job.is_batch:
             _move_credentials_out_of_rows(farm, session, job, claim.token)
 
 

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from stenofarm.models.tables import Base
 from stenofarm.speech.sample import SAMPLE_PATH
+from tests.support.buckets import UserBucket, start_batch
 from tests.support.farm import wait_for
 
 
@@ -72,6 +73,28 @@ def test_they_are_used_but_never_shown_and_go_when_they_have_served(farm, echo, 
     a_day_passes(farm, job)
     assert in_store(farm, job, hook) == []
     assert farm.http.post(again).json()["code"] == "credentials_erased"
+
+
+def test_a_batchs_webhook_is_redelivered_only_until_they_are_erased(farm, echo, web):
+    secret, bucket = uuid4().hex, UserBucket(farm)
+    bucket.put({"in/a.wav": SAMPLE_PATH.read_bytes()})
+    batch = start_batch(
+        farm.http,
+        source=f"{bucket.url}/in",
+        output=f"{bucket.url}/out",
+        options={"model": echo.model},
+        webhook_url=signed_in(f"{web.url}/hook", secret),
+    )["id"]
+    headers, _ = wait_for(lambda: web.posts)[0]
+    again = f"/v1/batches/{batch}/webhooks/{headers['webhook-id']}/redeliver"
+    assert farm.http.post(again).status_code == 202
+    assert wait_for(lambda: web.posts[1:])[0][0]["Authorization"] == basic(secret)
+    wait_for(lambda: {task.state for task in echo.tasks(batch, "deliver")} == {"done"})
+    a_day_passes(farm, batch)
+    assert in_store(farm, batch, secret) == []
+    refused = farm.http.post(again)
+    assert (refused.status_code, refused.json().get("code")) == (409, "credentials_erased")
+    assert "Submit the batch again" in refused.json()["detail"]
 
 
 def test_a_failed_fetch_keeps_them_for_a_day_and_only_in_the_store(farm, echo, web):
