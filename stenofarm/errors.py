@@ -58,6 +58,7 @@ ERROR_CODES: dict[str, ErrorKind] = {
     "unknown_model": ErrorKind(422, "request"),
     "unknown_option": ErrorKind(422, "request"),
     "unsupported_option": ErrorKind(422, "request"),
+    "upgrade_required": ErrorKind(426, "request"),
     "queue_full": ErrorKind(429, "request", retryable=True),
     "rate_limited": ErrorKind(429, "request", retryable=True),
     "too_many_uploads": ErrorKind(429, "request", retryable=True),

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import Depends, FastAPI
+from starlette.routing import WebSocketRoute
 
 from stenofarm.api import dashboard, errors
 from stenofarm.api.fair_queue import FairQueueMiddleware
@@ -44,7 +45,6 @@ def create_app(farm: Farm) -> FastAPI:
     app = FastAPI(title="stenofarm", version="1", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.farm, app.state.notifier = farm, notifier
     app.state.pool, app.state.uploads = pool, UploadLimiter()
-    errors.install(app)
     app.add_middleware(FairQueueMiddleware)
     # The last added is outermost, so that waiting for a permit is not taken for a stall.
     app.add_middleware(BodyLimitMiddleware, farm.settings.request_idle_seconds)
@@ -65,6 +65,8 @@ def create_app(farm: Farm) -> FastAPI:
     routers += [router for dialect in all_dialects() for router in dialect.routers()]
     for router in routers:
         app.include_router(router, dependencies=[Depends(reject_unknown_query_parameters)])
+    routes = (route for router in routers for route in router.routes)
+    errors.install(app, sorted(each.path for each in routes if isinstance(each, WebSocketRoute)))
     # Probes, scrapers, mail programs and sign-in proxies add query parameters of their own.
     app.include_router(monitoring.router)
     app.include_router(dashboard.router)

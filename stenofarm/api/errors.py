@@ -2,14 +2,15 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.types import Receive, Scope, Send
 
 from stenofarm.api.request_limits import BodyError
 from stenofarm.errors import (
@@ -29,13 +30,19 @@ logger = logging.getLogger(__name__)
 
 MAX_DETAIL_LENGTH = 4000
 RETRY_AFTER_SECONDS = 3
+_HOW_TO_CONNECT = (
+    "Open it with a WebSocket client, by ws:// or wss://. If you did, have the proxy in between "
+    "pass on the headers Upgrade and Connection."
+)
 _HEADERS = {
     "unauthorized": {"WWW-Authenticate": "Bearer"},
     "unavailable": {"Retry-After": str(RETRY_AFTER_SECONDS)},
 }
 
 
-def install(app: FastAPI) -> None:
+def install(app: FastAPI, websocket_paths: Sequence[str]) -> None:
+    """Give every error a body, also that of a request which matches no route."""
+
     def on_error(request: Request, cause: Exception) -> JSONResponse:
         error = to_farm_error(cause, request.path_params.get("job_id", ""))
         if isinstance(error, LimitError):
@@ -55,7 +62,25 @@ def install(app: FastAPI) -> None:
     def on_routing_error(request: Request, error: HTTPException) -> JSONResponse:
         code = HTTPStatus(error.status_code).name.lower()
         message = f"{error.detail}. GET /openapi.json lists the routes."
+        if request.scope["path"] in websocket_paths:
+            message += f" This path also has a WebSocket. {_HOW_TO_CONNECT}"
         return error_response(request, FarmError(code, message), error.headers, error.status_code)
+
+    async def on_no_route(scope: Scope, receive: Receive, send: Send) -> None:
+        # Starlette would refuse a WebSocket with a bare 403, which clients report as a wrong key.
+        if scope["type"] == "websocket":
+            known = ", ".join(websocket_paths)
+            message = f"There is no WebSocket at {scope['path'][:100]!r}. The paths are {known}."
+            response = error_response(HTTPConnection(scope), FarmError("not_found", message))
+        elif scope["path"] in websocket_paths:
+            error = FarmError("upgrade_required", f"This path is a WebSocket. {_HOW_TO_CONNECT}")
+            headers = {"Upgrade": "websocket", "Connection": "Upgrade"}
+            response = error_response(HTTPConnection(scope), error, headers)
+        else:
+            raise HTTPException(HTTPStatus.NOT_FOUND)
+        await response(scope, receive, send)
+
+    app.router.default = on_no_route
 
     @app.exception_handler(BodyError)
     def on_body_error(request: Request, error: BodyError) -> JSONResponse:
@@ -68,7 +93,7 @@ def install(app: FastAPI) -> None:
 
 
 def error_response(
-    request: Request,
+    request: HTTPConnection,
     error: FarmError | BodyError,
     headers: Mapping[str, str] | None = None,
     status: int | None = None,
