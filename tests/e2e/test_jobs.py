@@ -13,6 +13,7 @@ from standardwebhooks import Webhook
 
 from stenofarm.client import StenofarmError
 from stenofarm.models import tenants
+from stenofarm.models.dialects import NATIVE, dialect_for_path
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support import media
 from tests.support.farm import wait_for
@@ -96,7 +97,7 @@ def test_no_route_ignores_a_query_parameter(farm):
     for path, methods in paths.items():
         for method in methods:
             reply = farm.http.request(method, re.sub("{.*?}", "x", path), params={"older": "1"})
-            is_ours = not path.startswith(("/v2/", "/v1/audio/", "/v1/models"))
+            is_ours = dialect_for_path(path) is NATIVE
             assert reply.status_code == (422 if is_ours else 400), (method, path)
             assert "'older'" in reply.text
     assert "Did you mean status?" in farm.http.get("/v1/jobs?stauts=failed").json()["detail"]
