@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from stenofarm.audio.pcm import Pcm
-from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_PAUSES, SAMPLE_TEXT
 from stenofarm.text.unicode import normalise_word
 from stenofarm.timebase import SAMPLE_RATE, to_samples
 
@@ -48,6 +48,12 @@ def speech(times: int = 1, *, pause: float = 0.7) -> Pcm:
     with wave.open(str(SAMPLE_PATH)) as file:
         once = np.frombuffer(file.readframes(file.getnframes()), np.int16)
     return join(once, *[silence(pause), once] * (times - 1))
+
+
+def sentences() -> list[tuple[Pcm, list[str]]]:
+    """Each of the sample's three sentences, and its `stems`."""
+    sounds = np.split(speech(), [*map(to_samples, SAMPLE_PAUSES)])
+    return list(zip(sounds, map(stems, SAMPLE_TEXT.split(". ")), strict=True))
 
 
 def breathless_speech(times: int) -> Pcm:

@@ -1,4 +1,4 @@
-"""OpenAI's audio API: its `Dialect`. It stores no data of its own, and has no webhooks."""
+"""OpenAI's audio and realtime APIs: their `Dialect`. It stores no data, and has no webhooks."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -18,13 +18,13 @@ _RETRYABLE_STATUSES = (
 
 class OpenAI(Dialect):
     name = "openai"
-    path_prefixes = ("/v1/audio/", "/v1/models")
+    path_prefixes = ("/v1/audio/", "/v1/models", "/v1/realtime")
     large_body_paths = ("/v1/audio/transcriptions", "/v1/audio/translations")
 
     def routers(self) -> Sequence["APIRouter"]:
-        from stenofarm.api.dialects.openai.routes import router
+        from stenofarm.api.dialects.openai import realtime, routes
 
-        return [router]
+        return [routes.router, realtime.router]
 
     def format_error(self, status: int, code: str, message: str) -> ErrorResponse:
         kind = "invalid_request_error" if status < 500 else "server_error"

@@ -16,7 +16,7 @@ from stenofarm.text.user_input import MAX_CONTEXT_LENGTH, parse_terms
 
 DEFAULT_ALIAS = "whisper-1"
 # Each means the farm's default model.
-_THEIR_MODELS = re.compile(rf"{DEFAULT_ALIAS}|gpt-([\w.-]+-)?transcribe(-[\w.-]+)?")
+THEIR_MODELS = re.compile(rf"{DEFAULT_ALIAS}|gpt-([\w.-]+-)?transcribe(-[\w.-]+)?")
 NAMES_FIELD, REFERENCES_FIELD = "known_speaker_names", "known_speaker_references"
 # As in their API.
 _MAX_KNOWN_SPEAKERS = 4
@@ -70,7 +70,7 @@ def translate(task: SpeechTask, fields: Mapping[str, Any]) -> JobRequest:
         # We always cut at pauses, whatever the strategy.
         if name not in ResponseOptions.model_fields and not name.startswith("chunking_strategy")
     }
-    if _THEIR_MODELS.fullmatch(ours.get("model", "").strip()):
+    if THEIR_MODELS.fullmatch(ours.get("model", "").strip()):
         del ours["model"]
     # They take a prompt of any length, and use its end.
     ours["prompt"] = ours.get("prompt", "")[-MAX_CONTEXT_LENGTH:]
