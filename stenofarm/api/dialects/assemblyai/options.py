@@ -22,7 +22,13 @@ _THEIR_MODELS = re.compile(r"best|nano|slam-1|universal(-[\w.-]+)?")
 _UPLOAD_URL = re.compile(r"https?://.*/v2/upload/(upl_[0-9a-f]+)")
 _WEBHOOKS_OWN_HEADERS = re.compile(r"content-type|webhook-(id|timestamp|signature)", re.IGNORECASE)
 # Settings with these prefixes are ignored when their feature is switched off.
-_SETTING_PREFIXES = {"summarization": "summary_", "content_safety": "content_safety_"}
+_SETTING_PREFIXES = {
+    "summarization": "summary_",
+    "content_safety": "content_safety_",
+    # Of a stream. A recording has these features.
+    "redact_pii": "redact_pii_",
+    "speaker_labels": "max_speakers",
+}
 _NESTED_OPTIONS = {
     "language_detection_options": "DetectionOptions",
     "speaker_options": "SpeakerOptions",
@@ -35,11 +41,11 @@ _SPEAKER_FAULTS = {
     "count_and_bounds": "speakers_expected: it is the exact number, so leave out speaker_options.",
     "min_over_max": "min_speakers_expected: it must not be more than max_speakers_expected.",
 }
-_Texts = Annotated[list[str], Field(fail_fast=True)]
-_Milliseconds = Annotated[int, Field(ge=0, le=1000 * MAX_SECONDS)]
+Texts = Annotated[list[str], Field(fail_fast=True)]
+Milliseconds = Annotated[int, Field(ge=0, le=1000 * MAX_SECONDS)]
 
 
-class _Options(BaseModel, extra="allow"):
+class OpenOptions(BaseModel, extra="allow"):
     """Keeps undeclared members, each of which is a feature that we do not support."""
 
     def reject_unsupported(self) -> None:
@@ -58,31 +64,31 @@ class _Options(BaseModel, extra="allow"):
             raise FarmError("unsupported_option", message)
 
 
-class DetectionOptions(_Options, title="Detection"):
-    expected_languages: _Texts = []
+class DetectionOptions(OpenOptions, title="Detection"):
+    expected_languages: Texts = []
     fallback_language: str | None = None
     # We always write each part of a recording in its own language.
     code_switching: bool | None = None
     on_low_language_confidence: Literal["error"] | None = None
 
 
-class SpeakerOptions(_Options):
+class SpeakerOptions(OpenOptions):
     min_speakers_expected: SpeakerCount | None = None
     max_speakers_expected: SpeakerCount | None = None
 
 
-class RedactedAudioOptions(_Options):
+class RedactedAudioOptions(OpenOptions):
     override_audio_redaction_method: Literal["silence"] | None = None
     # There is always a copy.
     return_redacted_no_speech_audio: bool | None = None
 
 
-class TranscriptRequest(_Options):
+class TranscriptRequest(OpenOptions):
     audio_url: str = Field(description="An http(s) or s3 URL, or one from POST /v2/upload.")
     speech_model: str | None = None
-    speech_models: _Texts | None = None
+    speech_models: Texts | None = None
     language_code: str | None = None
-    language_codes: _Texts | None = None
+    language_codes: Texts | None = None
     language_detection: bool | None = None
     language_detection_options: DetectionOptions | None = None
     language_confidence_threshold: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -95,15 +101,15 @@ class TranscriptRequest(_Options):
     speakers_expected: SpeakerCount | None = None
     speaker_options: SpeakerOptions | None = None
     prompt: str | None = None
-    keyterms_prompt: _Texts | None = None
-    word_boost: _Texts | None = None
+    keyterms_prompt: Texts | None = None
+    word_boost: Texts | None = None
     boost_param: Literal["low", "default", "high"] | None = None
     custom_spelling: Replacements = []
-    audio_start_from: _Milliseconds | None = None
-    audio_end_at: _Milliseconds | None = None
+    audio_start_from: Milliseconds | None = None
+    audio_end_at: Milliseconds | None = None
     temperature: Annotated[float, Field(ge=0, le=1)] | None = None
     redact_pii: bool | None = None
-    redact_pii_policies: Annotated[_Texts, Field(max_length=MAX_POLICIES)] | None = None
+    redact_pii_policies: Annotated[Texts, Field(max_length=MAX_POLICIES)] | None = None
     redact_pii_sub: Literal["hash", "entity_name"] | None = None
     redact_pii_audio: bool | None = None
     redact_pii_audio_quality: Literal["mp3", "wav"] | None = None
