@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import get_origin
 
@@ -14,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stenofarm.errors import FarmError, error_kind
+from stenofarm.errors import FarmError, error_kind, suggest_name
 from stenofarm.models.dialects import all_dialects
 
 MAX_BODY_BYTES = 64 * 2**10
@@ -126,11 +125,10 @@ def _unknown_parameter_error(
     if name == "ticket" and "authorization" not in request.headers:
         message = "A ticket opens only a recording or /v1/live. Send a key to this route."
         return FarmError("unauthorized", message)
-    if route.body_field or "requestBody" in (route.openapi_extra or {}):
+    bodies = (route.openapi_extra or {}).get("requestBody", {}).get("content")
+    # A body that may be a bare recording holds no options.
+    if route.body_field or (bodies and "application/octet-stream" not in bodies):
         return FarmError("unknown_option", f"Give {name[:100]!r} in the body, not in the URL.")
-    if close := get_close_matches(name[:100], known, n=1):
-        hint = f"Did you mean {close[0]}?"
-    else:
-        hint = f"It takes {', '.join(known) or 'none'}."
+    hint = suggest_name(name, known, "It takes")
     message = f"This route has no query parameter {name[:100]!r}. {hint}"
     return FarmError("invalid_parameter", message)

@@ -10,10 +10,10 @@ from http import HTTPStatus
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from sqlalchemy.orm import Session
-
+from stenofarm.models.database import Database
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_view
+from stenofarm.services.s3 import Storage
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -36,6 +36,13 @@ class ErrorResponse(NamedTuple):
     body: Json
     headers: Mapping[str, str] = {}
     media_type: str = "application/json"
+
+
+class WebhookRequest(NamedTuple):
+    body: bytes
+    method: str = "POST"
+    # Not for secrets: those belong in `Dialect.webhook_headers`.
+    headers: Mapping[str, str] = {}
 
 
 class Dialect:
@@ -70,9 +77,14 @@ class Dialect:
         data = job_view(job).model_dump(mode="json")
         return [{"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}]
 
-    def body_to_send(self, session: Session, job: Job, stored: str) -> str:
-        """Return an event's body for one attempt. A dialect adds here what no row may hold."""
-        return stored
+    def webhook_request(
+        self, database: Database, storage: Storage, job: Job, stored: str
+    ) -> WebhookRequest:
+        """Return what one attempt sends for an event. A dialect adds here what no row may hold.
+
+        No transaction is open. A `FarmError` fails the attempt, with its message in the log.
+        """
+        return WebhookRequest(stored.encode())
 
     def event_type(self, webhook_body: Json) -> str:
         """Return an event's type for the delivery log."""

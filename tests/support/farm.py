@@ -150,7 +150,7 @@ class MockWebServer:
 
     def __init__(self):
         self.pages, self.redirects, self.gets, self.posts, self.refusals = {}, {}, [], [], 0
-        self.handlers, self.closed = {}, threading.Event()
+        self.handlers, self.puts, self.closed = {}, [], threading.Event()
         web = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -172,6 +172,11 @@ class MockWebServer:
                     return
                 web.posts.append((dict(self.headers), body))
                 self.answer(500 if len(web.posts) <= web.refusals else 204)
+
+            def do_PUT(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                web.puts.append((dict(self.headers), body))
+                self.answer(204)
 
             def answer(self, status, body=b"", **headers):
                 self.send_response(status)

@@ -4,12 +4,11 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 from stenofarm.api.auth import Account
 from stenofarm.api.jobs.submit import JobSubmitter, ResolvedOptions, json_digest, request_digest
 from stenofarm.catalog.auto import AUTO, is_auto
-from stenofarm.errors import FarmError, LimitError
+from stenofarm.errors import FarmError, LimitError, suggest_name
 from stenofarm.farm import Farm
 from stenofarm.models import batches, fleet, quotas, uploads
 from stenofarm.models.database import Session
@@ -50,8 +49,7 @@ def parse_batch(fields: Mapping[str, object]) -> ParsedBatch:
     """Make the checks that need no farm."""
     known = bodies.BatchRequest.model_fields
     if unknown := next((name[:100] for name in fields if name not in known), None):
-        close = get_close_matches(unknown, known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The fields are {', '.join(known)}."
+        hint = suggest_name(unknown, known, "The fields are")
         message = f"A batch has no field {unknown!r}. {hint} A job's options go in options."
         raise FarmError("unknown_option", message)
     given = {name: value for name, value in fields.items() if value is not None}

@@ -44,6 +44,8 @@ UPLOAD_THREADS = 16
 # Within the 30 s that clients commonly wait.
 UPLOAD_WAIT_SECONDS = 20
 UPLOAD_RETRY_SECONDS = 2
+# For `openapi_body`.
+RAW_BODY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _MAX_PATH_BYTES = 255
 _MAX_CONTENT_TYPE_LENGTH = 1000
 
@@ -171,12 +173,16 @@ async def submit_form(
                 given := await in_thread(partial(references.read, fields, form.clips))
             ):
                 audio = await _with_references(http, submitter.caller, audio, given)
-    # After any other error the audio stays: the commit may still have happened.
-    async with incoming.discard_on(FarmError):
-        job = await run_in_threadpool(submitter.create_job, request, resolved, audio)
-    if job.id != incoming.job_id:
-        await run_in_threadpool(incoming.discard)
+    job = await incoming.become_job(partial(submitter.create_job, request, resolved, audio))
     return job, fields
+
+
+async def submit_body(submitter: JobSubmitter, http: Request, request: JobRequest) -> responses.Job:
+    """Return the new job for a recording that is the request's whole body."""
+    resolved = await run_in_threadpool(submitter.resolve, request)
+    incoming = IncomingUpload(submitter.farm, submitter.caller)
+    audio = await incoming.receive_body(http, submitter.check_queue_limit)
+    return await incoming.become_job(partial(submitter.create_job, request, resolved, audio))
 
 
 async def _with_references(
@@ -240,6 +246,27 @@ class IncomingUpload:
             raise FarmError("empty_file", message)
         upload.finish()
         return StoredAudio(self.job_id, filename, upload.size, upload.sha256, upload.sha256)
+
+    async def receive_body(self, http: Request, check_limits: Callable[[], None]) -> StoredAudio:
+        """Store a request's raw body, unless `check_limits` refuses it first."""
+        declared_size = int(http.headers.get("content-length", 0))
+        check_size(self._farm.settings, declared_size)
+        async with upload_slot(http, self._caller) as in_thread:
+            await run_in_threadpool(check_limits)
+            await run_in_threadpool(self.begin, declared_size)
+            async with self.discard_on(Exception):
+                async for block in http.stream():
+                    await in_thread(partial(self.write, block))
+                return await in_thread(partial(self.finish, None))
+
+    async def become_job(self, create: Callable[[], responses.Job]) -> responses.Job:
+        """Run `create`, and discard the recording if that refuses it or finds an earlier job."""
+        # After any other error the audio stays: the commit may still have happened.
+        async with self.discard_on(FarmError):
+            job = await run_in_threadpool(create)
+        if job.id != self.job_id:
+            await run_in_threadpool(self.discard)
+        return job
 
     def discard(self) -> None:
         """Delete what was stored. If this fails or never runs, the orphan sweep does it."""

@@ -3,15 +3,14 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from math import ceil
 
 from botocore.exceptions import ClientError
 from fastapi import Request
-from starlette.concurrency import run_in_threadpool
 
+from stenofarm.api.aio import run_query
 from stenofarm.api.auth import Account
-from stenofarm.api.jobs.receive import IncomingUpload, upload_slot
+from stenofarm.api.jobs.receive import IncomingUpload
 from stenofarm.api.jobs.submit import (
     JobSubmitter,
     ResolvedOptions,
@@ -29,7 +28,6 @@ from stenofarm.schemas.request import JobRequest
 from stenofarm.services import objects
 from stenofarm.services.disk import require_free_space
 from stenofarm.services.s3 import PART_BYTES, Storage, is_missing
-from stenofarm.services.sources import check_size
 
 URL_SECONDS = 3600
 # One response has a presigned URL for each.
@@ -120,26 +118,18 @@ def submit_upload(submitter: JobSubmitter, request: JobRequest) -> responses.Job
 
 async def receive_upload(http: Request, farm: Farm, caller: Account) -> str:
     """Store a request's raw body as a finished upload, and return the upload's id."""
-    declared_size = int(http.headers.get("content-length", 0))
-    check_size(farm.settings, declared_size)
     incoming = IncomingUpload(farm, caller)
 
-    def begin() -> None:
+    def check_limits() -> None:
         with farm.database.transaction() as session:
             _check_unfinished(session, caller.tenant)
-        incoming.begin(declared_size)
 
-    def finish() -> str:
-        audio = incoming.finish(None)
-        with farm.database.transaction() as session:
-            return _add_upload(farm, session, caller.tenant, audio.job_id, size=audio.size).id
+    def add(session: Session) -> str:
+        return _add_upload(farm, session, caller.tenant, audio.job_id, size=audio.size).id
 
-    async with upload_slot(http, caller) as in_thread:
-        await run_in_threadpool(begin)
-        async with incoming.discard_on(Exception):
-            async for block in http.stream():
-                await in_thread(partial(incoming.write, block))
-            return await in_thread(finish)
+    audio = await incoming.receive_body(http, check_limits)
+    async with incoming.discard_on(Exception):
+        return await run_query(farm, add)
 
 
 def submit_reusable_upload(submitter: JobSubmitter, request: JobRequest) -> responses.Job:

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import TypeVar
 
 from fastapi import Request
 
@@ -21,6 +22,7 @@ from stenofarm.models.database import Session
 from stenofarm.models.tables import BATCH_PREFIX
 from stenofarm.models.views import job_view
 from stenofarm.schemas import responses
+from stenofarm.schemas.batches import Batch
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +30,8 @@ RECONNECT_SECONDS = 1
 # Progress sends no notification, and a notification is lost if it is sent while the API reconnects.
 POLL_SECONDS = 2
 JOBS_PER_QUERY = 100
+
+View = TypeVar("View", responses.Job, Batch)
 
 
 @dataclass(eq=False)
@@ -174,7 +178,6 @@ def _logging_errors() -> Iterator[None]:
 
 async def long_poll(request: Request, job_id: str, seconds: float) -> responses.Job:
     """Return the job when it ends, after `seconds`, or when the client or the server leaves."""
-    farm: Farm = request.app.state.farm
     caller = get_caller(request)
 
     def load(session: Session) -> responses.Job:
@@ -182,18 +185,27 @@ async def long_poll(request: Request, job_id: str, seconds: float) -> responses.
         caller.audit_poll(session, "job.read", job.id)
         return job_view(job, fleet.model_workers(session))
 
-    with get_notifier(request).watch(job_id, caller.key_id) as watch:
-        job = await run_query(farm, load)
-        if job.ended or seconds <= 0:
-            return job
+    return await load_when_ended(request, job_id, seconds, load)
+
+
+async def load_when_ended(
+    request: Request, job_id: str, seconds: float, load: Callable[[Session], View]
+) -> View:
+    """Hold a long poll for a job or a batch, and return what `load` makes of it."""
+    farm: Farm = request.app.state.farm
+    with get_notifier(request).watch(job_id, get_caller(request).key_id) as watch:
+        view = await run_query(farm, load)
+        if view.ended or seconds <= 0:
+            return view
         with abandon_on_disconnect(request, watch):
             await wait_for_change(request, watch, seconds)
     if watch.key_error:
         raise watch.key_error
-    if watch.ended:
+    # The notifier has loaded a job for all its watches at once, but only a batch's internal job.
+    if watch.ended and isinstance(view, responses.Job):
         return watch.ended
     has_left = watch.is_abandoned and not get_notifier(request).is_closing
-    return job if has_left else await run_query(farm, load)
+    return view if has_left else await run_query(farm, load)
 
 
 async def wait_for_change(request: Request, watch: JobWatch, seconds: float) -> None:

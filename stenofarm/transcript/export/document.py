@@ -18,7 +18,7 @@ _encode = msgspec.json.Encoder(enc_hook=BaseModel.model_dump).encode
 
 @dataclass(frozen=True)
 class RawJson:
-    """A value for `write_object` that is JSON already, in pieces."""
+    """A value or an array's item for `write_object` that is JSON already, in pieces."""
 
     pieces: Iterable[bytes]
 
@@ -82,5 +82,9 @@ def _write_string(pieces: Iterable[str]) -> Iterator[bytes]:
 def _write_array(items: Iterable[object]) -> Iterator[bytes]:
     yield b"["
     for index, item in enumerate(items):
-        yield b"," + _encode(item) if index else _encode(item)
+        if isinstance(item, RawJson):
+            yield b"," if index else b""
+            yield from item.pieces
+        else:
+            yield b"," + _encode(item) if index else _encode(item)
     yield b"]"

@@ -15,23 +15,24 @@ from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import jobs, tasks, tenants, webhooks
 from stenofarm.models.dialects import dialect_for_job
-from stenofarm.models.tables import Job
+from stenofarm.models.tables import Event, Job
 from stenofarm.services import credentials
 from stenofarm.workers.process.leases import Lease
 
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 15
+# A body that holds a whole transcript gets more time.
+_SLOWEST_BYTES_PER_SECOND = 10**6
 
 
 def deliver(farm: Farm, lease: Lease) -> None:
     with farm.database.transaction() as session:
         job, task = tasks.lock_if_leased(session, lease.claim)
         event = webhooks.event_for_task(session, task)
-        body = dialect_for_job(job).body_to_send(session, job, event.body)
         secrets = tenants.signing_secrets(session, job.tenant)
     start = time.monotonic()
-    status, failure = _post(farm, job, event.id, body, secrets)
+    status, failure = _post(farm, job, event, secrets)
     seconds = round(time.monotonic() - start, 3)
     if failure:
         logger.warning("The webhook failed", extra={"status_code": status, "seconds": seconds})
@@ -44,32 +45,40 @@ def deliver(farm: Farm, lease: Lease) -> None:
 
 
 def _post(
-    farm: Farm, job: Job, event_id: str, body: str, secrets: Sequence[str]
+    farm: Farm, job: Job, event: Event, secrets: Sequence[str]
 ) -> tuple[int | None, str | None]:
     """Return the receiver's status code, and the reason if it did not accept the event."""
-    now = datetime.now(UTC)
-    signatures = (Webhook(secret).sign(event_id, now, body) for secret in secrets)
-    headers = {
-        "Content-Type": "application/json",
-        "webhook-id": event_id,
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": " ".join(signatures),
-    }
+    limit = TIMEOUT_SECONDS
     try:
         receiver = _receiver(farm, job)
-        headers = receiver.headers | headers
+        body, method, extra = dialect_for_job(job).webhook_request(
+            farm.database, farm.storage, job, event.body
+        )
+        headers = {**receiver.headers, **extra, **_signed_headers(event.id, body, secrets)}
+        limit += len(body) // _SLOWEST_BYTES_PER_SECOND
         with (
-            farm.guard.client(TIMEOUT_SECONDS, TIMEOUT_SECONDS) as client,
-            client.stream("POST", receiver.url, content=body, headers=headers) as response,
+            farm.guard.client(limit, limit) as client,
+            client.stream(method, receiver.url, content=body, headers=headers) as response,
         ):
             status = response.status_code
             return status, None if response.is_success else f"The receiver answered {status}."
     except FarmError as refusal:
         return None, refusal.message
     except httpx2.TimeoutException:
-        return None, f"The receiver did not answer within {TIMEOUT_SECONDS} s."
+        return None, f"The receiver did not answer within {limit} s."
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         return None, f"The receiver could not be reached ({type(error).__name__})."
+
+
+def _signed_headers(event_id: str, body: bytes, secrets: Sequence[str]) -> dict[str, str]:
+    now = datetime.now(UTC)
+    signatures = (Webhook(secret).sign(event_id, now, body.decode()) for secret in secrets)
+    return {
+        "Content-Type": "application/json",
+        "webhook-id": event_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": " ".join(signatures),
+    }
 
 
 def _receiver(farm: Farm, job: Job) -> credentials.Endpoint:

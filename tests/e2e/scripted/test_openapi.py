@@ -11,14 +11,15 @@ from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.buckets import UserBucket, start_batch
 
 EXAMPLES = int(os.environ.get("OPENAPI_EXAMPLES", 15))
-URL_FIELDS = ("audio_url", "webhook_url")
+URL_FIELDS = ("audio_url", "webhook_url", "url", "callback")
 
 
 def keep_on_this_machine(case, web):
     """The farm would look up a generated host, and call it."""
-    if isinstance(case.body, dict):
-        for name in case.body.keys() & URL_FIELDS:
-            case.body[name] = f"{web.url}/{case.body[name]}"
+    for fields in (case.body, case.query):
+        if isinstance(fields, dict):
+            for name in fields.keys() & URL_FIELDS:
+                fields[name] = f"{web.url}/{fields[name]}"
 
 
 def test_no_request_gets_a_server_error(farm, echo, web):

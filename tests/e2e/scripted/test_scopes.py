@@ -33,8 +33,12 @@ SUBMIT = {
     "GET /v1/uploads/{upload_id}",
     "DELETE /v1/uploads/{upload_id}",
     "POST /v1/tickets",
+    "POST /v1/listen",
+    "POST /v1/auth/grant",
     "POST /v1/audio/transcriptions",
     "POST /v1/audio/translations",
+    "POST /v1/realtime/client_secrets",
+    "GET /v3/token",
     "POST /v2/upload",
     "POST /v2/transcript",
 }
@@ -67,9 +71,9 @@ def test_a_key_is_refused_on_every_route_beyond_its_scope(farm, echo, web, scope
         if reply.status_code == 403:
             refused.add(route)
             body = reply.json()
-            assert (body["error"] if "/v1/audio/" in path else body)["code"] == "forbidden"
-            message = body["error"] if path.startswith(("/v2/", "/v1/audio/")) else body["detail"]
-            assert f"scope is {scope}" in str(message)
+            error = body["error"] if path.startswith(("/v1/audio/", "/v1/realtime")) else body
+            assert (error.get("code") or error["err_code"]) == "forbidden"
+            assert f"scope is {scope}" in reply.text
     assert refused == (changing if scope == "read" else changing - SUBMIT)
     assert tenant.client.job(job).audio_state == "original"
 

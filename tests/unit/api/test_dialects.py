@@ -20,7 +20,7 @@ def test_a_dialect_is_named_after_its_folder():
 
 
 def test_every_route_of_a_dialect_gets_its_form_of_errors():
-    for dialect in map(dialect_for_path, ["/v2/upload", "/v1/models"]):
+    for dialect in map(dialect_for_path, ["/v2/upload", "/v1/listen", "/v1/models"]):
         paths = [route.path for router in dialect.routers() for route in router.routes]
         assert {dialect_for_path(path) for path in paths} == {dialect}
         assert set(dialect.large_body_paths) <= set(paths)

@@ -1,4 +1,4 @@
-"""AssemblyAI's API under /v2: its `Dialect`, and a job's status in its terms."""
+"""AssemblyAI's API under /v2 and /v3: its `Dialect`, and a job's status in its terms."""
 
 import json
 from collections.abc import Sequence
@@ -8,9 +8,11 @@ from sqlalchemy import ColumnElement, func
 from sqlalchemy.orm import Session
 
 from stenofarm.models import tenants
-from stenofarm.models.dialects import Dialect, ErrorResponse, KeyHeader
+from stenofarm.models.database import Database
+from stenofarm.models.dialects import Dialect, ErrorResponse, KeyHeader, WebhookRequest
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_error
+from stenofarm.services.s3 import Storage
 from stenofarm.services.urls import masked
 from stenofarm.timebase import DAY_SECONDS
 
@@ -31,14 +33,14 @@ _HINTS = ("prompt", "keyterms_prompt", "word_boost")
 
 class AssemblyAI(Dialect):
     name = "assemblyai"
-    path_prefixes = ("/v2/",)
+    path_prefixes = ("/v2/", "/v3/")
     large_body_paths = ("/v2/upload",)
     key_header = KeyHeader("Authorization", "KEY", "BareKey")
 
     def routers(self) -> Sequence["APIRouter"]:
-        from stenofarm.api.dialects.assemblyai.routes import router
+        from stenofarm.api.dialects.assemblyai import routes, streaming
 
-        return [router]
+        return [routes.router, streaming.router]
 
     def format_error(self, status: int, code: str, message: str) -> ErrorResponse:
         # Their users' programs expect 400 for invalid input, and for audio that has expired.
@@ -51,10 +53,14 @@ class AssemblyAI(Dialect):
         has_audio = status == "completed" and LINK_FIELD in request_data(job)
         return [ended, _AUDIO_READY] if has_audio else [ended]
 
-    def body_to_send(self, session: Session, job: Job, stored: str) -> str:
+    def webhook_request(
+        self, database: Database, storage: Storage, job: Job, stored: str
+    ) -> WebhookRequest:
         if json.loads(stored) != _AUDIO_READY:
-            return stored
-        return json.dumps(issue_audio_link(session, job.id, **request_data(job)[LINK_FIELD]))
+            return WebhookRequest(stored.encode())
+        with database.transaction() as session:
+            link = issue_audio_link(session, job.id, **request_data(job)[LINK_FIELD])
+        return WebhookRequest(json.dumps(link).encode())
 
     def event_type(self, webhook_body: Json) -> str:
         return f"transcript.{webhook_body['status']}"

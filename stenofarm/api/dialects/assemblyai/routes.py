@@ -45,7 +45,7 @@ from stenofarm.api.dialects.assemblyai.responses import (
 )
 from stenofarm.api.fair_queue import get_permit
 from stenofarm.api.jobs.read import TranscriptReader, export, streaming_response
-from stenofarm.api.jobs.receive import openapi_body, read_json
+from stenofarm.api.jobs.receive import RAW_BODY, openapi_body, read_json
 from stenofarm.api.jobs.submit import JobSubmitter, erase_job
 from stenofarm.api.jobs.uploads import receive_upload, submit_reusable_upload
 from stenofarm.api.jobs.wait import should_stop_waiting
@@ -98,14 +98,13 @@ class RetryingRoute(APIRoute):
 
 router = APIRouter(prefix="/v2", tags=["AssemblyAI"], route_class=RetryingRoute)
 
-_RAW_BODY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 _JSON_BODY = {
     "schema": request_schema(),
     "example": {"audio_url": "https://example.com/recording.mp3"},
 }
 
 
-@router.post("/upload", openapi_extra=openapi_body(_RAW_BODY))
+@router.post("/upload", openapi_extra=openapi_body(RAW_BODY))
 @requires_scope("submit")
 async def upload(http: Request, farm: FarmDep, caller: Caller) -> dict[str, str]:
     return {"upload_url": f"{http.base_url}v2/upload/{await receive_upload(http, farm, caller)}"}

@@ -18,6 +18,7 @@ from stenofarm.api.dialects.openai.options import (
     read_references,
     translate,
 )
+from stenofarm.api.jobs.blocking import AwaitedJob
 from stenofarm.api.jobs.form import FILE_FIELD
 from stenofarm.api.jobs.receive import (
     ReferenceFields,
@@ -82,9 +83,8 @@ async def _submit_and_wait(
     )
     if isinstance(job, JobRequest):
         raise FarmError("no_recording", f"The request has no recording. {_HOW_TO_SEND}")
-    return await BlockingResponse(
-        request, farm, caller.tenant, job.id, parse_response_options(fields)
-    ).respond()
+    options = parse_response_options(fields)
+    return await BlockingResponse(AwaitedJob(request, job.id), options).respond()
 
 
 class Model(BaseModel):
