@@ -40,6 +40,8 @@ _JOB_OPTIONS = (
     *("chinese_locale", "allow_fallback"),
 )
 _RESOLVED_JOB_OPTIONS = _JOB_OPTIONS[1:]
+# RFC 6455, section 5.5.
+_MAX_REASON_BYTES = 123
 _FIXED_OPTIONS = ("sample_rate", "encoding", "channels", "speech_events")
 
 
@@ -93,7 +95,7 @@ class LiveSocket(ABC):
 
     async def resolve(self, fields: Mapping[str, object]) -> LiveOptions:
         """Validate options, and choose the model as for a job."""
-        return await run_in_threadpool(_resolve, self.farm, self.caller, dict(fields))
+        return await run_in_threadpool(resolve_options, self.farm, self.caller, fields)
 
     async def configure(self, fields: Mapping[str, object]) -> Configure:
         """Return the command that replaces all of a running stream's options with these."""
@@ -132,6 +134,11 @@ class LiveSocket(ABC):
         except TimeoutError:
             raise WebSocketDisconnect from None
 
+    async def close(self, code: int, reason: str) -> None:
+        """Close the socket, with as much of the reason as a close frame holds."""
+        cut = reason.encode(errors="replace")[:_MAX_REASON_BYTES]
+        await self.socket.close(code, cut.decode(errors="ignore"))
+
     async def _transcribe(self, options: LiveOptions) -> FarmError | None:
         """Return when all that the API took is transcribed, with the reason if it took no more."""
         farm, model = self.farm, options.model or ""
@@ -165,8 +172,9 @@ class LiveSocket(ABC):
         return buffer.error
 
 
-def _resolve(farm: Farm, caller: Account, given: dict[str, object]) -> LiveOptions:
-    """The options that jobs also have are validated as a job's."""
+def resolve_options(farm: Farm, caller: Account, fields: Mapping[str, object]) -> LiveOptions:
+    """Validate a stream's options. Those that jobs also have are validated as a job's."""
+    given = dict(fields)
     of_job = {name: given.pop(name) for name in _JOB_OPTIONS if name in given}
     try:
         request = parse_request({**of_job, "prompt": given.pop("context", None)})
@@ -174,8 +182,8 @@ def _resolve(farm: Farm, caller: Account, given: dict[str, object]) -> LiveOptio
     except FarmError as error:
         raise FarmError(error.code, error.message.replace("prompt:", "context:")) from None
     shared = {name: getattr(resolved.options, name) for name in _RESOLVED_JOB_OPTIONS}
-    fields = {**given, **shared, "model": resolved.model, "context": request.prompt}
-    return validate_options(LiveOptions, fields)
+    chosen = {"model": resolved.model, "context": request.prompt}
+    return validate_options(LiveOptions, given | shared | chosen)
 
 
 async def _host_model(farm: Farm, model: str) -> str:
