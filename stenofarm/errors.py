@@ -1,6 +1,7 @@
 """The error codes, with each one's HTTP status and retryability, and the exceptions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, Literal, NamedTuple
 
 MAX_DESCRIBED_ERRORS = 5
@@ -178,6 +179,13 @@ def data_gone() -> FarmError:
 def first_line(error: BaseException) -> str:
     """Return another library's error in a form to quote within one of our sentences."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def suggest_name(unknown: str, known: Collection[str], before_list: str) -> str:
+    """Return a sentence that offers the closest known name, or else lists them all."""
+    if close := get_close_matches(unknown[:100], known, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"{before_list} {', '.join(known) or 'none'}."
 
 
 def describe_validation_errors(errors: Sequence[Mapping[str, Any]], skip: int = 0) -> str:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
 import httpx2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from stenofarm.errors import FarmError, describe_validation_errors
+from stenofarm.errors import FarmError, describe_validation_errors, suggest_name
 from stenofarm.options import (
     MAX_PAUSE_SECONDS,
     MIN_PAUSE_SECONDS,
@@ -170,10 +169,8 @@ def validate_options(model: type[M], fields: Mapping[str, object]) -> M:
 
 
 def _require_known(name: str) -> None:
-    known = REQUEST_OPTIONS
-    if name not in known:
-        close = get_close_matches(name[:100], known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The options are {', '.join(known)}."
+    if name not in REQUEST_OPTIONS:
+        hint = suggest_name(name, REQUEST_OPTIONS, "The options are")
         raise FarmError("unknown_option", f"There is no option {name[:100]!r}. {hint}")
 
 
