@@ -51,6 +51,8 @@ class Farm:
         if schema_revision(self.database) < SCHEMA_REVISION:
             upgrade_schema(self.database)
         self.storage.create_bucket()
+        if settings.cors_origins:
+            self.storage.allow_uploads_from(settings.cors_origins)
         with self.database.transaction() as session:
             tenants.ensure_tenant(session, DEFAULT_TENANT, settings.webhook_secret)
             if settings.api_key:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, parse_qs, urlsplit
 
+import httpx2
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -86,11 +87,34 @@ def _broker_url(url: str) -> str:
     return parts._replace(query=query).geturl().replace(";", "%3B")
 
 
+def _origin(text: str) -> str:
+    """Normalise an origin to what a browser sends in its `Origin` header."""
+    if text == "*":
+        return text
+    hint = "write each origin as https://example.com or http://localhost:3000, or give * for all"
+    if "*" in text:
+        raise ValueError(f"list each subdomain, as an origin has no wildcard: {hint}")
+    _split_url(text, ("https", "http"), hint)
+    try:
+        url = httpx2.URL(text.lower())
+    except (httpx2.InvalidURL, UnicodeError):
+        raise ValueError(hint) from None
+    origin = f"{url.scheme}://{url.netloc.decode()}"
+    if url.userinfo or url.raw_path != b"/" or url.fragment:
+        raise ValueError(f"an origin covers a whole site, so write only {origin}")
+    if not re.fullmatch(r"[\w.:\[\]-]+", url.netloc.decode()):
+        raise ValueError(hint)
+    return origin
+
+
 StoreUrl = Annotated[str, AfterValidator(_store_url)]
 Addressing = Annotated[Literal["auto", "path", "virtual"], BeforeValidator(str.lower)]
 StringList = Annotated[list[str], NoDecode, BeforeValidator(_split_list)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Days = Annotated[float, Field(gt=0, le=_CENTURY_DAYS)]
+Origins = Annotated[
+    list[Annotated[str, AfterValidator(_origin)]], NoDecode, BeforeValidator(_split_list)
+]
 Delays = Annotated[list[PositiveFloat], NoDecode, BeforeValidator(_split_list)]
 
 
@@ -138,6 +162,7 @@ class Settings(BaseSettings):
     source_buckets: StringList = []
     output_buckets: StringList = []
     allow_hosts: StringList = []
+    cors_origins: Origins = []
 
     max_upload_bytes: PositiveInt = 20 * 2**30
     max_duration_seconds: PositiveFloat = 30 * 3600

@@ -1,4 +1,4 @@
-"""Runs the application under Uvicorn: timeouts, graceful shutdown and limits on request heads."""
+"""Runs the application under Uvicorn: CORS, timeouts, shutdown and limits on request heads."""
 
 import asyncio
 import ctypes
@@ -13,6 +13,8 @@ from types import FrameType
 from typing import Any
 
 import uvicorn
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from stenofarm.api.app import create_app
@@ -54,7 +56,7 @@ def create_server(farm: Farm, host: str, port: int) -> uvicorn.Server:
 
     protocol = partial(LimitedHttpProtocol, idle_seconds=farm.settings.request_idle_seconds)
     config = uvicorn.Config(
-        app,
+        _with_cors(app, farm.settings.cors_origins),
         host,
         port,
         http=protocol,  # type: ignore[arg-type]
@@ -68,6 +70,18 @@ def create_server(farm: Farm, host: str, port: int) -> uvicorn.Server:
         ws_per_message_deflate=False,
     )
     return Server(config)
+
+
+def _with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
+    """Let pages on these origins call the API. Keys are sent in headers, so cookies stay off.
+
+    It wraps the whole application, as Starlette sends a 500 from outside any added middleware.
+    """
+    if not origins:
+        return app
+    return CORSMiddleware(
+        app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+    )
 
 
 def _tune_process() -> None:

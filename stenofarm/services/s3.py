@@ -239,6 +239,45 @@ class Storage:
                     raise
         self.client.create_bucket(Bucket=self.bucket)
 
+    def allow_uploads_from(self, origins: Sequence[str]) -> None:
+        """Add the CORS rules that pages on these origins need to send parts to presigned URLs.
+
+        The bucket's other rules are kept. A rule grants nothing without a signature.
+        """
+        try:
+            rules = self._cors_rules()
+            allowed = {
+                origin
+                for rule in rules
+                if "PUT" in rule["AllowedMethods"] and "*" in rule.get("AllowedHeaders", ())
+                for origin in rule["AllowedOrigins"]
+            }
+            # One rule each, as Garage would name all of a rule's origins in its answer.
+            added = [
+                {"AllowedOrigins": [origin], "AllowedMethods": ["PUT"], "AllowedHeaders": ["*"]}
+                for origin in origins
+                if allowed.isdisjoint((origin, "*"))
+            ]
+            if added:
+                configuration: Any = {"CORSRules": rules + added}
+                self.client.put_bucket_cors(Bucket=self.bucket, CORSConfiguration=configuration)
+        except ClientError as error:
+            if is_transient(error):
+                raise
+            logger.warning(
+                "The store refused the bucket's CORS rules (%s). For resumable uploads from a web "
+                "page, have it allow PUT from STENOFARM_CORS_ORIGINS",
+                _error_code(error),
+            )
+
+    def _cors_rules(self) -> list[Any]:
+        try:
+            return self.client.get_bucket_cors(Bucket=self.bucket).get("CORSRules", [])
+        except ClientError as error:
+            if is_missing(error):
+                return []
+            raise
+
     def put(self, key: str, data: bytes | bytearray) -> None:
         self.client.put_object(Bucket=self.bucket, Key=key, Body=data)  # type: ignore[arg-type]
 
