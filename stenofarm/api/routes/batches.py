@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from stenofarm.api.aio import run_query
 from stenofarm.api.auth import Caller, FarmDep, MayUseModel, TenantName, requires_scope
 from stenofarm.api.jobs.batches import (
     check_active_batches,
@@ -17,7 +16,7 @@ from stenofarm.api.jobs.batches import (
 )
 from stenofarm.api.jobs.receive import openapi_body, read_json, request_media_type
 from stenofarm.api.jobs.submit import model_refused
-from stenofarm.api.jobs.wait import abandon_on_disconnect, get_notifier, wait_for_change
+from stenofarm.api.jobs.wait import load_when_ended
 from stenofarm.api.routes.jobs import MAX_PAGE, MAX_WAIT_SECONDS
 from stenofarm.api.routes.webhooks import redeliver_event
 from stenofarm.errors import FarmError
@@ -76,7 +75,6 @@ def list_batches(
 @router.get("/{batch_id}")
 async def get_batch(
     request: Request,
-    farm: FarmDep,
     caller: Caller,
     batch_id: str,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the batch to end.")] = 0,
@@ -85,15 +83,7 @@ async def get_batch(
         job, batch = require_batch(session, caller.tenant, batch_id)
         return batch_view(job, batch, fleet.model_workers(session))
 
-    with get_notifier(request).watch(batch_id, caller.key_id) as watch:
-        batch = await run_query(farm, load)
-        if batch.ended or wait <= 0:
-            return batch
-        with abandon_on_disconnect(request, watch):
-            await wait_for_change(request, watch, min(wait, MAX_WAIT_SECONDS))
-    if watch.key_error:
-        raise watch.key_error
-    return await run_query(farm, load)
+    return await load_when_ended(request, batch_id, min(wait, MAX_WAIT_SECONDS), load)
 
 
 @router.get("/{batch_id}/items")
