@@ -36,9 +36,10 @@ from stenofarm.models.tables import Batch, BatchItem, Job, Json, new_id
 from stenofarm.models.views import item_view
 from stenofarm.options import without_hints
 from stenofarm.schemas import batches as bodies
-from stenofarm.schemas.batches import LACKS_SPEAKERS, STARTABLE, ItemStatus
+from stenofarm.schemas.batches import STARTABLE, ItemStatus
 from stenofarm.schemas.controls import AuditAction
 from stenofarm.schemas.responses import ACTIVE, JobStatus
+from stenofarm.transcript.types import LACKS_SPEAKERS
 
 _WRITTEN: tuple[ItemStatus, ...] = ("completed", "unchanged")
 # When a listing is newer than the table's statistics, the planner would sort all of it.

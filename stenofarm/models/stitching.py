@@ -10,7 +10,7 @@ from stenofarm.timebase import Span, to_seconds
 from stenofarm.transcript.chunks import SpanResult
 from stenofarm.transcript.masking import Mask
 from stenofarm.transcript.stitching.stitcher import Stitcher
-from stenofarm.transcript.types import Media, Notice
+from stenofarm.transcript.types import LACKS_SPEAKERS, Media, Notice
 
 
 def build_stitcher(
@@ -62,7 +62,7 @@ def diarization_warnings(job: Job) -> list[Notice]:
     else:
         advice = "A retry of the job redoes only that."
     message = f"The speakers could not be told apart. {job.speakers_error} {advice}"
-    return [Notice(code="diarization_failed", message=message)]
+    return [Notice(code=LACKS_SPEAKERS, message=message)]
 
 
 def job_media(job: Job) -> Media:

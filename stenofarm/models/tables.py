@@ -29,10 +29,10 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from stenofarm.hardware.devices import UNPINNED, Accelerator
 from stenofarm.models.stages import TaskKind
 from stenofarm.options import JobOptions
-from stenofarm.schemas.batches import LACKS_SPEAKERS, STARTABLE, ItemStatus
+from stenofarm.schemas.batches import STARTABLE, ItemStatus
 from stenofarm.schemas.controls import Scope
 from stenofarm.schemas.responses import AudioState, JobStatus, WorkerState
-from stenofarm.transcript.types import TranscriptFormat
+from stenofarm.transcript.types import LACKS_SPEAKERS, TranscriptFormat
 
 TaskState = Literal["ready", "sent", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[TaskState, ...] = ("ready", "sent", "running")

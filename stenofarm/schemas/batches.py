@@ -15,7 +15,6 @@ ItemStatus = Literal[
 # What is started in a batch's first run, and in a retry.
 STARTABLE: tuple[ItemStatus, ...] = ("queued", "failed", "cancelled")
 # Among an item's warnings.
-LACKS_SPEAKERS = "diarization_failed"
 STALE_OUTPUTS = "stale_outputs"
 _EXAMPLE = {"source": "s3://shows/audio/", "output": "s3://shows/transcripts/", "formats": ["srt"]}
 

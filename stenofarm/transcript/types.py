@@ -73,6 +73,10 @@ class Gap(BaseModel):
     reason: GapReason
 
 
+# The code of the warning that a transcript has no speakers, as finding them failed.
+LACKS_SPEAKERS = "diarization_failed"
+
+
 class Notice(BaseModel):
     """A warning or an error: `code` is stable, `message` is for people."""
 

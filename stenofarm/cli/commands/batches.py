@@ -30,11 +30,11 @@ from stenofarm.cli.terminal import (
 )
 from stenofarm.client import Batch, BatchItem, Client
 from stenofarm.errors import FarmError
-from stenofarm.schemas.batches import LACKS_SPEAKERS, STALE_OUTPUTS, ItemStatus
+from stenofarm.schemas.batches import STALE_OUTPUTS, ItemStatus
 from stenofarm.schemas.request import is_bucket_url
 from stenofarm.schemas.responses import JobStatus
 from stenofarm.signals import StopRequested, stop_on_signal
-from stenofarm.transcript.types import TranscriptFormat
+from stenofarm.transcript.types import LACKS_SPEAKERS, TranscriptFormat
 
 app = typer.Typer(
     no_args_is_help=True, help="Work with batches, from one bucket prefix to another."

@@ -19,7 +19,7 @@ from stenofarm.cli.terminal import escape_controls, print_stderr, printable
 from stenofarm.client import Client, Job
 from stenofarm.errors import FarmError
 from stenofarm.transcript.export.subtitles.limits import DEFAULT_LIMITS, CueLimits
-from stenofarm.transcript.types import Segment
+from stenofarm.transcript.types import LACKS_SPEAKERS, Segment
 
 IN_MEMORY_BYTES = 2**20
 # The exit status when every transcript was written, but one lacks the speakers that were asked for.
@@ -79,7 +79,7 @@ def check_stdout(formats: Sequence[OutputFormat], several: bool = False) -> None
 
 
 def lacks_speakers(job: Job) -> bool:
-    return any(warning.code == "diarization_failed" for warning in job.warnings)
+    return any(warning.code == LACKS_SPEAKERS for warning in job.warnings)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from stenofarm.models import ledger
 from stenofarm.models.ledger import OutputStamp
 from stenofarm.models.tables import BatchItem, Job, LedgerEntry
 from stenofarm.models.views import job_warnings
-from stenofarm.schemas.batches import LACKS_SPEAKERS, STALE_OUTPUTS
+from stenofarm.schemas.batches import STALE_OUTPUTS
 from stenofarm.transcript.export.format_table import FORMATS
-from stenofarm.transcript.types import TranscriptFormat
+from stenofarm.transcript.types import LACKS_SPEAKERS, TranscriptFormat
 from stenofarm.workers.stages.batch.context import BatchContext
 
 
