@@ -11,7 +11,7 @@ from itertools import islice, pairwise, takewhile
 
 from stenofarm.options import Policy
 from stenofarm.redaction.digits import Group, may_be_misheard, read_digits
-from stenofarm.redaction.lexicon import MONTH_NUMBERS
+from stenofarm.redaction.lexicon import MONTH_NUMBERS, NATO
 from stenofarm.redaction.number_cues import ANY, CUE_SECONDS, CUE_WORDS, Cue, Cues
 from stenofarm.redaction.passage import Finder, Finding, Passage, word_set
 from stenofarm.transcript.masking import POLICY_OF
@@ -43,11 +43,7 @@ _BETWEEN_GROUPS = _REMARKS | word_set(
 )
 # Up to so many words inside a number are taken for misheard digits. More if they sound like some.
 _MAX_MISHEARD_WORDS, _MAX_GARBLED_WORDS = 2, 4
-_LETTER = re.compile(
-    r"[b-hj-z](?:[.-]+[a-z])*|al(?:ph|f)a|bravo|charlie|delta|echo|foxtrot|golf|hotel|india|juliett?"
-    r"|kilo|lima|mike|november|oscar|papa|quebec|romeo|sierra|tango|uniform|victor|whiske?y|x-?ray"
-    r"|yankee|zulu"
-)
+_LETTER = re.compile(r"[b-hj-z](?:[.-]+[a-z])*")
 _NO_LETTERS = word_set("i ok id pin iban bsb ssn mrn nhs")
 _ILLUSTRATED_LETTER = re.compile(r"\b([a-z]) (?:as in|like|for) \1\w+")
 
@@ -336,7 +332,7 @@ def _is_spelled(passage: Passage, at: int) -> bool:
     """Return whether a word is some of an identifier's letters: "JG", "kilo", "B as in boy"."""
     word, text = passage.bare[at], passage.words[at].text
     is_fragment = text.isupper() and word.isalpha() and len(word) <= 4 and word not in _NO_LETTERS
-    if is_fragment or _LETTER.fullmatch(word):
+    if is_fragment or word in NATO or _LETTER.fullmatch(word):
         return True
     starts = range(max(at - 3, 0), at + 1)
     phrases = ((start, " ".join(passage.bare[start : start + 4])) for start in starts)
