@@ -3,8 +3,11 @@
 from contextlib import ExitStack
 
 import pytest
+from typer.testing import CliRunner
 
+from stenofarm.cli.main import app
 from tests.support import media
+from tests.support.buckets import UserBucket
 from tests.support.farm import PATIENCE_SECONDS, running_farm
 from tests.support.scripted.workers import CHUNKS, CUT_AHEAD, ScriptedWorkers
 
@@ -40,6 +43,30 @@ def recording(tmp_path_factory):
 def scripted(farm, tmp_path):
     with ExitStack() as stack:
         yield ScriptedWorkers(farm, tmp_path, stack)
+
+
+@pytest.fixture
+def bucket(farm):
+    return UserBucket(farm)
+
+
+@pytest.fixture
+def run(farm, command_key):
+    """Run a command in this process, and check its exit status."""
+
+    def invoke(*arguments, status=0, stdin=None):
+        env = {**farm.env, "STENOFARM_API_KEY": command_key}
+        outcome = CliRunner().invoke(app, arguments, stdin, env, catch_exceptions=False)
+        assert outcome.exit_code == status, outcome.output
+        return outcome
+
+    return invoke
+
+
+@pytest.fixture
+def command_key(farm):
+    """The key that `run` sends. A module may override it."""
+    return farm.settings.api_key
 
 
 # Not for the package, as some modules need a farm without workers.

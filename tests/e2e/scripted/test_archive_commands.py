@@ -9,9 +9,7 @@ from pathlib import Path
 import docx
 import pysubs2
 import pytest
-from typer.testing import CliRunner
 
-from stenofarm.cli.main import app
 from stenofarm.client import Edit, StenofarmError
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.archive import plant, segment, wait_until_indexed
@@ -24,14 +22,8 @@ def tenant(farm, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(farm, tenant):
-    def invoke(*arguments, status=0, stdin=None):
-        env = {**farm.env, "STENOFARM_API_KEY": tenant.key}
-        outcome = CliRunner().invoke(app, arguments, stdin, env, catch_exceptions=False)
-        assert outcome.exit_code == status, outcome.output
-        return outcome
-
-    return invoke
+def command_key(tenant):
+    return tenant.key
 
 
 @pytest.fixture

@@ -4,28 +4,8 @@ import json
 import signal
 import subprocess
 
-import pytest
-from typer.testing import CliRunner
-
-from stenofarm.cli.main import app
 from stenofarm.local.supervisor import stenofarm_command
-from tests.support.buckets import UserBucket
 from tests.support.farm import process, wait_for
-
-
-@pytest.fixture
-def bucket(farm):
-    return UserBucket(farm)
-
-
-@pytest.fixture
-def run(farm):
-    def invoke(*arguments, status=0):
-        outcome = CliRunner().invoke(app, arguments, env=farm.env, catch_exceptions=False)
-        assert outcome.exit_code == status, outcome.output
-        return outcome
-
-    return invoke
 
 
 def test_a_prefix_is_transcribed_into_another_and_its_failure_retried(echo, bucket, run, sample):

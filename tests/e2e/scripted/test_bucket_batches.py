@@ -18,11 +18,6 @@ def clip(tmp_path_factory):
     return media.write_audio(path, media.speech()).read_bytes()
 
 
-@pytest.fixture
-def bucket(farm):
-    return UserBucket(farm)
-
-
 @pytest.fixture(scope="module")
 def network(farm):
     """A client of the tenant that the farm's settings allow two buckets."""

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from stenofarm.models.tables import Base
 from stenofarm.speech.sample import SAMPLE_PATH
-from tests.support.buckets import UserBucket, start_batch
+from tests.support.buckets import start_batch
 from tests.support.farm import wait_for
 
 
@@ -75,8 +75,8 @@ def test_they_are_used_but_never_shown_and_go_when_they_have_served(farm, echo, 
     assert farm.http.post(again).json()["code"] == "credentials_erased"
 
 
-def test_a_batchs_webhook_is_redelivered_only_until_they_are_erased(farm, echo, web):
-    secret, bucket = uuid4().hex, UserBucket(farm)
+def test_a_batchs_webhook_is_redelivered_only_until_they_are_erased(farm, echo, web, bucket):
+    secret = uuid4().hex
     bucket.put({"in/a.wav": SAMPLE_PATH.read_bytes()})
     batch = start_batch(
         farm.http,
