@@ -40,7 +40,7 @@ class Dictation:
     times: list[float]
 
 
-def dictations(manifest: Path, count: int, scratch: Path, seed: int = 0) -> Iterator[Dictation]:
+def dictations(manifest: Path, count: int, scratch: Path) -> Iterator[Dictation]:
     """The manifest's speakers and eSpeak NG's voices take turns.
 
     Each line of the manifest has `audio`, `speaker`, and a digit's English name as its `text`.
@@ -48,7 +48,7 @@ def dictations(manifest: Path, count: int, scratch: Path, seed: int = 0) -> Iter
     voices = recorded_voices(manifest) | {
         name: _synthetic(name, scratch) for name in SYNTHETIC_VOICES
     }
-    chance = Random(seed)
+    chance = Random(0)
     for index, voice in enumerate(islice(cycle(voices.values()), count)):
         yield _dictate(scratch / f"number-{index}.wav", voice, chance)
 

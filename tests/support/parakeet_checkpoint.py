@@ -51,7 +51,7 @@ class ParakeetSizes:
 PUBLISHED_SIZES = ParakeetSizes(128, 256, 1024, 8, 4096, 24, 9, 640, 2, 8193)
 
 
-def write_checkpoint(folder, seed=0, sizes=None, edit=None, **changes):
+def write_checkpoint(folder, sizes=None, edit=None, **changes):
     """Write every file into `folder`, and return it. `changes` are fields of `ParakeetSizes`.
 
     `edit` may change the tensors, by name, before they are written.
@@ -60,16 +60,16 @@ def write_checkpoint(folder, seed=0, sizes=None, edit=None, **changes):
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in _settings(sizes).items():
         (folder / name).write_text(json.dumps(content, ensure_ascii=False), encoding="utf-8")
-    tensors = random_weights(sizes, seed)
+    tensors = random_weights(sizes)
     if edit:
         edit(tensors)
     write_weights(folder / "model.safetensors", tensors)
     return folder
 
 
-def random_weights(sizes, seed=0):
+def random_weights(sizes):
     """Return every tensor by name. No norm or bias is left at a value that would hide a mistake."""
-    weights = _Weights(seed)
+    weights = _Weights()
     _add_subsampling(weights, sizes)
     for layer in range(sizes.layers):
         _add_block(weights, f"encoder.layers.{layer}", sizes)
@@ -97,8 +97,8 @@ def write_weights(path, tensors):
 
 
 class _Weights:
-    def __init__(self, seed):
-        self.tensors, self._random = {}, np.random.default_rng(seed)
+    def __init__(self):
+        self.tensors, self._random = {}, np.random.default_rng(0)
 
     def add(self, name, shape, deviation, mean=0.0):
         """Uniform values are several times quicker to draw than normal ones."""

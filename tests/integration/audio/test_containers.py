@@ -48,9 +48,9 @@ def assert_whole(data, ending_at=7, within=0.005, **options):
     assert (recording.damaged, recording.notices) == ([], [])
 
 
-def picture_tag(size=40_000):
+def picture_tag():
     """An ID3 tag whose cover claims to be a PNG, and is not."""
-    body = b"\0image/png\0\3\0\xff\xd8\xff\xe0" + random.Random(0).randbytes(size)
+    body = b"\0image/png\0\3\0\xff\xd8\xff\xe0" + random.Random(0).randbytes(40_000)
     frame = b"APIC" + len(body).to_bytes(4) + bytes(2) + body
     return b"ID3\3\0\0" + bytes(len(frame) >> shift & 0x7F for shift in (21, 14, 7, 0)) + frame
 

@@ -20,11 +20,11 @@ HOUR = 3600
 LIMIT = to_samples(30 * HOUR)
 
 
-def write_repeated(path, samples, starts, *, rate=SAMPLE_RATE, live=False, options=None):
+def write_repeated(path, samples, starts, *, live=False, options=None):
     """Encode `samples` once, and write one packet from their middle at each of `starts`."""
     container_format, codec = media.ENCODINGS[path.suffix]
     with av.open(path, "w", container_format, options={"live": "1"} if live else {}) as container:
-        track = container.add_stream(codec, rate, options, layout="mono")
+        track = container.add_stream(codec, SAMPLE_RATE, options, layout="mono")
         packets = [packet for packet in media.audio_packets(track, samples, 0) if packet.size]
         model = packets[len(packets) // 2]
         for start in starts:

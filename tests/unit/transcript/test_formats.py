@@ -16,8 +16,8 @@ ENGLISH = (
 CHINESE = "火车终于来了，比预定的时间晚了一个小时，我们发现所有的座位都有人坐，只好一路站到海边去。"
 
 
-def transcript_of(*sentences, timed=True, start=3599.0):
-    segments = []
+def transcript_of(*sentences, timed=True):
+    segments, start = [], 3599.0
     for text in sentences:
         units = text.split(" ") if text.isascii() else list(text)
         words = [

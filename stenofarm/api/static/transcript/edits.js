@@ -30,7 +30,7 @@ function spanOf(words) {
 }
 
 /** Replaces words of one sentence. Words that share their time are typed again beside them. */
-export function textEdit(transcript, words, text) {
+function textEdit(transcript, words, text) {
   const span = spanOf(words);
   const reached = transcript.wordsWithin(span);
   const spelt = (word) => transcript.textOf([word]);
