@@ -147,6 +147,8 @@ EXPECTED = {
         before=find("compatible.md", "import assemblyai").code,
     ),
     ("compatible.md", "import OpenAI"): Expect(CUES),
+    ("streaming-clients.md", "import OpenAI"): Expect("morning train"),
+    ("streaming-clients.md", "assemblyai.streaming"): Expect("morning train"),
     # The farm has no embedding network, so these three show what the docs say of that failure.
     # The full tier has the networks.
     ("compatible.md", "diarized_json"): Expect(
@@ -171,6 +173,7 @@ EXPECTED = {
     ("corrections.md", "/revisions"): Expect("The evening train"),
     ("live.md", "stenofarm live"): Expect(r"(?s)(morning train.*){2}"),
     ("live.md", "client.live"): Expect(r"^[\d.]+ The morning train"),
+    ("streaming-clients.md", "DeepgramClient"): Expect("morning train"),
     ("subtitles.md", "--max-line-width"): Expect(r"(?s)^WEBVTT.*,\d+ -->", after="cat talk.srt"),
     ("guards.md", "--verbatim"): Expect("morning train"),
     ("fleet.md", "/v1/workers"): Expect('"accelerator":"cpu"'),
