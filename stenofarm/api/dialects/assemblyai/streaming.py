@@ -142,9 +142,7 @@ class StreamingSocket(LiveSocket):
             return
         code = _EXPIRED if self._has_expired else _error_code(error)
         await self.send_json({"type": "Error", "error_code": code, "error": error.message})
-        await self.socket.close(
-            code, error.message.encode(errors="replace")[:123].decode(errors="ignore")
-        )
+        await self.close(code, error.message)
 
     async def _next_command(self) -> Command:
         match await self.next_frame():
@@ -156,9 +154,9 @@ class StreamingSocket(LiveSocket):
                 return Finalize()
             case {"type": "KeepAlive"}:
                 return KeepAlive()
-            case {"type": "UpdateConfiguration"} as frame:
+            case {"type": "UpdateConfiguration", **changes}:
                 old = self._turns.parameters
-                new = old.updated({name: frame[name] for name in frame if name != "type"})
+                new = old.updated({str(name): value for name, value in changes.items()})
                 is_same = new.stream_fields() == old.stream_fields()
                 command = KeepAlive() if is_same else await self.configure(new.stream_fields())
                 self._turns.parameters = new

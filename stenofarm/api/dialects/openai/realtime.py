@@ -29,7 +29,7 @@ from stenofarm.api.dialects.openai.realtime_session import (
 )
 from stenofarm.api.dialects.openai.realtime_turns import BufferAction, Event, Turns
 from stenofarm.api.live.buffer import Command, KeepAlive
-from stenofarm.api.live.socket import LiveSocket, _resolve
+from stenofarm.api.live.socket import LiveSocket, resolve_options
 from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.models.tables import new_id
 from stenofarm.options import LIVE_SAMPLE_BYTES
@@ -73,7 +73,7 @@ def create_client_secret(
     """A temporary key that opens transcription sessions with these settings."""
     wanted = wanted or ClientSecretRequest()
     session = Session().updated(wanted.session)
-    _resolve(farm, caller, session.stream_fields())
+    resolve_options(farm, caller, session.stream_fields())
     text = json.dumps(wanted.session, separators=(",", ":"), ensure_ascii=False)
     try:
         settings = base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
@@ -163,9 +163,7 @@ class RealtimeSocket(LiveSocket):
         code = (
             status.WS_1013_TRY_AGAIN_LATER if error.retryable else status.WS_1008_POLICY_VIOLATION
         )
-        await self.socket.close(
-            code, error.message.encode(errors="replace")[:123].decode(errors="ignore")
-        )
+        await self.close(code, error.message)
 
     def _session_from_url(self) -> Session:
         query = dict(self.socket.query_params)
