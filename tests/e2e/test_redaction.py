@@ -13,7 +13,7 @@ from tests.support.audio_files import encoded
 from tests.support.farm import wait_for
 from tests.support.holds import finish_cleanup, installed_holds
 from tests.support.planted import GROUPS, NUMBER, reveals
-from tests.support.sdks import transcriber_for
+from tests.support.sdks import deepgram_client, transcriber_for
 
 CALL = encoded([to_floats(planted.call())])
 # The stages before which a job's words, its plain transcript and its original are in the store.
@@ -51,6 +51,9 @@ def operations(farm):
         return schema.get("enum") or ([False, True] if schema.get("type") == "boolean" else [])
 
     def queries(operation):
+        # These options are those of a new job, and not views of one that exists.
+        if operation.get("tags") == ["Deepgram"]:
+            return [{}]
         in_query = [each for each in operation.get("parameters", ()) if each["in"] == "query"]
         values = {each["name"]: choices(each) for each in in_query if choices(each)}
         return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
@@ -177,7 +180,11 @@ def test_a_redacted_jobs_number_is_never_served_and_nowhere_left(
     config.set_redact_pii(True, redact_audio=True, policies=["credit_card_number"])
     theirs = sdk.submit(upload_url := sdk.upload_file(CALL), config)
     stream = OpenAIStream(farm, tenant, pool, redact="card")
-    jobs = (ours, theirs.id, stream.job_id)
+    views = {"utterances": True, "paragraphs": True, "callback": web.url}
+    listened = deepgram_client(farm, tenant.key).listen.v1.media.transcribe_file(
+        request=CALL, redact="pci", keyterm=NUMBER, replace=f"{NUMBER}:{NUMBER}", **views
+    )
+    jobs = (ours, theirs.id, stream.job_id, listened.request_id)
 
     def check_every_route():
         for job in jobs:
@@ -196,10 +203,11 @@ def test_a_redacted_jobs_number_is_never_served_and_nowhere_left(
     # No cleanup task has run: a job that is seen to be completed has no original.
     assert planted.search_objects(farm, set(farm.objects("")) - earlier_objects) == []
     stream.ended.result()
-    wait_for(lambda: len(web.posts) >= 3)
+    wait_for(lambda: len(web.posts) >= 4)
     check_every_route()
     assert not stream.reveals()
     assert not any(reveals(body) for _, body in web.posts)
+    assert sum(b"[CARD]" in body for _, body in web.posts) == 1
     assert set(planted.search_rows(farm)) <= earlier_rows
     logs = planted.read_logs(farm)
     assert any(ours in line for line in logs)

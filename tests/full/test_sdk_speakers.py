@@ -1,4 +1,4 @@
-"""Speakers through AssemblyAI's and OpenAI's SDKs, with real weights and without any."""
+"""Speakers through other services' SDKs, with real weights and without any."""
 
 import base64
 import re
@@ -16,7 +16,7 @@ from tests import voices
 from tests.support import media
 from tests.support.conversation import TURNS, supply_weights, write_conversation
 from tests.support.farm import running_farm
-from tests.support.sdks import openai_client, strictly, transcriber_for
+from tests.support.sdks import deepgram_client, openai_client, strictly, transcriber_for
 
 DIARIZED = {"model": "gpt-4o-transcribe-diarize", "response_format": "diarized_json"}
 EVENTS = {
@@ -70,6 +70,15 @@ def test_assemblyai_has_speakers_at_every_level(answers):
     for subtitles in (transcript.export_subtitles_srt(), transcript.export_subtitles_vtt()):
         assert turns(re.findall(r"Speaker (\w)", subtitles)) == TURNS
     assert (transcript.config.speaker_labels, transcript.config.speakers_expected) == (True, 2)
+
+
+def test_deepgram_numbers_speakers_at_every_level(answers):
+    sdk = deepgram_client(answers.farm, answers.farm.settings.api_key).listen.v1.media
+    views = {"utterances": True, "paragraphs": True, "language": "multi"}
+    results = sdk.transcribe_file(request=answers.talk.read_bytes(), diarize=True, **views).results
+    (said,) = results.channels[0].alternatives
+    for parts in (said.words, said.paragraphs.paragraphs, results.utterances):
+        assert turns(each.speaker for each in parts) == [0, 1, 0]
 
 
 def test_openai_has_the_same_segments_whole_and_streamed(answers):

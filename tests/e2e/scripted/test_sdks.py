@@ -7,15 +7,16 @@ from functools import partial
 import assemblyai as aai
 import openai
 import pytest
+from deepgram.core.api_error import ApiError
 from sqlalchemy import text
 
-from stenofarm.api.dialects.openai.blocking import KEEP_ALIVE_SECONDS
+from stenofarm.api.jobs.blocking import KEEP_ALIVE_SECONDS
 from stenofarm.errors import FarmError
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
 from tests.support.farm import wait_for
 from tests.support.scripted.workers import CHUNKS
-from tests.support.sdks import assemblyai_client, openai_client
+from tests.support.sdks import assemblyai_client, deepgram_client, openai_client
 
 TEXT_FORMATS = ("text", "srt", "vtt")
 
@@ -56,6 +57,37 @@ def test_retries_join_the_running_job_even_in_a_full_queue(farm, scripted, tenan
     assert sdk.create(file=SAMPLE_PATH, model=scripted.model, timeout=60)._request_id != job.id
 
 
+def test_deepgrams_retry_joins_the_running_job_even_in_a_full_queue(
+    farm, scripted, tenant, aside, web
+):
+    farm.sql("UPDATE tenants SET queued_jobs = 1 WHERE name = :name", name=tenant.name)
+    scripted.worker("slow", held=True)
+    audio, attempts = SAMPLE_PATH.read_bytes(), []
+
+    def forward_and_hang_up(request):
+        aside(tenant.http.post, request.path, content=audio)
+        wait_for(lambda: list(tenant.client.jobs()))
+
+    def send_the_first_through_a_proxy(request):
+        if not attempts:
+            web.handlers[request.url.raw_path.decode()] = forward_and_hang_up
+            request.url = request.url.copy_with(port=web.server.server_port)
+        attempts.append(request)
+
+    sdk = deepgram_client(farm, tenant.key, send_the_first_through_a_proxy).listen.v1.media
+    ask = {"request": audio, "model": scripted.model}
+    answer = aside(sdk.transcribe_file, **ask)
+    (job,) = wait_for(lambda: list(tenant.client.jobs()))
+    # The retry's upload has begun.
+    wait_for(lambda: farm.sql("SELECT 1 FROM leftovers WHERE job_id > :job", job=job.id))
+    scripted.signal("slow", "go")
+    assert answer.result().results.channels[0].alternatives[0].transcript == "slow"
+    assert (answer.result().metadata.request_id, len(attempts)) == (job.id, 2)
+
+    # A call of its own, after the end, is new work.
+    assert sdk.transcribe_file(**ask).metadata.request_id != job.id
+
+
 def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, scripted, tenant, aside):
     scripted.worker("slow", held=True)
     sdk, _, responses = watched(farm, tenant, timeout=3 * KEEP_ALIVE_SECONDS)
@@ -64,7 +96,18 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, scripted,
     streaming = aside(lambda: list(sdk.create(prompt="two", stream=True, **ask)))
     deleted = aside(lambda: list(sdk.create(prompt="three", stream=True, **ask)))
     texts = [aside(sdk.create, prompt="one", response_format=f, **ask) for f in TEXT_FORMATS]
-    wait_for(lambda: len(responses) == 4 + len(texts))
+    heard, listeners = [], {}
+    for term in ("kept", "doomed"):
+        listen = deepgram_client(farm, tenant.key, on_response=heard.append).listen.v1.media
+        options = {"model": scripted.model, "keyterm": term}
+        listeners[term] = aside(listen.transcribe_file, request=SAMPLE_PATH.read_bytes(), **options)
+    wait_for(lambda: len(responses) == 4 + len(texts) and len(heard) == 2)
+    (doomed,) = (job for job in tenant.client.jobs() if job.options["hotwords"] == ["doomed"])
+    tenant.client.cancel(doomed.id)
+    # The connection drops, and the SDK's retry learns why without starting another job.
+    with pytest.raises(ApiError, match="cancelled") as refusal:
+        listeners["doomed"].result()
+    assert (refusal.value.status_code, refusal.value.body["request_id"]) == (400, doomed.id)
     (unwanted,) = (job for job in tenant.client.jobs() if job.options["prompt"] == "three")
     tenant.client.delete(unwanted.id)
     with pytest.raises(openai.APIError, match="deleted"):
@@ -77,7 +120,8 @@ def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, scripted,
         streaming.result()
     scripted.signal("slow", "go")
     assert completing.result().text == "slow."
-    assert len(list(tenant.client.jobs())) == 2
+    assert listeners["kept"].result().results.channels[0].alternatives[0].transcript == "slow"
+    assert len(list(tenant.client.jobs())) == 4
     text, srt, vtt = (each.result() for each in texts)
     export = partial(tenant.client.export, completing.result()._request_id)
     assert (text.lstrip(" "), srt.lstrip("\n")) == ("slow.\n", export("srt"))
