@@ -107,11 +107,15 @@ class LocalFarm(Contender):
 
 @contextmanager
 def farm(
-    model: str | None, language: str | None, accelerator: Accelerator, name: str = "stenofarm"
+    model: str | None,
+    language: str | None,
+    accelerator: Accelerator,
+    name: str = "stenofarm",
+    live_slots: int | None = 1,
 ) -> Iterator[LocalFarm]:
     with (
         tempfile.TemporaryDirectory(prefix="stenofarm-") as data,
-        farm_in_folder(Path(data), model, accelerator) as (url, key),
+        farm_in_folder(Path(data), model, accelerator, live_slots=live_slots) as (url, key),
         Client(url, key) as client,
     ):
 

@@ -33,17 +33,24 @@ def temporary_farm(model: str | None, pin: Pin | None = None) -> Iterator[tuple[
 
 @contextmanager
 def farm_in_folder(
-    data: Path, model: str | None, pin: Pin | None, locks: Sequence[int] = ()
+    data: Path,
+    model: str | None,
+    pin: Pin | None,
+    locks: Sequence[int] = (),
+    live_slots: int | None = 1,
 ) -> Iterator[tuple[str, str]]:
     """Run a farm in a folder that is kept, and yield its URL and key.
 
     It inherits the descriptors in `locks`, so if we are killed, they are held until it has stopped.
+    One command needs one live slot at most, so by default its worker does not measure its speed.
     """
     env = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(_OTHER_FARM_PREFIXES)
     }
+    if live_slots is not None:
+        env.setdefault(variable("live_slots"), str(live_slots))
     if pin:
         env[variable("accelerator")] = _require_accelerator(pin)
     options = [f"--data={data}", "--port=0", "--quiet", *([f"--model={model}"] if model else [])]

@@ -4,6 +4,7 @@ It is all that the guards, live streams and workers see. Nothing here needs a pr
 a transducer or a CTC model fits: it returns words, and leaves the optional fields alone.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self
@@ -39,6 +40,15 @@ class DecodeRequest:
     max_new_tokens: int | None = None
     # Where a family that returns `parts` looks for a change of language.
     language_search: LanguageSearch = "doubtful"
+    # Earlier speech, which helps with short audio and gets no words. A family may ignore it.
+    left_context: Floats | None = None
+
+    def within(self, span: Span) -> "DecodeRequest":
+        """Return the request for a part of the audio, on its own."""
+        if span == Span(0, len(self.samples)):
+            return self
+        samples = self.samples[span.start : span.end]
+        return replace(self, samples=samples, prefix=None, left_context=None)
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,10 @@ class Hypothesis:
     @property
     def language(self) -> str | None:
         return next(iter(self.language_probabilities), None)
+
+    @property
+    def expected_right_words(self) -> float:
+        return sum(math.exp(word.logprob) for word in self.words)
 
     @property
     def is_routed(self) -> bool:

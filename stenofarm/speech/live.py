@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from stenofarm.audio.vad import BLOCK
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
@@ -20,7 +21,7 @@ from stenofarm.speech.guards.chunk_decoder import SharedVad
 from stenofarm.speech.partials import PartialDecoder, StreamConfig, ends_in_number
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.scheduling import live_priority
-from stenofarm.timebase import Span, complement, to_samples
+from stenofarm.timebase import Span, complement, to_samples, union
 from stenofarm.transcript.chunks import ChunkResult, mean_logprob
 
 _VAD_INTERVAL = to_samples(0.1)
@@ -70,6 +71,31 @@ class Silence:
 Event = SpeechStart | Partial | Final | Silence
 
 
+class _GrowingVad:
+    """Finds the speech in audio that grows, at a cost that does not.
+
+    The VAD sets its gain by whole blocks, so it runs again on the last two, and on one before those
+    to get its state back.
+    """
+
+    def __init__(self) -> None:
+        self._vad = SharedVad()
+        self.restart()
+
+    def restart(self) -> None:
+        self._length = 0
+        self._speech: list[Span] = []
+
+    def speech(self, samples: Floats) -> list[Span]:
+        start = max(self._length // BLOCK - 2, 0) * BLOCK
+        known = start + BLOCK if start else 0
+        found = self._vad.speech_in(samples, Span(start, len(samples)))
+        old = (Span(span.start, min(span.end, known)) for span in self._speech)
+        new = (Span(max(span.start, known), span.end) for span in found)
+        self._speech, self._length = union([*old, *new]), len(samples)
+        return self._speech
+
+
 class LiveDecoder:
     """Splits a stream into utterances by endpointing, and yields their events.
 
@@ -80,7 +106,7 @@ class LiveDecoder:
         self, family: Family, options: RecognitionOptions, config: StreamConfig, start: int = 0
     ) -> None:
         self._family, self._options, self._config = family, options, config
-        self._recogniser, self._vad = GuardedRecogniser(family), SharedVad()
+        self._recogniser, self._vad = GuardedRecogniser(family), _GrowingVad()
         self._start, self._samples = start, np.zeros(0, np.float32)
         self._new_samples = 0
         # Of the decodings with a whole window. One that is slow may be so by chance.
@@ -201,7 +227,7 @@ class LiveDecoder:
         self._pending = Final(Span(0, end), result)
         if is_doubtful:
             partials.settles_from = end + _SHORT_UTTERANCE
-        partials.decoded = max(partials.decoded, end)
+        partials.resume_from(result, end)
         return Partial(self._start, result, len(partials.settled))
 
     def _force_endpoint(self, window: Floats) -> Final:
@@ -243,9 +269,11 @@ class LiveDecoder:
         self, length: int, result: ChunkResult | None = None, reason: EndReason | None = None
     ) -> Final:
         span = Span(self._start, self._start + length)
+        context = self._partials.next_left_context(self._samples[:length], result)
         self._start, self._samples = span.end, self._samples[length:]
-        self._partials = PartialDecoder(self._family, self._options, self._config)
+        self._partials = PartialDecoder(self._family, self._options, self._config, context)
         self._pending, self._is_open = Final(Span(0, 0)), False
+        self._vad.restart()
         if reason:
             self._was_cut = reason == "length"
         return Final(span, result, reason)

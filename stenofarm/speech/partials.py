@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import inf
 
+import numpy as np
+
 from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import DecodeRequest, Family, Hypothesis, Prefix, assumed_language
 from stenofarm.speech.guards.fallback import join_words
@@ -12,12 +14,20 @@ from stenofarm.speech.guards.loops import find_repetition_loop
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.speech.tokenizer import digits_in, is_dictated
 from stenofarm.text.unicode import normalise_word
-from stenofarm.timebase import to_samples
+from stenofarm.timebase import Span, to_samples
 from stenofarm.transcript.chunks import ChunkResult, ChunkWord
 
 # The digits that follow show the model that "take" was "six". A longer run is no card number.
 _MAX_OPEN_DIGITS = 24
 _SURE_PROBABILITY = 0.9
+# A monotonic model's step decodes at most this much. It begins a little before the words that it
+# is to write, as the first words of a window are the least reliable.
+_MAX_WINDOW, _OVERLAP = to_samples(8), to_samples(2)
+# A short utterance is filled up to `_SHORT_AUDIO` with earlier speech, within these limits.
+_SHORT_AUDIO, _MIN_CONTEXT, _MAX_CONTEXT = to_samples(6), to_samples(1), to_samples(3)
+_CONTEXT_MARGIN = to_samples(0.2)
+# So many words between two settled ones are missed speech. One may only be timed differently.
+_MIN_MISSED_WORDS = 2
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,20 @@ class PartialDecoder:
     Where the family `forces_prefix`, all but the last few tokens settle, and are forced from then
     on. A doubtful word waits until two successive hypotheses have it. Without a forced prefix every
     word does. That is LocalAgreement (Liu et al. 2020, arxiv.org/abs/2005.11185).
+
+    A monotonic model's times can be trusted, so it decodes only a window at the end of the audio.
+    `left_context` is from `next_left_context` of the utterance before.
     """
 
-    def __init__(self, family: Family, options: RecognitionOptions, config: StreamConfig) -> None:
+    def __init__(
+        self,
+        family: Family,
+        options: RecognitionOptions,
+        config: StreamConfig,
+        left_context: Floats | None = None,
+    ) -> None:
         self._family, self.options, self.config = family, options, config
+        self._left_context = left_context
         self._forces_prefix = family.capabilities.forces_prefix
         self._prefix: Prefix | None = None
         self.settled: list[ChunkWord] = []
@@ -53,12 +73,35 @@ class PartialDecoder:
         # No word settles before there are so many samples.
         self.settles_from = 0
         self._steps = 0
-        self._previous: list[str] = []
+        self._previous: list[ChunkWord] = []
+        self._is_windowed = family.thresholds.is_monotonic and not self._forces_prefix
         # Those that would have settled, but for an open number or a doubtful word.
         self._held_tokens = 0
 
     def request(self, samples: Floats) -> DecodeRequest:
-        return DecodeRequest(samples, self.options, prefix=self._prefix)
+        room, context = _SHORT_AUDIO - len(samples), self._left_context
+        context = context[-room:] if context is not None and room >= _MIN_CONTEXT else None
+        return DecodeRequest(samples, self.options, prefix=self._prefix, left_context=context)
+
+    def next_left_context(self, samples: Floats, result: ChunkResult | None) -> Floats | None:
+        """Return the next utterance's left context, when this one has closed with `result`."""
+        if not result or not result.words:
+            return self._left_context
+        if result.fallback_models or not self._family.thresholds.is_monotonic:
+            return None
+        start, end = result.words[0].start - _CONTEXT_MARGIN, result.words[-1].end + _CONTEXT_MARGIN
+        earlier = samples[:0] if self._left_context is None else self._left_context
+        return np.concatenate([earlier, samples[max(start, 0) : end]])[-_MAX_CONTEXT:]
+
+    def _window(self, length: int) -> tuple[int, list[ChunkWord]]:
+        """Return where a step's audio starts, and the words that it takes from earlier steps."""
+        if not self._is_windowed:
+            return 0, self.settled
+        earliest = min(length, self.decoded + self.config.chunk) - _MAX_WINDOW
+        old = sum(word.end <= earliest + _OVERLAP for word in self._previous)
+        kept = self._previous[: max(old, len(self.settled))]
+        start = max((kept[-1].end if kept else 0) - _OVERLAP, earliest, 0)
+        return start, kept
 
     def step(self, samples: Floats, short_window: bool = False) -> ChunkResult:
         """Return the hypothesis of the utterance so far, which begins with the settled words."""
@@ -66,18 +109,23 @@ class PartialDecoder:
         # A late step has more to decode.
         chunks = max(round((len(samples) - self.decoded) / config.chunk), 1)
         budget = chunks * config.max_new_tokens + self._held_tokens if self._forces_prefix else None
-        request = replace(self.request(samples), max_new_tokens=budget, short_window=short_window)
-        (hypothesis,) = self._family.decode([request])
+        start, kept = self._window(len(samples))
+        request = self.request(samples).within(Span(start, len(samples)))
+        request = replace(request, max_new_tokens=budget, short_window=short_window)
+        hypothesis = self._family.decode([request])[0].shifted(start)
+        # The fallback model's cost is the same for any length, and it needs whole sentences.
+        if hypothesis.model or any(part.model for _, part in hypothesis.parts):
+            self._is_windowed = False
         self.decoded, self._steps = len(samples), self._steps + 1
-        words = self.after_settled(hypothesis.words)
+        words = self._splice(kept, hypothesis.words)
         thresholds = hypothesis.thresholds or self._family.thresholds
         if thresholds.is_no_speech(hypothesis):
-            words = words[: len(self.settled)]
+            words = words[: len(kept)]
         elif not thresholds.is_monotonic and (loop := find_repetition_loop(words)) is not None:
             words = words[: max(loop, len(self.settled))]
         if self._steps >= config.unfixed_chunks:
             self._settle(hypothesis, words)
-        self._previous = [normalise_word(word.text) for word in words]
+        self._previous = words
         can = self._family.capabilities
         language = hypothesis.language or assumed_language(can, self.options)
         return ChunkResult(
@@ -90,12 +138,29 @@ class PartialDecoder:
         )
 
     def after_settled(self, words: list[ChunkWord]) -> list[ChunkWord]:
-        """Make `words` begin with the settled ones. Those that were not forced are spliced in."""
-        if self._forces_prefix or not self.settled:
+        """Make the whole utterance's `words` begin with the settled ones.
+
+        Those that were not forced are spliced in, up to any speech that they had missed.
+        """
+        if not self._forces_prefix:
+            self.settled = _before_missed_speech(self.settled, words)
+        return self._splice(self.settled, words)
+
+    def resume_from(self, result: ChunkResult, length: int) -> None:
+        """Go on from a decoding of the first `length` samples that did not close the utterance."""
+        self.decoded = max(self.decoded, length)
+        if self._is_windowed:
+            self._previous = result.words
+
+    def _splice(self, kept: list[ChunkWord], words: list[ChunkWord]) -> list[ChunkWord]:
+        if self._forces_prefix or not kept:
             return words
-        end = self.settled[-1].end
+        end = kept[-1].end
         later = [w.at(max(w.start, end), w.end) for w in words if (w.start + w.end) // 2 >= end]
-        return join_words(self.settled, later)
+        # Its capital has to suit the punctuation that was kept, which this hypothesis may not have.
+        for word, earlier in zip(later, self._previous[len(kept) :][:1], strict=False):
+            later[0] = _with_capital_of(earlier, word)
+        return join_words(kept, later)
 
     def _settle(self, hypothesis: Hypothesis, words: list[ChunkWord]) -> None:
         """Settle whole words only, and so whole characters. The last word may be cut short."""
@@ -119,14 +184,32 @@ class PartialDecoder:
     def _first_unstable(self, words: Sequence[ChunkWord]) -> int:
         """Return the index of the first unsettled word that the next step must confirm."""
         first, threshold = len(self.settled), self._family.thresholds.unstable_word_logprob
+        previous = [normalise_word(word.text) for word in self._previous]
         for index, word in enumerate(words[first:], first):
             if self._forces_prefix:
-                agreeing, is_sure = self._previous[first:], word.logprob >= threshold
+                agreeing, is_sure = previous[first:], word.logprob >= threshold
             else:
-                agreeing, is_sure = self._previous[index : index + 1], False
+                agreeing, is_sure = previous[index : index + 1], False
             if not is_sure and normalise_word(word.text) not in agreeing:
                 return index
         return len(words)
+
+
+def _before_missed_speech(settled: list[ChunkWord], words: list[ChunkWord]) -> list[ChunkWord]:
+    """Return the settled words up to the first pause among them in which `words` has several."""
+    for index, following in enumerate(settled):
+        start = settled[index - 1].end if index else 0
+        if sum(start <= w.start and w.end <= following.start for w in words) >= _MIN_MISSED_WORDS:
+            return settled[:index]
+    return settled
+
+
+def _with_capital_of(earlier: ChunkWord, word: ChunkWord) -> ChunkWord:
+    """Give a word the first letter of `earlier`, if that is the same word."""
+    old, new = earlier.text.lstrip(), word.text.lstrip()
+    if normalise_word(old) != normalise_word(new) or old[:1].lower() != new[:1].lower():
+        return word
+    return word.model_copy(update={"text": word.text.replace(new[:1], old[:1], 1)})
 
 
 def _settles_language(hypothesis: Hypothesis) -> bool:

@@ -23,7 +23,6 @@ def farm(tmp_path_factory):
         webhook_retry_seconds="0.1 0.1 0.1",
         max_upload_bytes=MAX_UPLOAD_BYTES,
         live_idle_seconds=4,
-        live_slots=1,
     ) as running:
         yield running
 

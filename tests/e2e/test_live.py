@@ -17,17 +17,19 @@ from redis import RedisError
 from redis.asyncio import Redis
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from stenofarm.api.live.buffer import MAX_BUFFER_SECONDS, ReplayBuffer, Stop
+from stenofarm.api.live.buffer import MAX_BUFFER_SECONDS, KeepAlive, ReplayBuffer, Stop
 from stenofarm.api.live.relay import RESUME_SECONDS, Relay, WorkerSession
 from stenofarm.api.live.route import NativeSocket
+from stenofarm.audio.pcm import to_floats
 from stenofarm.cli.commands.live import _until_interrupted
 from stenofarm.client import Client, StenofarmError
 from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.models import live_streams
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services import live_protocol
-from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
+from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT, SAMPLE_TIMES
 from tests.support import media
+from tests.support.audio_files import encoded
 from tests.support.farm import PATIENCE_SECONDS, run, wait_for
 from tests.support.live_client import STOP, finals, frames, open_stream, read_until, said, send
 from tests.support.operator import add_key
@@ -36,10 +38,12 @@ WORDS = media.stems(SAMPLE_TEXT)
 # Three seconds that end in the middle of a sentence.
 OPENING = media.speech()[:48_000]
 SILENCE = bytes(3200)
+FINALIZE = {"type": "finalize"}
 
 
 def empty_stream(farm, key=None, **options):
     with open_stream(farm, key, **options) as socket:
+        socket.send(json.dumps({"type": "keep_alive"}))
         socket.send(STOP)
         return read_until(socket)
 
@@ -81,6 +85,8 @@ def test_text_comes_while_it_is_spoken_and_is_timed_at_each_pause(farm):
         messages = read_until(socket)
     assert media.stems(early[-1]["settled"] + early[-1]["tentative"])[0] == WORDS[0]
     assert said(early + messages) == WORDS * 2
+    shown = [word["end"] for word in early[-1]["words"][:2]]
+    assert shown == pytest.approx([end for _, end in SAMPLE_TIMES[:2]], abs=0.15)
     assert messages[-1] == {"type": "done", "duration": pytest.approx(len(speech) / 16e3, abs=1e-3)}
     starts = [word["start"] for final in finals(early + messages) for word in final["words"]]
     apart = np.subtract(starts[len(WORDS) :], starts[: len(WORDS)])
@@ -95,6 +101,76 @@ def test_floats_at_another_rate_give_the_same_words(farm):
     messages = list(farm.client.live(frames(floats), sample_rate=44_100, encoding="pcm_f32le"))
     assert said(messages) == WORDS
     assert messages[-1]["duration"] == pytest.approx(len(speech) / 16e3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("container", "encoding", "channels"),
+    [("mulaw", "pcm_mulaw", 1), ("alaw", "pcm_alaw", 2), ("s16le", "pcm_s16le", 2)],
+)
+def test_g711_channels_and_frames_that_split_a_sample_give_the_same_words(
+    farm, container, encoding, channels
+):
+    speech = to_floats(media.speech())
+    audio = encoded([0 * speech, speech][-channels:], container, encoding, 8000)
+    odd = (audio[at : at + 1001] for at in range(0, len(audio), 1001))
+    options = {"encoding": encoding, "channels": channels, "language": "en"}
+    messages = list(farm.client.live(odd, sample_rate=8000, **options))
+    assert said(messages) == WORDS
+    assert messages[-1]["duration"] == pytest.approx(len(speech) / 16e3, abs=0.01)
+
+
+def outline(messages):
+    """Return the type of each message but the partials, or the reason for an utterance's end."""
+    return [each.get("reason", each["type"]) for each in messages if each["type"] != "partial"]
+
+
+def test_each_request_to_close_is_answered_once_with_the_words_before_it(farm):
+    (first, first_words), (second, second_words), _ = media.sentences()
+    sent = [FINALIZE, *frames(first), FINALIZE, FINALIZE, *frames(second)]
+    messages = list(farm.client.live(sent, sample_rate=16_000, language="en"))
+    assert outline(messages) == ["finalize", "final", "finalize", "finalize", "final", "done"]
+    assert [said([each]) for each in finals(messages)] == [
+        media.stems(" ".join(words)) for words in (first_words, second_words)
+    ]
+    ends = [each["end"] for each in messages if each["type"] == "utterance_end"]
+    assert ends == pytest.approx([0, len(first) / 16e3, len(first) / 16e3], abs=1e-3)
+
+
+def test_the_client_sets_the_pause_and_is_told_of_speech_and_silence(farm):
+    (first, _), (second, _), _ = media.sentences()
+    both = frames(media.join(first, media.silence(0.5), second, media.silence(3)))
+    sent = [*both, FINALIZE, {"type": "configure", "pause_seconds": 2}, *both, *frames(first)]
+    options = {"language": "en", "speech_events": True, "silence_seconds": 2.5}
+    messages = list(farm.client.live(sent, sample_rate=16_000, **options))
+    utterance = ["speech_started", "final", "pause"]
+    assert outline(messages) == [
+        *(*utterance, *utterance, "silence", "finalize"),
+        *(*utterance, "silence", "speech_started", "final", "stop", "done"),
+    ]
+    starts = [each["start"] for each in messages if each["type"] == "speech_started"]
+    assert starts == pytest.approx([each["start"] for each in finals(messages)], abs=0.3)
+
+
+def test_a_stream_cannot_change_its_format_but_loses_no_word_by_trying(farm):
+    with open_stream(farm, language="en") as socket:
+        send(socket, media.speech())
+        socket.send(json.dumps({"type": "configure", "sample_rate": 8000}))
+        messages = read_until(socket)
+    assert (said(messages), messages[-1]["code"]) == (WORDS, "invalid_option")
+    assert messages[-1]["message"].startswith("sample_rate")
+
+
+def test_keep_alives_hold_a_stream_without_audio_open():
+    """Without them, it would be idle long before the last has come."""
+    commands = [*[KeepAlive()] * 12, Stop()]
+
+    async def receive():
+        await asyncio.sleep(0.1)
+        return commands.pop(0)
+
+    buffer = ReplayBuffer(LiveOptions())
+    asyncio.run(buffer.fill(receive, idle_seconds=1))
+    assert (buffer.error, commands) == (None, [])
 
 
 @pytest.mark.parametrize(

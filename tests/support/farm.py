@@ -34,7 +34,9 @@ def wait_for(condition, seconds=PATIENCE_SECONDS):
 
 
 def environment(base=None, **settings):
-    return {**os.environ, **(base or {}), **{variable(k): str(v) for k, v in settings.items()}}
+    """A worker has one live slot, however fast this machine is."""
+    given = {variable(name): str(value) for name, value in settings.items()}
+    return {variable("live_slots"): "1", **os.environ, **(base or {}), **given}
 
 
 def run(*arguments, env=None, **options):

@@ -156,11 +156,7 @@ class ChunkDecoder:
             search = "none"
         if language and self._chooses_language:
             options, search = replace(options, language=language), "none"
-        prefix = self.request.prefix if span == self.whole else None
-        samples = self.samples[span.start : span.end]
-        raw = yield replace(
-            self.request, samples=samples, options=options, prefix=prefix, language_search=search
-        )
+        raw = yield replace(self.request.within(span), options=options, language_search=search)
         if not raw.language:
             language = assumed_language(self._family.capabilities, options)
             raw = replace(raw, language_probabilities={language: 1.0})

@@ -1,10 +1,10 @@
 """Adds language detection to a family, and a fallback model for the languages that it lacks."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from operator import attrgetter
 
 from stenofarm.catalog.capabilities import Capabilities
 from stenofarm.errors import FarmError
@@ -82,7 +82,7 @@ class LanguageRouter(FamilyWrapper):
         def decode_alone(span: Span) -> Hypothesis:
             if span == whole:
                 return first
-            (hypothesis,) = self._family.decode([_within(request, span)])
+            (hypothesis,) = self._family.decode([request.within(span)])
             return replace(hypothesis.shifted(span.start), thresholds=self.thresholds)
 
         def find_speech(span: Span) -> list[Span]:
@@ -113,7 +113,9 @@ class LanguageRouter(FamilyWrapper):
                 own = {options.language: 1.0} if options.language else own
                 # Either decoding may have left out some of the passage.
                 inside = replace(first, words=words_within(first.words, passage.span))
-                best = max(decode_alone(passage.span), inside, key=_expected_right_words)
+                best = max(
+                    decode_alone(passage.span), inside, key=attrgetter("expected_right_words")
+                )
                 hypothesis = replace(best, language_probabilities=own)
             parts.append((passage.span, hypothesis))
         return parts[0][1] if len(parts) == 1 else _join(parts)
@@ -135,7 +137,7 @@ class LanguageRouter(FamilyWrapper):
         free = replace(options, language=None, languages=options.languages if is_expected else ())
         try:
             (hypothesis,) = self._decode_with_fallback(
-                [replace(_within(request, passage.span), options=free)]
+                [replace(request.within(passage.span), options=free)]
             )
         except FarmError as error:
             if is_needed or error.code != "model_unavailable":
@@ -158,14 +160,6 @@ class LanguageRouter(FamilyWrapper):
 
     def _suits(self, language: str | None) -> bool:
         return self._capabilities.suits(language or UNDETERMINED)
-
-
-def _within(request: DecodeRequest, span: Span) -> DecodeRequest:
-    return replace(request, samples=request.samples[span.start : span.end])
-
-
-def _expected_right_words(hypothesis: Hypothesis) -> float:
-    return sum(math.exp(word.logprob) for word in hypothesis.words)
 
 
 def _word_spans(words: Sequence[ChunkWord], within: Span) -> list[Span]:

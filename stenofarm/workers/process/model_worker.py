@@ -28,6 +28,7 @@ from stenofarm.speech.loading import OnDownload
 from stenofarm.speech.recogniser import Recogniser
 from stenofarm.workers.broker import Queue
 from stenofarm.workers.live import LiveSlots
+from stenofarm.workers.live_capacity import GPU_SLOTS, measure_cpu_slots
 from stenofarm.workers.process.leases import Lease, LeaseKeeper, WorkerRegistration
 from stenofarm.workers.process.runner import Handler
 from stenofarm.workers.process.worker import consume
@@ -37,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 # While half of the tasks fetch audio or store results, the other half keep the engine busy.
 BATCHES_IN_FLIGHT = 2
-CPU_LIVE_SLOTS, GPU_LIVE_SLOTS = 1, 8
 MEGABYTE = 10**6
 # The decay, for each task, of the exponential moving average of the worker's speed.
 SPEED_DECAY = 0.8
@@ -87,7 +87,7 @@ def run_model_worker(farm: Farm, model: ServedModel, slots: int | None) -> None:
             if capabilities.fallback_model and model.fallback:
                 families[capabilities.fallback_model] = model.fallback
             live = LiveSlots(farm.settings, model.name, families, keeper)
-            live.open(_live_slots(farm.settings.live_slots, accelerator))
+            live.open(_live_slots(farm.settings.live_slots, accelerator, model.family))
 
         def on_ready() -> None:
             registration.record_capabilities(capabilities)
@@ -120,10 +120,10 @@ def _handlers(model: ServedModel, own: Transcriber) -> dict[TaskKind, Handler]:
     return {kind: partial(run, kind) for kind in MODEL_KINDS}
 
 
-def _live_slots(setting: int | None, accelerator: str) -> int:
+def _live_slots(setting: int | None, accelerator: str, family: Family) -> int:
     if setting is not None:
         return setting
-    return CPU_LIVE_SLOTS if accelerator == "cpu" else GPU_LIVE_SLOTS
+    return measure_cpu_slots(family) if accelerator == "cpu" else GPU_SLOTS
 
 
 class ModelRegistration(WorkerRegistration):

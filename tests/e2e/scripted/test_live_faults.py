@@ -1,5 +1,6 @@
 """A live stream outlives its worker and its broker's memory. The workers here are real ones."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -8,8 +9,15 @@ import redis
 from stenofarm.local.supervisor import stenofarm_command
 from stenofarm.speech.sample import SAMPLE_TEXT
 from tests.support import media
-from tests.support.farm import process, wait_for
+from tests.support.farm import environment, process, wait_for
 from tests.support.live_client import STOP, finals, open_stream, read_until, said, send
+
+FINALIZE = json.dumps({"type": "finalize"})
+
+
+def read_until_finalized(socket):
+    messages = read_until(socket, "utterance_end")
+    return messages + (read_until_finalized(socket) if messages[-1]["reason"] != "finalize" else [])
 
 
 @pytest.fixture
@@ -17,8 +25,8 @@ def start_worker(farm, scripted, tiny_folder):
     command = stenofarm_command("worker", "--model=whisper-tiny")
     with ExitStack() as stack:
 
-        def start():
-            worker = stack.enter_context(process(command, farm.env))
+        def start(**settings):
+            worker = stack.enter_context(process(command, environment(farm.env, **settings)))
             wait_for(lambda: any(each.id.endswith(f":{worker.pid}") for each in scripted.ready()))
             return worker
 
@@ -31,21 +39,27 @@ def test_no_word_is_lost_or_repeated_when_the_worker_is_killed_or_the_broker_flu
     first, broker = start_worker(), redis.Redis.from_url(farm.settings.broker_url)
     once = media.join(media.speech(), media.silence(1.5))
     opening, rest = once[:48_000], once[48_000:]
-    with open_stream(farm, model="whisper-tiny", language="en") as socket:
+    with open_stream(farm, model="whisper-tiny", language="en", speech_events=True) as socket:
         send(socket, once)
-        messages = read_until(socket, "final")
+        socket.send(FINALIZE)
+        messages = read_until_finalized(socket)
         for fault in (first.kill, broker.flushall):
             send(socket, opening)
             messages += read_until(socket, "partial")
             fault()
             send(socket, rest)
+            socket.send(FINALIZE)
             if fault == first.kill:
-                start_worker()
-            messages += read_until(socket, "final")
+                # It measures how many streams it can take.
+                start_worker(live_slots="")
+            messages += read_until_finalized(socket)
         socket.send(STOP)
         messages += read_until(socket)
     assert messages[-1]["type"] == "done"
     assert said(messages) == media.stems(SAMPLE_TEXT) * 3
+    reasons = [each["reason"] for each in messages if each["type"] == "utterance_end"]
+    assert reasons.count("finalize") == 3
+    assert sum(each["type"] == "speech_started" for each in messages) == reasons.count("pause")
     starts = [word["start"] for final in finals(messages) for word in final["words"]]
     assert starts == sorted(starts)
     assert starts[-len(media.SAMPLE_WORDS)] - starts[0] == pytest.approx(len(once) / 8e3, abs=0.2)

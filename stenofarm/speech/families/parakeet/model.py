@@ -8,6 +8,7 @@ from stenofarm.catalog.models import unsupported_option
 from stenofarm.errors import FarmError
 from stenofarm.speech.aligners import make_spans_monotonic
 from stenofarm.speech.backend import Clip, GenerateRequest, Generation, TransducerBackend
+from stenofarm.speech.families.parakeet.left_context import with_left_context, without_left_context
 from stenofarm.speech.families.parakeet.pauses import ShortenedAudio, shorten_pauses
 from stenofarm.speech.families.parakeet.settings import ParakeetSettings
 from stenofarm.speech.families.parakeet.thresholds import THRESHOLDS
@@ -45,6 +46,20 @@ class Parakeet(Generic[Clip]):
     def decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
         for request in requests:
             self._check_options(request.options)
+        joined = self._decode(list(map(with_left_context, requests)))
+        hypotheses = list(map(without_left_context, joined, requests))
+        # After a change of language, it may leave the rest out.
+        empty = [
+            i
+            for i, each in enumerate(requests)
+            if each.left_context is not None and not hypotheses[i].words
+        ]
+        if empty:
+            for i, alone in zip(empty, self._decode([requests[i] for i in empty]), strict=True):
+                hypotheses[i] = alone
+        return hypotheses
+
+    def _decode(self, requests: Sequence[DecodeRequest]) -> list[Hypothesis]:
         audio = [shorten_pauses(each.samples, vad=each.options.vad) for each in requests]
         clips = self._backend.open([each.samples for each in audio])
         prompts = list(map(self._settings.request, clips, (len(each.samples) for each in audio)))
