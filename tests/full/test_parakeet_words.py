@@ -77,3 +77,12 @@ def test_suppression_changes_only_the_phrases(words_of):
     words = [word.text for word in words_of(logits_filters=(NamedFilter("suppress", phrases),))]
     changed = [old for old, new in zip(plain, words, strict=True) if old != new]
     assert changed == [" weather.", " mother"]
+
+
+def test_left_context_gets_no_words_and_moves_no_time(loaded):
+    cut = to_samples(SAMPLE_PAUSES[1])
+    request = DecodeRequest(SAMPLE[cut:], RecognitionOptions("en"), left_context=SAMPLE[:cut])
+    words = loaded[0].decode([request])[0].words
+    assert text_of(words).lower().strip(" .") == "please call your mother when you get home"
+    times = np.array([(word.start, word.end) for word in words]) + cut
+    assert np.abs(times / SAMPLE_RATE - SAMPLE_TIMES[-8:]).mean() < 0.05
