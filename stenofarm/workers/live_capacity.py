@@ -18,9 +18,9 @@ _MAX_CPU_SLOTS = 16
 # A usual step's audio.
 _STEP = to_samples(6)
 # With its finals and its VAD, a stream of unbroken speech costs this many times its steps.
-_STREAM_COST = 1.4
+_STREAM_COST = 1.2
 # Steps queue behind each other long before the CPU is full. Jobs get what is left.
-_MAX_UTILISATION = 0.7
+_MAX_UTILISATION = 0.8
 # The first step is often slow, but a slow model is not worth a second.
 _MAX_TRIALS, _TRIAL_SECONDS = 3, 1.5
 

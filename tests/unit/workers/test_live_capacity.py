@@ -11,7 +11,7 @@ from tests.support.fake_family import FakeFamily
 
 @pytest.mark.parametrize(
     ("step_seconds", "slots"),
-    [([1, 0.14, 0.19], 4), ([0.25, 0.25, 0.25], 2), ([9], 1), ([0.001, 0.001, 0.001], 16)],
+    [([1, 0.14, 0.19], 5), ([0.25, 0.25, 0.25], 3), ([9], 1), ([0.001, 0.001, 0.001], 16)],
 )
 def test_the_fastest_of_a_few_steps_counts(monkeypatch, step_seconds, slots):
     class Clocked(FakeFamily):
