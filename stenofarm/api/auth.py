@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy.orm import Session
 from starlette.requests import HTTPConnection
@@ -19,6 +19,7 @@ from stenofarm.api.aio import run_query
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import audit, fleet, jobs, quotas, tables, tenants
+from stenofarm.models.database import database_time
 from stenofarm.models.dialects import Dialect
 from stenofarm.schemas.controls import AuditAction, Scope, scope_includes
 from stenofarm.schemas.responses import Limits
@@ -86,8 +87,16 @@ def requires_scope(scope: Scope) -> Callable[[Endpoint], Endpoint]:
 
 def authenticate(request: HTTPConnection, key: str) -> Account:
     """Return the account of a key that may use the route, and count against its rate limit."""
+
+    def find(session: Session) -> tenants.Principal | None:
+        principal = tenants.find_by_key(session, key)
+        if principal is None and tenants.find_by_ticket(session, key, LIVE_TICKET_SUBJECT):
+            message = "A temporary token opens only streams. Send a key to this route."
+            raise FarmError("unauthorized", message)
+        return principal
+
     message = "This key is unknown or revoked. The operator makes one: stenofarm keys create"
-    return _authenticate(request, lambda session: tenants.find_by_key(session, key), message)
+    return _authenticate(request, find, message)
 
 
 def authenticate_ticket(request: HTTPConnection, ticket: str, subject: str) -> Account:
@@ -112,10 +121,29 @@ def authenticate_stream(socket: HTTPConnection, secret: str) -> Account:
     return _authenticate(socket, lambda session: tenants.find_by_key(session, secret), message)
 
 
-def issue_live_ticket(farm: Farm, caller: Account, seconds: float) -> tuple[str, datetime]:
-    """Return a ticket that opens streams, and its expiry. It is the dialects' temporary token."""
+class LiveTicket(NamedTuple):
+    secret: str
+    expires_at: datetime
+    # Less than was asked for, if its key expires sooner.
+    seconds: float
+
+
+def issue_live_ticket(
+    farm: Farm,
+    caller: Account,
+    response: Response,
+    seconds: float,
+    subject: str = LIVE_TICKET_SUBJECT,
+) -> LiveTicket:
+    """Return a ticket that opens streams, and keep the response that carries it out of caches.
+
+    It is the dialects' temporary token.
+    """
+    response.headers["Cache-Control"] = "no-store"
     with farm.database.transaction() as session:
-        return tenants.issue_ticket(session, caller.key_id, LIVE_TICKET_SUBJECT, seconds)
+        now = database_time(session)
+        secret, expires_at = tenants.issue_ticket(session, caller.key_id, subject, seconds)
+    return LiveTicket(secret, expires_at, min(seconds, (expires_at - now).total_seconds()))
 
 
 def _authenticate(

@@ -97,6 +97,7 @@ def error_response(
     error: FarmError | BodyError,
     headers: Mapping[str, str] | None = None,
     status: int | None = None,
+    body_fields: Mapping[str, str] | None = None,
 ) -> JSONResponse:
     """Render an error in the dialect of the request's path. The status defaults to its code's."""
     # A message may quote a request that was long, or not valid Unicode.
@@ -108,7 +109,7 @@ def error_response(
     dialect = dialect_for_path(request.scope["path"])
     form = dialect.format_error(status, error.code, message.encode(errors="replace").decode())
     headers = {**(headers or {}), **form.headers}
-    return JSONResponse(form.body, form.status, headers, form.media_type)
+    return JSONResponse({**form.body, **(body_fields or {})}, form.status, headers, form.media_type)
 
 
 def to_farm_error(error: Exception, job_id: str = "") -> FarmError:

@@ -19,6 +19,8 @@ from stenofarm.models.dialects import all_dialects
 MAX_BODY_BYTES = 64 * 2**10
 # A parameter that a route's `openapi_extra` names `prefix.KEY` stands for any key after the dot.
 ANY_KEY = ".KEY"
+# In the `openapi_extra` of a route that refuses unknown query parameters by rules of its own.
+CHECKS_OWN_QUERY = "x-checks-own-query"
 # A body that brings less than this in the idle time has stalled. By default that is 1 kbit/s.
 PROGRESS_BYTES = 4 * 2**10
 
@@ -93,6 +95,8 @@ async def reject_unknown_query_parameters(request: HTTPConnection) -> None:
     route, query = request.scope["route"], request.query_params
     # A WebSocket checks its own once it is open: a browser cannot read a refused handshake.
     if not query or not isinstance(route, APIRoute):
+        return
+    if CHECKS_OWN_QUERY in (route.openapi_extra or {}):
         return
     declared = _declared_query_parameters(route.dependant)
     documented = (route.openapi_extra or {}).get("parameters", ())

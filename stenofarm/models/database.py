@@ -73,6 +73,11 @@ _POLLS = {
 }
 
 
+def database_time(session: Session) -> datetime:
+    """Return when the transaction began, by the clock that all machines share."""
+    return session.execute(select(func.now())).scalar_one()
+
+
 def from_now(seconds: float) -> ColumnElement[datetime]:
     """Return a deadline on the database's clock, so that machines need not agree on the time."""
     return func.now() + timedelta(seconds=seconds)

@@ -5,7 +5,7 @@ list it in `DIALECT_NAMES`. Any worker may end a job and so write its webhook, a
 load FastAPI. So `__init__.py` must not either: it imports its routes only inside `routers`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,13 +13,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from stenofarm.models.database import Database
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_view
-from stenofarm.services.s3 import Storage
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
 
+    from stenofarm.models.transcripts import TranscriptSource
+
 # Folder names. They are stored in `Job.dialect`.
 DIALECT_NAMES = ("assemblyai", "deepgram", "openai")
+
+# Given the id of a key, it audits a read by that key and returns the job's transcript.
+TranscriptOpener = Callable[[str], "TranscriptSource"]
 
 
 class KeyHeader(NamedTuple):
@@ -78,7 +82,7 @@ class Dialect:
         return [{"type": f"job.{job.status}", "timestamp": data["ended_at"], "data": data}]
 
     def webhook_request(
-        self, database: Database, storage: Storage, job: Job, stored: str
+        self, database: Database, job: Job, stored: str, open_transcript: TranscriptOpener
     ) -> WebhookRequest:
         """Return what one attempt sends for an event. A dialect adds here what no row may hold.
 

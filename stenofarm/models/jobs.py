@@ -26,7 +26,7 @@ from sqlalchemy.orm import Mapped, Session
 
 from stenofarm.errors import FarmError
 from stenofarm.models import metrics, quotas, stages, tasks, uploads
-from stenofarm.models.database import JOBS_CHANNEL, from_now, notify
+from stenofarm.models.database import JOBS_CHANNEL, notify
 from stenofarm.models.stitching import diarization_warnings
 from stenofarm.models.tables import (
     OPEN_STATES,
@@ -86,15 +86,6 @@ def find(
 def job_exists(session: Session, job_id: str) -> bool:
     """Return whether the job has a row, even one that is marked as deleted."""
     return session.scalar(select(Job.id).where(Job.id == job_id)) is not None
-
-
-def release_idempotency_key(
-    session: Session, tenant: str, key: str, ended_seconds_ago: float
-) -> None:
-    """Free an idempotency key for a new job, if its job ended at least so long ago."""
-    has_ended = Job.ended_at <= from_now(-ended_seconds_ago)
-    holder = update(Job).where(Job.tenant == tenant, Job.idempotency_key == key, has_ended)
-    session.execute(holder.values(idempotency_key=None))
 
 
 # State changes

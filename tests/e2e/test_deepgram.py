@@ -78,6 +78,24 @@ def test_a_url_is_fetched_and_its_language_detected(sdk, web):
     assert (best(silent).transcript, best(silent).words) == ("", [])
 
 
+def test_redaction_without_a_language_still_refuses_another(sdk, sample):
+    german = encoded([to_floats(voices.speech("de"))], "wav", "pcm_s16le")
+    with pytest.raises(ApiError) as refusal:
+        sdk.transcribe_file(request=german, redact="pci")
+    assert refusal.value.body["err_code"] == "redaction_language"
+    english = best(sdk.transcribe_file(request=sample, redact="pci"))
+    assert english.words
+    assert all("language" not in word.model_fields_set for word in english.words)
+    assert "languages" not in english.model_fields_set
+
+
+def test_a_url_that_was_missing_is_fetched_again_at_once(sdk, web, sample):
+    with pytest.raises(ApiError, match="404"):
+        sdk.transcribe_url(url=f"{web.url}/late.wav")
+    web.pages["/late.wav"] = sample
+    assert best(sdk.transcribe_url(url=f"{web.url}/late.wav")).words
+
+
 def test_raw_audio_with_key_terms_and_replacements(sdk, tenant):
     raw = {"additional_query_parameters": {"sample_rate": 16000}}
     result = sdk.transcribe_file(
@@ -130,9 +148,12 @@ def test_a_failed_job_is_an_error_in_the_answer_and_in_the_callback(sdk, tenant,
     failed = tenant.client.job(refusal.value.body["request_id"])
     assert (refusal.value.status_code, refusal.value.body["err_code"]) == (400, failed.error.code)
 
+    assert "both encoding (linear16" in refusal.value.body["err_msg"]
+
     job = sdk.transcribe_file(request=b"Nor this.", callback=web.url, callback_method="PUT")
     error = strictly(ErrorResponseLegacyError, wait_for(lambda: web.puts)[0][1])
     assert (error.err_code, error.request_id) == (failed.error.code, job.request_id)
+    assert error.err_msg == refusal.value.body["err_msg"]
     events = tenant.http.get(f"/v1/jobs/{job.request_id}/webhooks").json()["events"]
     assert [each["type"] for each in events] == ["job.failed"]
 
@@ -162,12 +183,26 @@ def test_a_wrong_key_a_form_and_options_in_the_body_are_refused(farm, tenant, we
         deepgram_client(farm, "wrong").listen.v1.media.transcribe_file(request=b"audio")
     assert refusal.value.status_code == 401
     assert tenant.http.post("/v1/listen", files={"file": b"audio"}).status_code == 415
+    untyped = tenant.http.post("/v1/listen?ner=false", content=f'{{"url": "{web.url}"}}')
+    assert "Content-Type: application/json" in untyped.json()["err_msg"]
+    token = tenant.http.post("/v1/auth/grant").json()["access_token"]
+    assert "opens only streams" in farm.http_as(token).post("/v1/listen", content=b"audio").text
     misplaced = tenant.http.post("/v1/listen", json={"url": web.url, "redact": "pci"})
     assert "'redact' in the URL's query" in misplaced.json()["err_msg"]
     theirs = f"s3://{farm.settings.s3_bucket}/jobs/any"
     assert (
         tenant.http.post("/v1/listen", json={"url": theirs}).json()["err_code"] == "bucket_refused"
     )
+
+
+def test_a_token_is_not_cached_and_states_the_lifetime_that_its_key_leaves_it(farm, tenant):
+    soon = "UPDATE api_keys SET expires_at = now() + interval '300 s' WHERE tenant = :name"
+    farm.sql(soon, name=tenant.name)
+    grant = tenant.http.post("/v1/auth/grant", json={"ttl_seconds": 600})
+    token = tenant.http.get("/v3/token?expires_in_seconds=600&max_session_duration_seconds=60")
+    secret = tenant.http.post("/v1/realtime/client_secrets")
+    assert 0 < token.json()["expires_in_seconds"] <= grant.json()["expires_in"] <= 300
+    assert {each.headers["Cache-Control"] for each in (grant, token, secret)} == {"no-store"}
 
 
 def test_the_storage_limit_holds(farm, tenant, sample):

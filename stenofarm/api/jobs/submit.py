@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import secrets
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +28,7 @@ from stenofarm.hardware.devices import UNPINNED
 from stenofarm.models import fleet, jobs, quotas, uploads
 from stenofarm.models.database import Session
 from stenofarm.models.dialects import NATIVE, Dialect
-from stenofarm.models.tables import Job, Json, new_id
+from stenofarm.models.tables import Json, new_id
 from stenofarm.models.views import job_view
 from stenofarm.options import REDACTION_LANGUAGE, JobOptions
 from stenofarm.schemas import responses
@@ -42,11 +41,6 @@ from stenofarm.services.sources import bucket_and_key, check_may_read
 from stenofarm.services.urls import masked
 
 logger = logging.getLogger(__name__)
-
-# A retry may still be uploading when the job ends.
-LATE_RETRY_SECONDS = 3600
-# Longer than an SDK waits before it retries.
-RETRY_PAUSE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -291,55 +285,6 @@ class JobSubmitter:
             quotas.check_storage(session, self.tenant, limit, adding=0 if audio else 1)
             self.caller.audit(session, "job.submitted", job.id)
             return job_view(job, fleet.model_workers(session))
-
-
-class DedupedSubmitter(JobSubmitter):
-    """For clients that retry with no idempotency key: derives one from the audio and options.
-
-    `is_retry` is None for a client that does not say.
-    """
-
-    def __init__(
-        self,
-        farm: Farm,
-        caller: Account,
-        dialect: Dialect,
-        is_retry: bool | None = None,
-        dialect_data: Json | None = None,
-    ) -> None:
-        super().__init__(farm, caller, dialect=dialect, dialect_data=dialect_data)
-        self._is_retry, self._begun_at = is_retry, time.monotonic()
-
-    def check_queue_limit(self) -> None:
-        """Skip the check for what may be a retry, whose own job may be what fills the queue."""
-        if self._is_retry is False:
-            super().check_queue_limit()
-
-    def create_job(
-        self, request: JobRequest, resolved: ResolvedOptions, audio: StoredAudio | None = None
-    ) -> responses.Job:
-        digest = request_digest(request, audio)
-        if self._dialect_data:
-            digest = json_digest([digest, self._dialect_data])
-        self.idempotency_key = key = f"{self._dialect.name}-{digest}"
-        with self.farm.database.transaction() as session:
-            job = jobs.find_by_idempotency_key(session, self.tenant, key)
-            if job and job.ended_at:
-                grace = self._grace_seconds(request, job)
-                jobs.release_idempotency_key(session, self.tenant, key, ended_seconds_ago=grace)
-        return super().create_job(request, resolved, audio)
-
-    def _grace_seconds(self, request: JobRequest, ended: Job) -> float:
-        """Return for how long after its end a job is still joined."""
-        if self._is_retry is not None:
-            return LATE_RETRY_SECONDS if self._is_retry else 0
-        # The webhook of a job that has ended would not come again.
-        if request.webhook_url:
-            return 0
-        # A late failure drops the connection, and only the retry learns why. A completed job gets
-        # no such allowance: the same URL may hold another recording by now.
-        allowance = 0 if ended.status == "completed" else RETRY_PAUSE_SECONDS
-        return time.monotonic() - self._begun_at + allowance
 
 
 def erase_job(farm: Farm, caller: Account, job_id: str) -> None:

@@ -7,15 +7,17 @@ import logging
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import httpx2
 from standardwebhooks import Webhook
 
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
-from stenofarm.models import jobs, tasks, tenants, webhooks
+from stenofarm.models import audit, jobs, tasks, tenants, webhooks
 from stenofarm.models.dialects import dialect_for_job
 from stenofarm.models.tables import Event, Job
+from stenofarm.models.transcripts import TranscriptSource
 from stenofarm.services import credentials
 from stenofarm.workers.process.leases import Lease
 
@@ -52,7 +54,7 @@ def _post(
     try:
         receiver = _receiver(farm, job)
         body, method, extra = dialect_for_job(job).webhook_request(
-            farm.database, farm.storage, job, event.body
+            farm.database, job, event.body, partial(_open_transcript, farm, job)
         )
         headers = {**receiver.headers, **extra, **_signed_headers(event.id, body, secrets)}
         limit += len(body) // _SLOWEST_BYTES_PER_SECOND
@@ -68,6 +70,16 @@ def _post(
         return None, f"The receiver did not answer within {limit} s."
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         return None, f"The receiver could not be reached ({type(error).__name__})."
+
+
+def _open_transcript(farm: Farm, job: Job, key_id: str) -> TranscriptSource:
+    """Return the transcript for a webhook that holds it, and audit that as a read by the key."""
+    if job.transcript_key is None:
+        raise FarmError("not_ready", "The transcript is being built again.")
+    with farm.database.transaction() as session:
+        actor = audit.Actor("key", key_id)
+        audit.record(session, job.tenant, actor, "transcript.read", job.id, detail="webhook")
+    return TranscriptSource(farm.database, farm.storage, job)
 
 
 def _signed_headers(event_id: str, body: bytes, secrets: Sequence[str]) -> dict[str, str]:

@@ -1,8 +1,11 @@
 """Other services' SDKs, while a job is slow, fails or meets a limit."""
 
+import hashlib
 import re
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from functools import partial
+from http.client import HTTPConnection
 
 import assemblyai as aai
 import openai
@@ -11,6 +14,7 @@ from deepgram.core.api_error import ApiError
 from sqlalchemy import text
 
 from stenofarm.api.jobs.blocking import KEEP_ALIVE_SECONDS
+from stenofarm.api.jobs.retries import RETRY_PAUSE
 from stenofarm.errors import FarmError
 from stenofarm.models import jobs
 from stenofarm.speech.sample import SAMPLE_PATH
@@ -84,8 +88,46 @@ def test_deepgrams_retry_joins_the_running_job_even_in_a_full_queue(
     assert answer.result().results.channels[0].alternatives[0].transcript == "slow"
     assert (answer.result().metadata.request_id, len(attempts)) == (job.id, 2)
 
-    # A call of its own, after the end, is new work.
+    # A retry may come just after the end. A call well after it is new work.
+    move_end = "UPDATE jobs SET ended_at = now() + :offset WHERE id = :job"
+    farm.sql(move_end, offset=timedelta(), job=job.id)
+    assert sdk.transcribe_file(**ask).metadata.request_id == job.id
+    farm.sql(move_end, offset=-RETRY_PAUSE, job=job.id)
     assert sdk.transcribe_file(**ask).metadata.request_id != job.id
+
+
+def test_a_fetched_url_is_joined_only_by_the_retry_of_a_dropped_request(
+    farm, scripted, tenant, aside, web
+):
+    scripted.worker("slow", held=True)
+    url, first = f"{web.url}/latest.wav", SAMPLE_PATH.read_bytes()
+    web.pages["/latest.wav"] = first
+    sdk = deepgram_client(farm, tenant.key).listen.v1.media
+    ask = partial(sdk.transcribe_url, url=url, model=scripted.model)
+
+    def count(condition):
+        query = f"SELECT 1 FROM jobs WHERE tenant = :name AND {condition}"
+        return len(farm.sql(query, name=tenant.name))
+
+    dropped = HTTPConnection(farm.settings.url.removeprefix("http://"))
+    headers = {"Authorization": f"Token {tenant.key}", "Content-Type": "application/json"}
+    dropped.request("POST", f"/v1/listen?model={scripted.model}", f'{{"url": "{url}"}}', headers)
+    called = ask(callback=web.url).request_id
+    wait_for(lambda: count("audio_key IS NOT NULL") == 2)
+    dropped.close()
+    wait_for(lambda: count("assemblyai ->> 'unanswered_at' IS NOT NULL"))
+    retry = aside(ask)
+    wait_for(lambda: not count("assemblyai ->> 'unanswered_at' IS NOT NULL"))
+
+    web.pages["/latest.wav"] = second = first[:-2] + b"\x01\x01"
+    assert ask(callback=web.url).request_id != called
+    other = aside(ask)
+    wait_for(lambda: count("audio_key IS NOT NULL") == 4)
+    scripted.signal("slow", "go")
+    digests = [each.result().metadata.sha256 for each in (retry, other)]
+    assert digests == [hashlib.sha256(each).hexdigest() for each in (first, second)]
+    assert count("true") == 4
+    wait_for(lambda: len(web.posts) == 2)
 
 
 def test_a_long_wait_is_kept_alive_and_still_reports_how_it_ends(farm, scripted, tenant, aside):

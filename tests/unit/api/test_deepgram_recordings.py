@@ -1,5 +1,6 @@
 """Deepgram's query as our request, and our transcript as their result."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -10,6 +11,7 @@ from stenofarm.api.dialects.deepgram.query import parse_query
 from stenofarm.api.dialects.deepgram.results import write_result
 from stenofarm.errors import FarmError
 from stenofarm.models.tables import Job
+from stenofarm.options import POLICIES
 from tests.support.sdks import deepgram_result
 
 DEFAULTS = {"language": "en", "punctuate": False}
@@ -26,18 +28,22 @@ def ours(query):
         ("", {}),
         ("model=nova-2-phonecall&version=latest&mip_opt_out=true&language_hint=es", {}),
         ("redact=false&topics=false&custom_topic=cars&detect_language=false&callback=", {}),
+        ("ner=false&interim_results=0&profanity_filter=0&redact=0&diarize=&alternatives=", {}),
+        *((f"model={name}", {}) for name in ("Nova-2", "2-general", "general-enhanced")),
         ("encoding=linear16", {}),
         ("encoding=flac&sample_rate=8000", {}),
         ("model=whisper-small", {"model": "whisper-small"}),
         ("language=multi", {"language": None}),
         ("language=de&detect_language=true", {"language": None}),
         ("detect_language=de&detect_language=fr", {"language": None, "languages": ["de", "fr"]}),
+        ("detect_language=en,no", {"language": None, "languages": ["en", "no"]}),
         ("smart_format=true", {"punctuate": None, "itn": True}),
         ("paragraphs=true", {"punctuate": None}),
         ("numerals=true&filler_words=true", {"itn": True, "verbatim": True}),
         ("diarize_model=latest&multichannel=true", {"diarize": True, "channels": "separate"}),
         ("keyterm=a,+b:2&keywords=c:1.5&keywords=d:e", {"hotwords": ["a, b:2", "c", "d:e"]}),
-        ("redact=pci&redact=SSN,cvv", {"redact": ["card", "account"]}),
+        ("redact=pci&redact=SSN,cvv", {"language": None, "redact": ["card", "account"]}),
+        ("redact=all&language=en", {"redact": list(POLICIES)}),
         ("replace=noon:12:00", {"replacements": [{"from": ["noon"], "to": "12:00"}]}),
         (
             "encoding=mulaw&sample_rate=8000&channels=2",
@@ -53,7 +59,8 @@ def test_their_options_become_ours(query, changes):
     "query",
     [
         *(f"redact={value}" for value in ("", "true", "numbers", "pii", "phi", "pci,location")),
-        "search=refund",
+        "search=no",
+        "ner=true",
         "sentiment=true",
         "keywords=um:-10",
         "replace=um",
@@ -67,6 +74,14 @@ def test_their_options_become_ours(query, changes):
 def test_what_we_cannot_do_is_refused_by_its_name(query):
     with pytest.raises(FarmError, match=query.partition("=")[0]):
         ours(query)
+
+
+@pytest.mark.parametrize("group", ["true", "numbers", "aggressive_numbers", "pii", "phi"])
+def test_a_refused_redaction_group_names_a_substitute_that_works(group):
+    with pytest.raises(FarmError) as refusal:
+        ours(f"redact={group}")
+    query, masked = re.search(r"is (\S+), which masks only: (.*)\.", refusal.value.message).groups()
+    assert ours(query)["redact"] == masked.split(", ")
 
 
 def segment(text, start, channel=None, speaker=None, language="en"):
@@ -84,7 +99,7 @@ def segment(text, start, channel=None, speaker=None, language="en"):
 def result(segments, channels=None, warnings=(), **views):
     job = Job(id="job_1", model="whisper-tiny", created_at=datetime.now(UTC), warnings=warnings)
     job.stored_options, job.dialect_data, job.language = {}, {"views": views}, "en"
-    job.media = {"channels": channels}
+    job.media, job.language_probability = {"channels": channels}, 0.9
     return deepgram_result(b"".join(write_result(job, lambda: segments)))
 
 
@@ -119,6 +134,7 @@ def test_each_channel_has_its_own_speakers_and_language_even_a_silent_one():
         ("en", ""),
         ("de", "Ja bitte."),
     ]
+    assert [dict(c).get("language_confidence") for c in results.channels] == [0.9, None, None]
     assert [(each.channel, each.speaker) for each in results.utterances] == [(2, 0), (0, 0)]
 
 

@@ -9,10 +9,15 @@ from sqlalchemy.orm import Session
 
 from stenofarm.models import tenants
 from stenofarm.models.database import Database
-from stenofarm.models.dialects import Dialect, ErrorResponse, KeyHeader, WebhookRequest
+from stenofarm.models.dialects import (
+    Dialect,
+    ErrorResponse,
+    KeyHeader,
+    TranscriptOpener,
+    WebhookRequest,
+)
 from stenofarm.models.tables import Job, Json
 from stenofarm.models.views import job_error
-from stenofarm.services.s3 import Storage
 from stenofarm.services.urls import masked
 from stenofarm.timebase import DAY_SECONDS
 
@@ -54,7 +59,7 @@ class AssemblyAI(Dialect):
         return [ended, _AUDIO_READY] if has_audio else [ended]
 
     def webhook_request(
-        self, database: Database, storage: Storage, job: Job, stored: str
+        self, database: Database, job: Job, stored: str, open_transcript: TranscriptOpener
     ) -> WebhookRequest:
         if json.loads(stored) != _AUDIO_READY:
             return WebhookRequest(stored.encode())

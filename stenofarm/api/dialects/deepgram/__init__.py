@@ -9,13 +9,16 @@ from uuid import uuid4
 
 from stenofarm.api.dialects.deepgram.results import write_result
 from stenofarm.errors import FarmError
-from stenofarm.models import audit
 from stenofarm.models.database import Database
-from stenofarm.models.dialects import Dialect, ErrorResponse, KeyHeader, WebhookRequest
+from stenofarm.models.dialects import (
+    Dialect,
+    ErrorResponse,
+    KeyHeader,
+    TranscriptOpener,
+    WebhookRequest,
+)
 from stenofarm.models.tables import Job, Json
-from stenofarm.models.transcripts import TranscriptSource
 from stenofarm.models.views import job_error
-from stenofarm.services.s3 import Storage
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -35,6 +38,7 @@ class Deepgram(Dialect):
         return [routes.router, stream.router]
 
     def format_error(self, status: int, code: str, message: str) -> ErrorResponse:
+        message = _with_their_options(message)
         body = {"err_code": code, "err_msg": message, "request_id": str(uuid4())}
         # Some WebSocket clients show only the headers of a refused handshake.
         headers = {"dg-error": quote(message, _HEADER_TEXT)[:_MAX_HEADER_LENGTH].strip()}
@@ -48,26 +52,33 @@ class Deepgram(Dialect):
         if job.status == "completed":
             return [request_id]
         error = job_error(job) or FarmError("cancelled", "The job was cancelled.")
-        return [{"err_code": error.code, "err_msg": error.message, **request_id}]
+        message = _with_their_options(error.message)
+        return [{"err_code": error.code, "err_msg": message, **request_id}]
 
     def webhook_request(
-        self, database: Database, storage: Storage, job: Job, stored: str
+        self, database: Database, job: Job, stored: str, open_transcript: TranscriptOpener
     ) -> WebhookRequest:
         callback = (job.dialect_data or {})["callback"]
         method, headers = callback["method"], {"dg-token": callback["key_id"]}
         if "err_code" in json.loads(stored):
             return WebhookRequest(stored.encode(), method, headers)
-        if job.transcript_key is None:
-            raise FarmError("not_ready", "The transcript is being built again.")
-        body = b"".join(write_result(job, TranscriptSource(database, storage, job).segment_fields))
-        with database.transaction() as session:
-            actor = audit.Actor("key", callback["key_id"])
-            audit.record(session, job.tenant, actor, "transcript.read", job.id, detail="webhook")
+        body = b"".join(write_result(job, open_transcript(callback["key_id"]).segment_fields))
         return WebhookRequest(body, method, headers)
 
     def event_type(self, webhook_body: Json) -> str:
         code = webhook_body.get("err_code")
         return {None: "job.completed", "cancelled": "job.cancelled"}.get(code, "job.failed")
+
+
+def _with_their_options(message: str) -> str:
+    """Reword the advice for an unreadable file, which names options that their clients lack."""
+    cause, advice, _ = message.partition("For raw audio without a header")
+    if not advice:
+        return message
+    return (
+        f"{cause}{advice}, give both encoding (linear16, linear32, mulaw or alaw) and sample_rate "
+        "in the query, and channels if it has several."
+    )
 
 
 DIALECT = Deepgram()

@@ -7,10 +7,17 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from stenofarm.api.dialects.deepgram.query import Ignored, SharedOptions, Unsupported, is_on
+from stenofarm.api.dialects.deepgram.query import (
+    MULTI,
+    OFF_VALUES,
+    Ignored,
+    SharedOptions,
+    Unsupported,
+    is_on,
+)
 from stenofarm.api.dialects.deepgram.results import Views
 from stenofarm.errors import FarmError
-from stenofarm.options import Policy, RawEncoding
+from stenofarm.options import POLICIES, Policy, RawEncoding
 from stenofarm.schemas.request import JobRequest, parse_request
 from stenofarm.text.replacements import Rule
 
@@ -35,6 +42,14 @@ _POLICIES: dict[str, Policy] = {
     "location_address": "address",
     "location_zip": "address",
     "dob": "birth_date",
+}
+# Their groups that promise more than our policies find, and the values that come nearest.
+_SUBSTITUTES = {
+    "true": "all",
+    "pii": "all",
+    "phi": "all",
+    "numbers": "pci,ssn,phone_number",
+    "aggressive_numbers": "pci,ssn,phone_number",
 }
 _RAW_ENCODINGS: dict[str, RawEncoding] = {
     "linear16": "pcm_s16le",
@@ -91,6 +106,7 @@ class RecordingOptions(SharedOptions):
             paragraphs=self.has_paragraphs,
             utterance_pause=self.utt_split if self.utterances else None,
             detected_language=is_on(self.detect_language),
+            word_languages=is_on(self.detect_language) or self.language.strip().lower() == MULTI,
         )
 
 
@@ -121,10 +137,18 @@ def translate(theirs: RecordingOptions, url: object = None) -> JobRequest:
 
 
 def _languages(theirs: RecordingOptions) -> dict[str, object]:
-    if not is_on(theirs.detect_language):
-        return {"language": theirs.our_language}
-    named = (each.strip() for each in theirs.detect_language)
-    return {"languages": [each for each in named if each.lower() not in ("", "true", "false")]}
+    if is_on(theirs.detect_language):
+        named = _split(theirs.detect_language)
+        return {"languages": [each for each in named if each not in ("", "true", "1", *OFF_VALUES)]}
+    # Redaction finds speech in other languages only if the job is not pinned to English.
+    if is_on(theirs.redact) and not theirs.language:
+        return {}
+    return {"language": theirs.our_language}
+
+
+def _split(values: list[str]) -> list[str]:
+    """Return the items of a parameter that may be repeated, or have commas."""
+    return [item.strip().lower() for value in values for item in value.split(",")]
 
 
 def _raw_audio(theirs: RecordingOptions) -> dict[str, object]:
@@ -142,15 +166,26 @@ def _raw_audio(theirs: RecordingOptions) -> dict[str, object]:
 
 def _policies(values: list[str]) -> list[Policy]:
     """Return the policies that cover theirs, or refuse those that none covers."""
-    names = [name.strip().lower() for value in values for name in value.split(",")]
+    policies: list[Policy] = []
     # A blank is refused too: an empty variable in a script must not turn redaction off.
-    if refused := [name for name in names if name not in (*_POLICIES, "false")]:
-        raise FarmError(
-            "unsupported_option",
-            f"redact: this farm cannot redact {refused[0][:100]!r}. Choose from "
-            f"{', '.join(_POLICIES)}.",
-        )
-    return [_POLICIES[name] for name in names if name != "false"]
+    for name in _split(values):
+        if name == "all":
+            policies += POLICIES
+        elif name in _POLICIES:
+            policies.append(_POLICIES[name])
+        elif name not in OFF_VALUES:
+            raise _cannot_redact(name)
+    return policies
+
+
+def _cannot_redact(name: str) -> FarmError:
+    if substitute := _SUBSTITUTES.get(name):
+        masked = ", ".join(_policies([substitute]))
+        advice = f"The nearest is redact={substitute}, which masks only: {masked}."
+    else:
+        advice = f"Choose from all, {', '.join(_POLICIES)}."
+    message = f"redact: this farm cannot redact {name[:100]!r}. {advice}"
+    return FarmError("unsupported_option", message)
 
 
 def _rule(pair: str) -> Rule:

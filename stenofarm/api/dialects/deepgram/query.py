@@ -6,22 +6,25 @@ from typing import Annotated, Any, TypeVar, get_origin
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo
 from starlette.datastructures import QueryParams
 
-from stenofarm.errors import FarmError
+from stenofarm.errors import FarmError, suggest_name
 from stenofarm.schemas.request import validate_options
 
 # Each means the farm's default model.
 _THEIR_MODELS = re.compile(
-    r"(nova|enhanced|base)(-[\w.-]+)?|general|meeting|phonecall|finance|conversationalai|voicemail"
-    r"|video|whisper"
+    r"(nova|enhanced|base|\d-[a-z]+|general|meeting|phonecall|finance|conversationalai|voicemail"
+    r"|video)(-[\w.-]+)?|whisper",
+    re.IGNORECASE,
 )
 # The value of `language` for speech that switches between languages.
 MULTI = "multi"
 _BOOSTED = re.compile(r"(.*):\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*", re.DOTALL)
+# Not "no" or "off": those may be a language or a search term.
+OFF_VALUES = ("false", "0")
 
 
 def is_on(values: list[str]) -> bool:
     """Return whether a parameter, which may be a switch or a list, asks for anything."""
-    return any(value.strip().lower() not in ("", "false") for value in values)
+    return any(value.strip().lower() not in ("", *OFF_VALUES) for value in values)
 
 
 def _refuse_if_on(values: list[str], field: ValidationInfo) -> list[str]:
@@ -43,7 +46,7 @@ class SharedOptions(BaseModel):
     """The defaults are Deepgram's."""
 
     model: str = ""
-    language: str = "en"
+    language: Annotated[str, Field(description="By default en.")] = ""
     keyterm: list[str] = []
     keywords: list[str] = []
     punctuate: bool = False
@@ -103,19 +106,20 @@ Options = TypeVar("Options", bound=SharedOptions)
 
 
 def parse_query(model: type[Options], query: QueryParams) -> Options:
-    """Validate a query where FastAPI does not. An unknown parameter is refused if it is on."""
+    """Validate a query. An unknown parameter is refused if it is on, and a blank is the default."""
     fields: dict[str, Any] = {}
     for name in query:
         values = query.getlist(name)
         if (field := model.model_fields.get(name)) is None:
             if is_on(values):
-                message = f"This farm does not implement {name[:100]!r} here. Leave that out."
+                hint = suggest_name(name, model.model_fields, "Leave that out. The options are")
+                message = f"This farm does not implement {name[:100]!r} here. {hint}"
                 raise FarmError("unsupported_option", message)
         elif get_origin(field.annotation) is list:
             fields[name] = values
         elif len(set(values)) > 1:
             raise FarmError("invalid_option", f"{name}: it takes one value. Give it once.")
-        else:
+        elif values[0].strip():
             fields[name] = values[0]
     return validate_options(model, fields)
 

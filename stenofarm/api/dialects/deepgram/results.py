@@ -4,7 +4,7 @@ Workers import this, so it must not import FastAPI.
 """
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, starmap
@@ -39,6 +39,7 @@ class Views:
     # The pause that ends an utterance, in seconds. None if there are to be no utterances.
     utterance_pause: float | None = None
     detected_language: bool = False
+    word_languages: bool = False
 
 
 def write_result(job: Job, read: SegmentReader) -> Iterator[bytes]:
@@ -96,8 +97,7 @@ class _Channel:
 
     def __init__(self, job: Job, views: Views, read: SegmentReader, index: int) -> None:
         self._job, self._views, self._read, self._index = job, views, read, index
-        options = job.options
-        self._is_punctuated, self._is_multilingual = options.punctuate, not options.language
+        self._is_punctuated = job.options.punctuate
         self._speakers: defaultdict[str, int] = defaultdict(count().__next__)
         # These are gathered while the words are written.
         self._paragraphs: list[Fields] = []
@@ -111,14 +111,19 @@ class _Channel:
             "transcript": lambda: join_texts(self._texts),
             "confidence": lambda: mean_confidence(self._confidences),
         }
-        if self._is_multilingual:
+        if self._views.word_languages:
             alternative["languages"] = self._languages
         if self._views.paragraphs:
             alternative["paragraphs"] = self._paragraph_view
         fields: Fields = {"alternatives": iter([_streamed(alternative)])}
-        if self._views.detected_language and self._job.language:
-            fields["detected_language"] = self._main_language
-            fields["language_confidence"] = self._job.language_probability
+        if self._views.detected_language and (language := self._job.language):
+            counts = Counter[str]()
+            for segment in self._segments():
+                counts[segment.language] += len(segment.words)
+            fields["detected_language"] = max(counts, key=counts.__getitem__, default=language)
+            # The job has one confidence, which is for its own language.
+            if counts and fields["detected_language"] == language:
+                fields["language_confidence"] = self._job.language_probability
         return fields
 
     def utterances(self, pause: float) -> Iterator[Fields]:
@@ -150,7 +155,7 @@ class _Channel:
 
     def _word(self, word: Word, segment: Segment) -> Fields:
         fields = word_fields(word, segment.language, self._is_punctuated) | self._speaker(segment)
-        return fields | {"language": segment.language} if self._is_multilingual else fields
+        return fields | {"language": segment.language} if self._views.word_languages else fields
 
     def _speaker(self, segment: Segment) -> Fields:
         return {"speaker": self._speakers[segment.speaker]} if segment.speaker else {}
@@ -175,6 +180,3 @@ class _Channel:
 
     def _languages(self) -> list[str]:
         return sorted(self._word_counts, key=self._word_counts.__getitem__, reverse=True)
-
-    def _main_language(self) -> str | None:
-        return next(iter(self._languages()), self._job.language)

@@ -27,7 +27,8 @@ from stenofarm.api.jobs.receive import (
     request_media_type,
     submit_form,
 )
-from stenofarm.api.jobs.submit import DedupedSubmitter, JobSubmitter
+from stenofarm.api.jobs.retries import MarkedRetrySubmitter
+from stenofarm.api.jobs.submit import JobSubmitter
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.models import fleet
@@ -75,7 +76,7 @@ async def _submit_and_wait(
     submitter = (
         JobSubmitter(farm, caller, key, DIALECT)
         if key
-        else DedupedSubmitter(farm, caller, DIALECT, is_retry)
+        else MarkedRetrySubmitter(farm, caller, DIALECT, is_retry)
     )
     references = ReferenceFields(REFERENCES_FIELD, read_references)
     job, fields = await submit_form(
