@@ -32,7 +32,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 RECORDINGS = {
     "stenofarm/speech/sample.wav": SAMPLE_PATH,
     "talk.wav": SAMPLE_PATH,
-    "german.ogg": ROOT / "tests/voices/de.ogg",
+    "tests/voices/de.ogg": ROOT / "tests/voices/de.ogg",
 }
 # A server on loopback stands in for this host. An example that names any other is refused.
 EXAMPLE_HOST = "https://example.com"
@@ -169,7 +169,7 @@ EXPECTED = {
     ("languages.md", "--task translate"): Expect(r"\b(the|and)\b"),
     ("redaction.md", "--redact all"): Expect("morning train"),
     ("batches.md", "/v1/batches"): Expect(r'(?s)"status": "completed".*"failed": 0'),
-    ("search.md", "stenofarm search"): Expect(r'(?s)talk\.wav.*morning train.*"highlight"'),
+    ("search.md", "stenofarm search"): Expect(r'(?s)sample\.wav.*morning train.*"highlight"'),
     ("corrections.md", "/revisions"): Expect("The evening train"),
     ("live.md", "stenofarm live"): Expect(r"(?s)(morning train.*){2}"),
     ("live.md", "client.live"): Expect(r"^[\d.]+ The morning train"),
