@@ -63,7 +63,7 @@ LIVE_SAMPLE_BYTES: dict[LiveEncoding, int] = {
     "pcm_alaw": 1,
 }
 # The pauses that may close a live utterance. Shorter ones fall within phrases, and even words.
-MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.3, 10
+MIN_PAUSE_SECONDS, DEFAULT_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.3, 0.6, 10
 # Whose characters Chinese is written in.
 ChineseLocale = Literal["zh-CN", "zh-HK", "zh-TW"]
 Policy = Literal["card", "phone", "account", "email", "name", "address", "birth_date"]

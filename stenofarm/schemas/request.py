@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from stenofarm.errors import FarmError, describe_validation_errors, suggest_name
 from stenofarm.options import (
+    DEFAULT_PAUSE_SECONDS,
     MAX_PAUSE_SECONDS,
     MIN_PAUSE_SECONDS,
     ChineseLocale,
@@ -141,13 +142,18 @@ class LiveOptions(BaseModel, extra="forbid"):
     context: str = ""
     hotwords: list[str] = []
     verbatim: bool = False
-    pause_seconds: float = Field(0.6, ge=MIN_PAUSE_SECONDS, le=MAX_PAUSE_SECONDS)
+    pause_seconds: float = Field(DEFAULT_PAUSE_SECONDS, ge=MIN_PAUSE_SECONDS, le=MAX_PAUSE_SECONDS)
     speech_events: bool = False
     silence_seconds: float | None = Field(None, ge=0, le=3600)
     chunk_seconds: float = Field(1.2, ge=0.2, le=30)
     unfixed_chunks: int = Field(2, ge=0, le=1000)
     unfixed_tokens: int = Field(5, ge=0, le=1000)
     max_new_tokens: int = Field(32, ge=1, le=1000)
+
+
+def clamp_pause(seconds: float) -> float:
+    """Return the nearest `pause_seconds` that a stream can have."""
+    return min(max(seconds, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)
 
 
 def parse_request(fields: Mapping[str, object]) -> JobRequest:

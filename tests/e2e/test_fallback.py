@@ -1,5 +1,7 @@
 """A real worker's fallback model: whisper-tiny, behind a generated Parakeet checkpoint."""
 
+import json
+
 import pytest
 
 from stenofarm.speech.sample import SAMPLE_PATH, SAMPLE_TEXT
@@ -36,8 +38,10 @@ def test_one_worker_does_the_jobs_of_both_models(farm, model):
     assert [(each.model, each.fallback_model) for each in workers] == [(model, FALLBACK)]
 
 
-def stream(farm, **options):
+def stream(farm, changes=None, **options):
     with open_stream(farm, **options) as socket:
+        if changes:
+            socket.send(json.dumps({"type": "configure", **changes}))
         send(socket, media.speech())
         socket.send(STOP)
         return read_until(socket)
@@ -48,6 +52,18 @@ def test_its_live_slot_takes_the_fallback_models_streams(farm, options):
     messages = stream(farm, **options)
     assert messages[-1]["type"] == "done", messages[-1]
     assert said(messages) == media.stems(SAMPLE_TEXT)
+
+
+def test_a_running_stream_may_drop_its_prompt_but_not_get_a_first_one(farm):
+    assert said(stream(farm, {"context": None}, context="Hello.")) == media.stems(SAMPLE_TEXT)
+    for changes, options, cause in [
+        ({"context": "Hello."}, {}, f"context: that needs {FALLBACK}"),
+        ({"language": "ja"}, {}, f"language: that needs {FALLBACK}"),
+        ({"model": None}, {"model": FALLBACK}, "model: "),
+    ]:
+        with open_stream(farm, **options) as socket:
+            socket.send(json.dumps({"type": "configure", **changes}))
+            assert read_until(socket)[-1]["message"].startswith(cause)
 
 
 def test_a_stream_that_may_fall_back_names_the_model_of_each_final(farm, model):

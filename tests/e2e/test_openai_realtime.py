@@ -129,6 +129,17 @@ def test_without_the_vad_only_a_commit_ends_a_turn_and_a_clear_drops_it(sdk):
     assert last[-1]["usage"]["seconds"] == pytest.approx(len(LAST) / 16e3, abs=0.05)
 
 
+def test_switching_the_vad_on_ends_the_turn_in_the_buffer_if_it_has_speech(sdk):
+    with session(sdk, **MANUAL) as connection:
+        append(connection, media.silence(1))
+        update(connection, turn_detection={"type": "server_vad"})
+        update(connection, turn_detection=None)
+        append(connection, FIRST, media.silence(2))
+        before = update(connection, turn_detection={"type": "server_vad"})
+        completed = read_until(connection, "completed")[-1]
+    assert (kind(before), media.stems(completed["transcript"])) == ("updated", FIRST_WORDS)
+
+
 def test_a_client_secret_opens_a_browsers_session_with_its_settings(farm, sdk):
     settings = {"format": {"type": "audio/pcmu"}, **MANUAL}
     answer = sdk.realtime.client_secrets.with_raw_response.create(

@@ -1,5 +1,12 @@
 """A live stream's messages, for the tests of what dialects make of them."""
 
+from stenofarm.api.live.utterances import FinalCollector
+
+
+def collected(messages):
+    """Return the messages as a dialect gets them."""
+    return filter(None, map(FinalCollector().collect, messages))
+
 
 def _words(text, **fields):
     return [

@@ -13,14 +13,15 @@ from stenofarm.api.auth import (
     requires_scope,
 )
 from stenofarm.api.live.buffer import Command, KeepAlive, Stop
-from stenofarm.api.live.socket import LiveSocket
-from stenofarm.errors import FarmError, error_kind
-from stenofarm.schemas.request import LiveOptions
+from stenofarm.api.live.socket import LiveSocket, close_code
+from stenofarm.errors import FarmError, suggest_name
+from stenofarm.schemas.request import REQUEST_OPTIONS, LiveOptions
 from stenofarm.services.live_protocol import Finalize, Message, error_message
 
 router = APIRouter()
 
-_CLOSE_REFUSED, _CLOSE_TRY_LATER = 1008, 1013
+_SET_BY_FARM = ("chinese_locale", "allow_fallback")
+_OPTIONS = [name for name in LiveOptions.model_fields if name not in _SET_BY_FARM]
 _NOT_UNDERSTOOD = (
     'A text frame is not understood. Send audio in binary frames, and then the text {"type": '
     '"stop"}. The other types are finalize, configure and keep_alive.'
@@ -47,8 +48,11 @@ def _authenticate(socket: WebSocket) -> Account:
 
 
 class NativeSocket(LiveSocket):
+    context_name = "context"
+
     async def begin(self) -> LiveOptions:
         self._fields = _query_fields(self.socket.query_params)
+        _require_known(self._fields)
         return await self.resolve(self._fields)
 
     async def receive(self) -> Command:
@@ -64,6 +68,7 @@ class NativeSocket(LiveSocket):
             case {"type": "configure", **changes}:
                 merged = (self._fields | changes).items()
                 self._fields = {str(name): value for name, value in merged if value is not None}
+                _require_known(self._fields)
                 return await self.configure(self._fields)
         raise FarmError("malformed_frame", _NOT_UNDERSTOOD)
 
@@ -77,14 +82,26 @@ class NativeSocket(LiveSocket):
             await self.socket.close()
             return
         await self.send_json(error_message(error.code, error.message) | duration)
-        is_retryable = error_kind(error.code).retryable
-        await self.socket.close(_CLOSE_TRY_LATER if is_retryable else _CLOSE_REFUSED)
+        await self.socket.close(close_code(error))
 
 
 def _query_fields(query: QueryParams) -> dict[str, object]:
     given: dict[str, object] = {}
     for name in query:
         values = list(filter(None, query.getlist(name)))
-        if values and name != "ticket":
-            given[name] = values if len(values) > 1 else values[0]
+        # An empty variable in a script must not turn redaction off.
+        if name == "redact" or (values and name != "ticket"):
+            given[name] = values[0] if len(values) == 1 else values
     return given
+
+
+def _require_known(fields: dict[str, object]) -> None:
+    for name in fields:
+        if name in _OPTIONS:
+            continue
+        if name in REQUEST_OPTIONS and name != "prompt":
+            lack = "streams are not redacted" if "redact" in name else "a stream does not have it"
+            message = f"{name}: {lack}. Submit the recording as a job, or leave that out."
+            raise FarmError("unsupported_option", message)
+        hint = suggest_name("context" if name == "prompt" else name, _OPTIONS, "The options are")
+        raise FarmError("unknown_option", f"A stream has no option {name[:100]!r}. {hint}")

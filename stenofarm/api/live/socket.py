@@ -4,11 +4,12 @@ import asyncio
 import json
 import logging
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from fastapi import WebSocket, WebSocketDisconnect
+from fastapi import WebSocket, WebSocketDisconnect, status
 from redis.asyncio import Redis
 from starlette.concurrency import run_in_threadpool
 
@@ -19,6 +20,7 @@ from stenofarm.api.jobs.submit import JobSubmitter
 from stenofarm.api.live.buffer import Command, ReplayBuffer
 from stenofarm.api.live.relay import Relay, no_capacity
 from stenofarm.api.live.slots import LiveSlotClaim
+from stenofarm.api.live.utterances import FinalCollector
 from stenofarm.errors import FarmError
 from stenofarm.farm import Farm
 from stenofarm.hardware.devices import UNPINNED
@@ -43,6 +45,8 @@ _RESOLVED_JOB_OPTIONS = _JOB_OPTIONS[1:]
 # RFC 6455, section 5.5.
 _MAX_REASON_BYTES = 123
 _FIXED_OPTIONS = ("sample_rate", "encoding", "channels", "speech_events")
+# The farm chooses a model by these. Where several have changed, the first is the likeliest cause.
+_MODEL_DECIDERS = ("context", "language", "languages", "verbatim", "hotwords")
 
 
 class LiveSocket(ABC):
@@ -54,6 +58,10 @@ class LiveSocket(ABC):
 
     # For a protocol that has no keep-alives, and whose clients fall silent between turns.
     min_idle_seconds: float = 0
+    # Whether `send` gets no `final`, but `finals` in each `utterance_end`. Set `speech_events` too.
+    collects_finals = False
+    # What the protocol calls the option `context`, for errors.
+    context_name = "prompt"
 
     def __init__(self, socket: WebSocket, caller: Account) -> None:
         self.socket, self.caller = socket, caller
@@ -63,6 +71,11 @@ class LiveSocket(ABC):
         self.options: LiveOptions | None = None
         # Once it has ended: the seconds that were transcribed, if that is all that the API took.
         self.duration: float | None = None
+        # The stream takes these before it next calls `receive`.
+        self.queued: deque[Command] = deque()
+        self._collector = FinalCollector()
+        # The option `model` as the client gave it when the stream began.
+        self._asked_model: object = None
 
     @abstractmethod
     async def begin(self) -> LiveOptions:
@@ -95,12 +108,20 @@ class LiveSocket(ABC):
 
     async def resolve(self, fields: Mapping[str, object]) -> LiveOptions:
         """Validate options, and choose the model as for a job."""
-        return await run_in_threadpool(resolve_options, self.farm, self.caller, fields)
+        if self.options is None:
+            self._asked_model = fields.get("model") or None
+        try:
+            return await run_in_threadpool(resolve_options, self.farm, self.caller, fields)
+        except FarmError as error:
+            message = error.message.replace("prompt:", f"{self.context_name}:")
+            raise FarmError(error.code, message) from None
 
     async def configure(self, fields: Mapping[str, object]) -> Configure:
         """Return the command that replaces all of a running stream's options with these."""
         old, new = self.options, await self.resolve(fields)
         assert old
+        if new.model != old.model and (fields.get("model") or None) == self._asked_model:
+            new = await self._keep_model(old, new, fields)
         for name in (*_FIXED_OPTIONS, "model"):
             if getattr(old, name) != getattr(new, name):
                 raise FarmError(
@@ -110,6 +131,15 @@ class LiveSocket(ABC):
                 )
         self.options = new
         return Configure(new.model_dump())
+
+    async def receive_early(self) -> Command:
+        """Call `receive` from `begin`, with the idle timeout that a running stream has."""
+        try:
+            async with asyncio.timeout(self.idle_seconds):
+                return await self.receive()
+        except TimeoutError:
+            message = f"No audio came for {self.idle_seconds:g} s. Connect again to send some."
+            raise FarmError("idle", message) from None
 
     async def next_frame(self) -> bytes | dict[str, Any] | None:
         """Return a binary frame, or a text frame's JSON object. For other text, return None."""
@@ -139,6 +169,30 @@ class LiveSocket(ABC):
         cut = reason.encode(errors="replace")[:_MAX_REASON_BYTES]
         await self.socket.close(code, cut.decode(errors="ignore"))
 
+    async def _keep_model(
+        self, old: LiveOptions, new: LiveOptions, fields: Mapping[str, object]
+    ) -> LiveOptions:
+        """Return options on the running model, where the farm would now choose another for them."""
+        cause = next((n for n in _MODEL_DECIDERS if getattr(old, n) != getattr(new, n)), None)
+        if cause is None:
+            return new.model_copy(update={"model": old.model, "allow_fallback": old.allow_fallback})
+        # A model that may fall back was passed over because it does not suit the new options.
+        if not old.allow_fallback:
+            with suppress(FarmError):
+                return await self.resolve({**fields, "model": old.model})
+        raise FarmError(
+            "invalid_option",
+            f"{self.context_name if cause == 'context' else cause}: that needs {new.model}, and "
+            f"this stream's model is fixed at {old.model}. Open another that starts with it.",
+        )
+
+    async def _take_command(self) -> Command:
+        return self.queued.popleft() if self.queued else await self.receive()
+
+    async def _pass_on(self, message: Message) -> None:
+        if passed := self._collector.collect(message) if self.collects_finals else message:
+            await self.send(passed)
+
     async def _transcribe(self, options: LiveOptions) -> FarmError | None:
         """Return when all that the API took is transcribed, with the reason if it took no more."""
         farm, model = self.farm, options.model or ""
@@ -147,10 +201,10 @@ class LiveSocket(ABC):
         async with Redis.from_url(
             farm.settings.require("broker_url"), **live_protocol.REDIS_OPTIONS
         ) as broker:
-            relay = Relay(self.send, broker, host, buffer)
+            relay = Relay(self._pass_on, broker, host, buffer)
 
             async def listen() -> None:
-                await buffer.fill(self.receive, self.idle_seconds)
+                await buffer.fill(self._take_command, self.idle_seconds)
                 # Until the client disconnects.
                 while True:
                     await self.next_frame()
@@ -172,15 +226,17 @@ class LiveSocket(ABC):
         return buffer.error
 
 
+def close_code(error: FarmError, otherwise: int = status.WS_1008_POLICY_VIOLATION) -> int:
+    """Return "try again later" if it is worth connecting again."""
+    return status.WS_1013_TRY_AGAIN_LATER if error.retryable else otherwise
+
+
 def resolve_options(farm: Farm, caller: Account, fields: Mapping[str, object]) -> LiveOptions:
     """Validate a stream's options. Those that jobs also have are validated as a job's."""
     given = dict(fields)
     of_job = {name: given.pop(name) for name in _JOB_OPTIONS if name in given}
-    try:
-        request = parse_request({**of_job, "prompt": given.pop("context", None)})
-        resolved = JobSubmitter(farm, caller).resolve(request, is_live=True)
-    except FarmError as error:
-        raise FarmError(error.code, error.message.replace("prompt:", "context:")) from None
+    request = parse_request({**of_job, "prompt": given.pop("context", None)})
+    resolved = JobSubmitter(farm, caller).resolve(request, is_live=True)
     shared = {name: getattr(resolved.options, name) for name in _RESOLVED_JOB_OPTIONS}
     chosen = {"model": resolved.model, "context": request.prompt}
     return validate_options(LiveOptions, given | shared | chosen)

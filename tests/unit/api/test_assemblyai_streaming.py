@@ -10,7 +10,7 @@ from starlette.datastructures import QueryParams
 from stenofarm.api.dialects.assemblyai.stream_options import StreamParameters, parse_query
 from stenofarm.api.dialects.assemblyai.stream_turns import MAX_TURN_SECONDS, Turns
 from stenofarm.errors import FarmError
-from tests.support.live_messages import end, final, partial, started
+from tests.support.live_messages import collected, end, final, partial, started
 
 REFUSED = {
     "filter_profanity": True,
@@ -60,6 +60,11 @@ def test_each_of_the_sdks_parameters_is_translated_refused_or_without_effect():
             StreamParameters().updated({name: value})
 
 
+def test_the_parameters_that_only_pipecat_sends_have_no_effect():
+    query = QueryParams("formatted_finals=true&word_finalization_max_wait_time=200")
+    assert parse_query(query) == StreamParameters()
+
+
 def test_a_feature_that_is_switched_off_may_have_settings():
     off = from_sdk(redact_pii=False, redact_pii_sub="hash", speaker_labels=False, max_speakers=2)
     assert off.stream_fields() == StreamParameters().stream_fields()
@@ -69,6 +74,7 @@ def test_a_feature_that_is_switched_off_may_have_settings():
     ("query", "cause"),
     [
         ("redact_pii=true&redact_pii=false", "one value"),
+        ("redact_pii=", "redact_pii"),
         ("encoding=opus", "pcm_mulaw"),
         ("min_turn_silence=-1", "min_turn_silence"),
         ("keyterms_prompt=[1]", "keyterms_prompt"),
@@ -99,7 +105,7 @@ def test_the_streams_options(parameters, fields):
 
 def events(*messages, **parameters):
     turns = Turns(StreamParameters(**parameters))
-    return [event for message in messages for event in turns.events(message)]
+    return [event for message in collected(messages) for event in turns.events(message)]
 
 
 def outline(events):
@@ -146,7 +152,9 @@ def test_a_turn_outlasts_cuts_for_length_up_to_a_limit():
     assert outline(seen) == [("One.", False, False), ("One. Two.", True, True)]
 
 
-def test_speech_that_was_left_out_is_a_warning():
-    lost = {"type": "gap", "start": 1, "end": 2.5}, {"type": "warning", "message": "Why."}
-    gap, warning = (v3.WarningEvent.model_validate(e, strict=True) for e in events(*lost))
+def test_only_speech_that_was_left_out_is_a_warning():
+    codes = "waiting_for_slot", "doubtful_language", "unsupported_language"
+    warnings = ({"type": "warning", "code": code, "message": "Why."} for code in codes)
+    seen = events({"type": "gap", "start": 1, "end": 2.5}, *warnings)
+    gap, warning = (v3.WarningEvent.model_validate(each, strict=True) for each in seen)
     assert ("1 to 2.5 s" in gap.warning, warning.warning) == (True, "Why.")

@@ -14,6 +14,7 @@ from stenofarm.api.dialects.deepgram.stream_results import ResultWriter
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import LiveOptions
 from tests.support import media
+from tests.support.live_messages import collected
 from tests.support.sdks import strictly
 
 MONO = AudioFormat("pcm_s16le", 16_000, 1)
@@ -33,10 +34,10 @@ def live_options(query):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ("model=nova-3", {"model": None, "language": "en", "pause_seconds": 0.3}),
+        ("model=nova-3", {"model": None, "language": "en", "pause_seconds": 0.6}),
         ("language=multi", {"language": None, "silence_seconds": None}),
         ("endpointing=25", {"pause_seconds": 0.3}),
-        ("endpointing=True", {"pause_seconds": 0.3}),
+        ("endpointing=True", {"pause_seconds": 0.6}),
         ("endpointing=800", {"pause_seconds": 0.8}),
         ("endpointing=60000", {"pause_seconds": 10}),
         ("endpointing=false", {"pause_seconds": 0.6}),
@@ -179,7 +180,7 @@ STARTED, SILENCE = {"type": "speech_started", "start": 1}, {"type": "silence"}
 def translate(query, *messages):
     theirs = options(query)
     writer = ResultWriter(theirs, "whisper-tiny", theirs.our_language)
-    sent = [each for message in messages for each in writer.translate(message)]
+    sent = [each for message in collected(messages) for each in writer.translate(message)]
     return [strictly(getattr(types, f"ListenV1{each['type']}"), json.dumps(each)) for each in sent]
 
 
@@ -219,8 +220,11 @@ def test_by_default_only_finals_come_and_they_are_bare():
     ]
 
 
-def test_an_empty_partial_is_written_even_without_interim_results():
-    assert [*map(outline, translate("", partial(0, "", "")))] == [("", 0, 0, True, False)]
+def test_without_interim_results_an_empty_partial_is_written_only_during_a_wait_for_a_slot():
+    empty, waiting = partial(0, "", ""), {"type": "warning", "code": "waiting_for_slot"}
+    assert translate("", STARTED, empty) == []
+    sent = translate("", waiting, empty, empty, STARTED, empty)
+    assert [*map(outline, sent)] == [("", 0, 0, True, False)] * 2
 
 
 def test_without_endpointing_no_result_ends_a_turn():

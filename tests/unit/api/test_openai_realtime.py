@@ -5,7 +5,7 @@ import pytest
 from stenofarm.api.dialects.openai.realtime_session import Session, from_beta
 from stenofarm.api.dialects.openai.realtime_turns import Turns
 from stenofarm.errors import FarmError
-from tests.support.live_messages import end, final, partial, started
+from tests.support.live_messages import collected, end, final, partial, started
 
 
 def updated(*inputs):
@@ -85,7 +85,7 @@ def test_a_session_that_is_sent_back_changes_nothing():
 
 
 def events(turns, *messages):
-    return [event for message in messages for event in turns.events(message)]
+    return [event for message in collected(messages) for event in turns.events(message)]
 
 
 def outline(events):
@@ -128,11 +128,11 @@ def test_a_late_worker_applies_each_clear_and_change_of_the_vad_at_its_place():
     )
     assert outline(seen) == [
         *("speech_started", "speech_stopped", "committed", "Kept.", "Kept."),
-        *("speech_started", "cleared"),
+        *("speech_started", "speech_stopped", "cleared"),
         *("One.", "committed", " Two.", "One. Two."),
         "Never committed.",
     ]
-    assert seen[8]["previous_item_id"] == seen[0]["item_id"]
+    assert seen[9]["previous_item_id"] == seen[0]["item_id"]
 
 
 def test_speech_that_was_left_out_is_a_warning_of_its_turn():

@@ -9,8 +9,8 @@ from starlette.datastructures import QueryParams
 
 from stenofarm.api.dialects.assemblyai.options import Milliseconds, OpenOptions, Texts
 from stenofarm.errors import FarmError
-from stenofarm.options import MAX_PAUSE_SECONDS, MIN_PAUSE_SECONDS
-from stenofarm.schemas.request import LiveOptions, validate_options
+from stenofarm.options import DEFAULT_PAUSE_SECONDS
+from stenofarm.schemas.request import clamp_pause, validate_options
 from stenofarm.text.user_input import parse_terms
 
 # Each means the farm's default model.
@@ -28,6 +28,8 @@ _NO_EFFECT = (
     *("interruption_delay", "continuous_partials", "agent_context", "previous_context_n_turns"),
     *("voice_focus", "voice_focus_threshold"),
     *("noise_suppression_model", "noise_suppression_threshold"),
+    # Pipecat sends these. The model and `format_turns` decide what is formatted.
+    *("formatted_finals", "word_finalization_max_wait_time"),
 )
 _OLD_NAMES = {"min_end_of_turn_silence_when_confident": "min_turn_silence"}
 
@@ -58,6 +60,9 @@ class StreamParameters(OpenOptions):
             for name, value in changes.items()
             if value is not None and name not in _NO_EFFECT
         }
+        # An empty variable in a script must not turn redaction off.
+        if given.get("redact_pii") == "":
+            given["redact_pii"] = True
         kept = self.model_dump(exclude=set(self.model_extra or ()))
         new = validate_options(StreamParameters, kept | given)
         new.reject_unsupported()
@@ -89,17 +94,16 @@ class StreamParameters(OpenOptions):
 
     def _pause_seconds(self) -> float:
         """Return our usual pause, moved into the client's range. Theirs varies within that."""
-        pause: float = LiveOptions.model_fields["pause_seconds"].default
+        pause = DEFAULT_PAUSE_SECONDS
         if self.max_turn_silence is not None:
             pause = min(pause, self.max_turn_silence / 1000)
-        pause = max(pause, (self.min_turn_silence or 0) / 1000)
-        return min(max(pause, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)
+        return clamp_pause(max(pause, (self.min_turn_silence or 0) / 1000))
 
 
 def parse_query(query: QueryParams) -> StreamParameters:
     fields: dict[str, Any] = {}
     for name in query:
-        values = list(dict.fromkeys(filter(None, query.getlist(name))))
+        values = list(dict.fromkeys(v for v in query.getlist(name) if v or name == "redact_pii"))
         if name == "token" or not values:
             continue
         if name in _LISTS:

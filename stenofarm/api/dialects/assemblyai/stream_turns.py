@@ -34,17 +34,14 @@ class Turns:
                 self._start = start
             case {"type": "partial"}:
                 yield from self._show_partial(message)
-            case {"type": "final"}:
-                self._finals.append(message)
-            case {"type": "utterance_end", "reason": "length", "end": end} if (
-                end - (self._start or 0) < MAX_TURN_SECONDS
-            ):
-                yield from self._show_partial(None)
-            case {"type": "utterance_end"}:
-                yield from self._end_turn()
+            case {"type": "utterance_end", "finals": finals, "reason": reason, "end": end}:
+                self._finals += finals
+                goes_on = reason == "length" and end - (self._start or 0) < MAX_TURN_SECONDS
+                yield from self._show_partial(None) if goes_on else self._end_turn()
+            # Pipecat takes a Warning for an error, so only speech that is lost gives one.
             case {"type": "gap", "start": start, "end": end}:
                 yield _warning(f"The speech from {start:g} to {end:g} s gave no reliable words.")
-            case {"type": "warning"}:
+            case {"type": "warning", "code": "unsupported_language"}:
                 yield _warning(message["message"])
 
     def _end_turn(self) -> Iterator[Event]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Annotated
 from uuid import uuid4
 
-from fastapi import APIRouter, Query, Response, WebSocket, status
+from fastapi import APIRouter, Query, Response, WebSocket
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
@@ -24,9 +24,8 @@ from stenofarm.api.dialects.assemblyai.routes import Caller
 from stenofarm.api.dialects.assemblyai.stream_options import StreamParameters, parse_query
 from stenofarm.api.dialects.assemblyai.stream_turns import Turns
 from stenofarm.api.live.buffer import Command, KeepAlive, Stop
-from stenofarm.api.live.socket import LiveSocket
+from stenofarm.api.live.socket import LiveSocket, close_code
 from stenofarm.errors import FarmError, is_farm_fault
-from stenofarm.models import tenants
 from stenofarm.schemas.request import LiveOptions
 from stenofarm.services.live_protocol import Finalize, Message
 from stenofarm.timebase import DAY_SECONDS
@@ -60,15 +59,11 @@ def create_token(
     max_session_duration_seconds: Annotated[int | None, Query(ge=1, le=DAY_SECONDS)] = None,
 ) -> TemporaryToken:
     """A temporary key that opens streams at /v3/ws."""
-    if limit := max_session_duration_seconds:
-        with farm.database.transaction() as session:
-            subject = _limited_subject(limit)
-            ticket, _ = tenants.issue_ticket(session, caller.key_id, subject, expires_in_seconds)
-        token = f"max{limit}_{ticket}"
-    else:
-        token, _ = issue_live_ticket(farm, caller, expires_in_seconds)
-    response.headers["Cache-Control"] = "no-store"
-    return TemporaryToken(token=token, expires_in_seconds=expires_in_seconds)
+    limit = max_session_duration_seconds
+    subject = _limited_subject(limit) if limit else LIVE_TICKET_SUBJECT
+    ticket = issue_live_ticket(farm, caller, response, expires_in_seconds, subject)
+    token = f"max{limit}_{ticket.secret}" if limit else ticket.secret
+    return TemporaryToken(token=token, expires_in_seconds=int(ticket.seconds))
 
 
 @router.websocket("/ws")
@@ -99,6 +94,7 @@ def _authenticate(socket: WebSocket) -> tuple[Account, int | None]:
 class StreamingSocket(LiveSocket):
     # Their service has no idle timeout unless the client sets one.
     min_idle_seconds = 300
+    collects_finals = True
 
     def __init__(self, socket: WebSocket, caller: Account, max_seconds: int | None) -> None:
         super().__init__(socket, caller)
@@ -167,6 +163,4 @@ class StreamingSocket(LiveSocket):
 def _error_code(error: FarmError) -> int:
     if code := _ERROR_CODES.get(error.code):
         return code
-    if error.retryable:
-        return status.WS_1013_TRY_AGAIN_LATER
-    return _SERVER_ERROR if is_farm_fault(error.code) else _INVALID_INPUT
+    return close_code(error, _SERVER_ERROR if is_farm_fault(error.code) else _INVALID_INPUT)

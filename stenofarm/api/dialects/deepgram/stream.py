@@ -1,11 +1,10 @@
 """Deepgram's WebSocket at /v1/listen, and the temporary tokens that open it."""
 
-import asyncio
 import hashlib
 from itertools import pairwise
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, WebSocket
+from fastapi import APIRouter, Depends, Response, WebSocket, status
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
@@ -24,7 +23,7 @@ from stenofarm.api.dialects.deepgram.stream_options import ConfigureMessage, Str
 from stenofarm.api.dialects.deepgram.stream_results import ResultWriter, error_message
 from stenofarm.api.errors import to_farm_error
 from stenofarm.api.live.buffer import Command, KeepAlive, Stop
-from stenofarm.api.live.socket import LiveSocket
+from stenofarm.api.live.socket import LiveSocket, close_code
 from stenofarm.errors import FarmError
 from stenofarm.schemas.request import LiveOptions, validate_options
 from stenofarm.services.live_protocol import Finalize, Message
@@ -34,11 +33,10 @@ router = APIRouter()
 
 _SCHEMES = ("token", "bearer")
 _TOKEN_SECONDS = 30
-_CLOSE_REFUSED, _CLOSE_FAILED, _CLOSE_TRY_LATER = 1008, 1011, 1013
 # The close codes and reasons of the errors that Deepgram has too.
 _THEIR_CLOSES = {
-    "malformed_frame": (_CLOSE_REFUSED, "DATA-0000"),
-    "idle": (_CLOSE_FAILED, "NET-0001"),
+    "malformed_frame": (status.WS_1008_POLICY_VIOLATION, "DATA-0000"),
+    "idle": (status.WS_1011_INTERNAL_ERROR, "NET-0001"),
 }
 _KEYTERM_FAILURES = {
     "invalid_option": "CONFIGURE_KEYTERM_LIMIT_EXCEEDED",
@@ -66,11 +64,12 @@ class Grant(BaseModel):
 def grant_token(
     farm: FarmDep,
     caller: Annotated[Account, Depends(authenticator(DIALECT))],
+    response: Response,
     wanted: GrantRequest | None = None,
 ) -> Grant:
     seconds = (wanted and wanted.ttl_seconds) or _TOKEN_SECONDS
-    token, _ = issue_live_ticket(farm, caller, seconds)
-    return Grant(access_token=token, expires_in=seconds)
+    ticket = issue_live_ticket(farm, caller, response, seconds)
+    return Grant(access_token=ticket.secret, expires_in=ticket.seconds)
 
 
 @router.websocket("/v1/listen")
@@ -101,12 +100,12 @@ class DeepgramSocket(LiveSocket):
     A browser cannot read a refused handshake, so it gets them as an `Error`.
     """
 
+    collects_finals = True
+
     def __init__(self, socket: WebSocket, caller: Account, subprotocol: str | None) -> None:
         super().__init__(socket, caller)
         self._subprotocol, self._is_accepted = subprotocol, False
         self._digest = hashlib.sha256()
-        # What came with the end of a WAV header, or in its place.
-        self._first_command: Command | None = None
 
     async def begin(self) -> LiveOptions:
         theirs = parse_query(StreamOptions, self.socket.query_params)
@@ -116,13 +115,10 @@ class DeepgramSocket(LiveSocket):
         await self._accept({"dg-request-id": self._writer.request_id})
         if self._reader.format:
             return options
-        self._first_command = await self._await_header()
+        self.queued.append(await self._await_header())
         return await self.resolve(self._writer.options.live_fields(self._reader.format))
 
     async def receive(self) -> Command:
-        if (first := self._first_command) is not None:
-            self._first_command = None
-            return first
         while True:
             match await self.next_frame():
                 # An empty frame is their older way to end a stream.
@@ -156,7 +152,7 @@ class DeepgramSocket(LiveSocket):
         if error is None:
             await self.socket.close()
         else:
-            usual = (_CLOSE_TRY_LATER if error.retryable else _CLOSE_REFUSED), error.code
+            usual = close_code(error), error.code
             await self.socket.close(*_THEIR_CLOSES.get(error.code, usual))
 
     async def _accept(self, headers: dict[str, str]) -> None:
@@ -165,18 +161,16 @@ class DeepgramSocket(LiveSocket):
         self._is_accepted = True
 
     async def _await_header(self) -> Command:
-        """Answer the client until the audio's format is known. No slot is taken before that."""
+        """Answer the client until the audio's format is known. No slot is taken before that.
+
+        Return what came with the end of the WAV header, or in its place.
+        """
         while True:
-            try:
-                async with asyncio.timeout(self.idle_seconds):
-                    command = await self.receive()
-            except TimeoutError:
-                message = f"No audio came for {self.idle_seconds:g} s. Send audio or KeepAlive."
-                raise FarmError("idle", message) from None
+            command = await self.receive_early()
             if self._reader.format or isinstance(command, Stop):
                 return command
             if isinstance(command, Finalize):
-                await self.send_json(self._writer.final(0.0, "finalize"))
+                await self.send_json(self._writer.final([], 0.0, "finalize"))
 
     async def _apply(self, fields: dict[str, Any]) -> Command:
         """Answer a `Configure`. One that fails changes nothing, and the stream goes on."""

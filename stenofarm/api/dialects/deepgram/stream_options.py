@@ -10,9 +10,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from stenofarm.api.dialects.deepgram.query import Ignored, SharedOptions, is_on
 from stenofarm.api.dialects.deepgram.stream_audio import ENCODINGS, AudioFormat
 from stenofarm.errors import FarmError
-from stenofarm.options import MAX_PAUSE_SECONDS, MIN_PAUSE_SECONDS
+from stenofarm.options import DEFAULT_PAUSE_SECONDS
+from stenofarm.schemas.request import clamp_pause
 
-_DEFAULT_ENDPOINTING_MS = 10
+# Deepgram's is 10 ms. Our shortest pause, the nearest to that, loses more words than our default.
+_DEFAULT_ENDPOINTING_MS = 1000 * DEFAULT_PAUSE_SECONDS
 _MAX_UTTERANCE_END_MS = 3_600_000
 # The switches that `Configure` may change.
 _FEATURES = ("punctuate", "smart_format", "numerals", "filler_words")
@@ -87,8 +89,7 @@ class StreamOptions(SharedOptions):
             "speech_events": True,
         }
         if self.endpointing is not None:
-            pause = self.endpointing / 1000
-            fields["pause_seconds"] = min(max(pause, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)
+            fields["pause_seconds"] = clamp_pause(self.endpointing / 1000)
         if self.utterance_end_ms is not None:
             fields["silence_seconds"] = self.utterance_end_ms / 1000
         return fields

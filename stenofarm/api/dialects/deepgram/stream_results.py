@@ -40,21 +40,20 @@ class ResultWriter:
         self._extra = {"extra": pairs} if (pairs := options.extra_pairs) else {}
         self._created = datetime.now(UTC)
         self._start = 0.0
-        # They wait for their `utterance_end`, which says whether the turn ends with them.
-        self._finals: list[Message] = []
+        self._is_waiting_for_slot = False
         # Of the words since the last `UtteranceEnd`.
         self._last_word_end: float | None = None
 
     def translate(self, message: Message) -> Iterator[Fields]:
+        if message["type"] != "partial":
+            self._is_waiting_for_slot = message.get("code") == "waiting_for_slot"
         match message:
             case {"type": "speech_started"} if self.options.vad_events:
                 yield {"type": "SpeechStarted", "channel": _CHANNEL, "timestamp": message["start"]}
             case {"type": "partial"}:
                 yield from self._interim(message)
-            case {"type": "final"}:
-                self._finals.append(message)
             case {"type": "utterance_end"}:
-                yield self.final(message["end"], message["reason"])
+                yield self.final(message["finals"], message["end"], message["reason"])
             case {"type": "silence"} if self._last_word_end is not None:
                 end, self._last_word_end = self._last_word_end, None
                 yield {"type": "UtteranceEnd", "channel": _CHANNEL, "last_word_end": end}
@@ -62,9 +61,8 @@ class ResultWriter:
             case {"type": "warning", "code": "unsupported_language"}:
                 yield error_message(message["code"], message["message"])
 
-    def final(self, end: float, reason: str) -> Fields:
+    def final(self, finals: Sequence[Message], end: float, reason: str) -> Fields:
         """Return the result that closes the audio up to `end`, with or without words."""
-        finals, self._finals = self._finals, []
         results = self._results(finals, end) | {
             "is_final": True,
             "speech_final": reason != "length" and self.options.endpointing is not None,
@@ -96,8 +94,9 @@ class ResultWriter:
         if self.options.interim_results:
             segment = {"text": text, "words": words, "language": self._language}
             yield self._results([segment], words[-1]["end"] if words else self._start)
-        elif not text:
-            # The relay sends an empty partial to find out if a waiting client has gone.
+        elif self._is_waiting_for_slot:
+            # This is the relay's probe. With the buffer full, the socket is not read, and only a
+            # write finds out that the client has gone.
             yield self._results([], self._start) | {"is_final": True}
 
     def _results(self, segments: Sequence[Message], end: float) -> Fields:

@@ -1,13 +1,12 @@
 """OpenAI's realtime transcription sessions: the WebSocket, and the client secrets that open it."""
 
-import asyncio
 import base64
 import json
 import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, WebSocket, status
+from fastapi import APIRouter, Response, WebSocket
 from fastapi.security.utils import get_authorization_scheme_param
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
@@ -29,7 +28,7 @@ from stenofarm.api.dialects.openai.realtime_session import (
 )
 from stenofarm.api.dialects.openai.realtime_turns import BufferAction, Event, Turns
 from stenofarm.api.live.buffer import Command, KeepAlive
-from stenofarm.api.live.socket import LiveSocket, resolve_options
+from stenofarm.api.live.socket import LiveSocket, close_code, resolve_options
 from stenofarm.errors import FarmError, is_farm_fault
 from stenofarm.models.tables import new_id
 from stenofarm.options import LIVE_SAMPLE_BYTES
@@ -68,7 +67,7 @@ class ClientSecret(BaseModel):
 @router.post("/client_secrets")
 @requires_scope("submit")
 def create_client_secret(
-    farm: FarmDep, caller: Caller, wanted: ClientSecretRequest | None = None
+    farm: FarmDep, caller: Caller, response: Response, wanted: ClientSecretRequest | None = None
 ) -> ClientSecret:
     """A temporary key that opens transcription sessions with these settings."""
     wanted = wanted or ClientSecretRequest()
@@ -82,10 +81,10 @@ def create_client_secret(
     if len(settings) > MAX_SECRET_LENGTH:
         message = "session: it is too long for a secret. Send the prompt in a session.update."
         raise FarmError("invalid_option", message)
-    ticket, expiry = issue_live_ticket(farm, caller, wanted.expires_after.seconds)
+    ticket = issue_live_ticket(farm, caller, response, wanted.expires_after.seconds)
     return ClientSecret(
-        value=f"ek_{ticket}.{settings}",
-        expires_at=int(expiry.timestamp()),
+        value=f"ek_{ticket.secret}.{settings}",
+        expires_at=int(ticket.expires_at.timestamp()),
         session=session.view(new_id("sess")),
     )
 
@@ -123,13 +122,13 @@ class RealtimeSocket(LiveSocket):
     """A session. Its stream begins with the first audio, as only then is the format known."""
 
     min_idle_seconds = 300
+    collects_finals = True
 
     def __init__(self, socket: WebSocket, caller: Account, settings: object, is_beta: bool) -> None:
         super().__init__(socket, caller)
         self._id, self._first_settings, self._is_beta = new_id("sess"), settings, is_beta
         self._session, self._turns = Session(), Turns(has_vad=True)
         self._is_update_refused = False
-        self._first_audio = b""
         # All of the audio, and that up to the last commit or clear.
         self._bytes = self._bytes_before_buffer = 0
 
@@ -137,47 +136,12 @@ class RealtimeSocket(LiveSocket):
         self._set_session(self._session_from_url().updated(self._first_settings))
         await self.resolve(self._session.stream_fields())
         await self._show_session("created", self._is_beta)
-        try:
-            async with asyncio.timeout(self.idle_seconds):
-                while not isinstance(command := await self._next_command(), bytes):
-                    pass
-        except TimeoutError:
-            raise FarmError("idle", f"No audio came for {self.idle_seconds:g} s.") from None
-        self._first_audio = command
+        while not isinstance(command := await self.receive_early(), bytes):
+            pass
+        self.queued.append(command)
         return await self.resolve(self._session.stream_fields())
 
     async def receive(self) -> Command:
-        audio, self._first_audio = self._first_audio, b""
-        return audio or await self._next_command()
-
-    async def send(self, message: Message) -> None:
-        # All at once, as the client's events change the turns while one of these is being sent.
-        for event in list(self._turns.events(message)):
-            await self._send_event(event)
-
-    async def finish(self, error: FarmError | None) -> None:
-        assert error, "No client event stops a session."
-        # Clients keep idle sessions for later, and take an error that they find there as fatal.
-        if error.code != "idle":
-            await self._send_error(error.code, error.message)
-        code = (
-            status.WS_1013_TRY_AGAIN_LATER if error.retryable else status.WS_1008_POLICY_VIOLATION
-        )
-        await self.close(code, error.message)
-
-    def _session_from_url(self) -> Session:
-        query = dict(self.socket.query_params)
-        intent, model = query.pop("intent", None), query.pop("model", None)
-        if query:
-            message = f"This farm does not implement {next(iter(query))[:100]!r}. Leave that out."
-            raise FarmError("unsupported_option", message)
-        is_conversation = is_speech_to_speech(model or "")
-        if intent != "transcription" and (intent or is_conversation):
-            message = f"{ONLY_TRANSCRIPTION} Connect with ?intent=transcription."
-            raise FarmError("unsupported_option", message)
-        return Session().with_model(model) if model and not is_conversation else Session()
-
-    async def _next_command(self) -> Command:
         """Answer the client's events until one is for the stream. A faulty one gets an error."""
         while True:
             event = await self.next_frame()
@@ -193,6 +157,30 @@ class RealtimeSocket(LiveSocket):
                     return command
             except FarmError as error:
                 await self._send_error(error.code, error.message, event)
+
+    async def send(self, message: Message) -> None:
+        # All at once, as the client's events change the turns while one of these is being sent.
+        for event in list(self._turns.events(message)):
+            await self._send_event(event)
+
+    async def finish(self, error: FarmError | None) -> None:
+        assert error, "No client event stops a session."
+        # Clients keep idle sessions for later, and take an error that they find there as fatal.
+        if error.code != "idle":
+            await self._send_error(error.code, error.message)
+        await self.close(close_code(error), error.message)
+
+    def _session_from_url(self) -> Session:
+        query = dict(self.socket.query_params)
+        intent, model = query.pop("intent", None), query.pop("model", None)
+        if query:
+            message = f"This farm does not implement {next(iter(query))[:100]!r}. Leave that out."
+            raise FarmError("unsupported_option", message)
+        is_conversation = is_speech_to_speech(model or "")
+        if intent != "transcription" and (intent or is_conversation):
+            message = f"{ONLY_TRANSCRIPTION} Connect with ?intent=transcription."
+            raise FarmError("unsupported_option", message)
+        return Session().with_model(model) if model and not is_conversation else Session()
 
     async def _handle(self, event: Event) -> Command | None:
         match event.get("type"):
@@ -232,6 +220,13 @@ class RealtimeSocket(LiveSocket):
         else:
             await self.resolve(session.stream_fields())
         self._is_update_refused = False
+        # The VAD ends a turn only after new speech, so it would leave the buffer's unanswered.
+        if (
+            session.has_vad
+            and not self._session.has_vad
+            and self._bytes > self._bytes_before_buffer
+        ):
+            self.queued.append(self._end_buffer("commit_speech"))
         self._set_session(session)
         await self._show_session("updated", is_beta)
         return command

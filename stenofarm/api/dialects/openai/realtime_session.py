@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from stenofarm.api.dialects.openai.options import DEFAULT_ALIAS, THEIR_MODELS
 from stenofarm.errors import FarmError
-from stenofarm.options import MAX_PAUSE_SECONDS, MIN_PAUSE_SECONDS, LiveEncoding
-from stenofarm.schemas.request import validate_options
+from stenofarm.options import LiveEncoding
+from stenofarm.schemas.request import clamp_pause, validate_options
 from stenofarm.text.user_input import MAX_CONTEXT_LENGTH
 
 ONLY_TRANSCRIPTION = "This farm serves only transcription sessions, and no speech-to-speech."
@@ -90,7 +90,7 @@ class TurnDetection(_Settings):
     def pause_seconds(self) -> float:
         usual = _SILENCE_MS_BY_EAGERNESS.get(self.eagerness or "", _DEFAULT_SILENCE_MS)
         silence_ms = usual if self.silence_duration_ms is None else self.silence_duration_ms
-        return min(max(silence_ms / 1000, MIN_PAUSE_SECONDS), MAX_PAUSE_SECONDS)
+        return clamp_pause(silence_ms / 1000)
 
 
 class NoiseReduction(_Settings):

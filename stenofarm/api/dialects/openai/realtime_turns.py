@@ -11,7 +11,8 @@ from stenofarm.text.unicode import join_texts, spaced_after, split_words
 from stenofarm.timebase import to_ms
 
 Event = dict[str, Any]
-BufferAction = Literal["commit", "clear"]
+# `commit_speech` is a commit that makes no turn of a buffer without speech.
+BufferAction = Literal["commit", "commit_speech", "clear"]
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 _GAP = {"code": "unreliable", "message": "Some speech gave no reliable words."}
@@ -29,6 +30,10 @@ class _Item:
     warnings: list[dict[str, str]] = field(default_factory=list)
     last_delta: str = ""
 
+    @property
+    def has_speech(self) -> bool:
+        return bool(self.is_announced or self.finals or self.warnings or self.last_delta)
+
 
 class Turns:
     """Groups utterances into turns. Events come in the order of the audio, however late that is."""
@@ -41,8 +46,7 @@ class Turns:
         self._actions: deque[BufferAction] = deque()
         self._item = _Item(start=0)
         self._previous_id: str | None = None
-        # Of the open utterance: its finals, and the text that deltas have covered.
-        self._finals: list[Message] = []
+        # The open utterance's text that deltas have covered.
         self._sent = ""
 
     def set_vad(self, seconds: float, has_vad: bool) -> None:
@@ -63,8 +67,6 @@ class Turns:
                 yield from self._announce(start)
             case {"type": "partial", "settled": settled} if not self._is_clearing:
                 yield from self._delta(settled)
-            case {"type": "final"}:
-                self._finals.append(message)
             case {"type": "gap"} if _GAP not in self._item.warnings:
                 self._item.warnings.append(_GAP)
             case {"type": "warning", "code": code} if code != "waiting_for_slot":
@@ -73,7 +75,7 @@ class Turns:
                     self._item.warnings.append(warning)
             case {"type": "utterance_end", "end": end, "reason": reason}:
                 self._reach(end)
-                yield from self._end_utterance(end, reason)
+                yield from self._end_utterance(message["finals"], end, reason)
 
     @property
     def _is_clearing(self) -> bool:
@@ -89,23 +91,29 @@ class Turns:
             item.start = item.start if item.finals else start
             yield self._buffer_event("speech_started", audio_start_ms=to_ms(start))
 
-    def _end_utterance(self, end: float, reason: str) -> Iterator[Event]:
-        text = join_texts(final["text"].strip() for final in self._finals)
-        self._item.finals += self._finals
+    def _announce_stop(self, end: float) -> Iterator[Event]:
+        if self._item.is_announced:
+            yield self._buffer_event("speech_stopped", audio_end_ms=to_ms(end))
+
+    def _end_utterance(self, finals: list[Message], end: float, reason: str) -> Iterator[Event]:
+        text = join_texts(final["text"].strip() for final in finals)
+        self._item.finals += finals
         action = self._actions.popleft() if reason == "finalize" else None
         if action == "clear":
+            yield from self._announce_stop(end)
             self._item = _Item(start=end)
             yield {"type": "input_audio_buffer.cleared"}
-        elif action == "commit" or (self._has_vad and reason != "length"):
+        elif action == "commit_speech" and not self._item.has_speech:
+            self._item = _Item(start=end)
+        elif action or (self._has_vad and reason != "length"):
             yield from self._commit(end, text)
         elif not self._is_clearing:
             yield from self._delta(text)
-        self._finals, self._sent = [], ""
+        self._sent = ""
 
     def _commit(self, end: float, last_text: str) -> Iterator[Event]:
         item = self._item
-        if item.is_announced:
-            yield self._buffer_event("speech_stopped", audio_end_ms=to_ms(end))
+        yield from self._announce_stop(end)
         yield self._buffer_event("committed", previous_item_id=self._previous_id)
         yield from self._delta(last_text)
         languages = dict.fromkeys(final["language"] for final in item.finals)
