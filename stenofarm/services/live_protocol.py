@@ -44,12 +44,19 @@ Message = dict[str, Any]
 EMPTY_PARTIAL: Message = {"type": "partial", "settled": "", "tentative": "", "words": []}
 
 
+class Progress(msgspec.Struct, frozen=True):
+    """How far workers have got with a stream, and so where the next would resume."""
+
+    # No audio before this is needed again. It is in samples at 16 kHz.
+    closed: int = 0
+    controls_done: int = 0
+    # The fields of the decoder's `TurnState`.
+    turn: dict[str, Any] = {}
+
+
 class StreamOffer(msgspec.Struct):
     attempt: str
-    # Where in the stream its audio begins, in samples at 16 kHz.
-    start: int
-    # How many of the stream's controls earlier workers have done.
-    controls_done: int
+    progress: Progress
     # The fields of a `LiveOptions`.
     options: dict[str, Any]
 
@@ -65,11 +72,10 @@ class AudioMessage(msgspec.Struct):
 
 
 class ResultMessage(msgspec.Struct):
-    """To the API. Once `messages` are passed on, what is closed or done is not needed again."""
+    """To the API. Its `progress` holds once its `messages` are passed on."""
 
     number: int
-    closed: int
-    controls_done: int
+    progress: Progress
     messages: list[Message]
     state: Literal["open", "ended", "gone"]
 

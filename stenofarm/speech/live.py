@@ -18,11 +18,13 @@ from stenofarm.speech.backend import Floats
 from stenofarm.speech.family import Family
 from stenofarm.speech.guards import GuardedRecogniser
 from stenofarm.speech.guards.chunk_decoder import SharedVad
+from stenofarm.speech.guards.fallback import join_words
 from stenofarm.speech.partials import PartialDecoder, StreamConfig, ends_in_number
 from stenofarm.speech.recogniser import RecognitionOptions
+from stenofarm.speech.sample import read_sample
 from stenofarm.speech.scheduling import live_priority
 from stenofarm.timebase import Span, complement, to_samples, union
-from stenofarm.transcript.chunks import ChunkResult, mean_logprob
+from stenofarm.transcript.chunks import ChunkResult, ChunkWord, mean_logprob
 
 _VAD_INTERVAL = to_samples(0.1)
 # A number is read in groups. The model often takes a group on its own for doubtful words.
@@ -71,6 +73,17 @@ class Silence:
 Event = SpeechStart | Partial | Final | Silence
 
 
+@dataclass
+class TurnState:
+    """What a stream is still due between utterances. A decoder that resumes it needs this too."""
+
+    # The last utterance was cut for its length, so its turn has not ended.
+    was_cut: bool = False
+    # In the whole stream.
+    speech_end: int = 0
+    is_silence_due: bool = False
+
+
 class _GrowingVad:
     """Finds the speech in audio that grows, at a cost that does not.
 
@@ -103,7 +116,12 @@ class LiveDecoder:
     """
 
     def __init__(
-        self, family: Family, options: RecognitionOptions, config: StreamConfig, start: int = 0
+        self,
+        family: Family,
+        options: RecognitionOptions,
+        config: StreamConfig,
+        start: int = 0,
+        turn: TurnState | None = None,
     ) -> None:
         self._family, self._options, self._config = family, options, config
         self._recogniser, self._vad = GuardedRecogniser(family), _GrowingVad()
@@ -111,13 +129,12 @@ class LiveDecoder:
         self._new_samples = 0
         # Of the decodings with a whole window. One that is slow may be so by chance.
         self._fastest_seconds = inf
-        self._partials = PartialDecoder(family, options, config)
+        # No speech has come yet, but a known sample keeps a first word or two in English.
+        context = read_sample() if options.language == "en" else None
+        self._partials = PartialDecoder(family, options, config, context)
         # The utterance up to a pause that has been too short to close it.
         self._pending = Final(Span(0, 0))
-        # Whether an utterance has begun, and whether the last was cut for its length.
-        self._is_open = self._was_cut = False
-        # In the whole stream. It is due a `Silence` until more speech comes.
-        self._speech_end, self._is_silence_due = start, False
+        self._is_open, self.turn = False, turn or TurnState()
 
     def configure(self, options: RecognitionOptions, config: StreamConfig) -> None:
         """Change the settings. An utterance that has settled words keeps its options."""
@@ -150,16 +167,16 @@ class LiveDecoder:
     def _await_speech(self, speech: list[Span], length: int) -> Iterator[Event]:
         """Yield what happens between two utterances."""
         config = self._config
-        quiet = Span(self._speech_end, self._start + (speech[0].start if speech else length))
-        if self._was_cut and quiet.length >= config.pause:
-            self._was_cut = False
+        quiet = Span(self.turn.speech_end, self._start + (speech[0].start if speech else length))
+        if self.turn.was_cut and quiet.length >= config.pause:
+            self.turn.was_cut = False
             yield Final(Span(self._start, self._start), None, "pause")
-        is_due = self._is_silence_due and not self._was_cut
+        is_due = self.turn.is_silence_due and not self.turn.was_cut
         if is_due and config.silence is not None and quiet.length >= config.silence:
-            self._is_silence_due = False
+            self.turn.is_silence_due = False
             yield Silence(Span(quiet.start, quiet.start + config.silence))
         if speech:
-            self._is_open = self._is_silence_due = True
+            self._is_open = self.turn.is_silence_due = True
             if config.speech_events:
                 yield SpeechStart(quiet.end)
 
@@ -167,7 +184,7 @@ class LiveDecoder:
         length, decoded = len(window), self._partials.decoded
         if not self._is_open:
             if flush:
-                return self._close(length, reason="flush" if self._was_cut else None)
+                return self._close(length, reason="flush" if self.turn.was_cut else None)
             return self._close(length - _PAD_BEFORE) if length >= 2 * _PAD_BEFORE else None
         if not speech and not decoded and not flush:
             # The VAD has taken a noise back. Soft speech may yet follow it.
@@ -176,7 +193,8 @@ class LiveDecoder:
                 if length >= 2 * _PAD_BEFORE
                 else None
             )
-        self._speech_end = self._start + (speech[-1].end if speech else 0)
+        # The VAD pads its last frame.
+        self.turn.speech_end = self._start + (min(speech[-1].end, length) if speech else 0)
         pause = self._find_endpoint(speech, length) if speech else None
         if pause and (self._config.speech_events or not flush):
             return self._at_endpoint(window, pause)
@@ -212,7 +230,7 @@ class LiveDecoder:
     def _at_endpoint(self, window: Floats, pause: Span) -> Partial | Final:
         """Close the utterance, unless it ends in a number or is short and doubtful."""
         pending, partials = self._pending.span.end, self._partials
-        self._speech_end = self._start + pause.start
+        self.turn.speech_end = self._start + pause.start
         reason: EndReason = "pause" if pause.length >= self._config.pause else "length"
         if pause.start < pending <= pause.end and partials.settled_at <= pending:
             return self._close(pending, self._pending.result, reason)
@@ -220,7 +238,7 @@ class LiveDecoder:
         result = self._decode_final(window[:end])
         may_go_on = pause.length < _PAUSE_AFTER_DIGITS and pause.end <= _LONG_UTTERANCE
         threshold = self._family.thresholds.unstable_utterance_logprob
-        is_doubtful = bool(result.words) and mean_logprob(result.words) < threshold
+        is_doubtful = not result.words or mean_logprob(result.words) < threshold
         needs_context = ends_in_number(result.words) or (is_doubtful and end <= _SHORT_UTTERANCE)
         if not (may_go_on and needs_context):
             return self._close(end, result, reason)
@@ -257,7 +275,23 @@ class LiveDecoder:
             # Words that settled wrongly can lead the decoder away from the rest.
             (fresh,) = self._recogniser.transcribe_requests([replace(request, prefix=None)])
             return result if fresh.unreliable else fresh
-        return result.model_copy(update={"words": self._partials.after_settled(result.words)})
+        words = self._partials.after_settled(result.words)
+        if lost := self._lost_number(words):
+            self._partials.settled = []
+            words = join_words(lost, words)
+        return result.model_copy(update={"words": words})
+
+    def _lost_number(self, words: list[ChunkWord]) -> list[ChunkWord]:
+        """Return the number that kept the utterance open, if `words` all come after it.
+
+        A transducer may skip a lone word before a pause, and the guards miss so short a loss.
+        """
+        held = self._pending.result.words if self._pending.result else []
+        thresholds = self._family.thresholds
+        if not (thresholds.is_monotonic and ends_in_number(held)):
+            return []
+        is_sure = mean_logprob(held) >= thresholds.unstable_utterance_logprob
+        return held if is_sure and all(word.start >= held[-1].end for word in words) else []
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -275,5 +309,5 @@ class LiveDecoder:
         self._pending, self._is_open = Final(Span(0, 0)), False
         self._vad.restart()
         if reason:
-            self._was_cut = reason == "length"
+            self.turn.was_cut = reason == "length"
         return Final(span, result, reason)

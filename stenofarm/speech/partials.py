@@ -26,7 +26,7 @@ _MAX_WINDOW, _OVERLAP = to_samples(8), to_samples(2)
 # A short utterance is filled up to `_SHORT_AUDIO` with earlier speech, within these limits.
 _SHORT_AUDIO, _MIN_CONTEXT, _MAX_CONTEXT = to_samples(6), to_samples(1), to_samples(3)
 _CONTEXT_MARGIN = to_samples(0.2)
-# So many words between two settled ones are missed speech. One may only be timed differently.
+# So many words that a hypothesis lacks are missed speech. One may only be timed differently.
 _MIN_MISSED_WORDS = 2
 
 
@@ -79,7 +79,7 @@ class PartialDecoder:
         self._held_tokens = 0
 
     def request(self, samples: Floats) -> DecodeRequest:
-        room, context = _SHORT_AUDIO - len(samples), self._left_context
+        room, context = min(_SHORT_AUDIO - len(samples), _MAX_CONTEXT), self._left_context
         context = context[-room:] if context is not None and room >= _MIN_CONTEXT else None
         return DecodeRequest(samples, self.options, prefix=self._prefix, left_context=context)
 
@@ -125,6 +125,8 @@ class PartialDecoder:
             words = words[: max(loop, len(self.settled))]
         if self._steps >= config.unfixed_chunks:
             self._settle(hypothesis, words)
+        if self._is_windowed:
+            words = _with_missed_end(words, self._previous)
         self._previous = words
         can = self._family.capabilities
         language = hypothesis.language or assumed_language(can, self.options)
@@ -202,6 +204,12 @@ def _before_missed_speech(settled: list[ChunkWord], words: list[ChunkWord]) -> l
         if sum(start <= w.start and w.end <= following.start for w in words) >= _MIN_MISSED_WORDS:
             return settled[:index]
     return settled
+
+
+def _with_missed_end(words: list[ChunkWord], previous: list[ChunkWord]) -> list[ChunkWord]:
+    """Add the previous step's last words, if this one has stopped short of several of them."""
+    later = [word for word in previous if not words or word.start >= words[-1].end]
+    return join_words(words, later) if len(later) >= _MIN_MISSED_WORDS else words
 
 
 def _with_capital_of(earlier: ChunkWord, word: ChunkWord) -> ChunkWord:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from typing import Any, Literal, cast
 
 import redis
@@ -26,12 +27,13 @@ from stenofarm.services.live_protocol import (
     Configure,
     Finalize,
     Message,
+    Progress,
     ResultMessage,
     StreamOffer,
 )
 from stenofarm.settings import Settings
 from stenofarm.speech.family import Family
-from stenofarm.speech.live import Final, LiveDecoder
+from stenofarm.speech.live import Final, LiveDecoder, TurnState
 from stenofarm.speech.partials import StreamConfig
 from stenofarm.speech.recogniser import RecognitionOptions
 from stenofarm.timebase import Span, to_samples
@@ -102,8 +104,9 @@ class LiveSlots:
             raise FarmError("no_capacity", message)
         options, history = _read_options(offer.options, model, family), LanguageHistory(family)
         resampler = LiveResampler(options.encoding, options.sample_rate, options.channels)
+        start, turn = offer.progress.closed, TurnState(**offer.progress.turn)
         decoder = LiveDecoder(
-            history, _recognition_options(options), _stream_config(options), offer.start
+            history, _recognition_options(options), _stream_config(options), start, turn
         )
         writer = MessageWriter(options, history)
         for piece in connection.pieces():
@@ -118,12 +121,13 @@ class LiveSlots:
                     answer = event
                 else:
                     closed = event.span.end if isinstance(event, Final) else 0
-                    connection.report(writer.write(event), closed)
+                    connection.report(writer.write(event), closed, turn)
                 connection.check()
             if is_finalize:
                 # In one report, so that the loss of this worker neither repeats nor drops it.
-                answer = answer or Final(Span(connection.closed, connection.closed))
-                connection.report(writer.finalized(answer), answer.span.end, controls=1)
+                closed, turn.was_cut = connection.progress.closed, False
+                answer = answer or Final(Span(closed, closed))
+                connection.report(writer.finalized(answer), answer.span.end, turn, controls=1)
             elif isinstance(piece.control, Configure):
                 options = _read_options(piece.control.options, model, family)
                 decoder.configure(_recognition_options(options), _stream_config(options))
@@ -170,7 +174,7 @@ class StreamConnection:
         self._broker = broker
         self._frames = live_protocol.frames_key(offer.attempt)
         self._reports = live_protocol.reports_key(offer.attempt)
-        self.closed, self._controls_done = offer.start, offer.controls_done
+        self.progress = offer.progress
         self._sent = self._received = 0
         self._sending = threading.Lock()
         self._last_poll = time.monotonic()
@@ -211,15 +215,20 @@ class StreamConnection:
         self,
         messages: Sequence[Message] = (),
         closed: int = 0,
+        turn: TurnState | None = None,
         state: Literal["open", "ended", "gone"] = "open",
         controls: int = 0,
     ) -> None:
         """`controls` is the number that have just been done."""
         with self._sending:
-            self.closed = max(self.closed, closed)
-            self._controls_done += controls
+            old = self.progress
+            self.progress = Progress(
+                max(old.closed, closed),
+                old.controls_done + controls,
+                asdict(turn) if turn else old.turn,
+            )
             report = live_protocol.encode(
-                ResultMessage(self._sent, self.closed, self._controls_done, [*messages], state)
+                ResultMessage(self._sent, self.progress, [*messages], state)
             )
             self._sent += 1
             pipeline = self._broker.pipeline()

@@ -149,15 +149,17 @@ class MessageWriter:
             notice = untranscribed_warning(languages).model_dump()
             yield {"type": "warning", **_times(closed.span), **notice}
         for span in result.unreliable:
-            yield {"type": "gap", **_times(span, offset), "reason": "unreliable"}
+            # The VAD's last frame may reach past the audio.
+            within = Span(offset + span.start, min(offset + span.end, closed.span.end))
+            yield {"type": "gap", **_times(within), "reason": "unreliable"}
 
 
 def _utterance_end(span: Span, reason: str) -> Message:
     return {"type": "utterance_end", **_times(span), "reason": reason}
 
 
-def _times(span: Span, offset: int = 0) -> dict[str, float]:
-    return {"start": to_seconds(offset + span.start), "end": to_seconds(offset + span.end)}
+def _times(span: Span) -> dict[str, float]:
+    return {"start": to_seconds(span.start), "end": to_seconds(span.end)}
 
 
 def _language_by_script(text: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from stenofarm.errors import FarmError
 from stenofarm.options import LIVE_SAMPLE_BYTES
 from stenofarm.schemas.request import LiveOptions
-from stenofarm.services.live_protocol import Configure, Control, Finalize
+from stenofarm.services.live_protocol import Configure, Control, Finalize, Progress
 from stenofarm.timebase import SAMPLE_RATE
 
 # Backpressure: with more than either of these buffered, the client's socket is not read.
@@ -49,13 +49,17 @@ class ReplayBuffer:
         self._remainder = b""
         # Each with the number of bytes that came before it.
         self._controls: list[tuple[int, Control]] = []
-        # The end of the last final: in samples at 16 kHz, and in the client's bytes.
-        self.closed = self._first_byte = 0
-        self.controls_done = 0
+        self.progress = Progress()
+        # The end of the last final, in the client's bytes.
+        self._first_byte = 0
         self.has_ended = False
         # Why it ended, unless the client stopped it.
         self.error: FarmError | None = None
         self.has_grown, self._has_shrunk = asyncio.Event(), asyncio.Event()
+
+    @property
+    def closed(self) -> int:
+        return self.progress.closed
 
     @property
     def is_full(self) -> bool:
@@ -67,24 +71,24 @@ class ReplayBuffer:
 
         An item without a control has all the audio that has come so far, which may be none.
         """
-        byte, number = self._first_byte, self.controls_done
+        byte, number = self._first_byte, self.progress.controls_done
         while True:
-            waiting = self._controls[number - self.controls_done :]
+            waiting = self._controls[number - self.progress.controls_done :]
             end, control = waiting[0] if waiting else (self._first_byte + len(self._data), None)
             start, stop = (max(each - self._first_byte, 0) for each in (byte, end))
             byte, number = end, number + (control is not None)
             yield bytes(self._data[start:stop]), control
 
-    def discard(self, closed: int, controls_done: int) -> None:
-        """Drop the audio before the sample `closed`, and the stream's first controls."""
-        byte = closed * self._rate // SAMPLE_RATE * self._width
+    def advance(self, progress: Progress) -> None:
+        """Drop the audio that is closed, and the controls that are done."""
+        byte = progress.closed * self._rate // SAMPLE_RATE * self._width
         # The resampler may round the stream's length up.
         byte = min(byte, self._first_byte + len(self._data))
         del self._data[: byte - self._first_byte]
-        self.closed, self._first_byte = closed, byte
-        while self.controls_done < controls_done:
+        done = progress.controls_done - self.progress.controls_done
+        self.progress, self._first_byte = progress, byte
+        for _ in range(done):
             _, control = self._controls.pop(0)
-            self.controls_done += 1
             if isinstance(control, Configure):
                 self.options = control.options
         self._has_shrunk.set()

@@ -47,8 +47,7 @@ class WorkerSession:
         self._broker: Any = broker
         self._buffer, name = buffer, uuid4().hex
         self._offers = live_protocol.offers_key(host)
-        offer = StreamOffer(name, buffer.closed, buffer.controls_done, buffer.options)
-        self._offer = live_protocol.encode(offer)
+        self._offer = live_protocol.encode(StreamOffer(name, buffer.progress, buffer.options))
         self._frames = live_protocol.frames_key(name)
         self._reports = live_protocol.reports_key(name)
 
@@ -189,7 +188,7 @@ class Relay:
                     if message["type"] == "error":
                         raise FarmError(message["code"], message["message"])
                     await self.send(message)
-                self._buffer.discard(report.closed, report.controls_done)
+                self._buffer.advance(report.progress)
         finally:
             feeding.cancel()
             await asyncio.wait([feeding])

@@ -8,6 +8,7 @@ import pytest
 
 from stenofarm.audio.pcm import to_floats
 from stenofarm.speech.backend import Generation
+from stenofarm.speech.families.parakeet.thresholds import THRESHOLDS
 from stenofarm.speech.family import DecodeRequest, Hypothesis, Prefix
 from stenofarm.speech.live import Final, LiveDecoder, Partial
 from stenofarm.speech.loading import load_recogniser
@@ -159,6 +160,41 @@ def test_a_short_doubtful_utterance_waits_for_more(logprob, kind):
     stream = LiveDecoder(family, RecognitionOptions("en"), CONFIG)
     event = next(stream.feed(to_floats(voices.dictation("7319", pause=0.9)[0])))
     assert isinstance(event, kind)
+
+
+def test_a_number_that_waited_for_more_is_not_lost_to_what_follows():
+    class Forgetful(FakeFamily):
+        """Writes only the last thing that was said."""
+
+        capabilities = replace(FakeFamily.capabilities, forces_prefix=False)
+        thresholds = THRESHOLDS
+
+        def decode(self, requests):
+            late = len(requests[0].samples) > len(number)
+            text, start, end = (
+                (" okay", len(number), len(audio)) if late else (" eight", 0, len(word))
+            )
+            return [Hypothesis([ChunkWord(text=text, start=start, end=end, logprob=0)])]
+
+    word = media.speech()[: to_samples(0.75)]
+    number = media.join(word, media.silence(0.9))
+    audio = media.join(number, word)
+    stream = LiveDecoder(Forgetful(), RecognitionOptions("en"), CONFIG)
+    (waiting,) = stream.feed(to_floats(number))
+    (closed,) = stream.feed(to_floats(word), flush=True)
+    assert (texts_of(waiting).tentative, text_of(closed)) == ("eight", "eight okay")
+
+
+def test_a_turn_that_was_cut_for_its_length_ends_even_on_another_decoder(tiny, monkeypatch):
+    monkeypatch.setattr("stenofarm.speech.live._LONG_UTTERANCE", to_samples(2))
+    config = replace(CONFIG, pause=to_samples(2), silence=to_samples(3))
+    audio = to_floats(media.join(media.sentences()[0][0], media.silence(5)))
+    lost = LiveDecoder(tiny.family, RecognitionOptions("en"), config)
+    (cut,) = lost.feed(audio[: -to_samples(4.5)])
+    resumed = LiveDecoder(tiny.family, RecognitionOptions("en"), config, cut.span.end, lost.turn)
+    ended, silence, _ = resumed.feed(audio[cut.span.end :])
+    assert (cut.reason, ended.reason, ended.result) == ("length", "pause", None)
+    assert silence.span.start == pytest.approx(cut.result.words[-1].end, abs=to_samples(0.3))
 
 
 def test_a_loop_that_settled_words_began_is_decoded_without_them(tiny):

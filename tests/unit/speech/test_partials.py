@@ -87,6 +87,14 @@ def test_the_final_restores_speech_that_the_windows_missed():
     assert texts(decoder.after_settled(whole.words)) == NAMES[:30]
 
 
+def test_a_window_that_stops_short_takes_no_words_back_and_settles_none():
+    family = Reader(NAMES)
+    decoder = PartialDecoder(family, RecognitionOptions(), CONFIG)
+    decoder.step(audio(10))
+    family.misses = range(99)
+    assert (texts(decoder.step(audio(12)).words), decoder.settled) == (NAMES[:10], [])
+
+
 def test_the_word_after_the_settled_ones_keeps_its_capital():
     names = [*NAMES[:6], "it.", "Can", *NAMES[6:10]]
     decoder = PartialDecoder(Reader(names), RecognitionOptions(), CONFIG)
