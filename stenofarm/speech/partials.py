@@ -28,6 +28,8 @@ _SHORT_AUDIO, _MIN_CONTEXT, _MAX_CONTEXT = to_samples(6), to_samples(1), to_samp
 _CONTEXT_MARGIN = to_samples(0.2)
 # So many words that a hypothesis lacks are missed speech. One may only be timed differently.
 _MIN_MISSED_WORDS = 2
+# Between two hypotheses of one word.
+_MAX_TIME_SHIFT = to_samples(0.5)
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ class PartialDecoder:
         if self._forces_prefix or not kept:
             return words
         end = kept[-1].end
-        later = [w.at(max(w.start, end), w.end) for w in words if (w.start + w.end) // 2 >= end]
+        later = [w.at(max(w.start, end), max(w.end, end + 1)) for w in _after(kept[-1], words)]
         # Its capital has to suit the punctuation that was kept, which this hypothesis may not have.
         for word, earlier in zip(later, self._previous[len(kept) :][:1], strict=False):
             later[0] = _with_capital_of(earlier, word)
@@ -195,6 +197,21 @@ class PartialDecoder:
             if not is_sure and normalise_word(word.text) not in agreeing:
                 return index
         return len(words)
+
+
+def _after(last: ChunkWord, words: list[ChunkWord]) -> list[ChunkWord]:
+    """Return the words that follow `last`, which is from another hypothesis.
+
+    Times alone would repeat or drop a word that the two have timed differently.
+    """
+    distances = [
+        (abs(word.end - last.end), index)
+        for index, word in enumerate(words)
+        if normalise_word(word.text) == normalise_word(last.text)
+    ]
+    if distances and (nearest := min(distances))[0] <= _MAX_TIME_SHIFT:
+        return words[nearest[1] + 1 :]
+    return [word for word in words if (word.start + word.end) // 2 >= last.end]
 
 
 def _before_missed_speech(settled: list[ChunkWord], words: list[ChunkWord]) -> list[ChunkWord]:

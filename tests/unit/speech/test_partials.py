@@ -95,6 +95,15 @@ def test_a_window_that_stops_short_takes_no_words_back_and_settles_none():
     assert (texts(decoder.step(audio(12)).words), decoder.settled) == (NAMES[:10], [])
 
 
+@pytest.mark.parametrize("shift", [-0.4, 0.4])
+def test_a_word_that_is_timed_differently_is_neither_repeated_nor_dropped(shift):
+    decoder = PartialDecoder(Reader(NAMES), RecognitionOptions(), CONFIG)
+    words = follow(decoder, audio(12))[-1].words
+    spliced = decoder.after_settled([word.shifted(to_samples(shift)) for word in words])
+    assert decoder.settled
+    assert texts(spliced) == NAMES[:12]
+
+
 def test_the_word_after_the_settled_ones_keeps_its_capital():
     names = [*NAMES[:6], "it.", "Can", *NAMES[6:10]]
     decoder = PartialDecoder(Reader(names), RecognitionOptions(), CONFIG)
