@@ -23,8 +23,9 @@ _SURE_PROBABILITY = 0.9
 # A monotonic model's step decodes at most this much. It begins a little before the words that it
 # is to write, as the first words of a window are the least reliable.
 _MAX_WINDOW, _OVERLAP = to_samples(8), to_samples(2)
-# A short utterance is filled up to `_SHORT_AUDIO` with earlier speech, within these limits.
-_SHORT_AUDIO, _MIN_CONTEXT, _MAX_CONTEXT = to_samples(6), to_samples(1), to_samples(3)
+# Left context fills a step's audio, and a final's, up to a length. Of that, it is at most a share.
+_STEP_AUDIO, _FINAL_AUDIO, _CONTEXT_SHARE = to_samples(6), to_samples(10), 0.6
+_MIN_CONTEXT = to_samples(1)
 _CONTEXT_MARGIN = to_samples(0.2)
 # So many words that a hypothesis lacks are missed speech. One may only be timed differently.
 _MIN_MISSED_WORDS = 2
@@ -80,8 +81,8 @@ class PartialDecoder:
         # Those that would have settled, but for an open number or a doubtful word.
         self._held_tokens = 0
 
-    def request(self, samples: Floats) -> DecodeRequest:
-        room, context = min(_SHORT_AUDIO - len(samples), _MAX_CONTEXT), self._left_context
+    def request(self, samples: Floats, length: int = _FINAL_AUDIO) -> DecodeRequest:
+        room, context = min(length - len(samples), int(_CONTEXT_SHARE * length)), self._left_context
         context = context[-room:] if context is not None and room >= _MIN_CONTEXT else None
         return DecodeRequest(samples, self.options, prefix=self._prefix, left_context=context)
 
@@ -93,7 +94,7 @@ class PartialDecoder:
             return None
         start, end = result.words[0].start - _CONTEXT_MARGIN, result.words[-1].end + _CONTEXT_MARGIN
         earlier = samples[:0] if self._left_context is None else self._left_context
-        return np.concatenate([earlier, samples[max(start, 0) : end]])[-_MAX_CONTEXT:]
+        return np.concatenate([earlier, samples[max(start, 0) : end]])[-_FINAL_AUDIO:]
 
     def _window(self, length: int) -> tuple[int, list[ChunkWord]]:
         """Return where a step's audio starts, and the words that it takes from earlier steps."""
@@ -112,7 +113,7 @@ class PartialDecoder:
         chunks = max(round((len(samples) - self.decoded) / config.chunk), 1)
         budget = chunks * config.max_new_tokens + self._held_tokens if self._forces_prefix else None
         start, kept = self._window(len(samples))
-        request = self.request(samples).within(Span(start, len(samples)))
+        request = self.request(samples, _STEP_AUDIO).within(Span(start, len(samples)))
         request = replace(request, max_new_tokens=budget, short_window=short_window)
         hypothesis = self._family.decode([request])[0].shifted(start)
         # The fallback model's cost is the same for any length, and it needs whole sentences.

@@ -122,10 +122,9 @@ def test_only_short_audio_gets_the_last_speech_as_its_left_context():
     result = first.step(spoken[: to_samples(5)])
     context = first.next_left_context(spoken, result)
     second = PartialDecoder(family, RecognitionOptions(), CONFIG, context)
-    assert np.array_equal(
-        second.request(audio(2)).left_context, spoken[to_samples(2.2) : to_samples(5.2)]
-    )
-    assert second.request(audio(12)).left_context is None
+    assert np.array_equal(second.request(audio(2)).left_context, spoken[: to_samples(5.2)])
+    assert second.request(audio(19)).left_context is None
+    assert len(second.request(audio(16)).left_context) == to_samples(2)
     assert second.next_left_context(audio(2), None) is context
     foreign = result.model_copy(update={"fallback_models": {"zh": "large"}})
     assert second.next_left_context(spoken, foreign) is None
