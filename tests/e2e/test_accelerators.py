@@ -10,9 +10,10 @@ from tests.support.farm import environment, run
 
 OLD_VLLM = {
     "vllm/__init__.py": """
-import os, sys
+import os
 __version__ = "0.9"
-print("sees", os.environ["CUDA_VISIBLE_DEVICES"], "only", file=sys.stderr)
+# One write, on a line of its own: the workers share their stderr.
+os.write(2, f"\\nsees {os.environ['CUDA_VISIBLE_DEVICES']} only\\n".encode())
 def SamplingParams(extra_args, output_kind): ...
 """,
     "vllm/platforms.py": "class current_platform: device_type = 'cuda'",

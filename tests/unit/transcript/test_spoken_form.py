@@ -113,10 +113,17 @@ def test_written_form(language, spoken, written):
 def test_a_live_utterance_settles_only_what_its_final_has(language, spoken, written):
     words, options, shown = to_timeline_words(chunk(spoken, language)[1], 0), JobOptions(), ""
     for count in range(len(words) + 1):
-        settled, tentative = postprocess_partial(words[: count + 1], count, options)
+        settled, tentative = partial_texts(words[: count + 1], count, options)
         assert settled.startswith(shown)
         assert written.startswith(shown := settled)
     assert settled + tentative == written
+
+
+def partial_texts(words, settled, options):
+    written, count = postprocess_partial(words, settled, options)
+    texts = [word.text for word in written]
+    texts[:1] = [text.lstrip() for text in texts[:1]]
+    return "".join(texts[:count]), "".join(texts[count:])
 
 
 def test_a_joined_word_has_the_time_of_both_halves():
@@ -126,8 +133,8 @@ def test_a_joined_word_has_the_time_of_both_halves():
 
 def test_a_partial_holds_back_an_open_number_and_the_last_word():
     words = to_timeline_words(chunk("Um, so we all paid them twenty five")[1], 0)
-    assert postprocess_partial(words, 7, JobOptions()) == ("So we all paid", " them 25")
-    assert postprocess_partial(words, 7, JobOptions(verbatim=True)) == (
+    assert partial_texts(words, 7, JobOptions()) == ("So we all paid", " them 25")
+    assert partial_texts(words, 7, JobOptions(verbatim=True)) == (
         "Um, so we all paid them twenty",
         " five",
     )
